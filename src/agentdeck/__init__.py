@@ -1,0 +1,1 @@
+"""Run many AI coding agents at once, each in its own worktree and sandbox."""

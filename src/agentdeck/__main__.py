@@ -1,0 +1,3 @@
+from agentdeck.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What agentdeck knows about each agent CLI."""

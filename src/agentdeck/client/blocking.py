@@ -1,0 +1,99 @@
+"""A connection to a runner for commands, which do one thing at a time."""
+
+import socket
+from collections import deque
+from typing import Self
+
+from agentdeck.model.errors import UserError
+from agentdeck.protocol import frames
+from agentdeck.protocol.base import Message
+from agentdeck.protocol.control import Failure, Hello
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system.files import socket_address
+
+REPLY_TIMEOUT = 30.0
+
+
+class NotRunning(UserError):
+    def __init__(self) -> None:
+        super().__init__("The agent is not running.")
+
+
+def connect_socket(directory: AgentDir) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(REPLY_TIMEOUT)
+    try:
+        with socket_address(directory.socket) as address:
+            connection.connect(address)
+        connection.sendall(frames.encode(Hello(frames.VERSION)))
+    except OSError:
+        connection.close()
+        raise NotRunning from None
+    return connection
+
+
+def check_version(hello: Hello) -> None:
+    if hello.version > frames.VERSION:
+        raise UserError("This agent was started by a newer agentdeck. Upgrade to reach it.")
+
+
+class Connection:
+    def __init__(self, directory: AgentDir) -> None:
+        self.socket = connect_socket(directory)
+        self._reader = frames.FrameReader()
+        self._received: deque[tuple[int, Message]] = deque()
+        self._last_call = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.socket.close()
+
+    def send(self, message: Message, call: int = 0) -> None:
+        try:
+            self.socket.sendall(frames.encode(message, call))
+        except ConnectionError:
+            raise NotRunning from None
+
+    def call(self, message: Message) -> Message:
+        """The reply. A `Failure` is raised as UserError."""
+        self._last_call += 1
+        self.send(message, self._last_call)
+        try:
+            while (reply := self._take(self._last_call)) is None:
+                self._read(REPLY_TIMEOUT)
+        except TimeoutError:
+            raise UserError(f"The agent's runner did not answer within {REPLY_TIMEOUT:.0f} s.") from None
+        if isinstance(reply, Failure):
+            raise UserError(reply.reason)
+        return reply
+
+    def receive(self, timeout: float | None = None) -> Message:
+        """The next message that the runner sent unasked. Raises TimeoutError."""
+        while (message := self._take(0)) is None:
+            self._read(timeout)
+        return message
+
+    def _take(self, call: int) -> Message | None:
+        for index, (number, message) in enumerate(self._received):
+            if number == call:
+                del self._received[index]
+                return message
+        return None
+
+    def _read(self, timeout: float | None) -> None:
+        self.socket.settimeout(timeout)
+        try:
+            data = self.socket.recv(1 << 18)
+        except ConnectionError:
+            data = b""
+        finally:
+            self.socket.settimeout(REPLY_TIMEOUT)
+        if not data:
+            raise NotRunning
+        for call, message in self._reader.feed(data):
+            if isinstance(message, Hello):
+                check_version(message)
+            else:
+                self._received.append((call, message))

@@ -1,0 +1,1 @@
+"""Worktrees, private git directories, and the sync between them."""

@@ -1,0 +1,80 @@
+"""An agent: what it was started as, and how it is now."""
+
+import os.path
+from enum import StrEnum
+
+from msgspec import Struct
+
+from agentdeck.model.requests import Grant, Request
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    WORKING = "working"
+    WAITING = "waiting"
+    DONE = "done"
+    IDLE = "idle"
+    ERROR = "error"
+    EXITED = "exited"
+    STOPPED = "stopped"
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.EXITED, State.STOPPED)
+
+
+class Backend(StrEnum):
+    BWRAP = "bwrap"
+    PODMAN = "podman"
+    NONE = "none"
+
+
+class AgentRecord(Struct, frozen=True, kw_only=True):
+    """What is fixed when an agent is created."""
+
+    name: str
+    repo: str  # the user's checkout, or the bare repository
+    branch: str | None  # None for `agentdeck run`, which has no worktree of its own
+    worktree: str
+    agent: str | None  # the profile's name; None for a plain command
+    command: tuple[str, ...]
+    sandbox: Backend
+    created: float
+    prompt: str | None = None
+    scripted: bool = False  # part of the demo
+
+    @property
+    def repo_name(self) -> str:
+        return os.path.basename(self.repo).removesuffix(".git") or self.repo
+
+    @property
+    def program(self) -> str:
+        """What to call the thing that runs."""
+        return self.agent or os.path.basename(self.command[0])
+
+
+class Port(Struct, frozen=True):
+    inside: int
+    host: int
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    state: State
+    since: float
+    guessed: bool = False
+    turn_finished: bool = False  # `done`, or `idle` only because the user has looked
+    exit_code: int | None = None
+    runner_pid: int | None = None
+    sandbox_pid: int | None = None  # host pid of the root of the agent's process tree
+    command: str | None = None  # what the agent is running now
+    message: str | None = None  # the agent's own words on its state, or why it was stopped
+    notices: tuple[str, ...] = ()  # lasting things that the user should know
+    requests: tuple[Request, ...] = ()  # oldest first
+    grants: tuple[Grant, ...] = ()
+    ports: tuple[Port, ...] = ()
+
+
+class Agent(Struct, frozen=True):
+    key: str  # the name of its state directory; unique across repositories
+    record: AgentRecord
+    status: Status

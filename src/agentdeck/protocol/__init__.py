@@ -1,0 +1,1 @@
+"""What runners and clients say to each other."""

@@ -1,0 +1,69 @@
+"""Messages about an agent's status, requests and life."""
+
+from agentdeck.model.agent import Status
+from agentdeck.model.requests import Kind, Scope
+from agentdeck.protocol.base import Message
+
+
+class Hello(Message):
+    version: int
+
+
+class Ok(Message):
+    pass
+
+
+class Failure(Message):
+    reason: str
+
+
+class Watch(Message):
+    """Asks for `StatusChanged`, now and on every change, and for `TraceChanged`."""
+
+
+class StatusChanged(Message):
+    status: Status
+
+
+class TraceChanged(Message):
+    """The event log has new or changed rows."""
+
+
+class Seen(Message):
+    """The user is looking at the agent, so `done` becomes `idle`."""
+
+
+class Answer(Message):
+    id: str
+    allow: bool
+    scope: Scope = Scope.AGENT
+    target: str | None = None  # one of the request's choices; by default its own target
+
+
+class Allow(Message):
+    kind: Kind
+    target: str
+
+
+class Revoke(Message):
+    kind: Kind
+    target: str
+
+
+class SendText(Message):
+    """Types into the agent."""
+
+    text: str
+    enter: bool = False
+
+
+class OpenShell(Message):
+    """Starts a shell in the agent's sandbox, on a terminal of its own. Replied to with `ShellOpened`."""
+
+
+class ShellOpened(Message):
+    terminal: int
+
+
+class Stop(Message):
+    """Ends the agent and all that it started. The runner then exits."""

@@ -1,0 +1,1 @@
+"""The sandbox's only way to the network."""

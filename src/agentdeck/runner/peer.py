@@ -1,0 +1,65 @@
+"""One connected client, as the runner sees it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import cast
+
+from agentdeck.protocol import frames
+from agentdeck.protocol.base import Message
+from agentdeck.protocol.control import Hello
+
+
+class Peer(asyncio.Protocol):
+    """Sending never blocks. What is pushed unasked goes through `when_ready`, so it never piles up."""
+
+    def __init__(
+        self, on_message: Callable[["Peer", int, Message], None], on_close: Callable[["Peer"], None]
+    ) -> None:
+        self._on_message = on_message
+        self._on_close = on_close
+        self._reader = frames.FrameReader()
+        self._greeted = False
+        self._backlogged = False
+        self._deferred: dict[object, Callable[[], None]] = {}
+
+    def send(self, message: Message, call: int = 0) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(frames.encode(message, call))
+
+    def when_ready(self, topic: object, push: Callable[[], None]) -> None:
+        """Calls `push` now, or when the client has caught up; then only the latest of each topic."""
+        if self._backlogged:
+            self._deferred[topic] = push
+        else:
+            push()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.send(Hello(frames.VERSION))
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for call, message in self._reader.feed(data):
+                if self._greeted:
+                    self._on_message(self, call, message)
+                elif isinstance(message, Hello):
+                    self._greeted = True
+                else:
+                    raise frames.ProtocolError("expected Hello")
+        except frames.ProtocolError:
+            self._transport.abort()
+
+    def pause_writing(self) -> None:
+        self._backlogged = True
+
+    def resume_writing(self) -> None:
+        self._backlogged = False
+        deferred, self._deferred = self._deferred, {}
+        for topic, push in deferred.items():
+            self.when_ready(topic, push)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._on_close(self)

@@ -1,0 +1,1 @@
+"""Confines an agent, and observes what it runs."""

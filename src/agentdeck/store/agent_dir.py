@@ -1,0 +1,124 @@
+"""The state directory of one agent, and the list of them all."""
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from agentdeck.model.agent import Agent, AgentRecord, State, Status
+from agentdeck.store.documents import UnreadableDocument, read_document, write_document
+from agentdeck.system import paths
+
+RECORD_FORMAT = 1
+STATUS_FORMAT = 1
+
+
+def agents_dir() -> Path:
+    """Changes whenever an agent appears or goes, or a runner starts or ends. Watch it alone, not below."""
+    return paths.state_dir() / "agents"
+
+
+def announce_change() -> None:
+    with suppress(OSError):
+        (agents_dir() / ".changed").write_bytes(b"\n")
+
+
+class AgentDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.key = path.name
+
+    @classmethod
+    def for_key(cls, key: str) -> "AgentDir":
+        return cls(agents_dir() / key)
+
+    @property
+    def socket(self) -> Path:
+        return self.path / "runner.sock"
+
+    @property
+    def lock(self) -> Path:
+        """Held by whoever is creating, running or removing the agent."""
+        return self.path / "runner.lock"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "runner.log"
+
+    @property
+    def events(self) -> Path:
+        return self.path / "events.db"
+
+    @property
+    def last_screen(self) -> Path:
+        return self.path / "screen"
+
+    @property
+    def git(self) -> Path:
+        return self.path / "git"
+
+    @property
+    def sandbox(self) -> Path:
+        return self.path / "sandbox"
+
+    def write_record(self, record: AgentRecord) -> None:
+        write_document(self.path / "agent.json", record, version=RECORD_FORMAT)
+
+    def read_record(self) -> AgentRecord:
+        return read_document(self.path / "agent.json", AgentRecord, version=RECORD_FORMAT)
+
+    def write_status(self, status: Status) -> None:
+        write_document(self.path / "status.json", status, version=STATUS_FORMAT, durable=status.state.ended)
+
+    def read_status(self) -> Status:
+        """The last status written, corrected to `stopped` if its writer is gone."""
+        alive = self.is_locked()  # first: a runner writes its last status before it lets go
+        try:
+            status = read_document(self.path / "status.json", Status, version=STATUS_FORMAT)
+        except (FileNotFoundError, UnreadableDocument):
+            status = Status(state=State.STARTING, since=self.path.stat().st_mtime)
+        if alive:
+            return status
+        if status.state.ended:
+            return replace(status, runner_pid=None)
+        return Status(
+            state=State.STOPPED,
+            since=status.since,
+            message="its runner ended unexpectedly",
+            grants=status.grants,
+        )
+
+    def read(self) -> Agent:
+        return Agent(self.key, self.read_record(), self.read_status())
+
+    def is_locked(self) -> bool:
+        try:
+            descriptor = os.open(self.lock, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(descriptor)
+        return False
+
+
+def list_agents() -> tuple[list[Agent], list[str]]:
+    """All readable agents, oldest first, and a sentence on each that is not."""
+    agents, problems = [], []
+    try:
+        keys = [key for key in os.listdir(agents_dir()) if not key.startswith(".")]
+    except FileNotFoundError:
+        keys = []
+    for key in keys:
+        try:
+            agents.append(AgentDir.for_key(key).read())
+        except (FileNotFoundError, NotADirectoryError):
+            continue  # being created or removed just now
+        except (UnreadableDocument, OSError) as error:
+            problems.append(str(error))
+    return sorted(agents, key=lambda agent: (agent.record.created, agent.key)), problems

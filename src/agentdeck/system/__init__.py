@@ -1,0 +1,1 @@
+"""Syscalls, paths, locks and safe file access."""

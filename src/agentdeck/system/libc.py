@@ -1,0 +1,59 @@
+"""The syscalls that Python does not wrap. Each number is named here, once."""
+
+import ctypes
+import os
+from typing import Any
+
+MACHINE = os.uname().machine
+
+# (x86-64, arm64). Syscalls from 424 on have one number everywhere.
+_NUMBERS = {
+    "add_key": (248, 217),
+    "bpf": (321, 280),
+    "capset": (126, 91),
+    "clone": (56, 220),
+    "execve": (59, 221),
+    "execveat": (322, 281),
+    "exit_group": (231, 94),
+    "fsconfig": (431, 431),
+    "fsmount": (432, 432),
+    "fsopen": (430, 430),
+    "io_uring_enter": (426, 426),
+    "io_uring_register": (427, 427),
+    "io_uring_setup": (425, 425),
+    "ioctl": (16, 29),
+    "keyctl": (250, 219),
+    "mount_setattr": (442, 442),
+    "move_mount": (429, 429),
+    "open_tree": (428, 428),
+    "openat2": (437, 437),
+    "prctl": (157, 167),
+    "process_vm_readv": (310, 270),
+    "process_vm_writev": (311, 271),
+    "renameat2": (316, 276),
+    "request_key": (249, 218),
+    "rt_sigaction": (13, 134),
+    "seccomp": (317, 277),
+    "setns": (308, 268),
+    "socket": (41, 198),
+    "socketpair": (53, 199),
+    "umount2": (166, 39),
+    "unshare": (272, 97),
+}
+SUPPORTED_MACHINES = ("x86_64", "aarch64")
+NUMBER = {name: pair[MACHINE == "aarch64"] for name, pair in _NUMBERS.items()}
+
+AT_FDCWD = -100
+AT_EMPTY_PATH = 0x1000
+
+_syscall = ctypes.CDLL(None, use_errno=True).syscall
+_syscall.restype = ctypes.c_long
+
+
+def syscall(name: str, *arguments: Any) -> int:
+    """Raises OSError as the `os` functions do. Integers are passed as full registers."""
+    result: int = _syscall(NUMBER[name], *[ctypes.c_long(a) if isinstance(a, int) else a for a in arguments])
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result

@@ -1,0 +1,47 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, configuration, settings
+
+from tests.support.world import World
+
+configuration.set_hypothesis_home_dir(Path(tempfile.gettempdir()) / f"agentdeck-hypothesis-{os.getuid()}")
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch):
+    """Every test gets a fake HOME and a cleared environment."""
+    root = Path(tempfile.mkdtemp(prefix="deck-")).resolve()
+    for name in list(os.environ):
+        if not name.startswith("PYTEST_"):
+            monkeypatch.delenv(name)
+    home = root / "home"
+    home.mkdir()
+    (home / ".gitconfig").write_text(
+        "[user]\nname = Test\nemail = test@example.test\n[init]\ndefaultBranch = main\n"
+    )
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", "/usr/local/bin:/usr/bin:/bin")
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.setenv("TERM", "xterm-256color")
+    monkeypatch.setenv("SHELL", "/bin/bash")
+    yield home
+    subprocess.run(
+        ["chmod", "-R", "u+rwX", root], capture_output=True
+    )  # overlay work directories have mode 000
+    shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture
+def world(home):
+    world = World(home)
+    yield world
+    world.close()

@@ -1,0 +1,13 @@
+import time
+
+DEADLINE = 60
+
+
+def eventually(check, what="the condition", timeout=DEADLINE):
+    """Returns the first truthy result of `check`. `what` may be a function, to describe a failure."""
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"timed out waiting for {what() if callable(what) else what}")
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,98 @@
+"""A user's machine in miniature: a home, a repository, and the real `agentdeck` command."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.store.agent_dir import list_agents
+from tests.support.waiting import DEADLINE, eventually
+
+AGENTDECK = [sys.executable, "-I", "-m", "agentdeck"]
+
+
+def git(directory, *args):
+    done = subprocess.run(["git", "-C", directory, *args], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def make_repo(path):
+    path.mkdir(parents=True)
+    git(path, "init", "-q")
+    (path / "README.md").write_text("hello\n")
+    git(path, "add", ".")
+    git(path, "commit", "-qm", "Start")
+    return path
+
+
+class World:
+    def __init__(self, home):
+        self.home = home
+        self.repo = make_repo(home / "src" / "shop")
+        self.config = home / ".config/agentdeck/config.toml"
+
+    def write(self, path, text, mode=0o644):
+        """Writes a file; a relative path is taken from the home directory."""
+        path = self.home / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(mode)
+        return path
+
+    def configure(self, text):
+        self.write(self.config, text)
+
+    def run(self, *args, cwd=None, input="", timeout=DEADLINE * 2):
+        command = [*AGENTDECK, *map(str, args)]
+        return subprocess.run(
+            command, cwd=cwd or self.repo, input=input, capture_output=True, text=True, timeout=timeout
+        )
+
+    def ok(self, *args, **options):
+        done = self.run(*args, **options)
+        assert done.returncode == 0, f"{args}: {done.stdout}{done.stderr}"
+        return done.stdout
+
+    def new(self, name, script, *options):
+        """Starts an agent that runs a bash script."""
+        self.ok("new", name, *options, "--", "bash", "-c", script)
+
+    def finish(self, name):
+        """Waits for the agent to exit, and returns all that it printed."""
+        done = self.run("wait", name, "--for", "exited", "--timeout", DEADLINE)
+        assert done.returncode == 0, done.stderr + self.screen(name) + self.ok("inbox")
+        return self.screen(name)
+
+    def agent(self, name):
+        return next(agent for agent in json.loads(self.ok("ls", "--json")) if agent["name"] == name)
+
+    def worktree(self, name):
+        return Path(self.agent(name)["worktree"])
+
+    def screen(self, name):
+        return self.ok("screen", name, "--history")
+
+    def see(self, name, text):
+        eventually(lambda: text in self.screen(name), lambda: f"{text!r} in:\n{self.screen(name)}")
+
+    def inbox(self):
+        return json.loads(self.ok("inbox", "--json"))
+
+    def request(self):
+        """Waits for the inbox to have an item, and returns the oldest."""
+        return eventually(self.inbox, "a request")[0]
+
+    def trace(self, name):
+        return [json.loads(line) for line in self.ok("trace", name, "--json").splitlines()]
+
+    def close(self):
+        for agent in list_agents()[0]:
+            if agent.status.runner_pid:
+                with suppress(ProcessLookupError):
+                    os.kill(agent.status.runner_pid, signal.SIGCONT)
+                    os.kill(agent.status.runner_pid, signal.SIGTERM)
+        eventually(lambda: not any(agent.status.runner_pid for agent in list_agents()[0]), "runners to end")
