@@ -1,0 +1,92 @@
+"""The shape of `config.toml` and `.agentdeck.toml`. Once loaded, paths are absolute and hosts normalised."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from agentdeck.config.dashboard import Keys, Notify
+from agentdeck.config.profile import Profile
+from agentdeck.model.agent import Backend
+from agentdeck.model.errors import UserError
+from agentdeck.model.text import printable, shorten
+
+
+def parse_size(size: str | int) -> int:
+    """Bytes in `512M`, `1.5G` or `8GiB`. Units are powers of 1024, and 0 needs none."""
+    if size in (0, "0"):
+        return 0
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])(?:I?B)?|B)", str(size).strip().upper())
+    if not match:
+        raise UserError(
+            f'"{printable(shorten(str(size), 40))}" is not a size. '
+            'Write a number and a unit, such as "512M" or "8G", or 0 for no limit.'
+        )
+    return int(float(match[1]) * 1024 ** "BKMGT".index(match[2] or "B"))
+
+
+class _Table(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Files(_Table, frozen=True, kw_only=True):
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()  # absent, never asked
+    deny: tuple[str, ...] = ()  # refused, never asked
+    deny_write: tuple[str, ...] = ()  # changes are refused, never asked; reading is as without it
+    secrets: dict[str, str] = field(default_factory=dict)  # variable -> file on the host
+
+
+class NetworkRules(_Table, frozen=True, kw_only=True):
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    # Ports of the sandbox that get the same number on the host, in place of a high one.
+    same_port: tuple[Annotated[int, Meta(ge=1, le=65535)], ...] = ()
+
+
+class Env(_Table, frozen=True, kw_only=True):
+    pass_: tuple[str, ...] = field(default=(), name="pass")
+    files: tuple[str, ...] = ()
+
+
+class Limits(_Table, frozen=True, kw_only=True):
+    """0 means no limit."""
+
+    memory: str | int = "8G"
+    processes: Annotated[int, Meta(ge=0, le=2**22)] = 2048
+    min_free_disk: str | int = "2G"
+
+    @property
+    def memory_bytes(self) -> int:
+        return parse_size(self.memory)
+
+    @property
+    def min_free_disk_bytes(self) -> int:
+        return parse_size(self.min_free_disk)
+
+
+class SandboxConfig(_Table, frozen=True, kw_only=True):
+    backend: Backend = Backend.BWRAP
+    home: Literal["guarded", "casual", "bare"] = "guarded"
+    nested: bool = False
+    ask_timeout: Annotated[float, Meta(ge=0, le=10**9)] = 0
+    files: Files = field(default_factory=Files)
+    network: NetworkRules = field(default_factory=NetworkRules)
+    env: Env = field(default_factory=Env)
+    limits: Limits = field(default_factory=Limits)
+
+
+class WorktreeConfig(_Table, frozen=True, kw_only=True):
+    copy: tuple[str, ...] = ()  # relative to the repository
+    setup: str | None = None
+
+
+class Config(_Table, frozen=True, kw_only=True):
+    default_agent: str = "claude"
+    theme: str = "terminal"
+    keys: Keys = field(default_factory=Keys)
+    notify: Notify = field(default_factory=Notify)
+    sandbox: SandboxConfig = field(default_factory=SandboxConfig)
+    worktree: WorktreeConfig = field(default_factory=WorktreeConfig)
+    agents: dict[str, Profile] = field(default_factory=dict)

@@ -1,0 +1,150 @@
+"""Reads the policy file of srt, Anthropic's sandbox runtime, for `agentdeck run --srt-settings`."""
+
+import glob
+import json
+import os.path
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentdeck.config.schema import Config
+from agentdeck.config.text_files import file_error, read_required
+from agentdeck.config.toml_files import nearest
+from agentdeck.config.values import absolute_path
+from agentdeck.model.errors import UserError
+from agentdeck.model.hosts import normalise_target
+
+_LISTS = {
+    "network": ("allowedDomains", "deniedDomains"),
+    "filesystem": ("denyRead", "allowRead", "allowWrite", "denyWrite"),
+}
+# Keys of srt that look like misspellings of the above.
+_LOOKALIKES = ("deniedDomainReasons", "deniedResolvedAddresses", "allowGitConfig")
+
+
+class SrtPolicy(Struct, frozen=True):
+    config: Config
+    read_only: tuple[Path, ...]  # stay so even inside a writable directory
+    notices: tuple[str, ...] = ()  # where agentdeck does not do what the file says
+
+
+def apply_srt_settings(config: Config, path: Path, cwd: Path) -> SrtPolicy:
+    """Adds the file's rules to `config`. As in srt, relative paths start at `cwd`."""
+    file = _SettingsFile(cwd / path)
+
+    def hosts(key: str) -> tuple[str, ...]:
+        return file.entries("network", key, lambda entry: [normalise_target(entry)])
+
+    def paths(key: str) -> tuple[str, ...]:
+        return file.entries("filesystem", key, lambda entry: _expand(entry, cwd))
+
+    read, write = paths("allowRead"), paths("allowWrite")
+    hide: list[str] = []
+    for denied in paths("denyRead"):
+        if denied not in read:
+            hide += _all_but(
+                Path(denied), {Path(kept) for kept in (*read, *write, str(cwd))} - {Path(denied)}
+            )
+    files, network = config.sandbox.files, config.sandbox.network
+    sandbox = replace(
+        config.sandbox,
+        files=replace(files, read=files.read + read, write=files.write + write, hide=(*files.hide, *hide)),
+        network=replace(
+            network, allow=network.allow + hosts("allowedDomains"), deny=network.deny + hosts("deniedDomains")
+        ),
+    )
+    notices = (f"{file.path}: these settings have no effect here: {', '.join(file.ignored)}",)
+    return SrtPolicy(
+        replace(config, sandbox=sandbox),
+        tuple(map(Path, paths("denyWrite"))),
+        notices if file.ignored else (),
+    )
+
+
+def _expand(entry: str, cwd: Path) -> list[str]:
+    """A pattern stands for what matches it now."""
+    literal = entry.removesuffix("/**") or entry[:1]
+    path = absolute_path(literal, cwd)
+    if not re.search(r"[*?\[]", literal) or os.path.lexists(path):
+        return [path]
+    pattern = absolute_path(literal, Path(glob.escape(str(cwd))))
+    if re.match(r"/[^/]*\*\*", pattern):
+        raise UserError(f'"{entry}" would search the whole machine. Start it with a directory.')
+    return sorted(glob.glob(pattern, recursive=True, include_hidden=True))
+
+
+def _all_but(denied: Path, kept: set[Path]) -> list[str]:
+    """In srt an allowed path shows through a denied directory. Our `hide` beats all, so it goes around."""
+    if denied in kept:
+        return []
+    if not any(denied in path.parents for path in kept):
+        return [str(denied)]
+    try:
+        children = sorted(denied.iterdir())
+    except OSError:
+        return [str(denied)]
+    return [hidden for child in children for hidden in _all_but(child, kept)]
+
+
+class _SettingsFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.ignored: list[str] = []
+        self._text = read_required(path, "Check the path given to --srt-settings.")
+        if not self._text.strip():
+            raise file_error(path, None, 'it is empty. It needs a "network" or a "filesystem" object.')
+        try:
+            self._settings = json.loads(self._text, object_pairs_hook=self._without_repeats)
+        except json.JSONDecodeError as error:
+            raise file_error(path, error.lineno, f"this is not valid JSON: {error.msg}.") from None
+        except (RecursionError, ValueError):
+            raise file_error(path, None, "it is nested too deeply, or holds an enormous number.") from None
+        if not isinstance(self._settings, dict):
+            raise file_error(path, 1, "expected a JSON object.")
+        self._check_keys(self._settings, tuple(_LISTS), "")
+        for section, keys in _LISTS.items():
+            if not isinstance(self._settings.setdefault(section, {}), dict):
+                raise self._error(section, f"{section}: expected an object.")
+            self._check_keys(self._settings[section], keys, f"{section}.")
+        if not any(key in self._settings[section] for section, keys in _LISTS.items() for key in keys):
+            raise file_error(path, None, "it holds no rules, such as network.allowedDomains.")
+
+    def entries(self, section: str, key: str, convert: Callable[[str], list[str]]) -> tuple[str, ...]:
+        entries = self._settings[section].get(key, [])
+        if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
+            raise self._error(key, f"{section}.{key}: expected a list of strings.")
+        converted = []
+        for entry in entries:
+            try:
+                converted += convert(entry)
+            except UserError as error:
+                raise self._error(entry, f"{section}.{key}: {error}") from None
+        return tuple(converted)
+
+    def _without_repeats(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        table: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in table:  # the second would silently drop the rules of the first
+                raise self._error(key, f"{key} is given twice. Join the two.")
+            table[key] = value
+        return table
+
+    def _check_keys(self, table: dict[str, Any], known: tuple[str, ...], prefix: str) -> None:
+        """srt gains keys often, so strange ones pass. A misspelt or misplaced rule must not."""
+        for key, value in table.items():
+            if key in known:
+                continue
+            homes = [f"{section}.{key}" for section, keys in _LISTS.items() if key in keys]
+            guess = homes[0] if homes else None if key in _LOOKALIKES else nearest(key, known, cutoff=0.75)
+            if guess:
+                raise self._error(key, f"{prefix}{key}: unknown key. Did you mean {guess}?")
+            if value and key != "$schema":
+                self.ignored.append(prefix + key)
+
+    def _error(self, near: str, cause: str) -> UserError:
+        before, found, _ = self._text.partition(json.dumps(near, ensure_ascii=False))
+        return file_error(self.path, before.count("\n") + 1 if found else None, cause)

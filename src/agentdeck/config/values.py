@@ -1,0 +1,84 @@
+"""Checks and normalises the settings whose type alone does not say enough."""
+
+import os.path
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path, PurePath
+from typing import Any
+
+from agentdeck.config.schema import Config, parse_size
+from agentdeck.config.toml_files import KeyPath, Table, TomlFile
+from agentdeck.model.errors import UserError
+from agentdeck.model.hosts import normalise_target
+
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def absolute_path(text: str, base: Path) -> str:
+    """With `~` expanded and a relative path taken from `base`. Symlinks stay as they are."""
+    if not text.strip() or "\0" in text:
+        raise UserError("a path cannot be empty or hold a NUL character.")
+    if text.startswith("$"):
+        raise UserError(f'variables are not expanded in "{text}". Write the path out; ~ is your home.')
+    expanded = os.path.expanduser(text)
+    if expanded.startswith("~"):
+        raise UserError(f'"{text}" names the home of an unknown user. Write ~/ for your own.')
+    return "/" + os.path.normpath(base / expanded).lstrip("/")
+
+
+def _literal_path(text: str, base: Path) -> str:
+    path = absolute_path(text, base)
+    if "*" in text and not os.path.lexists(path):  # a `hide` that matched nothing would protect nothing
+        raise UserError(f'wildcards are not expanded in "{text}". Name the file or its directory.')
+    return path
+
+
+def _inside_repository(text: str) -> str:
+    if not text or "\0" in text or text.startswith(("/", "~/")) or ".." in PurePath(text).parts:
+        raise UserError(f'"{text}" must be a path inside the repository, such as ".env".')
+    return text
+
+
+def _passed_variable(name: str) -> str:
+    if not VARIABLE_NAME.fullmatch(name):  # not quoted: it may be NAME=secret
+        raise UserError("each entry must be just the name of a variable. Put values in an env file.")
+    return name
+
+
+def _size(size: str | int) -> str | int:
+    parse_size(size)
+    return size
+
+
+def checked_table(file: TomlFile, base: Path) -> Table:
+    """The settings that the file holds, valid and normalised. Relative paths start at `base`."""
+    config = file.convert(Config)
+    for name in config.sandbox.files.secrets:
+        if not VARIABLE_NAME.fullmatch(name):
+            raise file.error(("sandbox", "files", "secrets", name), "the key must be the name of a variable.")
+    path = partial(_literal_path, base=base)
+    rules: dict[KeyPath, Callable[[Any], Any]] = {
+        ("sandbox", "files"): path,
+        ("sandbox", "network", "allow"): normalise_target,
+        ("sandbox", "network", "deny"): normalise_target,
+        ("sandbox", "env", "pass"): _passed_variable,
+        ("sandbox", "env", "files"): path,
+        ("sandbox", "limits", "memory"): _size,
+        ("sandbox", "limits", "min_free_disk"): _size,
+        ("worktree", "copy"): _inside_repository,
+    }
+
+    def visit(value: Any, key: KeyPath, rule: Callable[[Any], Any] | None) -> Any:
+        rule = rules.get(key, rule)
+        if isinstance(value, dict):
+            return {name: visit(item, (*key, name), rule) for name, item in value.items()}
+        if isinstance(value, list):
+            return [visit(item, (*key, index), rule) for index, item in enumerate(value)]
+        try:
+            return rule(value) if rule else value
+        except UserError as error:
+            raise file.error(key, str(error)) from None
+
+    table: Table = visit(file.table, (), None)
+    return table
