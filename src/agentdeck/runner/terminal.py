@@ -1,0 +1,296 @@
+"""A pty, its emulator, and the panes that show it."""
+
+import asyncio
+import fcntl
+import os
+import struct
+import termios
+import time
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from agentdeck.model.errors import UserError
+from agentdeck.model.screen import Row, rows_as_text
+from agentdeck.protocol import terminal as messages
+from agentdeck.protocol.base import Message
+from agentdeck.runner.peer import Peer
+from agentdeck.runner.terminal_input import InputQueue
+from agentdeck.runner.terminal_viewer import Viewer
+from agentdeck.store import last_screen
+from agentdeck.store.pane_colors import recall_colors
+from agentdeck.terminal.emulator import CELL_PIXELS, FOCUS_EVENTS, Emulator
+from agentdeck.terminal.reports import encode_mouse, encode_paste
+
+MAX_COLS, MAX_ROWS = 1000, 500
+_READ_BYTES = 4096  # all that a pty holds ready at once
+_READ_SLICE_SECONDS = 0.002
+_DRAIN_SECONDS = 1.0
+_MAX_HOLD_SECONDS = 1.0
+_QUIET_SECONDS = 2.0
+_LONGEST_TYPED_TEXT = 200
+
+
+class TerminalObserver(Protocol):
+    def on_output(self) -> None: ...
+    def on_input(self, data: bytes) -> None:
+        """Typed or pasted input; not replies, focus or mouse reports."""
+
+    def on_status_report(self, body: bytes) -> None:
+        """What follows `7501;`."""
+
+    def on_reset(self) -> None: ...
+    def on_title(self, title: str) -> None: ...
+
+
+class TerminalSession:
+    """Owns `master` from here on. Its screen stays readable after `close`."""
+
+    def __init__(
+        self, terminal_id: int, master: int, cols: int, rows: int, observer: TerminalObserver | None
+    ) -> None:
+        self._id = terminal_id
+        self._master = master
+        self._observer = observer
+        self._loop = asyncio.get_running_loop()
+        self._input = InputQueue(master)
+        self._emulator = Emulator(cols, rows, self)
+        self._colors = recall_colors()
+        self._emulator.set_colors(self._colors)
+        self._viewers: dict[Peer, Viewer] = {}
+        self._alert_peers: list[Peer] = []
+        self._size = (0, 0)
+        self._focused = False
+        self._closed = False
+        self._held_since = self._last_output = 0.0
+        self._frame_timer: asyncio.TimerHandle | None = None
+        self._compress_timer: asyncio.TimerHandle | None = None
+        os.set_blocking(master, False)
+        self._resize(cols, rows)
+        self._loop.add_reader(master, self._read, _READ_SLICE_SECONDS)
+
+    @property
+    def watched(self) -> bool:
+        return any(viewer.view.in_view for viewer in self._viewers.values())
+
+    def handle(self, peer: Peer, message: messages.TerminalMessage) -> Message | None:
+        if isinstance(message, messages.ReadScreen):
+            return messages.ScreenText(self.text(message.history), terminal=self._id)
+        self._require_open()
+        viewer = self._viewers.get(peer)
+        match message:
+            case messages.Keys(data):
+                self._type(data, viewer)
+            case messages.FrameShown() if viewer:
+                viewer.awaiting_ack = False
+                self._send_frames()
+            case messages.Paste(data):
+                self._type(encode_paste(self._emulator, data), viewer)
+            case messages.Mouse(code, x, y, released):
+                self._input.write(encode_mouse(self._emulator, code & 0xFF, x, y, released))
+            case messages.View():
+                self._view(peer, message)
+            case messages.ReadHistory(older) if viewer:
+                return viewer.read_history(older)
+            case messages.WatchAlerts():
+                self._alert_peers = [*(other for other in self._alert_peers if other is not peer), peer]
+            case messages.Hangup() if self._id != messages.AGENT_TERMINAL:
+                self.close()
+            case _:
+                raise UserError(f"This terminal does not take {type(message).__name__} now.")
+        return None
+
+    def drop(self, peer: Peer) -> None:
+        if peer in self._alert_peers:
+            self._alert_peers.remove(peer)
+        if viewer := self._viewers.pop(peer, None):
+            viewer.close()
+            self._report_focus()
+            if self._viewers:
+                self._follow(max(self._viewers.values(), key=lambda other: other.view.focused))
+
+    def type_text(self, text: str, enter: bool) -> None:
+        self._require_open()
+        data = text.encode(errors="surrogateescape")
+        if enter and (b"\n" in data or len(data) > _LONGEST_TYPED_TEXT):
+            data = encode_paste(self._emulator, data)
+        if data:
+            self._type(data)
+        if enter:
+            if data:
+                self._input.pause()
+            self._type(b"\r")
+
+    def show(self, text: str) -> None:
+        self._emulator.feed(text.replace("\n", "\r\n").encode(errors="replace"))
+        self._screen_changed()
+
+    def alert(self, title: str, body: str) -> bool:
+        """Passes a notification to one dashboard. False if there is none."""
+        if not self._alert_peers:
+            return False
+        peer = self._alert_peers[-1]
+        peer.when_ready(messages.Alert, lambda: peer.send(messages.Alert(title, body)))
+        return True
+
+    def text(self, history: bool) -> str:
+        rows = self._emulator.screen()[0]
+        return rows_as_text(self._scrollback() + rows if history else rows, unwrap=history)
+
+    def drain(self) -> None:
+        if not self._closed:
+            self._read(_DRAIN_SECONDS, until_empty=True)
+
+    def save(self, path: Path) -> None:
+        screen, scrollback = tuple(self._emulator.screen()[0]), tuple(self._scrollback())
+        last_screen.write(path, last_screen.LastScreen(self._emulator.size[0], screen, scrollback))
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        for timer in (self._frame_timer, self._compress_timer):
+            if timer:
+                timer.cancel()
+        for viewer in self._viewers.values():
+            viewer.send_frame()
+            viewer.peer.send(messages.TerminalClosed(terminal=self._id))
+            viewer.close()
+        self._viewers.clear()
+        self._input.close()
+        self._loop.remove_reader(self._master)
+        os.close(self._master)
+
+    # What the emulator finds in the output.
+
+    def on_reply(self, data: bytes) -> None:
+        if not self._closed:
+            self._input.reply(data)
+
+    def on_status_report(self, body: bytes) -> None:
+        if self._observer:
+            self._observer.on_status_report(body)
+
+    def on_reset(self) -> None:
+        if self._observer:
+            self._observer.on_reset()
+
+    def on_title(self, title: str) -> None:
+        if self._observer:
+            self._observer.on_title(title)
+
+    def on_clipboard_write(self, text: str) -> None:
+        offer = messages.ClipboardOffer(text, terminal=self._id)
+        for peer in self._viewers:
+            peer.when_ready(messages.ClipboardOffer, partial(peer.send, offer))
+
+    def on_hold(self) -> None:
+        self._held_since = time.monotonic()
+        self._screen_changed()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise UserError("This terminal has closed.")
+
+    def _scrollback(self) -> list[Row]:
+        return self._emulator.scrollback(0, self._emulator.scrollback_rows)
+
+    def _read(self, seconds: float, until_empty: bool = False) -> None:
+        started = time.monotonic()
+        got_any = False
+        while True:
+            try:
+                data = os.read(self._master, _READ_BYTES)
+            except BlockingIOError:
+                break
+            except OSError:
+                data = b""  # EIO: nothing holds the other end any more
+            if not data:
+                self._loop.remove_reader(self._master)
+                break
+            got_any = True
+            self._emulator.feed(data)
+            if (len(data) < _READ_BYTES // 8 and not until_empty) or time.monotonic() - started > seconds:
+                break
+        if got_any:
+            self._screen_changed()
+            self._last_output = started
+            if not self._compress_timer:
+                self._compress_timer = self._loop.call_later(_QUIET_SECONDS, self._compress_if_quiet)
+            if self._observer:
+                self._observer.on_output()
+
+    def _compress_if_quiet(self) -> None:
+        self._compress_timer = None
+        if time.monotonic() - self._last_output < _QUIET_SECONDS:
+            self._compress_timer = self._loop.call_later(_QUIET_SECONDS, self._compress_if_quiet)
+        elif self._emulator.compress():
+            self._compress_timer = self._loop.call_later(0.005, self._compress_if_quiet)
+
+    def _type(self, data: bytes, viewer: Viewer | None = None) -> None:
+        if viewer:
+            self._follow(viewer)
+            viewer.next_frame_at = 0  # an echo never waits its turn
+        self._input.write(data)
+        if self._observer:
+            self._observer.on_input(data)
+
+    def _view(self, peer: Peer, view: messages.View) -> None:
+        if peer not in self._viewers:
+            self._viewers[peer] = Viewer(peer, view, self._emulator)
+        viewer = self._viewers[peer]
+        viewer.view = view
+        if view.focused or not any(other.view.focused for other in self._viewers.values()):
+            self._follow(viewer)
+        self._report_focus()
+        self._send_frames()
+
+    def _follow(self, viewer: Viewer) -> None:
+        """Takes on the size and colours of this pane."""
+        view = viewer.view
+        self._resize(min(max(view.cols, 2), MAX_COLS), min(max(view.rows, 1), MAX_ROWS))
+        if view.colors and view.colors != self._colors:
+            self._colors = view.colors
+            self._emulator.set_colors(view.colors)
+
+    def _resize(self, cols: int, rows: int) -> None:
+        if (cols, rows) != self._size:
+            self._size = cols, rows
+            size = struct.pack("4H", rows, cols, cols * CELL_PIXELS[0], rows * CELL_PIXELS[1])
+            fcntl.ioctl(self._master, termios.TIOCSWINSZ, size)
+            self._emulator.resize(cols, rows)
+            self._screen_changed()
+
+    def _report_focus(self) -> None:
+        focused = any(viewer.view.focused for viewer in self._viewers.values())
+        if focused != self._focused and self._emulator.mode(FOCUS_EVENTS):
+            self._input.reply(b"\x1b[I" if focused else b"\x1b[O")
+        self._focused = focused
+
+    def _screen_changed(self) -> None:
+        for viewer in self._viewers.values():
+            viewer.stale = True
+        self._send_frames()
+
+    def _send_frames(self) -> None:
+        now = time.monotonic()
+        hold_ends = self._held_since + _MAX_HOLD_SECONDS if self._emulator.held else 0.0
+        for viewer in self._viewers.values():
+            if viewer.stale and not viewer.awaiting_ack:
+                if (due := max(viewer.next_frame_at, hold_ends)) > now:
+                    self._send_frames_at(due)
+                    continue
+                if self._emulator.held:
+                    self._emulator.release_hold()
+                viewer.send_frame()
+
+    def _send_frames_at(self, due: float) -> None:
+        if self._frame_timer:
+            if self._frame_timer.when() <= due:
+                return
+            self._frame_timer.cancel()
+        self._frame_timer = self._loop.call_at(due, self._frame_due)
+
+    def _frame_due(self) -> None:
+        self._frame_timer = None
+        self._send_frames()

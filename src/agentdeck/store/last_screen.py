@@ -1,0 +1,32 @@
+"""The screen and scrollback that an agent left behind."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentdeck.model.screen import Row, rows_as_text
+from agentdeck.store.documents import read_document, write_document
+
+FORMAT = 1
+
+
+class LastScreen(Struct, frozen=True):
+    cols: int = 0
+    screen: tuple[Row, ...] = ()
+    scrollback: tuple[Row, ...] = ()
+
+
+def write(path: Path, last: LastScreen) -> None:
+    write_document(path, last, version=FORMAT, durable=False)
+
+
+def read(path: Path) -> LastScreen:
+    try:
+        return read_document(path, LastScreen, version=FORMAT)
+    except FileNotFoundError:
+        return LastScreen()
+
+
+def read_text(path: Path, history: bool) -> str:
+    last = read(path)
+    return rows_as_text(last.scrollback + last.screen if history else last.screen, unwrap=history)
