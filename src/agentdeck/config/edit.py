@@ -21,7 +21,7 @@ from agentdeck.system.files import locked, make_private_dir, write_atomically
 _ANSWER_LISTS = {
     Kind.NETWORK: ("network", "allow", "deny"),
     Kind.READ: ("files", "read", "deny"),
-    Kind.WRITE: ("files", "write", "deny_write"),
+    Kind.WRITE: ("files", "write", "read_only"),
 }
 
 

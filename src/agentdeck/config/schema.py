@@ -34,7 +34,7 @@ class Files(_Table, frozen=True, kw_only=True):
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()  # absent, never asked
     deny: tuple[str, ...] = ()  # refused, never asked
-    deny_write: tuple[str, ...] = ()  # changes are refused, never asked; reading is as without it
+    read_only: tuple[str, ...] = ()  # changes are refused, never asked; it grants no reading
     secrets: dict[str, str] = field(default_factory=dict)  # variable -> file on the host
 
 

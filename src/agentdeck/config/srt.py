@@ -28,7 +28,6 @@ _LOOKALIKES = ("deniedDomainReasons", "deniedResolvedAddresses", "allowGitConfig
 
 class SrtPolicy(Struct, frozen=True):
     config: Config
-    read_only: tuple[Path, ...]  # stay so even inside a writable directory
     notices: tuple[str, ...] = ()  # where agentdeck does not do what the file says
 
 
@@ -52,17 +51,19 @@ def apply_srt_settings(config: Config, path: Path, cwd: Path) -> SrtPolicy:
     files, network = config.sandbox.files, config.sandbox.network
     sandbox = replace(
         config.sandbox,
-        files=replace(files, read=files.read + read, write=files.write + write, hide=(*files.hide, *hide)),
+        files=replace(
+            files,
+            read=files.read + read,
+            write=files.write + write,
+            hide=(*files.hide, *hide),
+            read_only=files.read_only + paths("denyWrite"),
+        ),
         network=replace(
             network, allow=network.allow + hosts("allowedDomains"), deny=network.deny + hosts("deniedDomains")
         ),
     )
     notices = (f"{file.path}: these settings have no effect here: {', '.join(file.ignored)}",)
-    return SrtPolicy(
-        replace(config, sandbox=sandbox),
-        tuple(map(Path, paths("denyWrite"))),
-        notices if file.ignored else (),
-    )
+    return SrtPolicy(replace(config, sandbox=sandbox), notices if file.ignored else ())
 
 
 def _expand(entry: str, cwd: Path) -> list[str]:
