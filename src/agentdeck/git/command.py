@@ -1,0 +1,189 @@
+"""Runs git with hooks off, a clean environment, and limits on time and output."""
+
+import io
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from agentdeck.model.errors import UserError
+from agentdeck.model.text import printable, shorten
+from agentdeck.system.programs import find_program
+
+TIMEOUT = 30.0
+LONG_TIMEOUT = 3600.0  # for work that grows with the repository
+OUTPUT_LIMIT = 256 << 20
+FILE_LIMIT = 4 << 30
+
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    # These make an index depend on other files, and indexes get copied.
+    "core.splitIndex=false",
+    "core.untrackedCache=false",
+    "index.sparse=false",
+)
+OPTIONS = tuple(word for setting in _SETTINGS for word in ("-c", setting))
+ENVIRONMENT = {
+    "LC_ALL": "C",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+}
+OWN_IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "agentdeck"), ("EMAIL", "agentdeck@localhost"))
+}
+# Other GIT_ variables, as a hook or an alias sets them, would point git at another repository.
+_INHERITED = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH", "GIT_SSH")
+_INHERITED_FAMILIES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_SSH_", "GIT_SSL_", "GIT_LFS_", "GIT_CEILING_")
+
+
+class GitError(UserError):
+    """Git's own complaint, made printable."""
+
+    def __init__(self, complaint: str, status: int | None = None) -> None:
+        super().__init__(shorten(printable(complaint), 300))
+        self.status = status  # None if it was stopped at a limit
+
+
+class Git:
+    """Git on the host, in a directory that no agent can write. It never looks for a repository."""
+
+    def __init__(self, git_dir: Path, work_tree: Path | None = None) -> None:
+        self.git_dir = git_dir
+        self.work_tree = work_tree
+
+    def __call__(
+        self,
+        *arguments: str,
+        input: str | BinaryIO = "",
+        output: BinaryIO | None = None,
+        environment: Mapping[str, str] | None = None,
+        timeout: float = TIMEOUT,
+        ok: Collection[int] = (0,),
+    ) -> str:
+        """What it printed, less the last newline."""
+        command, variables = self.prepare(arguments, environment or {})
+        return run(command, variables, self.work_tree or Path("/"), input, output, timeout, ok)
+
+    def prepare(
+        self, arguments: Sequence[str], environment: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        place = [f"--git-dir={self.git_dir}", *([f"--work-tree={self.work_tree}"] if self.work_tree else [])]
+        return [find_program("git"), *OPTIONS, *place, *arguments], {**host_environment(), **environment}
+
+    def commit_of(self, revision: str) -> str | None:
+        return (
+            self("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}", ok=(0, 1))
+            or None
+        )
+
+    def is_ancestor(self, old: str, new: str) -> bool:
+        return not self("rev-list", "-1", old, "--not", new, "--")
+
+    def refs(self, *prefixes: str) -> dict[str, str]:
+        """Names to object ids, without symbolic refs."""
+        listing = self("for-each-ref", "--format=%(objectname) %(refname) %(symref)", *prefixes)
+        rows = (line.split(" ") for line in listing.split("\n"))
+        return {row[1]: row[0] for row in rows if len(row) == 3 and not row[2]}
+
+    def update_refs(self, instructions: Iterable[str], reason: str = "agentdeck") -> None:
+        """All or none, in the words of `git update-ref --stdin`."""
+        if text := lines(instructions):
+            self("update-ref", "--no-deref", "-m", reason, "--stdin", input=text)
+
+
+def lines(items: Iterable[str], end: str = "\n") -> str:
+    return "".join(item + end for item in items)
+
+
+def fields(output: str) -> list[str]:
+    """Splits what a command printed under `-z`."""
+    return output.split("\0")[:-1]
+
+
+def host_environment() -> dict[str, str]:
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GIT_") or name in _INHERITED or name.startswith(_INHERITED_FAMILIES)
+    }
+    return kept | ENVIRONMENT
+
+
+def run(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    directory: Path,
+    input: str | BinaryIO = "",
+    output: BinaryIO | None = None,
+    timeout: float = TIMEOUT,
+    ok: Collection[int] = (0,),
+) -> str:
+    printed, complaints = io.BytesIO(), io.BytesIO()
+    with open(os.memfd_create("git-input"), "w+b") as text:
+        if isinstance(input, str):
+            text.write(os.fsencode(input))
+            text.seek(0)
+        with subprocess.Popen(
+            command,
+            stdin=text if isinstance(input, str) else input,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment,
+            cwd=directory,
+            start_new_session=True,
+        ) as process:
+            try:
+                _drain(
+                    process, output or printed, complaints, FILE_LIMIT if output else OUTPUT_LIMIT, timeout
+                )
+            except BaseException:
+                _stop(process)
+                raise
+    if process.returncode not in ok:
+        raise GitError(_complaint(os.fsdecode(complaints.getvalue()), process.returncode), process.returncode)
+    return os.fsdecode(printed.getvalue()).removesuffix("\n")
+
+
+def _drain(
+    process: "subprocess.Popen[bytes]", output: BinaryIO, complaints: BinaryIO, limit: int, timeout: float
+) -> None:
+    assert process.stdout
+    assert process.stderr
+    deadline = time.monotonic() + timeout
+    with selectors.PollSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, output)
+        selector.register(process.stderr, selectors.EVENT_READ, complaints)
+        while selector.get_map():
+            if time.monotonic() > deadline:
+                raise GitError(f"git did not finish within {timeout:.0f} seconds")
+            for key, _ in selector.select(deadline - time.monotonic()):
+                if not (data := os.read(key.fd, 1 << 16)):
+                    selector.unregister(key.fileobj)
+                elif key.data is output or complaints.tell() < 1 << 16:
+                    key.data.write(data)
+            if output.tell() > limit:
+                raise GitError(f"git produced more than {limit >> 20} MiB")
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    """SIGTERM first, on which git removes its lock files."""
+    for stop in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, stop)
+            process.wait(1)
+            return
+
+
+def _complaint(stderr: str, status: int) -> str:
+    said = [line for line in stderr.split("\n") if line.strip()]
+    errors = [line.partition(": ")[2] for line in said if line.startswith(("fatal: ", "error: "))]
+    return (errors or said or [f"git exited with status {status}"])[0].rstrip(".")

@@ -1,0 +1,91 @@
+"""What a workspace records, and where its parts are on the host and in the sandbox."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentdeck.git.command import Git
+from agentdeck.git.repository import GUARDED_PREFIX
+from agentdeck.store.documents import read_document, write_document
+from agentdeck.system.nofollow import closing_fd
+
+RECORD_FORMAT = 1
+BRANCH_PREFIX = "agentdeck/"
+INSIDE = Path("/run/agentdeck")
+
+
+class CheckoutRecord(Struct, frozen=True, kw_only=True):
+    path: str  # relative to the worktree; "." for the top
+    common_dir: str
+    start: str  # the commit that it began at
+    partial: bool = False
+    sparse: bool = False
+
+
+class Record(Struct, kw_only=True):
+    name: str
+    id: str  # tells this workspace from earlier ones of the same name, in the trash
+    worktree: str
+    private: bool
+    base: str | None  # the full name of the ref that it started from, if it was one
+    checkouts: list[CheckoutRecord]  # the top first, then submodules
+    trashed: bool = False
+
+    def write(self, state: Path) -> None:
+        write_document(state / "workspace.json", self, version=RECORD_FORMAT)
+
+    @classmethod
+    def read(cls, state: Path) -> "Record":
+        return read_document(state / "workspace.json", cls, version=RECORD_FORMAT)
+
+
+class Checkout:
+    """One repository's share of a workspace: the top, or a submodule."""
+
+    def __init__(self, state: Path, record: Record, number: int) -> None:
+        self.record = record.checkouts[number]
+        self.number = number
+        self.base = record.base
+        self.guarded = record.private
+        self.branch = BRANCH_PREFIX + record.name
+        self.ref = f"refs/heads/{self.branch}"
+        self.files = Path(record.worktree) / self.record.path
+
+        # In the user's repository.
+        self.common_dir = Path(self.record.common_dir)
+        prefix = GUARDED_PREFIX if record.private else "agentdeck-"
+        self.admin = self.common_dir / "worktrees" / f"{prefix}{record.name}-{record.id}"
+        self.namespace = f"refs/agentdeck/{record.name}/{record.id}/"
+        self.synced_ref = self.namespace + "synced"  # the last commit that both sides had
+        self.pins = self.namespace + "pins/"
+        self.imports = self.namespace + "agent/"
+
+        # In the state directory. Only `private` is the agent's to write.
+        self.state = state / str(number)
+        self.private = self.state / "private"
+        self.pointer = self.state / "pointer"
+        self.empty = self.state / "empty"
+
+        self.inside = INSIDE / "git" / str(number)
+
+        # An empty work tree keeps git away from the agent's files and attributes.
+        self.repository_git = Git(self.common_dir, self.empty)
+        self.worktree_git = Git(self.admin, self.empty)
+
+    def about(self, sentence: str) -> str:
+        return f"Submodule {self.record.path}: {sentence}" if self.number else sentence
+
+
+@contextmanager
+def exclusive(directory: Path) -> Iterator[None]:
+    """Takes turns with other agentdeck processes. Locking the directory itself leaves no file behind."""
+    with closing_fd(os.open(directory, os.O_RDONLY | os.O_DIRECTORY)) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may still share the descriptor

@@ -1,0 +1,125 @@
+"""The host's half of a checkout: a branch and a linked worktree in the user's repository."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from agentdeck.git import guard
+from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, fields
+from agentdeck.git.layout import BRANCH_PREFIX, Checkout, exclusive
+from agentdeck.git.settings import Settings, read_settings
+from agentdeck.model.errors import UserError
+from agentdeck.model.text import printable
+
+
+class Source(NamedTuple):
+    """What a checkout is made from."""
+
+    path: PurePath  # where it goes, relative to the worktree
+    common_dir: Path
+    git_dir: Path  # of the user's checkout, which has the sparse patterns and the submodules
+    files: Path  # the user's main checkout
+    commit: str
+
+
+def require_free_branch(checkout: Checkout) -> None:
+    parent = f"refs/heads/{BRANCH_PREFIX}".rstrip("/")
+    for ref in checkout.repository_git.refs(parent):
+        if ref in (parent, checkout.ref) or ref.startswith(f"{checkout.ref}/"):
+            taken = printable(ref.removeprefix("refs/heads/"))
+            problem = "exists already" if ref == checkout.ref else f"is in the way of {checkout.branch}"
+            other = "" if ref == parent else "choose another name, or "
+            raise UserError(
+                checkout.about(f"The branch {taken} {problem}: {other}rename it with `git branch -m`.")
+            )
+
+
+def add_worktree(checkout: Checkout, source: Source) -> None:
+    """Creates the branch, and a worktree with no files yet."""
+    with exclusive(checkout.common_dir):  # git reads other worktrees' half-written files, and fails
+        require_free_branch(checkout)
+        checkout.repository_git.update_refs(
+            [f"create {ref} {source.commit}" for ref in (checkout.ref, checkout.synced_ref)],
+            "agentdeck: created",
+        )
+        Git(source.git_dir, checkout.empty)(
+            *("worktree", "add", "--quiet", "--no-checkout", "--lock", "--reason", lock_reason(checkout)),
+            *(str(checkout.files), checkout.branch),
+        )
+        pointer = checkout.files / ".git"
+        chosen = os.path.basename(os.fsdecode(pointer.read_bytes()).removesuffix("\n"))
+        checkout.admin.with_name(chosen).rename(checkout.admin)
+        pointer.write_bytes(b"gitdir: %s\n" % bytes(checkout.admin))
+        if checkout.guarded:
+            guard.trim_worktree_config(checkout.admin)
+            guard.install(checkout.common_dir, read_settings(checkout.repository_git))
+
+
+def check_out(checkout: Checkout, settings: Settings) -> None:
+    """Writes the files. No agent has been in the directory yet, but one may have made the commit."""
+    options: list[str] = []
+    replaced = guard.replaced_commands(settings)
+    if replaced and _is_users_commit(checkout):
+        options = [word for key, value in settings if key in replaced for word in ("-c", f"{key}={value}")]
+    Git(checkout.admin, checkout.files)(
+        *options,
+        *("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"),
+        environment={"GIT_NO_LAZY_FETCH": "0"},
+        timeout=LONG_TIMEOUT,
+    )
+
+
+def submodules(checkout: Checkout, source: Source) -> Iterator[Source]:
+    """Those that the user has cloned, with the commit that is needed. The rest stay empty."""
+    if not os.path.lexists(checkout.files / ".gitmodules"):
+        return
+    git = checkout.worktree_git
+    entries = (entry.partition("\t") for entry in fields(git("ls-files", "--stage", "-z")))
+    commits = {path: about.split()[1] for about, _, path in entries if about.startswith(guard.GITLINK)}
+    query = ("--blob", f"{source.commit}:.gitmodules", "-z", "--get-regexp", r"^submodule\..*\.path$")
+    for entry in fields(git("config", "--no-includes", *query, ok=(0, 1, 128))):
+        key, _, path = entry.partition("\n")
+        name = PurePath(key.removeprefix("submodule.").removesuffix(".path"))
+        commit = commits.pop(path, None)
+        if not commit or name.is_absolute() or ".." in name.parts or not (checkout.files / path).is_dir():
+            continue
+        for directory in (source.git_dir / "modules" / name, source.common_dir / "modules" / name):
+            if (directory / "HEAD").is_file() and Git(directory, checkout.empty).commit_of(commit):
+                yield Source(source.path / path, directory, directory, source.files / path, commit)
+                break
+
+
+def is_checked_out_by_user(checkout: Checkout) -> bool:
+    """Whether a worktree other than the agent's is on the branch."""
+    worktrees = checkout.repository_git("worktree", "list", "--porcelain", "-z").split("\0\0")
+    return any(
+        f"branch {checkout.ref}" in facts and f"worktree {checkout.files}" not in facts
+        for facts in (worktree.split("\0") for worktree in worktrees)
+    )
+
+
+def remove_worktree(checkout: Checkout) -> None:
+    """Unregisters it, also if git had not finished adding it. The files stay."""
+    with exclusive(checkout.common_dir):
+        for lock in checkout.common_dir.glob("worktrees/*/locked"):
+            with suppress(FileNotFoundError):
+                if os.fsdecode(lock.read_bytes()).strip() == lock_reason(checkout):
+                    shutil.rmtree(lock.parent)
+        if checkout.admin.exists():
+            shutil.rmtree(checkout.admin)
+        with suppress(OSError):
+            checkout.admin.parent.rmdir()
+        with suppress(GitError):  # an include that matches nothing does no harm
+            guard.uninstall_if_unused(checkout.common_dir)
+
+
+def lock_reason(checkout: Checkout) -> str:
+    return f"in use by {checkout.namespace.removeprefix('refs/').rstrip('/')}; remove with `agentdeck rm`"
+
+
+def _is_users_commit(checkout: Checkout) -> bool:
+    theirs = (f"--exclude={BRANCH_PREFIX}*", "--branches", "--remotes", "--tags")
+    return not checkout.worktree_git("rev-list", "-1", "HEAD", "--not", *theirs, "--")

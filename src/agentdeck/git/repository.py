@@ -1,0 +1,76 @@
+"""Finds the repository that a directory belongs to."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentdeck.git.command import OPTIONS, Git, GitError, host_environment, run
+from agentdeck.model.errors import UserError
+from agentdeck.model.text import printable
+from agentdeck.system import paths
+from agentdeck.system.programs import find_program
+
+# Starts the name under `.git/worktrees` of every worktree that a sandboxed agent writes to.
+GUARDED_PREFIX = "agentdeck+"
+
+
+class Repository(Struct, frozen=True):
+    root: Path  # the main checkout, or the bare directory
+    common_dir: Path
+    checkout: Path | None  # the work tree that holds the directory asked about
+    git_dir: Path  # that checkout's own git directory, or else `common_dir`
+
+
+def discover(directory: Path) -> Repository:
+    shown = printable(str(directory))
+    if not os.path.isdir(directory):
+        raise UserError(f"{shown} is not a directory.")
+    start = _trusted_start(directory.resolve())
+    query = [
+        "--path-format=absolute",
+        "--git-common-dir",
+        "--git-dir",
+        "--is-inside-work-tree",
+        "--show-cdup",
+    ]
+    try:
+        answer = run([find_program("git"), *OPTIONS, "rev-parse", *query], host_environment(), start)
+    except GitError as error:
+        if str(error).startswith("not a git repository (or any"):
+            raise UserError(f"{shown} is not in a git repository: go to one, or run `git init`.") from None
+        raise UserError(f"Git cannot use {shown}: {error}.") from None
+    except OSError as error:
+        raise UserError(f"Cannot enter {shown}: {error.strerror}.") from None
+    common, own, inside, *up = answer.split("\n")
+    if common == query[0]:
+        raise UserError("This git is too old: install version 2.38 or later.")
+    if inside not in ("true", "false"):
+        raise UserError(f"{shown} has a line break in its path: rename it.")
+    common_dir, git_dir = Path(common).resolve(), Path(own).resolve()
+    checkout = start.joinpath(*up).resolve() if inside == "true" else None
+    root = checkout if checkout and git_dir == common_dir else _main_checkout(common_dir)
+    return Repository(root, common_dir, checkout, git_dir)
+
+
+def _trusted_start(directory: Path) -> Path:
+    """The top of the agent's worktree, if inside one: any repository below it is the agent's making."""
+    for parent in (*reversed(directory.parents), directory):
+        pointer = parent / ".git"
+        if os.path.isfile(pointer) and os.access(pointer, os.R_OK):
+            with pointer.open("rb") as file:
+                if os.path.basename(os.fsdecode(file.read(8192))).startswith(GUARDED_PREFIX):
+                    return parent
+    if directory.is_relative_to(paths.state_dir()):
+        raise UserError(f"{printable(str(directory))} is agentdeck's own state: go to your repository.")
+    return directory
+
+
+def _main_checkout(common_dir: Path) -> Path:
+    listing = Git(common_dir)("config", "--get-regexp", r"^core\.(bare|worktree)$", ok=(0, 1))
+    settings = {key: value for key, _, value in (line.partition(" ") for line in listing.split("\n"))}
+    if "core.worktree" in settings:  # a submodule
+        return (common_dir / settings["core.worktree"]).resolve()
+    return (
+        common_dir.parent if common_dir.name == ".git" and settings.get("core.bare") != "true" else common_dir
+    )

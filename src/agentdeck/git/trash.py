@@ -1,0 +1,178 @@
+"""Takes a checkout out of the user's repository, and puts it back.
+
+One ref stays behind, at the branch's tip. Everything else that the checkout borrows is copied into
+the state directory, so the trash survives any gc without holding on to the user's old commits.
+Every step can be repeated after a crash.
+"""
+
+import errno
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.git import guard, linked
+from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines
+from agentdeck.git.layout import Checkout, exclusive
+from agentdeck.git.mirror import SHOWN, View
+from agentdeck.git.private import PrivateGit
+from agentdeck.git.settings import read_settings
+from agentdeck.model.errors import UserError
+from agentdeck.model.text import printable
+from agentdeck.system.programs import find_program
+
+_HEADS = ("HEAD", "ORIG_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "FETCH_HEAD")
+_LIST_OBJECTS = ("rev-list", "--objects", "--ignore-missing", "--missing=allow-any", "--indexed-objects")
+_PRIVATE_TIMEOUT = 300.0
+
+
+def has_repository(checkout: Checkout) -> bool:
+    """False also for a new clone at the old path, where nothing is ours."""
+    if not (checkout.common_dir / "HEAD").is_file():
+        return False
+    return checkout.admin.is_dir() or bool(checkout.repository_git.refs(checkout.namespace))
+
+
+def put_away(checkout: Checkout) -> None:
+    git, kept = checkout.repository_git, _kept_ref(checkout)
+    refs = git.refs(checkout.namespace, checkout.ref)
+    # A branch may be the user's own by now, made after an earlier attempt freed the name.
+    branch = refs.get(checkout.ref) if kept not in refs or checkout.admin.is_dir() else None
+    tip = branch or refs.get(kept) or refs.get(checkout.synced_ref) or checkout.record.start
+    if checkout.admin.is_dir():
+        _save_admin(checkout, tip)
+    free = branch and not linked.is_checked_out_by_user(checkout)
+    git.update_refs([f"update {kept} {tip}", *([f"delete {checkout.ref} {branch}"] if free else [])])
+    linked.remove_worktree(checkout)
+    if not checkout.guarded or _copy_borrowed(checkout, tip):
+        git.update_refs(f"delete {ref}" for ref in refs if ref.startswith((checkout.pins, checkout.imports)))
+
+
+def require_restorable(checkout: Checkout) -> None:
+    git = checkout.repository_git
+    if not has_repository(checkout) or not git.commit_of(_kept_ref(checkout)):
+        where = printable(str(checkout.common_dir))
+        raise UserError(f"The repository {where} is gone, or is not the same one: move it back first.")
+    if not checkout.admin.is_dir():  # or else an interrupted restore made the branch
+        linked.require_free_branch(checkout)
+
+
+def bring_back(checkout: Checkout) -> None:
+    git, saved = checkout.repository_git, checkout.state / "admin"
+    with suppress(FileNotFoundError), (checkout.state / "admin.pack").open("rb") as pack:
+        git("unpack-objects", "-q", input=pack, timeout=LONG_TIMEOUT)
+    with exclusive(checkout.common_dir):
+        if not checkout.admin.is_dir():
+            partial = checkout.common_dir / f"{checkout.admin.name}.partial"
+            shutil.rmtree(partial, ignore_errors=True)
+            if saved.is_dir():
+                shutil.copytree(saved, partial, symlinks=True)
+            else:
+                _new_admin(checkout, partial)
+            checkout.admin.parent.mkdir(exist_ok=True)
+            partial.rename(checkout.admin)
+        if checkout.guarded:
+            guard.install(checkout.common_dir, read_settings(git))
+        if not git.commit_of(checkout.ref):
+            git.update_refs([f"create {checkout.ref} {_kept_ref(checkout)}"], "agentdeck: restored")
+    if not (checkout.admin / "index").exists():
+        checkout.worktree_git("read-tree", "HEAD")
+        if checkout.guarded:
+            guard.hide_submodules(checkout.worktree_git)
+
+
+def forget_saved(checkout: Checkout) -> None:
+    """After a restore. The tip stays pinned, since the private directory was trimmed against it."""
+    git, kept = checkout.repository_git, _kept_ref(checkout)
+    if tip := git.commit_of(kept):
+        git.update_refs([f"update {checkout.pins}{tip} {tip}", f"delete {kept}"])
+    shutil.rmtree(checkout.state / "admin", ignore_errors=True)
+    (checkout.state / "admin.pack").unlink(missing_ok=True)
+
+
+def move_tree(source: Path, destination: Path) -> None:
+    """A rename, or across file systems a copy that is whole before the source goes."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        source.rename(destination)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+    else:
+        return
+    partial = destination.with_name(f".{destination.name}.partial")
+    remove_tree(partial)
+    copy = subprocess.run([find_program("cp"), "-a", "--", source, partial], capture_output=True, cwd="/")
+    if copy.returncode:
+        remove_tree(partial)
+        cause = printable(os.fsdecode(copy.stderr).partition("\n")[0])
+        raise UserError(f"Could not copy the worktree, so it stays where it is: {cause}")
+    partial.rename(destination)
+    doomed = source.with_name(f".{source.name}.{os.urandom(4).hex()}.moved")
+    source.rename(doomed)
+    remove_tree(doomed)
+
+
+def remove_tree(path: Path) -> None:
+    if os.path.lexists(path):
+        try:
+            shutil.rmtree(path)
+        except PermissionError:  # read-only directories, as in Go's module cache
+            subprocess.run([find_program("chmod"), "-R", "u+rwX", "--", path], capture_output=True, cwd="/")
+            shutil.rmtree(path)
+
+
+def _kept_ref(checkout: Checkout) -> str:
+    return checkout.namespace + "removed"
+
+
+def _save_admin(checkout: Checkout, tip: str) -> None:
+    """The host's index, HEAD and reflog for this worktree, and the objects that only they keep."""
+    git, saved, partial = checkout.worktree_git, checkout.state / "admin", checkout.state / "admin.partial"
+    if not (checkout.admin / "HEAD").exists():
+        return
+    logged = git("rev-list", "--walk-reflogs", "--ignore-missing", "HEAD", "--", ok=(0, 128)).split()
+    objects = _objects_beyond(git, tip, logged, "--single-worktree", LONG_TIMEOUT)
+    remove_tree(partial)
+    shutil.copytree(checkout.admin, partial, symlinks=True, ignore=shutil.ignore_patterns("index.lock"))
+    with (checkout.state / "admin.pack").open("wb") as pack:
+        git("pack-objects", "--quiet", "--stdout", input=objects, output=pack, timeout=LONG_TIMEOUT)
+        pack.flush()
+        os.fsync(pack.fileno())
+    remove_tree(saved)
+    partial.rename(saved)
+
+
+def _copy_borrowed(checkout: Checkout, tip: str) -> bool:
+    """Whether the private directory now needs nothing of the repository beyond `tip`."""
+    inside, view = PrivateGit(checkout), View.read(checkout)
+    try:
+        own = [
+            end for ref, end in inside.refs().items() if not ref.startswith(SHOWN) or view.given(ref) != end
+        ]
+        if objects := _objects_beyond(inside, tip, own, "--reflog", _PRIVATE_TIMEOUT):
+            pack = f"{checkout.inside}/objects/pack/pack"
+            inside("pack-objects", "--quiet", pack, input=objects, timeout=_PRIVATE_TIMEOUT)
+    except (GitError, OSError):
+        return False
+    return True
+
+
+def _objects_beyond(git: Git, tip: str, starts: list[str], option: str, timeout: float) -> str:
+    revisions = lines([*_HEADS, *starts, f"^{tip}"])
+    # The option has to precede `--indexed-objects`, which it affects.
+    listing = git(_LIST_OBJECTS[0], option, *_LIST_OBJECTS[1:], "--stdin", input=revisions, timeout=timeout)
+    return listing and listing + "\n"
+
+
+def _new_admin(checkout: Checkout, directory: Path) -> None:
+    """For a worktree that was unregistered by hand."""
+    directory.mkdir()
+    for name, content in (
+        ("HEAD", f"ref: {checkout.ref}"),
+        ("commondir", "../.."),
+        ("gitdir", str(checkout.files / ".git")),
+        ("locked", linked.lock_reason(checkout)),
+    ):
+        (directory / name).write_bytes(os.fsencode(content + "\n"))

@@ -1,0 +1,141 @@
+"""Syncs a workspace whenever a ref changes on either side, and sleeps otherwise."""
+
+import asyncio
+import errno
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.git.layout import BRANCH_PREFIX, Checkout
+from agentdeck.git.workspace import Workspace
+from agentdeck.system.inotify import Inotify
+from agentdeck.system.nofollow import closing_fd, open_nofollow
+
+POLL_INTERVAL = 2.0  # only where inotify has run out
+WATCH_LIMIT = 2000
+_SETTLE = 0.02  # lets the git command that woke us finish, and keeps a flood of changes cheap
+_FIRST_RETRY, _LAST_RETRY = 0.05, 30.0
+_PATIENCE = 3.0  # trouble that passes sooner is not worth the user's attention
+
+_TOP_NAMES = frozenset(
+    {"HEAD", "packed-refs", "refs", "config", "shallow"}
+    | {"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"}
+)
+_REF_KINDS = ("heads", "remotes", "tags")
+
+Filter = Callable[[str], bool]
+
+
+async def keep_in_sync(workspace: Workspace, notify: Callable[[str], None]) -> None:
+    """Runs until cancelled. A state that lasts is told once."""
+    if not workspace.private:
+        return
+    watches = _Watches(workspace.checkouts)
+    told: list[str] = []
+    retry, troubled_since = _FIRST_RETRY, None
+    try:
+        while True:
+            watching = watches.renew()  # before the sync, so that no change falls between the two
+            outcome = await asyncio.to_thread(workspace.sync_once)
+            sentences, timeout = outcome.notices, None if watching else POLL_INTERVAL
+            if outcome.busy or outcome.failures:
+                troubled_since = troubled_since or time.monotonic()
+                if time.monotonic() - troubled_since > _PATIENCE:
+                    sentences = sentences + outcome.failures + workspace.stalled(outcome)
+                if retry < _LAST_RETRY:  # after that, only a change is worth another try
+                    timeout, retry = min(retry, timeout or retry), retry * 2
+            else:
+                retry, troubled_since = _FIRST_RETRY, None
+            for sentence in sentences:
+                if sentence not in told:
+                    notify(sentence)
+            told = sentences
+            await watches.wait(timeout, locks_too=outcome.busy)
+            await asyncio.sleep(_SETTLE)
+    finally:
+        watches.close()
+
+
+class _Watches:
+    def __init__(self, checkouts: list[Checkout]) -> None:
+        self._checkouts = checkouts
+        self._loop = asyncio.get_running_loop()
+        self._changed = asyncio.Event()
+        self._inotify: Inotify | None = None
+        self._filters: dict[int, Filter] = {}
+        self._locks_too = False
+
+    def renew(self) -> bool:
+        """Takes in new directories, and forgets past changes. False if some cannot be watched."""
+        previous, self._filters = self._filters, {}
+        try:
+            if self._inotify is None:
+                self._inotify = Inotify()
+                self._loop.add_reader(self._inotify, self._read)
+            self._inotify.read()
+            self._changed.clear()
+            for checkout in self._checkouts:
+                self._watch_checkout(checkout)
+        except OSError:
+            return False
+        finally:
+            for watch in previous.keys() - self._filters.keys():
+                assert self._inotify
+                self._inotify.unwatch(watch)
+        return True
+
+    async def wait(self, timeout: float | None, *, locks_too: bool) -> None:
+        """With `locks_too`, the end of a git command that holds an index counts as a change."""
+        self._read()  # the sync's own locks do not count
+        self._locks_too = locks_too
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._changed.wait()
+        self._locks_too = False
+
+    def close(self) -> None:
+        if self._inotify:
+            self._loop.remove_reader(self._inotify)
+            self._inotify.close()
+
+    def _read(self) -> None:
+        for watch, name in self._inotify.read() if self._inotify else ():
+            matters = self._filters.get(watch)
+            if watch < 0 or (matters and matters(name)) or (self._locks_too and name == "index.lock"):
+                self._changed.set()
+
+    def _watch_checkout(self, checkout: Checkout) -> None:
+        for top in (checkout.private, checkout.admin, checkout.common_dir):
+            self._watch(top, _TOP_NAMES.__contains__)
+        for top in (checkout.admin, checkout.common_dir):
+            self._watch(top / "reftable", "tables.list".__eq__)
+        refs = (checkout.common_dir / "refs").resolve()
+        for top in (checkout.private / "refs", refs):
+            self._watch(top, _REF_KINDS.__contains__)
+
+        # One agent's commit should not wake all the others.
+        agents = refs / "heads" / BRANCH_PREFIX
+        ours = {ref.rpartition("/")[2] for ref in (checkout.ref, checkout.base) if ref}
+        pending = [checkout.private / "refs/heads", *(refs / kind for kind in _REF_KINDS)]
+        for directory in pending:
+            pending += self._watch(directory, ours.__contains__ if directory == agents else _is_ref)
+
+    def _watch(self, path: Path, matters: Filter) -> list[Path]:
+        """Returns its subdirectories. A missing directory is passed over, and a link in its place raises."""
+        assert self._inotify
+        if len(self._filters) >= WATCH_LIMIT:
+            raise OSError(errno.ENOSPC, "too many directories of refs")
+        try:
+            descriptor = open_nofollow(path, os.O_RDONLY | os.O_DIRECTORY)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        with closing_fd(descriptor):
+            self._filters[self._inotify.watch(descriptor)] = matters
+            with os.scandir(descriptor) as entries:
+                return [path / entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+
+
+def _is_ref(name: str) -> bool:
+    return not name.endswith(".lock")

@@ -1,0 +1,238 @@
+"""An agent's worktree, branch and private git directory, from creation to the trash and back."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+from agentdeck.git import guard, linked, trash
+from agentdeck.git.command import Git, GitError
+from agentdeck.git.hooks import carry_hooks
+from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, Record, exclusive
+from agentdeck.git.linked import Source
+from agentdeck.git.mirror import start_view
+from agentdeck.git.private import create_private_dir, git_binds
+from agentdeck.git.repository import Repository
+from agentdeck.git.settings import is_true, read_settings
+from agentdeck.git.sync import Outcome, sync_checkout
+from agentdeck.model.errors import UserError
+from agentdeck.model.mounts import Bind
+from agentdeck.model.text import printable
+from agentdeck.system.files import make_private_dir
+from agentdeck.system.nofollow import read_regular, replace_file
+
+_BUSY_WAIT = 2.0
+
+
+class Workspace:
+    def __init__(self, state: Path, record: Record) -> None:
+        self._state = state
+        self._record = record
+        self.branch = BRANCH_PREFIX + record.name
+        self.worktree = Path(record.worktree)
+        self.private = record.private
+
+    @classmethod
+    def create(
+        cls,
+        repository: Repository,
+        name: str,
+        *,
+        worktree: Path,
+        state: Path,
+        base: str | None,
+        private: bool,
+    ) -> "Workspace":
+        """`base` None is the HEAD of the checkout asked about. A failure leaves nothing behind."""
+        commit, base_ref = resolve_base(repository, base)
+        _require_free_path(worktree)
+        record = Record(
+            name=name,
+            id=os.urandom(4).hex(),
+            worktree=str(worktree.resolve()),
+            private=private,
+            base=base_ref,
+            checkouts=[],
+        )
+        workspace = cls(state.resolve(), record)
+        make_private_dir(state.parent)
+        state.mkdir(mode=0o700)
+        try:
+            make_private_dir(worktree.parent)
+            workspace._add(
+                Source(PurePath(), repository.common_dir, repository.git_dir, repository.root, commit)
+            )
+        except BaseException as error:
+            workspace.discard()
+            if isinstance(error, GitError | OSError | UnicodeEncodeError):
+                raise UserError(f"Could not create the worktree: {printable(str(error))}.") from error
+            raise
+        return workspace
+
+    @classmethod
+    def open(cls, state: Path) -> "Workspace":
+        """Raises FileNotFoundError if `create` never got as far as changing anything."""
+        return cls(state.resolve(), Record.read(state))
+
+    @property
+    def checkouts(self) -> list[Checkout]:
+        return [Checkout(self._state, self._record, number) for number in range(len(self._record.checkouts))]
+
+    def binds(self) -> list[Bind]:
+        """What to mount after the worktree itself, in order. Call it while the agent is not running."""
+        if not self.private:
+            return []
+        binds = []
+        for checkout in self.checkouts:
+            if not (checkout.common_dir / "objects").is_dir() and checkout.number:
+                continue
+            binds += git_binds(checkout)
+            try:
+                read_regular(checkout.files / ".git", 0)
+            except OSError:
+                if checkout.number:
+                    continue  # the agent moved the submodule, and may have left a link in its place
+                raise UserError(
+                    f"The worktree {printable(str(self.worktree))} or its .git file is gone. "
+                    "Move it back, or remove the agent."
+                ) from None
+            binds.append(Bind(checkout.pointer, checkout.files / ".git"))
+        return binds
+
+    def sync(self) -> list[str]:
+        """Blocks; safe from any thread or process. Returns sentences for the user."""
+        deadline = time.monotonic() + _BUSY_WAIT
+        notices: list[str] = []
+        while (outcome := self.sync_once()).busy and time.monotonic() < deadline:
+            notices += outcome.notices
+            time.sleep(0.05)
+        return list(dict.fromkeys(notices + outcome.notices + outcome.failures + self.stalled(outcome)))
+
+    def sync_once(self) -> Outcome:
+        outcome = Outcome()
+        if not self.private:
+            return outcome
+        try:
+            with exclusive(self._state):
+                if not Record.read(self._state).trashed:
+                    # Submodules first, so that the top never names a commit that the user lacks.
+                    for checkout in reversed(self.checkouts):
+                        sync_checkout(checkout, outcome)
+        except (OSError, UserError) as error:
+            outcome.failures.append(printable(f"Could not sync {self.branch}: {error}"))
+        return outcome
+
+    def stalled(self, outcome: Outcome) -> list[str]:
+        """What to say once `outcome` has stayed busy for a while."""
+        waiting = f"New commits on {self.branch} wait for a git command or a conflict in its worktree."
+        return [f"{waiting} If there is none, delete the stale .lock file that git names."] * outcome.busy
+
+    def discard(self) -> None:
+        """Undoes `create`, for a start that failed before the agent ran."""
+        for checkout in reversed(self.checkouts):
+            if not checkout.empty.is_dir() or not checkout.common_dir.is_dir():
+                continue
+            git = checkout.repository_git
+            refs = git.refs(checkout.namespace, checkout.ref)
+            # `synced` is created with the branch, so without it the branch is someone else's.
+            if checkout.synced_ref in refs:
+                if not checkout.number:
+                    trash.remove_tree(self.worktree)
+                linked.remove_worktree(checkout)
+                if refs.get(checkout.ref) != checkout.record.start:
+                    refs.pop(checkout.ref, None)
+                git.update_refs(f"delete {ref} {tip}" for ref, tip in refs.items())
+        trash.remove_tree(self._state)
+
+    def move_to_trash(self, worktree_destination: Path) -> None:
+        """Saves everything, then frees the branch's name and the worktree's path. The agent must be dead."""
+        if not os.path.lexists(worktree_destination):
+            self.sync()
+        with exclusive(self._state):
+            if Record.read(self._state).trashed:
+                return
+            if os.path.lexists(self.worktree) and not os.path.lexists(worktree_destination):
+                trash.move_tree(self.worktree, worktree_destination)
+            for checkout in reversed(self.checkouts):
+                if trash.has_repository(checkout):
+                    trash.put_away(checkout)
+            self._set_trashed(True)
+
+    def restore_from_trash(self, worktree_source: Path) -> None:
+        """The reverse. Changes nothing if the branch or the path is taken."""
+        with exclusive(self._state):
+            top, *submodules = self.checkouts
+            checkouts = [top, *filter(trash.has_repository, submodules)]
+            for checkout in checkouts:
+                trash.require_restorable(checkout)
+            has_files = os.path.lexists(worktree_source)
+            if has_files or not top.admin.is_dir():
+                _require_free_path(self.worktree)
+            for checkout in checkouts:
+                trash.bring_back(checkout)
+            if has_files:
+                trash.move_tree(worktree_source, self.worktree)
+            elif not os.path.lexists(self.worktree):  # it was deleted by hand: the commits remain
+                replace_file(self.worktree / ".git", b"gitdir: %s\n" % bytes(top.admin), 0o644)
+                linked.check_out(top, read_settings(top.repository_git))
+                if self.private:
+                    guard.hide_submodules(top.worktree_git)
+            self._set_trashed(False)
+            for checkout in checkouts:
+                with suppress(GitError):
+                    trash.forget_saved(checkout)
+        self.sync()
+
+    def _set_trashed(self, trashed: bool) -> None:
+        self._record.trashed = trashed
+        self._record.write(self._state)
+
+    def _add(self, source: Source) -> None:
+        settings = read_settings(Git(source.common_dir, self._state))
+        own = settings if source.git_dir == source.common_dir else read_settings(Git(source.git_dir))
+        self._record.checkouts.append(
+            CheckoutRecord(
+                path=str(source.path),
+                common_dir=str(source.common_dir),
+                start=source.commit,
+                partial=any(key.endswith((".promisor", ".partialclone")) for key, _ in settings),
+                sparse=is_true(dict(own).get("core.sparsecheckout")),
+            )
+        )
+        checkout = self.checkouts[-1]
+        checkout.empty.mkdir(parents=True)
+        self._record.write(self._state)  # first, so that a crash leaves something that can be removed
+        linked.add_worktree(checkout, source)
+        linked.check_out(checkout, settings)
+        hooks = carry_hooks(checkout, source, settings)
+        if self.private:
+            create_private_dir(checkout, settings, hooks)
+            start_view(checkout)
+            guard.hide_submodules(checkout.worktree_git)
+        for submodule in linked.submodules(checkout, source):
+            self._add(submodule)
+
+
+def resolve_base(repository: Repository, base: str | None) -> tuple[str, str | None]:
+    """The commit to start from, and the full name of the ref that named it, if one did."""
+    git = Git(repository.git_dir)
+    revision = "HEAD" if base is None else base
+    try:
+        named = (
+            git("rev-parse", "-q", "--verify", "--end-of-options", revision) if "\0" not in revision else ""
+        )
+        commit = git.commit_of(named) if named.isalnum() else None
+    except GitError:
+        commit = None
+    if commit is None:
+        root = printable(str(repository.root))
+        if base is None:
+            raise UserError(f"{root} has no commit on its current branch yet: make one first.")
+        raise UserError(f"'{printable(base)}' is not a branch, tag or commit in {root}: see `git branch -a`.")
+    ref = git("rev-parse", "-q", "--verify", "--symbolic-full-name", "--end-of-options", revision, ok=(0, 1))
+    return commit, ref if ref.startswith("refs/") else None
+
+
+def _require_free_path(worktree: Path) -> None:
+    if os.path.lexists(worktree):
+        raise UserError(f"{printable(str(worktree))} exists already: move it away first.")
