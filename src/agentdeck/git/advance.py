@@ -72,24 +72,40 @@ def set_entries(git: Git, index: Mapping[str, str], entries: Mapping[str, str]) 
     git("update-index", "-z", "--index-info", input=text, environment=index)
 
 
+def load_tree(git: Git, index: Mapping[str, str], commit: str) -> None:
+    """Fills an empty index. Unlike `read-tree`, it needs no blob that a partial clone lacks."""
+    listing = git("ls-tree", "-r", "-z", "--full-tree", commit)
+    git("update-index", "-z", "--index-info", input=listing, environment=index)
+
+
 def _carry(git: Git, copy: Mapping[str, str], old: str, new: str, has_index: bool) -> str | None:
     """Applies old..new to the copy. If staged changes were in the way, returns the tree that they made."""
-    read_tree = ("read-tree", "--no-recurse-submodules", "--no-sparse-checkout")
     if not has_index:
-        git(*read_tree, new, environment=copy)
+        load_tree(git, copy, new)
         return None
     try:
-        git(*read_tree, "-i", "-m", old, new, environment=copy)
+        git(
+            "read-tree",
+            "--no-recurse-submodules",
+            "--no-sparse-checkout",
+            "-i",
+            "-m",
+            old,
+            new,
+            environment=copy,
+        )
     except GitError as error:
         if error.status is None:
             raise
-        if git("ls-files", "--unmerged", environment=copy):
-            raise Busy from None
-        # The files are shared, so what was staged is an older state of what is now committed.
-        staged = git("write-tree", "--missing-ok", environment=copy)
-        set_entries(git, copy, changed_entries(git, old, new))
-        return staged
-    return None
+    else:
+        return None
+    if git("ls-files", "--unmerged", environment=copy):
+        raise Busy
+    # The files are shared, so what was staged is an older state of what is now committed.
+    staged = git("write-tree", "--missing-ok", environment=copy)
+    set_entries(git, copy, changed_entries(git, old, new))
+    result = git("write-tree", "--missing-ok", environment=copy)
+    return staged if changed_entries(git, old, staged).keys() & changed_entries(git, staged, result) else None
 
 
 def _switch(git: Git, directory: int, ref: str, old: str, new: str, also: Sequence[str]) -> None:

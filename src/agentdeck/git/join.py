@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 
-from agentdeck.git.advance import changed_entries, set_entries
+from agentdeck.git.advance import changed_entries, load_tree, set_entries
 from agentdeck.git.command import OWN_IDENTITY, fields
 from agentdeck.git.layout import Checkout
 from agentdeck.system.nofollow import read_regular
@@ -39,7 +39,7 @@ def join(checkout: Checkout, synced: str, users: str, agents: str) -> tuple[str,
             for path in conflicts
             if path in theirs and _on_disk(checkout, path, theirs[path])
         }
-        git("read-tree", "--no-sparse-checkout", agents, environment=index)
+        load_tree(git, index, agents)
         set_entries(git, index, entries)
         tree = git("write-tree", "--missing-ok", environment=index)
         scratch.unlink()

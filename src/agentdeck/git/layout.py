@@ -76,6 +76,12 @@ class Checkout:
         self.repository_git = Git(self.common_dir, self.empty)
         self.worktree_git = Git(self.admin, self.empty)
 
+    def has_repository(self) -> bool:
+        """False also for a new clone at the old path, where nothing is ours."""
+        if self.admin.is_dir():
+            return True
+        return (self.common_dir / "HEAD").is_file() and bool(self.repository_git.refs(self.namespace))
+
     def about(self, sentence: str) -> str:
         return f"Submodule {self.record.path}: {sentence}" if self.number else sentence
 

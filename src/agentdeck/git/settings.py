@@ -29,8 +29,10 @@ _URL = re.compile(r"(?P<scheme>[\w+.:-]+://)(?:(?P<user>[^/:]*)(?::[^/]*)?@)?(?P
 
 
 def read_settings(git: Git, *scope: str) -> Settings:
-    """Every setting in force, in order. A key with no value means true."""
-    entries = (entry.partition("\n") for entry in fields(git("config", *scope, "--list", "-z")))
+    """The user's settings in order, without agentdeck's own `-c`. A key with no value means true."""
+    listing = fields(git("config", *scope, "--list", "--show-scope", "-z"))
+    scoped = zip(listing[::2], listing[1::2], strict=True)
+    entries = (entry.partition("\n") for origin, entry in scoped if origin != "command" or scope)
     return [(key, value if separator else "true") for key, separator, value in entries]
 
 

@@ -23,7 +23,7 @@ class Outcome:
 
 
 def sync_checkout(checkout: Checkout, outcome: Outcome) -> None:
-    if not (checkout.common_dir / "objects").is_dir():
+    if not checkout.has_repository():
         gone = f"The repository {checkout.common_dir} is gone. Move it back to get the agent's commits."
         outcome.notices.append(printable(gone))
         return

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.git import guard, linked
+from agentdeck.git.advance import load_tree
 from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines
 from agentdeck.git.layout import Checkout, exclusive
 from agentdeck.git.mirror import SHOWN, View
@@ -25,13 +26,6 @@ from agentdeck.system.programs import find_program
 _HEADS = ("HEAD", "ORIG_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "FETCH_HEAD")
 _LIST_OBJECTS = ("rev-list", "--objects", "--ignore-missing", "--missing=allow-any", "--indexed-objects")
 _PRIVATE_TIMEOUT = 300.0
-
-
-def has_repository(checkout: Checkout) -> bool:
-    """False also for a new clone at the old path, where nothing is ours."""
-    if not (checkout.common_dir / "HEAD").is_file():
-        return False
-    return checkout.admin.is_dir() or bool(checkout.repository_git.refs(checkout.namespace))
 
 
 def put_away(checkout: Checkout) -> None:
@@ -50,8 +44,7 @@ def put_away(checkout: Checkout) -> None:
 
 
 def require_restorable(checkout: Checkout) -> None:
-    git = checkout.repository_git
-    if not has_repository(checkout) or not git.commit_of(_kept_ref(checkout)):
+    if not checkout.has_repository():
         where = printable(str(checkout.common_dir))
         raise UserError(f"The repository {where} is gone, or is not the same one: move it back first.")
     if not checkout.admin.is_dir():  # or else an interrupted restore made the branch
@@ -75,9 +68,10 @@ def bring_back(checkout: Checkout) -> None:
         if checkout.guarded:
             guard.install(checkout.common_dir, read_settings(git))
         if not git.commit_of(checkout.ref):
-            git.update_refs([f"create {checkout.ref} {_kept_ref(checkout)}"], "agentdeck: restored")
+            tip = git.commit_of(_kept_ref(checkout)) or checkout.synced_ref
+            git.update_refs([f"create {checkout.ref} {tip}"], "agentdeck: restored")
     if not (checkout.admin / "index").exists():
-        checkout.worktree_git("read-tree", "HEAD")
+        load_tree(checkout.worktree_git, {}, "HEAD")
         if checkout.guarded:
             guard.hide_submodules(checkout.worktree_git)
 

@@ -154,7 +154,7 @@ class Workspace:
             if os.path.lexists(self.worktree) and not os.path.lexists(worktree_destination):
                 trash.move_tree(self.worktree, worktree_destination)
             for checkout in reversed(self.checkouts):
-                if trash.has_repository(checkout):
+                if checkout.has_repository():
                     trash.put_away(checkout)
             self._set_trashed(True)
 
@@ -162,7 +162,7 @@ class Workspace:
         """The reverse. Changes nothing if the branch or the path is taken."""
         with exclusive(self._state):
             top, *submodules = self.checkouts
-            checkouts = [top, *filter(trash.has_repository, submodules)]
+            checkouts = [top, *filter(Checkout.has_repository, submodules)]
             for checkout in checkouts:
                 trash.require_restorable(checkout)
             has_files = os.path.lexists(worktree_source)
@@ -172,16 +172,16 @@ class Workspace:
                 trash.bring_back(checkout)
             if has_files:
                 trash.move_tree(worktree_source, self.worktree)
-            elif not os.path.lexists(self.worktree):  # it was deleted by hand: the commits remain
-                replace_file(self.worktree / ".git", b"gitdir: %s\n" % bytes(top.admin), 0o644)
-                linked.check_out(top, read_settings(top.repository_git))
-                if self.private:
-                    guard.hide_submodules(top.worktree_git)
             self._set_trashed(False)
             for checkout in checkouts:
                 with suppress(GitError):
                     trash.forget_saved(checkout)
         self.sync()
+        if not os.path.lexists(self.worktree):  # it was deleted by hand, but the commits remain
+            replace_file(self.worktree / ".git", b"gitdir: %s\n" % bytes(top.admin), 0o644)
+            linked.check_out(top, read_settings(top.repository_git))
+            if self.private:
+                guard.hide_submodules(top.worktree_git)
 
     def _set_trashed(self, trashed: bool) -> None:
         self._record.trashed = trashed
