@@ -20,9 +20,8 @@ ROUNDS = 15
 
 
 def report(label, seconds):
-    print(
-        f"  {label:<42} median {statistics.median(seconds) * 1000:5.0f} ms, worst {max(seconds) * 1000:5.0f} ms"
-    )
+    median = statistics.median(seconds)
+    print(f"  {label:<42} median {median * 1000:5.0f} ms, worst {max(seconds) * 1000:5.0f} ms")
 
 
 def timed(action, *arguments):

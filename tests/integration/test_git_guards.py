@@ -285,6 +285,39 @@ def test_a_private_directory_that_blocks_git_is_given_up_on(home, repo):
         PrivateGit(workspace.checkouts[0])("for-each-ref", timeout=0.3)
 
 
+def test_a_tree_that_stands_for_too_many_files_is_stopped(home, repo, monkeypatch):
+    workspace = create(home, repo)
+    inside(
+        workspace,
+        r"""entry="100644 blob $(git rev-parse HEAD:README.md)"
+        for _ in 1 2 3; do tree=$(seq -f "$entry"$'\t%g' 70 | git mktree); entry="040000 tree $tree"; done
+        git update-ref HEAD $(git commit-tree -p HEAD -m huge $tree)""",
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr("agentdeck.git.command.MEMORY_LIMIT", 24 << 20)
+        assert "memory" in workspace.sync()[0]
+    assert subjects(repo) == ["Start"]
+    assert workspace.sync() == []
+    assert subjects(repo) == ["huge", "Start"]
+
+
+def test_only_true_lfs_objects_are_imported(home, repo):
+    workspace = create(home, repo)
+    (home / "secret").write_text("linked\n")
+    inside(
+        workspace,
+        f"""place() {{
+            id=$(echo $1 | sha256sum | cut -c-64)
+            file=/run/agentdeck/git/0/lfs/objects/${{id::2}}/${{id:2:2}}/$id
+            mkdir -p $(dirname $file); echo $file
+        }}
+        echo true >$(place true); echo forged >$(place other); ln -s {home}/secret $(place linked)
+        mkfifo $(place pipe); save a""",
+    )
+    assert workspace.sync() == []
+    assert outside(repo, "find .git/lfs -type f -exec cat {} +") == "true"
+
+
 def test_notices_are_plain_text(home, repo):
     workspace = create(home, repo)
     inside(workspace, r"git config core.repositoryformatversion $'\xc2\x9b2J\xe2\x80\xae'")

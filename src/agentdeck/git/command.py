@@ -1,7 +1,8 @@
-"""Runs git with hooks off, a clean environment, and limits on time and output."""
+"""Runs git with hooks off, a clean environment, and limits on time, memory and output."""
 
 import io
 import os
+import resource
 import selectors
 import signal
 import subprocess
@@ -16,9 +17,10 @@ from agentdeck.model.text import printable, shorten
 from agentdeck.system.programs import find_program
 
 TIMEOUT = 30.0
-LONG_TIMEOUT = 3600.0  # for work that grows with the repository
+LONG_TIMEOUT = 3600.0  # for trusted work that grows with the repository; it has no memory limit
 OUTPUT_LIMIT = 256 << 20
 FILE_LIMIT = 4 << 30
+MEMORY_LIMIT = 2 << 30  # a few small trees that repeat each other can stand for billions of files
 
 _SETTINGS = (
     "core.hooksPath=/dev/null",
@@ -142,6 +144,9 @@ def run(
             start_new_session=True,
         ) as process:
             try:
+                if timeout < LONG_TIMEOUT:
+                    with suppress(OSError):  # it has ended, or has a lower limit already
+                        resource.prlimit(process.pid, resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
                 _drain(
                     process, output or printed, complaints, FILE_LIMIT if output else OUTPUT_LIMIT, timeout
                 )

@@ -2,7 +2,7 @@
 
 One conditional include in the repository's config applies the overrides to agents' worktrees alone.
 `git config --worktree` would need an extension that changes how bare repositories and submodules
-read their config. Callers hold `exclusive(common_dir)`.
+read their config. To install or uninstall, hold `exclusive(common_dir)`.
 """
 
 import os
@@ -54,16 +54,16 @@ def replaced_commands(settings: Settings) -> dict[str, str]:
     return replaced
 
 
-def install(common_dir: Path, settings: Settings) -> None:
-    """Brings the overrides up to date with `settings`, the repository's own."""
-    overrides = _ALWAYS | replaced_commands(settings)
-    content = os.fsencode(_HEADER + render(overrides.items()))
-    path = common_dir / _FILE
-    if not path.exists() or path.read_bytes() != content:
-        write_atomically(path, content, mode=0o644)
-    # The last value wins, so the include has to follow whatever it overrides.
-    if _is_last(settings, overrides):
-        return
+def is_installed(common_dir: Path) -> bool:
+    """Whether the overrides are in force and cover the user's settings as they are now."""
+    settings = read_settings(Git(common_dir))
+    overrides, path = _ALWAYS | replaced_commands(settings), common_dir / _FILE
+    return path.exists() and path.read_bytes() == _content(overrides) and _is_last(settings, overrides)
+
+
+def install(common_dir: Path) -> None:
+    overrides = _ALWAYS | replaced_commands(read_settings(Git(common_dir)))
+    write_atomically(common_dir / _FILE, _content(overrides), mode=0o644)
     local = read_settings(Git(common_dir), "--local", "--includes")
     if not _is_last(local, overrides):
         if _INCLUDE in dict(local):
@@ -97,7 +97,12 @@ def hide_submodules(git: Git, environment: Mapping[str, str] | None = None) -> N
             git("update-index", mark, "-z", "--stdin", input=lines(paths, "\0"), environment=environment)
 
 
+def _content(overrides: Mapping[str, str]) -> bytes:
+    return os.fsencode(_HEADER + render(overrides.items()))
+
+
 def _is_last(settings: Settings, overrides: Mapping[str, str]) -> bool:
+    """The last value wins, so the include has to follow whatever it overrides."""
     return (
         next((key for key, _ in reversed(settings) if key == _INCLUDE or key in overrides), None) == _INCLUDE
     )

@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from agentdeck.git.command import LONG_TIMEOUT, GitError, lines
 from agentdeck.git.layout import Checkout
+from agentdeck.git.lfs import import_large_files
 from agentdeck.git.mirror import View
 from agentdeck.git.private import OBJECT_ID, PrivateGit
 
@@ -59,6 +60,8 @@ def import_work(
     accepted = {
         imported_ref(checkout, ref): tip for ref, tip in new.items() if tip in known and ref not in refused
     }
+    if accepted:
+        import_large_files(checkout)
     git.update_refs(f"delete {ref}" for ref in gone)
     git.update_refs(f"update {ref} {tip}" for ref, tip in accepted.items())
     host.update(accepted)

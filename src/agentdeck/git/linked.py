@@ -10,9 +10,10 @@ from typing import NamedTuple
 from agentdeck.git import guard
 from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, fields
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout, exclusive
-from agentdeck.git.settings import Settings, read_settings
+from agentdeck.git.settings import Settings
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
+from agentdeck.system.files import make_private_dir
 
 
 class Source(NamedTuple):
@@ -41,6 +42,7 @@ def add_worktree(checkout: Checkout, source: Source) -> None:
     """Creates the branch, and a worktree with no files yet."""
     with exclusive(checkout.common_dir):  # git reads other worktrees' half-written files, and fails
         require_free_branch(checkout)
+        make_private_dir(checkout.files.parent)
         checkout.repository_git.update_refs(
             [f"create {ref} {source.commit}" for ref in (checkout.ref, checkout.synced_ref)],
             "agentdeck: created",
@@ -55,15 +57,21 @@ def add_worktree(checkout: Checkout, source: Source) -> None:
         pointer.write_bytes(b"gitdir: %s\n" % bytes(checkout.admin))
         if checkout.guarded:
             guard.trim_worktree_config(checkout.admin)
-            guard.install(checkout.common_dir, read_settings(checkout.repository_git))
+            if not guard.is_installed(checkout.common_dir):
+                guard.install(checkout.common_dir)
 
 
 def check_out(checkout: Checkout, settings: Settings) -> None:
     """Writes the files. No agent has been in the directory yet, but one may have made the commit."""
     options: list[str] = []
-    replaced = guard.replaced_commands(settings)
-    if replaced and _is_users_commit(checkout):
-        options = [word for key, value in settings if key in replaced for word in ("-c", f"{key}={value}")]
+    if any(key.startswith("filter.") for key, _ in settings):
+        if _is_users_commit(checkout):
+            replaced = guard.replaced_commands(settings)
+            options = [
+                word for key, value in settings if key in replaced for word in ("-c", f"{key}={value}")
+            ]
+        else:  # its `.lfsconfig` would choose a host for us to contact
+            options = ["-c", "lfs.url=file:///dev/null", "-c", "lfs.skipDownloadErrors=true"]
     Git(checkout.admin, checkout.files)(
         *options,
         *("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"),

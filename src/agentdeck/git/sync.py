@@ -11,7 +11,6 @@ from agentdeck.git.importer import import_work, imported_ref
 from agentdeck.git.join import join
 from agentdeck.git.layout import Checkout, exclusive
 from agentdeck.git.private import PrivateGit
-from agentdeck.git.settings import read_settings
 from agentdeck.model.text import printable, shorten
 
 
@@ -64,9 +63,10 @@ class _Round:
         self.outcome.notices.append(self._sentence(text))
 
     def _refresh_guard(self) -> None:
-        with exclusive(self.checkout.common_dir):
-            if self.checkout.admin.is_dir():
-                guard.install(self.checkout.common_dir, read_settings(self.git))
+        common_dir = self.checkout.common_dir
+        if self.checkout.admin.is_dir() and not guard.is_installed(common_dir):
+            with exclusive(common_dir):
+                guard.install(common_dir)
 
     def _look(self) -> None:
         self.host = self.git.refs(*mirror.SHOWN, self.checkout.namespace)

@@ -18,7 +18,6 @@ from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines
 from agentdeck.git.layout import Checkout, exclusive
 from agentdeck.git.mirror import SHOWN, View
 from agentdeck.git.private import PrivateGit
-from agentdeck.git.settings import read_settings
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.system.programs import find_program
@@ -66,7 +65,7 @@ def bring_back(checkout: Checkout) -> None:
             checkout.admin.parent.mkdir(exist_ok=True)
             partial.rename(checkout.admin)
         if checkout.guarded:
-            guard.install(checkout.common_dir, read_settings(git))
+            guard.install(checkout.common_dir)
         if not git.commit_of(checkout.ref):
             tip = git.commit_of(_kept_ref(checkout)) or checkout.synced_ref
             git.update_refs([f"create {checkout.ref} {tip}"], "agentdeck: restored")

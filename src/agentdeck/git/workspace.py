@@ -58,7 +58,6 @@ class Workspace:
         make_private_dir(state.parent)
         state.mkdir(mode=0o700)
         try:
-            make_private_dir(worktree.parent)
             workspace._add(
                 Source(PurePath(), repository.common_dir, repository.git_dir, repository.root, commit)
             )
