@@ -2,9 +2,9 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentdeck.config.load import answers_path, config_path
 from agentdeck.config.text_files import decode, encode_like, file_error, read_bytes
@@ -16,6 +16,9 @@ from agentdeck.model.requests import Kind
 from agentdeck.model.text import printable
 from agentdeck.system import paths
 from agentdeck.system.files import locked, make_private_dir, write_atomically
+
+if TYPE_CHECKING:
+    from agentdeck.config.toml_edit import Change
 
 # The table, its list for "allow" and its list for "deny".
 _ANSWER_LISTS = {
@@ -36,53 +39,49 @@ def remember_answer(kind: Kind, target: str, allowed: bool, repo: Path | None) -
 
     target = normalise(target)
 
-    def change(document: Any) -> None:
-        table = _table_at(document, ("sandbox", section))
-        contrary = table.get(opposite, [])
-        for index in reversed(range(len(contrary))):
-            if normalise(str(contrary[index])) == target:
-                del contrary[index]
-        if wanted not in table:
-            table[wanted] = [target]
-        elif target not in (normalise(str(entry)) for entry in table[wanted]):
-            table[wanted].append(target)
+    def remove(table: Any, key: str) -> None:
+        for index in reversed(range(len(table.get(key, ())))):
+            if normalise(str(table[key][index])) == target:
+                del table[key][index]
 
+    def add(table: Any, key: str) -> None:
+        if key not in table:
+            table[key] = [target]
+        elif target not in (normalise(str(entry)) for entry in table[key]):
+            table[key].append(target)
+
+    changes: dict[tuple[str, ...], Change] = {
+        ("sandbox", section, wanted): add,
+        ("sandbox", section, opposite): remove,
+    }
     if repo is None:
-        _edit(config_path(), base, change)
+        _edit(config_path(), base, changes)
     else:
-        _edit(answers_path(repo), base, change, heading=f"# Answers given for {printable(str(repo))}\n")
+        _edit(answers_path(repo), base, changes, heading=f"# Answers given for {printable(str(repo))}\n")
 
 
 def set_value(key_path: tuple[str, ...], value: object) -> None:
-    def change(document: Any) -> None:
-        _table_at(document, key_path[:-1])[key_path[-1]] = value
+    def assign(table: Any, key: str) -> None:
+        table[key] = list(value) if isinstance(value, tuple) else value
 
-    _edit(config_path(), paths.config_dir(), change)
-
-
-def _table_at(table: Any, key_path: tuple[str, ...]) -> Any:
-    for depth, name in enumerate(key_path):
-        if name not in table:
-            table[name] = {}
-        table = table[name]
-        if not isinstance(table, dict):
-            raise UserError(f"{'.'.join(key_path[: depth + 1])} is not a table of settings.")
-    return table
+    _edit(config_path(), paths.config_dir(), {key_path: assign})
 
 
-def _edit(path: Path, base: Path, change: Callable[[Any], None], heading: str = "") -> None:
-    import tomlkit  # slow to import, and only needed here
+def _edit(path: Path, base: Path, changes: Mapping[tuple[str, ...], "Change"], heading: str = "") -> None:
+    from agentdeck.config.toml_edit import edited  # tomlkit is slow to import
 
     try:
         make_private_dir(path.parent)
         make_private_dir(paths.state_dir())
         with locked(paths.state_dir() / "config.lock"):
             original = read_bytes(path) or b""
-            before = decode(path, original) or heading
+            before = after = decode(path, original) or heading
             checked_table(TomlFile(path, before), base)
-            document = tomlkit.parse(before)
-            change(document)
-            after = tomlkit.dumps(document)
+            try:
+                for key_path, change in changes.items():
+                    after = edited(after, key_path, change)
+            except UserError as error:
+                raise file_error(path, None, str(error)) from None
             if after != before:
                 content = encode_like(original, after)
                 checked_table(TomlFile(path, after), base)

@@ -55,7 +55,7 @@ class TomlFile:
     def _line_of(self, key: KeyPath) -> int | None:
         """tomllib keeps no positions, so this parses one statement at a time until the key shows up."""
         header = ""
-        for number, lines in _statements(self.text):
+        for number, lines in statements(self.text):
             source = "\n".join(lines)
             is_header = source.lstrip().startswith("[")
             if is_header:
@@ -66,12 +66,13 @@ class TomlFile:
                     value = value[part]
             except (LookupError, TypeError, ValueError):
                 continue
-            spellings = (f'"{value}"', f"'{value}'")
+            spellings = (f'"{value}"', f"'{value}'") if isinstance(value, str) else ()
             return number + next((i for i, line in enumerate(lines) if any(s in line for s in spellings)), 0)
         return None
 
 
-def _statements(text: str) -> Iterator[tuple[int, list[str]]]:
+def statements(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The first line's number and the lines of each header, assignment, comment or blank line."""
     pending: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):
         pending.append(line)

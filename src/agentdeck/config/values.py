@@ -27,9 +27,9 @@ def absolute_path(text: str, base: Path) -> str:
     return "/" + os.path.normpath(base / expanded).lstrip("/")
 
 
-def _literal_path(text: str, base: Path) -> str:
+def _hidden_path(text: str, base: Path) -> str:
     path = absolute_path(text, base)
-    if "*" in text and not os.path.lexists(path):  # a `hide` that matched nothing would protect nothing
+    if "*" in text and not os.path.lexists(path):  # it would match nothing, and so protect nothing
         raise UserError(f'wildcards are not expanded in "{text}". Name the file or its directory.')
     return path
 
@@ -57,9 +57,10 @@ def checked_table(file: TomlFile, base: Path) -> Table:
     for name in config.sandbox.files.secrets:
         if not VARIABLE_NAME.fullmatch(name):
             raise file.error(("sandbox", "files", "secrets", name), "the key must be the name of a variable.")
-    path = partial(_literal_path, base=base)
+    path = partial(absolute_path, base=base)
     rules: dict[KeyPath, Callable[[Any], Any]] = {
         ("sandbox", "files"): path,
+        ("sandbox", "files", "hide"): partial(_hidden_path, base=base),
         ("sandbox", "network", "allow"): normalise_target,
         ("sandbox", "network", "deny"): normalise_target,
         ("sandbox", "env", "pass"): _passed_variable,
