@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -49,6 +49,17 @@ class _Use:
     client: socket.socket
     task: asyncio.Task[object]
     targets: dict[str, bool] = field(default_factory=dict)  # and whether a standing rule has allowed each
+
+
+def choose_addresses(
+    addresses: list[str], own: set[str], allows: Callable[[str], bool | None]
+) -> tuple[list[str], bool]:
+    """Which of a name's addresses to try, and whether that needs a ruling on the first of them."""
+    candidates = [a for a in addresses if allows(a) is not False]
+    if public := [a for a in candidates if address_class(a) is AddressClass.PUBLIC and a not in own]:
+        return public, False
+    first = next(filter(allows, candidates), (candidates or addresses)[0])
+    return [first, *(a for a in candidates if a != first and is_localhost(a) and is_localhost(first))], True
 
 
 class Gateway:
@@ -129,16 +140,15 @@ class Gateway:
     async def _vet(self, use: _Use, name: str, addresses: list[str], port: int) -> list[str]:
         """Those of a name's addresses that may be used."""
         own = own_addresses()
-        open_to_asking = [a for a in addresses if self._allows(join_target(a, port)) is not False]
-        if public := [a for a in open_to_asking if address_class(a) is AddressClass.PUBLIC and a not in own]:
-            return public
-        allowed = [a for a in open_to_asking if self._allows(join_target(a, port))]
-        address = (allowed or open_to_asking or addresses)[0]
+        chosen, must_ask = choose_addresses(addresses, own, lambda a: self._allows(join_target(a, port)))
+        if not must_ask:
+            return chosen
+        address = chosen[0]
         kind = address_class(address)
         mine = address in own and kind is not AddressClass.LOOPBACK
         resolution = Resolution(name, "an address of this machine" if mine else f"a {kind} address")
         await self._ask(use, join_target(address, port), resolution)
-        return [a for a in addresses if a == address or (is_localhost(a) and is_localhost(address))]
+        return chosen
 
     async def _through(self, upstream: Upstream, host: str, port: int, plain: bool) -> Way:
         sock = await connect(await self._resolver.addresses(upstream.host), upstream.port)

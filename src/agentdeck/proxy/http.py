@@ -45,7 +45,8 @@ async def serve_http(sock: socket.socket, gateway: Gateway) -> None:
             if client.http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
                 break
             client.http.start_next_cycle()
-        return await send_last(sock, b"")
+        await send_last(sock, b"")
+        return
     except h11.RemoteProtocolError as error:
         status, why = error.error_status_hint, str(error)
     except Denied as error:

@@ -70,7 +70,8 @@ async def copy(source: socket.socket, sink: socket.socket, limit: int = sys.maxs
             except BlockingIOError:
                 return
             except OSError as error:
-                return paused.set_exception(error)
+                paused.set_exception(error)
+                return
             limit = limit - count if count else 0
             with suppress(OSError):  # a lasting error comes up again when the rest is sent
                 count -= os.splice(pipe_out, sink.fileno(), count, flags=os.SPLICE_F_NONBLOCK)

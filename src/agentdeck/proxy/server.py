@@ -1,4 +1,4 @@
-"""The proxy as programs in a sandbox meet it: one port for HTTP and SOCKS5, and the variables that name it."""
+"""The proxy as a sandbox meets it: one port for HTTP and SOCKS5, and the variables that name it."""
 
 import asyncio
 import socket

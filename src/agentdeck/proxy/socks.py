@@ -21,13 +21,15 @@ async def serve_socks(client: socket.socket, gateway: Gateway) -> None:
         async with asyncio.timeout(_HANDSHAKE_TIMEOUT):
             methods, rest = await _read(client, wire.parse_greeting, b"")
             if wire.NO_AUTHENTICATION not in methods:
-                return await send_last(client, bytes([wire.VERSION, wire.NO_METHOD]))
+                await send_last(client, bytes([wire.VERSION, wire.NO_METHOD]))
+                return
             await send(client, bytes([wire.VERSION, wire.NO_AUTHENTICATION]))
             host, port, early = await _read(client, wire.parse_request, rest)
         async with gateway.open(client, host, port) as way:
             await send(client, wire.encode_reply(Reply.SUCCEEDED))
             await send(way.socket, early)
-            return await relay(client, way.socket)
+            await relay(client, way.socket)
+        return
     except wire.SocksError as error:
         reply = error.reply
     except Denied:

@@ -40,12 +40,12 @@ class NetworkPolicy:
         target = self._deciding_target(target)
         host, _ = split_target(target)
         index_note = self._indexes.note(resolution.name if resolution else target)
-        notes = [resolution and f"{resolution.name} leads to {resolution.leads_to}: {host}.", index_note]
+        address_note = f"{resolution.name} leads to {resolution.leads_to}: {host}." if resolution else None
         return await self._approvals.decide(
             Kind.NETWORK,
             target,
             lambda: self._processes.owner_of_tcp_port(client_port),
-            note=" ".join(filter(None, notes)) or None,
+            note=" ".join(filter(None, [address_note, index_note])) or None,
             warning=_WARNINGS.get(AddressClass.LOOPBACK if host == "localhost" else address_class(host)),
             suggested_scope=Scope.ALWAYS if index_note else Scope.AGENT,
         )
