@@ -140,7 +140,7 @@ def test_an_index_is_found_in_the_users_configuration(home, tool, file, text):
     (home / file).parent.mkdir(parents=True, exist_ok=True)
     (home / file).write_text(text)
     indexes = Indexes({}, home)
-    assert indexes.note("mirror.test:443") == f"This is the package index of {tool}."
+    assert indexes.note("mirror.test:443") == f"This is the configured package index of {tool}."
     assert indexes.note("no.test:443") is indexes.note("mirror.test:80") is None
 
 
@@ -148,7 +148,7 @@ def test_an_index_is_found_in_the_environment(home):
     indexes = Indexes(
         {"PIP_INDEX_URL": "http://mirror.test:81/x", "UV_INDEX": "m=http://mirror.test:81"}, home
     )
-    assert indexes.note("mirror.test:81") == "This is the package index of pip and uv."
+    assert indexes.note("mirror.test:81") == "This is the configured package index of pip and uv."
 
 
 def test_listening_ports_are_read_from_the_kernels_tables():

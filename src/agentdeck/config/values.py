@@ -41,7 +41,7 @@ def _inside_repository(text: str) -> str:
 
 
 def _passed_variable(name: str) -> str:
-    if not VARIABLE_NAME.fullmatch(name):  # not quoted: it may be NAME=secret
+    if not VARIABLE_NAME.fullmatch(name.replace("*", "_")):  # not quoted: it may be NAME=secret
         raise UserError("each entry must be just the name of a variable. Put values in an env file.")
     return name
 

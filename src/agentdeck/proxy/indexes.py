@@ -37,10 +37,12 @@ class Indexes:
         text = Path(__file__).with_name("indexes.toml").read_text()
         catalogue = msgspec.convert(tomllib.loads(text), _Catalogue)
         self._downloads = catalogue.downloads
-        self._users: dict[str, list[str]] = {}
+        self._configured: dict[str, list[str]] = {}  # index -> the tools that use it
+        self._defaults: dict[str, list[str]] = {}
         for manager in catalogue.manager:
-            for target in {manager.default, *_configured(manager, environ, home)}:
-                self._users.setdefault(target, []).append(manager.name)
+            self._defaults.setdefault(manager.default, []).append(manager.name)
+            for target in set(_configured(manager, environ, home)):
+                self._configured.setdefault(target, []).append(manager.name)
 
     def index_behind(self, target: str) -> str | None:
         """The index, if `target` is where it keeps its downloads."""
@@ -49,9 +51,10 @@ class Indexes:
     def note(self, target: str) -> str | None:
         """What the prompt should say, if `target` is an index or its download host."""
         index = self._downloads.get(target, target)
-        if index not in self._users:
+        if not (tools := self._configured.get(index) or self._defaults.get(index)):
             return None
-        subject = f"the package index of {' and '.join(self._users[index])}"
+        which = "configured" if index in self._configured else "default"
+        subject = f"the {which} package index of {' and '.join(tools)}"
         if index != target:
             return f"Downloads from {subject}."
         downloads = [host for host, owner in self._downloads.items() if owner == index]
