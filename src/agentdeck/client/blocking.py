@@ -15,8 +15,8 @@ REPLY_TIMEOUT = 30.0
 
 
 class NotRunning(UserError):
-    def __init__(self) -> None:
-        super().__init__("The agent is not running.")
+    def __init__(self, message: str = "The agent is not running.") -> None:
+        super().__init__(message)
 
 
 def connect_socket(directory: AgentDir) -> socket.socket:
@@ -62,7 +62,7 @@ class Connection:
         self.send(message, self._last_call)
         try:
             while (reply := self._take(self._last_call)) is None:
-                self._read(REPLY_TIMEOUT)
+                self.read(REPLY_TIMEOUT)
         except TimeoutError:
             raise UserError(f"The agent's runner did not answer within {REPLY_TIMEOUT:.0f} s.") from None
         if isinstance(reply, Failure):
@@ -72,8 +72,14 @@ class Connection:
     def receive(self, timeout: float | None = None) -> Message:
         """The next message that the runner sent unasked. Raises TimeoutError."""
         while (message := self._take(0)) is None:
-            self._read(timeout)
+            self.read(timeout)
         return message
+
+    def take_received(self) -> list[tuple[int, Message]]:
+        """The `(call, message)` pairs that have been read, for a caller that does its own waiting."""
+        received = list(self._received)
+        self._received.clear()
+        return received
 
     def _take(self, call: int) -> Message | None:
         for index, (number, message) in enumerate(self._received):
@@ -82,7 +88,8 @@ class Connection:
                 return message
         return None
 
-    def _read(self, timeout: float | None) -> None:
+    def read(self, timeout: float | None = None) -> None:
+        """Waits for more from the runner."""
         self.socket.settimeout(timeout)
         try:
             data = self.socket.recv(1 << 18)

@@ -67,3 +67,33 @@ class ShellOpened(Message):
 
 class Stop(Message):
     """Ends the agent and all that it started. The runner then exits."""
+
+
+class ExecutionMessage(Message):
+    """About the one command that a connection may run inside the sandbox."""
+
+
+class Execute(ExecutionMessage):
+    argv: tuple[str, ...]  # none for the user's shell
+    size: tuple[int, int] | None = None  # columns and rows of its terminal; without, it gets pipes
+    term: str | None = None
+
+
+class Input(ExecutionMessage):
+    """Replied to once it is written; wait for that before sending more. Empty data ends the input."""
+
+    data: bytes
+
+
+class Resize(ExecutionMessage):
+    columns: int
+    rows: int
+
+
+class Output(ExecutionMessage):
+    descriptor: int  # 1 or 2
+    data: bytes
+
+
+class Exited(ExecutionMessage):
+    code: int

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from agentdeck.model.agent import Agent, AgentRecord, State, Status
 from agentdeck.store.documents import UnreadableDocument, read_document, write_document
 from agentdeck.system import paths
+from agentdeck.system.files import make_private_dir
 
 RECORD_FORMAT = 1
 STATUS_FORMAT = 1
@@ -63,6 +64,33 @@ class AgentDir:
     def sandbox(self) -> Path:
         return self.path / "sandbox"
 
+    def create(self, record: AgentRecord) -> int:
+        """Raises FileExistsError if the name is taken. Returns the lock's descriptor."""
+        make_private_dir(self.path.parent)
+        self.path.mkdir(mode=0o700)
+        try:
+            lock = self.take_lock()
+            self.write_record(record)
+        except BaseException:
+            self.delete()
+            raise
+        announce_change()
+        return lock
+
+    def delete(self) -> None:
+        """Only for one that holds no work."""
+        from agentdeck.system.trees import remove_tree
+
+        (self.path / "agent.json").unlink(missing_ok=True)
+        remove_tree(self.path)
+        announce_change()
+
+    def take_lock(self) -> int:
+        """Waits for it, and returns its descriptor."""
+        descriptor = os.open(self.lock, os.O_RDWR | os.O_CREAT, 0o600)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        return descriptor
+
     def write_record(self, record: AgentRecord) -> None:
         write_document(self.path / "agent.json", record, version=RECORD_FORMAT)
 
@@ -107,16 +135,16 @@ class AgentDir:
         return False
 
 
-def list_agents() -> tuple[list[Agent], list[str]]:
+def list_agents(parent: Path | None = None) -> tuple[list[Agent], list[str]]:
     """All readable agents, oldest first, and a sentence on each that is not."""
-    agents, problems = [], []
+    agents, problems, parent = [], [], parent or agents_dir()
     try:
-        keys = [key for key in os.listdir(agents_dir()) if not key.startswith(".")]
+        keys = [key for key in os.listdir(parent) if not key.startswith(".")]
     except FileNotFoundError:
         keys = []
     for key in keys:
         try:
-            agents.append(AgentDir.for_key(key).read())
+            agents.append(AgentDir(parent / key).read())
         except (FileNotFoundError, NotADirectoryError):
             continue  # being created or removed just now
         except (UnreadableDocument, OSError) as error:

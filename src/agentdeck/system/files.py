@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,6 +29,15 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: boo
         with suppress(OSError):
             temporary.unlink()
         raise
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Also where someone else has made the descriptor non-blocking."""
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
 
 
 @contextmanager

@@ -30,6 +30,7 @@ _NUMBERS = {
     "prctl": (157, 167),
     "process_vm_readv": (310, 270),
     "process_vm_writev": (311, 271),
+    "read": (0, 63),
     "renameat2": (316, 276),
     "request_key": (249, 218),
     "rt_sigaction": (13, 134),

@@ -1,0 +1,33 @@
+import sys
+
+import click
+
+from agentdeck.cli.arguments import agent_named
+from agentdeck.cli.output import here
+from agentdeck.model.errors import UserError
+
+
+def _require_terminal() -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UserError("The dashboard needs a terminal. For scripts, see `agentdeck --help`.")
+
+
+@click.command()
+@click.argument("name", required=False)
+def dashboard(name: str | None) -> None:
+    key = agent_named(name).key if name else None
+    _require_terminal()
+    from agentdeck.tui.launch import open_dashboard
+
+    open_dashboard(here(), key)
+
+
+@click.command()
+def demo() -> None:
+    """Try it with scripted agents; needs no key and no network."""
+    _require_terminal()
+    from agentdeck.deck.demo import running_demo
+    from agentdeck.tui.launch import open_dashboard
+
+    with running_demo() as repo:
+        open_dashboard(repo, None)

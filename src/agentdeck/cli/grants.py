@@ -1,0 +1,114 @@
+"""Commands that decide what an agent may do."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from agentdeck.cli.arguments import agent_named, json_option, name_argument
+from agentdeck.cli.output import here, print_json, print_table, say
+from agentdeck.deck import talk
+from agentdeck.model.errors import UserError
+from agentdeck.model.requests import Kind, Scope
+from agentdeck.protocol.control import Allow, Revoke
+from agentdeck.store.agent_dir import AgentDir
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _answer_parameters(function: Function) -> Function:
+    scopes = click.Choice([scope.value for scope in Scope])
+    function = click.option("--target", help="One of the request's `choices`, in place of its own target.")(
+        function
+    )
+    function = click.option("--scope", type=scopes, default=Scope.AGENT.value, show_default=True)(function)
+    return click.argument("request_id", metavar="ID")(function)
+
+
+@click.command()
+@_answer_parameters
+def approve(request_id: str, scope: str, target: str | None) -> None:
+    """Allow a held request; the paused call goes on."""
+    talk.answer(request_id, allow=True, scope=Scope(scope), target=target)
+
+
+@click.command()
+@_answer_parameters
+def deny(request_id: str, scope: str, target: str | None) -> None:
+    """Refuse a held request."""
+    talk.answer(request_id, allow=False, scope=Scope(scope), target=target)
+
+
+def _grant_parameters(function: Function) -> Function:
+    for option, metavar in (("--host", "HOST[:PORT]"), ("--write", "PATH"), ("--read", "PATH")):
+        function = click.option(option, metavar=metavar, multiple=True)(function)
+    return name_argument(function)
+
+
+def _targets(read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]) -> list[tuple[Kind, str]]:
+    from agentdeck.model.hosts import normalise_target
+
+    if not (read or write or host):
+        raise click.UsageError("Give --read PATH, --write PATH or --host HOST[:PORT].")
+    if "" in (*read, *write):
+        raise UserError("A path is empty. For the current directory, write a dot.")
+    paths = [(kind, path) for kind, given in ((Kind.READ, read), (Kind.WRITE, write)) for path in given]
+    targets = [(kind, os.path.realpath(os.path.expanduser(path))) for kind, path in paths]
+    return targets + [(Kind.NETWORK, normalise_target(pattern)) for pattern in host]
+
+
+@click.command()
+@_grant_parameters
+def allow(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]) -> None:
+    """Grant a running agent a path or a host.
+
+    \b
+    Example:
+      agentdeck allow refunds --read ~/src/billing --host localhost:5432
+    """
+    targets, agent = _targets(read, write, host), agent_named(name)
+    for kind, target in targets:
+        talk.call(agent, Allow(kind, target))
+        say(f"{agent.record.name} may now {'reach' if kind is Kind.NETWORK else kind} {target}.")
+
+
+@click.command()
+@_grant_parameters
+def revoke(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]) -> None:
+    """Take a grant, or a denial, back from a running agent."""
+    targets, agent = _targets(read, write, host), agent_named(name)
+    for kind, target in targets:
+        talk.call(agent, Revoke(kind, target))
+
+
+@click.command()
+@name_argument
+@json_option
+def home(name: str, as_json: bool) -> None:
+    """List what an agent changed in its private home, and what is absent there."""
+    from agentdeck.sandbox import private_home
+
+    agent = agent_named(name)
+    directory = AgentDir.for_key(agent.key).sandbox
+    if not (manifest := private_home.read_manifest(directory)):
+        raise UserError(f"{agent.record.name} has no private home, as it has no sandbox.")
+    changes = private_home.changes(directory, manifest)
+    if as_json:
+        print_json({"changes": changes, "absent": manifest.absent})
+        return
+    rows = [(change.change, change.path) for change in changes] + [
+        ("absent", path) for path in manifest.absent
+    ]
+    print_table(("STATE", "PATH"), rows)
+    if manifest.absent:
+        say(f"To show an absent path: agentdeck allow {name} --read PATH")
+
+
+@click.command()
+def trust() -> None:
+    """Accept the current repository's .agentdeck.toml, as it is now."""
+    from agentdeck.config import trust as trusting
+    from agentdeck.deck.lookup import project_of
+
+    say(f"Trusted {trusting.trust(project_of(here()))} until it changes.")

@@ -1,0 +1,96 @@
+import time
+
+import click
+
+from agentdeck.cli.arguments import json_option
+from agentdeck.cli.output import print_json, print_table, say
+from agentdeck.model import attention
+from agentdeck.model.agent import Agent, Backend
+from agentdeck.model.text import format_duration
+from agentdeck.store.agent_dir import list_agents
+
+
+def _all_agents() -> list[Agent]:
+    agents, problems = list_agents()
+    for problem in problems:
+        say(problem)
+    return agents
+
+
+@click.command()
+@json_option
+def ls(as_json: bool) -> None:
+    """List the agents of all repositories."""
+    agents = _all_agents()
+    if as_json:
+        print_json([_agent_fields(agent) for agent in agents])
+    elif agents:
+        print_table(
+            ("NAME", "REPO", "STATE", "FOR", "AGENT", "SANDBOX", "BRANCH", "PORTS"), map(_agent_row, agents)
+        )
+    else:
+        say("No agents. Start one with `agentdeck new NAME`, or try `agentdeck demo`.")
+
+
+def _agent_fields(agent: Agent) -> dict[str, object]:
+    record, status = agent.record, agent.status
+    return {
+        **{
+            name: getattr(record, name)
+            for name in ("name", "repo", "branch", "worktree", "agent", "command", "sandbox")
+        },
+        **{name: getattr(status, name) for name in ("state", "guessed", "since", "exit_code", "runner_pid")},
+        **{name: getattr(status, name) for name in ("ports", "message", "notices", "grants")},
+    }
+
+
+def _agent_row(agent: Agent) -> tuple[str, ...]:
+    record, status = agent.record, agent.status
+    code = f" ({status.exit_code})" if status.state == "exited" else ""
+    return (
+        record.name,
+        record.repo_name,
+        f"{status.state}{'?' * status.guessed}{code}",
+        format_duration(time.time() - status.since),
+        "scripted" if record.scripted else record.program,
+        "none (UNSANDBOXED)" if record.sandbox is Backend.NONE else record.sandbox,
+        record.branch or "-",
+        " ".join(f"{port.inside}→{port.host}" for port in status.ports),
+    )
+
+
+@click.command()
+@json_option
+def inbox(as_json: bool) -> None:
+    """List all that waits for you, oldest first."""
+    asks = attention.inbox(_all_agents())
+    if as_json:
+        print_json([_ask_fields(ask) for ask in asks])
+    elif asks:
+        print_table(("ID", "NAME", "FOR", "KIND", "TARGET", "ASKED BY", ""), map(_ask_row, asks))
+    else:
+        say("Nothing waits for you.")
+
+
+def _ask_fields(ask: attention.Ask) -> dict[str, object]:
+    record = ask.agent.record
+    details = ("kind", "target", "since", "chain", "command", "intent", "note", "warning", "choices", "held")
+    return {
+        "id": ask.request.id,
+        **{name: getattr(record, name) for name in ("name", "repo", "sandbox")},
+        **{name: getattr(ask.request, name) for name in details},
+    }
+
+
+def _ask_row(ask: attention.Ask) -> tuple[str, ...]:
+    request, record = ask.request, ask.agent.record
+    remarks = (request.intent and f"({request.intent})", request.warning, request.note)
+    return (
+        request.id,
+        record.name + (" (UNSANDBOXED)" if record.sandbox is Backend.NONE else ""),
+        format_duration(time.time() - request.since),
+        request.kind,
+        request.target,
+        " › ".join(request.chain),
+        " ".join(filter(None, (*remarks, None if request.held else "Its caller gave up."))),
+    )

@@ -1,0 +1,34 @@
+import sys
+from pathlib import Path
+
+import click
+
+from agentdeck.cli.failure import report_failure
+from agentdeck.cli.output import here, say
+
+OWN_FAILURE = 125
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--no-ask", is_flag=True, help="Deny at once what would be held.")
+@click.option(
+    "--srt-settings", metavar="FILE", type=click.Path(path_type=Path, readable=False), help="srt's policy."
+)
+@click.argument("command", nargs=-1, required=True)
+def run(no_ask: bool, srt_settings: Path | None, command: tuple[str, ...]) -> None:
+    """Run one command in the foreground, sandboxed, in the current directory.
+
+    Its streams and exit status are passed through. agentdeck's own failures exit 125.
+
+    \b
+    Example:
+      agentdeck run -- npm install
+    """
+    from agentdeck.deck.run import run_in_sandbox
+
+    try:
+        status = run_in_sandbox(command, here(), ask=not no_ask, srt_settings=srt_settings, say=say)
+    except Exception as error:
+        report_failure(error)
+        status = OWN_FAILURE
+    sys.exit(status)

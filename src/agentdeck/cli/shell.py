@@ -1,0 +1,25 @@
+import sys
+
+import click
+
+from agentdeck.cli.arguments import agent_named, name_argument
+from agentdeck.client.blocking import NotRunning
+from agentdeck.client.execution import execute
+from agentdeck.store.agent_dir import AgentDir
+
+
+@click.command()
+@name_argument
+@click.argument("command", nargs=-1)
+def shell(name: str, command: tuple[str, ...]) -> None:
+    """Open a shell, or run COMMAND, inside an agent's sandbox.
+
+    \b
+    Example:
+      agentdeck shell refunds -- pytest -x
+    """
+    agent = agent_named(name)
+    try:
+        sys.exit(execute(AgentDir.for_key(agent.key), command))
+    except NotRunning:
+        raise NotRunning(f"{agent.record.name} is not running.") from None

@@ -1,0 +1,50 @@
+import sys
+
+import click
+
+from agentdeck.cli.arguments import agent_named, name_argument
+from agentdeck.deck import talk
+from agentdeck.model.agent import State
+from agentdeck.model.errors import UserError
+from agentdeck.protocol.control import SendText
+
+
+@click.command()
+@name_argument
+@click.option("--history", is_flag=True, help="Print the scrollback first.")
+def screen(name: str, history: bool) -> None:
+    """Print an agent's screen as text."""
+    text = talk.read_screen(agent_named(name), history=history).rstrip("\n")
+    sys.stdout.buffer.write(f"{text}\n".encode(errors="replace") if text else b"")
+
+
+@click.command()
+@name_argument
+@click.argument("text")
+@click.option("--enter", is_flag=True, help="Press Enter afterwards.")
+def send(name: str, text: str, enter: bool) -> None:
+    """Type into an agent."""
+    if text != text.encode(errors="replace").decode():
+        raise UserError("The text has bytes that are not UTF-8. Remove them.")
+    talk.call(agent_named(name), SendText(text, enter))
+
+
+def _parse_states(_context: click.Context, _parameter: click.Parameter, text: str) -> set[State]:
+    try:
+        return {State(word.strip()) for word in text.split(",")}
+    except ValueError:
+        raise click.BadParameter(f"the states are {', '.join(State)}.") from None
+
+
+@click.command()
+@name_argument
+@click.option("--for", "states", metavar="STATE[,STATE]", required=True, callback=_parse_states)
+@click.option("--timeout", metavar="SECONDS", type=click.FloatRange(min=0))
+def wait(name: str, states: set[State], timeout: float | None) -> None:
+    """Return once an agent is in one of the states.
+
+    \b
+    Example:
+      agentdeck wait refunds --for done,waiting --timeout 600
+    """
+    talk.wait_for(agent_named(name), states, timeout)

@@ -1,0 +1,174 @@
+"""Starts a new agent, or leaves nothing behind."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentdeck.agents.catalog import find_profile, full_command, load_profiles
+from agentdeck.config.load import load_config, untrusted_project_file
+from agentdeck.config.profile import Profile
+from agentdeck.deck.lookup import project_of
+from agentdeck.deck.names import agent_dir_for, check_name
+from agentdeck.deck.starting import StartingRunner
+from agentdeck.git.repository import Repository, discover
+from agentdeck.model.agent import Agent, AgentRecord, Backend
+from agentdeck.model.errors import UserError
+from agentdeck.model.text import printable
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system import paths
+from agentdeck.system.programs import find_program
+
+MAX_PROMPT_BYTES = 100_000  # it travels as one argument, which Linux limits to 128 KiB
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewAgent:
+    name: str
+    directory: Path
+    agent: str | None = None
+    prompt: str | None = None
+    base: str | None = None
+    sandbox: Backend | None = None
+    command: tuple[str, ...] = ()
+    scripted: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    repository: Repository
+    record: AgentRecord
+    directory: AgentDir
+    profile: Profile
+    warnings: tuple[str, ...]
+
+    @property
+    def command(self) -> list[str]:
+        record = self.record
+        return full_command(
+            self.profile, record.command, record.prompt, confined=record.sandbox is not Backend.NONE
+        )
+
+
+def plan_agent(wish: NewAgent) -> Plan:
+    """Checks all that can be checked without changing anything."""
+    check_name(wish.name)
+    repository = discover(wish.directory)
+    repo = repository.root
+    config = load_config(repo)
+    agent = wish.agent or (None if wish.command else config.default_agent)
+    profile = find_profile(agent, repo)
+    record = AgentRecord(
+        name=wish.name,
+        repo=str(repo),
+        branch=f"agentdeck/{wish.name}",
+        worktree=str(paths.data_dir() / "worktrees" / paths.repo_key(repo) / wish.name),
+        agent=agent,
+        command=wish.command or profile.command,
+        sandbox=wish.sandbox or config.sandbox.backend,
+        created=time.time(),
+        prompt=wish.prompt or None,
+        scripted=wish.scripted,
+    )
+    check_texts(record)
+    _check_command(record, profile)
+    check_backend(record.sandbox)
+    directory = agent_dir_for(repo, wish.name)
+    if directory.path.exists():
+        raise _taken(record)
+    return Plan(repository, record, directory, profile, project_warnings(repo))
+
+
+def create_agent(wish: NewAgent) -> Agent:
+    return carry_out(plan_agent(wish), wish.base)
+
+
+def carry_out(plan: Plan, base: str | None) -> Agent:
+    directory, record = plan.directory, plan.record
+    try:
+        lock = directory.create(record)
+    except FileExistsError:
+        raise _taken(record) from None
+    workspace = runner = None
+    try:
+        with StartingRunner(directory, lock) as runner:
+            from agentdeck.git.workspace import Workspace  # after the runner, which takes longer to load
+
+            workspace = Workspace.create(
+                plan.repository,
+                record.name,
+                worktree=Path(record.worktree),
+                state=directory.git,
+                base=base,
+                private=record.sandbox is not Backend.NONE,
+            )
+            runner.go()
+    except BaseException:
+        if not (runner and runner.may_be_running):
+            if workspace:
+                workspace.discard()
+            directory.delete()
+            with suppress(OSError):
+                Path(record.worktree).parent.rmdir()
+        raise
+    return directory.read()
+
+
+def available_profiles(directory: Path) -> list[tuple[str, str, bool]]:
+    """(name, title, whether it is installed)"""
+    profiles = load_profiles(project_of(directory)).items()
+    return [
+        (name, each.title, bool(each.command and shutil.which(each.command[0]))) for name, each in profiles
+    ]
+
+
+def project_warnings(repo: Path) -> tuple[str, ...]:
+    if ignored := untrusted_project_file(repo):
+        return (f"{ignored} is ignored, being new or changed. Read it, then run `agentdeck trust`.",)
+    return ()
+
+
+def check_backend(backend: Backend) -> None:
+    if backend is Backend.PODMAN:
+        raise UserError("This version has no Podman back end. Use --sandbox bwrap.")
+    if backend is Backend.BWRAP:
+        find_program("bwrap")
+
+
+def check_texts(record: AgentRecord) -> None:
+    texts = {
+        "The repository's path": record.repo,
+        "The command": " ".join(record.command),
+        "The prompt": record.prompt,
+    }
+    for what, text in texts.items():
+        if text and ("\0" in text or text != text.encode(errors="replace").decode()):
+            raise UserError(f"{what} has bytes that are not UTF-8 text. Remove them.")
+    if record.prompt and len(record.prompt.encode()) > MAX_PROMPT_BYTES:
+        raise UserError(f"The prompt is over {MAX_PROMPT_BYTES} bytes. Put it in a file, and name that.")
+
+
+def _check_command(record: AgentRecord, profile: Profile) -> None:
+    if not record.command:
+        raise UserError(
+            f"The profile {record.agent} has no command. Set `command` under [agents.{record.agent}]."
+        )
+    program = record.command[0]
+    in_worktree = "/" in program and not os.path.isabs(program)
+    if not in_worktree and not shutil.which(program):
+        own = profile.install and record.command == profile.command
+        fix = (
+            f"Install it ({profile.install}), or choose another with --agent."
+            if own
+            else "Check its name and PATH."
+        )
+        raise UserError(f'The command "{printable(program)}" was not found. {fix}')
+
+
+def _taken(record: AgentRecord) -> UserError:
+    return UserError(
+        f"{printable(record.repo_name)} already has an agent {record.name}."
+        f" Choose another name, or run `agentdeck rm {record.name}`."
+    )

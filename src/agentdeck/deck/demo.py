@@ -1,0 +1,105 @@
+"""A throwaway deck, with scripted agents in real sandboxes."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from agentdeck.config.edit import set_value
+from agentdeck.config.load import load_config
+from agentdeck.deck.create import NewAgent, create_agent
+from agentdeck.model.agent import Backend
+from agentdeck.model.errors import UserError
+from agentdeck.system.programs import find_program
+
+AGENTS = ("refunds", "cleanup", "types", "readme")
+
+_PROJECT = {
+    "README.md": "# orders-api\n\nTotals for a small shop.\n",
+    "orders.py": "def total(prices):\n    return sum(prices)\n",
+    "test_orders.py": (
+        "import unittest\n\nimport orders\n\n\nclass Totals(unittest.TestCase):\n"
+        "    def test_total(self):\n        self.assertEqual(orders.total([2, 3]), 5)\n"
+    ),
+    "build/stale.txt": "left over\n",
+    ".gitignore": "__pycache__/\n",
+}
+_HOME = {
+    ".gitconfig": "[user]\nname = agentdeck demo\nemail = demo@example.test\n[init]\ndefaultBranch = main\n",
+    "notes/style.md": "Annotate every public function.\n",
+    ".ssh/id_ed25519": "not a real key\n",
+}
+
+
+@contextmanager
+def running_demo() -> Iterator[Path]:
+    """Yields the demo's repository. Meanwhile this process has the demo's home, and sees no other agents."""
+    find_program("bwrap")
+    looks: dict[str, object] = {}
+    with suppress(UserError):
+        config = load_config(None)
+        looks = {"theme": config.theme, "keys": config.keys}
+    root = Path(tempfile.mkdtemp(prefix="agentdeck-demo-")).resolve()
+    with _environment_for(root / "home"), _backstage(root) as port:
+        os.environ["http_proxy"] = f"http://127.0.0.1:{port}"
+        repo = _make_home(root / "home")
+        for key, value in {**looks, "default_agent": "shell"}.items():
+            set_value((key,), value)
+        set_value(("notify", "desktop"), "never")
+        wishes = [
+            NewAgent(
+                name=name,
+                directory=repo,
+                sandbox=Backend.BWRAP,
+                command=(sys.executable, "-I", "tools/scripted_agent.py", name),
+                scripted=True,
+            )
+            for name in AGENTS
+        ]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(create_agent, wishes))
+        yield repo
+
+
+@contextmanager
+def _environment_for(home: Path) -> Iterator[None]:
+    before = dict(os.environ)
+    for name in before:
+        if name.lower().endswith("_proxy") or name.startswith("GIT_") or name.endswith("_HOME"):
+            del os.environ[name]
+    os.environ["HOME"] = str(home)
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+@contextmanager
+def _backstage(root: Path) -> Iterator[int]:
+    """Yields the port of the demo's web server, whose process also clears up, even if ours is killed."""
+    command = [sys.executable, "-I", "-m", "agentdeck.deck.demo_backstage", str(root)]
+    with subprocess.Popen(
+        command, cwd="/", stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+    ) as process:
+        assert process.stdout
+        yield int(process.stdout.readline())
+
+
+def _make_home(home: Path) -> Path:
+    repo = home / "src/orders-api"
+    for base, files in ((home, _HOME), (repo, _PROJECT)):
+        for name, text in files.items():
+            (base / name).parent.mkdir(parents=True, exist_ok=True)
+            (base / name).write_text(text)
+    (repo / "tools").mkdir()
+    shutil.copy(Path(__file__).with_name("scripted_agent.py"), repo / "tools")
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add order totals"]):
+        subprocess.run([find_program("git"), *arguments], cwd=repo, check=True)
+    return repo

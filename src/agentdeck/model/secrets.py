@@ -1,0 +1,35 @@
+"""Keeps known secret values out of what agentdeck records."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+MIN_SECRET_LENGTH = 8  # shorter values, such as `true`, turn up in innocent text
+
+_SECRET_NAME = re.compile(
+    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|CREDENTIALS?|AUTH|PAT)S?(_|$)", re.IGNORECASE
+)
+_URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
+
+
+def is_secret_name(variable: str) -> bool:
+    return bool(_SECRET_NAME.search(variable)) and not variable.endswith(("_SOCK", "_FILE", "_PATH", "_DIR"))
+
+
+def secrets_in(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """(name, value) of each variable named like a secret, and of each password in a URL."""
+    for name, value in environment.items():
+        if is_secret_name(name):
+            yield name, value
+        for password in _URL_PASSWORD.findall(value):
+            yield name, password
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
+        usable = {value: name for name, value in secrets if len(value) >= MIN_SECRET_LENGTH}
+        self._longest_first = sorted(usable.items(), key=lambda pair: -len(pair[0]))
+
+    def redact(self, text: str) -> str:
+        for value, name in self._longest_first:
+            text = text.replace(value, f"[secret {name}]")
+        return text

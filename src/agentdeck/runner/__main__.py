@@ -1,0 +1,48 @@
+"""The detached process of one agent: `python -I -m agentdeck.runner DIRECTORY LOCK CHANNEL`.
+
+It inherits the agent's lock, and holds it for life. It loads while its starter prepares the worktree,
+then waits on the channel for a byte that says go. It answers with an error, or a NUL once the agent runs.
+"""
+
+import os
+import sys
+
+if os.fork():  # nobody has to wait for the runner, and it can never get a controlling terminal
+    os._exit(0)
+
+import asyncio
+import logging
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.model.errors import UserError
+from agentdeck.runner.agent import AgentRunner
+from agentdeck.store.agent_dir import AgentDir, announce_change
+
+
+def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
+    def tell_starter(outcome: str) -> None:
+        with channel, suppress(OSError):  # the starter may have been killed, which changes nothing
+            channel.sendall(outcome.encode(errors="replace"))
+
+    async def run() -> None:
+        await AgentRunner(directory).run(lambda: tell_starter("\0"))
+
+    logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
+    os.set_inheritable(lock, False)
+    channel.set_inheritable(False)
+    try:
+        if channel.recv(1):
+            asyncio.run(run())
+    except UserError as error:
+        tell_starter(str(error))
+    except Exception as error:
+        logging.exception("the runner failed")
+        tell_starter(f"The runner failed: {error!r}")
+    finally:
+        os.close(lock)
+        announce_change()
+
+
+main(AgentDir(Path(sys.argv[1])), int(sys.argv[2]), socket.socket(fileno=int(sys.argv[3])))

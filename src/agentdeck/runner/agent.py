@@ -1,0 +1,159 @@
+"""The life of one agent: its sandbox, its terminal, and the import of its commits."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from agentdeck.agents.catalog import find_profile, full_command, user_shell
+from agentdeck.config.load import load_config
+from agentdeck.git.watcher import keep_in_sync
+from agentdeck.git.workspace import Workspace
+from agentdeck.model.agent import State, Status
+from agentdeck.model.errors import UserError
+from agentdeck.protocol import control
+from agentdeck.protocol.base import Message
+from agentdeck.protocol.terminal import AGENT_TERMINAL, TerminalMessage
+from agentdeck.runner.activity import Activity
+from agentdeck.runner.blueprint import draw_blueprint
+from agentdeck.runner.notifier import Notifier
+from agentdeck.runner.peer import Peer
+from agentdeck.runner.server import Reply
+from agentdeck.runner.supervisor import Supervisor
+from agentdeck.runner.terminal import TerminalSession
+from agentdeck.sandbox.launch import Child
+from agentdeck.store.agent_dir import AgentDir
+
+COLUMNS, ROWS = 120, 40  # until a pane shows it
+_TERMINAL_VARIABLES = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
+
+log = logging.getLogger(__name__)
+
+
+class AgentRunner(Supervisor):
+    def __init__(self, directory: AgentDir) -> None:
+        record = directory.read_record()
+        repo = Path(record.repo)
+        self._config = load_config(repo)
+        self._profile = find_profile(record.agent, repo)
+        self._workspace = Workspace.open(directory.git)
+        blueprint = draw_blueprint(
+            directory,
+            record,
+            self._config,
+            self._profile,
+            binds=self._workspace.binds(),
+            read_only=[checkout.common_dir for checkout in self._workspace.checkouts],
+        )
+        reload_config = partial(load_config, repo)
+        super().__init__(
+            directory, record, blueprint, self._config, self._profile, reload_config=reload_config
+        )
+        self._terminals: dict[int, TerminalSession] = {}
+        self._last_terminal = AGENT_TERMINAL
+        self._shells: set[asyncio.Task[None]] = set()
+        self._activity: Activity | None = None
+        self._prompt_to_type = None if self._profile.prompt_args else record.prompt
+
+    async def run(self, on_running: Callable[[], None]) -> None:
+        """Raises UserError, before `on_running`, if the agent cannot start."""
+        last = None
+        try:
+            await self.open()
+            program = self._start_agent()
+            await self.serve()
+            on_running()
+            syncing = asyncio.create_task(keep_in_sync(self._workspace, self.notice))
+            ended = await self.until_end(program)
+            syncing.cancel()
+            await self._save_work()
+            last = ended
+        finally:
+            await self.close(last)
+
+    def observe(self) -> Status:
+        if not self._activity:
+            return self.status
+        return self._activity.observe(held=any(request.held for request in self.approvals.requests()))
+
+    def status_changed(self, previous: Status) -> None:
+        self._notifier.status_changed(self.status)
+        if self.status.state.ended:
+            for session in self._terminals.values():
+                session.close()
+        elif self._prompt_to_type and self.status.state is State.IDLE:
+            prompt, self._prompt_to_type = self._prompt_to_type, None
+            self._terminals[AGENT_TERMINAL].type_text(prompt, enter=True)
+
+    def handle(self, peer: Peer, message: Message) -> Reply | Awaitable[Reply]:
+        match message:
+            case TerminalMessage(terminal=number):
+                if number not in self._terminals:
+                    raise UserError("That shell has ended.")
+                return self._terminals[number].handle(peer, message)
+            case control.SendText(text, enter):
+                self._terminals[AGENT_TERMINAL].type_text(text, enter)
+                self.publish()
+            case control.Seen() if self._activity:
+                self._activity.mark_seen()
+            case control.OpenShell():
+                return control.ShellOpened(self._open_shell())
+            case _:
+                return super().handle(peer, message)
+        return None
+
+    def peer_left(self, peer: Peer) -> None:
+        super().peer_left(peer)
+        for session in self._terminals.values():
+            session.drop(peer)
+
+    def _start_agent(self) -> Child:
+        record = self.record
+        master, slave = self.sandbox.open_pty()
+        activity = Activity(self.sandbox, self._profile, master, self.changed, self.network.activity)
+        session = self._terminals[AGENT_TERMINAL] = TerminalSession(
+            AGENT_TERMINAL, master, COLUMNS, ROWS, activity
+        )
+        self._notifier = Notifier(record, self._config.notify, session)
+        command = full_command(self._profile, record.command, record.prompt, confined=self.sandbox.confined)
+        program = self._spawn_on(slave, command)
+        activity.pid, self._activity = program.pid, activity
+        return program
+
+    def _open_shell(self) -> int:
+        master, slave = self.sandbox.open_pty()
+        number = self._last_terminal = self._last_terminal + 1
+        session = TerminalSession(number, master, COLUMNS, ROWS, None)
+        try:
+            shell = self._spawn_on(slave, [user_shell()])
+        except UserError:
+            session.close()
+            raise
+
+        async def close_at_exit() -> None:
+            await shell.wait()
+            self._terminals.pop(number).close()
+
+        self._terminals[number] = session
+        self._shells.add(task := asyncio.create_task(close_at_exit()))
+        task.add_done_callback(self._shells.discard)
+        return number
+
+    def _spawn_on(self, slave: int, command: Sequence[str]) -> Child:
+        try:
+            return self.sandbox.spawn(
+                command, (slave, slave, slave), terminal=slave, environment=_TERMINAL_VARIABLES
+            )
+        finally:
+            os.close(slave)
+
+    async def _save_work(self) -> None:
+        session = self._terminals[AGENT_TERMINAL]
+        session.drain()
+        with suppress(OSError):
+            session.save(self.directory.last_screen)
+        for sentence in await asyncio.to_thread(self._workspace.sync):
+            self.notice(sentence)

@@ -1,0 +1,76 @@
+"""`agentdeck run`: one command in a sandbox, supervised by the calling process itself."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from agentdeck.config.profile import Profile
+from agentdeck.config.schema import Config
+from agentdeck.model.agent import AgentRecord, State, Status
+from agentdeck.model.attention import describe_wish
+from agentdeck.model.mounts import Bind
+from agentdeck.runner.blueprint import draw_blueprint
+from agentdeck.runner.streams import Streams
+from agentdeck.runner.supervisor import Supervisor
+from agentdeck.sandbox.backend import ProgramNotStarted
+from agentdeck.store.agent_dir import AgentDir
+
+_FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class ForegroundRunner(Supervisor):
+    def __init__(
+        self,
+        directory: AgentDir,
+        record: AgentRecord,
+        load_config: Callable[[], Config],
+        *,
+        ask: bool,
+        binds: Sequence[Bind],
+        read_only: Sequence[Path],
+        say: Callable[[str], None],
+    ) -> None:
+        config, profile = load_config(), Profile()
+        blueprint = draw_blueprint(directory, record, config, profile, binds=binds, read_only=read_only)
+        super().__init__(directory, record, blueprint, config, profile, reload_config=load_config, ask=ask)
+        self._say = say
+
+    async def run(self) -> int:
+        """Returns the command's exit status."""
+        loop = asyncio.get_running_loop()
+        streams = None
+        try:
+            await self.open()
+            streams = Streams(self.sandbox.open_pty)
+            program = self.sandbox.spawn(self.record.command, streams.stdio, terminal=streams.terminal)
+            streams.handed_over()
+            loop.add_signal_handler(signal.SIGWINCH, streams.resize)
+            for number in _FORWARDED:
+                loop.add_signal_handler(number, program.signal_group, number)
+            await self.serve()
+            last = await self.until_end(program)
+            if last.message:
+                self._say(f"{self.record.name} was {last.message}.")
+            return last.exit_code or 0
+        except ProgramNotStarted as error:
+            self._say(str(error))
+            return error.exit_code
+        finally:
+            await self.close(None)
+            if streams:
+                streams.close()
+
+    def observe(self) -> Status:
+        held = any(request.held for request in self.approvals.requests())
+        return Status(state=State.WAITING if held else State.WORKING, since=0)
+
+    def status_changed(self, previous: Status) -> None:
+        known = {request.id for request in previous.requests}
+        for request in self.status.requests:
+            if request.id not in known:
+                self._say(
+                    f"{self.record.name} {describe_wish(request)} {request.target}."
+                    f" {request.warning + ' ' if request.warning else ''}Answer in another terminal:"
+                    f" agentdeck approve {request.id}, or agentdeck deny {request.id}"
+                )

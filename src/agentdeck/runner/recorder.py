@@ -1,0 +1,47 @@
+"""Writes events to the log in batches, off the event loop."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.model.trace import Event
+from agentdeck.store.event_log import EventLog
+
+_BATCH_SECONDS = 0.04
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, path: Path, on_written: Callable[[], None], on_failure: Callable[[str], None]) -> None:
+        self._log = EventLog(path)
+        self._on_written = on_written
+        self._on_failure = on_failure
+        self._loop = asyncio.get_running_loop()
+        self._due = asyncio.Event()
+        self._writer = asyncio.create_task(self._write_batches())
+
+    def record(self, event: Event) -> None:
+        """From any thread. Call it again when the event has changed."""
+        if self._log.record(event):
+            self._loop.call_soon_threadsafe(self._due.set)
+
+    def close(self) -> None:
+        self._writer.cancel()
+        with suppress(sqlite3.Error):
+            self._log.close()
+        self._on_written()
+
+    async def _write_batches(self) -> None:
+        while True:
+            await self._due.wait()
+            await asyncio.sleep(_BATCH_SECONDS)
+            self._due.clear()
+            try:
+                await asyncio.to_thread(self._log.flush)
+            except sqlite3.Error as error:  # a full disk must not stop the agent
+                self._on_failure(f"Part of the trace is missing: {error}.")
+            self._on_written()

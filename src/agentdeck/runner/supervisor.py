@@ -1,0 +1,238 @@
+"""A sandbox with all that attends it: trace, approvals, network, status and socket."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from agentdeck.agents.state import model_hosts
+from agentdeck.config.profile import Profile
+from agentdeck.config.schema import Config
+from agentdeck.model.agent import AgentRecord, Backend, Port, State, Status
+from agentdeck.model.errors import UserError
+from agentdeck.model.hosts import normalise_target
+from agentdeck.model.requests import Grant, Kind, Scope
+from agentdeck.protocol import control
+from agentdeck.protocol.base import Message
+from agentdeck.runner.approvals import Approvals, Conduct
+from agentdeck.runner.blueprint import Blueprint
+from agentdeck.runner.executions import Executions
+from agentdeck.runner.file_keeper import FileKeeper
+from agentdeck.runner.network import Network
+from agentdeck.runner.peer import Peer
+from agentdeck.runner.recorder import Recorder
+from agentdeck.runner.server import Reply, Server
+from agentdeck.runner.standing import Standing
+from agentdeck.sandbox.bubblewrap import Bubblewrap
+from agentdeck.sandbox.launch import Child
+from agentdeck.sandbox.unconfined import Unconfined
+from agentdeck.store.agent_dir import AgentDir, announce_change
+
+_BACKENDS = {Backend.BWRAP: Bubblewrap, Backend.NONE: Unconfined}
+_MAX_NOTICES = 10
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor(ABC):
+    """A subclass starts the program, and says what state it is in."""
+
+    def __init__(
+        self,
+        directory: AgentDir,
+        record: AgentRecord,
+        blueprint: Blueprint,
+        config: Config,
+        profile: Profile,
+        *,
+        reload_config: Callable[[], Config],
+        ask: bool = True,
+    ) -> None:
+        self.directory = directory
+        self.record = record
+        self.status = Status(state=State.STARTING, since=time.time(), runner_pid=os.getpid())
+        self._notices: list[str] = []
+        self._ports: tuple[Port, ...] = ()
+        self._publishing: asyncio.Handle | None = None
+        self._stop_reason: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        spec = blueprint.spec
+        self._recorder = Recorder(directory.events, self._trace_changed, self.notice)
+        self.sandbox = _BACKENDS[record.sandbox](spec, self._recorder.record, blueprint.redactor)
+        self._standing = Standing(
+            config,
+            reload_config,
+            boundaries=spec.boundaries,
+            repo=spec.repo,
+            workdir=spec.workdir,
+            model_hosts=model_hosts(profile),
+        )
+        conduct = Conduct(
+            ask=ask,
+            timeout=config.sandbox.ask_timeout,
+            own_program=os.path.basename(record.command[0]),
+            background_hosts=list(map(normalise_target, profile.background_hosts)),
+        )
+        self.approvals = Approvals(
+            self._standing, conduct, blueprint.redactor, self._recorder.record, self.changed
+        )
+        self.network = Network(self.sandbox, self.approvals, config, directory, self._ports_changed)
+        self._executions = Executions(self.sandbox)
+        self._server = Server(directory.socket, self.handle, self.peer_left)
+        self._standing.on_change = self._grants_changed
+
+    @abstractmethod
+    def observe(self) -> Status:
+        """The program's state now. The supervisor adds what it knows itself."""
+
+    async def open(self) -> None:
+        """Builds the sandbox. Whether or not this succeeds, `close` has to follow."""
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop, "stopped by a signal")
+        await self.sandbox.start(FileKeeper(self.sandbox, self._standing, self.approvals))
+        self._notices += self.sandbox.notices
+        if self.sandbox.confined:
+            await self.network.start()
+
+    async def serve(self) -> None:
+        """Opens the socket, once the program runs."""
+        await self._server.start()
+        self.publish()
+        announce_change()
+
+    async def until_end(self, program: Child) -> Status:
+        """Waits for the program to exit or be stopped, ends all else inside, and returns the last status."""
+        exited = asyncio.ensure_future(program.wait())
+        await asyncio.wait((exited, self._stop_reason), return_when=asyncio.FIRST_COMPLETED)
+        reason = None if exited.done() else self._stop_reason.result()
+        await self._end_sandbox()
+        state = State.STOPPED if reason else State.EXITED
+        return Status(state=state, since=time.time(), exit_code=await exited, message=reason)
+
+    async def close(self, last: Status | None) -> None:
+        await self._end_sandbox()
+        self._recorder.close()
+        if last:
+            self._set_status(replace(last, notices=tuple(self._notices), grants=self._standing.policy.grants))
+        await self._server.close()
+
+    def stop(self, reason: str) -> None:
+        if not self._stop_reason.done():
+            self._stop_reason.set_result(reason)
+
+    def notice(self, sentence: str) -> None:
+        if sentence not in self._notices:
+            self._notices = [*self._notices, sentence][-_MAX_NOTICES:]
+            self.changed()
+
+    def changed(self) -> None:
+        """Something that the status depends on has. Many calls lead to one look."""
+        if not self._publishing:
+            self._publishing = asyncio.get_running_loop().call_soon(self.publish)
+
+    def publish(self) -> None:
+        if self._publishing:
+            self._publishing.cancel()
+            self._publishing = None
+        if self.status.state.ended or self.sandbox.ended:
+            return
+        status = self.observe()
+        self._set_status(
+            replace(
+                status,
+                since=self.status.since if status.state is self.status.state else time.time(),
+                runner_pid=os.getpid(),
+                sandbox_pid=self.sandbox.processes.init or status.sandbox_pid,
+                notices=tuple(self._notices),
+                requests=tuple(
+                    sorted((*self.approvals.requests(), *status.requests), key=lambda each: each.since)
+                ),
+                grants=self._standing.policy.grants if self.sandbox.confined else (),
+                ports=self._ports,
+            )
+        )
+
+    def status_changed(self, previous: Status) -> None:  # noqa: B027
+        """For subclasses."""
+
+    def handle(self, peer: Peer, message: Message) -> Reply | Awaitable[Reply]:
+        match message:
+            case control.Watch():
+                self.publish()
+                self._server.watchers.add(peer)
+                peer.send(control.StatusChanged(self.status))
+            case control.Answer(request_id, allow, scope, target):
+                if any(each.id == request_id and each.kind is Kind.AGENT for each in self.status.requests):
+                    raise UserError(f"That is {self.record.name}'s own prompt. Answer it in its pane.")
+                self.approvals.answer(request_id, allow, scope, target)
+                self.publish()
+            case control.Allow(kind, target):
+                return self._allow(kind, target)
+            case control.Revoke(kind, target):
+                return self._revoke(kind, target)
+            case control.Stop():
+                self.stop("stopped by the user")
+            case control.ExecutionMessage():
+                return self._executions.handle(peer, message)
+            case _:
+                name = getattr(message, "name", type(message).__name__)
+                raise UserError(f"{self.record.name} does not take this request ({name}).")
+        return None
+
+    def peer_left(self, peer: Peer) -> None:
+        self._executions.drop(peer)
+
+    async def _end_sandbox(self) -> None:
+        if not self.sandbox.ended:
+            self.approvals.close()
+            await self.sandbox.stop()
+            await self.network.close()
+
+    async def _allow(self, kind: Kind, target: str) -> None:
+        self._require_sandbox()
+        if refusal := self._standing.policy.prohibition(kind, target):
+            raise UserError(f"This cannot be allowed: {refusal.reason}.")
+        if kind is not Kind.NETWORK:
+            await asyncio.to_thread(self.sandbox.expose, kind, target)
+        self._standing.add(Grant(kind, target, True, Scope.AGENT))
+        self.publish()
+
+    async def _revoke(self, kind: Kind, target: str) -> None:
+        self._require_sandbox()
+        self._standing.remove(kind, target)
+        if kind is not Kind.NETWORK:
+            await asyncio.to_thread(self.sandbox.withdraw, target, self._standing.policy.grants)
+        self.publish()
+
+    def _require_sandbox(self) -> None:
+        if not self.sandbox.confined:
+            raise UserError(f"{self.record.name} runs with no sandbox, so it has no grants.")
+
+    def _set_status(self, status: Status) -> None:
+        previous, self.status = self.status, status
+        if status == previous:
+            return
+        if replace(status, command=None) != replace(previous, command=None):
+            try:
+                self.directory.write_status(status)
+            except OSError as error:
+                log.warning("could not write the status: %s", error)
+        self._server.broadcast(control.StatusChanged(status))
+        self.status_changed(previous)
+
+    def _grants_changed(self) -> None:
+        self.network.refresh()
+        self.approvals.settle()
+        self.changed()
+
+    def _ports_changed(self, ports: tuple[Port, ...]) -> None:
+        self._ports = ports
+        self.changed()
+
+    def _trace_changed(self) -> None:
+        self._server.broadcast(control.TraceChanged())
+        self.network.activity()
+        self.changed()

@@ -1,0 +1,141 @@
+"""What every kind of sandbox offers the runner."""
+
+import asyncio
+import os
+import resource
+import signal
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from agentdeck.model.errors import UserError
+from agentdeck.model.requests import Grant, Kind
+from agentdeck.model.secrets import Redactor
+from agentdeck.model.text import printable
+from agentdeck.model.trace import Event
+from agentdeck.sandbox.exec_call import ExecCall, as_text
+from agentdeck.sandbox.gate.access import Keeper
+from agentdeck.sandbox.launch import Child, Program, launch
+from agentdeck.sandbox.processes import ProcessTable
+from agentdeck.sandbox.spec import SandboxSpec
+from agentdeck.sandbox.syscall_filter import filter_for_programs
+from agentdeck.sandbox.tracer import Tracer
+from agentdeck.system import procfs
+from agentdeck.system.namespaces import Namespaces
+from agentdeck.system.seccomp import Listener
+
+STOP_GRACE_SECONDS = 3.0
+
+
+class ProgramNotStarted(UserError):
+    def __init__(self, message: str, *, missing: bool) -> None:
+        super().__init__(message)
+        self.exit_code = 127 if missing else 126  # as a shell would report it
+
+
+class Sandbox(ABC):
+    """Call all of it from the main thread, but for `expose` and `withdraw`."""
+
+    confined: bool
+
+    def __init__(self, spec: SandboxSpec, record: Callable[[Event], None], redactor: Redactor) -> None:
+        self.spec = spec
+        self.notices: list[str] = []
+        self.ended = False
+        depth = len(procfs.identity(os.getpid()).pids_by_depth) if self.confined else 0
+        self.tracer = Tracer(record, redactor, pid_depth=depth)
+        self.processes = ProcessTable(self.tracer)
+        # The runner holds a descriptor for each traced process. Programs get the user's own limit.
+        self.rlimits = {resource.RLIMIT_NOFILE: resource.getrlimit(resource.RLIMIT_NOFILE)}
+        most = self.rlimits[resource.RLIMIT_NOFILE][1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        self._namespaces: Namespaces | None = None
+
+    @abstractmethod
+    async def start(self, keeper: Keeper) -> None:
+        """Builds it, empty of programs. Raises UserError with the cause and the fix."""
+
+    @abstractmethod
+    def open_pty(self) -> tuple[int, int]:
+        """(master, slave) of a terminal that has a name inside."""
+
+    @abstractmethod
+    def sockets(self, family: int, count: int = 1) -> list[socket.socket]:
+        """Fresh TCP sockets that belong to the sandbox's network."""
+
+    @abstractmethod
+    def expose(self, kind: Kind, path: str) -> None:
+        """Makes a granted path reachable, if it is not yet. May block."""
+
+    @abstractmethod
+    def withdraw(self, path: str, remaining: Sequence[Grant]) -> None:
+        """Takes away what grants at or below `path` had mounted, but for the remaining ones. May block."""
+
+    @abstractmethod
+    def is_split(self, directory: str) -> bool:
+        """Whether it is a private directory whose entries are gated one by one."""
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        stdio: tuple[int, int, int],
+        *,
+        terminal: int | None,
+        environment: Mapping[str, str] | None = None,
+    ) -> Child:
+        """Starts a traced program inside, as the leader of a new session."""
+        if self.ended:
+            raise UserError("The agent has ended.")
+        workdir = str(self.spec.workdir)
+        program = Program(
+            argv=argv,
+            cwd=workdir,
+            environment={**self.spec.environment, **(environment or {})},
+            stdio=stdio,
+            terminal=terminal,
+            limits=self.rlimits,
+        )
+        seccomp = filter_for_programs(
+            confined=self.confined,
+            nested=self.spec.config.nested,
+            trap_exits=not procfs.kernel_keeps_exit_status(),
+        )
+
+        def trace(listener: Listener) -> None:
+            self.tracer.adopt(listener, ExecCall(tuple(as_text(os.fsencode(word)) for word in argv), workdir))
+
+        try:
+            return Child(launch(program, seccomp, self._namespaces, trace))
+        except OSError as error:
+            name = printable(argv[0])
+            missing = isinstance(error, FileNotFoundError) and error.filename != workdir
+            fix = " Check that it, and its interpreter, are installed and on PATH." if missing else ""
+            raise ProgramNotStarted(f"Cannot run {name}: {error.strerror}.{fix}", missing=missing) from None
+
+    async def stop(self) -> None:
+        """Asks all its programs to end, as a closing terminal would, then kills what is left."""
+        self.ended = True
+        self._signal_all(signal.SIGHUP, signal.SIGTERM, signal.SIGCONT)
+        await self._until_empty(STOP_GRACE_SECONDS)
+        await self._destroy()
+        self.tracer.close()
+
+    @abstractmethod
+    async def _destroy(self) -> None:
+        """Returns once nothing runs inside any more."""
+
+    def _signal_all(self, *numbers: int) -> None:
+        for pid in self.processes.pids():
+            for number in numbers:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, number)
+
+    async def _until_empty(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while any(procfs.start_time(pid) is not None for pid in self.processes.pids()):
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.01)
+        return True

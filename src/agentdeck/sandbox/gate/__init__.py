@@ -1,0 +1,1 @@
+"""The file gate: a FUSE mirror of the host that holds each access until the policy or the user allows it."""

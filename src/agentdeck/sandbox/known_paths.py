@@ -1,0 +1,92 @@
+"""What agentdeck knows about the places on a user's machine."""
+
+import os
+import sys
+import tomllib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+import agentdeck
+from agentdeck.config.schema import Files
+from agentdeck.model.boundaries import Boundaries
+from agentdeck.system import paths
+
+# bubblewrap builds these itself.
+SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+KERNEL = ("/proc", "/sys", "/dev")
+
+# Shown read-only, where they exist.
+SYSTEM_DATA = (
+    "/sys/devices/system",
+    "/sys/kernel/mm/transparent_hugepage",
+    "/var/lib/dpkg",
+    "/var/lib/apt/lists",
+    "/var/lib/rpm",
+    "/var/lib/alternatives",
+    "/var/lib/ca-certificates",
+    "/var/cache/fontconfig",
+    "/var/cache/man",
+    "/nix/store",
+    "/nix/var/nix/profiles",
+    "/gnu/store",
+    "/snap",
+    "/home/linuxbrew/.linuxbrew",
+)
+# The user's files, in system directories that are otherwise absent.
+USER_DATA = ("/var/www", "/var/log", "/var/mnt", "/run/media")
+
+
+class HomeRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    split: tuple[str, ...]
+    split_absent: tuple[str, ...]
+    toolchains: tuple[str, ...]
+    caches: tuple[str, ...]
+    copied: tuple[str, ...]
+    absent: tuple[str, ...]
+    start_up: tuple[str, ...]
+    credentials: dict[str, str]
+
+
+@cache
+def home_rules() -> HomeRules:
+    return msgspec.convert(tomllib.loads(Path(__file__).with_name("home.toml").read_text()), HomeRules)
+
+
+def spellings(places: Iterable[str | Path]) -> tuple[str, ...]:
+    """Each path as written, and where its symlinks lead."""
+    return tuple(dict.fromkeys(form for place in places for form in (str(place), os.path.realpath(place))))
+
+
+def boundaries_for(files: Files, read_only: Iterable[Path] = ()) -> Boundaries:
+    home = paths.home()
+    own = (paths.state_dir(), paths.config_dir(), paths.data_dir())
+    # Other variables may lead to another deck of the same user.
+    default_own = [home / base / "agentdeck" for base in (".local/state", ".config", ".local/share")]
+    # An editable install imports from its checkout's `src`, and would run any module planted there.
+    installation = (Path(agentdeck.__file__).parents[1], sys.prefix, sys.base_prefix)
+    return Boundaries(
+        hidden=(*KERNEL, *spellings((*own, *default_own, *_engine_sockets(), *files.hide))),
+        read_only=spellings((*installation, *read_only)),
+        credentials={
+            form: holds
+            for name, holds in home_rules().credentials.items()
+            for form in spellings([home / name])
+        },
+        start_up=spellings(home / name for name in home_rules().start_up),
+    )
+
+
+def _engine_sockets() -> list[str]:
+    """Whoever reaches one of these can start a container that mounts the whole host."""
+    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    names = ("docker.sock", "docker", "podman", "containerd", "crio", "buildkit")
+    sockets = [f"{base}/{name}" for base in ("/run", runtime) for name in names]
+    sockets += [str(paths.home() / name) for name in (".docker/run", ".docker/desktop", ".rd/docker.sock")]
+    sockets += ["/var/lib/incus/unix.socket", "/var/snap/lxd/common/lxd/unix.socket"]
+    for variable in ("DOCKER_HOST", "CONTAINER_HOST"):
+        if os.environ.get(variable, "").startswith("unix:///"):
+            sockets.append(os.environ[variable].removeprefix("unix://"))
+    return sockets

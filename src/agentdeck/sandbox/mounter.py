@@ -1,0 +1,185 @@
+"""Carries out a layout, from a helper process that has the sandbox's privileges and none over the host.
+
+bubblewrap mounts only the system. All else is mounted here by descriptor, because it may land in a
+directory where an earlier run of the agent has planted symlinks.
+"""
+
+import errno
+import os
+import stat
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+from agentdeck.sandbox.layout import Show, Step
+from agentdeck.system import mounting, namespaces
+from agentdeck.system.forking import Report, call_in_child
+from agentdeck.system.libc import syscall
+from agentdeck.system.namespaces import Namespaces
+from agentdeck.system.nofollow import closing_fd, open_nofollow
+
+FUSE_DEVICE = "/dev/fuse"
+PLACEHOLDER_MODE = 0o000  # tells a file that was made as a mount point from one that the agent made
+
+
+def overlay_dir(directory: Path, target: str) -> Path:
+    """Holds `upper`, the changes to one copy-on-write directory."""
+    label = "".join(character for character in PurePath(target).name if character.isalnum())[:40]
+    return directory / "overlays" / f"{label}-{zlib.crc32(os.fsencode(target)):08x}"
+
+
+class Mounter:
+    """Keeps a staging namespace: the host's mounts and the gate, as a source for mounts at any time."""
+
+    def __init__(self, sandbox: Namespaces, directory: Path) -> None:
+        self._sandbox = sandbox
+        self._directory = directory
+        self._gate_root = directory / "gate"
+        self._gate_root.mkdir(exist_ok=True)
+        # The sandbox's ids, as its mounts know them, and the gate's descriptor if there is one.
+        (self.uid, self.gid, self.gate_error), descriptors = call_in_child(self._stage, sandbox.descriptors)
+        self._staging = descriptors[0]
+        self.fuse = descriptors[1] if len(descriptors) > 1 else None
+
+    def mount(self, steps: Sequence[Step]) -> tuple[list[str], int | None]:
+        """Returns the targets that could not be made copy-on-write, and the gate's device number."""
+
+        def apply(report: Report) -> None:
+            self._enter_staging()
+            degraded: list[str] = []
+            trees = [(step, self._open_tree(step, degraded)) for step in steps]
+            device = os.stat(self._gate_root).st_dev if self.fuse else None
+            self._sandbox.enter("mnt")
+            root = os.open("/", os.O_PATH)
+            mounting.set_read_only(root, False)
+            try:
+                for step, tree in trees:
+                    _place(root, step, tree)
+            finally:
+                mounting.set_read_only(root, True)
+            report.send([degraded, device])
+
+        degraded, device = call_in_child(apply, self._descriptors)[0]
+        return degraded, device
+
+    def unmount(self, target: str) -> None:
+        def apply(report: Report) -> None:
+            own_descriptors = os.open("/proc/self/fd", os.O_PATH)  # the sandbox's /proc does not know us
+            self._sandbox.become_owner()
+            self._sandbox.enter("mnt")
+            mounting.detach(open_nofollow(target, os.O_PATH), own_descriptors)
+            report.send()
+
+        call_in_child(apply, self._descriptors)
+
+    def close(self) -> None:
+        os.close(self._staging)
+
+    @property
+    def _descriptors(self) -> list[int]:
+        return [*self._sandbox.descriptors, self._staging]
+
+    def _enter_staging(self) -> None:
+        self._sandbox.become_owner()
+        namespaces.enter(self._staging)
+
+    def _stage(self, report: Report) -> None:
+        self._sandbox.become_owner()
+        syscall("unshare", namespaces.CLONE_NEWNS)
+        descriptors, error = [os.open("/proc/self/ns/mnt", os.O_RDONLY)], None
+        try:
+            fuse = os.open(FUSE_DEVICE, os.O_RDWR)  # has to be opened in the namespace that mounts it
+            options = {"fd": fuse, "rootmode": "40000", "user_id": os.getuid(), "group_id": os.getgid()}
+            gate = mounting.new_filesystem("fuse", {key: str(value) for key, value in options.items()})
+            mounting.attach(gate, open_nofollow(self._gate_root, os.O_PATH))
+            descriptors.append(fuse)
+        except OSError as failure:
+            error = failure.strerror
+        report.send([os.getuid(), os.getgid(), error], descriptors)
+
+    def _open_tree(self, step: Step, degraded: list[str]) -> int | None:
+        if step.show in (Show.ABSENT, Show.COPY, Show.LINK):
+            return None
+        try:
+            if step.show is Show.ASK:
+                return _clone(f"{self._gate_root}{step.source}", writable=True)
+            if step.show is Show.COVER:
+                return self._cover(step.source)
+            if step.show in (Show.TOOLCHAIN, Show.CACHE, Show.SEALED):
+                with suppress(OSError):
+                    return self._overlay(step)
+                if step.show is not Show.SEALED:
+                    degraded.append(step.target)
+            if step.show is Show.CACHE:
+                return None
+            return _clone(step.source, writable=step.show in (Show.WRITE, Show.PRIVATE))
+        except (FileNotFoundError, PermissionError):
+            if step.show in (Show.ASK, Show.TOOLCHAIN) and not os.access(step.source, os.F_OK):
+                return None  # gone since it was planned, or closed to the user too
+            raise
+
+    def _cover(self, source: str) -> int:
+        if os.path.isdir(source):
+            return mounting.new_filesystem("tmpfs", {"mode": "755", "size": "1m"})
+        empty = self._directory / "empty"
+        empty.touch(0o400)
+        return _clone(str(empty), writable=False)
+
+    def _overlay(self, step: Step) -> int:
+        lower = f"/proc/self/fd/{open_nofollow(step.source, os.O_PATH)}"  # spares escaping `:` and `,`
+        if step.show is Show.SEALED:  # with no upper layer, there have to be two lower ones
+            layers = {"lowerdir": f"{lower}:{_make_layer(self._directory / 'no-files')}"}
+        else:
+            base = overlay_dir(self._directory, step.target)
+            layers = {
+                "lowerdir": lower,
+                **{f"{name}dir": _make_layer(base / name) for name in ("upper", "work")},
+            }
+        return mounting.new_filesystem("overlay", {**layers, "userxattr": None})
+
+
+def _make_layer(path: Path) -> str:
+    path.mkdir(parents=True, exist_ok=True)
+    return f"/proc/self/fd/{open_nofollow(path, os.O_PATH)}"
+
+
+def _clone(path: str, *, writable: bool) -> int:
+    with closing_fd(open_nofollow(path, os.O_PATH)) as source:
+        return mounting.clone_tree(source, writable=writable)
+
+
+def _place(root: int, step: Step, tree: int | None) -> None:
+    target = PurePath(step.target)
+    try:
+        if step.show is Show.LINK:
+            with closing_fd(_mount_point(root, target.parent, True)) as parent, suppress(FileExistsError):
+                os.symlink(step.source, target.name, dir_fd=parent)
+        elif tree is not None:
+            with closing_fd(_mount_point(root, target, stat.S_ISDIR(os.fstat(tree).st_mode))) as point:
+                mounting.attach(tree, point)
+    except OSError as error:
+        error.filename = step.target
+        raise
+
+
+def _mount_point(root: int, path: PurePath, is_directory: bool) -> int:
+    """Makes it if it is missing. Whatever else the agent left under that name is moved aside."""
+    try:
+        point = open_nofollow(path, os.O_PATH, dir_fd=root)
+        if stat.S_ISDIR(os.fstat(point).st_mode) == is_directory:
+            return point
+        os.close(point)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ELOOP, errno.ENOTDIR):
+            raise
+    with closing_fd(_mount_point(root, path.parent, True)) as parent:
+        with suppress(FileNotFoundError):
+            os.lstat(path.name, dir_fd=parent)
+            aside = f"{path.name}.displaced-{os.urandom(3).hex()}"
+            os.rename(path.name, aside, src_dir_fd=parent, dst_dir_fd=parent)
+        if is_directory:
+            os.mkdir(path.name, 0o755, dir_fd=parent)
+        else:
+            os.mknod(path.name, stat.S_IFREG | PLACEHOLDER_MODE, dir_fd=parent)
+        return open_nofollow(path.name, os.O_PATH, dir_fd=parent)

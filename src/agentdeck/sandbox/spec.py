@@ -1,0 +1,32 @@
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentdeck.config.schema import SandboxConfig
+from agentdeck.model.boundaries import Boundaries
+from agentdeck.model.mounts import Bind
+from agentdeck.model.requests import Grant
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxSpec:
+    """What one sandbox is to be like, whichever back end builds it."""
+
+    name: str
+    directory: Path  # its private files: home, /tmp and the changes to copy-on-write directories
+    workdir: Path  # writable, at its own path
+    repo: Path  # the user's checkout
+    program: str  # has to be runnable inside
+    environment: Mapping[str, str]
+    config: SandboxConfig
+    boundaries: Boundaries
+    granted: tuple[Grant, ...] = ()  # the paths that the configuration allows
+    needs: tuple[Path, ...] = ()  # have to be readable inside, such as the files that variables name
+    binds: tuple[Bind, ...] = ()  # laid over all else, in this order
+    agent_state: tuple[Path, ...] = ()  # places in the home that are private and never asked about
+    seeds: Mapping[Path, bytes] = field(default_factory=dict)  # first content of files in the private home
+    borrowed: Mapping[Path, Path] = field(default_factory=dict)  # place -> host directory, copy-on-write
+
+    @property
+    def private_home(self) -> Path:
+        return self.directory / "home"

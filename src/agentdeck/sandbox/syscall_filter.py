@@ -1,0 +1,47 @@
+"""Which syscalls the runner hears of, and which a sandbox refuses."""
+
+import errno
+import signal
+import socket
+import termios
+
+from agentdeck.system.namespaces import CLONE_NEWUSER
+from agentdeck.system.seccomp import ALLOW, EQUALS, HAS_BITS, NOTIFY, Rule, compile_filter, refuse
+
+_EXECS = [Rule("execve", NOTIFY), Rule("execveat", NOTIFY)]
+
+# The families that a network namespace confines. VSOCK, for one, reaches the hypervisor from any.
+_SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+
+_REFUSED = [
+    # Both put keystrokes into a terminal's input.
+    Rule("ioctl", refuse(errno.EPERM), (1, EQUALS, termios.TIOCSTI)),
+    Rule("ioctl", refuse(errno.EPERM), (1, EQUALS, termios.TIOCLINUX)),
+    # The session keyring is inherited from the user's login. ENOSYS makes libraries fall back quietly.
+    *(Rule(name, refuse(errno.ENOSYS)) for name in ("add_key", "request_key", "keyctl")),
+    # io_uring's operations pass no filter.
+    *(Rule(f"io_uring_{name}", refuse(errno.ENOSYS)) for name in ("setup", "enter", "register")),
+    Rule("bpf", refuse(errno.EPERM)),
+    *(
+        Rule(name, ALLOW, (0, EQUALS, family))
+        for name in ("socket", "socketpair")
+        for family in _SOCKET_FAMILIES
+    ),
+    *(Rule(name, refuse(errno.EAFNOSUPPORT)) for name in ("socket", "socketpair")),
+]
+
+
+def filter_for_programs(*, confined: bool, nested: bool, trap_exits: bool) -> bytes:
+    rules = [*_EXECS, Rule("rt_sigaction", NOTIFY, (0, EQUALS, signal.SIGCHLD))]
+    if trap_exits:
+        rules.append(Rule("exit_group", NOTIFY))
+    if not confined:
+        return compile_filter(rules, foreign_abi=ALLOW)
+    if not nested:  # heard of only to explain the failure; it is the kernel that refuses
+        rules += [Rule(name, NOTIFY, (0, HAS_BITS, CLONE_NEWUSER)) for name in ("clone", "unshare")]
+    return compile_filter(rules + _REFUSED, foreign_abi=refuse(errno.ENOSYS))
+
+
+def filter_for_bubblewrap() -> bytes:
+    """Its processes can be traced from inside, so they must be able to do no more than the agent."""
+    return compile_filter(_EXECS + _REFUSED, foreign_abi=refuse(errno.ENOSYS))

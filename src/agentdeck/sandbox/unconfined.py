@@ -1,0 +1,41 @@
+"""`--sandbox none`: traced, and nothing more."""
+
+import signal
+import socket
+from collections.abc import Sequence
+
+from agentdeck.model.requests import Grant, Kind
+from agentdeck.sandbox.backend import Sandbox
+from agentdeck.sandbox.gate.access import Keeper
+from agentdeck.system import tty
+
+_KILL_ROUNDS = 50
+
+
+class Unconfined(Sandbox):
+    confined = False
+
+    async def start(self, keeper: Keeper) -> None:
+        pass
+
+    def open_pty(self) -> tuple[int, int]:
+        return tty.open_pty()
+
+    def sockets(self, family: int, count: int = 1) -> list[socket.socket]:
+        return [socket.socket(family) for _ in range(count)]
+
+    def expose(self, kind: Kind, path: str) -> None:
+        pass
+
+    def withdraw(self, path: str, remaining: Sequence[Grant]) -> None:
+        pass
+
+    def is_split(self, directory: str) -> bool:
+        return False
+
+    async def _destroy(self) -> None:
+        # With no pid namespace to end them all at once, some may fork while others are killed.
+        for _ in range(_KILL_ROUNDS):
+            self._signal_all(signal.SIGKILL)
+            if await self._until_empty(0.1):
+                return
