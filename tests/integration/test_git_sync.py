@@ -122,13 +122,14 @@ def test_overlapping_commits_keep_the_later_file(repo, workspace, last):
     assert_agreed(workspace)
 
 
-def test_racing_commits_lose_nothing(repo, workspace):
+@pytest.mark.parametrize("paths", ["", "-- {0}$n"], ids=["staged", "by path"])
+def test_racing_commits_lose_nothing(repo, workspace, paths):
     # Either side may meet the other's lock, as with any two git commands, and tries again.
     race = """for n in $(seq 15); do
         echo $n >{0}$n
-        until git add {0}$n && git commit -qm {0}$n -- {0}$n; do sleep 0.02; done 2>/dev/null
+        until git add {0}$n && git commit -qm {0}$n PATHS; do sleep 0.02; done 2>/dev/null
         sleep 0.0$((n % 9))
-    done"""
+    done""".replace("PATHS", paths)
     racers = [
         subprocess.Popen(sandbox_command(workspace, race.format("agent"))),
         subprocess.Popen(["bash", "-c", PRELUDE + race.format("user")], cwd=workspace.worktree),

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +16,8 @@ from agentdeck.system.nofollow import closing_fd, open_nofollow, read_regular
 
 _COPY = "index.agentdeck"
 _LOCK_MARK = b"agentdeck\n"
-_OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+_LINGER, _LINGER_PER_BYTE, _LINGER_LIMIT = 0.015, 3e-8, 0.4
+OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
 class Busy(Exception):
@@ -58,7 +60,7 @@ def advance_private(checkout: Checkout, inside: PrivateGit, old: str, new: str) 
 
 
 def is_mid_operation(git_dir: Path) -> bool:
-    return any(os.path.lexists(git_dir / name) for name in _OPERATIONS)
+    return any(os.path.lexists(git_dir / name) for name in OPERATIONS)
 
 
 def changed_entries(git: Git, old: str, new: str) -> dict[str, str]:
@@ -113,6 +115,10 @@ def _switch(git: Git, directory: int, ref: str, old: str, new: str, also: Sequen
     if git.commit_of(ref) != old:
         raise Busy
     os.replace(_COPY, "index", src_dir_fd=directory, dst_dir_fd=directory)
+    # `git commit` reads the index and looks at every file before it takes the lock. One that read the
+    # old index has to find the lock still held, or it writes that index back.
+    size = os.stat("index", dir_fd=directory, follow_symlinks=False).st_size
+    time.sleep(min(_LINGER + size * _LINGER_PER_BYTE, _LINGER_LIMIT))
     try:
         git.update_refs([f"update {ref} {new} {old}", *also], "agentdeck: sync")
     except GitError as error:

@@ -162,10 +162,17 @@ def _objects_beyond(git: Git, tip: str, starts: list[str], option: str, timeout:
 def _new_admin(checkout: Checkout, directory: Path) -> None:
     """For a worktree that was unregistered by hand."""
     directory.mkdir()
+    if reftable := (checkout.common_dir / "reftable").is_dir():
+        (directory / "reftable").mkdir()
     for name, content in (
         ("HEAD", f"ref: {checkout.ref}"),
-        ("commondir", "../.."),
+        ("commondir", str(checkout.common_dir)),
         ("gitdir", str(checkout.files / ".git")),
         ("locked", linked.lock_reason(checkout)),
     ):
         (directory / name).write_bytes(os.fsencode(content + "\n"))
+    if reftable:  # there the HEAD file is only a marker
+        Git(directory, checkout.empty)("symbolic-ref", "HEAD", checkout.ref)
+    (directory / "commondir").write_text(
+        "../..\n"
+    )  # right once it is in place, wherever the repository moves

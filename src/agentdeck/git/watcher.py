@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from agentdeck.git.advance import OPERATIONS
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout
 from agentdeck.git.workspace import Workspace
 from agentdeck.system.inotify import Inotify
@@ -19,10 +20,7 @@ _SETTLE = 0.02  # lets the git command that woke us finish, and keeps a flood of
 _FIRST_RETRY, _LAST_RETRY = 0.05, 30.0
 _PATIENCE = 3.0  # trouble that passes sooner is not worth the user's attention
 
-_TOP_NAMES = frozenset(
-    {"HEAD", "packed-refs", "refs", "config", "shallow"}
-    | {"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"}
-)
+_TOP_NAMES = frozenset({"HEAD", "packed-refs", "refs", "config", "shallow", *OPERATIONS})
 _REF_KINDS = ("heads", "remotes", "tags")
 
 Filter = Callable[[str], bool]

@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
 from agentdeck.git import guard, linked, trash
@@ -55,17 +56,15 @@ class Workspace:
             checkouts=[],
         )
         workspace = cls(state.resolve(), record)
-        make_private_dir(state.parent)
-        state.mkdir(mode=0o700)
-        try:
-            workspace._add(
-                Source(PurePath(), repository.common_dir, repository.git_dir, repository.root, commit)
-            )
-        except BaseException as error:
-            workspace.discard()
-            if isinstance(error, GitError | OSError | UnicodeEncodeError):
-                raise UserError(f"Could not create the worktree: {printable(str(error))}.") from error
-            raise
+        top = Source(PurePath(), repository.common_dir, repository.git_dir, repository.root, commit)
+        with _explained("create the worktree"):
+            make_private_dir(state.parent)
+            state.mkdir(mode=0o700)
+            try:
+                workspace._add(top)
+            except BaseException:
+                workspace.discard()
+                raise
         return workspace
 
     @classmethod
@@ -147,7 +146,7 @@ class Workspace:
         """Saves everything, then frees the branch's name and the worktree's path. The agent must be dead."""
         if not os.path.lexists(worktree_destination):
             self.sync()
-        with exclusive(self._state):
+        with _explained("move the worktree to the trash"), exclusive(self._state):
             if Record.read(self._state).trashed:
                 return
             if os.path.lexists(self.worktree) and not os.path.lexists(worktree_destination):
@@ -159,7 +158,7 @@ class Workspace:
 
     def restore_from_trash(self, worktree_source: Path) -> None:
         """The reverse. Changes nothing if the branch or the path is taken."""
-        with exclusive(self._state):
+        with _explained("restore the worktree"), exclusive(self._state):
             top, *submodules = self.checkouts
             checkouts = [top, *filter(Checkout.has_repository, submodules)]
             for checkout in checkouts:
@@ -235,3 +234,11 @@ def resolve_base(repository: Repository, base: str | None) -> tuple[str, str | N
 def _require_free_path(worktree: Path) -> None:
     if os.path.lexists(worktree):
         raise UserError(f"{printable(str(worktree))} exists already: move it away first.")
+
+
+@contextmanager
+def _explained(task: str) -> Iterator[None]:
+    try:
+        yield
+    except (GitError, OSError, UnicodeEncodeError) as error:
+        raise UserError(f"Could not {task}: {printable(str(error))}.") from error

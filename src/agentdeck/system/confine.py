@@ -14,6 +14,8 @@ _ISOLATION = (
     *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
     *("--die-with-parent", "--new-session", "--clearenv"),
 )
+# Without /proc, a relocatable program (conda's git, say) cannot find its libraries.
+_SCRATCH = ("--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp")
 
 
 def confined(command: Sequence[str], binds: Iterable[Bind], environment: Mapping[str, str]) -> list[str]:
@@ -23,7 +25,7 @@ def confined(command: Sequence[str], binds: Iterable[Bind], environment: Mapping
     follows the symlinks that it finds there.
     """
     program = os.path.realpath(command[0])
-    line = [find_program("bwrap"), *_ISOLATION, "--dev", "/dev", "--tmpfs", "/tmp", *_system_mounts(program)]
+    line = [find_program("bwrap"), *_ISOLATION, *_SCRATCH, *_system_mounts(program)]
     writable: list[Path] = []
     for bind in binds:
         if any(bind.target.is_relative_to(parent) for parent in writable):
