@@ -130,7 +130,9 @@ class Gateway:
                 addresses = await asyncio.wait_for(self._resolver.addresses(host), _LOOKUP_BESIDE_UPSTREAM)
         if addresses and not address_class(host):
             addresses = await self._vet(use, join_target(host, port), addresses, port)
-        if upstream is None or (addresses and address_class(addresses[0]) is AddressClass.LOOPBACK):
+            if address_class(addresses[0]) is AddressClass.LOOPBACK:
+                upstream = None  # the user approved this machine, not the proxy's
+        if upstream is None:
             return Way(await connect(addresses, port))
         try:
             return await self._through(upstream, host, port, plain)

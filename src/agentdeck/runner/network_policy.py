@@ -37,7 +37,6 @@ class NetworkPolicy:
 
     async def decide(self, target: str, client: socket.socket, resolution: Resolution | None) -> Ruling:
         client_port = client.getpeername()[1]
-        target = self._deciding_target(target)
         host, _ = split_target(target)
         index_note = self._indexes.note(resolution.name if resolution else target)
         address_note = f"{resolution.name} leads to {resolution.leads_to}: {host}." if resolution else None
@@ -48,10 +47,16 @@ class NetworkPolicy:
             note=" ".join(filter(None, [address_note, index_note])) or None,
             warning=_WARNINGS.get(AddressClass.LOOPBACK if host == "localhost" else address_class(host)),
             suggested_scope=Scope.ALWAYS if index_note else Scope.AGENT,
+            covered_by=self._indexes.index_behind(target),
         )
 
     def standing(self, target: str) -> Ruling | None:
-        return self._approvals.standing(Kind.NETWORK, self._deciding_target(target))
+        """A download host with no rule of its own follows its index, once that is allowed."""
+        ruling = self._approvals.standing(Kind.NETWORK, target)
+        if ruling is None and (index := self._indexes.index_behind(target)):
+            inherited = self._approvals.standing(Kind.NETWORK, index)
+            return inherited if inherited and inherited.allowed else None
+        return ruling
 
     def localhost_ports(self) -> set[int]:
         """The ports of the host's loopback that are allowed by number, and not denied."""
@@ -71,12 +76,3 @@ class NetworkPolicy:
             warning="The agent could log in as you to any host that it is allowed to reach.",
         )
         return ruling.allowed
-
-    def _deciding_target(self, target: str) -> str:
-        """A download host with no rule of its own follows its index, once that is allowed."""
-        index = self._indexes.index_behind(target)
-        if index and self._approvals.standing(Kind.NETWORK, target) is None:
-            ruling = self._approvals.standing(Kind.NETWORK, index)
-            if ruling and ruling.allowed:
-                return index
-        return target
