@@ -1,0 +1,184 @@
+"""Reads a window of the trace as a folded tree. The cost follows the window, not the size of the log."""
+
+import os.path
+import re
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from enum import StrEnum
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from agentdeck.model.trace import Event, EventType
+from agentdeck.store.event_log import COLUMNS, event_from_row, reading
+
+WINDOW = 120  # top-level entries on each side of the anchor
+MAX_CHILDREN = 500
+MAX_COUNT = 1000
+_MAX_ROOTS = 8
+_MAX_OWN_PROCESSES = 32
+_END = 1 << 62
+_DECISIONS = "events INDEXED BY decisions WHERE type != 'exec'"
+
+
+class Only(StrEnum):
+    ALL = "all"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+
+
+class Source(Struct, frozen=True):
+    log: Path
+    program: str  # what the agent's own executable is called
+
+
+class Query(Struct, frozen=True, kw_only=True):
+    text: str = ""
+    only: Only = Only.ALL
+    around: float | None = None  # None: the newest
+    until: float | None = None
+    unfolded: frozenset[tuple[str, int]] = frozenset()
+
+    @property
+    def filtered(self) -> bool:
+        return bool(self.text.strip()) or self.only is not Only.ALL
+
+
+class Entry(Struct, frozen=True):
+    agent: str
+    event: Event
+    depth: int = 0
+    descendants: int = 0  # at most MAX_COUNT
+    omitted: int = 0  # earlier children that are not listed
+
+    @property
+    def identity(self) -> tuple[str, int]:
+        return self.agent, self.event.id
+
+
+def read_window(sources: Mapping[str, Source], query: Query) -> list[Entry]:
+    """Oldest first. A filter looks at every depth, and gives a flat list."""
+    with ExitStack() as stack:
+        logs = {
+            agent: _Log(agent, stack.enter_context(reading(source.log)), source.program)
+            for agent, source in sources.items()
+        }
+        before: list[tuple[str, Event]] = []
+        after: list[tuple[str, Event]] = []
+        for agent, log in logs.items():
+            end = _END if query.until is None else log.first_id_after(query.until)
+            middle = end if query.around is None else min(end, log.first_id_after(query.around))
+            before += [(agent, event) for event in log.top_level(query, 0, middle, "DESC")]
+            after += [(agent, event) for event in log.top_level(query, middle, end, "ASC")]
+        for side in (before, after):
+            side.sort(key=lambda item: (item[1].time, item[1].id))
+        return [
+            entry
+            for agent, event in before[-WINDOW:] + after[:WINDOW]
+            for entry in ([Entry(agent, event)] if query.filtered else logs[agent].subtree(event, query, 0))
+        ]
+
+
+def _like(word: str) -> str:
+    return "%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%"
+
+
+class _Log:
+    def __init__(self, agent: str, database: sqlite3.Connection, program: str) -> None:
+        self._agent = agent
+        self._database = database
+        self._own = self._own_processes(program)
+
+    def _select(self, clause: str, parameters: Sequence[object] = ()) -> list[Event]:
+        return list(
+            map(event_from_row, self._database.execute(f"SELECT {COLUMNS} FROM {clause}", parameters))
+        )
+
+    def _own_processes(self, program: str) -> set[int]:
+        """The agent itself, launchers included. What these start are the commands that it ran."""
+        roots = "events INDEXED BY events_by_parent WHERE parent IS NULL AND type = 'exec' ORDER BY id"
+        pending = self._select(f"{roots} LIMIT 1") + self._select(f"{roots} DESC LIMIT {_MAX_ROOTS}")
+        own: set[int] = set()
+        while pending and len(own) < _MAX_OWN_PROCESSES:
+            process = pending.pop(0)
+            if process.id not in own:
+                own.add(process.id)
+                pending += [
+                    child
+                    for child in self._select("events WHERE parent = ? ORDER BY id LIMIT 8", (process.id,))
+                    if _is_launched_by(child, process, program)
+                ]
+        return own
+
+    def first_id_after(self, time: float) -> int:
+        """Ids rise with time, so a search over them needs no index on time."""
+        low, high = 0, self._database.execute("SELECT coalesce(max(id), 0) + 1 FROM events").fetchone()[0]
+        while low < high:
+            middle = (low + high) // 2
+            row = self._database.execute(
+                "SELECT time FROM events WHERE id >= ? LIMIT 1", (middle,)
+            ).fetchone()
+            low, high = (middle + 1, high) if row and row[0] <= time else (low, middle)
+        return low
+
+    def top_level(self, query: Query, start: int, end: int, order: str) -> list[Event]:
+        if start >= end:
+            return []
+        if query.only is Only.FAILED:
+            parts = ["events INDEXED BY failures WHERE exit_code != 0"]
+        elif query.only is Only.BLOCKED:
+            parts = [f"{_DECISIONS} AND verdict IS NOT 'allowed'"]
+        elif query.filtered:
+            parts = ["events WHERE 1"]
+        else:
+            parents = ["NULL", *map(str, self._own)]
+            parts = [
+                _DECISIONS,
+                *(f"events WHERE parent IS {parent} AND type = 'exec'" for parent in parents),
+            ]
+        words = query.text.split()
+        matching = r" AND (argv LIKE ? ESCAPE '\' OR target LIKE ? ESCAPE '\')" * len(words)
+        patterns = [
+            _like(form) for word in words for form in (msgspec.json.encode(word).decode()[1:-1], word)
+        ]
+        rest = f"{matching} AND id >= ? AND id < ? ORDER BY id {order} LIMIT {WINDOW}"
+        return [event for part in parts for event in self._select(part + rest, (*patterns, start, end))]
+
+    def subtree(self, event: Event, query: Query, depth: int) -> Iterator[Entry]:
+        if event.type is not EventType.EXEC or event.id in self._own:
+            yield Entry(self._agent, event, depth)
+            return
+        children: list[Event] = []
+        omitted = 0
+        if (self._agent, event.id) in query.unfolded:
+            clause = "events WHERE parent = ? AND type = 'exec'"
+            children = self._select(f"{clause} ORDER BY id DESC LIMIT {MAX_CHILDREN}", (event.id,))
+            if len(children) == MAX_CHILDREN:
+                total = self._database.execute("SELECT count(*) FROM events WHERE parent = ?", (event.id,))
+                omitted = total.fetchone()[0] - MAX_CHILDREN
+        yield Entry(self._agent, event, depth, self._descendants(event.id), omitted)
+        for child in reversed(children):
+            yield from self.subtree(child, query, depth + 1)
+
+    def _descendants(self, event_id: int) -> int:
+        count, level = 0, [event_id]
+        while level and count < MAX_COUNT:
+            parents = ",".join(map(str, level))
+            rows = self._database.execute(
+                f"SELECT id FROM events WHERE parent IN ({parents}) AND type = 'exec' LIMIT ?",
+                (MAX_COUNT - count,),
+            )
+            level = [row[0] for row in rows]
+            count += len(level)
+        return count
+
+
+def _is_launched_by(child: Event, launcher: Event, program: str) -> bool:
+    """Whether `child` is still the agent: it took its launcher's place, or is the binary behind a script."""
+    if child.type is not EventType.EXEC or not child.argv:
+        return False
+    if child.pid == launcher.pid:
+        return True
+    return os.path.basename(child.argv[0]) == program != os.path.basename(next(iter(launcher.argv), ""))

@@ -1,0 +1,179 @@
+"""All that a key can do. The keymap, the footer, the help and the palette are made from this list.
+
+An action named `x` is carried out by the method `do_x`: of `Commands` for the global groups, else of the
+widget that has the keyboard.
+"""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+PREFIX = "prefix"
+
+
+class Group(StrEnum):
+    AGENTS = "Agents"
+    PANES = "Panes"
+    VIEWS = "Views"
+    GENERAL = "General"
+    INBOX = "Inbox"
+    TRACE = "Trace"
+    ACCESS = "Access"
+    COPY = "Scrollback"
+    LISTS = "Lists and scrollback"
+    DIALOGS = "Dialogs and filters"
+
+    @property
+    def everywhere(self) -> bool:
+        return self in (Group.AGENTS, Group.PANES, Group.VIEWS, Group.GENERAL)
+
+
+class Action(NamedTuple):
+    name: str
+    group: Group
+    keys: tuple[str, ...]
+    label: str  # a word or two
+    title: str
+    family: str = ""  # actions of one family share a line in the help
+
+
+def _group(group: Group, *rows: tuple[str, str, str, str], family: str = "") -> list[Action]:
+    lead = f"{PREFIX} " if group.everywhere else ""
+    return [
+        Action(name, group, tuple(lead + key for key in keys.split()), label, title, family)
+        for name, keys, label, title in rows
+    ]
+
+
+_DIRECTIONS = ("left", "down", "up", "right")
+
+_ALL = [
+    *_group(
+        Group.AGENTS,
+        ("jump", "a", "waiting", "Go to the agent waiting longest"),
+        ("back", ";", "back", "Go back to where you were"),
+        ("new_task", "c", "new task", "Start a new task"),
+        ("next_agent", "n", "next", "Next agent"),
+        ("previous_agent", "p", "previous", "Previous agent"),
+    ),
+    *_group(
+        Group.AGENTS,
+        *((f"agent_{n}", str(n), "by number", f"Agent {n}") for n in range(1, 10)),
+        family="Agent by number",
+    ),
+    *_group(
+        Group.AGENTS,
+        ("filter_agents", "/", "find", "Filter the agents"),
+        ("stop_agent", "K", "stop", "Stop this agent"),
+        ("remove_agent", "X", "remove", "Remove this agent"),
+    ),
+    *_group(
+        Group.PANES,
+        ("split_right", "%", "split right", "Split right"),
+        ("split_down", '"', "split down", "Split down"),
+    ),
+    *_group(
+        Group.PANES,
+        *((f"focus_{way}", way, "focus", f"Move the focus {way}") for way in _DIRECTIONS),
+        family="Move the focus",
+    ),
+    *_group(
+        Group.PANES,
+        *((f"resize_{way}", f"ctrl+{way}", "resize", f"Move the border {way}") for way in _DIRECTIONS),
+        family="Move the border",
+    ),
+    *_group(
+        Group.PANES,
+        ("swap_previous", "{", "swap", "Swap with the previous pane"),
+        ("swap_next", "}", "swap", "Swap with the next pane"),
+        family="Swap with the previous, next pane",
+    ),
+    *_group(
+        Group.PANES,
+        ("next_pane", "o", "next pane", "Next pane"),
+        ("zoom", "z", "zoom", "Zoom the pane, or unzoom"),
+        ("close_pane", "x", "close", "Close the pane; the agent goes on"),
+        ("next_layout", "space", "layout", "Next layout"),
+        ("grid", "=", "grid", "Grid of all agents, or back"),
+    ),
+    *_group(
+        Group.VIEWS,
+        ("inbox", "i", "inbox", "Inbox"),
+        ("trace", "t", "trace", "Trace of what the agent ran"),
+        ("shell", "s", "shell", "Shell in the agent's sandbox"),
+        ("access", "l", "access", "Access: grants, ports and notices"),
+        ("choose_view", "w", "show here", "Choose what this pane shows"),
+        ("sidebar", "b", "sidebar", "Show or hide the sidebar"),
+    ),
+    *_group(
+        Group.GENERAL,
+        ("scrollback", "[", "scroll, copy", "Scroll, search and copy"),
+        ("paste_file", "v", "paste file", "Paste an image or a file"),
+        ("accept_copy", "y", "accept copy", "Accept an agent's clipboard text"),
+        ("theme", "T", "theme", "Choose a theme"),
+        ("palette", ":", "commands", "Command palette"),
+        ("help", "?", "help", "Help"),
+        ("detach", "d", "detach", "Detach; the agents go on"),
+    ),
+    *_group(
+        Group.INBOX,
+        ("allow", "y", "allow", "Allow for this agent"),
+        ("allow_once", "o", "once", "Allow once"),
+        ("allow_project", "p", "project", "Allow for the project"),
+        ("allow_always", "A", "always", "Allow always"),
+        ("deny", "n", "deny", "Deny"),
+        ("widen", "tab", "widen", "File, directory or repository"),
+        ("allow_equal", "Y", "allow", "Allow for all that ask the same"),
+        ("deny_equal", "N", "deny", "Deny for all that ask the same"),
+        ("allow_burst", "b", "allow", "Allow this agent's whole burst"),
+        ("deny_burst", "B", "deny", "Deny this agent's whole burst"),
+        ("request_details", "d", "details", "Show the request in full"),
+        ("visit", "enter", "go to agent", "Go to the agent that asks"),
+    ),
+    *_group(
+        Group.TRACE,
+        ("details", "enter", "details", "Show the entry in full"),
+        ("unfold", "right l", "unfold", "Unfold"),
+        ("fold", "left h", "fold", "Fold"),
+        ("filter_text", "/", "filter", "Filter by text"),
+        ("only_failed", "f", "failed", "Only failures"),
+        ("only_blocked", "b", "blocked", "Only blocked operations"),
+        ("all_agents", "a", "all agents", "One agent, or all"),
+        ("follow", "space", "pause", "Follow or pause"),
+        ("clear_filters", "escape", "clear", "Clear the filters"),
+    ),
+    *_group(Group.ACCESS, ("revoke", "r delete", "revoke", "Revoke the grant")),
+    *_group(
+        Group.COPY,
+        ("select", "v space", "select", "Start or drop a selection"),
+        ("select_lines", "V", "lines", "Select whole lines"),
+        ("copy", "y enter", "copy", "Copy and leave"),
+        ("search_up", "/ ?", "search", "Search, towards older lines"),
+        ("next_match", "n", "older", "Older match"),
+        ("previous_match", "N", "newer", "Newer match"),
+        ("left", "left h", "left", "Left"),
+        ("right", "right l", "right", "Right"),
+        ("next_word", "w", "word", "Next word"),
+        ("word_end", "e", "word end", "End of the word"),
+        ("previous_word", "b", "word back", "Previous word"),
+        ("line_start", "0 ^", "line start", "Start of the line"),
+        ("line_end", "$", "line end", "End of the line"),
+        ("leave", "q escape ctrl+c", "leave", "Leave"),
+    ),
+    *_group(
+        Group.LISTS,
+        ("up", "up k", "up", "Up"),
+        ("down", "down j", "down", "Down"),
+        ("page_up", "pageup ctrl+u", "page up", "Page up"),
+        ("page_down", "pagedown ctrl+d", "page down", "Page down"),
+        ("top", "home g", "top", "To the top"),
+        ("bottom", "end G", "bottom", "To the bottom"),
+    ),
+    *_group(
+        Group.DIALOGS,
+        ("accept", "enter", "accept", "Accept"),
+        ("cancel", "escape ctrl+c", "cancel", "Cancel"),
+        ("next_item", "tab down ctrl+n", "next", "Next field or item"),
+        ("previous_item", "shift+tab up ctrl+p", "previous", "Previous field or item"),
+    ),
+]
+ACTIONS = {action.name: action for action in _ALL}

@@ -1,0 +1,1 @@
+"""What opens over the panes, and has the keyboard until it closes."""

@@ -1,0 +1,90 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from agentdeck.model.layout import Rect
+from agentdeck.tui.actions import Group
+from agentdeck.tui.drawing import Line, box, joined, tint
+from agentdeck.tui.look import bold
+from agentdeck.tui.outer.events import Key, Pointer
+from agentdeck.tui.widgets.canvas import WHEEL_LINES, Canvas, ListKeys
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+
+class Dialog(Canvas):
+    GROUPS: ClassVar[tuple[Group, ...]] = (Group.DIALOGS,)
+    WIDTH: ClassVar[int] = 72
+
+    def __init__(self, deck: "Dashboard", heading: str) -> None:
+        super().__init__(deck)
+        self._heading = heading
+
+    def body(self, width: int, height: int) -> Sequence[Line]:
+        """At most `height` lines; the dialog shrinks to what this gives."""
+        raise NotImplementedError
+
+    def corner_label(self) -> Line:
+        return ()
+
+    def key_hints(self) -> Sequence[Line]:
+        return [self.hint("cancel", "close")]
+
+    def footer_actions(self) -> Sequence[str]:
+        return "accept", "cancel"
+
+    def wanted_box(self, screen: Rect) -> Rect:
+        width = min(self.WIDTH, screen.width)
+        top = min(screen.height // 8, max(screen.height - 22, 0))
+        room = screen.height - 2 * top - 2
+        height = min(len(self.body(width - 2, room)), room) + 2
+        return Rect(screen.x + (screen.width - width) // 2, screen.y + top, width, height)
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        look = self.look
+        body = self.body(width - 2, height - 2)
+        top = [(self._heading, bold(look.accent))], self.corner_label()
+        lines = box(body, width, height, look.accent, top, ((), joined(self.key_hints(), ("  ", look.text))))
+        return [tint(line, look.surface) for line in lines]
+
+    def do_cancel(self) -> None:
+        self.deck.close_dialog()
+
+
+class ReadingDialog(ListKeys, Dialog):
+    """Text to read, and to scroll if it is long."""
+
+    GROUPS = (Group.LISTS, Group.DIALOGS)
+
+    def __init__(self, deck: "Dashboard", heading: str) -> None:
+        super().__init__(deck, heading)
+        self._top = self._hidden = 0
+
+    def text(self, width: int) -> Sequence[Line]:
+        raise NotImplementedError
+
+    def body(self, width: int, height: int) -> Sequence[Line]:
+        lines = self.text(width - 2)
+        self._hidden = max(len(lines) - height, 0)
+        self._top = min(self._top, self._hidden)
+        return [[(" ", self.look.text), *line] for line in lines[self._top : self._top + height]]
+
+    def corner_label(self) -> Line:
+        below = self._hidden - self._top
+        return [(f"↓ {below} more", self.look.muted)] if below else []
+
+    def footer_actions(self) -> Sequence[str]:
+        return "down", "up", "cancel"
+
+    def move_by(self, count: int) -> None:
+        self._top = max(self._top + count, 0)
+
+    def point(self, pointer: Pointer) -> None:
+        self.move_by(pointer.wheel * WHEEL_LINES)
+
+    def stray_key(self, key: Key) -> None:
+        if key.name == "q":
+            self.do_cancel()
+
+    def do_accept(self) -> None:
+        self.do_cancel()

@@ -1,0 +1,105 @@
+"""A list to narrow down by typing, and to pick one thing from."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from agentdeck.tui.dialogs.base import Dialog
+from agentdeck.tui.drawing import Line, fit, scrolled, tint
+from agentdeck.tui.line_editor import LineEditor
+from agentdeck.tui.look import bold
+from agentdeck.tui.outer.events import Pointer
+from agentdeck.tui.themes import Theme
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+_MAX_ROWS = 14
+_HEAD_LINES = 2
+
+
+class Item(NamedTuple):
+    title: str
+    aside: str
+    pick: Callable[[], None]
+    preview: Theme | None = None  # worn for as long as the item is selected
+
+
+def _rank(item: Item, wanted: str) -> int | None:
+    """Lower is better: the start of the title, then all words anywhere, then the letters in order."""
+    title = item.title.lower()
+    if title.startswith(wanted):
+        return 0
+    if all(word in title for word in wanted.split()):
+        return 1
+    letters = iter(title)
+    return 2 if all(letter in letters for letter in wanted.replace(" ", "")) else None
+
+
+class Picker(Dialog):
+    def __init__(self, deck: "Dashboard", heading: str, items: Sequence[Item], selected: int = 0) -> None:
+        super().__init__(deck, heading)
+        self.editor = self._search = LineEditor()
+        self._items = self._matches = items
+        self._searched = ""
+        self._selected, self._top = selected, 0
+
+    @property
+    def preview(self) -> Theme | None:
+        return self._matches[self._selected].preview if self._matches else None
+
+    def edited(self) -> None:
+        if (wanted := self._search.text.lower().strip()) != self._searched:
+            ranked = [(rank, item) for item in self._items if (rank := _rank(item, wanted)) is not None]
+            self._matches = [item for _, item in sorted(ranked, key=lambda pair: pair[0])]
+            self._searched, self._selected = wanted, 0
+
+    def corner_label(self) -> Line:
+        return [(f"{len(self._matches)}/{len(self._items)}", self.look.muted)]
+
+    def key_hints(self) -> Sequence[Line]:
+        return [self.hint("accept", "choose"), self.hint("cancel")]
+
+    def body(self, width: int, height: int) -> Sequence[Line]:
+        look, rows = self.look, max(min(height - _HEAD_LINES, _MAX_ROWS), 1)
+        lines: list[Line] = [
+            [(" › ", bold(look.accent)), *self.field(self._search, 4, 1, width - 4, "Type to search")],
+            [("─" * width, look.border)],
+        ]
+        self._top = scrolled(self._top, self._selected, rows, len(self._matches))
+        for number, item in enumerate(self._matches[self._top : self._top + rows], self._top):
+            chosen = number == self._selected
+            left = [
+                ("▌ " if chosen else "  ", look.accent),
+                (item.title, look.strong if chosen else look.text),
+            ]
+            line = fit(
+                left, width, [(f" {item.aside} ", look.muted)] if len(item.aside) < width * 0.6 else ()
+            )
+            lines.append(tint(line, look.selection) if chosen else line)
+        if not self._matches:
+            lines.append([("  Nothing matches.", look.muted)])
+        return lines if height > _HEAD_LINES else [lines[0], lines[-1]]
+
+    def point(self, pointer: Pointer) -> None:
+        number = self._top + pointer.y - 1 - _HEAD_LINES
+        if pointer.wheel:
+            self._step(pointer.wheel)
+        elif (
+            pointer.clicked and _HEAD_LINES < pointer.y < self.box.height - 1 and number < len(self._matches)
+        ):
+            self._selected = number
+            self.do_accept()
+
+    def _step(self, step: int) -> None:
+        self._selected = (self._selected + step) % max(len(self._matches), 1)
+
+    def do_next_item(self) -> None:
+        self._step(1)
+
+    def do_previous_item(self) -> None:
+        self._step(-1)
+
+    def do_accept(self) -> None:
+        if self._matches:
+            self.deck.close_dialog()
+            self._matches[self._selected].pick()

@@ -1,0 +1,93 @@
+"""How agents, states and keys are spelled wherever they appear."""
+
+import os.path
+import re
+import shlex
+from collections.abc import Sequence
+
+from agentdeck.model.agent import Agent, Backend, State
+from agentdeck.model.attention import waiting_since
+from agentdeck.model.screen import Pen
+from agentdeck.model.text import format_duration
+from agentdeck.tui.drawing import Span
+from agentdeck.tui.look import Look, bold
+
+SHAPES = {
+    State.STARTING: "◌",
+    State.WORKING: "●",
+    State.WAITING: "◆",
+    State.DONE: "✓",
+    State.IDLE: "○",
+    State.ERROR: "✗",
+    State.EXITED: "□",
+    State.STOPPED: "■",
+}
+_SHELLS = ("sh", "bash", "zsh", "dash")
+# Claude Code runs each command in a script that first restores the shell's state.
+_EVALUATED = re.compile(r"""(?:^|&& )eval ((?:'[^']*'|"[^"]*")+)""")
+
+
+def state_pen(agent: Agent, look: Look) -> Pen:
+    if agent.status.state is State.EXITED and agent.status.exit_code:
+        return look.error
+    pens = {
+        State.WORKING: look.working,
+        State.WAITING: look.waiting,
+        State.DONE: look.done,
+        State.ERROR: look.error,
+    }
+    return pens.get(agent.status.state, look.muted)
+
+
+def shape(agent: Agent, look: Look) -> Span:
+    return SHAPES[agent.status.state], state_pen(agent, look)
+
+
+def state_words(agent: Agent, now: float) -> str:
+    """A question mark says that the state is a guess."""
+    status = agent.status
+    words = status.state.value + "?" * status.guessed
+    if (since := waiting_since(status)) is not None:
+        return f"{words} {format_duration(now - since)}"
+    return f"{words} {status.exit_code}" if status.state is State.EXITED and status.exit_code else words
+
+
+def marks(agent: Agent, look: Look) -> list[Span]:
+    """Each begins with a space."""
+    unsandboxed = [(" no sandbox", bold(look.error))] if agent.record.sandbox is Backend.NONE else []
+    return unsandboxed + ([(" scripted", look.muted)] if agent.record.scripted else [])
+
+
+def marked_name(agent: Agent, look: Look, pen: Pen | None = None) -> list[Span]:
+    return [(agent.record.name, pen or look.strong), *marks(agent, look)]
+
+
+def command_words(argv: Sequence[str]) -> str:
+    """A command line as its author wrote it, without the shell that it was handed to."""
+    if not argv:
+        return ""
+    program, *arguments = argv
+    program = os.path.basename(program)
+    flags = "".join(arguments[:-1])
+    if program in _SHELLS and "c" in flags and all(re.fullmatch("-[a-z]+", flag) for flag in arguments[:-1]):
+        evaluated = _EVALUATED.search(arguments[-1])
+        script = (
+            shlex.split(evaluated[1], posix=True)[0]
+            if evaluated and '\\"' not in evaluated[1]
+            else arguments[-1]
+        )
+        return re.sub(r"\s*\n\s*", " ↵ ", script.strip())
+    return " ".join(shlex.quote(word) if not word or " " in word else word for word in (program, *arguments))
+
+
+def home_relative(path: str) -> str:
+    home = os.path.expanduser("~").rstrip("/")
+    return "~" + path[len(home) :] if home and (path + "/").startswith(home + "/") else path
+
+
+def size_words(size: int) -> str:
+    return f"{size / (1 << 30):.1f}G" if size >= 1000 << 20 else f"{size >> 20}M"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

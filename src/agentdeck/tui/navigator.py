@@ -1,0 +1,104 @@
+"""Going to agents, and coming back."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from agentdeck.model import attention
+from agentdeck.model.layout import Content, Pane, View
+from agentdeck.model.requests import Kind
+from agentdeck.tui.widgets.inbox_pane import InboxPane
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+
+class Place(NamedTuple):
+    focus: int
+    terminal: Pane | None  # the terminal pane last used, and what it showed
+    zoomed: bool
+
+
+class Navigator:
+    def __init__(self, deck: "Dashboard") -> None:
+        self._deck = deck
+        self._workspace = deck.workspace
+        self._back: Place | None = None
+        self._landing: Place | None = None  # where the last jump led
+        self._jumped_to: str | None = None
+        self._borrowed_inbox: InboxPane | None = None  # one that a jump opened; it closes on the way back
+
+    @property
+    def can_go_back(self) -> bool:
+        return self._back is not None
+
+    def here(self) -> Place:
+        layout = self._workspace.layout
+        return Place(layout.focus, self._workspace.find(View.TERMINAL), layout.zoomed)
+
+    def leaving(self, place: Place) -> None:
+        """Call after a move, with where it began."""
+        if place[:2] != self.here()[:2]:
+            self._back = place
+
+    def go_to(self, key: str) -> None:
+        origin = self.here()
+        self._workspace.show_agent(key)
+        if origin == self._landing:
+            self._landing = self.here()  # still on the errand that the jump began
+        else:
+            self.leaving(origin)
+
+    def step(self, step: int) -> None:
+        keys = [agent.key for agent in self._deck.sidebar.matching]
+        current = self._workspace.current_agent
+        if keys:
+            place = keys.index(current.key) + step if current and current.key in keys else 0
+            self.switch_to(keys[place % len(keys)])
+
+    def switch_to(self, key: str) -> None:
+        self._landing = None
+        self.go_to(key)
+
+    def open_inbox(self) -> InboxPane:
+        if pane := self._workspace.find(View.INBOX):
+            self._workspace.focus(pane.id)
+        else:
+            self._workspace.open_tool(Content(View.INBOX))
+        inbox = self._workspace.focused
+        assert isinstance(inbox, InboxPane)
+        return inbox
+
+    def jump(self) -> None:
+        """Jumps in a row count as one errand, so the way back leads to where the first began."""
+        origin = self.here()
+        on_errand = origin == self._landing
+        agent = attention.next_to_visit(self._deck.roster.agents, self._jumped_to if on_errand else None)
+        if not agent:
+            self._deck.inform("Nobody is waiting.")
+            return
+        self._workspace.show_agent(agent.key)
+        oldest = next((request for request in agent.status.requests if request.held), None)
+        if oldest and oldest.kind is not Kind.AGENT:
+            had_inbox = self._workspace.find(View.INBOX)
+            inbox = self.open_inbox()
+            inbox.choose_agent(agent.key)
+            if not had_inbox:
+                self._borrowed_inbox = inbox
+        if not on_errand:
+            self.leaving(origin)
+        self._landing, self._jumped_to = self.here(), agent.key
+
+    def go_back(self) -> None:
+        if not (place := self._back):
+            return
+        workspace, origin = self._workspace, self.here()
+        if self._borrowed_inbox and workspace.id_of(self._borrowed_inbox) != place.focus:
+            workspace.close(self._borrowed_inbox)
+        self._borrowed_inbox = self._landing = None
+        terminals = {pane.id for pane in workspace.panes if pane.content.view is View.TERMINAL}
+        if place.terminal and place.terminal.id in terminals:
+            workspace.show_in(place.terminal.id, place.terminal.content)
+        elif place.terminal and place.terminal.content.agent:
+            workspace.show_agent(place.terminal.content.agent)
+        if place.focus in workspace.widgets:
+            workspace.apply(focus=place.focus, zoomed=place.zoomed)
+        self._back = origin

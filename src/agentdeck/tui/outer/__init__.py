@@ -1,0 +1,1 @@
+"""The terminal that the dashboard itself runs in."""

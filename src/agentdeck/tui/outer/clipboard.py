@@ -1,0 +1,100 @@
+"""The user's clipboard, and files pasted into a sandbox. These block, so they run in threads."""
+
+import base64
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from agentdeck.model.agent import Agent, Backend
+from agentdeck.model.errors import UserError
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system.files import make_private_dir
+from agentdeck.system.programs import find_program
+
+MAX_FILE_BYTES = 100 << 20
+PASTED_IN_SANDBOX = Path("/run/agentdeck/pasted")
+_TIMEOUT = 5
+# Each tool serves only where its variable is set.
+_COPY_TOOLS = (
+    ("WAYLAND_DISPLAY", "wl-copy"),
+    ("DISPLAY", "xclip", "-selection", "clipboard"),
+    ("DISPLAY", "xsel", "--clipboard", "--input"),
+    ("WSL_DISTRO_NAME", "clip.exe"),
+)
+_PASTE_TOOLS = (
+    ("WAYLAND_DISPLAY", "wl-paste", "--no-newline", "--type"),
+    ("DISPLAY", "xclip", "-selection", "clipboard", "-out", "-target"),
+)
+_IMAGE_SIGNATURES = {"png": b"\x89PNG", "jpeg": b"\xff\xd8"}
+
+
+def copy_sequence(text: str) -> str:
+    return f"\x1b]52;c;{base64.b64encode(text.encode(errors='replace')).decode()}\x07"
+
+
+def _run(tool: tuple[str, ...], data: bytes | None = None) -> bytes | None:
+    variable, program, *arguments = tool
+    if not os.environ.get(variable):
+        return None
+    try:
+        done = subprocess.run(
+            [find_program(program), *arguments],
+            input=data or b"",
+            # A tool that copies stays behind to serve the clipboard, and would hold a pipe open.
+            stdout=subprocess.PIPE if data is None else subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            timeout=_TIMEOUT,
+            start_new_session=True,
+        )
+    except (UserError, OSError, subprocess.TimeoutExpired):
+        return None
+    return None if done.returncode else done.stdout or b""
+
+
+def copy_with_tool(text: str) -> None:
+    for tool in _COPY_TOOLS:
+        if _run(tool, text.encode("utf-16" if tool[1] == "clip.exe" else "utf-8", "replace")) is not None:
+            return
+
+
+def _read(mime: str) -> bytes:
+    return next(filter(None, (_run((*tool, mime)) for tool in _PASTE_TOOLS)), b"")
+
+
+def import_clipboard(agent: Agent) -> Path | None:
+    """The path that the agent can read it at, or None if the clipboard holds no image and no file."""
+    for kind, signature in _IMAGE_SIGNATURES.items():
+        if (image := _read(f"image/{kind}")).startswith(signature):
+            _check_size("The image", len(image))
+            on_host, inside = _destination(agent, f"clipboard.{kind}")
+            on_host.write_bytes(image)
+            return inside
+    for uri in _read("text/uri-list").decode(errors="replace").splitlines():
+        if uri.startswith("file://"):
+            return import_file(agent, Path(unquote(urlsplit(uri).path)))
+    return None
+
+
+def import_file(agent: Agent, source: Path) -> Path:
+    if not source.is_file():
+        raise UserError(f"{source} is not a file.")
+    _check_size(str(source), source.stat().st_size)
+    on_host, inside = _destination(agent, source.name)
+    shutil.copyfile(source, on_host)
+    return inside
+
+
+def _check_size(what: str, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UserError(f"{what} is over the limit of {MAX_FILE_BYTES >> 20} MB for a paste.")
+
+
+def _destination(agent: Agent, name: str) -> tuple[Path, Path]:
+    directory = AgentDir.for_key(agent.key).sandbox / "pasted"
+    make_private_dir(directory)
+    name = os.urandom(3).hex() + "-" + re.sub(r"[^A-Za-z0-9._-]", "_", name)[-100:]  # needs no quoting
+    return directory / name, (directory if agent.record.sandbox is Backend.NONE else PASTED_IN_SANDBOX) / name

@@ -1,0 +1,142 @@
+"""The agents of all repositories, kept current."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from agentdeck.client.blocking import NotRunning
+from agentdeck.client.streaming import Stream
+from agentdeck.model.agent import Agent, Status
+from agentdeck.protocol import control
+from agentdeck.protocol.base import Message
+from agentdeck.protocol.terminal import Alert, WatchAlerts
+from agentdeck.store.agent_dir import AgentDir, list_agents
+
+_FIRST_RETRY, _SLOWEST_RETRY = 0.1, 3.0
+
+
+class RosterListener(Protocol):
+    def agents_changed(self) -> None: ...
+    def trace_changed(self, key: str) -> None: ...
+    def alerted(self, key: str, alert: Alert) -> None: ...
+    def complain(self, text: str) -> None: ...
+
+
+class Roster:
+    def __init__(self, listener: RosterListener) -> None:
+        self._listener = listener
+        self._agents: dict[str, Agent] = {}
+        self._streams: dict[str, Stream] = {}
+        self._live: dict[str, Status] = {}
+        self._unreachable: dict[str, str] = {}
+        self._unreadable: list[str] = []
+        self._retry: asyncio.TimerHandle | None = None
+        self.first_seen: dict[tuple[str, str], float] = {}  # of each pending request
+
+    @property
+    def agents(self) -> list[Agent]:
+        """By repository, then by age, so that an agent keeps its place whatever its state."""
+        return list(self._agents.values())
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self._unreadable, *self._unreachable.values()]
+
+    def get(self, key: str | None) -> Agent | None:
+        return self._agents.get(key or "")
+
+    def send(
+        self,
+        key: str,
+        message: Message,
+        on_reply: Callable[[Message], None] | None = None,
+        quiet: bool = False,
+    ) -> bool:
+        """A failure is passed to `on_reply`, and shown to the user unless `quiet`."""
+        if key not in self._streams:
+            if not quiet:
+                self._listener.complain("The agent is not running.")
+            return False
+
+        def replied(reply: Message) -> None:
+            if isinstance(reply, control.Failure) and not quiet:
+                self._listener.complain(reply.reason)
+            if on_reply:
+                on_reply(reply)
+
+        self._streams[key].send(message, replied)
+        return True
+
+    def is_connected(self, key: str) -> bool:
+        return key in self._streams
+
+    def claim_alerts(self) -> None:
+        """Of several dashboards, the one that the user came to last is the one that rings."""
+        for stream in self._streams.values():
+            stream.send(WatchAlerts(), lambda _: None)
+
+    def rescan(self, retry: float = _FIRST_RETRY) -> None:
+        found, self._unreadable = list_agents()
+        repos = list(dict.fromkeys(agent.record.repo for agent in found))
+        self._agents = {
+            agent.key: replace(agent, status=self._live.get(agent.key, agent.status))
+            for agent in sorted(found, key=lambda agent: repos.index(agent.record.repo))
+        }
+        for key in self._streams.keys() - self._agents.keys():
+            self._streams.pop(key).close()
+            self._live.pop(key, None)
+        running = [agent.key for agent in found if not agent.status.state.ended or agent.status.runner_pid]
+        self._unreachable = {key: why for key, why in self._unreachable.items() if key in running}
+        missing = [key for key in running if key not in self._streams and key not in self._unreachable]
+        if self._retry:
+            self._retry.cancel()
+        # A lock that its dying holder lets go of changes no file, so nothing would tell us of it.
+        if [key for key in missing if not self._connect(key)]:
+            later = min(retry * 1.5, _SLOWEST_RETRY)
+            self._retry = asyncio.get_running_loop().call_later(retry, self.rescan, later)
+        self._changed()
+
+    def close(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        for stream in self._streams.values():
+            stream.close()
+
+    def _connect(self, key: str) -> bool:
+        try:
+            stream = Stream(AgentDir.for_key(key), partial(self._received, key), partial(self._lost, key))
+        except NotRunning:
+            return False
+        self._streams[key] = stream
+        stream.send(control.Watch())
+        stream.send(WatchAlerts(), lambda _: None)
+        return True
+
+    def _received(self, key: str, message: Message) -> None:
+        match message:
+            case control.StatusChanged(status):
+                self._live[key] = status
+                self._agents[key] = replace(self._agents[key], status=status)
+                self._changed()
+            case control.TraceChanged():
+                self._listener.trace_changed(key)
+            case Alert():
+                self._listener.alerted(key, message)
+
+    def _lost(self, key: str, reason: str | None) -> None:
+        del self._streams[key]
+        self._live.pop(key, None)
+        if reason:
+            self._unreachable[key] = f"{self._agents[key].record.name}: {reason}"
+        if self._retry:
+            self._retry.cancel()
+        self._retry = asyncio.get_running_loop().call_later(_FIRST_RETRY / 4, self.rescan)
+
+    def _changed(self) -> None:
+        pending = [(agent.key, request.id) for agent in self.agents for request in agent.status.requests]
+        self.first_seen = {identity: self.first_seen.get(identity, time.monotonic()) for identity in pending}
+        self._listener.agents_changed()

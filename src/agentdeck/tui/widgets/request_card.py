@@ -1,0 +1,87 @@
+"""How a request reads in the inbox."""
+
+from agentdeck.model.attention import Ask, describe_wish
+from agentdeck.model.requests import Choice, Kind, Request
+from agentdeck.model.text import format_duration
+from agentdeck.tui import labels
+from agentdeck.tui.drawing import Line, Span, fit, wrap
+from agentdeck.tui.look import Look, bold, pill
+
+_MAX_TARGET_LINES = 3
+
+
+def choices(request: Request) -> list[Choice]:
+    """The request's own target comes first."""
+    own = next((choice for choice in request.choices if choice.target == request.target), None)
+    first = Choice(
+        own.label if own else "this path", request.target, request.warning or (own.warning if own else None)
+    )
+    return [first, *(choice for choice in request.choices if choice.target != request.target)]
+
+
+def _asker(ask: Ask, look: Look, with_repo: bool) -> list[Span]:
+    repo = [(f"{ask.agent.record.repo_name}/", look.muted)] if with_repo else []
+    mark = ("◆ ", look.waiting) if ask.request.held else ("◇ ", look.muted)
+    return [
+        mark,
+        *repo,
+        *labels.marked_name(ask.agent, look),
+        (f" {describe_wish(ask.request)} ", look.muted),
+    ]
+
+
+def _age(ask: Ask, look: Look, now: float) -> Line:
+    return [(f" {format_duration(now - ask.request.since)}", look.muted)]
+
+
+def summary(ask: Ask, look: Look, width: int, now: float, with_repo: bool) -> Line:
+    warned = [("▲ ", look.error)] if ask.request.warning else []
+    target = labels.home_relative(ask.request.target), look.text
+    return fit([*_asker(ask, look, with_repo), *warned, target], width, _age(ask, look, now))
+
+
+def card(
+    ask: Ask, chosen: Choice, look: Look, width: int, now: float, with_repo: bool
+) -> list[tuple[int, Line]]:
+    """Lines, each with a rank. Where room is short, the highest ranks go first."""
+    request, inner = ask.request, width - 2
+    target = wrap(labels.home_relative(chosen.target)[-4096:], bold(look.waiting), inner)
+    if len(target) > _MAX_TARGET_LINES:  # the end of a host or a path says the most
+        target = [target[0], [("…", look.muted)], *target[-2:]]
+    details: list[tuple[int, Line]] = [(0, line) for line in target]
+    if chosen.warning:
+        details += [(1, line) for line in wrap(f"▲ {chosen.warning}", bold(look.error), inner)]
+    if request.intent:
+        details.append((3, [("to ", look.muted), (request.intent, look.text)]))
+    if request.chain:
+        command = [("  $ ", look.muted), (request.command, look.muted)] if request.command else []
+        details.append((4, [(" › ".join(request.chain), look.text), *command]))
+    if request.note:
+        details += [(4, line) for line in wrap(request.note, look.working, inner)]
+    if not request.held and request.kind is not Kind.AGENT:
+        details.append((5, [("The caller gave up. An answer still counts for its next try.", look.muted)]))
+    heading = fit(_asker(ask, look, with_repo), width, _age(ask, look, now))
+    return [(0, heading), *((rank, [("  ", look.text), *line]) for rank, line in details)]
+
+
+def choice_line(request: Request, chosen: Choice, look: Look) -> list[Span]:
+    return [
+        (f" {choice.label} ", pill(look.waiting) if choice == chosen else look.muted)
+        for choice in choices(request)
+    ]
+
+
+def facts(ask: Ask) -> list[tuple[str, str | None]]:
+    request = ask.request
+    return [
+        ("agent", f"{ask.agent.record.repo_name}/{ask.agent.record.name}"),
+        (request.kind.value, request.target),
+        ("warning", request.warning),
+        ("intent", request.intent),
+        ("asked by", " › ".join(request.chain)),
+        ("command", request.command),
+        ("note", request.note),
+        *((choice.label, choice.target) for choice in choices(request)[1:]),
+        ("calls held", str(request.held)),
+        ("id", request.id),
+    ]

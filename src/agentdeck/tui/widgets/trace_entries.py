@@ -1,0 +1,99 @@
+"""How an entry of the trace reads."""
+
+import os
+import shlex
+import time
+from contextlib import suppress
+
+from agentdeck.model.agent import Agent
+from agentdeck.model.requests import Verdict
+from agentdeck.model.text import format_duration
+from agentdeck.model.trace import Event, EventType
+from agentdeck.store.trace_queries import MAX_COUNT, Entry
+from agentdeck.tui import labels
+from agentdeck.tui.drawing import Line, Span, fit
+from agentdeck.tui.look import Look
+
+_VERBS = {EventType.NETWORK: "reach", EventType.READ: "read", EventType.WRITE: "write"}
+_NAMESPACES = ("user", "pid", "mnt", "net", "ipc", "uts", "cgroup")
+_WIDTH_FOR_CLOCK = 48
+_DEEPEST_INDENT = 12
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms"
+    return f"{seconds:.1f}s" if seconds < 60 else format_duration(seconds)
+
+
+def _result(event: Event, look: Look) -> Span:
+    if event.type is not EventType.EXEC:
+        if event.verdict is None:
+            return "◆ held", look.waiting
+        return (
+            ("✓ allowed", look.done)
+            if event.verdict is Verdict.ALLOWED
+            else (f"✗ {event.verdict}", look.error)
+        )
+    if event.duration is None:
+        return "● running", look.working
+    if event.exit_code is None:
+        return "ended", look.muted
+    return (f"✗ {event.exit_code}", look.error) if event.exit_code else ("✓", look.done)
+
+
+def entry_line(entry: Entry, unfolded: bool, owner: Line, look: Look, width: int) -> list[Span]:
+    event = entry.event
+    clock = time.strftime("%H:%M:%S ", time.localtime(event.time)) if width >= _WIDTH_FOR_CLOCK else ""
+    left = [(clock, look.muted), *owner, ("│ " * min(entry.depth, _DEEPEST_INDENT), look.border)]
+    result = _result(event, look)
+    if event.type is EventType.EXEC:
+        program, _, arguments = labels.command_words(event.argv).partition(" ")
+        arrow = ("▾ " if unfolded else "▸ ") if entry.descendants else "  "
+        left += [
+            (arrow, look.accent),
+            (program, look.text if entry.depth else look.strong),
+            (f" {arguments}", look.text),
+        ]
+        if entry.omitted:
+            left.append((f"  {entry.omitted:,} earlier children not listed", look.muted))
+    else:
+        left += [
+            (f"→ {_VERBS[event.type]} ", result[1]),
+            (labels.home_relative(event.target or ""), look.text),
+        ]
+    if event.hint:
+        left.append((f"  {event.hint}", look.muted))
+    count = f"{MAX_COUNT - 1}+" if entry.descendants >= MAX_COUNT else str(entry.descendants or "")
+    timing = f" {_duration(event.duration):>5}" if event.duration is not None else ""
+    return fit(left, width, [(" ", look.text), result, (timing, look.muted), (f" {count:>4}", look.muted)])
+
+
+def _namespaces(agent: Agent) -> list[tuple[str, str | None]]:
+    found: list[tuple[str, str | None]] = []
+    for name in _NAMESPACES if agent.status.sandbox_pid and not agent.status.state.ended else ():
+        with suppress(OSError):
+            theirs = os.readlink(f"/proc/{agent.status.sandbox_pid}/ns/{name}")
+            shared = "  the host's own" if theirs == os.readlink(f"/proc/self/ns/{name}") else ""
+            found.append((f"{name} ns", theirs.partition("[")[2].rstrip("]") + shared))
+    return found or [("namespaces", "gone with the sandbox")]
+
+
+def facts(entry: Entry, agent: Agent, look: Look) -> list[tuple[str, str | None]]:
+    event = entry.event
+    inside = f"{event.pid}, child of {event.ppid}" if event.ppid is not None else str(event.pid)
+    return [
+        ("agent", "".join(text for text, _ in labels.marked_name(agent, look))),
+        ("argv", shlex.join(event.argv)),
+        (event.type.value, event.target),
+        ("directory", event.cwd),
+        ("started", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.time))),
+        ("result", _result(event, look)[0] if event.exit_code is None else f"exit status {event.exit_code}"),
+        ("hint", event.hint),
+        ("duration", _duration(event.duration)),
+        ("inner pid", inside if event.pid is not None else None),
+        ("host pid", str(event.host_pid or "")),
+        *_namespaces(agent),
+    ]

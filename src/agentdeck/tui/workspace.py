@@ -1,0 +1,242 @@
+"""The panes: keeps their widgets in step with the layout, and changes the layout."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from agentdeck.model import layout as tree
+from agentdeck.model.agent import Agent
+from agentdeck.model.layout import Axis, Content, Divider, Layout, Node, Pane, Rect, Split, View
+from agentdeck.protocol.terminal import Hangup
+from agentdeck.tui.widgets.access_pane import AccessPane
+from agentdeck.tui.widgets.canvas import NOWHERE
+from agentdeck.tui.widgets.empty_pane import EmptyPane
+from agentdeck.tui.widgets.inbox_pane import InboxPane
+from agentdeck.tui.widgets.pane import PaneWidget
+from agentdeck.tui.widgets.terminal_pane import TerminalPane
+from agentdeck.tui.widgets.trace_pane import TracePane
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+_WIDGETS: dict[View, type[PaneWidget]] = {
+    View.TERMINAL: TerminalPane,
+    View.SHELL: TerminalPane,
+    View.TRACE: TracePane,
+    View.ALL_TRACES: TracePane,
+    View.ACCESS: AccessPane,
+    View.INBOX: InboxPane,
+}
+_TOOL_ROWS = 13
+_LEAST_TOOL_WIDTH = 44
+
+
+class Workspace:
+    def __init__(self, deck: "Dashboard", layout: Layout) -> None:
+        self._deck = deck
+        self.layout = layout
+        self.area = Rect(0, 0, 80, 24)
+        self.widgets: dict[int, PaneWidget] = {}
+        self._recent: list[int] = []  # the focus, latest first
+        self._preset = -1
+
+    @property
+    def panes(self) -> list[Pane]:
+        return tree.panes(self.layout.root)
+
+    @property
+    def focused(self) -> PaneWidget:
+        return self.widgets[self.layout.focus]
+
+    @property
+    def focused_pane(self) -> Pane:
+        return self.by_recency()[0]
+
+    def by_recency(self) -> list[Pane]:
+        order = {pane_id: place for place, pane_id in enumerate(self._recent)}
+        return sorted(self.panes, key=lambda pane: order.get(pane.id, len(order)))
+
+    def find(self, *views: View) -> Pane | None:
+        return next((pane for pane in self.by_recency() if pane.content.view in views), None)
+
+    def shows(self, view: View) -> bool:
+        return any(widget.on_screen and widget.content.view is view for widget in self.widgets.values())
+
+    @property
+    def current_agent(self) -> Agent | None:
+        agents = (self._deck.roster.get(pane.content.agent) for pane in self.by_recency())
+        return next(filter(None, agents), None)
+
+    # Keeping in step.
+
+    def apply(self, **changes: object) -> None:
+        self.layout = layout = replace(self.layout, **changes)
+        wanted = {pane.id: pane.content for pane in self.panes}
+        self._recent = [
+            layout.focus,
+            *(other for other in self._recent if other != layout.focus and other in wanted),
+        ]
+        for pane_id, widget in list(self.widgets.items()):
+            if wanted.get(pane_id) != widget.content:
+                widget.release()
+                self._deck.discard(self.widgets.pop(pane_id))
+        for pane_id, content in wanted.items():
+            if pane_id not in self.widgets:
+                kind = EmptyPane if content == Content() else _WIDGETS[content.view]
+                self.widgets[pane_id] = kind(self._deck, content)
+                self._deck.screen.mount(self.widgets[pane_id])
+        self._place()
+        self._deck.update_soon()
+
+    def _place(self) -> None:
+        rects = tree.arrange(self.layout, self.area)
+        for pane_id, widget in self.widgets.items():
+            widget.place(rects.get(pane_id, NOWHERE))
+        for widget in self.widgets.values():
+            widget.catch_up()
+
+    def catch_up(self, area: Rect) -> None:
+        """Also lets go of what has ended, and gives a lone empty pane the first agent."""
+        self.area = area
+        roster = self._deck.roster
+        for pane in self.panes:
+            agent = roster.get(pane.content.agent)
+            if pane.content.view is View.SHELL and (not agent or agent.status.state.ended):
+                self._remove(pane.id)
+            elif pane.content.agent and not agent:
+                self.apply(root=tree.put(self.layout.root, pane.id, Content(pane.content.view)))
+        terminals = [pane for pane in self.panes if pane.content.view is View.TERMINAL]
+        if len(terminals) == 1 and not terminals[0].content.agent and roster.agents:
+            self.apply(root=tree.put(self.layout.root, terminals[0].id, Content(agent=roster.agents[0].key)))
+        if not self.widgets:
+            self.apply()
+        self._place()
+
+    # Changes.
+
+    def _new_pane(self, content: Content) -> Pane:
+        hidden = tree.panes(self.layout.before_grid) if self.layout.before_grid else []
+        return Pane(max(pane.id for pane in self.panes + hidden) + 1, content)
+
+    def focus(self, pane_id: int) -> None:
+        if pane_id != self.layout.focus:
+            self.apply(focus=pane_id, zoomed=False)
+
+    def id_of(self, widget: PaneWidget) -> int | None:
+        return next((pane_id for pane_id, other in self.widgets.items() if other is widget), None)
+
+    def show_in(self, pane_id: int, content: Content) -> None:
+        zoomed = self.layout.zoomed and pane_id == self.layout.focus
+        self.apply(root=tree.put(self.layout.root, pane_id, content), focus=pane_id, zoomed=zoomed)
+
+    def show_here(self, content: Content) -> None:
+        self._end_shell(self.focused)
+        self.show_in(self.layout.focus, content)
+
+    def show_agent(self, key: str) -> None:
+        """Where it already is, or else in the terminal pane that was used last."""
+        content = Content(agent=key)
+        pane = next((pane for pane in self.by_recency() if pane.content == content), None) or self.find(
+            View.TERMINAL
+        )
+        if pane:
+            self.show_in(pane.id, content)
+        else:
+            new = self._new_pane(content)
+            self.apply(root=Split(Axis.DOWN, new, self.layout.root, 0.65), focus=new.id, zoomed=False)
+
+    def open_tool(self, content: Content) -> None:
+        """In a row below the agents, which other tools share while it is wide enough."""
+        new, root = self._new_pane(content), self.layout.root
+        tools = tree.panes(root.second) if isinstance(root, Split) and root.axis is Axis.DOWN else []
+        if (
+            not isinstance(root, Split)
+            or not tools
+            or any(pane.content.view is View.TERMINAL for pane in tools)
+        ):
+            share = min(max(_TOOL_ROWS / max(self.area.height, 1), 0.3), 0.5)
+            root = Split(Axis.DOWN, root, new, 1 - share)
+        elif self.area.width // (len(tools) + 1) >= _LEAST_TOOL_WIDTH:
+            root = replace(root, second=Split(Axis.ACROSS, root.second, new, len(tools) / (len(tools) + 1)))
+        elif spare := [pane for pane in tools if pane.content.view is not View.SHELL]:
+            root = tree.map_panes(root, lambda pane: new if pane is spare[-1] else pane)
+        else:
+            root = replace(root, second=Split(Axis.ACROSS, root.second, new))
+        self.apply(root=root, focus=new.id, zoomed=False)
+
+    def split(self, axis: Axis) -> None:
+        """The new pane shows the first agent that is not in view yet."""
+        shown = {pane.content for pane in self.panes}
+        waiting = (Content(agent=agent.key) for agent in self._deck.roster.agents)
+        new = self._new_pane(next((content for content in waiting if content not in shown), Content()))
+        root = tree.split(self.layout.root, self.layout.focus, axis, new)
+        if tree.fits(root, self.area):
+            self.apply(root=root, focus=new.id, zoomed=False)
+        else:
+            self._deck.complain("There is no room for another pane.")
+
+    def close(self, widget: PaneWidget) -> None:
+        if (pane_id := self.id_of(widget)) is not None:
+            self._end_shell(widget)
+            self._remove(pane_id)
+
+    def _remove(self, pane_id: int) -> None:
+        root = tree.remove(self.layout.root, pane_id) or Pane(pane_id)
+        focus = next((pane.id for pane in self.by_recency() if pane.id != pane_id), pane_id)
+        self.apply(root=root, focus=focus, zoomed=self.layout.zoomed and focus == self.layout.focus)
+
+    def _end_shell(self, widget: PaneWidget) -> None:
+        if widget.content.view is View.SHELL and widget.content.agent:
+            self._deck.roster.send(widget.content.agent, Hangup(terminal=widget.content.terminal), quiet=True)
+
+    def move_focus(self, axis: Axis, step: int) -> None:
+        target = tree.neighbor(tree.tile(self.layout.root, self.area), self.layout.focus, axis, step)
+        if target is not None:
+            self.focus(target)
+
+    def beside(self, step: int) -> Pane:
+        panes = self.panes
+        return panes[(panes.index(self.focused_pane) + step) % len(panes)]
+
+    def swap(self, step: int) -> None:
+        self.apply(root=tree.swap(self.layout.root, self.focused_pane, self.beside(step)), zoomed=False)
+
+    def resize(self, axis: Axis, cells: int) -> None:
+        self.apply(
+            root=tree.resize(self.layout.root, self.area, self.layout.focus, axis, cells), zoomed=False
+        )
+
+    def divider_at(self, x: int, y: int) -> Divider | None:
+        several = len(tree.arrange(self.layout, self.area)) > 1
+        return tree.divider_at(self.layout.root, self.area, x, y) if several else None
+
+    def drag(self, divider: Divider, position: int) -> None:
+        self.apply(root=tree.move_divider(self.layout.root, divider, position))
+
+    def next_preset(self) -> None:
+        options = tree.presets(self.panes) if len(self.panes) > 1 else []
+        for _ in options:
+            self._preset = (self._preset + 1) % len(options)
+            root = options[self._preset]
+            if tree.fits(root, self.area) and tree.tile(root, self.area) != tree.tile(
+                self.layout.root, self.area
+            ):
+                self.apply(root=root, zoomed=False)
+                return
+
+    def toggle_grid(self, agents: list[Agent]) -> None:
+        current = self.current_agent
+        if before := self.layout.before_grid:
+            self.apply(root=before, focus=tree.panes(before)[0].id, before_grid=None, zoomed=False)
+        elif agents:
+            first_id = self._new_pane(Content()).id
+            members = [
+                Pane(pane_id, Content(agent=agent.key)) for pane_id, agent in enumerate(agents, first_id)
+            ]
+            root: Node = tree.grid(members)
+            if not tree.fits(root, self.area):
+                self._deck.complain(f"There is no room for {len(agents)} panes. Filter the agents first.")
+                return
+            self.apply(root=root, focus=first_id, before_grid=self.layout.root, zoomed=False)
+        if current and (before or current in agents):
+            self.show_agent(current.key)
