@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, configuration, settings
 
+from tests.support import real_agents
+from tests.support.model_server import ModelServer
 from tests.support.world import World
 
 configuration.set_hypothesis_home_dir(Path(tempfile.gettempdir()) / f"agentdeck-hypothesis-{os.getuid()}")
@@ -45,3 +47,12 @@ def world(home):
     world = World(home)
     yield world
     world.close()
+
+
+@pytest.fixture
+def model(world):
+    """The scripted model, with the real agent CLIs installed and pointed at it."""
+    server = ModelServer()
+    real_agents.install(world, server)
+    yield server
+    server.close()

@@ -1,0 +1,131 @@
+"""A scripted model on loopback, for Claude Code (Messages API) and Codex (Responses API).
+
+It decides by the latest user message: `run: COMMAND` calls the shell tool and then says FINISHED,
+`hang` never answers, `fail` is an HTTP 400, and all else gets a greeting.
+"""
+
+import itertools
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+FINISHED = "The command has finished."
+GREETING = "Hello from the scripted model."
+_ids = itertools.count()
+
+
+class ModelServer(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.authorizations = []
+        self.hanging = threading.Event()
+        self.closing = threading.Event()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def close(self):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        pass  # agents hang up when they are interrupted
+
+
+def _latest_instruction(items):
+    """The script's word in the latest user message that has one, and whether a tool has answered since."""
+    answered = False
+    for item in reversed(items):
+        content = item.get("content") or []
+        parts = [{"text": content}] if isinstance(content, str) else content
+        answered |= "function_call_output" in item.values() or any("tool_use_id" in part for part in parts)
+        for part in reversed(parts) if item.get("role") == "user" else ():
+            if found := re.match(r"(run: .*|hang|fail|hello)\s*\Z", part.get("text", ""), re.DOTALL):
+                return found[1].strip(), answered
+    return "hello", answered
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.authorizations.append(self.headers["x-api-key"] or self.headers["Authorization"])
+        instruction, answered = _latest_instruction(request.get("messages") or request.get("input") or [])
+        if not request.get("tools"):  # a side request, as for a title
+            instruction = "hello"
+        if instruction == "hang":
+            self.server.hanging.set()
+            self.server.closing.wait()
+        elif instruction == "fail":
+            error = {
+                "type": "error",
+                "error": {"type": "invalid_request_error", "message": "scripted failure"},
+            }
+            self._send(400, "application/json", json.dumps(error))
+        else:
+            command = instruction[5:] if instruction.startswith("run: ") and not answered else None
+            stream = _messages if "/messages" in self.path else _responses
+            events = stream(command, FINISHED if answered else GREETING)
+            body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+            self._send(200, "text/event-stream", body)
+
+    def _send(self, status, content_type, body):
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body.encode())))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+
+def _messages(command, text):
+    usage = {"input_tokens": 1200, "output_tokens": 30}
+    message = {
+        "id": f"msg_{next(_ids)}",
+        "type": "message",
+        "role": "assistant",
+        "model": "mock",
+        "content": [],
+    }
+    if command:
+        block = {"type": "tool_use", "id": f"toolu_{next(_ids)}", "name": "Bash", "input": {}}
+        arguments = {"command": command, "description": "Scripted"}
+        if tool := re.fullmatch(r"(Read|Write) (\{.*\})", command):
+            block["name"], arguments = tool[1], json.loads(tool[2])
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
+    else:
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+    return [
+        {"type": "message_start", "message": {**message, "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": "tool_use" if command else "end_turn"},
+            "usage": usage,
+        },
+        {"type": "message_stop"},
+    ]
+
+
+def _responses(command, text):
+    if command:
+        arguments = json.dumps({"cmd": command, "yield_time_ms": 30000})
+        item = {
+            "type": "function_call",
+            "call_id": f"call_{next(_ids)}",
+            "name": "exec_command",
+            "arguments": arguments,
+        }
+    else:
+        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+    response = {"id": f"resp_{next(_ids)}"}
+    usage = {"input_tokens": 1200, "output_tokens": 30, "total_tokens": 1230}
+    return [
+        {"type": "response.created", "response": response},
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {**response, "usage": usage}},
+    ]
