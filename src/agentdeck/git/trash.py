@@ -21,6 +21,7 @@ from agentdeck.git.private import PrivateGit
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.system.programs import find_program
+from agentdeck.system.trees import remove_tree
 
 _HEADS = ("HEAD", "ORIG_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "FETCH_HEAD")
 _LIST_OBJECTS = ("rev-list", "--objects", "--ignore-missing", "--missing=allow-any", "--indexed-objects")
@@ -105,15 +106,6 @@ def move_tree(source: Path, destination: Path) -> None:
     doomed = source.with_name(f".{source.name}.{os.urandom(4).hex()}.moved")
     source.rename(doomed)
     remove_tree(doomed)
-
-
-def remove_tree(path: Path) -> None:
-    if os.path.lexists(path):
-        try:
-            shutil.rmtree(path)
-        except PermissionError:  # read-only directories, as in Go's module cache
-            subprocess.run([find_program("chmod"), "-R", "u+rwX", "--", path], capture_output=True, cwd="/")
-            shutil.rmtree(path)
 
 
 def _kept_ref(checkout: Checkout) -> str:

@@ -21,6 +21,7 @@ from agentdeck.model.mounts import Bind
 from agentdeck.model.text import printable
 from agentdeck.system.files import make_private_dir
 from agentdeck.system.nofollow import read_regular, replace_file
+from agentdeck.system.trees import remove_tree
 
 _BUSY_WAIT = 2.0
 
@@ -135,19 +136,20 @@ class Workspace:
             # `synced` is created with the branch, so without it the branch is someone else's.
             if checkout.synced_ref in refs:
                 if not checkout.number:
-                    trash.remove_tree(self.worktree)
+                    remove_tree(self.worktree)
                 linked.remove_worktree(checkout)
                 if refs.get(checkout.ref) != checkout.record.start:
                     refs.pop(checkout.ref, None)
                 git.update_refs(f"delete {ref} {tip}" for ref, tip in refs.items())
-        trash.remove_tree(self._state)
+        remove_tree(self._state)
 
     def move_to_trash(self, worktree_destination: Path) -> None:
         """Saves everything, then frees the branch's name and the worktree's path. The agent must be dead."""
         if not os.path.lexists(worktree_destination):
             self.sync()
         with _explained("move the worktree to the trash"), exclusive(self._state):
-            if Record.read(self._state).trashed:
+            # An interrupted restore leaves it marked as trashed, yet registered.
+            if Record.read(self._state).trashed and not self.checkouts[0].admin.is_dir():
                 return
             if os.path.lexists(self.worktree) and not os.path.lexists(worktree_destination):
                 trash.move_tree(self.worktree, worktree_destination)
