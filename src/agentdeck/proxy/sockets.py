@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
+from agentdeck.model.hosts import AddressClass, address_class
+
 CHUNK = 64 * 1024
 CONNECT_TIMEOUT = 30
 _HEAD_START = 0.25  # that one address gets before the next is tried too (RFC 8305)
@@ -19,11 +21,14 @@ def family_of(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
-def prepare(sock: socket.socket) -> socket.socket:
+def prepare(sock: socket.socket, *, loopback: bool = True) -> socket.socket:
     sock.setblocking(False)
     if sock.family != socket.AF_UNIX:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if loopback:  # where BBR is the default, its pacing only costs time here
+            with suppress(OSError):
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
     return sock
 
 
@@ -139,7 +144,9 @@ def _discard(attempt: asyncio.Task[socket.socket]) -> None:
 
 
 async def _connect_one(address: str, port: int) -> socket.socket:
-    sock = prepare(socket.socket(family_of(address)))
+    sock = prepare(
+        socket.socket(family_of(address)), loopback=address_class(address) is AddressClass.LOOPBACK
+    )
     try:
         await asyncio.get_running_loop().sock_connect(sock, (address, port))
     except BaseException:

@@ -1,0 +1,52 @@
+import asyncio
+import socket
+import tomllib
+from importlib.resources import files
+
+import msgspec
+import pytest
+
+from agentdeck.config.schema import Config
+from agentdeck.model.boundaries import Boundaries
+from agentdeck.model.secrets import Redactor
+from agentdeck.runner.approvals import Approvals, Conduct
+from agentdeck.runner.network_policy import NetworkPolicy
+from agentdeck.runner.standing import Standing
+from tests.support.servers import dial
+
+DOWNLOADS = tomllib.loads((files("agentdeck.proxy") / "indexes.toml").read_text())["downloads"]
+DOWNLOAD, INDEX = next(iter(DOWNLOADS.items()))
+
+
+class NoProcesses:
+    def owner_of_tcp_port(self, port):
+        return None
+
+
+def make_policy(home, events, **rules):
+    config = msgspec.convert({"sandbox": {"network": rules}}, Config)
+    standing = Standing(
+        config, lambda: config, boundaries=Boundaries(), repo=home, workdir=home, model_hosts=[]
+    )
+    approvals = Approvals(standing, Conduct(ask=False), Redactor([]), events.append, lambda: None)
+    return NetworkPolicy(approvals, NoProcesses())
+
+
+@pytest.mark.parametrize(
+    ("rules", "allowed"),
+    [({}, False), ({"allow": [INDEX]}, True), ({"allow": [INDEX], "deny": [DOWNLOAD]}, False)],
+    ids=["no answer", "index allowed", "download host denied"],
+)
+def test_a_download_host_follows_its_index_unless_it_has_a_rule(home, rules, allowed):
+    events = []
+    policy = make_policy(home, events, **rules)
+    with socket.create_server(("127.0.0.1", 0)) as server, dial(server.getsockname()[1]) as client:
+        ruling = asyncio.run(policy.decide(DOWNLOAD, client, None))  # only a ruling: nothing connects to it
+    assert ruling.allowed == allowed
+    assert getattr(policy.standing(DOWNLOAD), "allowed", False) == allowed
+    assert [event.target for event in events] == [DOWNLOAD]
+
+
+def test_only_numbered_localhost_ports_that_are_not_denied_are_shown_inside(home):
+    allow = ["localhost:1", "127.0.0.1:2", "localhost:3", "localhost", "example.test:4", "ssh-agent:0"]
+    assert make_policy(home, [], allow=allow, deny=["*:3"]).localhost_ports() == {1, 2}
