@@ -45,7 +45,7 @@ def test_commit_stash_and_rebase_raise_no_prompt(world):
     )
     eventually(lambda: subjects(world.repo)[0] == "a")
     outside(world.repo, "save upstream")
-    outside(world.worktree("fix"), "until save users; do sleep 0.05; done")  # a sync may hold the index
+    outside(world.worktree("fix"), "save users")
     world.ok("send", "fix", "", "--enter")
     screen = world.finish("fix")
     assert world.agent("fix")["exit_code"] == 0, screen

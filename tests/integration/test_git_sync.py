@@ -225,3 +225,14 @@ def test_pins_do_not_pile_up(repo, workspace):
         outside(repo, f"save {n}")
         workspace.sync()
     assert len(git(repo, "for-each-ref", workspace.checkouts[0].pins).splitlines()) == 1
+
+
+def test_a_locked_branch_leaves_the_index_as_it_was(repo, workspace):
+    lock = repo / ".git/refs/heads/agentdeck/fix.lock"
+    lock.touch()
+    inside(workspace, "save a")
+    assert workspace.sync_once().busy
+    assert git(workspace.worktree, "diff", "--cached", "--name-only") == ""
+    lock.unlink()
+    assert workspace.sync() == []
+    assert_agreed(workspace)

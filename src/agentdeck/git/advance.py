@@ -12,6 +12,7 @@ from agentdeck.git.command import FILE_LIMIT, OWN_IDENTITY, Git, GitError, field
 from agentdeck.git.guard import hide_submodules
 from agentdeck.git.layout import Checkout
 from agentdeck.git.private import PrivateGit
+from agentdeck.git.transaction import update_refs_after
 from agentdeck.system.nofollow import closing_fd, open_nofollow, read_regular
 
 _COPY = "index.agentdeck"
@@ -28,35 +29,46 @@ class Elsewhere(Exception):
     """That side is off the branch, or in the middle of a merge or a rebase."""
 
 
+class _IndexLock:
+    def __init__(self, directory: int) -> None:
+        self.directory = directory
+        self._held = True
+
+    def release(self) -> None:
+        if self._held:  # a second time, the file would be someone else's
+            self._held = False
+            _remove(self.directory, _COPY, "index.lock")
+
+
 def advance_host(checkout: Checkout, inside: PrivateGit, old: str, new: str, synced: str) -> str | None:
     """Returns the ref that keeps what the user had staged, if the agent's commit replaced some of it."""
     git, saved = checkout.worktree_git, None
     if not checkout.admin.is_dir():
         raise Elsewhere
-    with _locked_index(checkout.admin) as directory:
+    with _locked_index(checkout.admin) as lock:
         if git("symbolic-ref", "-q", "HEAD", ok=(0, 1)) != checkout.ref or is_mid_operation(checkout.admin):
             raise Elsewhere
         copy = {"GIT_INDEX_FILE": str(checkout.admin / _COPY)}
-        if staged := _carry(git, copy, old, new, _copy_index(directory)):
+        if staged := _carry(git, copy, old, new, _copy_index(lock.directory)):
             commit = git("commit-tree", "-p", old, "-m", "Staged changes", staged, environment=OWN_IDENTITY)
             saved = f"{checkout.namespace}staged/{commit[:12]}"
             git.update_refs([f"update {saved} {commit}"])
         if checkout.record.sparse:
             _copy_skip_marks(inside, git, copy)
         hide_submodules(git, copy)
-        _switch(git, directory, checkout.ref, old, new, [f"update {checkout.synced_ref} {synced}"])
+        _switch(git, lock, checkout.ref, old, new, [f"update {checkout.synced_ref} {synced}"])
     return saved
 
 
 def advance_private(checkout: Checkout, inside: PrivateGit, old: str, new: str) -> None:
-    with _locked_index(checkout.private) as directory:
+    with _locked_index(checkout.private) as lock:
         if inside.head() != checkout.ref or is_mid_operation(checkout.private):
             raise Elsewhere
         copy = {"GIT_INDEX_FILE": str(checkout.inside / _COPY)}
-        _carry(inside, copy, old, new, _copy_index(directory))
+        _carry(inside, copy, old, new, _copy_index(lock.directory))
         if checkout.record.sparse:
             _copy_skip_marks(checkout.worktree_git, inside, copy)
-        _switch(inside, directory, checkout.ref, old, new, [])
+        _switch(inside, lock, checkout.ref, old, new, [])
 
 
 def is_mid_operation(git_dir: Path) -> bool:
@@ -110,17 +122,19 @@ def _carry(git: Git, copy: Mapping[str, str], old: str, new: str, has_index: boo
     return staged if changed_entries(git, old, staged).keys() & changed_entries(git, staged, result) else None
 
 
-def _switch(git: Git, directory: int, ref: str, old: str, new: str, also: Sequence[str]) -> None:
-    # The index goes first. A commit that slips in between then holds both sides' changes, not neither.
-    if git.commit_of(ref) != old:
-        raise Busy
-    os.replace(_COPY, "index", src_dir_fd=directory, dst_dir_fd=directory)
-    # `git commit` reads the index and looks at every file before it takes the lock. One that read the
-    # old index has to find the lock still held, or it writes that index back.
-    size = os.stat("index", dir_fd=directory, follow_symlinks=False).st_size
-    time.sleep(min(_LINGER + size * _LINGER_PER_BYTE, _LINGER_LIMIT))
+def _switch(git: Git, lock: _IndexLock, ref: str, old: str, new: str, also: Sequence[str]) -> None:
+    """The ref's lock covers the change of index, and whoever sees the new commit finds the index unlocked."""
+
+    def replace_index() -> None:
+        os.replace(_COPY, "index", src_dir_fd=lock.directory, dst_dir_fd=lock.directory)
+        # `git commit` reads the index and looks at every file before it takes the lock. One that read
+        # the old index has to find the lock still held, or it writes that index back.
+        size = os.stat("index", dir_fd=lock.directory, follow_symlinks=False).st_size
+        time.sleep(min(_LINGER + size * _LINGER_PER_BYTE, _LINGER_LIMIT))
+        lock.release()
+
     try:
-        git.update_refs([f"update {ref} {new} {old}", *also], "agentdeck: sync")
+        update_refs_after(git, [f"update {ref} {new} {old}", *also], replace_index)
     except GitError as error:
         if "cannot lock ref" in str(error):
             raise Busy from None
@@ -142,20 +156,21 @@ def _copy_skip_marks(source: Git, target: Git, copy: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def _locked_index(git_dir: Path) -> Iterator[int]:
+def _locked_index(git_dir: Path) -> Iterator[_IndexLock]:
     with closing_fd(open_nofollow(git_dir, os.O_PATH | os.O_DIRECTORY)) as directory:
         with suppress(OSError):  # syncs take turns, so a lock of ours is left from a crash
             if read_regular("index.lock", 64, dir_fd=directory) == _LOCK_MARK:
                 os.unlink("index.lock", dir_fd=directory)
         try:
-            with open(_create("index.lock", directory), "wb") as lock:
-                lock.write(_LOCK_MARK)
+            with open(_create("index.lock", directory), "wb") as file:
+                file.write(_LOCK_MARK)
         except FileExistsError:
             raise Busy from None
+        lock = _IndexLock(directory)
         try:
-            yield directory
+            yield lock
         finally:
-            _remove(directory, _COPY, "index.lock")
+            lock.release()
 
 
 def _copy_index(directory: int) -> bool:

@@ -21,12 +21,11 @@ class Outcome:
     busy: bool = False  # git held a lock, or moved a branch meanwhile
 
 
-def sync_checkout(checkout: Checkout, outcome: Outcome) -> None:
-    if not checkout.has_repository():
-        gone = f"The repository {checkout.common_dir} is gone. Move it back to get the agent's commits."
-        outcome.notices.append(printable(gone))
-        return
-    _Round(checkout, outcome).run()
+def sync_checkouts(checkouts: list[Checkout], outcome: Outcome) -> None:
+    """Looks from the top down and acts from the bottom up, so no commit arrives before its submodules'."""
+    rounds = [_Round(checkout, outcome) for checkout in checkouts]
+    for each in reversed([each for each in rounds if each.look()]):
+        each.act()
 
 
 class _Round:
@@ -39,11 +38,16 @@ class _Round:
         self.host: dict[str, str] = {}
         self.private: dict[str, str] = {}
 
-    def run(self) -> None:
+    def look(self) -> bool:
+        if not self.checkout.has_repository():
+            self._tell(f"The repository {self.checkout.common_dir} is gone. Move it back to get new commits.")
+            return False
         self._attempt(self._refresh_guard)
-        if self._attempt(self._look):
-            for step in (self._import, self._reconcile, self._mirror):
-                self._attempt(step)
+        return self._attempt(self._read_refs)
+
+    def act(self) -> None:
+        for step in (self._import, self._reconcile, self._mirror):
+            self._attempt(step)
 
     def _attempt(self, step: Callable[[], None]) -> bool:
         try:
@@ -68,7 +72,7 @@ class _Round:
             with exclusive(common_dir):
                 guard.install(common_dir)
 
-    def _look(self) -> None:
+    def _read_refs(self) -> None:
         self.host = self.git.refs(*mirror.SHOWN, self.checkout.namespace)
         mirror.update_shallow(self.checkout, self.view)
         self.private = self.inside.refs(*mirror.SHOWN)

@@ -15,7 +15,7 @@ from agentdeck.git.mirror import start_view
 from agentdeck.git.private import create_private_dir, git_binds
 from agentdeck.git.repository import Repository
 from agentdeck.git.settings import is_true, read_settings
-from agentdeck.git.sync import Outcome, sync_checkout
+from agentdeck.git.sync import Outcome, sync_checkouts
 from agentdeck.model.errors import UserError
 from agentdeck.model.mounts import Bind
 from agentdeck.model.text import printable
@@ -114,9 +114,7 @@ class Workspace:
         try:
             with exclusive(self._state):
                 if not Record.read(self._state).trashed:
-                    # Submodules first, so that the top never names a commit that the user lacks.
-                    for checkout in reversed(self.checkouts):
-                        sync_checkout(checkout, outcome)
+                    sync_checkouts(self.checkouts, outcome)
         except (OSError, UserError) as error:
             outcome.failures.append(printable(f"Could not sync {self.branch}: {error}"))
         return outcome
