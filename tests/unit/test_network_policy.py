@@ -1,5 +1,4 @@
 import asyncio
-import socket
 import tomllib
 from importlib.resources import files
 
@@ -12,14 +11,13 @@ from agentdeck.model.secrets import Redactor
 from agentdeck.runner.approvals import Approvals, Conduct
 from agentdeck.runner.network_policy import NetworkPolicy
 from agentdeck.runner.standing import Standing
-from tests.support.servers import dial
 
 DOWNLOADS = tomllib.loads((files("agentdeck.proxy") / "indexes.toml").read_text())["downloads"]
 DOWNLOAD, INDEX = next(iter(DOWNLOADS.items()))
 
 
-class NoProcesses:
-    def owner_of_tcp_port(self, port):
+class NoCallers:
+    def caller(self, client):
         return None
 
 
@@ -29,7 +27,7 @@ def make_policy(home, events, **rules):
         config, lambda: config, boundaries=Boundaries(), repo=home, workdir=home, model_hosts=[]
     )
     approvals = Approvals(standing, Conduct(ask=False), Redactor([]), events.append, lambda: None)
-    return NetworkPolicy(approvals, NoProcesses())
+    return NetworkPolicy(approvals, None, NoCallers())
 
 
 @pytest.mark.parametrize(
@@ -40,8 +38,7 @@ def make_policy(home, events, **rules):
 def test_a_download_host_follows_its_index_unless_it_has_a_rule(home, rules, allowed):
     events = []
     policy = make_policy(home, events, **rules)
-    with socket.create_server(("127.0.0.1", 0)) as server, dial(server.getsockname()[1]) as client:
-        ruling = asyncio.run(policy.decide(DOWNLOAD, client, None))  # only a ruling: nothing connects to it
+    ruling = asyncio.run(policy.decide(DOWNLOAD, None, None))  # only a ruling: nothing connects to it
     assert ruling.allowed == allowed
     assert getattr(policy.standing(DOWNLOAD), "allowed", False) == allowed
     assert [event.target for event in events] == [DOWNLOAD]

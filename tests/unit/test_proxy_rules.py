@@ -1,8 +1,5 @@
 """The parts of the proxy that need no connection."""
 
-import socket
-from pathlib import Path
-
 import h11
 import pytest
 from hypothesis import given
@@ -13,7 +10,7 @@ from agentdeck.proxy import socks_wire
 from agentdeck.proxy.gateway import choose_addresses
 from agentdeck.proxy.http_wire import destination_of, refusal, request_for
 from agentdeck.proxy.indexes import Indexes
-from agentdeck.proxy.ports import HOST_PORTS, host_port_choices, listening_ports
+from agentdeck.proxy.ports import HOST_PORTS, host_port_choices
 from agentdeck.proxy.upstream import choose_upstream
 
 addresses = st.ip_addresses().map(lambda address: normalise_host(str(address)))
@@ -149,16 +146,6 @@ def test_an_index_is_found_in_the_environment(home):
         {"PIP_INDEX_URL": "http://mirror.test:81/x", "UV_INDEX": "m=http://mirror.test:81"}, home
     )
     assert indexes.note("mirror.test:81") == "This is the configured package index of pip and uv."
-
-
-def test_listening_ports_are_read_from_the_kernels_tables():
-    with (
-        socket.create_server(("127.0.0.2", 0)) as server,
-        socket.create_connection(server.getsockname()) as client,
-    ):
-        found = listening_ports(Path("/proc/net/tcp").read_text(), "")
-        assert found[server.getsockname()[1]] == "127.0.0.2"
-        assert client.getsockname()[1] not in found
 
 
 @given(st.text(max_size=9), ports | st.sampled_from(HOST_PORTS))

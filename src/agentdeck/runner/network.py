@@ -18,7 +18,8 @@ from agentdeck.proxy.server import PROXY_HOST, PROXY_PORT, proxy_variables, serv
 from agentdeck.proxy.ssh_agent import serve_ssh_agent
 from agentdeck.runner.approvals import Approvals
 from agentdeck.runner.network_policy import NetworkPolicy
-from agentdeck.runner.network_ports import ForwardedPorts, SandboxSockets
+from agentdeck.runner.network_ports import ForwardedPorts
+from agentdeck.runner.network_sockets import SandboxSockets
 from agentdeck.sandbox.backend import Sandbox
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
@@ -57,15 +58,14 @@ class Network:
         on_ports: Callable[[tuple[Port, ...]], None],
     ) -> None:
         self._agent_socket = _ssh_dir(directory) / _AGENT_SOCKET
-        self._policy = NetworkPolicy(approvals, sandbox.processes)
+        self._sockets = SandboxSockets(sandbox)
+        self._policy = NetworkPolicy(approvals, sandbox.processes, self._sockets)
         self._gateway = Gateway(self._policy, os.environ)
         self._listeners = Listeners(OUTGOING_LIMIT)
-        self._sockets = SandboxSockets(sandbox)
         self._host_ports: dict[int, list[socket.socket]] = {}  # the host's, as shown inside
         self._forwarded = ForwardedPorts(
-            sandbox.processes,
             self._sockets,
-            agent_key=directory.key,
+            directory,
             same_port=config.sandbox.network.same_port,
             not_the_agents=lambda: {PROXY_PORT, *self._host_ports},
             on_change=on_ports,

@@ -10,6 +10,7 @@ from agentdeck.model.hosts import SSH_AGENT, AddressClass, address_class, localh
 from agentdeck.model.requests import Kind, Ruling, Scope
 from agentdeck.proxy.gateway import Resolution
 from agentdeck.runner.approvals import Approvals
+from agentdeck.runner.network_sockets import SandboxSockets
 from agentdeck.sandbox.processes import Asker, ProcessTable
 from agentdeck.system import paths
 
@@ -25,9 +26,10 @@ _WARNINGS: dict[AddressClass | None, str] = {
 
 
 class NetworkPolicy:
-    def __init__(self, approvals: Approvals, processes: ProcessTable) -> None:
+    def __init__(self, approvals: Approvals, processes: ProcessTable, sockets: SandboxSockets) -> None:
         self._approvals = approvals
         self._processes = processes
+        self._sockets = sockets
 
     @cached_property
     def _indexes(self) -> "Indexes":
@@ -36,14 +38,13 @@ class NetworkPolicy:
         return Indexes(os.environ, paths.home())
 
     async def decide(self, target: str, client: socket.socket, resolution: Resolution | None) -> Ruling:
-        client_port = client.getpeername()[1]
         host, _ = split_target(target)
         index_note = self._indexes.note(resolution.name if resolution else target)
         address_note = f"{resolution.name} leads to {resolution.leads_to}: {host}." if resolution else None
         return await self._approvals.decide(
             Kind.NETWORK,
             target,
-            lambda: self._processes.owner_of_tcp_port(client_port),
+            lambda: self._sockets.caller(client),
             note=" ".join(filter(None, [address_note, index_note])) or None,
             warning=_WARNINGS.get(AddressClass.LOOPBACK if host == "localhost" else address_class(host)),
             suggested_scope=Scope.ALWAYS if index_note else Scope.AGENT,
