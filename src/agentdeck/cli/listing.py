@@ -25,9 +25,8 @@ def ls(as_json: bool) -> None:
     if as_json:
         print_json([_agent_fields(agent) for agent in agents])
     elif agents:
-        print_table(
-            ("NAME", "REPO", "STATE", "FOR", "AGENT", "SANDBOX", "BRANCH", "PORTS"), map(_agent_row, agents)
-        )
+        heading = ("NAME", "REPO", "STATE", "FOR", "AGENT", "SANDBOX", "BRANCH", "PORTS", "")
+        print_table(heading, map(_agent_row, agents))
     else:
         say("No agents. Start one with `agentdeck new NAME`, or try `agentdeck demo`.")
 
@@ -56,6 +55,7 @@ def _agent_row(agent: Agent) -> tuple[str, ...]:
         "none (UNSANDBOXED)" if record.sandbox is Backend.NONE else record.sandbox,
         record.branch or "-",
         " ".join(f"{port.inside}→{port.host}" for port in status.ports),
+        status.message or "" if status.state == "stopped" else "",
     )
 
 

@@ -19,6 +19,7 @@ COMMANDS = {
     **dict.fromkeys(("shell",), "shell"),
     **dict.fromkeys(("run",), "run"),
     **dict.fromkeys(("stop", "rm", "restore"), "lifecycle"),
+    **dict.fromkeys(("probe", "doctor"), "checks"),
 }
 
 

@@ -17,6 +17,7 @@ from agentdeck.model.agent import AgentRecord, Backend
 from agentdeck.model.boundaries import in_git_directory, within
 from agentdeck.model.errors import UserError
 from agentdeck.model.mounts import Bind
+from agentdeck.model.secrets import CANARY_VARIABLES
 from agentdeck.model.warnings import AUTO_RUN_NAMES
 from agentdeck.runner.foreground import ForegroundRunner
 from agentdeck.sandbox.known_paths import KERNEL, SYSTEM, boundaries_for
@@ -58,6 +59,7 @@ def run_in_sandbox(
     configuration()
     check_texts(record)
     check_backend(record.sandbox)
+    os.environ.update(CANARY_VARIABLES)
     _clear_killed_runs()
     directory = agent_dir_for(repo, record.name)
     settings_file = [workdir / srt_settings] if srt_settings else []

@@ -7,6 +7,7 @@ import sys
 from typing import Self
 
 from agentdeck.model.errors import UserError
+from agentdeck.model.secrets import CANARY_VARIABLES
 from agentdeck.store.agent_dir import AgentDir
 
 
@@ -23,6 +24,7 @@ class StartingRunner:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-m", "agentdeck.runner", directory.path, *map(str, descriptors)],
                 cwd="/",
+                env={**os.environ, **CANARY_VARIABLES},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 MIN_SECRET_LENGTH = 8  # shorter values, such as `true`, turn up in innocent text
 
+# Every runner has this in its environment, so that `agentdeck probe` can look for it in any sandbox.
+CANARY_VARIABLES = {"AGENTDECK_CANARY_TOKEN": "a-canary-and-no-secret"}
+
 _SECRET_NAME = re.compile(
     r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|CREDENTIALS?|AUTH|PAT)S?(_|$)", re.IGNORECASE
 )

@@ -15,6 +15,12 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def format_size(size: float) -> str:
+    """`512M` or `1.5G`, as the configuration writes them."""
+    power = min(max(int(size).bit_length() - 1, 0) // 10, 4)
+    return f"{round(size / 1024**power, 1):g}{'BKMGT'[power]}"
+
+
 def format_duration(seconds: float) -> str:
     """`12s`, `2m14s`, `3h05m` or `2d04h`."""
     whole = max(0, int(seconds))

@@ -77,6 +77,7 @@ class Execute(ExecutionMessage):
     argv: tuple[str, ...]  # none for the user's shell
     size: tuple[int, int] | None = None  # columns and rows of its terminal; without, it gets pipes
     term: str | None = None
+    ask: bool = True  # if not, what it would be held on is denied at once, and only for it
 
 
 class Input(ExecutionMessage):

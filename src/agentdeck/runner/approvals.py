@@ -185,7 +185,7 @@ class Approvals:
 
     def _refusal_to_ask(self, kind: Kind, target: str, asker: Asker | None) -> Ruling | None:
         conduct = self._conduct
-        if not conduct.ask:
+        if not conduct.ask or (asker and not asker.may_ask):
             return Ruling(Verdict.DENIED, f"{target} is not allowed, and nobody is asked")
         by_itself = kind is Kind.NETWORK and asker and set(asker.chain) <= {conduct.own_program, "node"}
         if by_itself and any(host_matches(host, target, denying=True) for host in conduct.background_hosts):

@@ -23,6 +23,7 @@ from agentdeck.runner.approvals import Approvals, Conduct
 from agentdeck.runner.blueprint import Blueprint
 from agentdeck.runner.executions import Executions
 from agentdeck.runner.file_keeper import FileKeeper
+from agentdeck.runner.limits import Watchdog
 from agentdeck.runner.network import Network
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.recorder import Recorder
@@ -81,6 +82,7 @@ class Supervisor(ABC):
             self._standing, conduct, blueprint.redactor, self._recorder.record, self.changed
         )
         self.network = Network(self.sandbox, self.approvals, config, directory, self._ports_changed)
+        self._watchdog = Watchdog(self.sandbox, self.stop, self.notice)
         self._executions = Executions(self.sandbox)
         self._server = Server(directory.socket, self.handle, self.peer_left)
         self._standing.on_change = self._grants_changed
@@ -92,6 +94,7 @@ class Supervisor(ABC):
     async def open(self) -> None:
         """Builds the sandbox. Whether or not this succeeds, `close` has to follow."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop, "stopped by a signal")
+        self._watchdog.start()
         await self.sandbox.start(FileKeeper(self.sandbox, self._standing, self.approvals))
         self._notices += self.sandbox.notices
         if self.sandbox.confined:
@@ -107,7 +110,7 @@ class Supervisor(ABC):
         """Waits for the program to exit or be stopped, ends all else inside, and returns the last status."""
         exited = asyncio.ensure_future(program.wait())
         await asyncio.wait((exited, self._stop_reason), return_when=asyncio.FIRST_COMPLETED)
-        reason = None if exited.done() else self._stop_reason.result()
+        reason = self._watchdog.enforced() if exited.done() else self._stop_reason.result()
         await self._end_sandbox()
         state = State.STOPPED if reason else State.EXITED
         return Status(state=state, since=time.time(), exit_code=await exited, message=reason)
@@ -189,6 +192,7 @@ class Supervisor(ABC):
         if not self.sandbox.ended:
             self.approvals.close()
             await self.sandbox.stop()
+            self._watchdog.close()
             await self.network.close()
 
     async def _allow(self, kind: Kind, target: str) -> None:

@@ -9,6 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from agentdeck.model.errors import UserError
 from agentdeck.model.requests import Grant, Kind
@@ -23,6 +24,7 @@ from agentdeck.sandbox.spec import SandboxSpec
 from agentdeck.sandbox.syscall_filter import filter_for_programs
 from agentdeck.sandbox.tracer import Tracer
 from agentdeck.system import procfs
+from agentdeck.system.cgroups import Cgroup
 from agentdeck.system.namespaces import Namespaces
 from agentdeck.system.seccomp import Listener
 
@@ -44,6 +46,8 @@ class Sandbox(ABC):
         self.spec = spec
         self.notices: list[str] = []
         self.ended = False
+        self.cgroup: Cgroup | None = None
+        self.grace_seconds = STOP_GRACE_SECONDS
         depth = len(procfs.identity(os.getpid()).pids_by_depth) if self.confined else 0
         self.tracer = Tracer(record, redactor, pid_depth=depth)
         self.processes = ProcessTable(self.tracer)
@@ -62,8 +66,8 @@ class Sandbox(ABC):
         """(master, slave) of a terminal that has a name inside."""
 
     @abstractmethod
-    def sockets(self, family: int, count: int = 1) -> list[socket.socket]:
-        """Fresh TCP sockets that belong to the sandbox's network."""
+    def sockets(self, family: int, count: int = 1, kind: int = socket.SOCK_STREAM, protocol: int = 0) -> list[socket.socket]:
+        """Fresh sockets that belong to the sandbox's network."""
 
     @abstractmethod
     def expose(self, kind: Kind, path: str) -> None:
@@ -76,6 +80,11 @@ class Sandbox(ABC):
     @abstractmethod
     def is_split(self, directory: str) -> bool:
         """Whether it is a private directory whose entries are gated one by one."""
+
+    def memory_mounts(self) -> list[Path]:
+        """Its writable tmpfs mounts, whose files take up memory."""
+        init = self.processes.init
+        return [Path(f"/proc/{init}/root/{name}") for name in ("dev", "dev/shm", "run")] if init else []
 
     def spawn(
         self,
@@ -96,6 +105,7 @@ class Sandbox(ABC):
             stdio=stdio,
             terminal=terminal,
             limits=self.rlimits,
+            cgroup=self.cgroup.path if self.cgroup else None,
         )
         seccomp = filter_for_programs(
             confined=self.confined,
@@ -118,7 +128,7 @@ class Sandbox(ABC):
         """Asks all its programs to end, as a closing terminal would, then kills what is left."""
         self.ended = True
         self._signal_all(signal.SIGHUP, signal.SIGTERM, signal.SIGCONT)
-        await self._until_empty(STOP_GRACE_SECONDS)
+        await self._until_empty(self.grace_seconds)
         await self._destroy()
         self.tracer.close()
 

@@ -9,6 +9,7 @@ import termios
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from agentdeck.system import namespaces, procfs
 from agentdeck.system.forking import Forked, Report
@@ -24,6 +25,7 @@ class Program:
     stdio: tuple[int, int, int]
     terminal: int | None = None  # the slave that becomes its controlling terminal
     limits: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    cgroup: Path | None = None
 
 
 class Child:
@@ -60,6 +62,8 @@ def launch(
     """
 
     def start(report: Report) -> None:
+        if program.cgroup:
+            (program.cgroup / "cgroup.procs").write_bytes(b"0")
         if inside:
             namespaces.hide_memory()  # it is a copy of the runner's, with all the user's variables
             inside.enter_all()

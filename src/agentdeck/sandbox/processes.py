@@ -2,10 +2,10 @@
 
 import os
 import shlex
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from agentdeck.model.status import chain_of
 from agentdeck.model.text import shorten
 from agentdeck.sandbox.tracer import Tracer
 from agentdeck.system import procfs
@@ -22,6 +22,7 @@ class Asker:
     chain: tuple[str, ...]
     argv: tuple[str, ...]
     event: int | None
+    may_ask: bool = True
 
     @property
     def alive(self) -> bool:
@@ -35,6 +36,7 @@ class Asker:
 class ProcessTable:
     def __init__(self, tracer: Tracer) -> None:
         self.init: int | None = None  # the sandbox's pid 1, which adopts its orphans
+        self.unasked: set[int] = set()  # nothing is held for these processes and their descendants
         self._tracer = tracer
 
     def pids(self) -> list[int]:
@@ -54,24 +56,23 @@ class ProcessTable:
             identity = procfs.identity(thread)
         except OSError:
             return None
-        programs = [event for pid in self._lineage(identity) for event in self._tracer.programs_of(pid)]
-        names = [shorten(os.path.basename(event.argv[0]), 40) for event in programs]
+        lineage = self._lineage(identity)
+        programs = [event for pid in lineage for event in self._tracer.programs_of(pid)]
         return Asker(
             pid=identity.pid,
             started=procfs.start_time(identity.pid),
-            chain=tuple(name for index, name in enumerate(names) if names[index - 1 : index] != [name]),
+            chain=chain_of([event.argv[0] for event in programs]),
             argv=programs[-1].argv if programs else (),
             event=programs[-1].id if programs else None,
+            may_ask=self.unasked.isdisjoint(lineage),
         )
 
-    def owner_of_tcp_port(self, client_port: int) -> Asker | None:
-        """Who opened the connection that has this local port."""
-        sockets = {f"socket:[{inode}]" for inode in self._sockets_on_port(client_port)}
-        for pid in self.pids() if sockets else ():
+    def owner_of_socket(self, inode: int) -> Asker | None:
+        for pid in self.pids():
             with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
                 for descriptor in descriptors:
                     with suppress(OSError):
-                        if os.readlink(descriptor.path) in sockets:
+                        if os.readlink(descriptor.path) == f"socket:[{inode}]":
                             return self.by_host_pid(pid)
         return None
 
@@ -82,13 +83,6 @@ class ProcessTable:
                 return file.read()
         except OSError:
             return ""
-
-    def _sockets_on_port(self, port: int) -> Iterator[str]:
-        for table in ("tcp", "tcp6"):
-            rows = [line.split() for line in self.read_net(table).splitlines()[1:]]
-            if inodes := [row[9] for row in rows if row[1].endswith(f":{port:04X}") and row[9] != "0"]:
-                yield from inodes
-                return
 
     def _lineage(self, identity: procfs.Identity) -> list[int]:
         """From the outermost ancestor to the process itself."""

@@ -1,0 +1,48 @@
+"""A sandbox with the user's configuration, around an empty directory, that leaves nothing behind."""
+
+import asyncio
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from agentdeck.config.schema import Config
+from agentdeck.deck.create import check_backend
+from agentdeck.deck.names import agent_dir_for
+from agentdeck.model.agent import Agent, AgentRecord
+from agentdeck.runner.vacant import VacantRunner
+from agentdeck.system.nofollow import closing_fd
+
+T = TypeVar("T")
+
+
+def with_throwaway_sandbox(repo: Path | None, config: Config, use: Callable[[Agent], T]) -> T:
+    check_backend(config.sandbox.backend)
+    with tempfile.TemporaryDirectory(prefix="agentdeck-probe-") as scratch:
+        worktree = Path(scratch).resolve() / "worktree"
+        worktree.mkdir()
+        if not repo:
+            repo = worktree.with_name("checkout")
+            (repo / ".git/hooks").mkdir(parents=True)
+        record = AgentRecord(
+            name=f"probe-{os.getpid()}",
+            repo=str(repo),
+            branch=None,
+            worktree=str(worktree),
+            agent=None,
+            command=("sh",),
+            sandbox=config.sandbox.backend,
+            created=time.time(),
+        )
+        directory = agent_dir_for(repo, record.name)
+
+        async def run() -> T:
+            return await VacantRunner(directory, record, config).run(lambda: use(directory.read()))
+
+        with closing_fd(directory.create(record)):
+            try:
+                return asyncio.run(run())
+            finally:
+                directory.delete()

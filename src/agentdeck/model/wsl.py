@@ -1,0 +1,20 @@
+"""Recognises the Windows Subsystem for Linux, and its drives."""
+
+import re
+
+
+def wsl_version(kernel_release: str) -> int | None:
+    """WSL1 calls itself `4.4.0-19041-Microsoft`, and WSL2 `6.6.87.2-microsoft-standard-WSL2`."""
+    if kernel_release.endswith("-Microsoft"):
+        return 1
+    return 2 if "microsoft" in kernel_release.lower() or "WSL2" in kernel_release else None
+
+
+def windows_drives(mounts: str) -> list[str]:
+    """Their mount points, from the text of /proc/mounts."""
+    rows = [line.split() for line in mounts.splitlines()]
+    return [
+        re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), row[1])
+        for row in rows
+        if len(row) > 3 and (row[2] in ("drvfs", "virtiofs") or "aname=drvfs" in row[3])
+    ]
