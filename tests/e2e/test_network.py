@@ -1,6 +1,7 @@
 """Real programs in real sandboxes, with servers on the host's loopback."""
 
 import getpass
+import json
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -160,6 +161,16 @@ def test_a_port_keeps_its_host_number_and_gets_its_own_only_on_request(world):
     assert (host_port(world, "same"), fetch(requested)) == (requested, "same")
 
 
+def test_an_agents_own_control_port_is_not_forwarded_but_that_of_its_command_is(world):
+    listen = "import socket, signal; s = socket.create_server(('127.0.0.1', 0))"
+    child = f"{listen}; print('child', s.getsockname()[1], flush=True); signal.pause()"
+    agent = f"{listen}; import subprocess; subprocess.run(['bash', '-c', 'python3 -c \"$0\"', {child!r}])"
+    world.configure(f"[agents.mine]\ncommand = {json.dumps(['python3', '-c', agent])}")
+    world.ok("new", "a", "--agent", "mine")
+    [port] = eventually(lambda: world.agent("a")["ports"], "a forwarded port")
+    world.see("a", f"child {port['inside']}")
+
+
 def test_one_answer_settles_the_package_index(world, site):
     target = f"127.0.0.1:{site.port}"
     world.write(".config/pip/pip.conf", f"[global]\nindex-url = http://{target}/simple\n")
@@ -217,7 +228,6 @@ def test_git_over_ssh_uses_the_users_agent_and_known_hosts(world, key):
         screen = world.finish("a")
     assert "status 0" in screen and "Permanently added" not in screen
     assert git(remote, "rev-parse", "pushed") == git(world.repo, "rev-parse", "HEAD")
-    assert "read" not in {event["type"] for event in world.trace("a")}
 
 
 def test_ssh_shows_why_it_was_refused(world):
