@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from agentdeck.store.agent_dir import list_agents
 from tests.support.waiting import DEADLINE, eventually
@@ -27,6 +28,37 @@ def make_repo(path):
     git(path, "add", ".")
     git(path, "commit", "-qm", "Start")
     return path
+
+
+class Outcome(NamedTuple):
+    code: int
+    output: str
+    asked: list
+
+
+def requests_of(name):
+    return [
+        request
+        for agent in list_agents()[0]
+        if agent.record.name == name
+        for request in agent.status.requests
+    ]
+
+
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    return False
+
+
+def pids_running(marker):
+    """Host pids of the processes that have this word on their command line."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if marker.encode() in (entry / "cmdline").read_bytes():
+                found.append(int(entry.name))
+    return found
 
 
 class World:
@@ -61,10 +93,56 @@ class World:
         """Starts an agent that runs a bash script."""
         self.ok("new", name, *options, "--", "bash", "-c", script)
 
+    def idle(self, name, *options):
+        """Starts an agent that does nothing, to run commands in."""
+        self.ok("new", name, *options, "--", "sleep", "infinity")
+
+    def start_in(self, name, script):
+        """Starts a bash script in the agent's sandbox. Its errors come with its output."""
+        return subprocess.Popen(
+            [*AGENTDECK, "shell", name, "--", "bash", "-c", script],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def inside(self, name, script, answer=None):
+        """Runs a bash script in the agent's sandbox, giving each request `answer`. With none, any is a failure."""
+        process, asked = self.start_in(name, script), []
+
+        def attend():
+            for request in requests_of(name):
+                if request.held and request.id not in [earlier.id for earlier in asked]:
+                    assert answer, f"unexpected prompt: {request}"
+                    asked.append(request)
+                    self.ok(*answer.split(), request.id)
+            with suppress(subprocess.TimeoutExpired):
+                return process.communicate(timeout=0.05)
+
+        output = eventually(attend, f"the end of: {script}", timeout=DEADLINE * 3)[0]
+        return Outcome(process.returncode, output, [(request.kind, request.target) for request in asked])
+
+    def outside(self, script, cwd=None):
+        """The same script with no sandbox, as a guard test's control."""
+        done = subprocess.run(
+            ["bash", "-c", script],
+            cwd=cwd or self.repo,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=DEADLINE,
+        )
+        return Outcome(done.returncode, done.stdout, [])
+
+    def wait(self, name, states):
+        done = self.run("wait", name, "--for", states, "--timeout", DEADLINE)
+        assert done.returncode == 0, done.stderr + self.screen(name) + self.ok("inbox")
+
     def finish(self, name):
         """Waits for the agent to exit, and returns all that it printed."""
-        done = self.run("wait", name, "--for", "exited", "--timeout", DEADLINE)
-        assert done.returncode == 0, done.stderr + self.screen(name) + self.ok("inbox")
+        self.wait(name, "exited")
         return self.screen(name)
 
     def agent(self, name):

@@ -15,10 +15,11 @@ from agentdeck.config.load import load_config
 from agentdeck.deck.create import NewAgent, create_agent
 from agentdeck.model.agent import Backend
 from agentdeck.model.errors import UserError
-from agentdeck.system.programs import find_program
+from agentdeck.system.programs import SYSTEM_PATH, find_program
 
 AGENTS = ("refunds", "cleanup", "types", "readme")
 
+_PYTHON = os.path.realpath(sys.executable)  # not our virtual environment's, which leads to our own source
 _PROJECT = {
     "README.md": "# orders-api\n\nTotals for a small shop.\n",
     "orders.py": "def total(prices):\n    return sum(prices)\n",
@@ -56,7 +57,7 @@ def running_demo() -> Iterator[Path]:
                 name=name,
                 directory=repo,
                 sandbox=Backend.BWRAP,
-                command=(sys.executable, "-I", "tools/scripted_agent.py", name),
+                command=(_PYTHON, "-I", "tools/scripted_agent.py", name),
                 scripted=True,
             )
             for name in AGENTS
@@ -73,7 +74,7 @@ def _environment_for(home: Path) -> Iterator[None]:
         if name.lower().endswith("_proxy") or name.startswith("GIT_") or name.endswith("_HOME"):
             del os.environ[name]
     os.environ["HOME"] = str(home)
-    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
+    os.environ["PATH"] = f"{os.path.dirname(_PYTHON)}:{SYSTEM_PATH}:{os.environ.get('PATH', '')}"
     try:
         yield
     finally:

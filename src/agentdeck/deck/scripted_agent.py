@@ -12,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 BOLD, DIM, RED, GREEN, YELLOW, BLUE, RESET = (f"\x1b[{code}m" for code in (1, 2, 31, 32, 33, 34, 0))
-TEST = "python -m unittest -q"
+PYTHON = Path(sys.executable).name
+TEST = f"{PYTHON} -m unittest -q"
 DOCS = "http://docs.example.test/refunds"
 
 
@@ -51,7 +52,7 @@ def refunds() -> None:
     say("First, do the tests pass?")
     run(TEST)
     say("I need the provider's rules. The sandbox will hold this connection until you answer.")
-    by_python = f"python -c \"import urllib.request as u; print(u.urlopen('{DOCS}').read().decode())\""
+    by_python = f"{PYTHON} -c \"import urllib.request as u; print(u.urlopen('{DOCS}').read().decode())\""
     if run(f"curl -fsS {DOCS}" if shutil.which("curl") else by_python):
         say("That was the very same connection, going on.")
     else:
@@ -77,7 +78,7 @@ def types() -> None:
     """Add type annotations, in the house style."""
     for number in range(1, 5):
         say(f"Checking, pass {number} of 4.", 0.3)
-        run(f"python -m compileall -q . && sleep 4 && {TEST}")
+        run(f"{PYTHON} -m compileall -q . && sleep 4 && {TEST}")
     say("Your notes are outside my worktree, so reading them is held too.")
     run("cat ~/notes/style.md")
     append("orders.py", "\n\nCURRENCY: str = 'EUR'\n")

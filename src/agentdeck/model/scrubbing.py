@@ -7,13 +7,12 @@ from agentdeck.model.secrets import MIN_SECRET_LENGTH, is_secret_name
 _VALUE = r"""(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s;&|)"']+)"""
 _SHELL_ASSIGNMENT = re.compile(rf"\b(?P<name>[A-Za-z_]\w*)={_VALUE}")
 _FISH_ASSIGNMENT = re.compile(rf"(?P<head>\bset +(?:-\S+ +)*(?P<name>\w+)) +{_VALUE}")
-_SETTING = re.compile(
-    r"^[^\S\n]*(?P<key>[^\s=#;][^=\n]*?)[^\S\n]*(?:=|:[^\S\n]|[^\S\n](?=\"))[^\n]*\n?", re.MULTILINE
-)
+_SETTING_KEY = re.compile(r"""([\w-]+)["']?\s*(?:=|:\s|\s(?=["']))""")
 _SECRET_KEY = re.compile(
     r"(token|password|passwd|secret|_auth|authident|api[-_]?key|_key)\W*$", re.IGNORECASE
 )
-_URL_CREDENTIALS = re.compile(r"(https?://)[^/@\s\"'$]+@")
+# Over HTTP the user name alone may be the token.
+_URL_CREDENTIALS = re.compile(r"""(https?://|://(?=[^/@\s]*:))[^/@\s"'$]+@""")
 _CONDA_TOKEN = re.compile(r"(https?://[^/\s]+)/t/[\w-]+")
 
 
@@ -35,7 +34,10 @@ def scrub_shell(text: str) -> str:
 
 def scrub_settings(text: str) -> str:
     """For INI, TOML, YAML and the like: drops each line that sets a secret."""
-    return scrub_urls(_SETTING.sub(lambda match: "" if is_secret_key(match["key"]) else match[0], text))
+    lines = text.splitlines(keepends=True)
+    return scrub_urls(
+        "".join(line for line in lines if not any(map(is_secret_key, _SETTING_KEY.findall(line))))
+    )
 
 
 def is_secret_key(key: str) -> bool:

@@ -1,7 +1,7 @@
 """The wire format: a 4-byte big-endian length, then the MessagePack array `[call, message]`.
 
 A client that wants a reply numbers its call, and the reply carries that number. Call 0 expects no
-reply, and marks what the runner sends unasked. Each side begins with `Hello`.
+reply, and marks what the runner sends unasked. The client begins with `Hello`, and gets one back.
 
 Within one VERSION, messages and fields may be added, never changed: unknown fields are ignored,
 and an unknown message arrives as `Unknown`.

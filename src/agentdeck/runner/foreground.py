@@ -17,6 +17,8 @@ from agentdeck.sandbox.backend import ProgramNotStarted
 from agentdeck.store.agent_dir import AgentDir
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+# The current directory is a mount of its own, and the repository may begin above it.
+_VARIABLES = {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
 
 
 class ForegroundRunner(Supervisor):
@@ -43,7 +45,9 @@ class ForegroundRunner(Supervisor):
         try:
             await self.open()
             streams = Streams(self.sandbox.open_pty)
-            program = self.sandbox.spawn(self.record.command, streams.stdio, terminal=streams.terminal)
+            program = self.sandbox.spawn(
+                self.record.command, streams.stdio, terminal=streams.terminal, environment=_VARIABLES
+            )
             streams.handed_over()
             loop.add_signal_handler(signal.SIGWINCH, streams.resize)
             for number in _FORWARDED:

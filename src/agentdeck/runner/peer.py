@@ -38,7 +38,6 @@ class Peer(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self.send(Hello(frames.VERSION))
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -46,7 +45,9 @@ class Peer(asyncio.Protocol):
                 if self._greeted:
                     self._on_message(self, call, message)
                 elif isinstance(message, Hello):
+                    # Not sooner: writing to a client that has spoken and left would lose what it said.
                     self._greeted = True
+                    self.send(Hello(frames.VERSION))
                 else:
                     raise frames.ProtocolError("expected Hello")
         except frames.ProtocolError:

@@ -130,6 +130,7 @@ class Bubblewrap(Sandbox):
         layout = self._planner.plan()
         private_home.fill(spec, layout)
         steps = [step for step in layout.ordered() if step.target not in known_paths.SYSTEM]
+        steps += private_home.scrubbed_in_place(spec, layout)
         steps += [Step(Show.COVER, path, path) for path in _system_secrets()]
         steps += map(_step_for, (self._hosts_file(), *spec.binds))
         degraded, self.tracer.gate_device = self._mounter.mount(steps)
@@ -149,14 +150,16 @@ class Bubblewrap(Sandbox):
         # Not /dev/ptmx, which is a symlink that the agent could replace.
         return tty.open_pty(f"/proc/{self.processes.init}/root/dev/pts/ptmx")
 
-    def sockets(self, family: int, count: int = 1) -> list[socket.socket]:
+    def sockets(
+        self, family: int, count: int = 1, kind: int = socket.SOCK_STREAM, protocol: int = 0
+    ) -> list[socket.socket]:
         namespaces = self._namespaces
         assert namespaces
 
         def create(report: Report) -> None:
             namespaces.become_owner()
             namespaces.enter("net")
-            report.send(None, [socket.socket(family).detach() for _ in range(count)])
+            report.send(None, [socket.socket(family, kind, protocol).detach() for _ in range(count)])
 
         return [
             socket.socket(fileno=descriptor)
@@ -172,8 +175,10 @@ class Bubblewrap(Sandbox):
 
     def withdraw(self, path: str, remaining: Sequence[Grant]) -> None:
         with self._layout_lock:
-            for step in self._planner.revoke(path):
-                self._mounter.unmount(step.target)
+            for target, replaced in self._planner.revoke(path):
+                self._mounter.unmount(target)
+                if replaced and replaced.show is Show.ASK:
+                    self._mounter.mount([replaced])
         for grant in remaining:
             if grant.allowed and grant.kind is not Kind.NETWORK and within(grant.target, path):
                 with suppress(UserError):

@@ -45,6 +45,7 @@ class HomeRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     toolchains: tuple[str, ...]
     caches: tuple[str, ...]
     copied: tuple[str, ...]
+    scrubbed: tuple[str, ...]
     absent: tuple[str, ...]
     start_up: tuple[str, ...]
     credentials: dict[str, str]

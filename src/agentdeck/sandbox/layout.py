@@ -107,12 +107,12 @@ class Planner:
             self._protect(step)
         return self._changed_since(before)
 
-    def revoke(self, path: str) -> list[Step]:
-        """Removes the real mounts that grants made at or below `path`, and returns them."""
+    def revoke(self, path: str) -> list[tuple[str, Step | None]]:
+        """Removes the real mounts that grants made at or below `path`. Returns each with what it had replaced."""
         removed = []
         for target in sorted(self._beneath_grants, reverse=True):
             if within(target, path):
-                removed.append(self.layout.steps[target])
+                removed.append((target, self._beneath_grants[target]))
                 for below in [other for other in self.layout.steps if within(other, target)]:
                     del self.layout.steps[below]
                 if beneath := self._beneath_grants.pop(target):
@@ -151,7 +151,14 @@ class Planner:
         """Only the gate protects a path that does not exist yet, or that the host replaces."""
         if any(other != path and within(other, path) for other in self._boundaries.named_paths()):
             return True
-        return writable and (in_git_directory(path) or not _is_small_and_plain(path))
+        entries = list(itertools.islice(_walk(path), _MAX_SCANNED_ENTRIES))
+        # A socket can be connected to through any real mount, even a read-only one.
+        if not all(map(_is_ordinary, (Path(path), *entries))):
+            return True
+        may_hold_git = len(entries) == _MAX_SCANNED_ENTRIES or any(
+            in_git_directory(each.name) for each in entries
+        )
+        return writable and (in_git_directory(path) or may_hold_git)
 
     def _describe_system(self) -> None:
         self.layout.split.update({"/": Show.ASK, "/var": Show.ABSENT, "/run": Show.ABSENT})
@@ -333,7 +340,5 @@ def git_directories(directory: str, *, bounded: bool = False) -> Iterable[str]:
     return (entry.path for entry in entries if in_git_directory(entry.name))
 
 
-def _is_small_and_plain(directory: str) -> bool:
-    """Whether a bounded look can show that it holds no git directory."""
-    entries = enumerate(_walk(directory))
-    return not any(count > _MAX_SCANNED_ENTRIES or in_git_directory(entry.name) for count, entry in entries)
+def _is_ordinary(entry: os.DirEntry[str] | Path) -> bool:
+    return entry.is_symlink() or entry.is_file() or entry.is_dir()

@@ -12,7 +12,7 @@ from msgspec import Struct
 from agentdeck.model.boundaries import within
 from agentdeck.model.scrubbing import scrub_settings, scrub_shell
 from agentdeck.sandbox import known_paths
-from agentdeck.sandbox.layout import Layout, Show
+from agentdeck.sandbox.layout import HOST_CONTENT, Layout, Show, Step
 from agentdeck.sandbox.mounter import PLACEHOLDER_MODE, overlay_dir
 from agentdeck.sandbox.spec import SandboxSpec
 from agentdeck.store.documents import read_document, write_document
@@ -69,6 +69,19 @@ def fill(spec: SandboxSpec, layout: Layout) -> None:
     manifest.overlays = sorted(shown_as(Show.TOOLCHAIN, Show.CACHE).union(manifest.overlays))
     manifest.absent = sorted(shown_as(Show.ABSENT) - manifest.seeded.keys() - set(map(str, spec.agent_state)))
     write_document(spec.directory / "home.json", manifest, version=MANIFEST_FORMAT, durable=False)
+
+
+def scrubbed_in_place(spec: SandboxSpec, layout: Layout) -> Iterator[Step]:
+    """Mounts that cover the settings inside toolchains with copies that have no secrets."""
+    home = paths.home()
+    matches = [path for pattern in known_paths.home_rules().scrubbed for path in home.glob(pattern)]
+    for number, path in enumerate(matches):
+        if layout.shows(str(path)) in HOST_CONTENT and path.is_file() and not path.is_symlink():
+            original = path.read_bytes()
+            if (clean := _scrubbed(str(path), original)) != original:
+                copy = spec.directory / "scrubbed" / str(number)
+                replace_file(copy, clean)
+                yield Step(Show.READ, str(path), str(copy))
 
 
 def _is_text(path: str) -> bool:

@@ -49,6 +49,7 @@ class Tracer:
         self._first_calls: dict[int, ExecCall] = {}
         self._by_pid: dict[int, _Process] = {}
         self._by_pidfd: dict[int, _Process] = {}
+        self._starting = threading.Lock()  # a program may ask for something before it is in the table
         self._poll = select.epoll()
         self._closing = os.eventfd(0)
         self._poll.register(self._closing, select.EPOLLIN)
@@ -67,8 +68,9 @@ class Tracer:
         return sorted(latest, key=lambda event: event.id)
 
     def programs_of(self, pid: int) -> list[Event]:
-        process = self._by_pid.get(pid)
-        return [event for event, _ in process.programs] if process else []
+        with self._starting:
+            process = self._by_pid.get(pid)
+            return [event for event, _ in process.programs] if process else []
 
     def close(self) -> None:
         """Call once all traced processes have ended."""
@@ -111,8 +113,9 @@ class Tracer:
             pass  # it was killed while we looked
         except Exception:
             log.exception("could not trace a call")
-        if listener.resume(call) and started:
-            self._begin(*started)
+        with self._starting:
+            if listener.resume(call) and started:
+                self._begin(*started)
 
     def _describe(self, call: Notification, known: ExecCall | None) -> tuple[_Process, Event] | None:
         if not (details := known or read_exec_call(call, self.gate_device)):

@@ -21,8 +21,10 @@ class Unconfined(Sandbox):
     def open_pty(self) -> tuple[int, int]:
         return tty.open_pty()
 
-    def sockets(self, family: int, count: int = 1) -> list[socket.socket]:
-        return [socket.socket(family) for _ in range(count)]
+    def sockets(
+        self, family: int, count: int = 1, kind: int = socket.SOCK_STREAM, protocol: int = 0
+    ) -> list[socket.socket]:
+        return [socket.socket(family, kind, protocol) for _ in range(count)]
 
     def expose(self, kind: Kind, path: str) -> None:
         pass

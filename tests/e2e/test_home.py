@@ -1,0 +1,155 @@
+import json
+import os
+import shutil
+import zipfile
+
+import pytest
+
+
+def snapshot(directory):
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+
+
+def home_changes(world, name):
+    found = json.loads(world.ok("home", name, "--json"))["changes"]
+    return {os.path.relpath(change["path"], world.home): change["change"] for change in found}
+
+
+@pytest.mark.guard
+@pytest.mark.parametrize(
+    ("mode", "asked", "seen"), [("guarded", 2, "rc"), ("casual", 1, "rc note"), ("bare", 0, "")]
+)
+def test_in_no_mode_does_a_write_reach_the_real_home(world, mode, asked, seen):
+    files = {".bashrc": "rc", "docs/note": "note", ".ssh/key": "key"}
+    for name, text in files.items():
+        world.write(name, text + "\n")
+    world.configure(f'[sandbox]\nhome = "{mode}"\n')
+    world.idle("a")
+    reading = world.inside("a", f"cd; cat {' '.join(files)} 2>/dev/null", "deny")
+    assert (len(reading.asked), " ".join(reading.output.split())) == (asked, seen)
+    writing = f"cd; for file in {' '.join(files)} new; do echo planted >> $file; done"
+    world.inside("a", writing, "deny")
+    assert [(world.home / name).read_text().strip() for name in files] == list(files.values())
+    assert not (world.home / "new").exists()
+    world.outside(writing)
+    assert all("planted" in (world.home / name).read_text() for name in (*files, "new"))
+
+
+def test_the_user_can_list_what_changed_in_the_private_home(world):
+    for name in (
+        ".bashrc",
+        ".profile",
+        ".inputrc",
+        ".cache/pip/kept",
+        ".cache/pip/edited",
+        ".cache/pip/gone",
+        "file",
+    ):
+        world.write(name, "# x\n")
+    world.new(
+        "a",
+        "cd; echo >> .bashrc; rm .profile .cache/pip/gone; echo >> .cache/pip/edited; touch new .cache/pip/n",
+    )
+    world.finish("a")
+    assert home_changes(world, "a") == {
+        ".bashrc": "changed",
+        ".profile": "deleted",
+        "new": "added",
+        ".cache/pip/edited": "changed",
+        ".cache/pip/gone": "deleted",
+        ".cache/pip/n": "added",
+    }
+
+
+@pytest.mark.guard
+@pytest.mark.parametrize("mode", ["guarded", "casual"])
+def test_tokens_in_tool_directories_stay_hidden(world, mode):
+    tokens = {
+        ".cargo/credentials.toml": 'token = "canary"',
+        ".cache/huggingface/token": "canary",
+        ".local/share/uv/credentials/credentials.toml": "canary",
+        ".npmrc": "registry=https://mirror.example.test/\n//mirror.example.test/:_authToken=canary",
+        ".config/pip/pip.conf": "[global]\nindex-url = https://me:canary@mirror.example.test/simple",
+        ".gitconfig": "[user]\nname = Test\nemail = t@example.test\n[github]\ntoken = canary",
+        ".nvm/versions/node/v22/etc/npmrc": "_authToken=canary",
+    }
+    for name, text in tokens.items():
+        world.write(name, text + "\n")
+    world.write(".cargo/bin/tool", "#!/bin/sh\necho tool ran\n", 0o755)
+    world.configure(f'[sandbox]\nhome = "{mode}"\n')
+    world.idle("a")
+    script = f"cd; .cargo/bin/tool; cat {' '.join(tokens)}"
+    inside = world.inside("a", script, "deny").output
+    assert "tool ran" in inside and inside.count("mirror.example.test") == 2 and "canary" not in inside
+    assert world.outside(script).output.count("canary") == len(tokens)
+
+
+def test_git_settings_are_there_with_their_includes_and_no_prompt(world):
+    world.write(".gitconfig.local", '[alias]\nhello = "!echo \\"said hello\\""\n[commit]\ngpgsign = true\n')
+    world.write(".my-ignores", "*.scratch\n")
+    with (world.home / ".gitconfig").open("a") as file:
+        file.write("[include]\npath = ~/.gitconfig.local\n[core]\nexcludesFile = ~/.my-ignores\n")
+    world.idle("a")
+    done = world.inside(
+        "a", "touch x.scratch; git hello; git status --short; git commit -q --allow-empty -m x"
+    )
+    assert done[:2] == (0, "said hello\n")
+
+
+def test_programs_installed_anywhere_under_the_home_run(world, monkeypatch):
+    world.write("tools/kit/lib/data", "kit data\n")
+    world.write("tools/kit/bin/kit", '#!/bin/sh\ncat "$(dirname "$0")/../lib/data"\n', 0o755)
+    world.write("tools/kit/private-notes", "canary\n")
+    agent = world.write(".local/share/maker/versions/1.0", "#!/bin/sh\nkit; sleep 600\n", 0o755)
+    (world.home / ".local/bin").mkdir()
+    (world.home / ".local/bin/maker").symlink_to(agent)
+    monkeypatch.setenv("PATH", f"{world.home}/.local/bin:{world.home}/tools/kit/bin:{os.environ['PATH']}")
+    world.ok("new", "a", "--", "maker")
+    world.see("a", "kit data")
+    assert world.inside("a", "cat ~/tools/kit/private-notes", "deny").code == 1
+
+
+def test_an_agent_installed_in_a_virtual_environment_runs_in_a_bare_home(world):
+    assert world.outside("python3 -m venv --without-pip ~/apps/agent").code == 0
+    (site,) = world.home.glob("apps/agent/lib/*/site-packages")
+    world.write(site / "agent_lib.py", "print('imported')\n")
+    script = world.write(
+        "apps/agent/bin/agent", f"#!{world.home}/apps/agent/bin/python\nimport agent_lib\n", 0o755
+    )
+    world.configure('[sandbox]\nhome = "bare"\n')
+    world.ok("new", "a", "--", script)
+    assert "imported" in world.finish("a")
+
+
+def test_pip_and_npm_write_their_caches_unasked_and_the_real_ones_stay(world):
+    wheel = world.repo / "tiny-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("tiny.py", "print('tiny works')\n")
+        archive.writestr("tiny-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n")
+        archive.writestr(
+            "tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        archive.writestr("tiny-1.0.dist-info/RECORD", "")
+    for name in (".cache/pip/old", ".npm/_cacache/old", ".npm/_logs/old.log"):
+        world.write(name, "old\n")
+    before = snapshot(world.home / ".cache") | snapshot(world.home / ".npm")
+    world.idle("a")
+    shutil.copy(wheel, world.worktree("a"))
+    script = f"""set -e
+        python3 -m venv .venv && .venv/bin/pip -q --disable-pip-version-check install --no-index {wheel.name}
+        .venv/bin/python -m tiny && touch "$(.venv/bin/pip cache dir)/new"
+        mkdir small && echo '{{"name": "small", "version": "1.0.0"}}' > small/package.json
+        export npm_config_update_notifier=false
+        npm pack --silent ./small && npm install --offline --no-audit --no-fund ./small-1.0.0.tgz
+    """
+    done = world.inside("a", script)
+    assert done.code == 0 and "tiny works" in done.output, done.output
+    assert any(path.startswith(".npm/_cacache/") for path in home_changes(world, "a"))
+    assert snapshot(world.home / ".cache") | snapshot(world.home / ".npm") == before
+
+
+def test_a_dotfile_directory_outside_the_home_is_gated_at_its_real_path(world):
+    key = world.write(world.home.parent / "vault/ssh/key", "canary\n")
+    (world.home / ".ssh").symlink_to(key.parent)
+    world.new("a", "cat ~/.ssh/key")
+    assert world.request()["target"] == str(key)

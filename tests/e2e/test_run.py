@@ -1,0 +1,150 @@
+import json
+import os
+import shlex
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.tmux import Tmux
+from tests.support.waiting import DEADLINE, eventually
+from tests.support.world import AGENTDECK, git, is_running, make_repo, pids_running
+
+RUN = shlex.join([*AGENTDECK, "run"])
+
+
+def start(world, *arguments):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*AGENTDECK, "run", *arguments], cwd=world.repo, text=True, **pipes)
+
+
+def test_streams_and_status_pass_through_and_nothing_is_left(world):
+    done = world.run("run", "--", "sh", "-c", "cat; echo err >&2; echo made > file; exit 9", input="in\n")
+    assert (done.returncode, done.stdout, done.stderr) == (9, "in\n", "err\n")
+    assert (world.repo / "file").read_text() == "made\n"
+    assert world.ok("ls", "--json") == "[]\n"
+    assert world.run("run", "--", "no-such-program").returncode == 127
+
+
+def test_it_works_outside_a_repository_and_in_a_subdirectory(world):
+    plain, sub = world.write("plain/file", "plain\n").parent, world.write(world.repo / "sub/file", "").parent
+    assert world.ok("run", "--no-ask", "cat", "file", cwd=plain) == "plain\n"
+    assert "Permission denied" in world.run("run", "--no-ask", "cat", "../README.md", cwd=sub).stderr
+    world.configure(f'[sandbox.files]\nread = ["{world.repo}"]\n')
+    assert "Start" in world.ok("run", "--no-ask", "git", "log", "--oneline", cwd=sub)
+
+
+def test_a_file_on_stdin_keeps_what_the_command_left_unread(world):
+    world.write(world.repo / "list", "one\ntwo\n")
+    done = world.outside(f'while read line; do {RUN} -- echo "$line"; done < list')
+    assert done.output == "one\ntwo\n"
+
+
+def test_a_request_goes_to_the_inbox_with_a_line_on_stderr(world):
+    note = world.write("docs/note", "canary\n")
+    process = start(world, "--", "cat", note)
+    request = world.request()
+    assert request["name"] == f"run-{process.pid}"
+    assert f"agentdeck approve {request['id']}" in process.stderr.readline()
+    world.ok("approve", request["id"])
+    assert process.communicate(timeout=DEADLINE)[0] == "canary\n" and process.returncode == 0
+
+
+def test_no_ask_denies_at_once(world):
+    note = world.write("docs/note", "canary\n")
+    done = world.run("run", "--no-ask", "sh", "-c", f"cat {note}; curl -s http://docs.example.test/")
+    assert "Permission denied" in done.stderr and "nobody is asked" in done.stdout
+
+
+def test_signals_reach_the_command_and_a_kill_takes_the_sandbox_along(world):
+    script = f"trap 'echo caught' TERM; echo ready; while :; do sleep 0.1; done # {world.home}"
+    process = start(world, "bash", "-c", script)
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(signal.SIGTERM)
+    assert process.stdout.readline() == "caught\n"
+    process.kill()
+    process.wait()
+    eventually(lambda: not any(map(is_running, pids_running(script))))
+    world.ok("run", "true")
+    assert world.ok("ls", "--json") == "[]\n"
+
+
+def test_on_a_terminal_it_has_one_and_ctrl_c_works(world):
+    script = 'test -t 0 -a -t 1 && read -p "name? " name && echo "hi $name $(stty size)" && sleep 600'
+    with Tmux([*AGENTDECK, "run", "bash", "-c", script], world.repo, size=(90, 20)) as tmux:
+        tmux.see("name?")
+        tmux.type("you\r")
+        tmux.see("hi you 20 90")
+        tmux.press("C-c")
+        assert tmux.wait_for_exit() == 130
+
+
+@pytest.mark.parametrize("place", ["/", "~", "~/..", "~/src/shop/.git"])
+def test_it_refuses_to_make_too_much_writable(world, place):
+    done = world.run("run", "true", cwd=os.path.expanduser(place))
+    assert done.returncode == 125 and "Refusing" in done.stderr
+
+
+@pytest.mark.guard
+def test_git_and_tool_configuration_are_read_only(world):
+    make_repo(world.repo / "vendor/nested")
+    for name in (".vscode/tasks.json", ".mcp.json", ".claude/settings.json", "secrets.env"):
+        world.write(world.repo / name, "A=1\n")
+    world.configure(f'[sandbox.env]\nfiles = ["{world.repo}/secrets.env"]\n')
+    acts = [
+        "touch .git/hooks/planted",
+        "touch vendor/nested/.git/planted",
+        "echo >> .vscode/tasks.json",
+        "echo >> .mcp.json",
+        "touch .claude/planted",
+        "rm secrets.env",
+        "mv vendor moved",
+        "mv .vscode old-settings",
+    ]
+    script = "".join(f"({act}) 2>/dev/null && echo did; " for act in acts) + "touch vendor/nested/fine"
+    assert world.ok("run", "sh", "-c", script) == ""
+    assert world.outside(script).output.count("did") == len(acts)
+
+
+@pytest.mark.guard
+def test_a_file_given_as_input_cannot_be_opened_for_writing(world):
+    note = world.write("docs/note", "canary\n")
+    act = "sh -c 'echo planted >> /proc/self/fd/0'"
+    world.outside(f"{RUN} {act} < {note}")
+    assert note.read_text() == "canary\n"
+    world.outside(f"{act} < {note}")
+    assert "planted" in note.read_text()
+
+
+@pytest.mark.guard
+def test_a_planted_git_file_does_not_open_another_repository(world):
+    plain = world.write("plain/file", "").parent
+    world.ok("run", "sh", "-c", f"echo 'gitdir: {world.repo}/.git' > .git", cwd=plain)
+    assert "Start" not in world.run("run", "--no-ask", "git", "log", cwd=plain).stdout
+    assert "Start" in git(plain, "log")
+
+
+def test_srt_settings_are_obeyed(world):
+    world.write("shared/open", "open\n")
+    world.write("shared/closed", "canary\n")
+    (world.home / "out").mkdir()
+    filesystem = {
+        "allowRead": ["~/shared"],
+        "denyRead": ["~/shared/closed"],
+        "allowWrite": [".", "~/out", "/tmp"],
+    }
+    settings = {
+        "filesystem": {**filesystem, "denyWrite": ["README.md"]},
+        "network": {"deniedDomains": ["*.example.test"]},
+    }
+    file = world.write("srt.json", json.dumps(settings))
+    script = "cat ~/shared/*; cat ~/shared/closed; touch ~/out/made; echo > README.md; curl -s http://a.example.test/"
+    done = world.run("run", "--srt-settings", file, "sh", "-c", script)
+    assert done.stdout.startswith("open\n") and "canary" not in done.stdout and "denied" in done.stdout
+    assert (world.home / "out/made").exists() and (world.repo / "README.md").read_text() == "hello\n"
+
+
+@pytest.mark.parametrize("text", ["", "{}", "{", '{"filesystem": {"allowWrite": ["~"]}}'])
+def test_bad_srt_settings_run_nothing(world, text):
+    done = world.run("run", "--srt-settings", world.write("srt.json", text), "touch", "ran")
+    assert done.returncode == 125 and not (world.repo / "ran").exists()
