@@ -37,7 +37,7 @@ def furnish(directory, text):
 
 
 def contents(directory):
-    return {path.name: path.lstat()[:7] + (path.lstat().st_mtime_ns,) for path in directory.iterdir()}
+    return {path.name: (path.lstat()[:7], path.lstat().st_mtime_ns) for path in directory.iterdir()}
 
 
 @pytest.mark.parametrize("swapped_for", ["symlink", "real directory"])

@@ -41,9 +41,7 @@ def test_it_has_namespaces_of_its_own_and_no_privileges(world):
     assert {line.split()[1] for line in status.splitlines()} == {"0000000000000000", "1", "2"}
     assert_guarded(
         world,
-        [
-            f"grep -q pytest /proc/{os.getpid()}/environ /proc/{os.getpid()}/cmdline || test -e /proc/{os.getpid()}"
-        ],
+        [f"test -e /proc/{os.getpid()}"],
     )
 
 

@@ -24,7 +24,8 @@ def test_two_thousand_runs_give_two_thousand_entries(world):
 
 @pytest.mark.parametrize("backend", ["bwrap", "none"])
 def test_an_entry_has_status_duration_directory_and_parent(world, backend):
-    script = """echo pid=$$; (cd /usr && sh -c 'exit 7'; :); sh -c 'kill -TERM $$'; sleep 0.3; exec env 'é x=1' true"""
+    script = """echo pid=$$; (cd /usr && sh -c 'exit 7'; :); sh -c 'kill -TERM $$'
+        sleep 0.3; exec env 'é x=1' true"""
     world.new("a", script, "--sandbox", backend)
     shell, failed, killed, slept, env, true = programs(world, "a")
     assert f"pid={shell['pid']}" in world.screen("a")
@@ -36,7 +37,8 @@ def test_an_entry_has_status_duration_directory_and_parent(world, backend):
 
 def test_failed_attempts_give_no_entry(world):
     script = """
-        mkdir closed; touch closed/true; echo 'exit 0' > plain; echo '#!/nowhere' > broken; chmod +x plain broken
+        mkdir closed; touch closed/true; echo 'exit 0' > plain; echo '#!/nowhere' > broken
+        chmod +x plain broken
         PATH=/nowhere:$PWD/closed:$PATH env true; env missing; ./broken; env ./plain; exit 0
     """
     world.new("a", script)

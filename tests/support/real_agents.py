@@ -11,6 +11,9 @@ API_KEY = "sk-test-0123456789abcdefghijklmnop"
 CONFIG = """
 [sandbox.network]
 deny = ["*.anthropic.com", "*.claude.com", "*.openai.com", "chatgpt.com"]
+
+[agents.claude]
+command = ["claude", "--permission-mode", "manual"]
 """
 
 
@@ -26,7 +29,6 @@ def install(world, model, environ=os.environ):
         "projects": {str(world.repo): {"hasTrustDialogAccepted": True}},
     }
     world.write(".claude.json", json.dumps(claude))
-    world.write(".claude/settings.json", json.dumps({"permissions": {"defaultMode": "default"}}))
     world.write(
         ".codex/config.toml",
         f"""

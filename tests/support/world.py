@@ -108,7 +108,7 @@ class World:
         )
 
     def inside(self, name, script, answer=None):
-        """Runs a bash script in the agent's sandbox, giving each request `answer`. With none, any is a failure."""
+        """Runs a bash script in the agent's sandbox. Each request gets `answer`, or fails the test."""
         process, asked = self.start_in(name, script), []
 
         def attend():

@@ -108,7 +108,7 @@ class Planner:
         return self._changed_since(before)
 
     def revoke(self, path: str) -> list[tuple[str, Step | None]]:
-        """Removes the real mounts that grants made at or below `path`. Returns each with what it had replaced."""
+        """Removes the real mounts of grants at or below `path`. Returns each with what it replaced."""
         removed = []
         for target in sorted(self._beneath_grants, reverse=True):
             if within(target, path):
@@ -153,7 +153,7 @@ class Planner:
             return True
         entries = list(itertools.islice(_walk(path), _MAX_SCANNED_ENTRIES))
         # A socket can be connected to through any real mount, even a read-only one.
-        if not all(map(_is_ordinary, (Path(path), *entries))):
+        if not (_is_ordinary(Path(path)) and all(map(_is_ordinary, entries))):
             return True
         may_hold_git = len(entries) == _MAX_SCANNED_ENTRIES or any(
             in_git_directory(each.name) for each in entries
