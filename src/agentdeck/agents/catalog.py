@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +14,13 @@ from agentdeck.config.profile import Profile
 from agentdeck.config.toml_files import nearest
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
+
+
+class Opening(NamedTuple):
+    """What a run begins with: a first prompt, the id of a conversation to continue, or neither."""
+
+    prompt: str | None = None
+    conversation: str | None = None
 
 
 def load_profiles(repo: Path | None) -> dict[str, Profile]:
@@ -51,9 +59,7 @@ def find_profile(name: str | None, repo: Path | None) -> Profile:
     return profiles[name]
 
 
-def full_command(
-    profile: Profile, command: Sequence[str], prompt: str | None, *, confined: bool
-) -> list[str]:
+def full_command(profile: Profile, command: Sequence[str], opening: Opening, *, confined: bool) -> list[str]:
     """Flags go right after the agent's own program, so that a wrapper or a subcommand does not get them."""
     words = list(command)
     names = [os.path.basename(word) for word in words]
@@ -62,6 +68,8 @@ def full_command(
         missing = [flag for flag in profile.sandbox_flags if given.isdisjoint((*flag.add[:1], *flag.unless))]
         after = names.index(program) + 1
         words[after:after] = [word for flag in missing for word in flag.add]
-    if prompt:
-        words += [word.replace("{prompt}", prompt) for word in profile.prompt_args]
+    if opening.conversation:
+        words += [word.replace("{id}", opening.conversation) for word in profile.conversation.resume_args]
+    if opening.prompt:
+        words += [word.replace("{prompt}", opening.prompt) for word in profile.prompt_args]
     return words

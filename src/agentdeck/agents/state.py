@@ -29,7 +29,7 @@ def state_for(profile: Profile, repo: Path, worktree: Path) -> AgentState:
     home = paths.home()
     state = AgentState(tuple(home / name for name in profile.state))
     for name in profile.copy:
-        source = _users_own(profile, name)
+        source = users_own(profile, name)
         if source.is_dir():
             state.directories[home / name] = source.resolve()
         elif source.is_file():
@@ -58,7 +58,7 @@ def model_hosts(profile: Profile) -> list[str]:
     return hosts
 
 
-def _users_own(profile: Profile, name: str) -> Path:
+def users_own(profile: Profile, name: str) -> Path:
     if profile.state and (moved := os.environ.get(profile.state_variable)):
         path = PurePath(name)
         return Path(moved) / (
@@ -77,7 +77,7 @@ def _parse(name: str, content: bytes) -> Any:
 
 def _values_of(profile: Profile, setting: Setting) -> list[Any]:
     with suppress(OSError):
-        document = _parse(setting.file, _users_own(profile, setting.file).read_bytes())
+        document = _parse(setting.file, users_own(profile, setting.file).read_bytes())
         return list(_select(document, setting.key.split(".")))
     return []
 

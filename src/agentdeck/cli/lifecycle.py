@@ -1,8 +1,11 @@
 import click
 
-from agentdeck.cli.arguments import agent_named, name_argument
+from agentdeck.cli.arguments import agent_named, complete_name, name_argument
 from agentdeck.cli.output import here, say
 from agentdeck.deck.lifecycle import remove_agent, restore_agent, stop_agent
+from agentdeck.model.agent import Agent
+from agentdeck.model.errors import UserError
+from agentdeck.store.agent_dir import list_agents
 
 
 @click.command()
@@ -10,6 +13,32 @@ from agentdeck.deck.lifecycle import remove_agent, restore_agent, stop_agent
 def stop(name: str) -> None:
     """End an agent and all that it started. Its work stays."""
     stop_agent(agent_named(name))
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=complete_name)
+@click.option("--all", "everything", is_flag=True, help="Every stopped agent, in all repositories.")
+def resume(name: str | None, everything: bool) -> None:
+    """Continue an agent's conversation, in the same worktree. A plain command runs again."""
+    from agentdeck.deck.resume import resume_agent, resume_stopped
+
+    def report(agent: Agent) -> None:
+        for notice in agent.status.notices:
+            say(notice)
+        say(f"Resumed {agent.record.name}.")
+
+    if everything == bool(name):
+        raise click.UsageError("Give either a NAME or --all.")
+    if name:
+        report(resume_agent(agent_named(name)))
+        return
+    outcomes = list(resume_stopped(list_agents()[0]))
+    for agent in (agent for agent, error in outcomes if not error):
+        report(agent)
+    if failures := [f"{agent.record.name}: {error}" for agent, error in outcomes if error]:
+        raise UserError("\n".join(("Some could not be resumed.", *failures)))
+    if not outcomes:
+        say("No agent is stopped.")
 
 
 @click.command()

@@ -18,7 +18,7 @@ COMMANDS = {
     **dict.fromkeys(("approve", "deny", "allow", "revoke", "home", "trust"), "grants"),
     **dict.fromkeys(("shell",), "shell"),
     **dict.fromkeys(("run",), "run"),
-    **dict.fromkeys(("stop", "rm", "restore"), "lifecycle"),
+    **dict.fromkeys(("stop", "resume", "rm", "restore"), "lifecycle"),
     **dict.fromkeys(("probe", "doctor"), "checks"),
 }
 

@@ -23,6 +23,16 @@ class Setting(_Table, frozen=True):
     key: str
 
 
+class Conversation(_Table, frozen=True):
+    """Where the agent keeps its conversations, as JSON lines, and how one is continued. Keys are dotted."""
+
+    files: str = ""  # a directory, then a pattern that starts with `*`
+    id: str = ""  # the key of its id
+    directory: str = ""  # the key of its working directory, or of the SHA-256 of that
+    begun: dict[str, str] = field(default_factory=dict)  # values that some line has, once anything is said
+    resume_args: tuple[str, ...] = ()  # with "{id}" among them
+
+
 class Profile(_Table, frozen=True, kw_only=True):
     title: str = ""
     command: tuple[str, ...] = ()
@@ -30,6 +40,7 @@ class Profile(_Table, frozen=True, kw_only=True):
     prompt_args: tuple[str, ...] = ()  # with "{prompt}" among them; without any, the prompt is typed
     sandbox_flags: tuple[Flag, ...] = ()
     status: Literal["guess", "reports", "jobs"] = "guess"
+    conversation: Conversation = field(default_factory=Conversation)
 
     hosts: tuple[str, ...] = ()
     host_variables: tuple[str, ...] = ()  # a URL in one of these is allowed too

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentdeck.agents.catalog import find_profile, full_command, load_profiles
+from agentdeck.agents.catalog import Opening, find_profile, full_command, load_profiles
 from agentdeck.config.load import load_config, untrusted_project_file
 from agentdeck.config.profile import Profile
 from agentdeck.deck.lookup import project_of
@@ -48,7 +48,7 @@ class Plan:
     def command(self) -> list[str]:
         record = self.record
         return full_command(
-            self.profile, record.command, record.prompt, confined=record.sandbox is not Backend.NONE
+            self.profile, record.command, Opening(record.prompt), confined=record.sandbox is not Backend.NONE
         )
 
 
@@ -73,7 +73,7 @@ def plan_agent(wish: NewAgent) -> Plan:
         scripted=wish.scripted,
     )
     check_texts(record)
-    _check_command(record, profile)
+    check_command(record, profile)
     check_backend(record.sandbox)
     directory = agent_dir_for(repo, wish.name)
     if directory.path.exists():
@@ -150,7 +150,7 @@ def check_texts(record: AgentRecord) -> None:
         raise UserError(f"The prompt is over {MAX_PROMPT_BYTES} bytes. Put it in a file, and name that.")
 
 
-def _check_command(record: AgentRecord, profile: Profile) -> None:
+def check_command(record: AgentRecord, profile: Profile) -> None:
     if not record.command:
         raise UserError(
             f"The profile {record.agent} has no command. Set `command` under [agents.{record.agent}]."

@@ -9,7 +9,7 @@ from pathlib import Path
 from agentdeck.client.blocking import Connection, NotRunning
 from agentdeck.deck.lookup import choose
 from agentdeck.git.workspace import Workspace
-from agentdeck.model.agent import Agent, State, Status
+from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.protocol.control import Stop
@@ -64,7 +64,7 @@ def remove_agent(agent: Agent) -> None:
         make_private_dir(_trashed_worktree(name).parent)
         if workspace := _workspace_of(directory):
             workspace.move_to_trash(_trashed_worktree(name))
-        directory.write_status(Status(state=State.STOPPED, since=time.time(), message="removed by the user"))
+        directory.write_status(directory.read_status().stopped(time.time(), "removed by the user"))
         directory.path.rename(trash_dir() / name)
     with suppress(OSError):
         Path(agent.record.worktree).parent.rmdir()
@@ -95,9 +95,7 @@ def restore_agent(reference: str, current_directory: Path) -> Agent:
         except UserError:
             directory.path.rename(source.path)
             raise
-        directory.write_status(
-            Status(state=State.STOPPED, since=time.time(), message="restored from the trash")
-        )
+        directory.write_status(agent.status.stopped(time.time(), "restored from the trash"))
     announce_change()
     return directory.read()
 

@@ -71,7 +71,20 @@ class Status(Struct, frozen=True, kw_only=True):
     notices: tuple[str, ...] = ()  # lasting things that the user should know
     requests: tuple[Request, ...] = ()  # oldest first
     grants: tuple[Grant, ...] = ()
+    revoked: tuple[Grant, ...] = ()  # of the configuration's and the profile's
+    conversation: str | None = None  # its id, where the agent tells it
     ports: tuple[Port, ...] = ()
+
+    def stopped(self, since: float, message: str | None) -> "Status":
+        """With only what outlasts a run."""
+        return Status(
+            state=State.STOPPED,
+            since=since,
+            message=message,
+            grants=self.grants,
+            revoked=self.revoked,
+            conversation=self.conversation,
+        )
 
 
 class Agent(Struct, frozen=True):

@@ -8,12 +8,13 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from agentdeck.agents.catalog import find_profile, full_command, user_shell
+from agentdeck.agents.catalog import Opening, find_profile, full_command, user_shell
 from agentdeck.config.load import load_config
 from agentdeck.git.watcher import keep_in_sync
 from agentdeck.git.workspace import Workspace
 from agentdeck.model.agent import State, Status
 from agentdeck.model.errors import UserError
+from agentdeck.model.requests import Kind
 from agentdeck.protocol import control
 from agentdeck.protocol.base import Message
 from agentdeck.protocol.terminal import AGENT_TERMINAL, TerminalMessage
@@ -21,6 +22,8 @@ from agentdeck.runner.activity import Activity
 from agentdeck.runner.blueprint import draw_blueprint
 from agentdeck.runner.notifier import Notifier
 from agentdeck.runner.peer import Peer
+from agentdeck.runner.resuming import reopening, restore_paths
+from agentdeck.runner.screen_keeper import ScreenKeeper
 from agentdeck.runner.server import Reply
 from agentdeck.runner.supervisor import Supervisor
 from agentdeck.runner.terminal import TerminalSession
@@ -36,6 +39,7 @@ log = logging.getLogger(__name__)
 class AgentRunner(Supervisor):
     def __init__(self, directory: AgentDir) -> None:
         record = directory.read_record()
+        self._last_run = directory.read_status() if directory.events.exists() else None
         repo = Path(record.repo)
         self._config = load_config(repo)
         self._profile = find_profile(record.agent, repo)
@@ -56,13 +60,21 @@ class AgentRunner(Supervisor):
         self._last_terminal = AGENT_TERMINAL
         self._shells: set[asyncio.Task[None]] = set()
         self._activity: Activity | None = None
-        self._prompt_to_type = None if self._profile.prompt_args else record.prompt
+        self._screen_keeper = ScreenKeeper(
+            lambda: self._terminals[AGENT_TERMINAL].save(directory.last_screen, history=False)
+        )
+        self._opening = Opening(record.prompt)
+        self._prompt_to_type: str | None = None
+        if self._last_run:
+            self._standing.restore(self._last_run.grants, self._last_run.revoked)
 
     async def run(self, on_running: Callable[[], None]) -> None:
         """Raises UserError, before `on_running`, if the agent cannot start."""
         last = None
         try:
             await self.open()
+            if self._last_run:
+                await self._take_over(self._last_run)
             program = self._start_agent()
             await self.serve()
             on_running()
@@ -110,15 +122,28 @@ class AgentRunner(Supervisor):
         for session in self._terminals.values():
             session.drop(peer)
 
+    async def _take_over(self, last: Status) -> None:
+        self._opening, remark = reopening(self._profile, self.record, self.sandbox, last)
+        revoked = [grant.target for grant in last.revoked if grant.kind is not Kind.NETWORK]
+        for sentence in filter(
+            None, (remark, *await restore_paths(self.sandbox, self._standing.policy, revoked))
+        ):
+            self.notice(sentence)
+
+    def _on_output(self) -> None:
+        self.network.activity()
+        self._screen_keeper.on_output()
+
     def _start_agent(self) -> Child:
         record = self.record
         master, slave = self.sandbox.open_pty()
-        activity = Activity(self.sandbox, self._profile, master, self.changed, self.network.activity)
+        activity = Activity(self.sandbox, self._profile, master, self.changed, self._on_output)
         session = self._terminals[AGENT_TERMINAL] = TerminalSession(
             AGENT_TERMINAL, master, COLUMNS, ROWS, activity
         )
         self._notifier = Notifier(record, self._config.notify, session)
-        command = full_command(self._profile, record.command, record.prompt, confined=self.sandbox.confined)
+        command = full_command(self._profile, record.command, self._opening, confined=self.sandbox.confined)
+        self._prompt_to_type = None if self._profile.prompt_args else self._opening.prompt
         program = self._spawn_on(slave, command)
         activity.pid, self._activity = program.pid, activity
         return program
@@ -152,6 +177,7 @@ class AgentRunner(Supervisor):
 
     async def _save_work(self) -> None:
         session = self._terminals[AGENT_TERMINAL]
+        self._screen_keeper.close()
         session.drain()
         with suppress(OSError):
             session.save(self.directory.last_screen)

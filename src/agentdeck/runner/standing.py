@@ -71,6 +71,16 @@ class Standing:
     def has_once(self) -> bool:
         return any(self._once.values())
 
+    @property
+    def revoked(self) -> tuple[Grant, ...]:
+        return tuple(self._revoked)
+
+    def restore(self, grants: Iterable[Grant], revoked: Iterable[Grant]) -> None:
+        """Takes up the answers of an earlier run. Wider ones come from the configuration."""
+        self._answered = [grant for grant in grants if grant.scope is Scope.AGENT]
+        self._revoked = set(revoked)
+        self._rebuild()
+
     def ruling(self, kind: Kind, target: str) -> Ruling | None:
         policy = self.policy
         if lapsed := self._lapsed():  # `refresh` may not have come round yet

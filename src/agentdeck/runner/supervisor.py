@@ -113,7 +113,7 @@ class Supervisor(ABC):
         reason = self._watchdog.enforced() if exited.done() else self._stop_reason.result()
         await self._end_sandbox()
         state = State.STOPPED if reason else State.EXITED
-        return Status(state=state, since=time.time(), exit_code=await exited, message=reason)
+        return replace(self.status.stopped(time.time(), reason), state=state, exit_code=await exited)
 
     async def close(self, last: Status | None) -> None:
         await self._end_sandbox()
@@ -154,6 +154,7 @@ class Supervisor(ABC):
                     sorted((*self.approvals.requests(), *status.requests), key=lambda each: each.since)
                 ),
                 grants=self._standing.policy.grants if self.sandbox.confined else (),
+                revoked=self._standing.revoked,
                 ports=self._ports,
             )
         )

@@ -141,8 +141,8 @@ class TerminalSession:
         if not self._closed:
             self._read(_DRAIN_SECONDS, until_empty=True)
 
-    def save(self, path: Path) -> None:
-        screen, scrollback = tuple(self._emulator.screen()[0]), tuple(self._scrollback())
+    def save(self, path: Path, *, history: bool = True) -> None:
+        screen, scrollback = tuple(self._emulator.screen()[0]), tuple(self._scrollback() if history else ())
         last_screen.write(path, last_screen.LastScreen(self._emulator.size[0], screen, scrollback))
 
     def close(self) -> None:

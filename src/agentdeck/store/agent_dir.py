@@ -85,10 +85,14 @@ class AgentDir:
         remove_tree(self.path)
         announce_change()
 
-    def take_lock(self) -> int:
-        """Waits for it, and returns its descriptor."""
+    def take_lock(self, *, wait: bool = True) -> int:
+        """Returns its descriptor. Raises BlockingIOError if it would have to wait, but must not."""
         descriptor = os.open(self.lock, os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            os.close(descriptor)
+            raise
         return descriptor
 
     def write_record(self, record: AgentRecord) -> None:
@@ -111,12 +115,7 @@ class AgentDir:
             return status
         if status.state.ended:
             return replace(status, runner_pid=None)
-        return Status(
-            state=State.STOPPED,
-            since=status.since,
-            message="its runner ended unexpectedly",
-            grants=status.grants,
-        )
+        return status.stopped(status.since, "its runner ended unexpectedly")
 
     def read(self) -> Agent:
         return Agent(self.key, self.read_record(), self.read_status())

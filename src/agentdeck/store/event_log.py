@@ -88,6 +88,12 @@ class EventLog:
         self._database.execute("PRAGMA synchronous = NORMAL")
         if not _check_format(self._database, path):
             self._database.executescript(_SCHEMA)
+        with self._database:  # what a crash left open ended with that run, at the latest
+            self._database.execute(
+                "UPDATE events SET"
+                " duration = max(0, (SELECT time FROM events ORDER BY id DESC LIMIT 1) - time),"
+                " verdict = CASE WHEN type != 'exec' THEN 'cancelled' END WHERE duration IS NULL"
+            )
         self._last_id: int = self._one("SELECT coalesce(max(id), 0) FROM events")
         self._trimmed_at = self._last_id
         self._unsaved: dict[int, Event] = {}

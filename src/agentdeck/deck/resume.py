@@ -1,0 +1,76 @@
+"""Starts an agent that has ended again, where it left off."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from agentdeck.agents.catalog import find_profile
+from agentdeck.deck.create import check_backend, check_command
+from agentdeck.deck.starting import StartingRunner
+from agentdeck.model.agent import Agent, State
+from agentdeck.model.errors import UserError
+from agentdeck.store.agent_dir import AgentDir, announce_change
+
+_AT_ONCE = 4
+_LETTING_GO_SECONDS = 5  # a runner reports its end a moment before it gives up the lock
+
+
+def is_resumable(agent: Agent) -> bool:
+    return agent.status.state.ended and agent.record.branch is not None
+
+
+def resume_agent(agent: Agent) -> Agent:
+    """Leaves it as it was if it cannot start."""
+    record, directory = agent.record, AgentDir.for_key(agent.key)
+    if record.branch is None:
+        raise UserError(f"{record.name} belongs to `agentdeck run`. Run that again.")
+    check_command(record, find_profile(record.agent, Path(record.repo)))
+    check_backend(record.sandbox)
+    last, lock = _take_over(directory)
+    try:
+        with StartingRunner(directory, lock) as runner:
+            fresh = replace(last.status, state=State.STARTING, since=time.time(), exit_code=None)
+            directory.write_status(replace(fresh, message=None, notices=()))
+            announce_change()
+            try:
+                runner.go()
+            except UserError:
+                directory.write_status(last.status)
+                raise
+    finally:
+        announce_change()
+    return directory.read()
+
+
+def resume_stopped(agents: Sequence[Agent]) -> Iterator[tuple[Agent, UserError | None]]:
+    """One that fails does not hold up the others. Those that exited by themselves are left."""
+
+    def attempt(agent: Agent) -> tuple[Agent, UserError | None]:
+        try:
+            return resume_agent(agent), None
+        except UserError as error:
+            return agent, error
+
+    stopped = [agent for agent in agents if is_resumable(agent) and agent.status.state is State.STOPPED]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        yield from pool.map(attempt, stopped)
+
+
+def _take_over(directory: AgentDir) -> tuple[Agent, int]:
+    """The agent as it ended, and its lock."""
+    deadline = time.monotonic() + _LETTING_GO_SECONDS
+    while (last := directory.read()).status.state.ended and time.monotonic() < deadline:
+        try:
+            lock = directory.take_lock(wait=False)
+        except BlockingIOError:
+            time.sleep(0.01)
+            continue
+        if directory.git.exists():
+            return last, lock
+        os.close(lock)
+        raise UserError(f"{last.record.name} never got a worktree. Remove it, and start it anew.")
+    raise UserError(f"{last.record.name} is running already.")
