@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -90,4 +91,9 @@ class Tmux:
 
     def wait_for_exit(self):
         """The program's exit status."""
-        return int(eventually(lambda: self.ask("pane_dead_status"), lambda: f"an exit:\n{self.screen()}"))
+
+        def status():
+            os.kill(int(self.ask("pid")), signal.SIGCHLD)  # tmux 3.3 sometimes misses the real one
+            return self.ask("pane_dead_status")
+
+        return int(eventually(status, lambda: f"an exit:\n{self.screen()}"))

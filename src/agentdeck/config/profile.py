@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from agentdeck.config.login import ApiKey, Login
+
 
 class _Table(Struct, frozen=True, forbid_unknown_fields=True):
     pass
@@ -54,3 +56,6 @@ class Profile(_Table, frozen=True, kw_only=True):
     state_variable: str = ""  # moves the first of `state`, and the others into it
     copy: tuple[str, ...] = ()  # files that are copied, and directories that are copy-on-write
     projects: tuple[Setting, ...] = ()  # tables by project: only this one's entry is copied
+
+    logins: tuple[Login, ...] = ()
+    api_keys: tuple[ApiKey, ...] = ()

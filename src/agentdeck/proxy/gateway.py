@@ -64,6 +64,7 @@ def choose_addresses(
 
 class Gateway:
     def __init__(self, policy: Policy, environ: Mapping[str, str]) -> None:
+        self.on_reached: Callable[[str], None] = lambda target: None
         self._policy = policy
         self._environ = environ
         self._resolver = Resolver()
@@ -89,6 +90,7 @@ class Gateway:
             except OSError as error:
                 raise Unreachable(f"cannot reach {target}: {describe(error)}") from error
             with way.socket:
+                self.on_reached(target)
                 yield way
         finally:
             self._uses.discard(use)

@@ -2,7 +2,9 @@
 
 import asyncio
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import h11
@@ -17,7 +19,7 @@ _LONGEST_HEAD = 128 * 1024
 _SPLICED_BODY = 1024 * 1024  # from this size on, speed is worth more than keeping the connection
 
 
-class _Side:
+class Side:
     def __init__(self, sock: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.socket = sock
         self.http = h11.Connection(role, max_incomplete_event_size=_LONGEST_HEAD)
@@ -37,11 +39,15 @@ class _Side:
 
 
 async def serve_http(sock: socket.socket, gateway: Gateway) -> None:
-    client = _Side(sock, h11.SERVER)
+    await serve_requests(sock, partial(_serve, gateway))
+
+
+async def serve_requests(sock: socket.socket, serve: Callable[[Side, h11.Request], Awaitable[None]]) -> None:
+    client = Side(sock, h11.SERVER)
     request = None
     try:
         while isinstance(request := await asyncio.wait_for(client.next(), IDLE_TIMEOUT), h11.Request):
-            await _serve(client, request, gateway)
+            await serve(client, request)
             if client.http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
                 break
             client.http.start_next_cycle()
@@ -60,21 +66,21 @@ async def serve_http(sock: socket.socket, gateway: Gateway) -> None:
         reset_on_close(sock)
 
 
-async def _serve(client: _Side, request: h11.Request, gateway: Gateway) -> None:
+async def _serve(gateway: Gateway, client: Side, request: h11.Request) -> None:
     destination = wire.destination_of(request)
     plain = request.method != b"CONNECT"
     async with gateway.open(client.socket, destination.host, destination.port, plain=plain) as way:
         if plain:
-            server = _Side(way.socket, h11.CLIENT)
+            server = Side(way.socket, h11.CLIENT)
             await server.send(wire.request_for(request, destination, way.http_proxy))
-            await _exchange(client, server, request)
+            await exchange(client, server, request)
         else:
             await send(client.socket, b"HTTP/1.1 200 Connection established\r\n\r\n")
             await send(way.socket, client.unparsed)
             await relay(client.socket, way.socket)
 
 
-async def _exchange(client: _Side, server: _Side, request: h11.Request) -> None:
+async def exchange(client: Side, server: Side, request: h11.Request) -> None:
     # Both at once: a server may answer before it has read the whole request.
     async with alongside(_pass_request_body(client, server)) as upload:
         try:
@@ -89,7 +95,7 @@ async def _exchange(client: _Side, server: _Side, request: h11.Request) -> None:
         await relay(client.socket, server.socket)
 
 
-async def _pass_request_body(client: _Side, server: _Side) -> None:
+async def _pass_request_body(client: Side, server: Side) -> None:
     more_to_come = False
     try:
         while isinstance(event := await client.next(), h11.Data):
@@ -105,7 +111,7 @@ async def _pass_request_body(client: _Side, server: _Side) -> None:
                 server.socket.shutdown(socket.SHUT_WR)
 
 
-async def _pass_response(client: _Side, server: _Side, request: h11.Request) -> bool:
+async def _pass_response(client: Side, server: Side, request: h11.Request) -> bool:
     """Returns whether the connection has switched to another protocol."""
     while isinstance(head := await _from_server(server), h11.InformationalResponse):
         switching = head.status_code == 101
@@ -136,7 +142,7 @@ async def _pass_response(client: _Side, server: _Side, request: h11.Request) -> 
     return False
 
 
-async def _from_server(server: _Side) -> Any:
+async def _from_server(server: Side) -> Any:
     try:
         return await server.next()
     except h11.RemoteProtocolError:

@@ -62,10 +62,12 @@ def upgrade_headers(head: Head) -> Headers:
     return [(b"Connection", b"Upgrade"), (b"Upgrade", protocols)] if protocols else []
 
 
-def request_for(request: h11.Request, destination: Destination, proxy: Upstream | None) -> h11.Request:
+def request_for(
+    request: h11.Request, destination: Destination, proxy: Upstream | None, *, default_port: int = 80
+) -> h11.Request:
     """Its Host is the one that was checked, so it cannot name another site on the same server."""
     host, port, path = destination
-    authority = join_target(host, None if port == 80 else port).encode()
+    authority = join_target(host, None if port == default_port else port).encode()
     return h11.Request(
         method=request.method,
         target=b"http://" + authority + path if proxy else path,

@@ -64,11 +64,13 @@ class Approvals:
         self._record = record
         self._on_change = on_change
         self._pending: dict[tuple[Kind, str], _Pending] = {}
+        self._confirmations: dict[str, tuple[Request, asyncio.Future[bool]]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._last_lookup = 0.0
 
     def requests(self) -> tuple[Request, ...]:
-        return tuple(replace(pending.request, held=len(pending.calls)) for pending in self._pending.values())
+        held = (replace(pending.request, held=len(pending.calls)) for pending in self._pending.values())
+        return (*held, *(request for request, _ in self._confirmations.values()))
 
     def standing(self, kind: Kind, target: str) -> Ruling | None:
         return self._standing.ruling(kind, target)
@@ -124,6 +126,23 @@ class Approvals:
         )
         return await self._hold(request, target, needed, found)
 
+    async def confirm(self, kind: Kind, target: str, *, intent: str, note: str, warning: str | None) -> bool:
+        """A question about something that agentdeck itself would do, once. No grant answers it or follows."""
+        if not self._conduct.ask:
+            return False
+        request = Request(
+            id=new_request_id(),
+            kind=kind,
+            target=target,
+            since=time.time(),
+            intent=intent,
+            note=note,
+            warning=warning,
+        )
+        self._confirmations[request.id] = request, asyncio.get_running_loop().create_future()
+        self._on_change()
+        return await self._confirmations[request.id][1]
+
     def log(self, kind: Kind, target: str, ruling: Ruling, asker: FindAsker) -> None:
         """For what a standing answer decided."""
         self._standing.claim_once(kind, target, asker)
@@ -135,6 +154,9 @@ class Approvals:
         self._record(self._event(kind, target, found, ruling))
 
     def answer(self, request_id: str, allow: bool, scope: Scope, choice: str | None) -> None:
+        if request_id in self._confirmations:
+            self._confirmations.pop(request_id)[1].set_result(allow)
+            return
         found = [(key, pending) for key, pending in self._pending.items() if pending.request.id == request_id]
         if not found:
             raise UserError(

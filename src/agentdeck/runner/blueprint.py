@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from agentdeck.agents.api_keys import Shielding, shield_keys
 from agentdeck.agents.state import state_for
 from agentdeck.config.env_files import read_env_files
 from agentdeck.config.profile import Profile
@@ -32,6 +33,7 @@ _MAX_SECRET_BYTES = 1 << 16
 class Blueprint:
     spec: SandboxSpec
     redactor: Redactor
+    shielding: Shielding = field(default_factory=Shielding)
 
 
 def draw_blueprint(
@@ -63,6 +65,7 @@ def draw_blueprint(
             environment=variables,
             config=settings,
             boundaries=boundaries,
+            container=record.container,
             **rest,  # type: ignore[arg-type]
         )
 
@@ -80,7 +83,7 @@ def draw_blueprint(
     network_variables, network_binds = sandbox_additions(directory)
     secret_binds = {name: Bind(path, _INSIDE / "secrets" / name) for name, path in secret_files.items()}
     variables = {
-        **environment.harmless_variables(os.environ),
+        **environment.harmless_variables(os.environ, same_system=not record.container),
         **profile.env,
         **environment.matching(os.environ, (*profile.pass_, *settings.env.pass_)),
         **given,
@@ -88,6 +91,8 @@ def draw_blueprint(
         **network_variables,
         "HOME": str(home),
     }
+    on_purpose = {*environment.matching(os.environ, settings.env.pass_), *from_files, *secret_binds}
+    shielding = shield_keys(profile, variables, state.files, on_purpose=on_purpose)
     pasted = directory.sandbox / "pasted"
     make_private_dir(pasted)
     named = [
@@ -105,6 +110,7 @@ def draw_blueprint(
             borrowed=state.directories,
         ),
         Redactor([*secrets, *state.secrets]),
+        shielding,
     )
 
 

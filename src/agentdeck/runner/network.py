@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from agentdeck.config.schema import Config
 from agentdeck.model.agent import Port
 from agentdeck.model.errors import UserError
+from agentdeck.model.key_routes import RELAY_PORT, KeyRoute
 from agentdeck.model.mounts import Bind
 from agentdeck.proxy import ssh_setup
 from agentdeck.proxy.gateway import Gateway
@@ -67,7 +68,7 @@ class Network:
             self._sockets,
             directory,
             same_port=config.sandbox.network.same_port,
-            not_the_agents=lambda: {PROXY_PORT, *self._host_ports},
+            not_the_agents=lambda: {PROXY_PORT, RELAY_PORT, *self._host_ports},
             on_change=on_ports,
             on_closed=self._show_host_ports,
         )
@@ -85,6 +86,17 @@ class Network:
         self._running = True
         self._show_host_ports()
         self._forwarded.look_soon()
+
+    def relay_keys(self, routes: Mapping[str, KeyRoute]) -> None:
+        async def serve(client: socket.socket) -> None:
+            from agentdeck.proxy.key_relay import serve_key_relay  # h11 would slow the start
+
+            await serve_key_relay(self._gateway, routes, client)
+
+        self._listeners.add(listen(self._sockets.take(socket.AF_INET), PROXY_HOST, RELAY_PORT), serve)
+
+    def report_hosts_reached(self, on_reached: Callable[[str], None]) -> None:
+        self._gateway.on_reached = on_reached
 
     def refresh(self) -> None:
         """To be called when grants have changed."""

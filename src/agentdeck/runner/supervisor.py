@@ -21,6 +21,7 @@ from agentdeck.protocol import control
 from agentdeck.protocol.base import Message
 from agentdeck.runner.approvals import Approvals, Conduct
 from agentdeck.runner.blueprint import Blueprint
+from agentdeck.runner.credentials import Credentials
 from agentdeck.runner.executions import Executions
 from agentdeck.runner.file_keeper import FileKeeper
 from agentdeck.runner.limits import Watchdog
@@ -29,15 +30,23 @@ from agentdeck.runner.peer import Peer
 from agentdeck.runner.recorder import Recorder
 from agentdeck.runner.server import Reply, Server
 from agentdeck.runner.standing import Standing
+from agentdeck.sandbox.backend import Sandbox
 from agentdeck.sandbox.bubblewrap import Bubblewrap
 from agentdeck.sandbox.launch import Child
 from agentdeck.sandbox.unconfined import Unconfined
 from agentdeck.store.agent_dir import AgentDir, announce_change
 
-_BACKENDS = {Backend.BWRAP: Bubblewrap, Backend.NONE: Unconfined}
 _MAX_NOTICES = 10
 
 log = logging.getLogger(__name__)
+
+
+def _sandbox_class(backend: Backend) -> type[Sandbox]:
+    if backend is Backend.PODMAN:
+        from agentdeck.sandbox.podman.backend import Podman  # most runners never need it
+
+        return Podman
+    return Bubblewrap if backend is Backend.BWRAP else Unconfined
 
 
 class Supervisor(ABC):
@@ -63,7 +72,7 @@ class Supervisor(ABC):
         self._stop_reason: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         spec = blueprint.spec
         self._recorder = Recorder(directory.events, self._trace_changed, self.notice)
-        self.sandbox = _BACKENDS[record.sandbox](spec, self._recorder.record, blueprint.redactor)
+        self.sandbox = _sandbox_class(record.sandbox)(spec, self._recorder.record, blueprint.redactor)
         self._standing = Standing(
             config,
             reload_config,
@@ -83,6 +92,7 @@ class Supervisor(ABC):
         )
         self.network = Network(self.sandbox, self.approvals, config, directory, self._ports_changed)
         self._watchdog = Watchdog(self.sandbox, self.stop, self.notice)
+        self._credentials = Credentials(profile, blueprint, self.approvals, self.network, self.notice)
         self._executions = Executions(self.sandbox)
         self._server = Server(directory.socket, self.handle, self.peer_left)
         self._standing.on_change = self._grants_changed
@@ -99,6 +109,7 @@ class Supervisor(ABC):
         self._notices += self.sandbox.notices
         if self.sandbox.confined:
             await self.network.start()
+            self._credentials.start()
 
     async def serve(self) -> None:
         """Opens the socket, once the program runs."""
@@ -194,6 +205,7 @@ class Supervisor(ABC):
             self.approvals.close()
             await self.sandbox.stop()
             self._watchdog.close()
+            self._credentials.close()
             await self.network.close()
 
     async def _allow(self, kind: Kind, target: str) -> None:

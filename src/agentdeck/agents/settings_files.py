@@ -1,0 +1,59 @@
+"""The JSON and TOML files in which agents keep their settings."""
+
+import json
+import os
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import Any
+
+from agentdeck.config.profile import Profile
+from agentdeck.system import paths
+
+
+def users_own(profile: Profile, name: str) -> Path:
+    """Where the user has the file that a sandbox has at `name` in its home."""
+    if profile.state and (moved := os.environ.get(profile.state_variable)):
+        path, state = PurePath(name), profile.state[0]
+        return Path(moved) / (path.relative_to(state) if path.is_relative_to(state) else path)
+    return paths.home() / name
+
+
+def parse(name: str, content: bytes) -> Any:
+    """None for a broken file: that is for the agent itself to complain about."""
+    with suppress(ValueError, RecursionError):
+        text = content.decode("utf-8-sig")
+        return tomllib.loads(text) if name.endswith(".toml") else json.loads(text)
+    return None
+
+
+def dump(name: str, document: Any) -> bytes:
+    if not name.endswith(".toml"):
+        return json.dumps(document, indent=2).encode()
+    import tomlkit  # slow to import
+
+    return tomlkit.dumps(document).encode()
+
+
+def select(value: Any, key: Sequence[str]) -> Iterator[Any]:
+    """`*` stands for any name."""
+    if not key:
+        yield value
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            if key[0] in ("*", name):
+                yield from select(inner, key[1:])
+
+
+def get(document: Any, key: str) -> Any:
+    return next(select(document, key.split(".")), None)
+
+
+def put(document: dict[str, Any], key: str, value: object) -> None:
+    *parents, name = key.split(".")
+    for parent in parents:
+        if not isinstance(document.get(parent), dict):
+            document[parent] = {}
+        document = document[parent]
+    document[name] = value
