@@ -66,6 +66,11 @@ class Limits(_Table, frozen=True, kw_only=True):
         return parse_size(self.min_free_disk)
 
 
+class PodmanConfig(_Table, frozen=True, kw_only=True):
+    image: str | None = None
+    runtime: str | None = None  # a name or a path; by default, Podman's own choice
+
+
 class SandboxConfig(_Table, frozen=True, kw_only=True):
     backend: Backend = Backend.BWRAP
     home: Literal["guarded", "casual", "bare"] = "guarded"
@@ -75,11 +80,14 @@ class SandboxConfig(_Table, frozen=True, kw_only=True):
     network: NetworkRules = field(default_factory=NetworkRules)
     env: Env = field(default_factory=Env)
     limits: Limits = field(default_factory=Limits)
+    podman: PodmanConfig = field(default_factory=PodmanConfig)
 
 
 class WorktreeConfig(_Table, frozen=True, kw_only=True):
     copy: tuple[str, ...] = ()  # relative to the repository
     setup: str | None = None
+    check: str | None = None
+    trash_days: Annotated[float, Meta(ge=0, le=10**6)] = 30  # for work that has landed; 0 keeps it for ever
 
 
 class Config(_Table, frozen=True, kw_only=True):

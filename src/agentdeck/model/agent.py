@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from agentdeck.model.requests import Grant, Request
+from agentdeck.model.work import Work
 
 
 class State(StrEnum):
@@ -29,6 +30,12 @@ class Backend(StrEnum):
     NONE = "none"
 
 
+class Container(Struct, frozen=True, kw_only=True):
+    image: str  # as the user named it
+    image_id: str = ""  # known once it is pulled; the name may later come to mean another image
+    runtime: str | None = None  # None for Podman's default
+
+
 class AgentRecord(Struct, frozen=True, kw_only=True):
     """What is fixed when an agent is created."""
 
@@ -42,6 +49,7 @@ class AgentRecord(Struct, frozen=True, kw_only=True):
     created: float
     prompt: str | None = None
     scripted: bool = False  # part of the demo
+    container: Container | None = None  # with the Podman back end
 
     @property
     def repo_name(self) -> str:
@@ -74,6 +82,8 @@ class Status(Struct, frozen=True, kw_only=True):
     revoked: tuple[Grant, ...] = ()  # of the configuration's and the profile's
     conversation: str | None = None  # its id, where the agent tells it
     ports: tuple[Port, ...] = ()
+    work: Work | None = None  # None until it has been looked at
+    queued: int = 0  # messages that wait for the agent to be at rest
 
     def stopped(self, since: float, message: str | None) -> "Status":
         """With only what outlasts a run."""
