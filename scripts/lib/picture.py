@@ -42,9 +42,8 @@ def save_png(path: Path, rows: list[Row], cursor: Cursor, columns: int, colors: 
             paper = _color(run.pen.background, colors.background, colors)
             if Attribute.INVERSE in attributes:
                 ink, paper = paper, ink
-            backgrounds.append(
-                f'<rect x="{x}" y="{y}" width="{run.width * CELL_WIDTH}" height="{CELL_HEIGHT}" fill="{paper}"/>'
-            )
+            size = f'width="{run.width * CELL_WIDTH}" height="{CELL_HEIGHT}"'
+            backgrounds.append(f'<rect x="{x}" y="{y}" {size} fill="{paper}"/>')
             style = ' font-weight="bold"' * (Attribute.BOLD in attributes)
             style += ' font-style="italic"' * (Attribute.ITALIC in attributes)
             style += ' opacity=".6"' * (Attribute.FAINT in attributes)
@@ -69,7 +68,8 @@ def save_png(path: Path, rows: list[Row], cursor: Cursor, columns: int, colors: 
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
         f' font-family="DejaVu Sans Mono" font-size="{FONT_SIZE}">'
         f'<rect width="{width}" height="{height}" rx="10" fill="#{colors.background:06x}"/>'
-        f'<g transform="translate({MARGIN} {MARGIN})"><g shape-rendering="crispEdges">{"".join(backgrounds)}</g>'
+        f'<g transform="translate({MARGIN} {MARGIN})">'
+        f'<g shape-rendering="crispEdges">{"".join(backgrounds)}</g>'
         f"{''.join(glyphs)}</g></svg>"
     )
     subprocess.run(["rsvg-convert", "--zoom", "1.5", "--output", path], input=svg.encode(), check=True)

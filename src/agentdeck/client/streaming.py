@@ -1,7 +1,9 @@
 """A connection to a runner for the dashboard, which never waits for one."""
 
 import asyncio
+import socket
 from collections.abc import Callable
+from contextlib import suppress
 
 from agentdeck.client.blocking import check_version, connect_socket
 from agentdeck.model.errors import UserError
@@ -52,17 +54,15 @@ class Stream:
                 self._loop.add_writer(self._socket, self._write_backlog)
 
     def close(self) -> None:
-        """What was sent still arrives, such as a long paste just before a switch."""
+        """What was sent still arrives. The runner closes first, or a failed write of its would lose that."""
         if self._open:
             self._open = False
-            self._loop.remove_reader(self._socket)
-            if self._unsent:
-                self._loop.call_later(_PARTING_SECONDS, self._release)
-            else:
-                self._release()
+            self._loop.call_later(_PARTING_SECONDS, self._release)
+            self._write_backlog()
 
     def _release(self) -> None:
         if self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket)
             self._socket.close()
 
@@ -78,6 +78,9 @@ class Stream:
         self._write()
         if not self._unsent:
             self._loop.remove_writer(self._socket)
+            if not self._open:
+                with suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_WR)
 
     def _receive(self) -> None:
         try:
@@ -101,6 +104,7 @@ class Stream:
             self._end(str(error))
 
     def _end(self, reason: str | None) -> None:
-        self._unsent.clear()
-        self.close()
-        self._on_close(reason)
+        was_open, self._open = self._open, False
+        self._release()
+        if was_open:
+            self._on_close(reason)

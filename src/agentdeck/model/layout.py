@@ -112,6 +112,8 @@ def tile(node: Node, area: Rect) -> dict[int, Rect]:
 
 def arrange(layout: Layout, area: Rect) -> dict[int, Rect]:
     """The panes in view. Where there is no room for all, the focused one gets what there is."""
+    if area.width < MIN_WIDTH or area.height < MIN_HEIGHT:
+        return {}
     return {layout.focus: area} if layout.zoomed or not fits(layout.root, area) else tile(layout.root, area)
 
 

@@ -11,14 +11,17 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from agentdeck.model.command_lines import is_housekeeping, shell_script
+from agentdeck.model.requests import Verdict
 from agentdeck.model.trace import Event, EventType
 from agentdeck.store.event_log import COLUMNS, event_from_row, reading
 
-WINDOW = 120  # top-level entries on each side of the anchor
+WINDOW = 200  # top-level entries on each side of the anchor
 MAX_CHILDREN = 500
 MAX_COUNT = 1000
 _MAX_ROOTS = 8
 _MAX_OWN_PROCESSES = 32
+_MAX_LAUNCHERS = 4
 _END = 1 << 62
 _DECISIONS = "events INDEXED BY decisions WHERE type != 'exec'"
 
@@ -32,6 +35,7 @@ class Only(StrEnum):
 class Source(Struct, frozen=True):
     log: Path
     program: str  # what the agent's own executable is called
+    uses_shell: bool = False  # it hands its commands to a shell, so its other children are its own affair
 
 
 class Query(Struct, frozen=True, kw_only=True):
@@ -49,20 +53,23 @@ class Query(Struct, frozen=True, kw_only=True):
 class Entry(Struct, frozen=True):
     agent: str
     event: Event
+    argv: tuple[str, ...] = ()  # for a launcher, that of the command which took its place
     depth: int = 0
     descendants: int = 0  # at most MAX_COUNT
     omitted: int = 0  # earlier children that are not listed
+    own: bool = False  # the agent itself, rather than something that it ran
+    routine: tuple[Event, ...] = ()  # if there are any, this entry stands for them, and `event` is the first
 
     @property
     def identity(self) -> tuple[str, int]:
-        return self.agent, self.event.id
+        return self.agent, -self.routine[-1].id if self.routine else self.event.id
 
 
 def read_window(sources: Mapping[str, Source], query: Query) -> list[Entry]:
     """Oldest first. A filter looks at every depth, and gives a flat list."""
     with ExitStack() as stack:
         logs = {
-            agent: _Log(agent, stack.enter_context(reading(source.log)), source.program)
+            agent: _Log(agent, stack.enter_context(reading(source.log)), source)
             for agent, source in sources.items()
         }
         before: list[tuple[str, Event]] = []
@@ -74,11 +81,32 @@ def read_window(sources: Mapping[str, Source], query: Query) -> list[Entry]:
             after += [(agent, event) for event in log.top_level(query, middle, end, "ASC")]
         for side in (before, after):
             side.sort(key=lambda item: (item[1].time, item[1].id))
+        window = before[-WINDOW:] + after[:WINDOW]
+        if query.filtered:
+            return [Entry(agent, event, event.argv) for agent, event in window]
         return [
             entry
-            for agent, event in before[-WINDOW:] + after[:WINDOW]
-            for entry in ([Entry(agent, event)] if query.filtered else logs[agent].subtree(event, query, 0))
+            for agent, events in _group_routine(window, logs)
+            for entry in logs[agent].group(events, query)
         ]
+
+
+def _group_routine(
+    window: Sequence[tuple[str, Event]], logs: Mapping[str, "_Log"]
+) -> list[tuple[str, list[Event]]]:
+    """What is routine joins the routine before it, up to the agent's next real entry."""
+    groups: list[tuple[str, list[Event]]] = []
+    growing: dict[str, list[Event]] = {}
+    for agent, event in window:
+        routine = logs[agent].is_routine(event)
+        if routine and agent in growing:
+            growing[agent].append(event)
+            continue
+        groups.append((agent, [event]))
+        growing.pop(agent, None)
+        if routine:
+            growing[agent] = groups[-1][1]
+    return groups
 
 
 def _like(word: str) -> str:
@@ -86,10 +114,12 @@ def _like(word: str) -> str:
 
 
 class _Log:
-    def __init__(self, agent: str, database: sqlite3.Connection, program: str) -> None:
+    def __init__(self, agent: str, database: sqlite3.Connection, source: Source) -> None:
         self._agent = agent
         self._database = database
-        self._own = self._own_processes(program)
+        self._uses_shell = source.uses_shell
+        self._own = self._own_processes(source.program)
+        self._commands: dict[int, tuple[str, ...]] = {}
 
     def _select(self, clause: str, parameters: Sequence[object] = ()) -> list[Event]:
         return list(
@@ -146,9 +176,38 @@ class _Log:
         rest = f"{matching} AND id >= ? AND id < ? ORDER BY id {order} LIMIT {WINDOW}"
         return [event for part in parts for event in self._select(part + rest, (*patterns, start, end))]
 
+    def _command(self, event: Event) -> tuple[str, ...]:
+        """Launchers replace themselves, one after another, until a shell has the command."""
+        if event.id not in self._commands:
+            argv, link = event.argv, event
+            for _ in range(_MAX_LAUNCHERS if self._uses_shell else 0):
+                children = self._select("events WHERE parent = ? ORDER BY id LIMIT 8", (link.id,))
+                successor = next((child for child in children if child.argv and child.pid == link.pid), None)
+                if not successor or not is_housekeeping(argv):
+                    break
+                link = successor
+                argv = link.argv if shell_script(link.argv) else argv
+            self._commands[event.id] = argv
+        return self._commands[event.id]
+
+    def is_routine(self, event: Event) -> bool:
+        if event.type is not EventType.EXEC:
+            return event.verdict is Verdict.ALLOWED and not event.duration  # nobody had to be asked
+        candidate = self._uses_shell and event.parent in self._own and event.id not in self._own
+        return candidate and event.duration is not None and is_housekeeping(self._command(event))
+
+    def group(self, events: Sequence[Event], query: Query) -> Iterator[Entry]:
+        if len(events) == 1:
+            yield from self.subtree(events[0], query, 0)
+            return
+        entry = Entry(self._agent, events[0], descendants=len(events), routine=tuple(events))
+        yield entry
+        for event in events if entry.identity in query.unfolded else ():
+            yield from self.subtree(event, query, 1)
+
     def subtree(self, event: Event, query: Query, depth: int) -> Iterator[Entry]:
         if event.type is not EventType.EXEC or event.id in self._own:
-            yield Entry(self._agent, event, depth)
+            yield Entry(self._agent, event, event.argv, depth, own=event.id in self._own)
             return
         children: list[Event] = []
         omitted = 0
@@ -158,7 +217,8 @@ class _Log:
             if len(children) == MAX_CHILDREN:
                 total = self._database.execute("SELECT count(*) FROM events WHERE parent = ?", (event.id,))
                 omitted = total.fetchone()[0] - MAX_CHILDREN
-        yield Entry(self._agent, event, depth, self._descendants(event.id), omitted)
+        argv = event.argv if depth else self._command(event)
+        yield Entry(self._agent, event, argv, depth, self._descendants(event.id), omitted)
         for child in reversed(children):
             yield from self.subtree(child, query, depth + 1)
 

@@ -138,7 +138,7 @@ _ALL = [
         ("only_failed", "f", "failed", "Only failures"),
         ("only_blocked", "b", "blocked", "Only blocked operations"),
         ("all_agents", "a", "all agents", "One agent, or all"),
-        ("follow", "space", "pause", "Follow or pause"),
+        ("follow", "space", "pause, follow", "Follow or pause"),
         ("clear_filters", "escape", "clear", "Clear the filters"),
     ),
     *_group(Group.ACCESS, ("revoke", "r delete", "revoke", "Revoke the grant")),

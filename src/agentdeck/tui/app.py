@@ -24,6 +24,7 @@ from agentdeck.tui import labels
 from agentdeck.tui.commands import Commands
 from agentdeck.tui.dialogs.base import Dialog
 from agentdeck.tui.dialogs.picker import Picker
+from agentdeck.tui.load import SAMPLE_SECONDS, LoadMeter
 from agentdeck.tui.look import Look
 from agentdeck.tui.navigator import Navigator
 from agentdeck.tui.outer import clipboard
@@ -32,7 +33,6 @@ from agentdeck.tui.outer.driver import ASK_COLORS, OuterTerminal
 from agentdeck.tui.roster import Roster
 from agentdeck.tui.router import Router
 from agentdeck.tui.settings import Settings
-from agentdeck.tui.usage import SAMPLE_SECONDS, UsageMeter
 from agentdeck.tui.wardrobe import Wardrobe
 from agentdeck.tui.watcher import DirectoryWatcher
 from agentdeck.tui.widgets.bars import Banner, Footer, Header
@@ -67,7 +67,7 @@ class Dashboard(App[None]):
         self.settings = Settings()
         self.wardrobe = Wardrobe(self.settings.theme)
         self.roster = Roster(self)
-        self.meter = UsageMeter()
+        self.meter = LoadMeter()
         self.workspace = Workspace(self, load_layout())
         self.navigator = Navigator(self)
         self.commands = Commands(self)
@@ -108,7 +108,7 @@ class Dashboard(App[None]):
     def on_ready(self) -> None:
         """The first frame is out, so there is time for the rest."""
         self._watch_files()
-        self.run_worker(self._measure_usage())
+        self.run_worker(self._measure_load())
 
     def on_resize(self, event: events.Resize) -> None:
         self.update_soon()
@@ -150,12 +150,12 @@ class Dashboard(App[None]):
             self._watch_files()
             self.update_soon()
 
-    async def _measure_usage(self) -> None:
+    async def _measure_load(self) -> None:
         while True:
             if self.sidebar.on_screen and (due := self.meter.due(self.roster.agents)):
-                before = self.meter.usage
+                before = self.meter.loads
                 await asyncio.to_thread(self.meter.sample, due)
-                if self.meter.usage != before:
+                if self.meter.loads != before:
                     self.sidebar.redraw()
             await asyncio.sleep(SAMPLE_SECONDS)
 

@@ -213,7 +213,7 @@ class Commands:
             self._deck.router.resume(discard=not isinstance(reply, ShellOpened))
 
         if self._deck.roster.send(agent.key, OpenShell(), opened):
-            self._deck.router.hold()
+            self._deck.router.hold(for_new_pane=True)
 
     def do_choose_view(self) -> None:
         self._deck.open_dialog(menus.view_picker(self._deck))
@@ -250,7 +250,7 @@ class Commands:
             deck.complain(problem)
             deck.router.resume()
 
-        deck.router.hold()
+        deck.router.hold(for_new_pane=False)
         deck.in_background(partial(clipboard.import_clipboard, agent), paste, failed, "Reading the clipboard")
 
     def offer_copy(self, agent: Agent, text: str) -> None:
@@ -284,7 +284,7 @@ class Commands:
         self._deck.open_dialog(HelpDialog(self._deck))
 
     def do_detach(self) -> None:
-        self._deck.router.hold()
+        self._deck.router.hold(for_new_pane=True)  # what follows is for the shell that we return to
         self._deck.exit()
 
 

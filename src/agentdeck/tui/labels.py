@@ -1,15 +1,12 @@
 """How agents, states and keys are spelled wherever they appear."""
 
 import os.path
-import re
-import shlex
-from collections.abc import Sequence
 
 from agentdeck.model.agent import Agent, Backend, State
 from agentdeck.model.attention import waiting_since
 from agentdeck.model.screen import Pen
 from agentdeck.model.text import format_duration
-from agentdeck.tui.drawing import Span
+from agentdeck.tui.drawing import Span, clip, width_of
 from agentdeck.tui.look import Look, bold
 
 SHAPES = {
@@ -22,9 +19,6 @@ SHAPES = {
     State.EXITED: "□",
     State.STOPPED: "■",
 }
-_SHELLS = ("sh", "bash", "zsh", "dash")
-# Claude Code runs each command in a script that first restores the shell's state.
-_EVALUATED = re.compile(r"""(?:^|&& )eval ((?:'[^']*'|"[^"]*")+)""")
 
 
 def state_pen(agent: Agent, look: Look) -> Pen:
@@ -58,26 +52,10 @@ def marks(agent: Agent, look: Look) -> list[Span]:
     return unsandboxed + ([(" scripted", look.muted)] if agent.record.scripted else [])
 
 
-def marked_name(agent: Agent, look: Look, pen: Pen | None = None) -> list[Span]:
-    return [(agent.record.name, pen or look.strong), *marks(agent, look)]
-
-
-def command_words(argv: Sequence[str]) -> str:
-    """A command line as its author wrote it, without the shell that it was handed to."""
-    if not argv:
-        return ""
-    program, *arguments = argv
-    program = os.path.basename(program)
-    flags = "".join(arguments[:-1])
-    if program in _SHELLS and "c" in flags and all(re.fullmatch("-[a-z]+", flag) for flag in arguments[:-1]):
-        evaluated = _EVALUATED.search(arguments[-1])
-        script = (
-            shlex.split(evaluated[1], posix=True)[0]
-            if evaluated and '\\"' not in evaluated[1]
-            else arguments[-1]
-        )
-        return re.sub(r"\s*\n\s*", " ↵ ", script.strip())
-    return " ".join(shlex.quote(word) if not word or " " in word else word for word in (program, *arguments))
+def marked_name(agent: Agent, look: Look, pen: Pen | None = None, width: int = 1000) -> list[Span]:
+    """Where room is short, the name gives way and the marks stay."""
+    shown = marks(agent, look)
+    return [*clip([(agent.record.name, pen or look.strong)], max(width - width_of(shown), 3)), *shown]
 
 
 def home_relative(path: str) -> str:

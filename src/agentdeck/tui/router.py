@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _GUIDE_DELAY = 0.3
 _REPEAT_SECONDS = 0.6
-_LONGEST_HOLD = 5.0
+_WAIT_FOR_PANE, _WAIT_FOR_PASTE = 5.0, 1.5
 
 
 class Router:
@@ -61,10 +61,12 @@ class Router:
         if pane and typed:
             pane.type_bytes(bytes(typed))
 
-    def hold(self) -> None:
-        """Keeps input back for the moment until its target exists."""
+    def hold(self, *, for_new_pane: bool) -> None:
+        """Keeps input back for a moment. What was typed for a pane that never comes goes to no other."""
         self._held = self._held or []
-        self._hold_timer = asyncio.get_running_loop().call_later(_LONGEST_HOLD, self.resume, True)
+        self._hold_timer = asyncio.get_running_loop().call_later(
+            _WAIT_FOR_PANE if for_new_pane else _WAIT_FOR_PASTE, self.resume, for_new_pane
+        )
 
     def resume(self, discard: bool = False) -> None:
         held, self._held = self._held, None

@@ -34,7 +34,7 @@ class Dialog(Canvas):
         return "accept", "cancel"
 
     def wanted_box(self, screen: Rect) -> Rect:
-        width = min(self.WIDTH, screen.width)
+        width = self.WIDTH if screen.width >= self.WIDTH + 4 else screen.width
         top = min(screen.height // 8, max(screen.height - 22, 0))
         room = screen.height - 2 * top - 2
         height = min(len(self.body(width - 2, room)), room) + 2

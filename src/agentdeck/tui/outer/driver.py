@@ -31,7 +31,7 @@ _LEAVE = (
     + "\x1b[<u\x1b[>4m\x1b[?1l\x1b>\x1b[0 q\x1b[0m\x1b[?7h\x1b[?1049l\x1b[?25h"
 )
 # A killed process restores nothing, so a shell waits on a pipe to do it in that case.
-_AFTER_A_KILL = 'read -r _ && exit; printf %s "$1"; stty -a <&1 | grep -q -e -isig && stty sane <&1'
+_AFTER_A_KILL = 'read -r _ && exit; exec <&1; printf %s "$1"; stty -a | grep -q -e -isig && stty sane'
 _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 

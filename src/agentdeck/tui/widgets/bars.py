@@ -25,11 +25,11 @@ _EVERYDAY = (
     "next_agent",
     "inbox",
     "trace",
-    "shell",
+    "detach",
     "split_right",
     "zoom",
+    "shell",
     "palette",
-    "detach",
 )
 _BESIDE_A_PANES_KEYS = ("jump", "back", "close_pane")
 _MAX_BANNER_LINES = 3
@@ -52,7 +52,7 @@ class Bar(Canvas):
             sides.append([])
             for line, on_click in buttons:
                 start, x = x, x + width_of(line)
-                if x > end and sides[-1]:
+                if x > end and (sides[-1] or on_click):
                     break
                 sides[-1] += line
                 if on_click:

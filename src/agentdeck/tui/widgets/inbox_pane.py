@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # A key that follows a change this closely was meant for what was there before.
 READING_SECONDS = 0.7
 DOUBLE_PRESS_SECONDS = 0.2
+_WIDTH_FOR_REPO = 40
 _ALLOW_ACTIONS = {
     Scope.AGENT: "allow",
     Scope.ONCE: "allow_once",
@@ -125,8 +126,10 @@ class InboxPane(ListKeys, PaneWidget):
             text = "An agent that needs a host, a file or an answer shows up here."
             return self.explain(("✓ Nothing is waiting", self.look.done), text, hints)
         look, now = self.look, self.deck.now()
-        with_repo = len({agent.record.repo for agent in self.deck.roster.agents}) > 1
-        ranked = request_card.card(selected, self._chosen(selected), look, width - 2, now, with_repo)
+        with_repo = (
+            width >= _WIDTH_FOR_REPO and len({agent.record.repo for agent in self.deck.roster.agents}) > 1
+        )
+        ranked = request_card.card(selected, self._chosen(selected), look, width - 2, height, now, with_repo)
         ranked += [(rank, [("  ", look.text), *line]) for rank, line in self._keys(selected, width - 4)]
         kept = sorted(sorted(range(len(ranked)), key=lambda index: ranked[index][0])[:height])
         bar = "▌", look.accent if self.has_keyboard else look.border

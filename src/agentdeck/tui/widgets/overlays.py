@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
 
 _TOAST_WIDTH = 56
+_LEAST_TOAST_SECONDS = 2
 _MAX_TOAST_CHARACTERS = 1000
 
 
@@ -31,7 +32,9 @@ class Toast(Canvas):
         self._text, self._failure = text[:_MAX_TOAST_CHARACTERS], failure
         if self._timer:
             self._timer.stop()
-        self._timer = self.deck.set_timer(2 + 4 * failure + len(self._text) / 20, self._dismiss)
+        self._timer = self.deck.set_timer(
+            _LEAST_TOAST_SECONDS * (1 + 2 * failure) + len(self._text) / 20, self._dismiss
+        )
         self.deck.update_soon()
 
     def _dismiss(self) -> None:

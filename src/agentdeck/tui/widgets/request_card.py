@@ -2,12 +2,12 @@
 
 from agentdeck.model.attention import Ask, describe_wish
 from agentdeck.model.requests import Choice, Kind, Request
-from agentdeck.model.text import format_duration
+from agentdeck.model.text import format_duration, printable
 from agentdeck.tui import labels
 from agentdeck.tui.drawing import Line, Span, fit, wrap
 from agentdeck.tui.look import Look, bold, pill
 
-_MAX_TARGET_LINES = 3
+_MAX_TARGET_LINES = 4
 
 
 def choices(request: Request) -> list[Choice]:
@@ -41,26 +41,29 @@ def summary(ask: Ask, look: Look, width: int, now: float, with_repo: bool) -> Li
 
 
 def card(
-    ask: Ask, chosen: Choice, look: Look, width: int, now: float, with_repo: bool
+    ask: Ask, chosen: Choice, look: Look, width: int, height: int, now: float, with_repo: bool
 ) -> list[tuple[int, Line]]:
     """Lines, each with a rank. Where room is short, the highest ranks go first."""
     request, inner = ask.request, width - 2
     target = wrap(labels.home_relative(chosen.target)[-4096:], bold(look.waiting), inner)
-    if len(target) > _MAX_TARGET_LINES:  # the end of a host or a path says the most
-        target = [target[0], [("…", look.muted)], *target[-2:]]
+    room = max(min(_MAX_TARGET_LINES, height - 1 - bool(chosen.warning)), 1)
+    if len(target) > room:  # the end of a host or a path says the most
+        target = wrap("…" + printable(chosen.target)[1 - room * inner :], bold(look.waiting), inner)[-room:]
     details: list[tuple[int, Line]] = [(0, line) for line in target]
     if chosen.warning:
         details += [(1, line) for line in wrap(f"▲ {chosen.warning}", bold(look.error), inner)]
     if request.intent:
         details.append((3, [("to ", look.muted), (request.intent, look.text)]))
     if request.chain:
-        command = [("  $ ", look.muted), (request.command, look.muted)] if request.command else []
-        details.append((4, [(" › ".join(request.chain), look.text), *command]))
+        details.append((3, [("by ", look.muted), (" › ".join(request.chain), look.text)]))
+    if request.command:
+        details.append((5, [(f" $ {request.command}", look.muted)]))
     if request.note:
         details += [(4, line) for line in wrap(request.note, look.working, inner)]
     if not request.held and request.kind is not Kind.AGENT:
         details.append((5, [("The caller gave up. An answer still counts for its next try.", look.muted)]))
-    heading = fit(_asker(ask, look, with_repo), width, _age(ask, look, now))
+    warned = [("▲ ", look.error)] if chosen.warning and height < 3 else []
+    heading = fit(warned + _asker(ask, look, with_repo), width, _age(ask, look, now))
     return [(0, heading), *((rank, [("  ", look.text), *line]) for rank, line in details)]
 
 

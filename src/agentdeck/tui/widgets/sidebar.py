@@ -9,7 +9,7 @@ from agentdeck.model.agent import Agent, State
 from agentdeck.model.attention import describe_wish
 from agentdeck.model.requests import Kind
 from agentdeck.tui import labels
-from agentdeck.tui.drawing import Line, Span, clip, fit, joined, scrolled, tint, width_of
+from agentdeck.tui.drawing import Line, Span, fit, joined, scrolled, tint, width_of
 from agentdeck.tui.line_editor import LineEditor
 from agentdeck.tui.look import bold
 from agentdeck.tui.outer.events import Pointer
@@ -64,19 +64,22 @@ class Sidebar(Canvas):
         if status.state is State.WAITING:
             words = words.removeprefix("waiting").strip()
         state = [(" !", look.waiting)] * bool(status.notices) + [(f" {words}", labels.state_pen(agent, look))]
-        marks = labels.marks(agent, look)
-        name = clip([(agent.record.name, look.strong)], max(width - 4 - width_of(state) - width_of(marks), 4))
+        name = labels.marked_name(agent, look, width=width - 4 - width_of(state))
         digit = f"{number} " if number < 10 else "  "
         lines: list[Line] = [
             fit(
-                [(digit, look.muted), labels.shape(agent, look), (" ", look.text), *name, *marks],
+                [(digit, look.muted), labels.shape(agent, look), (" ", look.text), *name],
                 width,
                 state,
             )
         ]
         indent = _INDENT, look.text
-        usage = self.deck.meter.usage.get(agent.key)
-        load = [(f" {usage.cpu_percent}% {labels.size_words(usage.memory)}", look.muted)] if usage else []
+        measured = self.deck.meter.loads.get(agent.key)
+        load = (
+            [(f" {measured.cpu_percent}% {labels.size_words(measured.memory)}", look.muted)]
+            if measured
+            else []
+        )
         if density == _BRIEF:
             lines.append(fit([indent, *self._activity(agent)], width, load))
         if density <= _FULL:

@@ -15,7 +15,7 @@ from agentdeck.store import last_screen
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group
-from agentdeck.tui.drawing import Line
+from agentdeck.tui.drawing import Line, width_of
 from agentdeck.tui.outer.events import Key, Pointer
 from agentdeck.tui.scrollback import rewrap
 from agentdeck.tui.widgets import copy_mode
@@ -26,6 +26,8 @@ from agentdeck.tui.widgets.terminal_link import TerminalLink
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
+
+_TITLE_TRIM, _LABEL_GAP = 6, 3
 
 
 class TerminalPane(RowPane):
@@ -157,19 +159,21 @@ class TerminalPane(RowPane):
         if not (agent := self.agent):
             return (), ()
         look, record = self.look, agent.record
-        name = labels.marked_name(agent, look, self.title_pen)
+        position = self.copy_mode.position_label() if self.copy_mode else []
+        room = self.box.width - _TITLE_TRIM
         if self.is_shell:
-            left = [
-                ("Shell", self.title_pen),
-                (" · ", look.muted),
-                *labels.marked_name(agent, look, look.text),
-            ]
-        else:
-            left = [*name, *((f" · {part}", look.muted) for part in (record.program, record.branch) if part)]
-        if self.copy_mode:
-            return left, self.copy_mode.position_label()
-        state = f"{labels.SHAPES[agent.status.state]} {labels.state_words(agent, self.deck.now())}"
-        return left, [] if self.is_shell else [(state, labels.state_pen(agent, look))]
+            whose = labels.marked_name(agent, look, look.text, room - len("Shell · "))
+            return [("Shell", self.title_pen), (" · ", look.muted), *whose], position
+        shape = labels.shape(agent, look)
+        state = position or [(f"{shape[0]} {labels.state_words(agent, self.deck.now())}", shape[1])]
+        title = labels.marked_name(agent, look, self.title_pen)
+        spare = room - width_of(title) - width_of(state) - _LABEL_GAP
+        if spare < 0:
+            return [shape, (" ", look.text), *labels.marked_name(agent, look, self.title_pen, room - 2)], ()
+        for part in filter(None, (record.program, record.branch)):
+            if (spare := spare - width_of(detail := [(f" · {part}", look.muted)])) >= 0:
+                title += detail
+        return title, state
 
     def bottom_labels(self) -> Labels:
         if self.copy_mode:

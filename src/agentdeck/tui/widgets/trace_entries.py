@@ -3,9 +3,12 @@
 import os
 import shlex
 import time
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 
 from agentdeck.model.agent import Agent
+from agentdeck.model.command_lines import command_words
 from agentdeck.model.requests import Verdict
 from agentdeck.model.text import format_duration
 from agentdeck.model.trace import Event, EventType
@@ -16,7 +19,7 @@ from agentdeck.tui.look import Look
 
 _VERBS = {EventType.NETWORK: "reach", EventType.READ: "read", EventType.WRITE: "write"}
 _NAMESPACES = ("user", "pid", "mnt", "net", "ipc", "uts", "cgroup")
-_WIDTH_FOR_CLOCK = 48
+_WIDTH_FOR_FIGURES, _WIDTH_FOR_CLOCK = 34, 48
 _DEEPEST_INDENT = 12
 
 
@@ -40,8 +43,13 @@ def _result(event: Event, look: Look) -> Span:
     if event.duration is None:
         return "● running", look.working
     if event.exit_code is None:
-        return "ended", look.muted
+        return "□ ended", look.muted
     return (f"✗ {event.exit_code}", look.error) if event.exit_code else ("✓", look.done)
+
+
+def _routine_words(events: Sequence[Event]) -> str:
+    names = Counter(os.path.basename(event.argv[0]) if event.argv else event.target or "" for event in events)
+    return ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in names.most_common())
 
 
 def entry_line(entry: Entry, unfolded: bool, owner: Line, look: Look, width: int) -> list[Span]:
@@ -49,13 +57,19 @@ def entry_line(entry: Entry, unfolded: bool, owner: Line, look: Look, width: int
     clock = time.strftime("%H:%M:%S ", time.localtime(event.time)) if width >= _WIDTH_FOR_CLOCK else ""
     left = [(clock, look.muted), *owner, ("│ " * min(entry.depth, _DEEPEST_INDENT), look.border)]
     result = _result(event, look)
-    if event.type is EventType.EXEC:
-        program, _, arguments = labels.command_words(event.argv).partition(" ")
-        arrow = ("▾ " if unfolded else "▸ ") if entry.descendants else "  "
+    arrow = ("▾ " if unfolded else "▸ ") if entry.descendants else "  "
+    if entry.routine:
+        left += [(arrow, look.muted), (f"routine: {_routine_words(entry.routine)}", look.muted)]
+        return fit(left, width, [(f" {entry.descendants:>4}", look.muted)])
+    if entry.own:
+        program, *arguments = event.argv or ("",)
+        left.append((" ".join(["·", os.path.basename(program), *arguments]), look.muted))
+    elif event.type is EventType.EXEC:
+        program, _, rest = command_words(entry.argv).partition(" ")
         left += [
             (arrow, look.accent),
             (program, look.text if entry.depth else look.strong),
-            (f" {arguments}", look.text),
+            (f" {rest}", look.text),
         ]
         if entry.omitted:
             left.append((f"  {entry.omitted:,} earlier children not listed", look.muted))
@@ -64,10 +78,12 @@ def entry_line(entry: Entry, unfolded: bool, owner: Line, look: Look, width: int
             (f"→ {_VERBS[event.type]} ", result[1]),
             (labels.home_relative(event.target or ""), look.text),
         ]
-    if event.hint:
+    if event.hint and event.verdict is not Verdict.ALLOWED:
         left.append((f"  {event.hint}", look.muted))
+    if width < _WIDTH_FOR_FIGURES:
+        return fit(left, width, [(f" {result[0][0]}", result[1])])
     count = f"{MAX_COUNT - 1}+" if entry.descendants >= MAX_COUNT else str(entry.descendants or "")
-    timing = f" {_duration(event.duration):>5}" if event.duration is not None else ""
+    timing = f" {_duration(event.duration):>5}" if event.duration or event.exit_code is not None else ""
     return fit(left, width, [(" ", look.text), result, (timing, look.muted), (f" {count:>4}", look.muted)])
 
 

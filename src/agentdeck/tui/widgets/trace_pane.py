@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
 from agentdeck.model.layout import Content, View
 from agentdeck.store.agent_dir import AgentDir
@@ -28,6 +29,12 @@ if TYPE_CHECKING:
 _LEAST_REST = 0.2
 _REST_PER_SECOND_OF_WORK = 8
 _WIDEST_OWNER = 24
+
+
+def _source(agent: Agent) -> Source:
+    record = agent.record
+    uses_shell = record.agent not in (None, "shell") and not record.scripted
+    return Source(AgentDir.for_key(agent.key).events, record.program, uses_shell)
 
 
 class TracePane(ListKeys, PaneWidget):
@@ -61,9 +68,7 @@ class TracePane(ListKeys, PaneWidget):
 
     def catch_up(self) -> None:
         agents = self.deck.roster.agents if self.everyone else filter(None, [self.agent])
-        sources = {
-            agent.key: Source(AgentDir.for_key(agent.key).events, agent.record.program) for agent in agents
-        }
+        sources = {agent.key: _source(agent) for agent in agents}
         if sources.keys() != self._sources.keys() and not self.everyone:
             self._entries = []
             self.question = Query(text=self.question.text, only=self.question.only)
@@ -101,8 +106,12 @@ class TracePane(ListKeys, PaneWidget):
         place = len(entries) - 1
         if self._to_oldest:
             place, self._to_oldest = 0, self._answered != (self._sources, self.question)
-        elif current and not self.following:
-            place = next((n for n, entry in enumerate(entries) if entry.identity == current.identity), place)
+        elif current and entries and not self.following:
+            distances = [
+                (entry.identity != current.identity, abs(entry.event.time - current.event.time))
+                for entry in entries
+            ]
+            place = distances.index(min(distances))
         self._top += place - self._selected
         self._entries, self._selected = entries, max(place, 0)
 
@@ -231,7 +240,9 @@ class TracePane(ListKeys, PaneWidget):
         )
 
     def do_details(self) -> None:
-        if (entry := self._current) and (agent := self.deck.roster.get(entry.agent)):
+        if self._current and self._current.routine:
+            self.do_unfold()
+        elif (entry := self._current) and (agent := self.deck.roster.get(entry.agent)):
             self.deck.open_dialog(
                 FactsDialog(self.deck, "Trace entry", trace_entries.facts(entry, agent, self.look))
             )

@@ -1,0 +1,60 @@
+"""Agents that stand still, for pictures that never change: real sockets and screens, fixed statuses."""
+
+import os
+
+from agentdeck.model.agent import AgentRecord, Backend
+from agentdeck.protocol import control
+from agentdeck.protocol.terminal import TerminalMessage
+from agentdeck.runner.server import Server
+from agentdeck.runner.terminal import TerminalSession
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.event_log import EventLog
+
+
+def record(name, repo, **fields):
+    defaults = {"agent": "claude", "command": ("claude",), "sandbox": Backend.BWRAP, "created": 0}
+    return AgentRecord(name=name, repo=repo, branch=f"agentdeck/{name}", worktree="/w", **defaults | fields)
+
+
+class StagedAgent:
+    def __init__(self, record, status, output="", events=()):
+        self.directory = AgentDir.for_key(record.name)
+        self.status = status
+        self.output = output
+        self.heard = []
+        self._descriptors = [self.directory.create(record)]
+        self.directory.write_status(status)
+        log = EventLog(self.directory.events)
+        for event in events:
+            log.record(event)
+        log.close()
+
+    async def start(self):
+        master, slave = os.openpty()
+        self._descriptors.append(slave)
+        self.session = TerminalSession(0, master, 60, 20, None)
+        self.session.show(self.output)
+        self._server = Server(self.directory.socket, self._handle, self.session.drop)
+        if self.status.state.ended:
+            self.session.save(self.directory.last_screen)
+            self.close()
+        elif self.status.runner_pid:
+            await self._server.start()
+
+    def change(self, status):
+        self.status = status
+        self._server.broadcast(control.StatusChanged(status))
+
+    def close(self):
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+    def _handle(self, peer, message):
+        if isinstance(message, TerminalMessage):
+            return self.session.handle(peer, message)
+        if isinstance(message, control.Watch):
+            self._server.watchers.add(peer)
+            peer.send(control.StatusChanged(self.status))
+        else:
+            self.heard.append(message)
+        return None
