@@ -38,6 +38,7 @@ def _agent_fields(agent: Agent) -> dict[str, object]:
             name: getattr(record, name)
             for name in ("name", "repo", "branch", "worktree", "agent", "command", "sandbox")
         },
+        "image": record.container and record.container.image,
         **{name: getattr(status, name) for name in ("state", "guessed", "since", "exit_code", "runner_pid")},
         **{name: getattr(status, name) for name in ("ports", "message", "notices", "grants")},
     }

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from agentdeck.config.schema import Config
+from agentdeck.deck.containers import choose_container, with_image
 from agentdeck.deck.create import check_backend
 from agentdeck.deck.names import agent_dir_for
-from agentdeck.model.agent import Agent, AgentRecord
+from agentdeck.model.agent import Agent, AgentRecord, Backend
 from agentdeck.runner.vacant import VacantRunner
 from agentdeck.system.nofollow import closing_fd
 
@@ -20,6 +21,9 @@ T = TypeVar("T")
 
 def with_throwaway_sandbox(repo: Path | None, config: Config, use: Callable[[Agent], T]) -> T:
     check_backend(config.sandbox.backend)
+    container = None
+    if config.sandbox.backend is Backend.PODMAN:
+        container = with_image(choose_container(config.sandbox.podman), None)
     with tempfile.TemporaryDirectory(prefix="agentdeck-probe-") as scratch:
         worktree = Path(scratch).resolve() / "worktree"
         worktree.mkdir()
@@ -34,6 +38,7 @@ def with_throwaway_sandbox(repo: Path | None, config: Config, use: Callable[[Age
             agent=None,
             command=("sh",),
             sandbox=config.sandbox.backend,
+            container=container,
             created=time.time(),
         )
         directory = agent_dir_for(repo, record.name)

@@ -26,9 +26,15 @@ class Boundaries(Struct, frozen=True, kw_only=True):
     read_only: tuple[str, ...] = ()  # never writable, whatever is granted
     credentials: Mapping[str, str] = {}  # path -> what it holds
     start_up: tuple[str, ...] = ()  # what the host runs by itself, such as shell start-up files
+    caseless: tuple[str, ...] = ()  # mount points below which names match in any case
+
+    def lies_in(self, path: str, directory: str) -> bool:
+        if self.caseless and within_any(path, self.caseless):
+            return within(path.lower(), directory.lower())
+        return within(path, directory)
 
     def is_hidden(self, path: str) -> bool:
-        return within_any(path, self.hidden)
+        return any(self.lies_in(path, directory) for directory in self.hidden)
 
     def is_read_only(self, path: str) -> bool:
         return in_git_directory(path) or within_any(path, self.read_only)
@@ -36,7 +42,7 @@ class Boundaries(Struct, frozen=True, kw_only=True):
     def sensitive_root(self, kind: Kind, path: str) -> str | None:
         """The innermost path around `path` that a grant on a parent does not open."""
         candidates = [*self.credentials, *(self.start_up if kind is Kind.WRITE else ())]
-        return max((root for root in candidates if within(path, root)), key=len, default=None)
+        return max((root for root in candidates if self.lies_in(path, root)), key=len, default=None)
 
     def named_paths(self) -> tuple[str, ...]:
         return (*self.hidden, *self.read_only, *self.credentials, *self.start_up)

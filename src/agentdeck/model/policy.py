@@ -65,7 +65,8 @@ class Policy(Struct, frozen=True):
             grant.target for grant in self.grants if not grant.allowed and grant.kind is not Kind.NETWORK
         )
         return any(
-            other != path and within(other, path) for other in (*self.boundaries.named_paths(), *denied)
+            len(other) != len(path) and self.boundaries.lies_in(other, path)
+            for other in (*self.boundaries.named_paths(), *denied)
         )
 
     def _by_grants(self, kind: Kind, target: str) -> Ruling | None:

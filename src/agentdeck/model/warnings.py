@@ -3,7 +3,7 @@
 import os.path
 import re
 
-from agentdeck.model.boundaries import Boundaries, within
+from agentdeck.model.boundaries import Boundaries
 from agentdeck.model.requests import Kind
 
 _CREDENTIAL_NAME = re.compile(
@@ -30,7 +30,7 @@ AUTO_RUN_NAMES = (
 
 
 def file_warning(kind: Kind, path: str, boundaries: Boundaries, search_path: list[str]) -> str | None:
-    holds = [what for place, what in boundaries.credentials.items() if within(path, place)]
+    holds = [what for place, what in boundaries.credentials.items() if boundaries.lies_in(path, place)]
     if holds or _CREDENTIAL_NAME.fullmatch(os.path.basename(path)):
         return f"This holds {holds[0]}." if holds else "By its name, this holds credentials."
     on_search_path = path in search_path or os.path.dirname(path) in search_path

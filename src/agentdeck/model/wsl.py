@@ -18,3 +18,27 @@ def windows_drives(mounts: str) -> list[str]:
         for row in rows
         if len(row) > 3 and (row[2] in ("drvfs", "virtiofs") or "aname=drvfs" in row[3])
     ]
+
+
+# Each is a way to start a Windows program, or a socket of the desktop or of a container engine.
+INTEROP = (
+    *("/init", "/run/WSL", "/mnt/wslg"),
+    *(f"/mnt/wsl/{name}" for name in ("docker-desktop", "podman-sockets", "rancher-desktop")),
+    "/mnt/wsl/resolv.conf",  # /etc/resolv.conf leads there, and every lookup would be asked about
+)
+
+# What a Windows profile has beside the dot files of a Linux home.
+PROFILE_CREDENTIALS = {
+    "AppData/Roaming/Microsoft/Credentials": "Windows passwords",
+    "AppData/Local/Microsoft/Credentials": "Windows passwords",
+    "AppData/Roaming/Microsoft/Protect": "Windows' master keys",
+    "AppData/Roaming/GitHub CLI": "a GitHub token",
+    "AppData/Roaming/gcloud": "Google Cloud credentials",
+    "AppData/Roaming/Mozilla": "browser cookies and passwords",
+    "AppData/Local/Google/Chrome": "browser cookies and passwords",
+    "AppData/Local/Microsoft/Edge": "browser cookies and passwords",
+}
+PROFILE_START_UP = (
+    "AppData/Roaming/Microsoft/Windows/Start Menu/Programs/Startup",
+    *("Documents/PowerShell", "Documents/WindowsPowerShell", ".wslconfig"),
+)

@@ -41,6 +41,8 @@ class Sandbox(ABC):
     """Call all of it from the main thread, but for `expose` and `withdraw`."""
 
     confined: bool
+    _capabilities: Sequence[int] = ()
+    _further_filters: Sequence[bytes] = ()
 
     def __init__(self, spec: SandboxSpec, record: Callable[[Event], None], redactor: Redactor) -> None:
         self.spec = spec
@@ -66,7 +68,9 @@ class Sandbox(ABC):
         """(master, slave) of a terminal that has a name inside."""
 
     @abstractmethod
-    def sockets(self, family: int, count: int = 1, kind: int = socket.SOCK_STREAM, protocol: int = 0) -> list[socket.socket]:
+    def sockets(
+        self, family: int, count: int = 1, kind: int = socket.SOCK_STREAM, protocol: int = 0
+    ) -> list[socket.socket]:
         """Fresh sockets that belong to the sandbox's network."""
 
     @abstractmethod
@@ -106,6 +110,8 @@ class Sandbox(ABC):
             terminal=terminal,
             limits=self.rlimits,
             cgroup=self.cgroup.path if self.cgroup else None,
+            capabilities=self._capabilities,
+            further_filters=self._further_filters,
         )
         seccomp = filter_for_programs(
             confined=self.confined,
@@ -121,8 +127,11 @@ class Sandbox(ABC):
         except OSError as error:
             name = printable(argv[0])
             missing = isinstance(error, FileNotFoundError) and error.filename != workdir
-            fix = " Check that it, and its interpreter, are installed and on PATH." if missing else ""
+            fix = f" {self._advice_on_missing(name)}" if missing else ""
             raise ProgramNotStarted(f"Cannot run {name}: {error.strerror}.{fix}", missing=missing) from None
+
+    def _advice_on_missing(self, program: str) -> str:
+        return "Check that it, and its interpreter, are installed and on PATH."
 
     async def stop(self) -> None:
         """Asks all its programs to end, as a closing terminal would, then kills what is left."""

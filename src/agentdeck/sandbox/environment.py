@@ -73,6 +73,20 @@ _HARMLESS = [
     "HOMEBREW_REPOSITORY",
 ]
 
+# Those that name none of the host's programs, paths or locales, and so hold in a container too.
+_PORTABLE = (
+    "TZ",
+    "TERM",
+    "*COLOR*",
+    "CI",
+    "GIT_AUTHOR_*",
+    "GIT_COMMITTER_*",
+    "*_INDEX*",
+    "GOPR*",
+    "*_REGISTRY",
+    "*_registry",
+)
+
 # They name files or directories that have to be readable inside.
 PATH_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -85,9 +99,11 @@ def matching(environment: Mapping[str, str], patterns: Iterable[str]) -> dict[st
     return {name: environment[name] for pattern in patterns for name in fnmatch.filter(environment, pattern)}
 
 
-def harmless_variables(environment: Mapping[str, str]) -> dict[str, str]:
+def harmless_variables(environment: Mapping[str, str], *, same_system: bool = True) -> dict[str, str]:
     allowed = matching(environment, _HARMLESS)
     kept = {name: scrub_urls(value) for name, value in allowed.items() if not _looks_secret(name)}
+    if not same_system:
+        return matching(kept, _PORTABLE)
     return kept | {"PATH": ":".join(usable_path(environment.get("PATH", ""))) or SYSTEM_PATH}
 
 

@@ -11,8 +11,10 @@ import msgspec
 
 import agentdeck
 from agentdeck.config.schema import Files
+from agentdeck.model import wsl
 from agentdeck.model.boundaries import Boundaries
 from agentdeck.system import paths
+from agentdeck.system.windows import Windows, find_windows
 
 # bubblewrap builds these itself.
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
@@ -68,7 +70,8 @@ def boundaries_for(files: Files, read_only: Iterable[Path] = ()) -> Boundaries:
     default_own = [home / base / "agentdeck" for base in (".local/state", ".config", ".local/share")]
     # An editable install imports from its checkout's `src`, and would run any module planted there.
     installation = (Path(agentdeck.__file__).parents[1], sys.prefix, sys.base_prefix)
-    return Boundaries(
+    windows = find_windows()
+    boundaries = Boundaries(
         hidden=(*KERNEL, *spellings((*own, *default_own, *_engine_sockets(), *files.hide))),
         read_only=spellings((*installation, *read_only)),
         credentials={
@@ -78,6 +81,26 @@ def boundaries_for(files: Files, read_only: Iterable[Path] = ()) -> Boundaries:
         },
         start_up=spellings(home / name for name in home_rules().start_up),
     )
+    return with_windows(boundaries, windows) if windows else boundaries
+
+
+def with_windows(boundaries: Boundaries, windows: Windows) -> Boundaries:
+    """Each profile is one more home."""
+    secrets, start_up = (
+        home_rules().credentials | wsl.PROFILE_CREDENTIALS,
+        (*home_rules().start_up, *wsl.PROFILE_START_UP),
+    )
+    in_profiles = {f"{home}/{name}": holds for home in windows.profiles for name, holds in secrets.items()}
+    return msgspec.structs.replace(
+        boundaries,
+        hidden=(*boundaries.hidden, *wsl.INTEROP),
+        credentials={**boundaries.credentials, **in_profiles},
+        start_up=(
+            *boundaries.start_up,
+            *(f"{home}/{name}" for home in windows.profiles for name in start_up),
+        ),
+        caseless=windows.drives,
+    )
 
 
 def _engine_sockets() -> list[str]:
@@ -86,6 +109,7 @@ def _engine_sockets() -> list[str]:
     names = ("docker.sock", "docker", "podman", "containerd", "crio", "buildkit")
     sockets = [f"{base}/{name}" for base in ("/run", runtime) for name in names]
     sockets += [str(paths.home() / name) for name in (".docker/run", ".docker/desktop", ".rd/docker.sock")]
+    sockets.append(str(paths.data_dir().with_name("containers")))  # and with Podman's store, any container
     sockets += ["/var/lib/incus/unix.socket", "/var/snap/lxd/common/lxd/unix.socket"]
     for variable in ("DOCKER_HOST", "CONTAINER_HOST"):
         if os.environ.get(variable, "").startswith("unix:///"):

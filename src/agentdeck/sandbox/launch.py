@@ -26,6 +26,8 @@ class Program:
     terminal: int | None = None  # the slave that becomes its controlling terminal
     limits: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     cgroup: Path | None = None
+    capabilities: Sequence[int] = ()  # that it keeps inside a sandbox
+    further_filters: Sequence[bytes] = ()  # among two refusals of a call, the later filter's counts
 
 
 class Child:
@@ -70,7 +72,7 @@ def launch(
             if pid := namespaces.fork_sibling():
                 report.send(pid)
                 return
-            namespaces.drop_capabilities()
+            namespaces.drop_capabilities(program.capabilities)
         _become(program, seccomp, report)
 
     forked = Forked(start, {*program.stdio, program.terminal or 0, *(inside.descriptors if inside else ())})
@@ -108,6 +110,8 @@ def _become(program: Program, seccomp: bytes, report: Report) -> None:
     for limit, values in program.limits.items():
         resource.setrlimit(limit, values)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    for further in program.further_filters:
+        install_filter(further, listen=False)
     report.send(None, [install_filter(seccomp)])
     os.execve(path, list(program.argv), program.environment)
 

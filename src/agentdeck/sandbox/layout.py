@@ -233,12 +233,16 @@ class Planner:
         if self.layout.shows(path) is not Show.ASK and not casual and not buries:
             self._add(Show.ASK, path, path)
 
-    def _show_programs(self) -> None:
+    def _programs_need(self) -> list[Path]:
         search_path = self._spec.environment.get("PATH", "")
         needed = toolchains.needed_by_command(self._spec.program, search_path, self._home)
         for directory in toolchains.usable_path(search_path):
             if not self._is_bare_home(directory) and not self._under_agent_control(directory):
                 needed += toolchains.needed_by_directory(Path(directory), self._home)
+        return needed
+
+    def _show_programs(self) -> None:
+        needed = self._programs_need()
         needed += [path for path in self._spec.needs if not self._is_bare_home(str(path))]
         for path in sorted(set(map(str, needed))):
             if not self._under_agent_control(path):

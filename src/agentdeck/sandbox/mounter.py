@@ -32,8 +32,9 @@ def overlay_dir(directory: Path, target: str) -> Path:
 class Mounter:
     """Keeps a staging namespace: the host's mounts and the gate, as a source for mounts at any time."""
 
-    def __init__(self, sandbox: Namespaces, directory: Path) -> None:
+    def __init__(self, sandbox: Namespaces, directory: Path, *, writable_root: bool) -> None:
         self._sandbox = sandbox
+        self._writable_root = writable_root
         self._directory = directory
         self._gate_root = directory / "gate"
         self._gate_root.mkdir(exist_ok=True)
@@ -57,7 +58,7 @@ class Mounter:
                 for step, tree in trees:
                     _place(root, step, tree)
             finally:
-                mounting.set_read_only(root, True)
+                mounting.set_read_only(root, not self._writable_root)
             report.send([degraded, device])
 
         degraded, device = call_in_child(apply, self._descriptors)[0]
@@ -153,17 +154,17 @@ def _place(root: int, step: Step, tree: int | None) -> None:
     target = PurePath(step.target)
     try:
         if step.show is Show.LINK:
-            with closing_fd(_mount_point(root, target.parent, True)) as parent, suppress(FileExistsError):
+            with closing_fd(mount_point(root, target.parent, True)) as parent, suppress(FileExistsError):
                 os.symlink(step.source, target.name, dir_fd=parent)
         elif tree is not None:
-            with closing_fd(_mount_point(root, target, stat.S_ISDIR(os.fstat(tree).st_mode))) as point:
+            with closing_fd(mount_point(root, target, stat.S_ISDIR(os.fstat(tree).st_mode))) as point:
                 mounting.attach(tree, point)
     except OSError as error:
         error.filename = step.target
         raise
 
 
-def _mount_point(root: int, path: PurePath, is_directory: bool) -> int:
+def mount_point(root: int, path: PurePath, is_directory: bool) -> int:
     """Makes it if it is missing. Whatever else the agent left under that name is moved aside."""
     try:
         point = open_nofollow(path, os.O_PATH, dir_fd=root)
@@ -173,7 +174,7 @@ def _mount_point(root: int, path: PurePath, is_directory: bool) -> int:
     except OSError as error:
         if error.errno not in (errno.ENOENT, errno.ELOOP, errno.ENOTDIR):
             raise
-    with closing_fd(_mount_point(root, path.parent, True)) as parent:
+    with closing_fd(mount_point(root, path.parent, True)) as parent:
         with suppress(FileNotFoundError):
             os.lstat(path.name, dir_fd=parent)
             aside = f"{path.name}.displaced-{os.urandom(3).hex()}"

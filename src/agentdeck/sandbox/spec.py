@@ -3,6 +3,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentdeck.config.schema import SandboxConfig
+from agentdeck.model.agent import Container
 from agentdeck.model.boundaries import Boundaries
 from agentdeck.model.mounts import Bind
 from agentdeck.model.requests import Grant
@@ -20,6 +21,7 @@ class SandboxSpec:
     environment: Mapping[str, str]
     config: SandboxConfig
     boundaries: Boundaries
+    container: Container | None = None
     granted: tuple[Grant, ...] = ()  # the paths that the configuration allows
     needs: tuple[Path, ...] = ()  # have to be readable inside, such as the files that variables name
     binds: tuple[Bind, ...] = ()  # laid over all else, in this order

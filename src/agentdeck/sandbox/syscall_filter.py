@@ -5,6 +5,7 @@ import signal
 import socket
 import termios
 
+from agentdeck.system.libc import NUMBER
 from agentdeck.system.namespaces import CLONE_NEWUSER
 from agentdeck.system.seccomp import ALLOW, EQUALS, HAS_BITS, NOTIFY, Rule, compile_filter, refuse
 
@@ -40,6 +41,12 @@ def filter_for_programs(*, confined: bool, nested: bool, trap_exits: bool) -> by
     if not nested:  # heard of only to explain the failure; it is the kernel that refuses
         rules += [Rule(name, NOTIFY, (0, HAS_BITS, CLONE_NEWUSER)) for name in ("clone", "unshare")]
     return compile_filter(rules + _REFUSED, foreign_abi=refuse(errno.ENOSYS))
+
+
+def filter_for_one_owner() -> bytes:
+    """Changing a file's owner succeeds and does nothing: dpkg and tar insist on it when they are root."""
+    calls = [name for name in ("chown", "lchown", "fchown", "fchownat") if name in NUMBER]
+    return compile_filter([Rule(name, refuse(0)) for name in calls], foreign_abi=ALLOW)
 
 
 def filter_for_bubblewrap() -> bytes:

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from agentdeck.model.boundaries import within_any
+from agentdeck.system.windows import find_windows
+
 _BESIDE_BIN = ("lib", "lib64", "libexec", "share", "include", "pkg", "pyvenv.cfg", "conda-meta", "ssl")
 _WINDOWS_DRIVE = re.compile(r"/mnt/[a-z](/|$)")
 _MAX_LINKS = 16
@@ -15,7 +18,12 @@ _MAX_LINKS = 16
 def usable_path(search_path: str) -> list[str]:
     """PATH without its relative entries, and without Windows' directories under WSL."""
     entries = (os.path.normpath(entry) for entry in search_path.split(":") if os.path.isabs(entry))
-    return list(dict.fromkeys(entry for entry in entries if not _WINDOWS_DRIVE.match(entry)))
+    drives = windows.drives if (windows := find_windows()) else ()
+    return list(
+        dict.fromkeys(
+            entry for entry in entries if not _WINDOWS_DRIVE.match(entry) and not within_any(entry, drives)
+        )
+    )
 
 
 def needed_by_directory(directory: Path, home: Path) -> Iterator[Path]:

@@ -7,14 +7,17 @@ from typing import Any
 MACHINE = os.uname().machine
 
 # (x86-64, arm64). Syscalls from 424 on have one number everywhere.
-_NUMBERS = {
+_NUMBERS: dict[str, tuple[int, int | None]] = {
     "add_key": (248, 217),
     "bpf": (321, 280),
     "capset": (126, 91),
+    "chown": (92, None),
     "clone": (56, 220),
     "execve": (59, 221),
     "execveat": (322, 281),
     "exit_group": (231, 94),
+    "fchown": (93, 55),
+    "fchownat": (260, 54),
     "fsconfig": (431, 431),
     "fsmount": (432, 432),
     "fsopen": (430, 430),
@@ -23,10 +26,12 @@ _NUMBERS = {
     "io_uring_setup": (425, 425),
     "ioctl": (16, 29),
     "keyctl": (250, 219),
+    "lchown": (94, None),
     "mount_setattr": (442, 442),
     "move_mount": (429, 429),
     "open_tree": (428, 428),
     "openat2": (437, 437),
+    "pivot_root": (155, 41),
     "prctl": (157, 167),
     "process_vm_readv": (310, 270),
     "process_vm_writev": (311, 271),
@@ -42,7 +47,9 @@ _NUMBERS = {
     "unshare": (272, 97),
 }
 SUPPORTED_MACHINES = ("x86_64", "aarch64")
-NUMBER = {name: pair[MACHINE == "aarch64"] for name, pair in _NUMBERS.items()}
+NUMBER = {
+    name: number for name, pair in _NUMBERS.items() if (number := pair[MACHINE == "aarch64"]) is not None
+}
 
 AT_FDCWD = -100
 AT_EMPTY_PATH = 0x1000

@@ -45,6 +45,13 @@ def detach(mount: int, own_descriptors: int) -> None:
     syscall("umount2", str(mount).encode(), _DETACH)
 
 
+def become_root(mount: int) -> None:
+    """For every process in this mount namespace. The old root goes, with all that is still mounted on it."""
+    os.fchdir(mount)
+    syscall("pivot_root", b".", b".")
+    syscall("umount2", b".", _DETACH)
+
+
 def set_read_only(mount: int, read_only: bool) -> None:
     change = (_READ_ONLY, 0) if read_only else (0, _READ_ONLY)
     _set_attributes(mount, 0, _MOUNT_ATTR.pack(*change, 0, 0))

@@ -6,6 +6,7 @@ import itertools
 import os
 import signal
 import struct
+from collections.abc import Collection
 
 from agentdeck.system.libc import syscall
 
@@ -15,6 +16,7 @@ _CLONE_PARENT = 0x00008000
 _NS_GET_USERNS = 0xB701
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP = 1, 4, 24
 _CAPABILITY_VERSION_3 = 0x20080522
+CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SETFCAP = 1, 3, 31
 
 _KINDS = ("ipc", "uts", "net", "pid", "mnt", "user")  # in the order of entry
 
@@ -30,6 +32,11 @@ class Namespaces:
     @property
     def descriptors(self) -> list[int]:
         return [*self._by_kind.values(), self._owner]
+
+    def replace_user(self, namespace: int) -> None:
+        """Programs will run in this user namespace, a child of the owner."""
+        os.close(self._by_kind["user"])
+        self._by_kind["user"] = namespace
 
     def become_owner(self) -> None:
         """Gains every capability over these namespaces, and none over the host."""
@@ -68,12 +75,14 @@ def die_with_parent() -> None:
     syscall("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
-def drop_capabilities() -> None:
-    for capability in itertools.count():
+def drop_capabilities(keep: Collection[int] = ()) -> None:
+    """Those to keep have numbers below 32."""
+    for capability in (number for number in itertools.count() if number not in keep):
         try:
             syscall("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
         except OSError as error:
             if error.errno != errno.EINVAL:  # past the last one
                 raise
             break
-    syscall("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+    mask = sum(1 << capability for capability in keep)
+    syscall("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), struct.pack("II16x", mask, mask))

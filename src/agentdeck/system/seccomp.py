@@ -66,11 +66,13 @@ def compile_filter(rules: Sequence[Rule], *, foreign_abi: int) -> bytes:
     return b"".join(_INSTRUCTION.pack(*instruction) for instruction in program)
 
 
-def install_filter(program: bytes) -> int:
+def install_filter(program: bytes, *, listen: bool = True) -> int:
     """Applies it to this thread and all its descendants, and returns the listener."""
     syscall("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     code = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // _INSTRUCTION.size, ctypes.addressof(code))
+    if not listen:
+        return syscall("seccomp", _SET_MODE_FILTER, _SPEC_ALLOW, header)
     flags = _NEW_LISTENER | _SPEC_ALLOW  # without SPEC_ALLOW, kernels before 5.16 slow every filtered program
     try:
         return syscall("seccomp", _SET_MODE_FILTER, flags | _WAIT_KILLABLE_RECV, header)

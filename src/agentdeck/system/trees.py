@@ -13,4 +13,12 @@ def remove_tree(path: Path) -> None:
             shutil.rmtree(path)
         except PermissionError:
             subprocess.run([find_program("chmod"), "-R", "u+rwX", "--", path], capture_output=True, cwd="/")
-            shutil.rmtree(path)
+            try:
+                shutil.rmtree(path)
+            except PermissionError:  # a container's changes, under an id that only its namespace has
+                if not shutil.which("podman"):
+                    raise
+                removal = [find_program("podman"), "--remote=false", "unshare", "rm", "-rf", "--", str(path)]
+                subprocess.run(removal, capture_output=True, cwd="/")
+                if os.path.lexists(path):
+                    raise
