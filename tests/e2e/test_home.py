@@ -1,7 +1,9 @@
 import json
 import os
 import shutil
+import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -136,10 +138,9 @@ def test_pip_and_npm_write_their_caches_unasked_and_the_real_ones_stay(world):
     world.idle("a")
     shutil.copy(wheel, world.worktree("a"))
     script = f"""set -e
-        python3 -m venv .venv && .venv/bin/pip -q --disable-pip-version-check install --no-index {wheel.name}
+        python3 -m venv .venv && .venv/bin/pip -q install --no-index {wheel.name}
         .venv/bin/python -m tiny && touch "$(.venv/bin/pip cache dir)/new"
         mkdir small && echo '{{"name": "small", "version": "1.0.0"}}' > small/package.json
-        export npm_config_update_notifier=false
         npm pack --silent ./small && npm install --offline --no-audit --no-fund ./small-1.0.0.tgz
     """
     done = world.inside("a", script)
@@ -153,3 +154,37 @@ def test_a_dotfile_directory_outside_the_home_is_gated_at_its_real_path(world):
     (world.home / ".ssh").symlink_to(key.parent)
     world.new("a", "cat ~/.ssh/key")
     assert world.request()["target"] == str(key)
+
+
+def test_uv_writes_its_cache_unasked_and_the_real_one_stays(world):
+    (world.home / ".local/bin").mkdir(parents=True)
+    shutil.copy(Path(sys.prefix, "bin/uv"), world.home / ".local/bin")
+    world.write(".cache/uv/old", "old\n")
+    before = snapshot(world.home / ".cache")
+    world.idle("a")
+    done = world.inside(
+        "a", "PATH=~/.local/bin:$PATH; uv init -q app && cd app && uv run -q --offline python -V"
+    )
+    assert done.code == 0, done.output
+    assert any(path.startswith(".cache/uv/") for path in home_changes(world, "a"))
+    assert snapshot(world.home / ".cache") == before
+
+
+@pytest.mark.full
+def test_cargo_and_go_build_unasked_and_the_real_caches_stay(world):
+    for name in (".cargo/registry/old", ".cargo/git/old", ".cache/go-build/old", "go/pkg/old"):
+        world.write(name, "old\n")
+    before = snapshot(world.home / ".cargo") | snapshot(world.home / ".cache") | snapshot(world.home / "go")
+    world.idle("a")
+    script = """set -e
+        cargo new -q --lib /tmp/dep && git -C /tmp/dep add . && git -C /tmp/dep commit -qm dep
+        cargo new -q app && echo 'dep = { git = "file:///tmp/dep" }' >> app/Cargo.toml && (cd app && cargo run -q)
+        go mod init app 2>/dev/null && echo 'package main; func main() { println("go works") }' > m.go && go run .
+    """
+    assert world.inside("a", script)[:2] == (0, "Hello, world!\ngo works\n")
+    changed = " ".join(home_changes(world, "a"))
+    assert ".cargo/git/db/" in changed and ".cache/go-build/" in changed
+    assert (
+        snapshot(world.home / ".cargo") | snapshot(world.home / ".cache") | snapshot(world.home / "go")
+        == before
+    )

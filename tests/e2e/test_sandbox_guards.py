@@ -236,3 +236,27 @@ def test_shell_start_up_files_run_inside(world):
     inside = world.inside("a", "zsh -c true; cat ~/ran-in").output
     assert inside.startswith("net:") and not (world.home / "ran-in").exists()
     assert world.outside("zsh -c true; cat ~/ran-in").output not in ("", inside)
+
+
+def test_a_restart_is_not_misled_by_symlinks_in_place_of_mount_points(world):
+    """An agent can swap only the parents of mount points, so the last two are planted from outside."""
+    victim = world.write(world.home.parent / "victim/kept", "canary\n").parent
+    world.write("docs/note", "note\n")
+    world.write(".cache/pip/old", "old\n")
+    world.idle("a")
+    by_agent = f"cd; mv .cache .was; ln -s {victim} .cache; mv .local .was/; ln -s {victim} .local"
+    assert world.inside("a", by_agent).code == 0
+    world.ok("stop", "a")
+    private = next(world.home.glob(".local/state/agentdeck/agents/*.a/sandbox/home"))
+    (private / "docs").rmdir()
+    (private / "docs").symlink_to(victim)
+    world.write(".inputrc", "new on the host\n")
+    (private / ".inputrc").symlink_to(victim / "kept")
+    world.ok("resume", "a")
+    done = world.inside(
+        "a", f"cat README.md ~/.cache/pip/old ~/docs/note; ls {victim} 2>/dev/null", "approve"
+    )
+    assert (done.output, len(done.asked)) == ("hello\nold\nnote\n", 1)
+    assert [(path.name, path.read_text()) for path in victim.iterdir()] == [("kept", "canary\n")]
+    (world.home / "planted").symlink_to(victim)  # the control: a careless mkdir follows such a link
+    assert world.outside("mkdir -p ~/planted/pip").code == 0 and (victim / "pip").exists()

@@ -2,11 +2,12 @@
 
 import zlib
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from agentdeck.agents.settings_files import dump, get, parse, put, select
+from agentdeck.agents.settings_files import dump, get, parse, put, select, users_own
 from agentdeck.config.login import ApiKey, Place
 from agentdeck.config.profile import Profile
 from agentdeck.model.key_routes import RELAY_URL, KeyRoute
@@ -36,7 +37,7 @@ def shield_keys(
             for source, key in found.items()
             if isinstance(key, str) and len(key) >= MIN_SECRET_LENGTH and not key.startswith(("!", "$", "{"))
         }
-        if keys:
+        if keys and not any(_user_has(profile, place) for place in api_key.overridden_by):
             swaps |= {key: placeholder for placeholder, key in keys.items()}
             _point_at_relay(api_key, keys, variables, editor, shielding.routes)
     editor.save()
@@ -54,9 +55,15 @@ def shield_keys(
     ]
     if bare := [name for name in bare if name not in on_purpose and variables[name] not in shielded]:
         shielding.notices.append(
-            f"The sandbox holds the real {', '.join(bare)}: {profile.title} has no base-URL setting for that."
+            f"The sandbox holds the real {', '.join(bare)}: no base-URL setting of {profile.title} covers it."
         )
     return shielding
+
+
+def _user_has(profile: Profile, place: Place) -> bool:
+    with suppress(OSError):
+        return bool(get(parse(place.file, users_own(profile, place.file).read_bytes()), place.key))
+    return False
 
 
 def _placeholder(source: str) -> str:

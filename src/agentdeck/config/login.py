@@ -30,3 +30,4 @@ class ApiKey(_Table, frozen=True, kw_only=True):
     url_variable: str = ""
     url_places: tuple[Place, ...] = ()  # those without `*` are created if there is no `url_variable`
     unless: Place | None = None  # while this is set the agent logs in otherwise, and keeps its own URL
+    overridden_by: tuple[Place, ...] = ()  # URLs of the user's that we cannot change, so the key is passed

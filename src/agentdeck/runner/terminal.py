@@ -109,10 +109,10 @@ class TerminalSession:
             if self._viewers:
                 self._follow(max(self._viewers.values(), key=lambda other: other.view.focused))
 
-    def type_text(self, text: str, enter: bool) -> None:
+    def type_text(self, text: str, enter: bool, *, paste_if_long: bool = False) -> None:
         self._require_open()
         data = text.encode(errors="surrogateescape")
-        if enter and (b"\n" in data or len(data) > _LONGEST_TYPED_TEXT):
+        if (enter or paste_if_long) and (b"\n" in data or len(data) > _LONGEST_TYPED_TEXT):
             data = encode_paste(self._emulator, data)
         if data:
             self._type(data)
@@ -231,9 +231,9 @@ class TerminalSession:
         if viewer:
             self._follow(viewer)
             viewer.next_frame_at = 0  # an echo never waits its turn
-        self._input.write(data)
         if self._observer:
             self._observer.on_input(data)
+        self._input.write(data)
 
     def _view(self, peer: Peer, view: messages.View) -> None:
         if peer not in self._viewers:

@@ -85,6 +85,9 @@ class Sandbox(ABC):
     def is_split(self, directory: str) -> bool:
         """Whether it is a private directory whose entries are gated one by one."""
 
+    def catch_up(self) -> None:  # noqa: B027
+        """Gates what has appeared in the user's home since the last call. Cheap if nothing has."""
+
     def memory_mounts(self) -> list[Path]:
         """Its writable tmpfs mounts, whose files take up memory."""
         init = self.processes.init
@@ -101,6 +104,7 @@ class Sandbox(ABC):
         """Starts a traced program inside, as the leader of a new session."""
         if self.ended:
             raise UserError("The agent has ended.")
+        self.catch_up()
         workdir = str(self.spec.workdir)
         program = Program(
             argv=argv,

@@ -87,6 +87,9 @@ _PORTABLE = (
     "*_registry",
 )
 
+# Update checks would ask for a package index when nothing is being installed.
+_QUIET = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+
 # They name files or directories that have to be readable inside.
 PATH_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -104,7 +107,7 @@ def harmless_variables(environment: Mapping[str, str], *, same_system: bool = Tr
     kept = {name: scrub_urls(value) for name, value in allowed.items() if not _looks_secret(name)}
     if not same_system:
         return matching(kept, _PORTABLE)
-    return kept | {"PATH": ":".join(usable_path(environment.get("PATH", ""))) or SYSTEM_PATH}
+    return _QUIET | kept | {"PATH": ":".join(usable_path(environment.get("PATH", ""))) or SYSTEM_PATH}
 
 
 def _looks_secret(name: str) -> bool:

@@ -107,6 +107,19 @@ class Planner:
             self._protect(step)
         return self._changed_since(before)
 
+    def newcomers(self) -> list[Step]:
+        """Adds what the user has put in the home since the start. Dotfiles come and go by themselves."""
+        before = dict(self.layout.steps)
+        for entry in _entries(str(self._home)) if self._gate and str(self._home) in self.layout.split else ():
+            known = entry.path in before or entry.path in self.layout.split or entry.name.startswith(".")
+            if known or os.path.lexists(self._spec.private_home / entry.name):
+                continue
+            if entry.is_symlink():
+                self._add(Show.LINK, entry.path, os.path.realpath(entry.path))
+            elif _is_ordinary(entry):
+                self._add(Show.ASK, entry.path, entry.path)
+        return self._changed_since(before)
+
     def revoke(self, path: str) -> list[tuple[str, Step | None]]:
         """Removes the real mounts of grants at or below `path`. Returns each with what it replaced."""
         removed = []

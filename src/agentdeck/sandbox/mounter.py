@@ -137,7 +137,11 @@ class Mounter:
                 "lowerdir": lower,
                 **{f"{name}dir": _make_layer(base / name) for name in ("upper", "work")},
             }
-        return mounting.new_filesystem("overlay", {**layers, "userxattr": None})
+        overlay = mounting.new_filesystem("overlay", {**layers, "userxattr": None})
+        if "workdir" in layers:
+            with suppress(OSError):  # the kernel gives it mode 000, which trips up backups, find and rm
+                os.chmod(f"{layers['workdir']}/work", 0o700)
+        return overlay
 
 
 def _make_layer(path: Path) -> str:

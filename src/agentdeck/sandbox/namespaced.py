@@ -4,6 +4,7 @@ A back end provides namespaces with a system in them, and a pid 1 whose first ch
 and all other mounts are attached from here, and every program is started from outside.
 """
 
+import logging
 import os
 import signal
 import socket
@@ -24,14 +25,17 @@ from agentdeck.sandbox.gate.access import Keeper
 from agentdeck.sandbox.gate.server import GateServer
 from agentdeck.sandbox.layout import Planner, Show, Step
 from agentdeck.sandbox.mounter import FUSE_DEVICE, Mounter
-from agentdeck.system import tty
+from agentdeck.system import paths, tty
 from agentdeck.system.forking import Report, call_in_child
 from agentdeck.system.namespaces import Namespaces
+
+log = logging.getLogger(__name__)
 
 
 class Namespaced(Sandbox):
     confined = True
     root_is_writable: bool
+    _home_changed = 0
     _init_pidfd: int | None = None
     _gate: GateServer | None = None
 
@@ -122,6 +126,18 @@ class Namespaced(Sandbox):
                 raise UserError(f"{path} does not exist. Create it first, or grant its directory.")
             if steps := self._planner.grant(path, writable=kind is Kind.WRITE):
                 self._mounter.mount(steps)
+
+    def catch_up(self) -> None:
+        if self._gate and not self.ended and self._layout_lock.acquire(blocking=False):
+            try:
+                if (changed := paths.home().stat().st_mtime_ns) != self._home_changed:
+                    self._home_changed = changed
+                    if steps := self._planner.newcomers():
+                        self._mounter.mount(steps)
+            except OSError as error:
+                log.warning("could not show a new entry of the home: %s", error)
+            finally:
+                self._layout_lock.release()
 
     def withdraw(self, path: str, remaining: Sequence[Grant]) -> None:
         with self._layout_lock:
