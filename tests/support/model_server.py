@@ -1,7 +1,7 @@
-"""A scripted model on loopback, for Claude Code (Messages API) and Codex (Responses API).
+"""A scripted model on loopback, which speaks the Messages, Responses, Chat Completions and Gemini APIs.
 
 It decides by the latest user message: `run: COMMAND` calls the shell tool and then says FINISHED,
-`hang` never answers, `fail` is an HTTP 400, and all else gets a greeting.
+`ask` puts a question to the user, `hang` never answers, `fail` is an HTTP 400, and all else gets a greeting.
 """
 
 import itertools
@@ -12,6 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 FINISHED = "The command has finished."
 GREETING = "Hello from the scripted model."
+QUESTION = "Which colour should it be?"
+_ASK = "(question)"
+_OPTIONS = [{"label": label, "description": label} for label in ("Red", "Blue")]
+_QUESTION = {"question": QUESTION, "header": "Colour", "options": _OPTIONS}
 _ids = itertools.count()
 
 
@@ -20,6 +24,7 @@ class ModelServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.authorizations = []
+        self.requests = []  # those of the conversation, as (path, body)
         self.hanging = threading.Event()
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -37,11 +42,12 @@ def _latest_instruction(items):
     """The script's word in the latest user message that has one, and whether a tool has answered since."""
     answered = False
     for item in reversed(items):
-        content = item.get("content") or []
+        content = item.get("content") or item.get("parts") or []
         parts = [{"text": content}] if isinstance(content, str) else content
-        answered |= "function_call_output" in item.values() or any("tool_use_id" in part for part in parts)
+        answered |= item.get("type") == "function_call_output" or item.get("role") == "tool"
+        answered |= any("tool_use_id" in part or "functionResponse" in part for part in parts)
         for part in reversed(parts) if item.get("role") == "user" else ():
-            if found := re.match(r"(run: .*|hang|fail|hello)\s*\Z", part.get("text", ""), re.DOTALL):
+            if found := re.match(r"(run: .*|ask|hang|fail|hello)\s*\Z", part.get("text", ""), re.DOTALL):
                 return found[1].strip(), answered
     return "hello", answered
 
@@ -52,10 +58,18 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.authorizations.append(self.headers["x-api-key"] or self.headers["Authorization"])
-        instruction, answered = _latest_instruction(request.get("messages") or request.get("input") or [])
-        if not request.get("tools"):  # a side request, as for a title
+        headers = self.headers
+        self.server.authorizations.append(
+            headers["x-api-key"] or headers["Authorization"] or headers["x-goog-api-key"]
+        )
+        items = request.get("messages") or request.get("input") or request.get("contents") or []
+        instruction, answered = _latest_instruction(items)
+        if request.get("tools"):
+            self.server.requests.append((self.path, request))
+        else:  # a side request, as for a title
             instruction = "hello"
+        if instruction == "ask":
+            instruction = f"run: {_ASK}"
         if instruction == "hang":
             self.server.hanging.set()
             self.server.closing.wait()
@@ -67,10 +81,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(400, "application/json", json.dumps(error))
         else:
             command = instruction[5:] if instruction.startswith("run: ") and not answered else None
-            stream = _messages if "/messages" in self.path else _responses
+            stream = next(stream for part, stream in _STREAMS.items() if part in self.path)
             events = stream(command, FINISHED if answered else GREETING)
-            body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-            self._send(200, "text/event-stream", body)
+            self._send(200, "text/event-stream", "".join(map(_as_event, events)))
 
     def _send(self, status, content_type, body):
         self.send_response(status)
@@ -78,6 +91,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body.encode())))
         self.end_headers()
         self.wfile.write(body.encode())
+
+
+def _as_event(event):
+    if isinstance(event, str):
+        return f"data: {event}\n\n"
+    return (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
 
 
 def _messages(command, text):
@@ -94,6 +113,8 @@ def _messages(command, text):
         arguments = {"command": command, "description": "Scripted"}
         if tool := re.fullmatch(r"(Read|Write) (\{.*\})", command):
             block["name"], arguments = tool[1], json.loads(tool[2])
+        elif command == _ASK:
+            block["name"], arguments = "AskUserQuestion", {"questions": [{**_QUESTION, "multiSelect": False}]}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
     else:
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
@@ -129,3 +150,43 @@ def _responses(command, text):
         {"type": "response.output_item.done", "item": item},
         {"type": "response.completed", "response": {**response, "usage": usage}},
     ]
+
+
+def _chat(command, text):
+    delta = {"role": "assistant", "content": text}
+    if command:
+        name, arguments = (
+            ("question", {"questions": [_QUESTION]}) if command == _ASK else ("bash", {"command": command})
+        )
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        call = {"index": 0, "id": f"call_{next(_ids)}", "type": "function", "function": function}
+        delta = {"role": "assistant", "tool_calls": [call]}
+    chunk = {"id": f"chat_{next(_ids)}", "object": "chat.completion.chunk", "model": "mock-model"}
+    end = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if command else "stop"}
+    usage = {"prompt_tokens": 1200, "completion_tokens": 30, "total_tokens": 1230}
+    return [
+        {**chunk, "choices": [{"index": 0, "delta": delta}]},
+        {**chunk, "choices": [end], "usage": usage},
+        "[DONE]",
+    ]
+
+
+def _gemini(command, text):
+    part = {"text": text}
+    if command == _ASK:
+        part = {
+            "functionCall": {"name": "ask_user", "args": {"questions": [{**_QUESTION, "type": "choice"}]}}
+        }
+    elif command:
+        part = {
+            "functionCall": {
+                "name": "run_shell_command",
+                "args": {"command": command, "description": "Scripted"},
+            }
+        }
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    usage = {"promptTokenCount": 1200, "candidatesTokenCount": 30, "totalTokenCount": 1230}
+    return [{"candidates": [candidate], "usageMetadata": usage}]
+
+
+_STREAMS = {"/messages": _messages, "/responses": _responses, "/chat/": _chat, "/models/": _gemini}

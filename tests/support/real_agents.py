@@ -4,13 +4,17 @@ import json
 import os
 from pathlib import Path
 
-BIN = Path(__file__).resolve().parents[2] / ".tools/agents/node_modules/.bin"
+TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+BIN = TOOLS / "agents/node_modules/.bin"
 API_KEY = "sk-test-0123456789abcdefghijklmnop"
 
 # Their profiles allow the real providers. Denials come first, so nothing leaves the machine.
 CONFIG = """
 [sandbox.network]
-deny = ["*.anthropic.com", "*.claude.com", "*.openai.com", "chatgpt.com"]
+deny = [
+    "*.anthropic.com", "*.claude.com", "*.openai.com", "chatgpt.com", "*.googleapis.com",
+    "opencode.ai", "*.opencode.ai",
+]
 
 [agents.claude]
 command = ["claude", "--permission-mode", "manual"]
@@ -19,7 +23,7 @@ command = ["claude", "--permission-mode", "manual"]
 
 def install(world, model, environ=os.environ):
     assert (BIN / "claude").exists(), "scripts/test installs the agent CLIs"
-    environ["PATH"] = f"{BIN}:{environ['PATH']}"
+    environ["PATH"] = f"{BIN}:{TOOLS}/slow-agents/node_modules/.bin:{TOOLS}/node/bin:{environ['PATH']}"
     environ.update(ANTHROPIC_BASE_URL=model.url, ANTHROPIC_API_KEY=API_KEY, OPENAI_API_KEY=API_KEY)
     world.configure(CONFIG)
     claude = {
@@ -46,3 +50,41 @@ wire_api = "responses"
 trust_level = "trusted"
 """,
     )
+    _install_pi(world, model)
+    _install_gemini(world, model, environ)
+    _install_opencode(world, model)
+
+
+def _install_pi(world, model):
+    price = {"input": 10, "output": 100, "cacheRead": 0, "cacheWrite": 0}
+    provider = {
+        "baseUrl": f"{model.url}/v1",
+        "api": "openai-completions",
+        "apiKey": "fake",
+        "models": [{"id": "mock-model", "contextWindow": 200000, "cost": price}],
+    }
+    world.write(".pi/agent/models.json", json.dumps({"providers": {"mock": provider}}))
+    world.write(".pi/agent/settings.json", '{"defaultProvider": "mock", "defaultModel": "mock-model"}')
+    world.write(".pi/agent/trust.json", json.dumps({str(world.repo.parent): True}))
+
+
+def _install_gemini(world, model, environ):
+    environ.update(GEMINI_API_KEY=API_KEY, GOOGLE_GEMINI_BASE_URL=model.url)
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "model": {"name": "gemini-2.5-flash"},
+    }
+    world.write(".gemini/settings.json", json.dumps(settings))
+    world.write(".gemini/trustedFolders.json", json.dumps({str(world.repo): "TRUST_FOLDER"}))
+
+
+def _install_opencode(world, model):
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{model.url}/v1", "apiKey": "fake"},
+        "models": {
+            "mock-model": {"limit": {"context": 200000, "output": 8000}, "cost": {"input": 10, "output": 100}}
+        },
+    }
+    settings = {"model": "mock/mock-model", "share": "disabled", "provider": {"mock": provider}}
+    world.write(".config/opencode/opencode.jsonc", f"// The user's own.\n{json.dumps(settings)}")

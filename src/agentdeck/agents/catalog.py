@@ -2,9 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -14,13 +12,6 @@ from agentdeck.config.profile import Profile
 from agentdeck.config.toml_files import nearest
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
-
-
-class Opening(NamedTuple):
-    """What a run begins with: a first prompt, the id of a conversation to continue, or neither."""
-
-    prompt: str | None = None
-    conversation: str | None = None
 
 
 def load_profiles(repo: Path | None) -> dict[str, Profile]:
@@ -59,17 +50,10 @@ def find_profile(name: str | None, repo: Path | None) -> Profile:
     return profiles[name]
 
 
-def full_command(profile: Profile, command: Sequence[str], opening: Opening, *, confined: bool) -> list[str]:
-    """Flags go right after the agent's own program, so that a wrapper or a subcommand does not get them."""
-    words = list(command)
-    names = [os.path.basename(word) for word in words]
-    if confined and profile.command and (program := os.path.basename(profile.command[0])) in names:
-        given = {word.partition("=")[0] for word in words} | set(words)
-        missing = [flag for flag in profile.sandbox_flags if given.isdisjoint((*flag.add[:1], *flag.unless))]
-        after = names.index(program) + 1
-        words[after:after] = [word for flag in missing for word in flag.add]
-    if opening.conversation:
-        words += [word.replace("{id}", opening.conversation) for word in profile.conversation.resume_args]
-    if opening.prompt:
-        words += [word.replace("{prompt}", opening.prompt) for word in profile.prompt_args]
-    return words
+def plugin_file(profile: Profile) -> Path | None:
+    """One of ours by its name, or the user's by its path."""
+    name = profile.overlay.plugin
+    file = Path(__file__).with_name("plugins") / os.path.expanduser(name)
+    if name and not file.is_file():
+        raise UserError(f"The plugin {printable(name)}, named in the profile {profile.title}, is missing.")
+    return file if name else None

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentdeck.agents.records import matches, parse_lines, value_at
-from agentdeck.agents.state import users_own
+from agentdeck.agents.settings_files import users_own
 from agentdeck.config.profile import Profile
 from agentdeck.model.agent import AgentRecord
 from agentdeck.system.nofollow import closing_fd, open_nofollow, read_regular

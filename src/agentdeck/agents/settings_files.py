@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,6 +11,9 @@ from typing import Any
 
 from agentdeck.config.profile import Profile
 from agentdeck.system import paths
+
+_MAX_LENIENT_LENGTH = 1 << 17
+_COMMENT_OR_LAST_COMMA = re.compile(r"""("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/|,(?=\s*[]}])""", re.DOTALL)
 
 
 def users_own(profile: Profile, name: str) -> Path:
@@ -24,7 +28,12 @@ def parse(name: str, content: bytes) -> Any:
     """None for a broken file: that is for the agent itself to complain about."""
     with suppress(ValueError, RecursionError):
         text = content.decode("utf-8-sig")
-        return tomllib.loads(text) if name.endswith(".toml") else json.loads(text)
+        if name.endswith(".toml"):
+            return tomllib.loads(text)
+        with suppress(ValueError):
+            return json.loads(text)
+        if len(text) < _MAX_LENIENT_LENGTH:  # some agents allow both; twice, for a comma before a comment
+            return json.loads(_COMMENT_OR_LAST_COMMA.sub(r"\1", _COMMENT_OR_LAST_COMMA.sub(r"\1", text)))
     return None
 
 
@@ -37,11 +46,11 @@ def dump(name: str, document: Any) -> bytes:
 
 
 def select(value: Any, key: Sequence[str]) -> Iterator[Any]:
-    """`*` stands for any name."""
+    """`*` stands for any name, and for each item of a list."""
     if not key:
         yield value
-    elif isinstance(value, dict):
-        for name, inner in value.items():
+    elif isinstance(value, dict | list):
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
             if key[0] in ("*", name):
                 yield from select(inner, key[1:])
 

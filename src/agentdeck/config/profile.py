@@ -1,8 +1,9 @@
 """The shape of an `[agents.NAME]` table, and of the built-in profiles. Paths are relative to the home."""
 
-from typing import Literal
+import re
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from agentdeck.config.login import ApiKey, Login
 
@@ -25,6 +26,84 @@ class Setting(_Table, frozen=True):
     key: str
 
 
+class Projects(Setting, frozen=True):
+    """A table by directory, which holds the user's trust. An empty `key` is the whole file."""
+
+    inherited: bool = False  # the entry of a directory counts for all below it
+    means_parent: str = ""  # an entry with this value is about the directory above
+    trusting: tuple[str | bool, ...] = ()  # with no sandbox there is no copy, so for such an entry...
+    trust_args: tuple[str, ...] = ()  # ...these are added
+
+
+class Preset(Setting, frozen=True):
+    """Set in the private copy of a JSON file, unless it is set already."""
+
+    value: Any
+
+
+class Provider(_Table, frozen=True):
+    """Its hosts are allowed if the user has its variable set, or an entry of its name in `providers_file`."""
+
+    hosts: tuple[str, ...]
+    variable: str = ""
+
+
+class Mode(_Table, frozen=True):
+    args: tuple[str, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)  # added to the overlay
+
+
+class StatusLine(_Table, frozen=True):
+    """A setting that names a command. Ours copies its input to the feed, then runs the user's."""
+
+    key: str
+    file: str
+    project_files: tuple[str, ...] = ()  # in the worktree; the last one wins
+
+
+class Overlay(_Table, frozen=True):
+    """Settings that the agent takes as JSON, by a flag or a variable. `plugin` is put at the URL {feed}."""
+
+    flag: str = ""
+    variable: str = ""
+    always: dict[str, Any] = field(default_factory=dict)
+    sandboxed: dict[str, Any] = field(default_factory=dict)
+    status_line: StatusLine | None = None
+    plugin: str = ""
+
+
+class Sign(_Table, frozen=True):
+    """A regular expression for the title, or for the last lines of the screen. Its groups are the message."""
+
+    state: Literal["working", "waiting", "idle", "error"]
+    match: str
+    lines: Annotated[int, Meta(ge=1)] = 3
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.match)
+        except re.error as error:
+            raise ValueError(f"`match` is not a regular expression: {error}") from None
+
+
+class UsageRule(_Table, frozen=True):
+    """Dotted keys in the lines of a conversation or of the feed. The values of a list are added."""
+
+    when: dict[str, str] = field(default_factory=dict)
+    id: str = ""  # a line replaces an earlier one that has the same value here
+    totals: bool = False  # `tokens` and `cost` are running totals, not one request's
+    model: str = ""
+    context: tuple[str, ...] = ()
+    context_window: tuple[str, ...] = ()
+    tokens: tuple[str, ...] = ()
+    cost: tuple[str, ...] = ()
+
+
+class Unsafe(_Table, frozen=True):
+    before: str  # the first version without the fault
+    reason: str
+
+
 class Conversation(_Table, frozen=True):
     """Where the agent keeps its conversations, as JSON lines, and how one is continued. Keys are dotted."""
 
@@ -41,21 +120,38 @@ class Profile(_Table, frozen=True, kw_only=True):
     install: str = ""  # how to get it, for when it is missing
     prompt_args: tuple[str, ...] = ()  # with "{prompt}" among them; without any, the prompt is typed
     sandbox_flags: tuple[Flag, ...] = ()
+    overlay: Overlay = field(default_factory=Overlay)
+    version_args: tuple[str, ...] = ()
+    unsafe: tuple[Unsafe, ...] = ()
+
+    permission_modes: dict[str, Mode] = field(default_factory=dict)
+    model_args: tuple[str, ...] = ()  # with "{model}" among them
+    effort_args: tuple[str, ...] = ()  # with "{effort}" among them
+    efforts: tuple[str, ...] = ()
+
     status: Literal["guess", "reports", "jobs"] = "guess"
+    titles: tuple[Sign, ...] = ()  # exact, for an agent that sends no reports
+    screens: tuple[Sign, ...] = ()  # guesses
+    usage: tuple[UsageRule, ...] = ()
     conversation: Conversation = field(default_factory=Conversation)
 
     hosts: tuple[str, ...] = ()
     host_variables: tuple[str, ...] = ()  # a URL in one of these is allowed too
     host_settings: tuple[Setting, ...] = ()  # and one in these
+    providers: dict[str, Provider] = field(default_factory=dict)
+    providers_file: str = ""
     background_hosts: tuple[str, ...] = ()  # refused unasked when it is the agent's own program that calls
 
     pass_: tuple[str, ...] = field(default=(), name="pass")
+    pass_settings: tuple[Setting, ...] = ()  # each names a variable to pass
     env: dict[str, str] = field(default_factory=dict)
 
     state: tuple[str, ...] = ()  # private to each agent
     state_variable: str = ""  # moves the first of `state`, and the others into it
     copy: tuple[str, ...] = ()  # files that are copied, and directories that are copy-on-write
-    projects: tuple[Setting, ...] = ()  # tables by project: only this one's entry is copied
+    scripts: tuple[Setting, ...] = ()  # commands, whose scripts have to be there too
+    presets: tuple[Preset, ...] = ()
+    projects: tuple[Projects, ...] = ()  # tables by project: only this one's entry is copied
 
     logins: tuple[Login, ...] = ()
     api_keys: tuple[ApiKey, ...] = ()

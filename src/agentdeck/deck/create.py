@@ -3,18 +3,24 @@
 import os
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentdeck.agents.catalog import Opening, find_profile, full_command, load_profiles
+from msgspec.structs import replace
+
+from agentdeck.agents.catalog import find_profile, load_profiles
+from agentdeck.agents.command import OWN_SETTING, Launch, Opening, check_choices, launch_for
 from agentdeck.config.load import load_config, untrusted_project_file
 from agentdeck.config.profile import Profile
+from agentdeck.config.schema import Config
+from agentdeck.deck.containers import check_podman, choose_container, with_image
 from agentdeck.deck.lookup import project_of
 from agentdeck.deck.names import agent_dir_for, check_name
 from agentdeck.deck.starting import StartingRunner
 from agentdeck.git.repository import Repository, discover
-from agentdeck.model.agent import Agent, AgentRecord, Backend
+from agentdeck.model.agent import Agent, AgentRecord, Backend, Container
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.store.agent_dir import AgentDir
@@ -32,8 +38,13 @@ class NewAgent:
     prompt: str | None = None
     base: str | None = None
     sandbox: Backend | None = None
+    permission_mode: str | None = None
+    model: str | None = None
+    effort: str | None = None
     command: tuple[str, ...] = ()
     scripted: bool = False
+    image: str | None = None
+    runtime: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,11 +56,8 @@ class Plan:
     warnings: tuple[str, ...]
 
     @property
-    def command(self) -> list[str]:
-        record = self.record
-        return full_command(
-            self.profile, record.command, Opening(record.prompt), confined=record.sandbox is not Backend.NONE
-        )
+    def launch(self) -> Launch:
+        return launch_for(self.profile, self.record, Opening(self.record.prompt), self.directory.feed, {})
 
 
 def plan_agent(wish: NewAgent) -> Plan:
@@ -60,6 +68,8 @@ def plan_agent(wish: NewAgent) -> Plan:
     config = load_config(repo)
     agent = wish.agent or (None if wish.command else config.default_agent)
     profile = find_profile(agent, repo)
+    backend = wish.sandbox or config.sandbox.backend
+    check_backend(backend)
     record = AgentRecord(
         name=wish.name,
         repo=str(repo),
@@ -67,26 +77,41 @@ def plan_agent(wish: NewAgent) -> Plan:
         worktree=str(paths.data_dir() / "worktrees" / paths.repo_key(repo) / wish.name),
         agent=agent,
         command=wish.command or profile.command,
-        sandbox=wish.sandbox or config.sandbox.backend,
+        sandbox=backend,
+        container=_container_for(wish, backend, config),
         created=time.time(),
         prompt=wish.prompt or None,
+        permission_mode=None if wish.permission_mode == OWN_SETTING else wish.permission_mode or None,
+        model=wish.model or None,
+        effort=wish.effort or None,
         scripted=wish.scripted,
     )
     check_texts(record)
     check_command(record, profile)
-    check_backend(record.sandbox)
+    check_choices(profile, record)
     directory = agent_dir_for(repo, wish.name)
     if directory.path.exists():
         raise _taken(record)
     return Plan(repository, record, directory, profile, project_warnings(repo))
 
 
-def create_agent(wish: NewAgent) -> Agent:
-    return carry_out(plan_agent(wish), wish.base)
+def _container_for(wish: NewAgent, backend: Backend, config: Config) -> Container | None:
+    if backend is Backend.PODMAN:
+        return choose_container(config.sandbox.podman, wish.image, wish.runtime)
+    if wish.image or wish.runtime:
+        raise UserError(f"--{'image' if wish.image else 'runtime'} goes with --sandbox podman.")
+    return None
 
 
-def carry_out(plan: Plan, base: str | None) -> Agent:
+def create_agent(wish: NewAgent, progress: Callable[[str], None] = lambda line: None) -> Agent:
+    return carry_out(plan_agent(wish), wish.base, progress)
+
+
+def carry_out(plan: Plan, base: str | None, progress: Callable[[str], None]) -> Agent:
+    """`progress` hears how the pull of an image goes."""
     directory, record = plan.directory, plan.record
+    if record.container:
+        record = replace(record, container=with_image(record.container, progress))
     try:
         lock = directory.create(record)
     except FileExistsError:
@@ -132,9 +157,9 @@ def project_warnings(repo: Path) -> tuple[str, ...]:
 
 def check_backend(backend: Backend) -> None:
     if backend is Backend.PODMAN:
-        raise UserError("This version has no Podman back end. Use --sandbox bwrap.")
-    if backend is Backend.BWRAP:
-        find_program("bwrap")
+        check_podman()
+    if backend is not Backend.NONE:
+        find_program("bwrap")  # also with Podman: our own git reads an agent's files inside it
 
 
 def check_texts(record: AgentRecord) -> None:
@@ -157,7 +182,7 @@ def check_command(record: AgentRecord, profile: Profile) -> None:
         )
     program = record.command[0]
     in_worktree = "/" in program and not os.path.isabs(program)
-    if not in_worktree and not shutil.which(program):
+    if not in_worktree and not record.container and not shutil.which(program):
         own = profile.install and record.command == profile.command
         fix = (
             f"Install it ({profile.install}), or choose another with --agent."

@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from agentdeck.model.requests import Grant, Request
+from agentdeck.model.usage import Usage
 from agentdeck.model.work import Work
 
 
@@ -48,6 +49,9 @@ class AgentRecord(Struct, frozen=True, kw_only=True):
     sandbox: Backend
     created: float
     prompt: str | None = None
+    permission_mode: str | None = None  # these three: None leaves it to the agent's own settings
+    model: str | None = None
+    effort: str | None = None
     scripted: bool = False  # part of the demo
     container: Container | None = None  # with the Podman back end
 
@@ -80,7 +84,8 @@ class Status(Struct, frozen=True, kw_only=True):
     requests: tuple[Request, ...] = ()  # oldest first
     grants: tuple[Grant, ...] = ()
     revoked: tuple[Grant, ...] = ()  # of the configuration's and the profile's
-    conversation: str | None = None  # its id, where the agent tells it
+    conversation: str | None = None  # its id
+    usage: Usage = Usage()
     ports: tuple[Port, ...] = ()
     work: Work | None = None  # None until it has been looked at
     queued: int = 0  # messages that wait for the agent to be at rest
@@ -94,6 +99,7 @@ class Status(Struct, frozen=True, kw_only=True):
             grants=self.grants,
             revoked=self.revoked,
             conversation=self.conversation,
+            usage=self.usage,
         )
 
 

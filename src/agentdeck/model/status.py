@@ -22,6 +22,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     runs_job: bool = False  # a program other than the first has the terminal
     is_shell: bool = False  # so that no job means at rest
     looks_busy: bool = False
+    screen: str | None = None  # the state that a rule reads off the screen
 
 
 def derive_state(evidence: Evidence) -> tuple[State, bool]:
@@ -31,16 +32,20 @@ def derive_state(evidence: Evidence) -> tuple[State, bool]:
         return State.WAITING, False
     if "working" in reported:
         return State.WORKING, False
+    if evidence.screen == "waiting":  # some dialogs open with no report
+        return State.WAITING, True
     if root := evidence.records.get(ROOT):  # a subtask's end is not the turn's
         return State.IDLE if root.state == "done" and evidence.seen else State(root.state), False
     if evidence.runs_job or evidence.is_shell:
         return State.WORKING if evidence.runs_job else State.IDLE, False
+    if evidence.screen in ("working", "idle") or (evidence.screen and not evidence.looks_busy):
+        return State(evidence.screen or ""), True
     return State.WORKING if evidence.looks_busy else State.IDLE, True
 
 
-def describe_prompt(record: Report) -> str:
+def describe_prompt(record: Report, on_screen: str | None = None) -> str:
     wording = {"permission": "for permission", "question": "a question", "auth": "you to log in"}
-    return record.message or wording.get(record.kind or "", "for your answer")
+    return record.message or on_screen or wording.get(record.kind or "", "for your answer")
 
 
 def current_command(running: Sequence[Event], turn_started: float) -> str | None:

@@ -6,6 +6,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
+from agentdeck.agents.signs import Reading, common_screens, read_signs
 from agentdeck.config.profile import Profile
 from agentdeck.model.agent import State, Status
 from agentdeck.model.reports import ROOT, Report, apply_report, parse_report, without_unfinished
@@ -20,6 +23,10 @@ _ECHO_SECONDS = 0.2
 _FIRST_REPORT_SECONDS = 15  # how long an agent that is known to report may take to start
 _PASSING_DIALOG_SECONDS = 0.3  # Claude Code opens and closes one as it starts
 _LOOK_SECONDS = 0.1
+_SCAN_SECONDS = 0.3  # after output, until the screen is read
+_TITLE_SECONDS = 0.3  # a title may say "at rest" for a moment between two steps
+_INTERRUPTS = (b"\x1b", b"\x03", b"\x1b[27u", b"\x1b[27;1u", b"\x1b[99;5u")
+_GUESSED_PROMPT = Report("blocked", "(screen)")
 
 
 class Activity:
@@ -32,6 +39,7 @@ class Activity:
         stirred: Callable[[], None],
     ) -> None:
         self.pid: int | None = None
+        self.read_screen: Callable[[], str] = str
         self._sandbox = sandbox
         self._profile = profile
         self._master = master
@@ -46,6 +54,15 @@ class Activity:
         self._last_keystroke = 0.0
         self._turn_started = time.time()
         self._timer: asyncio.TimerHandle | None = None
+        self._scan_timer: asyncio.TimerHandle | None = None
+        self._title_timer: asyncio.TimerHandle | None = None
+        self._screen: Reading | None = None
+        self._interrupted = False
+        self._failure: str | None = None
+
+    @property
+    def reads_lines(self) -> bool:
+        return tty.reads_lines(self._master)
 
     def on_output(self) -> None:
         self._stirred()
@@ -54,17 +71,31 @@ class Activity:
             self._last_output = now
         if ROOT not in self._records or self._reporting_job:
             self._look_in(_LOOK_SECONDS)
+        if not self._scan_timer and self._root_state() != "working":
+            self._scan_timer = self._loop.call_later(_SCAN_SECONDS, self._scan)
 
     def on_input(self, data: bytes) -> None:
+        self._interrupted |= data.startswith(_INTERRUPTS[1:]) or data == _INTERRUPTS[0]
         if not data.endswith((b"\r", b"\x1b[13u")):
             self._last_keystroke = time.monotonic()
             return
         self._last_keystroke, self._last_output = 0.0, time.monotonic()
+        self._sandbox.catch_up()  # the message may name a file that the user has just made
         self.begin_turn()
 
     def on_status_report(self, body: bytes) -> None:
-        if not (report := parse_report(body)):
-            return
+        if report := parse_report(body):
+            self._take(report)
+
+    def fail(self, sentence: str) -> None:
+        """Shown as an error until the user next presses Enter."""
+        self._failure = sentence
+        self._changed()
+
+    def _take(self, report: Report) -> None:
+        if report.id == ROOT and report.state != self._root_state():
+            self._screen = None
+            self._scan_timer = self._scan_timer or self._loop.call_later(_SCAN_SECONDS, self._scan)
         if report.id == ROOT and report.state != "idle":  # Codex follows `done` with `idle` at any key
             self._turn_finished, self._seen = report.state == "done", False
         if report.state == "working" and not self._is_in_turn():
@@ -79,14 +110,26 @@ class Activity:
         self._changed()
 
     def on_title(self, title: str) -> None:
-        pass
+        if not (reading := read_signs(self._profile.titles, title)):
+            return
+        if reading.state == "idle":
+            self._title_timer = self._title_timer or self._loop.call_later(_TITLE_SECONDS, self._come_to_rest)
+            return
+        if self._title_timer:
+            self._title_timer.cancel()
+            self._title_timer = None
+        state = "blocked" if reading.state == "waiting" else reading.state
+        if state != self._root_state():
+            self._take(Report(state, ROOT, "permission" if state == "blocked" else None, reading.text))
 
     def begin_turn(self) -> None:
         """The user has sent something, so the last turn's outcome is old news."""
         root = self._records.get(ROOT)
         if root and root.state in ("done", "error"):
             self._records = apply_report(self._records, Report("idle"))
-        self._turn_finished = False
+        self._turn_finished = self._interrupted = False
+        self._failure = self._screen = None
+        self._scan_timer = self._scan_timer or self._loop.call_later(_SCAN_SECONDS, self._scan)
         self._changed()
 
     def mark_seen(self) -> None:
@@ -112,10 +155,13 @@ class Activity:
                 runs_job=bool(job),
                 is_shell=is_shell,
                 looks_busy=must_guess and self._looks_busy(),
+                screen=self._screen and self._screen.state,
             )
         )
-        if guessed and state is State.WORKING:
+        if guessed and state is State.WORKING and not self._screen:
             self._look_in(QUIET_SECONDS / 3)
+        if self._failure and state is not State.WAITING:
+            state, guessed = State.ERROR, False
         busy = state in (State.WORKING, State.WAITING)
         return Status(
             state=state,
@@ -124,28 +170,55 @@ class Activity:
             turn_finished=self._turn_finished,
             sandbox_pid=self.pid,
             command=current_command(self._sandbox.tracer.running(), self._turn_started) if busy else None,
-            message=records[ROOT].message if ROOT in records else None,
+            message=self._failure or (records[ROOT].message if ROOT in records else None),
             requests=prompts,
         )
 
+    def _root_state(self) -> str | None:
+        return self._records[ROOT].state if ROOT in self._records else None
+
     def _is_in_turn(self) -> bool:
-        return any(
-            record.state in ("working", "blocked") and key == ROOT for key, record in self._records.items()
-        )
+        return self._root_state() in ("working", "blocked")
+
+    def _scan(self) -> None:
+        self._scan_timer = None
+        signs = (*self._profile.screens, *(() if self._profile.screens else common_screens()))
+        if (reading := read_signs(signs, self.read_screen())) != self._screen:
+            self._screen = reading
+            self._changed()
+
+    def _come_to_rest(self) -> None:
+        """A title does not say how a turn ended. The user's keys and the screen do."""
+        self._title_timer = None
+        if self._root_state() == "working" and not self._interrupted:
+            reading = read_signs(self._profile.screens, self.read_screen())
+            failed = reading and reading.state == "error"
+            self._take(Report("error", message=reading.text) if reading and failed else Report("done"))
+        elif self._root_state() in (None, "working", "blocked"):
+            self._take(Report("idle"))
 
     def _settled_records(self) -> tuple[dict[str, Report], tuple[Request, ...]]:
         """The records, but for a dialog that may yet close by itself, and a request for each prompt."""
         now = time.time()
+        blocked = [record for record in self._records.values() if record.state == "blocked"]
+        dialog = self._screen if self._screen and self._screen.state == "waiting" else None
+        if dialog and not any(record.state in ("working", "blocked") for record in self._records.values()):
+            blocked = [_GUESSED_PROMPT]
         self._prompts = {
-            record: self._prompts.get(record)
-            or Request(id=new_request_id(), kind=Kind.AGENT, target=describe_prompt(record), since=now)
-            for record in self._records.values()
-            if record.state == "blocked"
+            record: replace(
+                self._prompts.get(record)
+                or Request(id=new_request_id(), kind=Kind.AGENT, target="", since=now),
+                target=describe_prompt(record, dialog and dialog.text),
+                note="A guess, from its screen." if record is _GUESSED_PROMPT else None,
+            )
+            for record in blocked
         }
         passing = [
             record
             for record, request in self._prompts.items()
-            if not record.kind and 0 <= now - request.since < _PASSING_DIALOG_SECONDS
+            if not record.kind
+            and record is not _GUESSED_PROMPT
+            and 0 <= now - request.since < _PASSING_DIALOG_SECONDS
         ]
         if passing:
             self._look_in(_LOOK_SECONDS)
@@ -172,9 +245,7 @@ class Activity:
         if now - self._last_output < QUIET_SECONDS:
             return True
         # A full-screen program shows when it works. A plain one works unless it waits for a line.
-        return tty.reads_lines(self._master) and not any(
-            map(procfs.reads_stdin, self._sandbox.processes.pids())
-        )
+        return self.reads_lines and not any(map(procfs.reads_stdin, self._sandbox.processes.pids()))
 
     def _look_in(self, seconds: float) -> None:
         if self._timer and self._timer.when() <= self._loop.time() + seconds:

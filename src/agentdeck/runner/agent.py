@@ -3,12 +3,16 @@
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from agentdeck.agents.catalog import Opening, find_profile, full_command, user_shell
+from msgspec.structs import replace
+
+from agentdeck.agents.catalog import find_profile, user_shell
+from agentdeck.agents.command import Opening, launch_for
+from agentdeck.agents.records import value_at
 from agentdeck.config.load import load_config
 from agentdeck.git.watcher import keep_in_sync
 from agentdeck.git.workspace import Workspace
@@ -20,6 +24,9 @@ from agentdeck.protocol.base import Message
 from agentdeck.protocol.terminal import AGENT_TERMINAL, TerminalMessage
 from agentdeck.runner.activity import Activity
 from agentdeck.runner.blueprint import draw_blueprint
+from agentdeck.runner.feed import Feed
+from agentdeck.runner.first_prompt import type_first_prompt
+from agentdeck.runner.meter import Meter
 from agentdeck.runner.notifier import Notifier
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.resuming import reopening, restore_paths
@@ -44,12 +51,13 @@ class AgentRunner(Supervisor):
         self._config = load_config(repo)
         self._profile = find_profile(record.agent, repo)
         self._workspace = Workspace.open(directory.git)
+        self._feed = Feed(directory.feed, self._profile)
         blueprint = draw_blueprint(
             directory,
             record,
             self._config,
             self._profile,
-            binds=self._workspace.binds(),
+            binds=[*self._workspace.binds(), self._feed.bind],
             read_only=[checkout.common_dir for checkout in self._workspace.checkouts],
         )
         reload_config = partial(load_config, repo)
@@ -63,6 +71,9 @@ class AgentRunner(Supervisor):
         self._screen_keeper = ScreenKeeper(
             lambda: self._terminals[AGENT_TERMINAL].save(directory.last_screen, history=False)
         )
+        private_home = blueprint.spec.private_home if self.sandbox.confined else None
+        self._meter = Meter(self._profile, record, private_home, self._last_run, self.changed)
+        self._typing: asyncio.Task[None] | None = None
         self._opening = Opening(record.prompt)
         self._prompt_to_type: str | None = None
         if self._last_run:
@@ -82,23 +93,28 @@ class AgentRunner(Supervisor):
             ended = await self.until_end(program)
             syncing.cancel()
             await self._save_work()
-            last = ended
+            await self._meter.finish()
+            last = self._metered(ended)
         finally:
             await self.close(last)
 
     def observe(self) -> Status:
-        if not self._activity:
-            return self.status
-        return self._activity.observe(held=any(request.held for request in self.approvals.requests()))
+        held = any(request.held for request in self.approvals.requests())
+        return self._metered(self._activity.observe(held=held) if self._activity else self.status)
 
     def status_changed(self, previous: Status) -> None:
         self._notifier.status_changed(self.status)
         if self.status.state.ended:
             for session in self._terminals.values():
                 session.close()
-        elif self._prompt_to_type and self.status.state is State.IDLE:
+        elif self._prompt_to_type and self._activity and self.status.state is State.IDLE:
             prompt, self._prompt_to_type = self._prompt_to_type, None
-            self._terminals[AGENT_TERMINAL].type_text(prompt, enter=True)
+            session, activity = self._terminals[AGENT_TERMINAL], self._activity
+            self._typing = asyncio.create_task(
+                type_first_prompt(session, prompt, activity.reads_lines, activity.fail)
+            )
+        elif self.status.state is not previous.state:
+            self._meter.on_turn()
 
     def handle(self, peer: Peer, message: Message) -> Reply | Awaitable[Reply]:
         match message:
@@ -133,6 +149,15 @@ class AgentRunner(Supervisor):
     def _on_output(self) -> None:
         self.network.activity()
         self._screen_keeper.on_output()
+        self._meter.on_output()
+
+    def _on_feed(self, record: object) -> None:
+        if self._activity and isinstance(report := value_at(record, "report"), str):
+            self._activity.on_status_report(report.encode())
+        self._meter.on_record(record)
+
+    def _metered(self, status: Status) -> Status:
+        return replace(status, usage=self._meter.usage, conversation=self._meter.conversation)
 
     def _start_agent(self) -> Child:
         record = self.record
@@ -142,9 +167,13 @@ class AgentRunner(Supervisor):
             AGENT_TERMINAL, master, COLUMNS, ROWS, activity
         )
         self._notifier = Notifier(record, self._config.notify, session)
-        command = full_command(self._profile, record.command, self._opening, confined=self.sandbox.confined)
+        activity.read_screen = partial(session.text, history=False)
+        self._feed.listen(self._on_feed)
+        launch = launch_for(
+            self._profile, record, self._opening, self._feed.directory, self.sandbox.spec.environment
+        )
         self._prompt_to_type = None if self._profile.prompt_args else self._opening.prompt
-        program = self._spawn_on(slave, command)
+        program = self._spawn_on(slave, launch.argv, launch.environment)
         activity.pid, self._activity = program.pid, activity
         return program
 
@@ -153,7 +182,7 @@ class AgentRunner(Supervisor):
         number = self._last_terminal = self._last_terminal + 1
         session = TerminalSession(number, master, COLUMNS, ROWS, None)
         try:
-            shell = self._spawn_on(slave, [user_shell()])
+            shell = self._spawn_on(slave, [user_shell()], {})
         except UserError:
             session.close()
             raise
@@ -167,16 +196,21 @@ class AgentRunner(Supervisor):
         task.add_done_callback(self._shells.discard)
         return number
 
-    def _spawn_on(self, slave: int, command: Sequence[str]) -> Child:
+    def _spawn_on(self, slave: int, command: Sequence[str], environment: Mapping[str, str]) -> Child:
         try:
             return self.sandbox.spawn(
-                command, (slave, slave, slave), terminal=slave, environment=_TERMINAL_VARIABLES
+                command,
+                (slave, slave, slave),
+                terminal=slave,
+                environment={**_TERMINAL_VARIABLES, **environment},
             )
         finally:
             os.close(slave)
 
     async def _save_work(self) -> None:
         session = self._terminals[AGENT_TERMINAL]
+        if self._prompt_to_type or (self._typing and self._typing.cancel()):
+            self.notice("It ended before its task was sent.")
         self._screen_keeper.close()
         session.drain()
         with suppress(OSError):

@@ -85,7 +85,7 @@ def draw_blueprint(
     variables = {
         **environment.harmless_variables(os.environ, same_system=not record.container),
         **profile.env,
-        **environment.matching(os.environ, (*profile.pass_, *settings.env.pass_)),
+        **environment.matching(os.environ, (*profile.pass_, *state.passed, *settings.env.pass_)),
         **given,
         **{name: str(bind.target) for name, bind in secret_binds.items()},
         **network_variables,
@@ -103,7 +103,7 @@ def draw_blueprint(
         spec(
             variables,
             granted=tuple(grant for grant in grants if grant.allowed and grant.kind is not Kind.NETWORK),
-            needs=(*named, *git.needs),
+            needs=(*named, *git.needs, *state.needs),
             binds=(*binds, *network_binds, *secret_binds.values(), Bind(pasted, _INSIDE / "pasted")),
             agent_state=state.private,
             seeds={**({} if settings.home == "bare" else {home / ".gitconfig": git.content}), **state.files},

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterable
 
-from agentdeck.agents.catalog import Opening
+from agentdeck.agents.command import Opening
 from agentdeck.agents.conversations import latest_conversation
 from agentdeck.config.profile import Profile
 from agentdeck.model.agent import AgentRecord, Status
@@ -19,7 +19,7 @@ def reopening(profile: Profile, record: AgentRecord, sandbox: Sandbox, last: Sta
     if not profile.conversation.resume_args:
         return Opening(), ""
     found = latest_conversation(profile, record, sandbox.spec.private_home if sandbox.confined else None)
-    if conversation := found.id if found else last.conversation:
+    if conversation := found.id if found else None if profile.conversation.files else last.conversation:
         return Opening(conversation=conversation), ""
     task = ", with its task" if record.prompt else ""
     return Opening(record.prompt), f"{record.name} had no conversation yet, so it starts afresh{task}."

@@ -57,6 +57,10 @@ class AgentDir:
         return self.path / "screen"
 
     @property
+    def feed(self) -> Path:
+        return self.path / "feed"
+
+    @property
     def git(self) -> Path:
         return self.path / "git"
 
