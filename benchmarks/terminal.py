@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from agentdeck.deck.lifecycle import remove_agent
+from agentdeck.deck.trash import remove_agent
 from agentdeck.store.agent_dir import list_agents
 
 COLUMNS, LINES = 200, 50
@@ -88,9 +88,9 @@ class Window:
         self.rest(1)
         times = []
         for number in range(KEYS_PER_ROUND):
-            letter = chr(0x100 + number)  # appears nowhere else
-            times.append(self.time_until(letter, "\r" + letter))
-            self.rest(0.02 + number % 7 * 0.002)
+            letter = "αβγδε"[number % 5]  # these appear nowhere else
+            times.append(self.time_until(letter, letter))
+            self.rest(0.02 + number % 7 * 0.002, "\r\x1b[K" * (number % 5 == 4))
         return statistics.median(times)
 
 
@@ -179,6 +179,10 @@ def hidden(rounds: int) -> None:
 def drain(rounds: int) -> None:
     times = compare(rounds, lambda window: window.time_until("DRAINED", "\r"), DRAIN)
     report(f"drain {DRAIN_BYTES >> 20} MB", *times, "tmux", 0.5)
+    with Window(["bash", "-c", DRAIN]) as window:
+        window.time_until("READY")
+        floor = window.time_until("DRAINED", "\r")
+    print(f"{'  through a bare pty, unparsed':<34}{floor * 1000:>10.2f} ms")
 
 
 def start(rounds: int) -> None:

@@ -61,6 +61,14 @@ def test_neighbouring_links_stay_apart():
     ]
 
 
+def test_a_row_cannot_carry_more_than_a_few_long_links():
+    def links(count):
+        cells = (f"\x1b]8;;http://example.test/{'ab'[n % 2] * 1500}\x1b\\x" for n in range(count))
+        return [run.pen.link for run in runs("".join(cells))]
+
+    assert all(links(4)) and not any(links(20))
+
+
 @pytest.mark.parametrize("shape", range(7))
 def test_cursor_shape(shape):
     assert emulate(f"ab\x1b[3 q\x1b[{shape} q")[0].screen()[1] == Cursor(2, 0, True, shape)

@@ -29,13 +29,14 @@ class View(TerminalMessage):
 
 
 class Frame(TerminalMessage):
-    """The rows that changed. No other frame follows until `FrameShown`."""
+    """The rows that changed. With `confirm`, no other frame follows until `FrameShown`."""
 
     cols: int
     rows: int
     changed: dict[int, Row]
     cursor: Cursor
     modes: Modes
+    confirm: bool = True
 
 
 class FrameShown(TerminalMessage):

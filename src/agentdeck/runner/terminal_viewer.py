@@ -8,13 +8,14 @@ from agentdeck.runner.peer import Peer
 from agentdeck.terminal.emulator import Emulator, Mark
 
 _SMALL_FRAME_ROWS = 4
+_MAX_UNCONFIRMED_ROWS = 8  # so that most echoes need no confirmation
 _SMALL_FRAME_GAP = 1 / 120
 _LARGE_FRAME_GAP = 1 / 30
 _HISTORY_PAGE_ROWS = 200
 
 
 class Viewer:
-    """Has one frame in flight at most, so a slow pane skips pictures and never holds up the program."""
+    """Has little in flight, so a slow pane skips pictures and never holds up the program."""
 
     def __init__(self, peer: Peer, view: View, emulator: Emulator) -> None:
         self.peer = peer
@@ -25,6 +26,7 @@ class Viewer:
         self._emulator = emulator
         self._sent_rows: list[Row] = []
         self._sent_state: object = None
+        self._unconfirmed_rows = 0
         self._history_top: Mark | None = None
 
     def send_frame(self) -> None:
@@ -38,8 +40,13 @@ class Viewer:
             changed = dict(enumerate(rows))
         state = size, cursor, modes
         if changed or state != self._sent_state:
-            self.peer.send(Frame(*size, changed, cursor, modes, terminal=self.view.terminal))
-            self.awaiting_ack = True
+            self._unconfirmed_rows += max(len(changed), 1)
+            self.awaiting_ack = self._unconfirmed_rows > _MAX_UNCONFIRMED_ROWS
+            if self.awaiting_ack:
+                self._unconfirmed_rows = 0
+            self.peer.send(
+                Frame(*size, changed, cursor, modes, self.awaiting_ack, terminal=self.view.terminal)
+            )
         self._sent_rows, self._sent_state = rows, state
         gap = _SMALL_FRAME_GAP if len(changed) <= _SMALL_FRAME_ROWS else _LARGE_FRAME_GAP
         self.next_frame_at = time.monotonic() + gap

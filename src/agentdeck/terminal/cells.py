@@ -20,6 +20,7 @@ from agentdeck.model.screen import DEFAULT_COLOR, PLAIN, RGB, Cursor, Pen, Row, 
 from agentdeck.terminal import ghostty as g
 
 MAX_LINK_BYTES = 2048
+_MAX_LINK_BYTES_IN_A_ROW = 8192
 MAX_CLUSTER_CODEPOINTS = 32
 _CELL_BYTES = 8
 # Cells that agree in these bits are drawn alike.
@@ -61,6 +62,8 @@ class CellReader:
         self._cells = g.create(g.cells_new)
         self._style = g.Style(size=sizeof(g.Style))
         self._style_pointer = byref(self._style)
+        self._view, self._packed_row, self._wrapped = g.Slice(), c_uint64(), c_bool()
+        self._cursor = g.RenderCursor(size=sizeof(g.RenderCursor))
 
     def close(self) -> None:
         g.cells_free(self._cells)
@@ -84,14 +87,14 @@ class CellReader:
 
     def cursor(self) -> Cursor:
         """As of the last `read`."""
-        cursor = g.RenderCursor(size=sizeof(g.RenderCursor))
+        cursor = self._cursor
         g.render_get(self._state, g.RENDER_CURSOR, byref(cursor))
         steady = _STEADY_SHAPES.get(cursor.style)
         shape = steady - cursor.blinking if steady else 0
         return Cursor(cursor.x, cursor.y, cursor.visible and cursor.in_viewport, shape)
 
     def _row(self, y: int) -> Row:
-        view, packed_row, wrapped = g.Slice(), c_uint64(), c_bool()
+        view, packed_row, wrapped = self._view, self._packed_row, self._wrapped
         g.rows_get(self._rows, g.RENDER_ROW_CELLS_RAW, byref(view))
         g.rows_get(self._rows, g.RENDER_ROW_RAW, byref(packed_row))
         g.rows_get(self._rows, g.RENDER_ROW_CELLS, byref(self._cells))
@@ -99,10 +102,11 @@ class CellReader:
         packed = view.read(_CELL_BYTES)
         used = view.len if wrapped else -(-len(packed.rstrip(b"\0")) // _CELL_BYTES)
         runs: list[Run] = []
-        x = 0
+        x = linked = 0
         for look, group in groupby(memoryview(packed).cast("Q")[:used], _LOOK.__and__):
             pen = self._pen_at(x) if look >> g.STYLE_SHIFT & 0xFFFF else PLAIN
             if look & _SPECIAL:
+                linked |= look >> g.LINK_SHIFT
                 for cell in group:
                     self._add_special(runs, cell, pen, x, y)
                     x += 1
@@ -110,6 +114,8 @@ class CellReader:
                 text = "".join([chr(cell >> g.CONTENT_SHIFT & 0x1FFFFF or 32) for cell in group])
                 runs.append(Run(text, pen))
                 x += len(text)
+        if linked and sum(len(run.pen.link) for run in runs) > _MAX_LINK_BYTES_IN_A_ROW:
+            runs = [replace(run, pen=replace(run.pen, link="")) for run in runs]
         return Row(tuple(runs), wrapped.value)
 
     def _add_special(self, runs: list[Run], cell: int, pen: Pen, x: int, y: int) -> None:

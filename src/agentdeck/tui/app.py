@@ -33,6 +33,7 @@ from agentdeck.tui.outer.driver import ASK_COLORS, OuterTerminal
 from agentdeck.tui.roster import Roster
 from agentdeck.tui.router import Router
 from agentdeck.tui.settings import Settings
+from agentdeck.tui.themes import user_themes_dir
 from agentdeck.tui.wardrobe import Wardrobe
 from agentdeck.tui.watcher import DirectoryWatcher
 from agentdeck.tui.widgets.bars import Banner, Footer, Header
@@ -137,7 +138,7 @@ class Dashboard(App[None]):
             return
         if self._watcher:
             self._watcher.close()
-        for directory in directories:
+        for directory in (agents_dir(), user_themes_dir()):
             with suppress(OSError):
                 make_private_dir(directory)
         self._watcher = DirectoryWatcher(directories, self._files_changed)

@@ -2,6 +2,7 @@
 
 import os.path
 import shlex
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
 
 _WAYS = {"left": (Axis.ACROSS, -1), "right": (Axis.ACROSS, 1), "up": (Axis.DOWN, -1), "down": (Axis.DOWN, 1)}
+_OFFER_REMINDER_SECONDS = 15  # or an agent could keep a message over the panes for ever
 _RESIZE_STEPS = {Axis.ACROSS: 3, Axis.DOWN: 1}
 
 
@@ -33,6 +35,7 @@ class Commands:
         self._navigator = deck.navigator
         self._draft: Draft | None = None
         self._copy_offer: tuple[Agent, str] | None = None
+        self._offer_told_at = 0.0
 
     def handler(self, name: str) -> Callable[[], None]:
         family, _, member = name.partition("_")
@@ -119,7 +122,7 @@ class Commands:
         )
 
     def do_remove_agent(self) -> None:
-        from agentdeck.deck.lifecycle import remove_agent
+        from agentdeck.deck.trash import remove_agent
 
         self._confirm(
             "Remove",
@@ -254,7 +257,8 @@ class Commands:
         deck.in_background(partial(clipboard.import_clipboard, agent), paste, failed, "Reading the clipboard")
 
     def offer_copy(self, agent: Agent, text: str) -> None:
-        if not self._copy_offer or self._copy_offer[1] != text:
+        if not self._copy_offer or time.monotonic() - self._offer_told_at > _OFFER_REMINDER_SECONDS:
+            self._offer_told_at = time.monotonic()
             key = self._deck.settings.keymap.show("accept_copy")
             self._deck.inform(
                 f"{agent.record.name} offers {labels.counted(len(text), 'character')} to copy: {key}"

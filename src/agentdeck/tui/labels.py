@@ -49,7 +49,7 @@ def state_words(agent: Agent, now: float) -> str:
 def marks(agent: Agent, look: Look) -> list[Span]:
     """Each begins with a space."""
     unsandboxed = [(" no sandbox", bold(look.error))] if agent.record.sandbox is Backend.NONE else []
-    return unsandboxed + ([(" scripted", look.muted)] if agent.record.scripted else [])
+    return unsandboxed + ([(" (scripted)", look.muted)] if agent.record.scripted else [])
 
 
 def marked_name(agent: Agent, look: Look, pen: Pen | None = None, width: int = 1000) -> list[Span]:

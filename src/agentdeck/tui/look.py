@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 from rich.color import Color, ColorSystem
@@ -100,34 +100,39 @@ class Look:
         pairs = zip(background.to_bytes(3), foreground.to_bytes(3), strict=True)
         return Pen(RGB | int.from_bytes(bytes(round(low + (high - low) * color) for low, high in pairs)))
 
-    def _resolve(self, color: int, default: int) -> Color | None:
-        if color == DEFAULT_COLOR:
-            color = default
+    def _resolve(self, color: int, default: int) -> int:
+        color = default if color < 0 else color
         if self._colorless or color < 0:
+            return DEFAULT_COLOR
+        return self.theme.palette[color] if color < len(self.theme.palette) else color
+
+    def _rich(self, color: int, default: int) -> Color | None:
+        if (color := self._resolve(color, default)) < 0:
             return None
-        if color < len(self.theme.palette):
-            color = self.theme.palette[color]
-        exact = (
+        return (
             Color.from_rgb(*(color & 0xFFFFFF).to_bytes(3)) if color >= RGB else Color.from_ansi(color & 0xFF)
         )
-        return exact if self._system is ColorSystem.TRUECOLOR else exact.downgrade(self._system)
+
+    def _color_code(self, color: int, default: int, foreground: bool) -> Sequence[str]:
+        if color >= RGB and self._system is ColorSystem.TRUECOLOR and not self._colorless:
+            # A gradient has a pen for every cell, and Rich is too slow for that.
+            return [f"{38 if foreground else 48};2;{color >> 16 & 255};{color >> 8 & 255};{color & 255}"]
+        rich = self._rich(color, default)
+        return rich.downgrade(self._system).get_ansi_codes(foreground) if rich else ()
 
     def code(self, pen: Pen) -> str:
         """The sequence that changes to this pen, from any other."""
         if (code := self._codes.get(pen)) is None:
-            parts = [
-                "0",
-                *(number for flag, number in _ATTRIBUTE_CODES.items() if pen.attributes & flag.value),
-            ]
+            parts = ["0"]
+            if pen.attributes:
+                parts += [number for flag, number in _ATTRIBUTE_CODES.items() if pen.attributes & flag.value]
+            parts += self._color_code(pen.foreground, self._foreground, foreground=True)
+            parts += self._color_code(pen.background, self._background, foreground=False)
             if pen.underline:
                 parts += ["4"] if pen.underline == 1 else ["4", f"4:{pen.underline}"]
-            if color := self._resolve(pen.foreground, self._foreground):
-                parts += color.get_ansi_codes()
-            if color := self._resolve(pen.background, self._background):
-                parts += color.get_ansi_codes(foreground=False)
-            if color := self._resolve(pen.underline_color, DEFAULT_COLOR):
-                rgb = color.triplet
-                parts.append(f"58:2::{rgb.red}:{rgb.green}:{rgb.blue}" if rgb else f"58:5:{color.number}")
+                if color := self._rich(pen.underline_color, DEFAULT_COLOR):
+                    rgb = color.triplet
+                    parts.append(f"58:2::{rgb.red}:{rgb.green}:{rgb.blue}" if rgb else f"58:5:{color.number}")
             if len(self._codes) > _MAX_CACHED_PENS:
                 self._codes.clear()
             code = self._codes[pen] = f"\x1b[{';'.join(parts)}m"
@@ -137,8 +142,8 @@ class Look:
         if (style := self._styles.get(pen)) is None:
             flags = {name: True for flag, name in _RICH_ATTRIBUTES.items() if pen.attributes & flag.value}
             style = Style(
-                color=self._resolve(pen.foreground, self._foreground),
-                bgcolor=self._resolve(pen.background, self._background),
+                color=self._rich(pen.foreground, self._foreground),
+                bgcolor=self._rich(pen.background, self._background),
                 underline=bool(pen.underline) or None,
                 link=safe_link(pen),
                 **flags,  # type: ignore[arg-type]

@@ -49,6 +49,9 @@ class Router:
                 continue
             if isinstance(event, Key):
                 self.key_count += bool(event.name)
+                if event.name and not self._deck.window_focused:  # the report of its return was lost
+                    self._deck.set_window_focus(True)
+                    self._deck.update_soon()
                 owner = self._deck.keyboard_owner
                 if isinstance(owner, TerminalPane) and owner.takes_raw_input and not self._claims(event):
                     pane = owner

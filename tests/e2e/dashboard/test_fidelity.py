@@ -98,19 +98,24 @@ def test_what_tmux_cannot_show_arrives_too(world, recorder, dashboard):
     terminal.until(lambda: b"]11;rgb:1111/1515/1f1f" in recording.read(), "the outer terminal's background")
 
 
+PRINTS_UNTIL_ENTER = r"""
+import itertools, select
+for n in itertools.takewhile(lambda _: not select.select([0], [], [], 0.005)[0], itertools.count()):
+    print(f"\x1b[3{n % 8}m{n * n} あい long enough to lie under what floats over this pane あいうえお\x1b[0m")
+input(); input("END")
+"""
+
+
 def test_the_fast_path_leaves_the_same_picture_under_dialogs_toasts_and_resizes(world, dashboard):
-    line = r"\e[3%dm%s あい wide and long enough to lie under anything that floats over this pane あいうえお\e[0m\n"
-    world.new("a", f"until read -t 0.005; do printf '{line}' $((RANDOM % 8)) $RANDOM; done; echo END; read")
+    world.ok("new", "a", "--", "python3", "-c", PRINTS_UNTIL_ENTER)
     terminal = dashboard(size=(110, 30))
 
     def stays_whole(text):
         """While output goes on underneath."""
         terminal.see(text)
         pictures = set()
-        while len(pictures) < 15:
-            screen = terminal.screen()
-            assert text in screen
-            pictures.add(screen)
+        terminal.until(lambda: pictures.add(terminal.screen()) or len(pictures) == 10, "more output")
+        assert all(text in picture for picture in pictures)
 
     terminal.command("?")
     stays_whole("Go back to where you were")

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from agentdeck.model.screen import Modes
+from tests.support.model_server import GREETING
 from tests.support.tmux import Tmux
 
 # Shift+Enter, Alt+Enter, Alt+b, Esc, Ctrl+C, Ctrl+Q, Tab, Up and the prefix, as terminals send them.
@@ -125,3 +126,21 @@ def test_hidden_agents_cost_the_terminal_nothing(world, recorder, dashboard):
     terminal.send("a")
     expect(terminal, recording, b"a")
     assert b"0000000" not in terminal.received
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_shift_enter_makes_a_new_line_in_a_real_agent(world, model, dashboard, agent):
+    world.ok("new", "a", "--agent", agent, "--prompt", "hello")
+    terminal = dashboard()
+    terminal.see(GREETING)
+    terminal.until(lambda: terminal.modes().kitty_keyboard)
+    terminal.send("upper")
+    terminal.see("upper")
+    terminal.send("\x1b[13;2u")
+    terminal.send("lower")
+    terminal.until(
+        lambda: terminal.find("lower") == (terminal.find("upper")[0], terminal.find("upper")[1] + 1)
+    )
+    x, y = terminal.find("lower")
+    terminal.until(lambda: (terminal.cursor().x, terminal.cursor().y) == (x + len("lower"), y), "the cursor")
+    assert world.agent("a")["state"] == "idle"

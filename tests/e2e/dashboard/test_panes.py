@@ -6,13 +6,19 @@ import pytest
 
 from tests.support.tmux import Tmux
 
-REPORT_SIZE = "trap 'echo size $(stty size)' WINCH; while :; do read -t 0.1 && echo $0 got $REPLY; done"
+REPORT_SIZE = """
+import os, signal, sys
+signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"size %d %d\\n" % os.get_terminal_size()[::-1]))
+print("ready")
+while True: os.write(1, b"%s got %s" % (sys.argv[1].encode(), os.read(0, 999)))
+"""
 LEFT, CTRL_LEFT = "\x1b[D", "\x1b[1;5D"
 
 
 def start_sized(world, *names):
     for name in names:
-        world.ok("new", name, "--", "bash", "-c", REPORT_SIZE, name)
+        world.ok("new", name, "--", "python3", "-c", REPORT_SIZE, name)
+        world.see(name, "ready")
 
 
 def places(terminal):

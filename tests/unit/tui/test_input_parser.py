@@ -67,6 +67,10 @@ def test_a_paste_over_the_limit_is_refused_and_none_of_it_becomes_keys():
     assert parse(b"\x1b[200~", b"x" * MAX_PASTE_BYTES, b"y" * 99, b"\x1b[201~") == [Pasted(None)]
 
 
+def test_a_mouse_report_in_the_old_form_is_not_taken_for_keys():
+    assert parse(b"\x1b[M y", b"y\x1b[M#yy") == [Pointer(0, 88, 88, False), Pointer(3, 88, 88, True)]
+
+
 def test_reports_are_not_keys():
     assert parse(
         b"\x1b[<0;3;4M\x1b[O\x1b]11;rgb:ffff/80", b"80/0000\x1b", b"\\\x1b]4;2;rgb:01/02/03\x07"

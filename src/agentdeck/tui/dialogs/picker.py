@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _MAX_ROWS = 14
 _HEAD_LINES = 2
+_LOOSE = 2  # such matches show only if there are no better ones
 
 
 class Item(NamedTuple):
@@ -32,7 +33,7 @@ def _rank(item: Item, wanted: str) -> int | None:
     if all(word in title for word in wanted.split()):
         return 1
     letters = iter(title)
-    return 2 if all(letter in letters for letter in wanted.replace(" ", "")) else None
+    return _LOOSE if all(letter in letters for letter in wanted.replace(" ", "")) else None
 
 
 class Picker(Dialog):
@@ -50,7 +51,8 @@ class Picker(Dialog):
     def edited(self) -> None:
         if (wanted := self._search.text.lower().strip()) != self._searched:
             ranked = [(rank, item) for item in self._items if (rank := _rank(item, wanted)) is not None]
-            self._matches = [item for _, item in sorted(ranked, key=lambda pair: pair[0])]
+            close = [pair for pair in ranked if pair[0] < _LOOSE]
+            self._matches = [item for _, item in sorted(close or ranked, key=lambda pair: pair[0])]
             self._searched, self._selected = wanted, 0
 
     def corner_label(self) -> Line:

@@ -11,11 +11,14 @@ from agentdeck.tui.outer.key_names import name_character, name_sequence
 
 MAX_PASTE_BYTES = 8 << 20
 _PASTE_START, _PASTE_END = b"\x1b[200~", b"\x1b[201~"
+_MODIFIER_BITS, _OLD_RELEASE = 28, 3
+_LONGEST_KEY, _MAX_KNOWN = 8, 1024
 _SEQUENCE_PATIENCE, _PASTE_PATIENCE = 0.05, 5.0
 
 _TOKEN = re.compile(
     rb"""
       \x1b\[<(?P<button>\d{1,3});(?P<x>\d{1,5});(?P<y>\d{1,5})(?P<state>[Mm])
+    | \x1b\[M(?P<old_mouse>(?s:.{3}))
     | \x1b[\[O](?P<parameters>[0-?]{0,64})[ -/]{0,2}(?P<final>[@-~])
     | \x1b\](?P<slot>1[01]|4;\d{1,3});(?P<color>[^\x07\x1b]{0,64})(?:\x07|\x1b\\)
     | (?P<alt>\x1b)?(?P<character>[^\x1b\x80-\xff]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}
@@ -28,6 +31,7 @@ _TOKEN = re.compile(
 _UNFINISHED = re.compile(
     rb"""(?:
       \x1b[\[O][0-?]{0,64}[ -/]{0,2}
+    | \x1b\[M(?s:.{0,2})
     | \x1b\](?:1[01]?|4|(?:1[01]|4);[^\x07\x1b]{0,70}\x1b?)?
     | \x1b?(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})
     )\Z""",
@@ -40,6 +44,7 @@ class InputParser:
     def __init__(self) -> None:
         self._pending = b""
         self._paste: bytearray | None = None
+        self._known: dict[bytes, list[InputEvent]] = {}  # people press the same few keys
 
     @property
     def patience(self) -> float | None:
@@ -52,7 +57,14 @@ class InputParser:
         return self.feed(_PASTE_END) if self._paste is not None else self._parse(b"", wait=False)
 
     def feed(self, data: bytes) -> list[InputEvent]:
-        return self._parse(data, wait=True)
+        if self._pending or self._paste is not None:
+            return self._parse(data, wait=True)
+        if data in self._known:
+            return self._known[data]
+        found = self._parse(data, wait=True)
+        if len(data) <= _LONGEST_KEY and self.patience is None and len(self._known) < _MAX_KNOWN:
+            self._known[data] = found
+        return found
 
     def _parse(self, data: bytes, wait: bool) -> list[InputEvent]:
         data, self._pending = self._pending + data, b""
@@ -91,6 +103,9 @@ def _event(token: re.Match[bytes]) -> InputEvent | None:
     if token["button"]:
         x, y = int(token["x"]) - 1, int(token["y"]) - 1
         return events.Pointer(int(token["button"]), x, y, token["state"] == b"m")
+    if token["old_mouse"]:
+        code, x, y = (byte - 32 for byte in token["old_mouse"])
+        return events.Pointer(code, x - 1, y - 1, released=code & ~_MODIFIER_BITS == _OLD_RELEASE)
     if token["slot"]:
         slots = {b"10": events.FOREGROUND, b"11": events.BACKGROUND}
         slot = slots.get(token["slot"]) or int(token["slot"][2:])

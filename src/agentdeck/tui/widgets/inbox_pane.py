@@ -130,6 +130,8 @@ class InboxPane(ListKeys, PaneWidget):
             width >= _WIDTH_FOR_REPO and len({agent.record.repo for agent in self.deck.roster.agents}) > 1
         )
         ranked = request_card.card(selected, self._chosen(selected), look, width - 2, height, now, with_repo)
+        if len(ranked) + len(self._asks) + 3 <= height:
+            ranked.append((6, ()))
         ranked += [(rank, [("  ", look.text), *line]) for rank, line in self._keys(selected, width - 4)]
         kept = sorted(sorted(range(len(ranked)), key=lambda index: ranked[index][0])[:height])
         bar = "▌", look.accent if self.has_keyboard else look.border

@@ -1,5 +1,7 @@
 """A pane's connection to one terminal of a runner, and its copy of that screen."""
 
+import asyncio
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
@@ -11,6 +13,9 @@ from agentdeck.protocol import terminal as messages
 from agentdeck.protocol.base import Message
 from agentdeck.protocol.control import Failure
 from agentdeck.store.agent_dir import AgentDir
+
+# A pane that is costly to draw gets fewer frames, rather than the time that other panes need.
+_REST_PER_SECOND_OF_DRAWING = 3
 
 
 class LinkListener(Protocol):
@@ -80,8 +85,11 @@ class TerminalLink:
             for y, row in message.changed.items():
                 self.rows[y] = row
             self.cursor, self.modes = message.cursor, message.modes
+            started = time.monotonic()
             self._listener.frame_arrived()
-            self.send(messages.FrameShown())
+            if message.confirm:
+                rest = (time.monotonic() - started) * _REST_PER_SECOND_OF_DRAWING
+                asyncio.get_running_loop().call_later(rest, self.send, messages.FrameShown())
         elif isinstance(message, messages.ClipboardOffer):
             self._listener.clipboard_offered(message.text)
         elif isinstance(message, messages.TerminalClosed):

@@ -14,12 +14,12 @@ from agentdeck.model.text import format_duration
 from agentdeck.model.trace import Event, EventType
 from agentdeck.store.trace_queries import MAX_COUNT, Entry
 from agentdeck.tui import labels
-from agentdeck.tui.drawing import Line, Span, fit
+from agentdeck.tui.drawing import Line, Span, fit, width_of
 from agentdeck.tui.look import Look
 
 _VERBS = {EventType.NETWORK: "reach", EventType.READ: "read", EventType.WRITE: "write"}
 _NAMESPACES = ("user", "pid", "mnt", "net", "ipc", "uts", "cgroup")
-_WIDTH_FOR_FIGURES, _WIDTH_FOR_CLOCK = 34, 48
+_WIDTH_FOR_FIGURES, _WIDTH_FOR_CLOCK = 40, 48
 _DEEPEST_INDENT = 12
 
 
@@ -54,7 +54,8 @@ def _routine_words(events: Sequence[Event]) -> str:
 
 def entry_line(entry: Entry, unfolded: bool, owner: Line, look: Look, width: int) -> list[Span]:
     event = entry.event
-    clock = time.strftime("%H:%M:%S ", time.localtime(event.time)) if width >= _WIDTH_FOR_CLOCK else ""
+    room = width - width_of(owner)
+    clock = time.strftime("%H:%M:%S ", time.localtime(event.time)) if room >= _WIDTH_FOR_CLOCK else ""
     left = [(clock, look.muted), *owner, ("│ " * min(entry.depth, _DEEPEST_INDENT), look.border)]
     result = _result(event, look)
     arrow = ("▾ " if unfolded else "▸ ") if entry.descendants else "  "
@@ -80,7 +81,7 @@ def entry_line(entry: Entry, unfolded: bool, owner: Line, look: Look, width: int
         ]
     if event.hint and event.verdict is not Verdict.ALLOWED:
         left.append((f"  {event.hint}", look.muted))
-    if width < _WIDTH_FOR_FIGURES:
+    if room < _WIDTH_FOR_FIGURES:
         return fit(left, width, [(f" {result[0][0]}", result[1])])
     count = f"{MAX_COUNT - 1}+" if entry.descendants >= MAX_COUNT else str(entry.descendants or "")
     timing = f" {_duration(event.duration):>5}" if event.duration or event.exit_code is not None else ""
