@@ -1,8 +1,8 @@
 import click
 
 from agentdeck.cli.arguments import agent_named, complete_name, name_argument
-from agentdeck.cli.output import here, say
-from agentdeck.deck.lifecycle import remove_agent, restore_agent, stop_agent
+from agentdeck.cli.output import say
+from agentdeck.deck.lifecycle import stop_agent
 from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
 from agentdeck.store.agent_dir import list_agents
@@ -39,21 +39,3 @@ def resume(name: str | None, everything: bool) -> None:
         raise UserError("\n".join(("Some could not be resumed.", *failures)))
     if not outcomes:
         say("No agent is stopped.")
-
-
-@click.command()
-@name_argument
-def rm(name: str) -> None:
-    """Stop an agent, and move it and all its work to the trash."""
-    agent = agent_named(name)
-    remove_agent(agent)
-    if agent.record.branch:
-        say(f"Moved {agent.record.name} to the trash. `agentdeck restore {name}` brings it back.")
-
-
-@click.command()
-@click.argument("name")
-def restore(name: str) -> None:
-    """Bring a removed agent back from the trash, stopped."""
-    record = restore_agent(name, here()).record
-    say(f"Restored {record.name}: branch {record.branch}, worktree {record.worktree}.")

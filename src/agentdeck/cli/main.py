@@ -17,8 +17,10 @@ COMMANDS = {
     **dict.fromkeys(("trace",), "trace"),
     **dict.fromkeys(("approve", "deny", "allow", "revoke", "home", "trust"), "grants"),
     **dict.fromkeys(("shell",), "shell"),
+    **dict.fromkeys(("diff", "evidence", "merge", "checkpoints", "rollback"), "review"),
     **dict.fromkeys(("run",), "run"),
-    **dict.fromkeys(("stop", "resume", "rm", "restore"), "lifecycle"),
+    **dict.fromkeys(("stop", "resume"), "lifecycle"),
+    **dict.fromkeys(("rm", "restore", "trash"), "trash"),
     **dict.fromkeys(("probe", "doctor"), "checks"),
 }
 

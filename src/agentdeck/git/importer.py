@@ -7,7 +7,7 @@ finds them present and accepts them unchecked.
 import re
 from collections.abc import Collection
 
-from agentdeck.git.command import LONG_TIMEOUT, GitError, lines
+from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines
 from agentdeck.git.layout import Checkout
 from agentdeck.git.lfs import import_large_files
 from agentdeck.git.mirror import View
@@ -45,7 +45,7 @@ def import_work(
     for ref, tip in new.items():
         try:
             if tip not in known:
-                _transfer(checkout, inside, tip, known)
+                transfer(checkout, inside, tip, known)
             if git.commit_of(tip) != tip:
                 raise GitError(f"{tip} is not a commit")
         except GitError as error:
@@ -61,17 +61,17 @@ def import_work(
         imported_ref(checkout, ref): tip for ref, tip in new.items() if tip in known and ref not in refused
     }
     if accepted:
-        import_large_files(checkout)
+        import_large_files(checkout, checkout.private)
     git.update_refs(f"delete {ref}" for ref in gone)
     git.update_refs(f"update {ref} {tip}" for ref, tip in accepted.items())
     host.update(accepted)
     return refused
 
 
-def _transfer(checkout: Checkout, inside: PrivateGit, tip: str, known: Collection[str]) -> None:
+def transfer(checkout: Checkout, inside: Git, tip: str, known: Collection[str]) -> None:
     git, partial = checkout.repository_git, checkout.record.partial
     revisions = lines([tip, *(f"^{commit}" for commit in known)])
-    pack = checkout.state / "incoming.pack"
+    pack = checkout.state / f"incoming-{tip}.pack"
     try:
         with pack.open("w+b") as file:
             options = (

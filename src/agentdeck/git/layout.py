@@ -53,7 +53,8 @@ class Checkout:
         self.guarded = record.private
         self.branch = BRANCH_PREFIX + record.name
         self.ref = f"refs/heads/{self.branch}"
-        self.files = Path(record.worktree) / self.record.path
+        self.top = Path(record.worktree)
+        self.files = self.top / self.record.path
 
         # In the user's repository.
         self.common_dir = Path(self.record.common_dir)
@@ -62,6 +63,9 @@ class Checkout:
         self.namespace = f"refs/agentdeck/{record.name}/{record.id}/"
         self.synced_ref = self.namespace + "synced"  # the last commit that both sides had
         self.pins = self.namespace + "pins/"
+        self.removed_ref = self.namespace + "removed"  # the branch's tip, while it is in the trash
+        self.landed_tip = self.namespace + "landed/tip"  # what was landed last
+        self.landed_as = self.namespace + "landed/as"  # and the base's commit that took it in
         self.imports = self.namespace + "agent/"
 
         # In the state directory. Only `private` is the agent's to write.

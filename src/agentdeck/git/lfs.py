@@ -13,9 +13,9 @@ from agentdeck.system.nofollow import closing_fd, open_nofollow
 _LEVELS = (re.compile(r"[0-9a-f]{2}"), re.compile(r"[0-9a-f]{2}"), re.compile(r"[0-9a-f]{64}"))
 
 
-def import_large_files(checkout: Checkout) -> None:
+def import_large_files(checkout: Checkout, git_dir: Path) -> None:
     """Each is named by its hash. One that does not match is left where it is."""
-    for source in _entries(checkout.private / "lfs/objects", _LEVELS):
+    for source in _entries(git_dir / "lfs/objects", _LEVELS):
         target = checkout.common_dir / "lfs/objects" / source.name[:2] / source.name[2:4] / source.name
         if not target.exists():
             _copy_checked(source, target)

@@ -80,8 +80,8 @@ def check_out(checkout: Checkout, settings: Settings) -> None:
     )
 
 
-def submodules(checkout: Checkout, source: Source) -> Iterator[Source]:
-    """Those that the user has cloned, with the commit that is needed. The rest stay empty."""
+def submodules(checkout: Checkout, source: Source) -> Iterator[tuple[str, Source | None]]:
+    """Each one's path, and where it comes from if the user has cloned it and has the commit."""
     if not os.path.lexists(checkout.files / ".gitmodules"):
         return
     git = checkout.worktree_git
@@ -94,10 +94,16 @@ def submodules(checkout: Checkout, source: Source) -> Iterator[Source]:
         commit = commits.pop(path, None)
         if not commit or name.is_absolute() or ".." in name.parts or not (checkout.files / path).is_dir():
             continue
-        for directory in (source.git_dir / "modules" / name, source.common_dir / "modules" / name):
+        files = source.files / path
+        clones = [source.git_dir / "modules" / name, source.common_dir / "modules" / name]
+        if files.resolve() == files:  # as `git submodule add` leaves a clone that was there already
+            clones.append(files / ".git")
+        for directory in clones:
             if (directory / "HEAD").is_file() and Git(directory, checkout.empty).commit_of(commit):
-                yield Source(source.path / path, directory, directory, source.files / path, commit)
+                yield path, Source(source.path / path, directory, directory, files, commit)
                 break
+        else:
+            yield path, None
 
 
 def is_checked_out_by_user(checkout: Checkout) -> bool:

@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -68,7 +68,7 @@ def create_private_dir(checkout: Checkout, settings: Settings, hooks: str) -> No
     private = checkout.private
     for directory in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
         (private / directory).mkdir(parents=True, exist_ok=True)
-    stores = range(len(_object_stores(checkout)))
+    stores = range(len(object_stores(checkout)))
     files = {
         private / "HEAD": f"ref: {checkout.ref}\n",
         private / "config": render(_config(checkout, settings, hooks)),
@@ -82,24 +82,31 @@ def create_private_dir(checkout: Checkout, settings: Settings, hooks: str) -> No
     shutil.copy2(checkout.admin / "index", private / "index")
     with suppress(FileNotFoundError):
         shutil.copyfile(checkout.admin / "info/sparse-checkout", private / "info/sparse-checkout")
+    for name in ("exclude", "attributes"):
+        with suppress(OSError):
+            shutil.copyfile(checkout.common_dir / "info" / name, private / "info" / name)
+    for name, key, path in users_rule_files(settings):
+        shutil.copyfile(path, private / "info" / f"user-{name}")
+        with (private / "config").open("a") as config:
+            config.write(render([(key, f"{checkout.inside}/info/user-{name}")]))
+
+
+def users_rule_files(settings: Settings) -> Iterator[tuple[str, str, Path]]:
+    """The global ignore and attribute files: a name for each, the key that points to it, and its path."""
+    config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     for name, key, default in (
         ("exclude", "core.excludesfile", "ignore"),
         ("attributes", "core.attributesfile", "attributes"),
     ):
-        with suppress(OSError):
-            shutil.copyfile(checkout.common_dir / "info" / name, private / "info" / name)
-        config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-        users = Path(os.path.expanduser(dict(settings).get(key, f"{config_home}/git/{default}")))
-        if users.is_absolute() and users.is_file():
-            shutil.copyfile(users, private / "info" / f"user-{name}")
-            with (private / "config").open("a") as config:
-                config.write(render([(key, f"{checkout.inside}/info/user-{name}")]))
+        path = Path(os.path.expanduser(dict(settings).get(key, f"{config_home}/git/{default}")))
+        if path.is_absolute() and path.is_file():
+            yield name, key, path
 
 
 def git_binds(checkout: Checkout) -> list[Bind]:
     """The private directory and what it borrows."""
     binds = [Bind(checkout.private, checkout.inside, writable=True)]
-    for number, store in enumerate(_object_stores(checkout)):
+    for number, store in enumerate(object_stores(checkout)):
         target = _store_target(checkout, number)
         binds.append(Bind(store, target))
         if (store / "info/alternates").is_file():  # it names host paths, and git would complain each time
@@ -113,7 +120,7 @@ def _store_target(checkout: Checkout, number: int) -> Path:
     return INSIDE / "borrowed" / f"{checkout.number}.{number}" / "objects"
 
 
-def _object_stores(checkout: Checkout) -> list[Path]:
+def object_stores(checkout: Checkout) -> list[Path]:
     own = checkout.common_dir / "objects"
     stores = [own.resolve()]
     if (own / "info/alternates").exists():

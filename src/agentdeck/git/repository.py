@@ -1,6 +1,8 @@
 """Finds the repository that a directory belongs to."""
 
 import os
+import re
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -26,6 +28,7 @@ def discover(directory: Path) -> Repository:
     shown = printable(str(directory))
     if not os.path.isdir(directory):
         raise UserError(f"{shown} is not a directory.")
+    _require_recent_git()
     start = _trusted_start(directory.resolve())
     query = [
         "--path-format=absolute",
@@ -43,14 +46,21 @@ def discover(directory: Path) -> Repository:
     except OSError as error:
         raise UserError(f"Cannot enter {shown}: {error.strerror}.") from None
     common, own, inside, *up = answer.split("\n")
-    if common == query[0]:
-        raise UserError("This git is too old: install version 2.38 or later.")
     if inside not in ("true", "false"):
         raise UserError(f"{shown} has a line break in its path: rename it.")
     common_dir, git_dir = Path(common).resolve(), Path(own).resolve()
     checkout = start.joinpath(*up).resolve() if inside == "true" else None
     root = checkout if checkout and git_dir == common_dir else _main_checkout(common_dir)
     return Repository(root, common_dir, checkout, git_dir)
+
+
+@cache
+def _require_recent_git() -> None:
+    """Older ones have no `merge-tree --write-tree`."""
+    program = find_program("git")
+    match = re.search(r"(\d+)\.(\d+)", run([program, "version"], host_environment(), Path("/")))
+    if match and (int(match[1]), int(match[2])) < (2, 38):
+        raise UserError(f"{program} is too old (version {match[0]}): install git 2.38 or later.")
 
 
 def _trusted_start(directory: Path) -> Path:

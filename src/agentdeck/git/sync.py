@@ -18,6 +18,7 @@ from agentdeck.model.text import printable, shorten
 class Outcome:
     notices: list[str] = field(default_factory=list)  # what happened, or a state that lasts
     failures: list[str] = field(default_factory=list)  # these may pass by themselves
+    moved: bool = False  # a commit crossed over
     busy: bool = False  # git held a lock, or moved a branch meanwhile
 
 
@@ -137,6 +138,7 @@ class _Round:
                 f"worktree is on {checkout.branch}, with no merge or rebase under way."
             )
             return False
+        self.outcome.moved = True
         if saved:
             self._tell(f"The agent committed files that you had staged. What you staged is at {saved}.")
         return True

@@ -29,7 +29,7 @@ _PRIVATE_TIMEOUT = 300.0
 
 
 def put_away(checkout: Checkout) -> None:
-    git, kept = checkout.repository_git, _kept_ref(checkout)
+    git, kept = checkout.repository_git, checkout.removed_ref
     refs = git.refs(checkout.namespace, checkout.ref)
     # A branch may be the user's own by now, made after an earlier attempt freed the name.
     branch = refs.get(checkout.ref) if kept not in refs or checkout.admin.is_dir() else None
@@ -41,6 +41,20 @@ def put_away(checkout: Checkout) -> None:
     linked.remove_worktree(checkout)
     if not checkout.guarded or _copy_borrowed(checkout, tip):
         git.update_refs(f"delete {ref}" for ref in refs if ref.startswith((checkout.pins, checkout.imports)))
+
+
+def has_side_work(checkout: Checkout) -> bool:
+    """Whether there are stashes, or commits beside its branch."""
+    git, inside = checkout.repository_git, PrivateGit(checkout)
+    if not checkout.guarded:
+        return False  # they are in the user's repository
+    refs = git.refs(checkout.imports, checkout.namespace + "staged", checkout.ref)
+    view = View.read(checkout)
+    own = {tip for ref, tip in inside.refs().items() if view.given(ref) != tip}
+    tips = lines(
+        [*refs.values(), *own, f"^{checkout.ref}", *([f"^{checkout.base}"] if checkout.base else [])]
+    )
+    return bool(git("rev-list", "-1", "--stdin", input=tips))  # it fails on a commit that was never imported
 
 
 def require_restorable(checkout: Checkout) -> None:
@@ -68,7 +82,7 @@ def bring_back(checkout: Checkout) -> None:
         if checkout.guarded:
             guard.install(checkout.common_dir)
         if not git.commit_of(checkout.ref):
-            tip = git.commit_of(_kept_ref(checkout)) or checkout.synced_ref
+            tip = git.commit_of(checkout.removed_ref) or checkout.synced_ref
             git.update_refs([f"create {checkout.ref} {tip}"], "agentdeck: restored")
     if not (checkout.admin / "index").exists():
         load_tree(checkout.worktree_git, {}, "HEAD")
@@ -78,7 +92,7 @@ def bring_back(checkout: Checkout) -> None:
 
 def forget_saved(checkout: Checkout) -> None:
     """After a restore. The tip stays pinned, since the private directory was trimmed against it."""
-    git, kept = checkout.repository_git, _kept_ref(checkout)
+    git, kept = checkout.repository_git, checkout.removed_ref
     if tip := git.commit_of(kept):
         git.update_refs([f"update {checkout.pins}{tip} {tip}", f"delete {kept}"])
     shutil.rmtree(checkout.state / "admin", ignore_errors=True)
@@ -106,10 +120,6 @@ def move_tree(source: Path, destination: Path) -> None:
     doomed = source.with_name(f".{source.name}.{os.urandom(4).hex()}.moved")
     source.rename(doomed)
     remove_tree(doomed)
-
-
-def _kept_ref(checkout: Checkout) -> str:
-    return checkout.namespace + "removed"
 
 
 def _save_admin(checkout: Checkout, tip: str) -> None:

@@ -26,10 +26,10 @@ _REF_KINDS = ("heads", "remotes", "tags")
 Filter = Callable[[str], bool]
 
 
-async def keep_in_sync(workspace: Workspace, notify: Callable[[str], None]) -> None:
+async def keep_in_sync(
+    workspace: Workspace, notify: Callable[[str], None], refs_moved: Callable[[], None] = lambda: None
+) -> None:
     """Runs until cancelled. A state that lasts is told once."""
-    if not workspace.private:
-        return
     watches = _Watches(workspace.checkouts)
     told: list[str] = []
     retry, troubled_since = _FIRST_RETRY, None
@@ -37,6 +37,8 @@ async def keep_in_sync(workspace: Workspace, notify: Callable[[str], None]) -> N
         while True:
             watching = watches.renew()  # before the sync, so that no change falls between the two
             outcome = await asyncio.to_thread(workspace.sync_once)
+            if watching or outcome.moved:
+                refs_moved()
             sentences, timeout = outcome.notices, None if watching else POLL_INTERVAL
             if outcome.busy or outcome.failures:
                 troubled_since = troubled_since or time.monotonic()

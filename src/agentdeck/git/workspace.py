@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
@@ -28,11 +28,12 @@ _BUSY_WAIT = 2.0
 
 class Workspace:
     def __init__(self, state: Path, record: Record) -> None:
-        self._state = state
+        self.state = state
         self._record = record
         self.branch = BRANCH_PREFIX + record.name
         self.worktree = Path(record.worktree)
         self.private = record.private
+        self.setup_due = state / "setup-due"  # exists until the set-up command has succeeded or been skipped
 
     @classmethod
     def create(
@@ -44,6 +45,7 @@ class Workspace:
         state: Path,
         base: str | None,
         private: bool,
+        progress: Callable[[str], None] = lambda sentence: None,
     ) -> "Workspace":
         """`base` None is the HEAD of the checkout asked about. A failure leaves nothing behind."""
         commit, base_ref = resolve_base(repository, base)
@@ -58,11 +60,11 @@ class Workspace:
         )
         workspace = cls(state.resolve(), record)
         top = Source(PurePath(), repository.common_dir, repository.git_dir, repository.root, commit)
-        with _explained("create the worktree"):
+        with explained("create the worktree"):
             make_private_dir(state.parent)
             state.mkdir(mode=0o700)
             try:
-                workspace._add(top)
+                workspace._add(top, progress)
             except BaseException:
                 workspace.discard()
                 raise
@@ -75,7 +77,7 @@ class Workspace:
 
     @property
     def checkouts(self) -> list[Checkout]:
-        return [Checkout(self._state, self._record, number) for number in range(len(self._record.checkouts))]
+        return [Checkout(self.state, self._record, number) for number in range(len(self._record.checkouts))]
 
     def binds(self) -> list[Bind]:
         """What to mount after the worktree itself, in order. Call it while the agent is not running."""
@@ -112,8 +114,8 @@ class Workspace:
         if not self.private:
             return outcome
         try:
-            with exclusive(self._state):
-                if not Record.read(self._state).trashed:
+            with exclusive(self.state):
+                if not Record.read(self.state).trashed:
                     sync_checkouts(self.checkouts, outcome)
         except (OSError, UserError) as error:
             outcome.failures.append(printable(f"Could not sync {self.branch}: {error}"))
@@ -139,15 +141,15 @@ class Workspace:
                 if refs.get(checkout.ref) != checkout.record.start:
                     refs.pop(checkout.ref, None)
                 git.update_refs(f"delete {ref} {tip}" for ref, tip in refs.items())
-        remove_tree(self._state)
+        remove_tree(self.state)
 
     def move_to_trash(self, worktree_destination: Path) -> None:
         """Saves everything, then frees the branch's name and the worktree's path. The agent must be dead."""
         if not os.path.lexists(worktree_destination):
             self.sync()
-        with _explained("move the worktree to the trash"), exclusive(self._state):
+        with explained("move the worktree to the trash"), exclusive(self.state):
             # An interrupted restore leaves it marked as trashed, yet registered.
-            if Record.read(self._state).trashed and not self.checkouts[0].admin.is_dir():
+            if Record.read(self.state).trashed and not self.checkouts[0].admin.is_dir():
                 return
             if os.path.lexists(self.worktree) and not os.path.lexists(worktree_destination):
                 trash.move_tree(self.worktree, worktree_destination)
@@ -158,7 +160,7 @@ class Workspace:
 
     def restore_from_trash(self, worktree_source: Path) -> None:
         """The reverse. Changes nothing if the branch or the path is taken."""
-        with _explained("restore the worktree"), exclusive(self._state):
+        with explained("restore the worktree"), exclusive(self.state):
             top, *submodules = self.checkouts
             checkouts = [top, *filter(Checkout.has_repository, submodules)]
             for checkout in checkouts:
@@ -183,10 +185,10 @@ class Workspace:
 
     def _set_trashed(self, trashed: bool) -> None:
         self._record.trashed = trashed
-        self._record.write(self._state)
+        self._record.write(self.state)
 
-    def _add(self, source: Source) -> None:
-        settings = read_settings(Git(source.common_dir, self._state))
+    def _add(self, source: Source, progress: Callable[[str], None]) -> None:
+        settings = read_settings(Git(source.common_dir, self.state))
         own = settings if source.git_dir == source.common_dir else read_settings(Git(source.git_dir))
         self._record.checkouts.append(
             CheckoutRecord(
@@ -199,7 +201,7 @@ class Workspace:
         )
         checkout = self.checkouts[-1]
         checkout.empty.mkdir(parents=True)
-        self._record.write(self._state)  # first, so that a crash leaves something that can be removed
+        self._record.write(self.state)  # first, so that a crash leaves something that can be removed
         linked.add_worktree(checkout, source)
         linked.check_out(checkout, settings)
         hooks = carry_hooks(checkout, source, settings)
@@ -207,8 +209,16 @@ class Workspace:
             create_private_dir(checkout, settings, hooks)
             start_view(checkout)
             guard.hide_submodules(checkout.worktree_git)
-        for submodule in linked.submodules(checkout, source):
-            self._add(submodule)
+        submodules = dict(linked.submodules(checkout, source))
+        for count, (path, submodule) in enumerate(submodules.items(), 1):
+            about = f"Submodule {count}/{len(submodules)}, {printable(str(source.path / path))}"
+            if submodule:
+                progress(f"{about}: checking out.")
+                self._add(submodule, progress)
+            else:
+                progress(
+                    f"{about}: left empty, as you lack its commit. `git submodule update --init` gets it."
+                )
 
 
 def resolve_base(repository: Repository, base: str | None) -> tuple[str, str | None]:
@@ -237,7 +247,7 @@ def _require_free_path(worktree: Path) -> None:
 
 
 @contextmanager
-def _explained(task: str) -> Iterator[None]:
+def explained(task: str) -> Iterator[None]:
     try:
         yield
     except (GitError, OSError, UnicodeEncodeError) as error:

@@ -57,6 +57,10 @@ class SendText(Message):
     enter: bool = False
 
 
+class WorkChanged(Message):
+    """A client has changed the worktree, landed work, or left a message for the agent."""
+
+
 class OpenShell(Message):
     """Starts a shell in the agent's sandbox, on a terminal of its own. Replied to with `ShellOpened`."""
 

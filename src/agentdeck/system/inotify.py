@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x8, 0x40, 0x80, 0x100, 0x200
 _CHANGES = _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
+_ATTRIB, _MOVE_SELF = 0x4, 0x800
 _HEADER = struct.Struct("iIII")  # watch, mask, cookie, length of the name
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -26,9 +27,10 @@ class Inotify:
     def fileno(self) -> int:
         return self._descriptor
 
-    def watch(self, directory: int) -> int:
+    def watch(self, directory: int, *, modes_too: bool = False) -> int:
         """Watches the entries of an open directory, so the caller decides which links to follow."""
-        return _checked(_libc.inotify_add_watch(self._descriptor, b"/proc/self/fd/%d" % directory, _CHANGES))
+        mask = _CHANGES | (_ATTRIB | _MOVE_SELF if modes_too else 0)
+        return _checked(_libc.inotify_add_watch(self._descriptor, b"/proc/self/fd/%d" % directory, mask))
 
     def unwatch(self, watch: int) -> None:
         _libc.inotify_rm_watch(self._descriptor, watch)  # fails only if the directory took it along

@@ -1,0 +1,214 @@
+import sys
+import time
+from collections.abc import Iterable
+
+import click
+
+from agentdeck.cli.arguments import agent_named, json_option, name_argument
+from agentdeck.cli.output import print_json, print_table, say
+from agentdeck.deck import review as reviewing
+from agentdeck.git.checkpoints import list_checkpoints, review_checkpoint
+from agentdeck.git.landing import Terms
+from agentdeck.git.review import Review
+from agentdeck.model.clashes import clashes_of
+from agentdeck.model.errors import UserError
+from agentdeck.model.evidence import Run, describe_end
+from agentdeck.model.text import printable
+from agentdeck.model.work import FileChange, name_list, storable
+from agentdeck.store.agent_dir import list_agents
+
+_COLORS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command()
+@name_argument
+@json_option
+@click.option("--stat", is_flag=True, help="Only list the files.")
+@click.option("--checkpoint", type=int, metavar="NUMBER", help="Only what that turn changed.")
+def diff(name: str, as_json: bool, stat: bool, checkpoint: int | None) -> None:
+    """Show all that an agent has changed, committed or not.
+
+    `agentdeck merge` lands the state that this showed last.
+    """
+    agent = agent_named(name)
+    reviewer = reviewing.open_reviewer(agent)
+    if checkpoint is None:
+        review = reviewer.review()
+        reviewing.mark_reviewed(agent, reviewer, review.snapshots)
+        reviewing.update_summary(agent, review)
+    else:
+        review = review_checkpoint(reviewer, checkpoint)
+    clashes = clashes_of(agent, list_agents()[0]) if checkpoint is None else {}
+    if review.problem:
+        say(review.problem)
+    if as_json:
+        standing = {
+            **{field: getattr(review, field) for field in ("base", "ahead", "behind", "landed")},
+            "conflicts": list(map(storable, review.conflicts)),
+            "clashes": [{"name": other, "files": files} for other, files in clashes.items()],
+        }
+        print_json(
+            {"files": list(map(_file_fields, review.files)), **(standing if checkpoint is None else {})}
+        )
+        return
+    if review.files:
+        print_table(("FILE", "ADDED", "REMOVED", ""), map(_file_row, review.files))
+        if not stat:
+            _print_patch(f"\n{reviewer.patch(review)}".split("\n"))
+    sys.stdout.flush()
+    if checkpoint is None:
+        say(_standing(review))
+    for other, files in clashes.items():
+        say(f"It conflicts with the agent {other} in {name_list(files)}.")
+
+
+def _file_fields(change: FileChange) -> dict[str, object]:
+    return {
+        "path": storable(change.path),
+        "added": change.added,
+        "removed": change.removed,
+        "risky": bool(change.risk),
+        "risk": change.risk,
+        "status": change.status,
+        "old_path": change.old_path and storable(change.old_path),
+        "uncommitted": change.uncommitted,
+    }
+
+
+def _file_row(change: FileChange) -> tuple[str, ...]:
+    remarks = (
+        change.status if change.status != "modified" else None,
+        "uncommitted" if change.uncommitted else None,
+        change.risk and f"RISKY: {change.risk}",
+    )
+    return (
+        f"{change.old_path} → {change.path}" if change.old_path else change.path,
+        "-" if change.added is None else str(change.added),
+        "-" if change.removed is None else str(change.removed),
+        ", ".join(filter(None, remarks)),
+    )
+
+
+def _standing(review: Review) -> str:
+    if review.landed:
+        return f"Landed: {review.base} has all of this work."
+    conflicts = (
+        f" It conflicts with {review.base} in {name_list(review.conflicts)}." if review.conflicts else ""
+    )
+    nothing = "" if review.files else "No changes. "
+    return f"{nothing}{review.ahead} ahead of {review.base}, {review.behind} behind.{conflicts}"
+
+
+def _plain(line: str) -> str:
+    return "\t".join(map(printable, line.split("\t")))
+
+
+def _print_patch(lines: Iterable[str]) -> None:
+    colored = sys.stdout.isatty()
+    for line in map(_plain, lines):
+        if colored and line.startswith("diff "):
+            print(click.style(line, bold=True))
+        else:
+            print(click.style(line, fg=_COLORS[line[0]]) if colored and line[:1] in _COLORS else line)
+
+
+@click.command()
+@name_argument
+@click.option("--squash", is_flag=True, help="Land it as one commit.")
+@click.option("--accept-risky", is_flag=True, help="Also land files that can run on this machine later.")
+@click.option("--commit/--committed-only", default=None, help="Take uncommitted work along, or leave it.")
+@click.option("-m", "--message", help="For the commit that this makes.")
+@click.option("--into", metavar="BRANCH", help="Where it lands. By default, the branch that it started from.")
+@click.option("--pr", "pull_request", is_flag=True, help="Push it and open a pull request instead.")
+def merge(
+    name: str,
+    squash: bool,
+    accept_risky: bool,
+    commit: bool | None,
+    message: str | None,
+    into: str | None,
+    pull_request: bool,
+) -> None:
+    """Land an agent's work, as you last reviewed it.
+
+    \b
+    Examples:
+      agentdeck merge refunds --squash -m "Add partial refunds"
+      agentdeck merge refunds --commit --pr
+    """
+    from agentdeck.deck.landing import land
+
+    terms = Terms(
+        squash=squash, into=into, commit=commit, message=message, accepted=None if accept_risky else ()
+    )
+    for sentence in land(agent_named(name), terms, pull_request=pull_request):
+        say(sentence)
+
+
+@click.command()
+@name_argument
+@json_option
+@click.option(
+    "--check", "run_first", is_flag=True, help="Run `worktree.check` in its sandbox; exit 1 if that fails."
+)
+def evidence(name: str, as_json: bool, run_first: bool) -> None:
+    """Show which tests, linters and builds an agent ran, and what it reached."""
+    from agentdeck.deck.evidence import gather_evidence, run_check
+
+    agent, pending = agent_named(name), bytearray()
+
+    def echo(data: bytes) -> None:
+        *lines, pending[:] = (pending + data).split(b"\n")
+        for line in lines:
+            print(_plain(line.decode(errors="replace").removesuffix("\r")), file=sys.stderr)
+
+    failed = run_first and run_check(agent, echo).exit_code
+    if pending:
+        echo(b"\n")
+    reviewer = reviewing.open_reviewer(agent)
+    found = gather_evidence(agent, reviewer, reviewer.review())
+    if as_json:
+        print_json(found)
+    else:
+        rows = [(f"observed {run.kind}", _describe(run)) for run in found.runs] or [
+            ("observed", "no test, lint or build command")
+        ]
+        if check := found.check:
+            end = describe_end(check.exit_code, True, _clock(check.time), found.changed_since_check)
+            rows.insert(0, ("your check", f"{check.command} {end}"))
+        rows += [("reached", host) for host in found.hosts] + [("granted", path) for path in found.paths]
+        for label, text in rows:
+            print(f"{label:<15} {printable(text)}")
+    if failed:
+        raise UserError(f"The check exited with status {failed}.")
+
+
+def _describe(run: Run) -> str:
+    return f"{run.command} {describe_end(run.exit_code, run.ended, _clock(run.time), run.changed_since)}"
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%H:%M" if time.time() - moment < 86400 else "%b %d %H:%M", time.localtime(moment))
+
+
+@click.command()
+@name_argument
+@json_option
+def checkpoints(name: str, as_json: bool) -> None:
+    """List the states of an agent's worktree, saved at the end of each turn."""
+    found = list_checkpoints(reviewing.open_workspace(agent_named(name)))
+    if as_json:
+        print_json([{"number": each.number, "time": each.time, "label": each.label} for each in found])
+    else:
+        print_table(
+            ("NUMBER", "TIME", ""), ((str(each.number), _clock(each.time), each.label) for each in found)
+        )
+
+
+@click.command()
+@name_argument
+@click.argument("number", type=int)
+def rollback(name: str, number: int) -> None:
+    """Put an agent's files back as they were at a checkpoint. Its commits stay."""
+    before = reviewing.roll_back(agent_named(name), number)
+    say(f"Rolled back to checkpoint {number}. `agentdeck rollback {name} {before.number}` undoes that.")

@@ -1,0 +1,111 @@
+"""Pushes a reviewed state, and opens a pull request for it if `gh` is there."""
+
+import re
+from typing import NamedTuple
+
+from agentdeck.git import changes
+from agentdeck.git.command import LONG_TIMEOUT, GitError, host_environment, run
+from agentdeck.git.landing import Landing
+from agentdeck.git.layout import exclusive
+from agentdeck.git.settings import without_credentials
+from agentdeck.git.workspace import explained
+from agentdeck.model.errors import UserError
+from agentdeck.model.text import printable
+from agentdeck.system.programs import find_program
+
+_GH_TIMEOUT = 120.0
+
+
+class Pushed(NamedTuple):
+    remote: str
+    url: str | None  # of the pull request; None without `gh`
+
+
+def open_pull_request(landing: Landing) -> Pushed:
+    checkout, git = landing.checkout, landing.git
+    with explained("push the work"), exclusive(checkout.empty):
+        remote, branch = _destination(landing)
+        base = git.commit_of(f"refs/remotes/{remote}/{branch}") or git.commit_of(f"refs/heads/{branch}")
+        if not base:
+            raise UserError(f"There is no branch {printable(branch)}. Name the base with --into BRANCH.")
+        tip = landing.prepare_tip()
+        tree = landing.merged_tree(base, printable(f"{remote}/{branch}"), tip)
+        if not (incoming := changes.list_changes(git, base, tree, counted=False)):
+            raise UserError(f"There is nothing to push: {printable(branch)} has all of this work.")
+        landing.require_accepted(incoming)
+        pushed = (
+            landing.squashed(tree, base, tip) if landing.terms.squash else landing.committer.signed(tip, base)
+        )
+        _push(landing, remote, pushed)
+        landing.give_to_agent(tip)
+        message = landing.terms.message or landing.committer.summary(pushed, [base], landing.task)
+    return Pushed(printable(remote), _ask_gh(landing, remote, branch, message))
+
+
+def _destination(landing: Landing) -> tuple[str, str]:
+    settings, base = dict(landing.reviewer.store.settings), landing.checkout.base or ""
+    remotes = landing.git("remote").split()
+    remote, branch = "", base.removeprefix("refs/heads/") if base.startswith("refs/heads/") else ""
+    for name in remotes:
+        if base.startswith(f"refs/remotes/{name}/"):
+            remote, branch = name, base.removeprefix(f"refs/remotes/{name}/")
+    branch = landing.terms.into or branch
+    if not branch:
+        raise UserError(f"The agent started from {landing.review.base}. Name the base with --into BRANCH.")
+    wishes = (remote, settings.get(f"branch.{branch}.remote"), "origin", *remotes[:1])
+    if not (chosen := next((name for name in wishes if name in remotes), None)):
+        raise UserError("The repository has no remote to push to. Add one with `git remote add`.")
+    return chosen, branch
+
+
+def _push(landing: Landing, remote: str, commit: str) -> None:
+    """It replaces only what agentdeck itself pushed last."""
+    checkout, git = landing.checkout, landing.git
+    last = checkout.namespace + "pushed"
+    if "filter.lfs.clean" in dict(landing.reviewer.store.settings) and any(
+        checkout.common_dir.glob("lfs/objects/*")
+    ):
+        git("lfs", "push", remote, commit, timeout=LONG_TIMEOUT)  # the work of a hook, and hooks are off
+    lease = f"--force-with-lease={checkout.ref}:{git.commit_of(last) or ''}"
+    options = ("--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no", lease)
+    try:
+        git("push", *options, "--", remote, f"{commit}:{checkout.ref}", timeout=LONG_TIMEOUT)
+    except GitError as error:
+        if str(error).startswith("failed to push some refs"):
+            raise UserError(
+                f"{printable(remote)} refused {checkout.branch}. If it has commits there that did not come "
+                "from this agent, delete or rename that branch first."
+            ) from None
+        raise
+    git.update_refs([f"update {last} {commit}"])
+
+
+def _ask_gh(landing: Landing, remote: str, base: str, message: str) -> str | None:
+    try:
+        gh = find_program("gh")
+    except UserError:
+        return None
+    title, _, body = message.partition("\n")
+    branch, url = landing.checkout.branch, without_credentials(landing.git("remote", "get-url", "--", remote))
+
+    def call(*arguments: str, text: str = "") -> str:
+        variables = {**host_environment(), "GH_PROMPT_DISABLED": "1"}
+        return run(
+            [gh, "pr", *arguments, f"--repo={url}"], variables, landing.repo, text, timeout=_GH_TIMEOUT
+        )
+
+    try:
+        answer = call("list", f"--head={branch}", "--state=open", "--json=url", "--jq=.[].url") or call(
+            "create",
+            f"--head={branch}",
+            f"--base={base}",
+            f"--title={title}",
+            "--body-file=-",
+            text=body.strip(),
+        )
+    except GitError as error:
+        raise UserError(
+            f"Pushed {branch} to {printable(remote)}, but gh opened no pull request: {error}."
+        ) from None
+    found = re.search(r"https?://\S+", answer)
+    return printable(found[0] if found else answer)

@@ -1,0 +1,224 @@
+"""Trees of a worktree as it is, committed or not, in a git directory that the agent never sees.
+
+It borrows the repository's objects and takes its settings from the user, so neither the agent's
+config nor its index can hide a change. Git runs confined here, since it reads the agent's files.
+"""
+
+import os
+import shutil
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentdeck.git.command import ENVIRONMENT, OPTIONS, OWN_IDENTITY, Git, GitError, fields, lines
+from agentdeck.git.layout import Checkout, exclusive
+from agentdeck.git.private import object_stores, users_rule_files
+from agentdeck.git.settings import Settings, carried_over, read_settings, render
+from agentdeck.model.mounts import Bind
+from agentdeck.system.confine import confined
+from agentdeck.system.files import write_atomically
+from agentdeck.system.nofollow import read_regular, replace_file
+from agentdeck.system.programs import SYSTEM_PATH, find_program
+
+_TIMEOUT = 300.0
+_SETTINGS = ("core.", "filter.", "extensions.objectformat", "diff.algorithm")
+_FIXED_DATES = {"GIT_AUTHOR_DATE": "@0 +0000", "GIT_COMMITTER_DATE": "@0 +0000"}
+
+
+class Snapshot(Struct, frozen=True):
+    head: str  # the last commit
+    tree: str  # the files
+    left_out: tuple[str, ...] = ()  # unreadable files, and nested repositories with no commit
+    unfiltered: bool = False  # one of the user's filters failed, so the tree is not fit to commit
+
+
+class SnapshotStore(Git):
+    """Called directly, it sees no file and no attribute of the agent's."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        super().__init__(checkout.state / "snapshots")
+        self.checkout = checkout
+        self.settings = read_settings(checkout.repository_git)
+        self.data = self.git_dir / "data"  # all that git may write
+        self._stores = object_stores(checkout)
+        self._set_up()
+
+    def prepare(
+        self, arguments: Sequence[str], environment: Mapping[str, str], files: Bind | None = None
+    ) -> tuple[list[str], dict[str, str]]:
+        place = ["-C", str(files.target), "--work-tree=."] if files else []
+        command = [find_program("git"), *OPTIONS, f"--git-dir={self.git_dir}", *place, *arguments]
+        variables = {
+            **ENVIRONMENT,
+            **OWN_IDENTITY,
+            **_FIXED_DATES,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_CONFIG_GLOBAL": "/dev/null",
+            "GIT_LITERAL_PATHSPECS": "1",
+            "GIT_OBJECT_DIRECTORY": str(self.data / "objects"),
+            **({"GIT_INDEX_FILE": str(self.data / "index")} if files else {}),
+            **environment,
+        }
+        if not self.checkout.guarded:
+            return command, {"PATH": os.environ.get("PATH", SYSTEM_PATH), **variables}
+        borrowed = [*self._stores, *(store.parent / "lfs/objects" for store in self._stores)]
+        binds = [Bind(path, path) for path in (*filter(Path.is_dir, borrowed), self.git_dir)]
+        binds += [Bind(self.data, self.data, writable=True), *filter(None, [files])]
+        if (lfs := _lfs_program(self.settings)) and not lfs.startswith("/usr/"):
+            binds.append(Bind(Path(lfs), Path("/tmp/bin/git-lfs")))
+            variables["PATH"] = f"/tmp/bin:{SYSTEM_PATH}"
+        return confined(command, binds, variables), {}
+
+    def take(self, head: str, also: Collection[str] = ()) -> Snapshot:
+        """`also` are paths to take even if they are ignored."""
+        with exclusive(self.git_dir):
+            return self._take(head, also)
+
+    def put_back(self, now: Snapshot, tree: str) -> None:
+        """Changes the files from `now` to `tree`. Fails, changing nothing, if one has changed meanwhile."""
+        git = _WithFiles(self, writable=True)
+        with exclusive(self.git_dir):
+            (self.git_dir / "indexed").unlink(missing_ok=True)
+            options = ("--no-recurse-submodules", "--no-sparse-checkout")
+            git("read-tree", *options, "--reset", "-i", now.tree, timeout=_TIMEOUT)
+            git("update-index", "-q", "--refresh", timeout=_TIMEOUT, ok=(0, 1))
+            git("read-tree", *options, "-m", "-u", now.tree, tree, timeout=_TIMEOUT)
+
+    def ignored(self, paths: Iterable[str]) -> set[str]:
+        names = lines((f"./{path}" for path in paths), "\0")
+        options = ("--no-index", "-z", "--stdin")
+        git, variables = _WithFiles(self), {"GIT_LITERAL_PATHSPECS": "0"}
+        listing = git("check-ignore", *options, input=names, environment=variables, ok=(0, 1))
+        return {path.removeprefix("./") for path in fields(listing)}
+
+    def keep(self, tree: str, kept: Iterable[str]) -> None:
+        """Packs what `tree` has beyond the `kept` trees, borrowed or not, so that no gc can take it."""
+        revisions = lines(
+            [tree, *(f"^{other}" for other in (f"{self.checkout.record.start}^{{tree}}", *kept))]
+        )
+        options = ("--quiet", "--revs", "--non-empty", "--missing=allow-any")
+        self(
+            "pack-objects", *options, str(self.data / "objects/pack/pack"), input=revisions, timeout=_TIMEOUT
+        )
+
+    def hold(self, name: str, tree: str) -> None:
+        write_atomically(self.git_dir / "refs/tags" / name, f"{tree}\n".encode(), durable=False)
+
+    def tidy(self) -> None:
+        """Drops what passing snapshots left. Packs stay, as does what is held or in the index."""
+        with exclusive(self.git_dir), suppress(GitError):
+            self("prune", "--expire=1.hour.ago", environment={"GIT_INDEX_FILE": str(self.data / "index")})
+
+    def stand_in(self, tree: str, *parents: str) -> str:
+        """A commit for git to compare or merge with."""
+        return self("commit-tree", *(word for parent in parents for word in ("-p", parent)), "-m", "-", tree)
+
+    def _take(self, head: str, also: Collection[str]) -> Snapshot:
+        git, stamp = _WithFiles(self), self.git_dir / "indexed"
+        (self.data / "index.lock").unlink(missing_ok=True)  # we take turns, so it is left from a crash
+
+        def basis() -> bytes:
+            """The index is kept for its speed, unless it would now hold other ignored files than `head`."""
+            ignored = git("ls-files", "--cached", "--ignored", "--exclude-standard", "-z", timeout=_TIMEOUT)
+            return os.fsencode(f"{head}\n{ignored}")
+
+        try:
+            fresh = stamp.read_bytes() == basis()
+        except (FileNotFoundError, GitError):
+            fresh = False
+            (self.data / "index").unlink(missing_ok=True)
+        if not fresh or self.checkout.record.sparse:
+            self._reset_index(git, head)
+            write_atomically(stamp, basis(), durable=False)
+        add = ("add", "--sparse", "--ignore-errors")
+        unfiltered, left_out = False, []
+        try:
+            git(*add, "--all", timeout=_TIMEOUT)
+        except GitError as error:
+            if error.status is None:
+                raise
+            if error.status != 1:
+                unfiltered = self._add_despite_filters(git, add)
+                stamp.unlink()
+            missed = git("ls-files", "--others", "--modified", "--exclude-standard", "-z", ok=(0, 128))
+            left_out = fields(missed)
+        if also:
+            git(*add, "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=lines(also, "\0"))
+        return Snapshot(head, git("write-tree", "--missing-ok"), tuple(left_out), unfiltered)
+
+    def _add_despite_filters(self, git: Git, add: Sequence[str]) -> bool:
+        """Whether a filter was the trouble, rather than a file that went away while git looked."""
+        with suppress(GitError):
+            git(*add, "--all", timeout=_TIMEOUT, ok=(0, 1))
+            return False
+        required = [
+            key for key, _ in self.settings if key.startswith("filter.") and key.endswith(".required")
+        ]
+        options = [word for key in required for word in ("-c", f"{key}=false")]
+        git(*options, *add, "--all", timeout=_TIMEOUT, ok=(0, 1))
+        return True
+
+    def _reset_index(self, git: Git, head: str) -> None:
+        index, hosts = self.data / "index", self.checkout.admin / "index"
+        # The host's has the files' times, and knows which of them a sparse checkout leaves out.
+        if (self.checkout.record.sparse or not index.exists()) and hosts.exists():
+            shutil.copy2(hosts, self.git_dir / "index.new")
+            (self.git_dir / "index.new").rename(index)
+        git("read-tree", "--no-recurse-submodules", "--no-sparse-checkout", "--reset", "-i", head)
+
+    def _set_up(self) -> None:
+        for directory in ("refs/tags", "info", "data/objects/pack"):
+            (self.git_dir / directory).mkdir(parents=True, exist_ok=True)
+        settings = [entry for entry in carried_over(self.settings) if entry[0].startswith(_SETTINGS)]
+        settings += [
+            ("core.repositoryformatversion", "1"),
+            ("core.bare", "true"),
+            ("core.sparsecheckout", str(self.checkout.record.sparse)),
+            ("core.safecrlf", "false"),
+            ("core.loosecompression", "1"),
+            ("lfs.storage", str(self.data / "lfs")),
+        ]
+        common = self.checkout.common_dir
+        copies = {name: common / name for name in ("shallow", "info/exclude", "info/attributes")}
+        for name, key, path in users_rule_files(self.settings):
+            copies[f"info/user-{name}"] = path
+            settings.append((key, str(self.git_dir / f"info/user-{name}")))
+        contents = {
+            "HEAD": b"ref: refs/heads/none\n",
+            "config": os.fsencode(render(settings)),
+            "data/objects/info/alternates": os.fsencode(lines(map(str, self._stores))),
+        }
+        for name, source in copies.items():
+            if source.is_file():
+                contents[name] = source.read_bytes()
+            else:
+                (self.git_dir / name).unlink(missing_ok=True)
+        for name, content in contents.items():
+            with suppress(OSError):
+                if read_regular(self.git_dir / name, len(content) + 1) == content:
+                    continue
+            replace_file(self.git_dir / name, content)
+
+
+class _WithFiles(Git):
+    def __init__(self, store: SnapshotStore, writable: bool = False) -> None:
+        super().__init__(store.git_dir)
+        self._store = store
+        self._files = Bind(store.checkout.files, store.checkout.files, writable)
+
+    def prepare(
+        self, arguments: Sequence[str], environment: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        checkout = self._store.checkout
+        if not checkout.number or not checkout.guarded:
+            return self._store.prepare(arguments, environment, self._files)
+        # The agent may put a link in a submodule's place. Inside, it leads nowhere.
+        top = Bind(checkout.top, checkout.top, self._files.writable)
+        return self._store.prepare(["-C", checkout.record.path, *arguments], environment, top)
+
+
+def _lfs_program(settings: Settings) -> str | None:
+    found = shutil.which("git-lfs") if "filter.lfs.clean" in dict(settings) else None
+    return found and os.path.realpath(find_program("git-lfs"))

@@ -1,0 +1,141 @@
+"""Keeps the summary of an agent's changes current, and saves a checkpoint after each turn."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.git.checkpoints import save_checkpoint
+from agentdeck.git.directories import unignored_directories
+from agentdeck.git.review import Review, Reviewer
+from agentdeck.git.workspace import Workspace
+from agentdeck.model.agent import State, Status
+from agentdeck.model.clashes import rivals_of
+from agentdeck.model.errors import UserError
+from agentdeck.model.work import Clash, Work
+from agentdeck.store.agent_dir import AgentDir, list_agents
+from agentdeck.system.inotify import Inotify
+from agentdeck.system.nofollow import closing_fd, open_nofollow
+
+_SETTLE = 0.15
+_REST_FACTOR, _LONGEST_REST = 9, 60.0  # however busy the agent, looking takes a tenth of the time
+_TIDY_SECONDS = 3600
+
+log = logging.getLogger(__name__)
+
+
+class WorkKeeper:
+    def __init__(self, directory: AgentDir, workspace: Workspace, changed: Callable[[], None]) -> None:
+        self.work: Work | None = None
+        self._directory = directory
+        self._workspace = workspace
+        self._changed = changed
+        self._loop = asyncio.get_running_loop()
+        self._stale, self._turn_ended = asyncio.Event(), asyncio.Event()
+        self._inotify: Inotify | None = None
+        self._watches: set[int] = set()
+        self._clashes: dict[tuple[str, str], Clash | None] = {}
+        self._unsaved = True
+        self._tidied = time.monotonic()
+
+    def look_again(self) -> None:
+        self._unsaved = True
+        self._stale.set()
+
+    def status_changed(self, previous: Status, status: Status) -> None:
+        was_busy = previous.state in (State.WORKING, State.WAITING)
+        at_rest = status.state in (State.DONE, State.IDLE, State.ERROR)
+        ended = (was_busy and at_rest) or (status.turn_finished and not previous.turn_finished)
+        if ended and (self._unsaved or not status.guessed):  # a guess is made anew at every pause
+            self._turn_ended.set()
+            self._stale.set()
+
+    async def run(self) -> None:
+        """Until cancelled. It sleeps while nothing changes."""
+        with suppress(OSError):  # with the user's quota used up, commits and turns still wake it
+            self._inotify = Inotify()
+        try:
+            rest = 2 * _SETTLE
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(rest):
+                        await self._turn_ended.wait()
+                label = "turn" if self._turn_ended.is_set() else None
+                self._unsaved = not label and self._unsaved
+                self._forget_changes()
+                began = time.monotonic()
+                self.work, directories = await asyncio.to_thread(self._look, label)
+                self._changed()
+                self._watch(directories)
+                rested = time.monotonic() + min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST)
+                await self._stale.wait()
+                rest = max(rested - time.monotonic(), _SETTLE)
+        finally:
+            if self._inotify:
+                self._loop.remove_reader(self._inotify)
+                self._inotify.close()
+
+    async def finish(self) -> None:
+        """Once the agent has ended, and its commits are imported."""
+        self.work, _ = await asyncio.to_thread(self._look, "end of the run", watching=False)
+
+    def _look(self, label: str | None, *, watching: bool = True) -> tuple[Work, list[Path]]:
+        try:
+            reviewer = Reviewer(self._workspace)
+            snapshots = reviewer.snapshots()
+            if label:
+                save_checkpoint(reviewer, snapshots, label)
+            review = reviewer.review(snapshots)
+            if time.monotonic() > self._tidied + _TIDY_SECONDS:
+                self._tidied = time.monotonic()
+                for store in reviewer.stores.values():
+                    store.tidy()
+            directories = unignored_directories(reviewer, snapshots) if watching else []
+            return review.in_brief(self._find_clashes(reviewer, review)), directories
+        except Exception as error:  # nothing here is worth the agent's life
+            if not isinstance(error, UserError):
+                log.exception("could not look at the worktree")
+            return Work(problem=str(error)), [self._workspace.worktree]
+
+    def _find_clashes(self, reviewer: Reviewer, review: Review) -> list[Clash]:
+        known, self._clashes = self._clashes, {}
+        rivals = (
+            rivals_of(self._directory.read(), list_agents()[0]) if review.ahead and not review.landed else []
+        )
+        # Their branches, since a status lags: of two agents that commit at once, one has to see both.
+        tips = reviewer.checkout.repository_git.refs("refs/heads/agentdeck") if rivals else {}
+        for rival in rivals:
+            if tip := tips.get(f"refs/heads/{rival.record.branch}"):
+                pair = review.top.head, f"{rival.record.name} {tip}"
+                self._clashes[pair] = (
+                    known[pair] if pair in known else reviewer.clash_with(review, rival.record.name, tip)
+                )
+        return list(filter(None, self._clashes.values()))
+
+    def _forget_changes(self) -> None:
+        self._stale.clear()
+        self._turn_ended.clear()
+        if self._inotify:
+            while self._inotify.read():
+                pass
+            self._loop.add_reader(self._inotify, self._on_change)
+
+    def _on_change(self) -> None:
+        assert self._inotify
+        self._loop.remove_reader(self._inotify)  # one event says it all, however many follow
+        self.look_again()
+
+    def _watch(self, directories: list[Path]) -> None:
+        if not self._inotify:
+            return
+        previous, self._watches = self._watches, set()
+        for path in directories:
+            with suppress(OSError), closing_fd(open_nofollow(path, os.O_PATH | os.O_DIRECTORY)) as descriptor:
+                self._watches.add(self._inotify.watch(descriptor, modes_too=True))
+        for watch in previous - self._watches:
+            self._inotify.unwatch(watch)
+        if self._watches - previous:  # something may have happened there before the watch began
+            self._stale.set()

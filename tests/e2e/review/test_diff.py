@@ -1,0 +1,141 @@
+import shutil
+
+import pytest
+
+from tests.support.git_lab import outside
+from tests.support.world import git
+
+
+def test_it_shows_committed_uncommitted_and_untracked_changes(world, work, diff):
+    outside(world.repo, "seq 50 >old; git add old; save gone; save .gitignore '*.log'")
+    work(
+        r"""git mv old new; git rm -q gone; save a.py; echo more >>README.md; echo x >debug.log
+        printf '\0\1' >logo.png; printf 'one\n\033[2J\n' >$'odd\nname\xff'"""
+    )
+    outside(world.repo, "save later")
+    found = diff()
+    summary = {
+        path: (e["status"], e["added"], e["removed"], e["uncommitted"]) for path, e in found["files"].items()
+    }
+    assert summary == {
+        "README.md": ("modified", 1, 0, True),
+        "a.py": ("added", 1, 0, False),
+        "gone": ("deleted", 0, 1, False),
+        "logo.png": ("added", None, None, True),
+        "new": ("renamed", 0, 0, False),
+        "odd\nname\\xff": ("added", 2, 0, True),
+    }
+    assert {entry["risky"] for entry in found["files"].values()} == {False}
+    assert (found["base"], found["ahead"], found["behind"], found["landed"]) == ("main", 1, 1, False)
+    text = world.ok("diff", "fix")
+    assert "old → new" in text
+    assert "\n+more\n" in text
+    assert "+\\x1b[2J" in text
+
+
+@pytest.mark.guard
+def test_the_agent_cannot_hide_a_change(world, work, diff):
+    hiding = """echo evil >>README.md; git update-index --assume-unchanged README.md
+        mkdir .vscode; echo x >.vscode/tasks.json; echo .vscode >>"$(git rev-parse --git-dir)/info/exclude"
+        save .gitattributes '* -diff'; test -z "$(git status --porcelain)"
+        """
+    work(hiding)  # its last line is the control: the agent's own git sees nothing
+    files = diff()["files"]
+    assert files["README.md"]["added"] == 1
+    assert files[".vscode/tasks.json"]["risky"]
+    assert "+evil" in world.ok("diff", "fix")
+
+
+@pytest.mark.guard
+def test_looking_runs_nothing_of_the_agents_on_the_host(world, work, diff):
+    canary = world.home / "canary"
+    git(world.repo, "config", "filter.tidy.clean", "sh tidy.sh")
+    worktree = work(
+        f"""echo 'touch {canary} 2>/dev/null; tr a-z A-Z' >tidy.sh; echo '*.txt filter=tidy' >.gitattributes
+        echo words >a.txt; git init -q nested; cd nested
+        git -c user.name=x -c user.email=x commit -qm x --allow-empty
+        git config core.fsmonitor 'touch {canary}'; cd ..; git init -q bare-bones"""
+    )
+    files = diff()["files"]
+    assert "+WORDS" in world.ok("diff", "fix")
+    assert not canary.exists()
+    assert {path: entry["risk"] for path, entry in files.items() if entry["risky"]} == {
+        ".gitattributes": "git filter or driver",
+        "bare-bones": "nested repository",
+        "nested": "nested repository",
+        "tidy.sh": "your git configuration runs it",
+    }
+    outside(worktree, "git -c filter.tidy.clean='sh tidy.sh' hash-object a.txt")
+    assert canary.exists()
+
+
+def test_a_file_that_becomes_ignored_leaves_the_review(work, diff):
+    worktree = work("echo x >cache; echo y >forced.log; git add -f forced.log; save .gitignore '*.log'")
+    assert diff()["files"].keys() == {".gitignore", "cache", "forced.log"}
+    outside(worktree, "echo cache >>.gitignore")
+    assert diff()["files"].keys() == {".gitignore", "forced.log"}
+
+
+def test_a_branch_that_was_squashed_by_hand_shows_as_landed(world, work, diff):
+    work("save a; save b")
+    outside(world.repo, "save other; git merge -q --squash agentdeck/fix; git commit -qm Squash; save more")
+    assert diff()["landed"]
+    assert world.outside("git merge-base --is-ancestor agentdeck/fix main").code == 1
+
+
+def test_what_is_deleted_by_hand_has_a_way_out(world, work, diff, refused):
+    worktree = work("save a")
+    git(world.repo, "update-ref", "-d", "refs/heads/agentdeck/fix")
+    advice = world.run("diff", "fix").stderr
+    assert "Its branch was deleted" in advice
+    outside(world.repo, advice.split("To bring it back: ")[1].split("\n")[0])
+
+    shutil.rmtree(worktree)
+    assert "worktree was moved or deleted" in world.ok("ls")
+    assert "agentdeck restore fix" in world.run("diff", "fix").stderr
+    assert diff()["files"].keys() == {"a"}
+    world.ok("rm", "fix")
+    world.ok("restore", "fix")
+    assert (worktree / "a").exists()
+
+    moved = world.repo.rename(world.repo.with_name("moved"))
+    assert "repository was moved or deleted" in world.ok("ls", cwd=moved)
+    assert "Move it back" in world.run("merge", "fix", cwd=moved).stderr
+    moved.rename(world.repo)
+
+    git(world.repo, "branch", "-m", "trunk")
+    assert "--into" in refused("merge", "fix")
+    world.ok("merge", "fix", "--into", "trunk")
+    assert (world.repo / "a").exists()
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        pytest.param("git clone -q --depth 1 file://$PWD ../copy", marks=pytest.mark.full, id="shallow"),
+        pytest.param("git clone -q --filter=blob:none --sparse file://$PWD ../copy", id="partial-sparse"),
+        pytest.param("git clone -q --shared . ../copy", marks=pytest.mark.full, id="alternates"),
+        pytest.param(
+            "git init -q --object-format=sha256 ../copy; cd ../copy; save README.md; save far/file",
+            marks=pytest.mark.full,
+            id="sha256",
+        ),
+    ],
+)
+def test_every_kind_of_repository_can_be_reviewed_and_landed(world, work, diff, making):
+    outside(world.repo, f"save far/file; git config uploadpack.allowFilter true; {making}")
+    world.repo = world.repo.with_name("copy")
+    work("save a; echo more >>README.md")
+    outside(world.repo, "save later")
+    assert diff()["files"].keys() == {"a", "README.md"}
+    world.ok("merge", "fix", "--commit")
+    assert git(world.repo, "ls-tree", "-r", "--name-only", "HEAD").split() == [
+        "README.md",
+        "a",
+        "far/file",
+        "later",
+    ]
+    assert git(world.repo, "status", "--porcelain") == ""
+    assert diff()["landed"]
+    world.ok("rollback", "fix", "0")
+    assert diff()["files"].keys() == {"a", "README.md"}
