@@ -10,7 +10,7 @@ from picture import save_png
 from tests.support.outer_terminal import DARK, PlainTerminal
 from tests.support.world import AGENTDECK
 
-SIZE = 160, 42
+SIZE, LARGE = (144, 30), (200, 44)
 ESCAPE = "\x1b[27u"
 
 
@@ -21,17 +21,17 @@ def tour(terminal: PlainTerminal, directory: Path) -> None:
         save_png(directory / f"{name}.png", terminal.rows(), terminal.cursor(), columns, DARK)
 
     terminal.see("2 waiting", "✓ readme")
-    terminal.command("/types\r\x02/" + ESCAPE)
-    terminal.see("pass 3 of 4")
-    terminal.command("%\x02a\x02t\x02i")
+    terminal.command("a\x02t\x02i")
     save("dashboard", "Inbox 2", "◆ held")
 
     terminal.see("3 waiting")
     terminal.send("y")
     terminal.see("the very same connection", "Inbox 2")
+    terminal.resize(*LARGE)
     terminal.command("=")
-    save("grid", "╭─ readme")
-    terminal.command("=\x02Tlight\r\x02ijj")
+    save("grid", "╭─ readme", columns=LARGE[0])
+    terminal.resize(*SIZE)
+    terminal.command("=\x02Tlight\r\x02a\x02a")
     save("file-request", "style.md", "directory")
 
     terminal.command("Tember\r\x02t")
@@ -45,7 +45,7 @@ def tour(terminal: PlainTerminal, directory: Path) -> None:
     save("palette", "Commands")
 
     terminal.send(ESCAPE)
-    terminal.command("Tterminal\r\x02t\x02x\x02i\x02i\x02o\x02x")
+    terminal.command("Tterminal\r\x02t\x02x\x02i\x02i")
     terminal.resize(80, 24)
     terminal.command("a\x02a")
     save("small", "wants to read", columns=80)

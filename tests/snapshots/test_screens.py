@@ -6,14 +6,17 @@ import time
 
 import pytest
 
+from agentdeck.agents import versions
+from agentdeck.agents.catalog import load_profiles
 from agentdeck.config.load import config_path
 from agentdeck.model.agent import Backend, Port, State, Status
 from agentdeck.model.requests import Choice, Grant, Kind, Request, Scope, Verdict
 from agentdeck.model.trace import Event, EventType
+from agentdeck.model.usage import Usage
+from agentdeck.store.choices import Choices
 from agentdeck.tui import load
 from agentdeck.tui.app import Dashboard
-from agentdeck.tui.dialogs import new_task
-from agentdeck.tui.dialogs.new_task import Offer, Option
+from agentdeck.tui.dialogs import task_draft, task_facts
 from agentdeck.tui.outer.parser import InputParser
 from agentdeck.tui.widgets import overlays
 from agentdeck.tui.widgets.terminal_pane import TerminalPane
@@ -60,6 +63,8 @@ SCENES = {
     "choose_view": "^w",
     "theme_preview": "^Tlight",
     "new_task": "^cFix the login\t\t\t|\x1b[C",
+    "new_task_for_several": "^cFix the login\t\t|\x1b[C \x1b[D\t\t\x1b[D",
+    "shell": "^6^s|^z",
     "stop": "^K",
     "paste_file": "^v",
     "toast": "^y",
@@ -122,8 +127,9 @@ def cast(home):
     )
     prompt = asks(5, Kind.AGENT, "approve Bash: rm -r build", 72)
     serving = status(State.IDLE, ports=(Port(3000, 43000),), grants=grants, notices=("Both sides moved.",))
+    usage = Usage("claude-opus-5", 24_000, 200_000, 340_000, 1.2)
     rows = [
-        ("refunds", {}, status(State.WAITING, requests=(network,)), OUTPUT, events),
+        ("refunds", {}, status(State.WAITING, requests=(network,), usage=usage), OUTPUT, events),
         (
             "types",
             {"sandbox": Backend.NONE},
@@ -158,6 +164,7 @@ def is_settled(app):
     return (
         all(worker.name == "_measure_load" for worker in app.workers)
         and all(len(pane.link.rows) == pane.box.height - 2 for pane in panes if pane.link.connected)
+        and app.router._held is None
         and not any(pane.copy_mode and pane.copy_mode.loading for pane in panes)
         and app.guide.on_screen == (app.router.prefix_pending and app.size.width >= 60)
     )
@@ -179,16 +186,17 @@ def matches(snap_compare, home, monkeypatch):
     time.tzset()
     monkeypatch.setattr(load, "_measure", lambda _: (0, 212 << 20))
     monkeypatch.setattr(overlays, "_LEAST_TOAST_SECONDS", DEADLINE)
-    options = {
-        "Agent": [Option("claude", "Claude Code"), Option("codex", "Codex", False)],
-        "Sandbox": [Option("bwrap", "bwrap"), Option("none", "none")],
-    }
-    monkeypatch.setattr(
-        new_task, "read_offer", lambda _: Offer(options, {"Agent": "claude", "Sandbox": "bwrap"})
+    profiles = load_profiles(None)
+    offer = task_draft.Offer(
+        "/orders-api", profiles, frozenset({"pi", "podman"}), {"agent": "claude"}, Choices()
     )
+    monkeypatch.setattr(task_draft, "read_offer", lambda _: offer)
+    monkeypatch.setattr(versions, "installed_version", lambda profile: "2.1.300" if profile.unsafe else None)
+    plan = (("command", "claude -- 'Fix the login'"), ("reaches", "api.example.test:443"))
+    monkeypatch.setattr(task_facts, "read_preview", lambda *_: task_facts.Preview(("fix-login",), plan))
     agents = []
 
-    def compare(keys, size, config='theme = "harbor"', empty=False):
+    def compare(keys, size, config='theme = "harbor"', empty=False, prepare=lambda app: None):
         """A | in the keys waits for the screen."""
         config_path().parent.mkdir(parents=True)
         config_path().write_text(config)
@@ -199,6 +207,7 @@ def matches(snap_compare, home, monkeypatch):
                 await agent.start()
             pilot.app.roster.rescan()
             pilot.app.meter.sample([agent for agent in pilot.app.roster.agents if agent.status.runner_pid])
+            prepare(pilot.app)
             for part in f"|{keys}".split("|"):
                 pilot.app.router.feed(InputParser().feed(part.replace("^", "\x02").encode()))
                 await settle(pilot)
@@ -222,6 +231,15 @@ def test_screen(matches, scene, size):
 @pytest.mark.parametrize("keys", ["", "^i"], ids=["deck", "inbox"])
 def test_empty(matches, keys, size):
     assert matches(keys, size, empty=True)
+
+
+@SIZES
+def test_clipboard_consent_while_work_goes_on(matches, size):
+    def prepare(app):
+        app.commands.offer_copy(app.roster.agents[0], f"git push\n{HOSTILE}")
+        app.progress.append("Starting fresh")
+
+    assert matches("^y", size, prepare=prepare)
 
 
 @SIZES

@@ -21,7 +21,6 @@ class StagedAgent:
         self.directory = AgentDir.for_key(record.name)
         self.status = status
         self.output = output
-        self.heard = []
         self._descriptors = [self.directory.create(record)]
         self.directory.write_status(status)
         log = EventLog(self.directory.events)
@@ -41,10 +40,6 @@ class StagedAgent:
         elif self.status.runner_pid:
             await self._server.start()
 
-    def change(self, status):
-        self.status = status
-        self._server.broadcast(control.StatusChanged(status))
-
     def close(self):
         while self._descriptors:
             os.close(self._descriptors.pop())
@@ -52,9 +47,8 @@ class StagedAgent:
     def _handle(self, peer, message):
         if isinstance(message, TerminalMessage):
             return self.session.handle(peer, message)
+        if isinstance(message, control.OpenShell):
+            return control.ShellOpened(1)
         if isinstance(message, control.Watch):
-            self._server.watchers.add(peer)
             peer.send(control.StatusChanged(self.status))
-        else:
-            self.heard.append(message)
         return None

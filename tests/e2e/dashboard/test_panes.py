@@ -1,9 +1,12 @@
 """Splitting, moving, scrolling and copying, with real agents."""
 
+import os
 import re
+import signal
 
 import pytest
 
+from agentdeck.store.agent_dir import agents_dir
 from tests.support.tmux import Tmux
 
 REPORT_SIZE = """
@@ -83,9 +86,13 @@ def test_two_dashboards_share_an_agent_and_the_one_in_use_sets_its_size(world, d
             each.see(f"size {size}", f"one got at {size}")
 
 
-def test_a_shell_opens_in_the_sandbox_and_ends_with_its_pane(world, recorder, dashboard):
+def test_a_shell_opens_in_the_sandbox_outlives_a_detach_and_ends_with_its_pane(world, recorder, dashboard):
     recording, terminal = recorder(), dashboard()
     terminal.command("secho $((6 * 7)) $(git branch --show-current)\r")
+    terminal.see("Shell · rec", "42 agentdeck/rec")
+    terminal.command("d")
+    terminal.process.wait()
+    terminal = dashboard()
     terminal.see("Shell · rec", "42 agentdeck/rec")
     terminal.send("exit\r")
     terminal.see_no("Shell · rec")
@@ -133,6 +140,20 @@ def test_the_mouse_scrolls_and_selects(world, dashboard):
     terminal.see("│180 ")
     terminal.send("yes\r")
     terminal.see("got yes")
+
+
+def test_a_killed_runner_and_a_damaged_record_hide_no_other_agent(world, dashboard):
+    start_sized(world, "killed", "damaged", "well")
+    terminal = dashboard()
+    terminal.see("╭─ killed", "ready")
+    damaged = world.agent("damaged")["runner_pid"]
+    os.kill(world.agent("killed")["runner_pid"], signal.SIGKILL)
+    terminal.see("■ stopped", "ended unexpectedly")
+    next(agents_dir().glob("*damaged/agent.json")).write_text("{")
+    os.kill(damaged, signal.SIGTERM)
+    terminal.see("▲", "2 agents")
+    terminal.command("nhi\r")
+    terminal.see("well got hi")
 
 
 def test_tmux_takes_the_copy(world):
