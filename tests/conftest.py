@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, configuration, settings
 
-from tests.support import real_agents
+from tests.support import backends, real_agents
+from tests.support.images import Store
 from tests.support.model_server import ModelServer
 from tests.support.world import World
 
@@ -42,9 +43,20 @@ def home(monkeypatch):
     shutil.rmtree(root, ignore_errors=True)
 
 
+pytest_generate_tests = backends.add_podman_runs
+
+
+@pytest.fixture(scope="session")
+def store():
+    store = Store()
+    yield store
+    store.close()
+
+
 @pytest.fixture
-def world(home):
-    world = World(home)
+def world(home, request):
+    image = getattr(request, "param", None)
+    world = backends.PodmanWorld(home, request.getfixturevalue("store"), image) if image else World(home)
     yield world
     world.close()
 

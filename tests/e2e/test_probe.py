@@ -37,7 +37,8 @@ def probe(world, *name, **options):
 
 
 def files_of(world):
-    found = (path for path in world.home.rglob("*") if ".local" not in path.parts and path.is_file())
+    state = {".local", "cni"}  # ours and Podman's
+    found = (path for path in world.home.rglob("*") if state.isdisjoint(path.parts) and path.is_file())
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in found}
 
 

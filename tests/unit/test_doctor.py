@@ -1,13 +1,12 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from agentdeck.deck.doctor.machine import Machine, Program
 from agentdeck.deck.doctor.report import check
 from agentdeck.model.agent import Backend
+from tests.support.machines import lay_out
 
-MACHINES = Path(__file__).parents[1] / "support/machines"
 VERSIONS = {"bwrap": "0.8.0", "git": "2.39.5", "podman": "4.3.1", "newuidmap": ""}
 RESTRICTED = {"/proc/sys/kernel/apparmor_restrict_unprivileged_userns": "1\n"}
 KILLS = {"/etc/systemd/logind.conf.d/kill.conf": "[Login]\nKillUserProcesses=yes\n"}
@@ -20,13 +19,7 @@ def faults(tmp_path):
     """Checks a recorded machine with some files changed, or removed by None. Returns what is not ok."""
 
     def examine(name, changes=(), versions=(), **facts):
-        parts = re.split(r"^--- (.*)\n", (MACHINES / f"{name}.txt").read_text(), flags=re.MULTILINE)
-        for place, text in (dict(zip(parts[1::2], parts[2::2], strict=True)) | dict(changes)).items():
-            path = tmp_path / place.lstrip("/")
-            if text is not None:
-                (path if place.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
-                if not place.endswith("/"):
-                    path.write_text(text)
+        lay_out(name, tmp_path, changes)
         installed = {
             name: number for name, number in (VERSIONS | dict(versions)).items() if number is not None
         }

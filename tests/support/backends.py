@@ -1,0 +1,78 @@
+"""Runs the guard suite and the end-to-end tests a second time, in Podman containers."""
+
+import os
+
+import pytest
+import tomlkit
+
+from agentdeck.system.trees import remove_tree
+from tests.support import images, real_agents
+from tests.support.waiting import eventually
+from tests.support.world import World
+
+_TOOLS = (
+    "python3",
+    "findutils",
+    "util-linux",
+    "procps",
+    "bubblewrap",
+    "strace",
+    "gdb",
+    "zsh",
+    "openssh-client",
+)
+_AGENTS = real_agents.BIN.parent
+_IMAGES = {
+    "basic": {"packages": images.BASIC},
+    "complete": {
+        "packages": (*images.BASIC, *_TOOLS, "hostname", "nodejs"),
+        "trees": {_AGENTS: "opt/node_modules"},
+        "path": "/opt/node_modules/.bin:/usr/sbin:/usr/bin",
+    },
+}
+_SUITES = ("sandbox_guards", "gate", "gate_guards", "network", "trace", "runner", "story", "limits", "probe")
+
+_BUBBLEWRAP_ONLY = {
+    # Root in a container may change any file there. test_podman.py has the counterparts.
+    "test_it_has_namespaces_of_its_own_and_no_privileges",
+    "test_the_system_is_read_only",
+    "test_a_worktree_that_cannot_be_written_fails",
+    # These use a program in the host's ~/bin.
+    "test_a_failed_docker_command_gets_a_hint",
+    "test_doctor_reports_a_sandbox_that_does_not_start",
+    # It hides /dev/fuse from within a user namespace, where Podman cannot run.
+    "test_without_fuse_paths_stay_hidden_and_allow_still_works",
+}
+
+
+class PodmanWorld(World):
+    """Whatever a test configures, agents get a container."""
+
+    def __init__(self, home, store, image):
+        super().__init__(home)
+        self.store = store
+        self.image = store.image(image, **_IMAGES[image])
+        os.environ.update(store.variables)
+        self.configure("")
+
+    def configure(self, text):
+        document = tomlkit.parse(text)
+        sandbox = document.setdefault("sandbox", {})
+        sandbox["backend"] = "podman"
+        sandbox.setdefault("podman", {}).setdefault("image", self.image)
+        super().configure(tomlkit.dumps(document))
+
+    def close(self):
+        super().close()
+        eventually(lambda: not self.store.containers(), "every container to be gone")
+        remove_tree(self.home / ".local/state/agentdeck")
+        for name in self.store.variables:
+            del os.environ[name]
+
+
+def add_podman_runs(metafunc):
+    """Not as root, whose Podman is refused."""
+    wanted = metafunc.module.__name__.rpartition(".test_")[2] in _SUITES and "world" in metafunc.fixturenames
+    if wanted and os.getuid() and metafunc.function.__name__ not in _BUBBLEWRAP_ONLY:
+        podman = pytest.param("complete", id="podman", marks=pytest.mark.full)
+        metafunc.parametrize("world", [pytest.param(None, id="bwrap"), podman], indirect=True)
