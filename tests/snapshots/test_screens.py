@@ -64,7 +64,7 @@ SCENES = {
     "theme_preview": "^Tlight",
     "new_task": "^cFix the login\t\t\t|\x1b[C",
     "new_task_for_several": "^cFix the login\t\t|\x1b[C \x1b[D\t\t\x1b[D",
-    "shell": "^6^s|^z",
+    "shell": "^6^s",
     "stop": "^K",
     "paste_file": "^v",
     "toast": "^y",

@@ -29,13 +29,11 @@ class StagedAgent:
         log.close()
 
     async def start(self):
-        master, slave = os.openpty()
-        self._descriptors.append(slave)
-        self.session = TerminalSession(0, master, 60, 20, None)
-        self.session.show(self.output)
-        self._server = Server(self.directory.socket, self._handle, self.session.drop)
+        self._sessions = []
+        self._open_terminal(self.output)
+        self._server = Server(self.directory.socket, self._handle, self._drop)
         if self.status.state.ended:
-            self.session.save(self.directory.last_screen)
+            self._sessions[0].save(self.directory.last_screen)
             self.close()
         elif self.status.runner_pid:
             await self._server.start()
@@ -44,11 +42,22 @@ class StagedAgent:
         while self._descriptors:
             os.close(self._descriptors.pop())
 
+    def _open_terminal(self, output):
+        master, slave = os.openpty()
+        self._descriptors.append(slave)
+        self._sessions.append(TerminalSession(len(self._sessions), master, 60, 20, None))
+        self._sessions[-1].show(output)
+        return len(self._sessions) - 1
+
+    def _drop(self, peer):
+        for session in self._sessions:
+            session.drop(peer)
+
     def _handle(self, peer, message):
         if isinstance(message, TerminalMessage):
-            return self.session.handle(peer, message)
+            return self._sessions[message.terminal].handle(peer, message)
         if isinstance(message, control.OpenShell):
-            return control.ShellOpened(1)
+            return control.ShellOpened(self._open_terminal("$ "))
         if isinstance(message, control.Watch):
             peer.send(control.StatusChanged(self.status))
         return None
