@@ -14,13 +14,13 @@ from tests.support.waiting import eventually
 from tests.support.world import AGENTDECK, git, is_running, pids_running
 
 
-def start_from_form(tmux, name, task, steps_to_agent):
+def start_from_form(tmux, name, task, key_to_agent):
     tmux.command("c")
     tmux.see("Task")
     tmux.type(task)
     tmux.press("Tab", "C-u")
     tmux.type(name)
-    tmux.press("Tab", *["Right"] * steps_to_agent, "Enter")
+    tmux.press("Tab", key_to_agent, "Enter")
     tmux.see(f"agentdeck/{name}")
 
 
@@ -33,12 +33,14 @@ def test_two_agents_a_held_connection_a_detach_and_a_commit(world, model, monkey
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{web.port}")  # stands in for the whole web
         fetch = "curl -so rules.txt http://docs.example.test/rules && git add . && git commit -m Rules"
         with Tmux.dashboard(world, size=(170, 50)) as tmux:
-            start_from_form(tmux, "search", f"run: {fetch}", 1)
+            start_from_form(tmux, "search", f"run: {fetch}", "Right")
             held = world.request()
             assert (held["name"], held["target"]) == ("search", "docs.example.test:80")
             assert (held["chain"][0], held["chain"][-1]) == ("codex", "curl")
             tmux.command("%")
-            start_from_form(tmux, "refunds", "run: touch refunds.py && git add . && git commit -m Refunds", 0)
+            start_from_form(
+                tmux, "refunds", "run: touch refunds.py && git add . && git commit -m Refunds", "Left"
+            )
             tmux.see("Claude Code v", "OpenAI Codex", "Do you want to proceed?", "2 waiting")
             tmux.command("t")
             tmux.see("Trace")

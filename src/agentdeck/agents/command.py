@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 
 from agentdeck.agents.state import trust_args, users_status_line
 from agentdeck.config.load import merge_tables
-from agentdeck.config.profile import Mode, Profile
+from agentdeck.config.profile import OWN_SETTING, SANDBOX_ONLY, Mode, Profile
 from agentdeck.model.agent import AgentRecord, Backend
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable, shorten
 
-OWN_SETTING = "own"
-SANDBOX_ONLY = "sandbox-only"
 FEED_INSIDE = Path("/run/agentdeck/feed")
 FEED_PIPE = "pipe"
 
@@ -96,8 +94,7 @@ def launch_for(
         after = names.index(program) + 1
         words[after:after] = flags
     # The user's choices come after the profile's own words, since the last of a repeated flag wins.
-    end = words.index("--", 1) if words[-1] == "--" else len(words)
-    words[end:end] = chosen
+    words += chosen
     words += _filled(profile.conversation.resume_args, "{id}", opening.conversation)
     words += _filled(profile.prompt_args, "{prompt}", opening.prompt)
     return Launch(words, environment)

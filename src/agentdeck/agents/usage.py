@@ -45,7 +45,7 @@ class Tally:
             context=int(_sum(record, rule.context)) or None,
             context_window=int(_sum(record, rule.context_window)) or None,
             tokens=int(min(tokens, _MAX_NUMBER)) or None,
-            cost=cost or None,
+            cost=round(cost, 9) or None,
         ).over(usage)
 
 

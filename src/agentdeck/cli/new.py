@@ -1,16 +1,28 @@
-import shlex
-
 import click
 
 from agentdeck.cli.output import here, say
 from agentdeck.deck.create import NewAgent, Plan, carry_out, plan_agent
+from agentdeck.deck.names import names_for
 from agentdeck.model.agent import Backend
 from agentdeck.model.text import printable
 
 
-@click.command()
-@click.argument("name")
-@click.option("--agent", metavar="PROFILE", help="claude, codex, shell, or one of your own.")
+class _New(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """NAME is optional, and click would take a command's first word for it."""
+        ctx.meta["words_after_dashes"] = len(args) - args.index("--") - 1 if "--" in args else 0
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_New)
+@click.argument("name", required=False)
+@click.option(
+    "--agent",
+    "agents",
+    metavar="PROFILE",
+    multiple=True,
+    help="claude, codex, gemini, opencode, pi, shell, or one of your own. Several each get the task.",
+)
 @click.option("--prompt", metavar="TEXT", help="The task.")
 @click.option("--base", metavar="REF", help="Where its branch starts. By default, HEAD.")
 @click.option(
@@ -23,9 +35,11 @@ from agentdeck.model.text import printable
 @click.option("--runtime", metavar="NAME|PATH", help="Its OCI runtime, such as crun, runc or youki.")
 @click.option("--dry-run", is_flag=True, help="Print what would run, and change nothing.")
 @click.argument("command", nargs=-1)
+@click.pass_context
 def new(
-    name: str,
-    agent: str | None,
+    context: click.Context,
+    name: str | None,
+    agents: tuple[str, ...],
     prompt: str | None,
     base: str | None,
     permission_mode: str | None,
@@ -42,58 +56,65 @@ def new(
     \b
     Examples:
       agentdeck new refunds --agent claude --prompt "Add partial refunds"
+      agentdeck new --agent claude,codex --prompt "Fix the flaky test"
       agentdeck new build -- make -j4
     """
-    backend = Backend(sandbox) if sandbox else None
-    plan = plan_agent(
+    if prompt and name and len(command) < context.meta["words_after_dashes"]:
+        command = (name, *command)
+        name = None
+    if name is None and not prompt:
+        raise click.UsageError("Give a NAME, or a --prompt to make one from.")
+    profiles: list[str | None] = [*dict.fromkeys(each.strip() for word in agents for each in word.split(","))]
+    if command and len(profiles) > 1:
+        raise click.UsageError("A COMMAND goes with one --agent.")
+    directory = here()
+    names = [name] if name == "" else names_for(name, prompt or "", profiles, directory)
+    wishes = [
         NewAgent(
-            name=name,
-            directory=here(),
+            name=each,
+            directory=directory,
             agent=agent,
             prompt=prompt,
             permission_mode=permission_mode,
             model=model,
             effort=effort,
-            sandbox=backend,
+            sandbox=Backend(sandbox) if sandbox else None,
             command=command,
             image=image,
             runtime=runtime,
         )
-    )
-    for warning in plan.warnings:
+        for each, agent in zip(names, profiles or [None], strict=True)
+    ]
+    plans = list(map(plan_agent, wishes))  # so that a mistake in one starts none
+    for warning in plans[0].warnings:
         say(warning)
-    if dry_run:
-        _print_plan(plan, base)
-        return
+    for plan in plans:
+        if dry_run:
+            _print_plan(plan, base, apart=plan is not plans[0])
+        else:
+            _start(plan, base)
+        _warn_if_unsafe(plan)
+
+
+def _start(plan: Plan, base: str | None) -> None:
     started = carry_out(plan, base, say)
     for notice in started.status.notices:
         say(notice)
-    unconfined = " with NO SANDBOX" if started.record.sandbox is Backend.NONE else ""
+    name, unconfined = started.record.name, " with NO SANDBOX" * (started.record.sandbox is Backend.NONE)
     say(f"Started {name}{unconfined} on {started.record.branch}. Open it with `agentdeck {name}`.")
 
 
-def _print_plan(plan: Plan, base: str | None) -> None:
-    from agentdeck.agents.state import model_hosts
-    from agentdeck.config.load import load_config
-    from agentdeck.git.workspace import resolve_base
+def _print_plan(plan: Plan, base: str | None, *, apart: bool) -> None:
+    from agentdeck.deck.preview import describe_plan
 
-    record, settings = plan.record, load_config(plan.repository.root).sandbox
-    commit, _ = resolve_base(plan.repository, base)
-    lines = {"command": shlex.join(plan.launch.argv), "branch": f"{record.branch}, from {commit[:12]}"}
-    if record.sandbox is Backend.NONE:
-        lines |= {
-            "worktree": record.worktree,
-            "sandbox": "none: it can write, read and reach all that you can",
-        }
-    else:
-        lines |= {
-            "sandbox": f"{record.sandbox}, with a {settings.home} home",
-            "writes": ", ".join((record.worktree, *settings.files.write)),
-            "reads": ", ".join(("system directories", "toolchains", *settings.files.read)),
-            "reaches": ", ".join((*model_hosts(plan.profile), *settings.network.allow)) or "nothing",
-            "all else": "is held until you answer",
-        }
-    if record.container:
-        lines |= {"reads": ", ".join(("its image", *settings.files.read)), "image": record.container.image}
-    for label, text in lines.items():
-        print(f"{label:<9} {printable(text)}")
+    lines = [f"{label:<9} {printable(text)}" for label, text in describe_plan(plan, base).items()]
+    print("\n" * apart + "\n".join(lines))
+
+
+def _warn_if_unsafe(plan: Plan) -> None:
+    profile, record = plan.profile, plan.record
+    if profile.unsafe and record.command == profile.command and not record.container:
+        from agentdeck.agents.versions import installed_version, version_warning
+
+        if warning := version_warning(profile, installed_version(profile)):
+            say(warning)

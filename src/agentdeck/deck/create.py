@@ -10,13 +10,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.agents.catalog import find_profile, load_profiles
-from agentdeck.agents.command import OWN_SETTING, Launch, Opening, check_choices, launch_for
+from agentdeck.agents.catalog import find_profile
+from agentdeck.agents.command import Launch, Opening, check_choices, launch_for
 from agentdeck.config.load import load_config, untrusted_project_file
-from agentdeck.config.profile import Profile
+from agentdeck.config.profile import OWN_SETTING, Profile
 from agentdeck.config.schema import Config
 from agentdeck.deck.containers import check_podman, choose_container, with_image
-from agentdeck.deck.lookup import project_of
 from agentdeck.deck.names import agent_dir_for, check_name
 from agentdeck.deck.starting import StartingRunner
 from agentdeck.git.repository import Repository, discover
@@ -108,7 +107,7 @@ def create_agent(wish: NewAgent, progress: Callable[[str], None] = lambda line: 
 
 
 def carry_out(plan: Plan, base: str | None, progress: Callable[[str], None]) -> Agent:
-    """`progress` hears how the pull of an image goes."""
+    """`progress` hears of the steps that take a while."""
     directory, record = plan.directory, plan.record
     if record.container:
         record = replace(record, container=with_image(record.container, progress))
@@ -119,7 +118,8 @@ def carry_out(plan: Plan, base: str | None, progress: Callable[[str], None]) -> 
     workspace = runner = None
     try:
         with StartingRunner(directory, lock) as runner:
-            from agentdeck.git.workspace import Workspace  # after the runner, which takes longer to load
+            from agentdeck.deck.ready import make_ready  # after the runner, which takes longer to load
+            from agentdeck.git.workspace import Workspace
 
             workspace = Workspace.create(
                 plan.repository,
@@ -128,7 +128,9 @@ def carry_out(plan: Plan, base: str | None, progress: Callable[[str], None]) -> 
                 state=directory.git,
                 base=base,
                 private=record.sandbox is not Backend.NONE,
+                progress=progress,
             )
+            make_ready(plan.repository, workspace, progress)
             runner.go()
     except BaseException:
         if not (runner and runner.may_be_running):
@@ -139,14 +141,6 @@ def carry_out(plan: Plan, base: str | None, progress: Callable[[str], None]) -> 
                 Path(record.worktree).parent.rmdir()
         raise
     return directory.read()
-
-
-def available_profiles(directory: Path) -> list[tuple[str, str, bool]]:
-    """(name, title, whether it is installed)"""
-    profiles = load_profiles(project_of(directory)).items()
-    return [
-        (name, each.title, bool(each.command and shutil.which(each.command[0]))) for name, each in profiles
-    ]
 
 
 def project_warnings(repo: Path) -> tuple[str, ...]:

@@ -1,6 +1,9 @@
 """Agents' names."""
 
+import itertools
 import re
+import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 from agentdeck.deck.lookup import project_of
@@ -66,12 +69,25 @@ def agent_dir_for(repo: Path, name: str) -> AgentDir:
     return AgentDir.for_key(f"{paths.repo_key(repo)}.{name}")
 
 
-def suggest_name(task: str, directory: Path) -> str:
-    """A free name, from the first words of the task."""
-    words = [word for word in re.findall(r"[a-z0-9]+", task.lower()) if word not in _FILLER]
-    stem = "-".join(words[:3])[: MAX_NAME_LENGTH - 10].strip("-") or "task"
-    repo, name, number = project_of(directory), stem, 1
-    while name in COMMAND_NAMES or agent_dir_for(repo, name).path.exists():
-        number += 1
-        name = f"{stem}-{number}"
-    return name
+def names_for(name: str | None, task: str, agents: Sequence[str | None], directory: Path) -> list[str]:
+    """One for each agent. With no `name` they are free ones, from the first words of the task."""
+    suffixes = [f"-{'-'.join(_words(agent or ''))}" for agent in agents] if len(agents) > 1 else [""]
+    if name:
+        return [name + suffix for suffix in suffixes]
+    words = [word for word in _words(task[:1000]) if word not in _FILLER]
+    room = MAX_NAME_LENGTH - len("-999") - max(6, *map(len, suffixes))
+    stem = "-".join(words[:3])[: max(room, 0)].strip("-") or "task"
+    repo = project_of(directory)
+    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(
+        names
+        for names in ([each + suffix for suffix in suffixes] for each in stems)
+        if not any(name in COMMAND_NAMES or agent_dir_for(repo, name).path.exists() for name in names)
+    )
+
+
+def _words(text: str) -> list[str]:
+    plain = "".join(
+        letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter)
+    )
+    return re.findall(r"[a-z0-9]+", plain.lower())

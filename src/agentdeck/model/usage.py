@@ -1,5 +1,6 @@
 """What an agent's conversation has used, by the agent's own records."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -32,10 +33,13 @@ def format_cost(cost: float) -> str:
     return "<$0.01" if cost < 0.005 else f"${cost:.2f}"
 
 
-def describe_context(usage: Usage) -> str:
+def describe_figures(usage: Usage) -> str:
+    """Context used, tokens and cost, such as `12% 340k $1.20`. `?` is unknown."""
+    context = format_count(usage.context) if usage.context else "?"
     if usage.context and usage.context_window:
-        return f"{round(100 * usage.context / usage.context_window)}%"
-    return format_count(usage.context) if usage.context else "?"
+        context = f"{math.ceil(100 * usage.context / usage.context_window)}%"
+    tokens = format_count(usage.tokens) if usage.tokens else "?"
+    return f"{context} {tokens} {format_cost(usage.cost) if usage.cost else '$?'}"
 
 
 def describe_total(usages: Sequence[Usage]) -> str:

@@ -64,6 +64,8 @@ _ALL = [
         Group.AGENTS,
         ("filter_agents", "/", "find", "Filter the agents"),
         ("stop_agent", "K", "stop", "Stop this agent"),
+        ("resume_agent", "r", "resume", "Resume this agent"),
+        ("resume_all", "R", "resume all", "Resume all stopped agents"),
         ("remove_agent", "X", "remove", "Remove this agent"),
     ),
     *_group(

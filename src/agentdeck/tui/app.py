@@ -76,6 +76,7 @@ class Dashboard(App[None]):
         self.outer: OuterTerminal | None = None
         self.dialog: Dialog | None = None
         self.progress: list[str] = []
+        self.progress_detail: dict[str, str] = {}  # the latest word on an entry of `progress`
         self.window_focused = True
         self.sidebar_docked = False
         self._saved_layout = self.workspace.layout

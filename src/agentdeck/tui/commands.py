@@ -1,5 +1,6 @@
 """Carries out the actions that work everywhere."""
 
+import asyncio
 import os.path
 import shlex
 import time
@@ -10,13 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentdeck.model.agent import Agent
+from agentdeck.model.errors import UserError
 from agentdeck.model.layout import Axis, Content, View
 from agentdeck.protocol.base import Message
 from agentdeck.protocol.control import OpenShell, ShellOpened
 from agentdeck.tui import labels, menus
 from agentdeck.tui.dialogs.help import HelpDialog
-from agentdeck.tui.dialogs.new_task import Draft, NewTaskDialog, start_agent
+from agentdeck.tui.dialogs.new_task import NewTaskDialog
 from agentdeck.tui.dialogs.questions import Confirmation, TextQuestion
+from agentdeck.tui.dialogs.task_draft import Draft
 from agentdeck.tui.outer import clipboard
 from agentdeck.tui.widgets.terminal_pane import TerminalPane
 
@@ -95,12 +98,12 @@ class Commands:
         deck, key_count = self._deck, self._deck.router.key_count
         self._draft = None
 
-        def started(agent: Agent) -> None:
+        def started(agents: list[Agent]) -> None:
             deck.roster.rescan()
             if deck.router.key_count == key_count:
-                self._navigator.switch_to(agent.key)
+                self._navigator.switch_to(agents[0].key)
             else:
-                deck.inform(f"{agent.record.name} has started.")
+                deck.inform(f"Started {', '.join(agent.record.name for agent in agents)}.")
 
         def failed(problem: str) -> None:
             draft.problem = problem
@@ -110,9 +113,40 @@ class Commands:
             else:
                 deck.complain(f"{problem}\n{deck.settings.keymap.show('new_task')} brings the form back.")
 
-        deck.in_background(
-            partial(start_agent, draft), started, failed, f"Starting {draft.value('Name') or 'the agent'}"
-        )
+        def show_progress(line: str) -> None:
+            deck.progress_detail[label] = line
+            deck.update_soon()
+
+        label = f"Starting {draft.value('name') or 'the agent'}"
+        deck.progress_detail.pop(label, None)
+        loop = asyncio.get_running_loop()
+        start = partial(draft.start, lambda line: loop.call_soon_threadsafe(show_progress, line))
+        deck.in_background(start, started, failed, label)
+
+    def do_resume_agent(self) -> None:
+        from agentdeck.deck.resume import resume_agent
+
+        if agent := self._require_agent():
+            resume, label = partial(resume_agent, agent), f"Resuming {agent.record.name}"
+            self._deck.in_background(resume, lambda _: self._deck.roster.rescan(), label=label)
+
+    def do_resume_all(self) -> None:
+        from agentdeck.deck.resume import resume_stopped
+
+        deck, agents = self._deck, list(self._deck.roster.agents)
+
+        def resumed(outcomes: list[tuple[Agent, UserError | None]]) -> None:
+            deck.roster.rescan()
+            if failures := [f"{agent.record.name}: {error}" for agent, error in outcomes if error]:
+                deck.complain("\n".join(failures))
+            else:
+                deck.inform(
+                    f"Resumed {labels.counted(len(outcomes), 'agent')}."
+                    if outcomes
+                    else "No agent is stopped."
+                )
+
+        deck.in_background(lambda: list(resume_stopped(agents)), resumed, label="Resuming")
 
     def do_stop_agent(self) -> None:
         from agentdeck.deck.lifecycle import stop_agent

@@ -1,208 +1,251 @@
 """The form that starts an agent."""
 
-import os.path
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from agentdeck.config.load import load_config
-from agentdeck.model.agent import Agent, Backend
+from agentdeck.config.profile import SANDBOX_ONLY
+from agentdeck.model.agent import Backend
 from agentdeck.tui import labels
+from agentdeck.tui.dialogs import task_draft, task_facts
 from agentdeck.tui.dialogs.base import Dialog
-from agentdeck.tui.drawing import Line, scrolled, tint, width_of, wrap
-from agentdeck.tui.line_editor import LineEditor
+from agentdeck.tui.dialogs.task_draft import Draft, Offer, Option
+from agentdeck.tui.dialogs.task_facts import Preview, Version
+from agentdeck.tui.drawing import Line, Span, scrolled, tint, width_of, wrap
 from agentdeck.tui.look import bold, pill
 from agentdeck.tui.outer.events import Key, Pointer
+from agentdeck.tui.widgets.canvas import WHEEL_LINES
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
 
-_FIELDS = ("Task", "Name", "Agent", "Sandbox", "Base", "Repository")
-_PLACEHOLDERS = {"Task": "What should the agent do?", "Name": "made from the task", "Base": "HEAD"}
-_MARGIN = 13
-
-
-class Option(NamedTuple):
-    value: str
-    label: str
-    available: bool = True
-
-
-class Offer(NamedTuple):
-    """What the repository's configuration allows, and prefers."""
-
-    options: dict[str, list[Option]]
-    defaults: dict[str, str]
-
-
-@dataclass
-class Draft:
-    """It outlives the form, so that a start that fails costs no typing."""
-
-    texts: dict[str, LineEditor]
-    picks: dict[str, str] = field(default_factory=dict)
-    problem: str = ""
-
-    @classmethod
-    def blank(cls, directory: Path) -> "Draft":
-        texts = {name: LineEditor() for name in _PLACEHOLDERS}
-        return cls(texts | {"Repository": LineEditor(labels.home_relative(str(directory)))})
-
-    def value(self, name: str) -> str:
-        return self.texts[name].text.strip()
-
-    @property
-    def directory(self) -> Path:
-        return Path(os.path.expanduser(self.value("Repository"))).absolute()
-
-
-def read_offer(directory: Path) -> Offer:
-    from agentdeck.deck.create import available_profiles
-
-    profiles = [Option(name, title, installed) for name, title, installed in available_profiles(directory)]
-    config = load_config(None)
-    sandboxes = [
-        Option(backend.value, backend.value)
-        for backend in dict.fromkeys((config.sandbox.backend, Backend.BWRAP, Backend.NONE))
-    ]
-    return Offer(
-        {"Agent": profiles, "Sandbox": sandboxes},
-        {"Agent": config.default_agent, "Sandbox": config.sandbox.backend.value},
-    )
-
-
-def start_agent(draft: Draft) -> Agent:
-    """Blocks. What the user left alone is left to the configuration."""
-    from agentdeck.deck.create import NewAgent, create_agent
-    from agentdeck.deck.names import suggest_name
-
-    task, directory, sandbox = draft.value("Task"), draft.directory, draft.picks.get("Sandbox")
-    return create_agent(
-        NewAgent(
-            name=draft.value("Name") or suggest_name(task, directory),
-            directory=directory,
-            agent=draft.picks.get("Agent"),
-            prompt=task or None,
-            base=draft.value("Base") or None,
-            sandbox=Backend(sandbox) if sandbox else None,
-        )
-    )
+_PLACEHOLDERS = {
+    "task": "What should the agent do?",
+    "name": "made from the task",
+    "image": "registry.example.test/team/toolchain:1",
+    "model": "own setting",
+    "base": "HEAD",
+}
+_MARGIN = 14
+_MAX_NOTE_LINES = 5
+_MAX_PREVIEW_CHARACTERS = 4000  # of one line, which may hold a long task
 
 
 class NewTaskDialog(Dialog):
-    WIDTH = 78
+    WIDTH = 106
 
     def __init__(self, deck: "Dashboard", draft: Draft) -> None:
         super().__init__(deck, "New task")
         self._draft = draft
-        self._offer: Offer | None = None
+        self._offered_for: Path | None = None
+        self._reading_offer = False
         self._held_keys: list[Key] = []
-        self._field_at_line: list[int | None] = []
-        self._go_to(0)
-        deck.in_background(partial(read_offer, draft.directory), self._offered, self._nothing_offered)
+        self._field_at_line: list[str | None] = []
+        self._versions: dict[str, Version | None] = {}
+        self._images: dict[str, str] = {}
+        self._preview = Preview()
+        self._previewing = self._preview_stale = False
+        self._preview_top = self._preview_hidden = 0
+        self._go_to("task")
 
-    def _offered(self, offer: Offer) -> None:
-        self._offer = offer
-        held, self._held_keys = self._held_keys, []
-        for key in held:
-            self.deck.keyboard_owner.press(key)
+    # What is looked up in the background.
 
-    def _nothing_offered(self, problem: str) -> None:
-        self._draft.problem = problem
-        self._offered(Offer({}, {}))
+    def _read_offer(self) -> None:
+        def offered(offer: Offer | None) -> None:
+            self._draft.offer, self._reading_offer = offer or self._draft.offer, False
+            for name, profile in offer.profiles.items() if offer else ():
+                if profile.version_args and name not in self._versions:
+                    self._versions[name] = None
+                    read = partial(task_facts.read_version, profile)
+                    self.deck.in_background(read, partial(self._versions.__setitem__, name))
+            self._go_to(self._field if self._field in self._draft.fields() else "task")
+            held, self._held_keys = self._held_keys, []
+            for key in held:
+                self.deck.keyboard_owner.press(key)
 
-    def _go_to(self, number: int) -> None:
-        self._field = number % len(_FIELDS)
-        self.editor = self._draft.texts.get(_FIELDS[self._field])
+        def failed(problem: str) -> None:
+            self._draft.problem = problem
+            offered(None)
 
-    def _picked(self, name: str) -> str | None:
-        return self._draft.picks.get(name) or (self._offer.defaults.get(name) if self._offer else None)
+        self._offered_for, self._reading_offer = self._draft.directory, True
+        self.deck.in_background(partial(task_draft.read_offer, self._offered_for), offered, failed)
 
-    def _options(self, name: str) -> list[Option]:
-        return self._offer.options.get(name, []) if self._offer else []
+    def _read_image(self) -> None:
+        """Not at each key, since it may ask a registry."""
+        if "image" in self._draft.fields() and (image := self._draft.value("image")) not in self._images:
+            self._images[image] = ""
+            self.deck.in_background(
+                partial(task_facts.read_image, image), partial(self._images.__setitem__, image)
+            )
+
+    def edited(self) -> None:
+        def show(preview: Preview) -> None:
+            self._preview, self._previewing = preview, False
+            if self._preview_stale:
+                self.edited()
+
+        self._preview_stale = self._previewing
+        if not self._previewing and not self._reading_offer:
+            self._previewing = True
+            read = partial(task_facts.read_preview, self._draft.wishes(), self._draft.value("agent"))
+            self.deck.in_background(read, show, lambda problem: show(Preview(warnings=(problem,))))
+
+    # Drawing.
+
+    def _option(self, name: str, option: Option, picked: bool) -> Span:
+        look, label = self.look, option.label
+        pen = look.text if option.available else look.muted
+        version = self._versions.get(option.value) if name == "agent" and self._uses_own_agents() else None
+        if version and version.number:
+            label += f" {version.number}{'!' * bool(version.warning)}"
+        if name == "agent" and option.value in self._draft.also:
+            label, pen = f"✓ {label}", bold(look.accent)
+        if picked:
+            pen = pill(look.error if option.value == Backend.NONE or not option.available else look.accent)
+        return f" {label}{' (not installed)' * (picked and not option.available)} ", pen
+
+    def _uses_own_agents(self) -> bool:
+        return self._draft.value("sandbox") != Backend.PODMAN
 
     def _option_line(self, name: str, width: int) -> Line:
-        look, options, picked = self.look, self._options(name), self._picked(name)
-        spans = []
-        for option in options:
-            pen = look.text if option.available else look.muted
-            if option.value == picked:
-                risky = option.value == Backend.NONE or not option.available
-                pen = pill(look.error if risky else look.accent)
-            missing = " (not installed)" * (option.value == picked and not option.available)
-            spans.append((f" {option.label}{missing} ", pen))
+        options, picked = self._draft.options(name), self._draft.value(name)
+        spans = [self._option(name, option, option.value == picked) for option in options]
         chosen = next((number for number, option in enumerate(options) if option.value == picked), 0)
         start = next(
             (start for start in range(chosen) if width_of(spans[start : chosen + 1]) < width), chosen
         )
         return spans[start:]
 
-    def key_hints(self) -> Sequence[Line]:
-        choose = [] if self.editor else [("← →", bold(self.look.accent)), (" choose", self.look.muted)]
+    def _field_line(self, name: str, y: int, width: int) -> Line:
+        look, active = self.look, name == self._field
+        margin = _MARGIN if width > 40 else 6
+        room = width - margin - 2
+        title = f"{'▌' if active else ' '} {name.capitalize()[: margin - 2]:<{margin - 2}}"
+        label = title, bold(look.accent) if active else look.muted
+        if not (editor := self._draft.editor(name)):
+            return [label, *self._option_line(name, room)]
+        derived = ", ".join(self._preview.names) if name == "name" and self._draft.value("task") else ""
+        entry = self.field(editor, margin + 2, y, room - 1, derived or _PLACEHOLDERS.get(name, ""))
+        return [label, *tint([(" ", look.text), *entry], look.selection)]
+
+    def _notes(self, width: int) -> list[Line]:
+        look, draft = self.look, self._draft
+        versions = map(self._versions.get, draft.agents if self._uses_own_agents() else ())
+        warnings = [draft.problem, *self._preview.warnings, *(each and each.warning for each in versions)]
+        if draft.value("sandbox") == Backend.NONE:
+            warnings.append("With no sandbox, the agent can do all that you can.")
+        remarks = []
+        if len(draft.agents) > 1:
+            remarks.append(
+                f"The task goes to {', '.join(draft.profile(name).title for name in draft.agents)}."
+            )
+        if draft.value("permissions") == SANDBOX_ONLY:
+            remarks.append("The agent's own prompts are skipped. The sandbox still asks.")
+        if "image" in draft.fields():
+            remarks.append(self._images.get(draft.value("image"), ""))
+        notes = {
+            text: pen for texts, pen in ((warnings, look.error), (remarks, look.muted)) for text in texts
+        }
         return [
-            choose,
+            [("  ", look.text), *line]
+            for text, pen in notes.items()
+            if text
+            for line in wrap(text.replace("\n", " "), pen, width - 4)[:_MAX_NOTE_LINES]
+        ]
+
+    def _preview_lines(self, width: int) -> list[Line]:
+        look, lines = self.look, list[Line]()
+        for label, text in self._preview.lines:
+            shown = labels.home_relative(
+                text[:_MAX_PREVIEW_CHARACTERS] + "…" * (len(text) > _MAX_PREVIEW_CHARACTERS)
+            )
+            for number, line in enumerate(wrap(shown, look.text, width - _MARGIN - 3)):
+                lines.append([(f"  {'' if number else label:<{_MARGIN - 1}}", look.muted), *line])
+        return lines
+
+    def body(self, width: int, height: int) -> Sequence[Line]:
+        notes, preview = self._notes(width), self._preview_lines(width) if width > 40 else []
+        rows: list[str | None] = [*self._draft.fields()]
+        if height >= len(rows) + len(notes) + len(preview) + 6:
+            rows = [
+                row
+                for name in rows
+                for row in ((None, name) if name in ("task", "name", "agent", "base") else (name,))
+            ]
+        top = scrolled(0, rows.index(self._field), height, len(rows))
+        self._field_at_line = rows[top : top + height]
+        lines = [
+            self._field_line(name, y, width) if name else () for y, name in enumerate(self._field_at_line, 1)
+        ]
+        lines += notes
+        room = max(height - len(lines) - 1, 0)
+        self._preview_hidden = max(len(preview) - room, 0) if room else 0
+        self._preview_top = min(self._preview_top, self._preview_hidden)
+        if preview and room:
+            lines += [[(f"  {'─' * (width - 4)}", self.look.border)], *preview[self._preview_top :][:room]]
+        return lines
+
+    def corner_label(self) -> Line:
+        below = self._preview_hidden - self._preview_top
+        return [("pgdn", bold(self.look.accent)), (f" {below} more", self.look.muted)] if below else []
+
+    def key_hints(self) -> Sequence[Line]:
+        def hint(key: str, words: str) -> Line:
+            return [(key, bold(self.look.accent)), (f" {words}", self.look.muted)]
+
+        return [
+            () if self.editor else hint("← →", "choose"),
+            hint("space", "several") if self._field == "agent" else (),
             self.hint("next_item", "next field"),
             self.hint("accept", "start"),
             self.hint("cancel"),
         ]
 
-    def body(self, width: int, height: int) -> Sequence[Line]:
-        look = self.look
-        notes = (
-            wrap(self._draft.problem.replace("\n", " "), look.error, width - 4)[:6]
-            if self._draft.problem
-            else []
-        )
-        if self._picked("Sandbox") == Backend.NONE:
-            notes += wrap("With no sandbox, the agent can do all that you can.", look.error, width - 4)
-        rows: list[int | None] = list(range(len(_FIELDS)))
-        if height >= 2 * len(_FIELDS) + 1 + len(notes):
-            rows = [None, *(row for number in rows for row in (number, None))]
-        top = scrolled(0, rows.index(self._field), height, len(rows))
-        self._field_at_line = rows[top : top + height]
-        margin = _MARGIN if width > 40 else 6
-        lines: list[Line] = []
-        for y, number in enumerate(self._field_at_line, 1):
-            if number is None:
-                lines.append(())
-                continue
-            name, active, room = _FIELDS[number], number == self._field, width - margin - 2
-            label = (
-                f"{'▌' if active else ' '} {name[: margin - 2]:<{margin - 2}}",
-                bold(look.accent) if active else look.muted,
-            )
-            if editor := self._draft.texts.get(name):
-                entry = self.field(editor, margin + 2, y, room - 1, _PLACEHOLDERS.get(name, ""))
-                lines.append([label, *tint([(" ", look.text), *entry], look.selection)])
-            else:
-                lines.append([label, *self._option_line(name, room)])
-        return [*lines, *([("  ", look.text), *line] for line in notes)]
+    # Input.
+
+    def _go_to(self, name: str) -> None:
+        self._field, self.editor = name, self._draft.editor(name)
+        if self._offered_for != self._draft.directory:
+            self._read_offer()
+        self._read_image()
+        self.edited()
+
+    def _move(self, by: int) -> None:
+        fields = self._draft.fields()
+        self._go_to(fields[(fields.index(self._field) + by) % len(fields)])
 
     def press(self, key: Key) -> None:
-        name = _FIELDS[self._field]
-        choosing = not self.editor and key.name in ("left", "right", "space")
-        if self._held_keys or (choosing and not self._offer):
-            self._held_keys.append(key)
-        elif not choosing:
+        if self._held_keys or (self._reading_offer and not (self.editor and key.text)):
+            self._held_keys.append(key)  # what it means depends on the offer
+        elif key.name in ("pageup", "pagedown"):
+            self._scroll(1 if key.name == "pagedown" else -1)
+        elif self.editor or key.name not in ("left", "right", "space"):
             super().press(key)
-        elif values := [option.value for option in self._options(name)]:
-            picked = self._picked(name)
-            place = values.index(picked) if picked in values else -1
-            self._draft.picks[name] = values[(place + (-1 if key.name == "left" else 1)) % len(values)]
+        else:
+            if key.name == "space" and self._field == "agent":
+                self._draft.toggle_also()
+            else:
+                self._draft.step(self._field, -1 if key.name == "left" else 1)
+            self._go_to(self._field)
+
+    def _scroll(self, notches: int) -> None:
+        self._preview_top = max(self._preview_top + notches * WHEEL_LINES, 0)
 
     def point(self, pointer: Pointer) -> None:
+        self._scroll(pointer.wheel)
         if pointer.clicked and 0 < pointer.y <= len(self._field_at_line):
-            number = self._field_at_line[pointer.y - 1]
-            self._go_to(self._field if number is None else number)
+            self._go_to(self._field_at_line[pointer.y - 1] or self._field)
 
     def do_next_item(self) -> None:
-        self._go_to(self._field + 1)
+        self._move(1)
 
     def do_previous_item(self) -> None:
-        self._go_to(self._field - 1)
+        self._move(-1)
 
     def do_accept(self) -> None:
+        if self._offered_for != self._draft.directory:  # its defaults differ, so they are shown first
+            self._go_to(self._field)
+            return
         self.deck.close_dialog()
         self.deck.commands.start(self._draft)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from agentdeck.model.agent import Agent, State
 from agentdeck.model.attention import jump_order, waiting_since
-from agentdeck.model.text import format_duration
+from agentdeck.model.text import format_duration, shorten
+from agentdeck.model.usage import describe_total
 from agentdeck.tui import labels
 from agentdeck.tui.actions import ACTIONS
 from agentdeck.tui.drawing import Line, Span, fit, tint, width_of, wrap
@@ -92,6 +93,8 @@ class Header(Bar):
             if members := [agent for agent in agents if agent.status.state is state]:
                 shape = f"   {labels.SHAPES[state]}", labels.state_pen(members[0], look)
                 counts.append(([shape, (f" {len(members)} {state}", look.muted)], None))
+        if total := describe_total([agent.status.usage for agent in agents]):
+            counts.append(([(f"   {total}", look.muted)], None))
         return counts
 
     def _attention(self, roomy: bool) -> list[Button]:
@@ -110,7 +113,9 @@ class Header(Bar):
         right = self._attention(roomy=not folded and width >= 90)
         if self.deck.progress:
             turn = _SPINNER[int(self.deck.now() * 4) % len(_SPINNER)]
-            right.insert(0, ([(f" {turn} ", look.working), (f"{self.deck.progress[-1]}… ", look.text)], None))
+            label = self.deck.progress[-1]
+            words = f"{label}… {shorten(self.deck.progress_detail.get(label, ''), width // 3)}".rstrip()
+            right.insert(0, ([(f" {turn} ", look.working), (f"{words} ", look.text)], None))
         if folded:
             return self.lay_out(self._tabs(width - sum(width_of(line) for line, _ in right)), right, width)
         return self.lay_out([([(" agentdeck ", pill(look.accent))], None), *self._counts()], right, width)

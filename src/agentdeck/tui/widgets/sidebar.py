@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from agentdeck.model.agent import Agent, State
 from agentdeck.model.attention import describe_wish
 from agentdeck.model.requests import Kind
+from agentdeck.model.usage import Usage, describe_figures
 from agentdeck.tui import labels
 from agentdeck.tui.drawing import Line, Span, fit, joined, scrolled, tint, width_of
 from agentdeck.tui.line_editor import LineEditor
@@ -85,6 +86,10 @@ class Sidebar(Canvas):
         if density <= _FULL:
             lines.append(fit([indent, *self._activity(agent)], width))
             lines.append(fit([indent, (agent.record.branch or "no branch", look.muted)], width, load))
+        if density <= _FULL and status.usage != Usage():
+            figures = f" {describe_figures(status.usage)}", look.muted
+            model = (status.usage.model or "?").removeprefix(f"{agent.record.program}-")
+            lines.append(fit([indent, (model, look.muted)], width, [figures]))
         if density <= _BRIEF and status.ports:
             ports = ([(f":{port.inside}→:{port.host}", look.working)] for port in status.ports)
             lines.append([indent, *joined(ports, (" ", look.text))])
@@ -95,10 +100,13 @@ class Sidebar(Canvas):
         extra = 2 * len({agent.record.repo for agent in agents}) + sum(
             bool(agent.status.ports) for agent in agents
         )
-        heights = {_ROOMY: 4, _FULL: 3, _BRIEF: 2}
-        return next(
-            (density for density, each in heights.items() if len(agents) * each + extra <= height), _SINGLE
-        )
+        metered = sum(agent.status.usage != Usage() for agent in agents)
+        heights = {
+            _ROOMY: 4 * len(agents) + metered,
+            _FULL: 3 * len(agents) + metered,
+            _BRIEF: 2 * len(agents),
+        }
+        return next((density for density, lines in heights.items() if lines + extra <= height), _SINGLE)
 
     def _list(self, width: int, height: int) -> list[tuple[Agent | None, Line]]:
         look, agents, highlighted = self.look, self.matching, self._highlighted()

@@ -188,6 +188,8 @@ class TerminalPane(RowPane):
             more = f" and {len(asked) - 1} more" if len(asked) > 1 else ""
             if not self.deck.workspace.shows(View.INBOX):
                 return [(wish + more, look.waiting)], self.hint("inbox", "answer")
+        if status.state.ended and agent.record.branch:
+            return [(status.message, look.error)] if status.message else (), self.hint("resume_agent")
         if status.message and (status.state.ended or status.state is State.ERROR):
             return [(status.message, look.error)], ()
         if status.notices and not self.is_shell:

@@ -1,0 +1,72 @@
+"""The new-task form and resuming, in a real terminal. The agents are stand-ins that print their arguments."""
+
+import pytest
+
+from tests.support.tmux import Tmux
+from tests.support.waiting import eventually
+
+STAND_IN = """#!/bin/sh
+[ "$1" = --version ] && exec echo "2.1.300 (stand-in)"
+echo "started $(basename "$0")"; printf '<%s>\\n' "$@"; exec sleep infinity
+"""
+
+
+@pytest.fixture
+def tmux(world):
+    for name in ("claude", "codex"):
+        world.write(f"bin/{name}", STAND_IN, 0o755)
+    world.configure("".join(f'[agents.{name}]\ncommand = ["~/bin/{name}"]\n' for name in ("claude", "codex")))
+    with Tmux.dashboard(world, size=(150, 44)) as tmux:
+        yield tmux
+
+
+def open_form(tmux, task):
+    tmux.command("c")
+    tmux.type(task)
+    tmux.see("New task", "branch")
+
+
+def test_choices_are_previewed_and_remembered_but_never_sandbox_only_without_a_sandbox(world, tmux):
+    open_form(tmux, "Fix the café login")
+    tmux.see("fix-cafe-login", "Claude Code 2.1.300!", "outside its own sandbox", "api.anthropic.com:443")
+    tmux.press("Tab", "Tab", "Tab", "Tab", "Left", "Tab")
+    tmux.type("opus")
+    tmux.press("Tab", "Right")
+    tmux.see("--dangerously-skip-permissions", "--effort")
+    tmux.press("Enter")
+    chosen = "<--dangerously-skip-permissions>\n<--model>\n<opus>\n<--effort>\n<low>\n"
+    tmux.see("started claude")
+    world.see("fix-cafe-login", f"{chosen}<-->\n<Fix the café login>")
+
+    open_form(tmux, "Unconfined")
+    tmux.see("sandbox only", "--dangerously-skip-permissions")
+    tmux.press("Tab", "Tab", "Tab", "Left")
+    tmux.see("With no sandbox")
+    tmux.see_no("sandbox only")
+    tmux.press("Enter")
+    tmux.see("<Unconfined>")
+    assert "dangerously" not in world.screen("unconfined") and "<opus>" in world.screen("unconfined")
+
+    open_form(tmux, "Again")
+    tmux.press("Enter")
+    tmux.see("<Again>")
+    assert chosen in world.screen("again") and world.agent("again")["sandbox"] == "bwrap"
+
+
+def test_one_task_goes_to_several_agents_which_one_key_resumes(world, tmux):
+    open_form(tmux, "Compare")
+    tmux.press("Tab", "Tab", "Space", "Right")
+    tmux.see("compare-claude, compare-codex", "The task goes to Claude Code, Codex.")
+    tmux.press("Enter")
+    tmux.see("2 agents", "started claude")
+    for name in ("compare-claude", "compare-codex"):
+        world.see(name, "<Compare>")
+        world.ok("stop", name)
+    tmux.see("stopped by the user", "r resume")
+    tmux.command("R")
+    tmux.see("Resumed 2 agents", "had no conversation yet")
+    world.ok("stop", "compare-claude")
+    tmux.see("r resume")
+    tmux.command("r")
+    tmux.see_no("r resume")
+    eventually(lambda: world.agent("compare-claude")["runner_pid"])
