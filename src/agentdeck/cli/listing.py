@@ -7,6 +7,8 @@ from agentdeck.cli.output import print_json, print_table, say
 from agentdeck.model import attention
 from agentdeck.model.agent import Agent, Backend
 from agentdeck.model.text import format_duration
+from agentdeck.model.usage import describe_total
+from agentdeck.model.work import describe_work
 from agentdeck.store.agent_dir import list_agents
 
 
@@ -27,6 +29,8 @@ def ls(as_json: bool) -> None:
     elif agents:
         heading = ("NAME", "REPO", "STATE", "FOR", "AGENT", "SANDBOX", "BRANCH", "PORTS", "")
         print_table(heading, map(_agent_row, agents))
+        if total := describe_total([agent.status.usage for agent in agents]):
+            say(f"In all: {total}.")
     else:
         say("No agents. Start one with `agentdeck new NAME`, or try `agentdeck demo`.")
 
@@ -40,7 +44,9 @@ def _agent_fields(agent: Agent) -> dict[str, object]:
         },
         "image": record.container and record.container.image,
         **{name: getattr(status, name) for name in ("state", "guessed", "since", "exit_code", "runner_pid")},
-        **{name: getattr(status, name) for name in ("ports", "message", "notices", "grants")},
+        **{
+            name: getattr(status, name) for name in ("ports", "message", "notices", "grants", "usage", "work")
+        },
     }
 
 
@@ -56,7 +62,7 @@ def _agent_row(agent: Agent) -> tuple[str, ...]:
         "none (UNSANDBOXED)" if record.sandbox is Backend.NONE else record.sandbox,
         record.branch or "-",
         " ".join(f"{port.inside}→{port.host}" for port in status.ports),
-        status.message or "" if status.state == "stopped" else "",
+        (status.state.ended and status.message) or describe_work(status.work),
     )
 
 

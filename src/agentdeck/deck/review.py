@@ -116,7 +116,7 @@ def comments_message(comments: Sequence[Comment]) -> str:
         place = (
             comment.path + (f":{comment.line}" if comment.line else "") + " (removed line)" * comment.removed
         )
-        quote = [f"> {shorten(comment.quote.strip(), 200)}"] if comment.quote.strip() else []
+        quote = [f"> {shorten(comment.quote.strip(), 200)}", ""] if comment.quote.strip() else []
         parts.append("\n".join(map(printable, (place, *quote, comment.text))))
     return "\n\n".join(parts)
 

@@ -98,6 +98,7 @@ class Status(Struct, frozen=True, kw_only=True):
             message=message,
             grants=self.grants,
             revoked=self.revoked,
+            work=self.work,
             conversation=self.conversation,
             usage=self.usage,
         )

@@ -38,7 +38,7 @@ class Clash(Struct, frozen=True):
     files: tuple[str, ...]
 
 
-class Work(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Work(Struct, frozen=True, kw_only=True):
     """A review in brief. Its lists are cut to BRIEF_LIMIT names."""
 
     head: str = ""
@@ -56,6 +56,13 @@ class Work(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 BRIEF_LIMIT = 20
+
+
+def describe_work(work: Work | None) -> str:
+    if not work or work.problem or work.landed or not work.files:
+        return (work and (work.problem or "landed" * work.landed)) or ""
+    flags = ", risky" * bool(work.risky) + ", conflicts" * bool(work.conflicts)
+    return f"+{work.added} -{work.removed}{flags}"
 
 
 def brief(paths: Sequence[str]) -> tuple[str, ...]:

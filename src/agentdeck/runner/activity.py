@@ -39,6 +39,7 @@ class Activity:
         stirred: Callable[[], None],
     ) -> None:
         self.pid: int | None = None
+        self.last_input = 0.0
         self.read_screen: Callable[[], str] = str
         self._sandbox = sandbox
         self._profile = profile
@@ -64,6 +65,17 @@ class Activity:
     def reads_lines(self) -> bool:
         return tty.reads_lines(self._master)
 
+    @property
+    def takes_messages(self) -> bool:
+        """Whether a program that reports its state has the terminal. A shell would run the text."""
+        return ROOT in self._records and (self._profile.status != "jobs" or bool(self._reporting_job))
+
+    def begin(self, pid: int) -> None:
+        """What came before on the terminal was the set-up command's."""
+        self.pid, self._records, self._screen = pid, {}, None
+        self._started = self._last_output = time.monotonic()
+        self._turn_started = time.time()
+
     def on_output(self) -> None:
         self._stirred()
         now = time.monotonic()
@@ -75,6 +87,7 @@ class Activity:
             self._scan_timer = self._loop.call_later(_SCAN_SECONDS, self._scan)
 
     def on_input(self, data: bytes) -> None:
+        self.last_input = time.monotonic()
         self._interrupted |= data.startswith(_INTERRUPTS[1:]) or data == _INTERRUPTS[0]
         if not data.endswith((b"\r", b"\x1b[13u")):
             self._last_keystroke = time.monotonic()

@@ -34,6 +34,9 @@ from agentdeck.runner.screen_keeper import ScreenKeeper
 from agentdeck.runner.server import Reply
 from agentdeck.runner.supervisor import Supervisor
 from agentdeck.runner.terminal import TerminalSession
+from agentdeck.runner.work import WorkKeeper
+from agentdeck.runner.work_outbox import Outbox
+from agentdeck.runner.work_setup import Setup
 from agentdeck.sandbox.launch import Child
 from agentdeck.store.agent_dir import AgentDir
 
@@ -74,6 +77,9 @@ class AgentRunner(Supervisor):
         private_home = blueprint.spec.private_home if self.sandbox.confined else None
         self._meter = Meter(self._profile, record, private_home, self._last_run, self.changed)
         self._typing: asyncio.Task[None] | None = None
+        self._work = WorkKeeper(directory, self._workspace, self.changed)
+        self._outbox = Outbox(directory, self.changed)
+        self._setup: Setup | None = None
         self._opening = Opening(record.prompt)
         self._prompt_to_type: str | None = None
         if self._last_run:
@@ -89,7 +95,9 @@ class AgentRunner(Supervisor):
             program = self._start_agent()
             await self.serve()
             on_running()
-            syncing = asyncio.create_task(keep_in_sync(self._workspace, self.notice))
+            syncing = asyncio.create_task(keep_in_sync(self._workspace, self.notice, self._work.look_again))
+            self._work.start()
+            self._outbox.reload()
             ended = await self.until_end(program)
             syncing.cancel()
             await self._save_work()
@@ -100,10 +108,18 @@ class AgentRunner(Supervisor):
 
     def observe(self) -> Status:
         held = any(request.held for request in self.approvals.requests())
-        return self._metered(self._activity.observe(held=held) if self._activity else self.status)
+        observed = self._activity or self._setup
+        status = observed.observe(held=held) if observed else self.status
+        if self._outbox.count and self._activity and not (status.guessed or status.requests or held):
+            at_rest = status.state in (State.IDLE, State.DONE, State.ERROR)
+            self._outbox.offer(
+                at_rest and self._activity.takes_messages, self._activity.last_input, self._say
+            )
+        return self._metered(status)
 
     def status_changed(self, previous: Status) -> None:
         self._notifier.status_changed(self.status)
+        self._work.status_changed(previous, self.status)
         if self.status.state.ended:
             for session in self._terminals.values():
                 session.close()
@@ -127,6 +143,9 @@ class AgentRunner(Supervisor):
                 self.publish()
             case control.Seen() if self._activity:
                 self._activity.mark_seen()
+            case control.WorkChanged():
+                self._work.look_again()
+                self._outbox.reload()
             case control.OpenShell():
                 return control.ShellOpened(self._open_shell())
             case _:
@@ -140,6 +159,8 @@ class AgentRunner(Supervisor):
 
     async def _take_over(self, last: Status) -> None:
         self._opening, remark = reopening(self._profile, self.record, self.sandbox, last)
+        if self._workspace.setup_due.exists():  # so the agent has never run
+            self._opening, remark = Opening(self.record.prompt), ""
         revoked = [grant.target for grant in last.revoked if grant.kind is not Kind.NETWORK]
         for sentence in filter(
             None, (remark, *await restore_paths(self.sandbox, self._standing.policy, revoked))
@@ -157,9 +178,13 @@ class AgentRunner(Supervisor):
         self._meter.on_record(record)
 
     def _metered(self, status: Status) -> Status:
+        status = replace(status, work=self._work.work, queued=self._outbox.count)
         return replace(status, usage=self._meter.usage, conversation=self._meter.conversation)
 
-    def _start_agent(self) -> Child:
+    def _say(self, text: str) -> None:
+        self._terminals[AGENT_TERMINAL].type_text(text, enter=True)
+
+    def _start_agent(self) -> Child | Setup:
         record = self.record
         master, slave = self.sandbox.open_pty()
         activity = Activity(self.sandbox, self._profile, master, self.changed, self._on_output)
@@ -169,12 +194,21 @@ class AgentRunner(Supervisor):
         self._notifier = Notifier(record, self._config.notify, session)
         activity.read_screen = partial(session.text, history=False)
         self._feed.listen(self._on_feed)
+        start = partial(self._launch, activity)
+        if not (due := self._workspace.setup_due).exists():
+            return start(slave)
+        spawn = partial(self._spawn_on, environment={})
+        self._setup = Setup(Path(record.repo), due, self.sandbox, session, slave, spawn, start, self.changed)
+        return self._setup
+
+    def _launch(self, activity: Activity, slave: int) -> Child:
         launch = launch_for(
-            self._profile, record, self._opening, self._feed.directory, self.sandbox.spec.environment
+            self._profile, self.record, self._opening, self._feed.directory, self.sandbox.spec.environment
         )
         self._prompt_to_type = None if self._profile.prompt_args else self._opening.prompt
         program = self._spawn_on(slave, launch.argv, launch.environment)
-        activity.pid, self._activity = program.pid, activity
+        self._activity = activity
+        activity.begin(program.pid)
         return program
 
     def _open_shell(self) -> int:
@@ -217,3 +251,4 @@ class AgentRunner(Supervisor):
             session.save(self.directory.last_screen)
         for sentence in await asyncio.to_thread(self._workspace.sync):
             self.notice(sentence)
+        await self._work.finish()

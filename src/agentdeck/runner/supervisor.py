@@ -7,6 +7,7 @@ import signal
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -32,7 +33,6 @@ from agentdeck.runner.server import Reply, Server
 from agentdeck.runner.standing import Standing
 from agentdeck.sandbox.backend import Sandbox
 from agentdeck.sandbox.bubblewrap import Bubblewrap
-from agentdeck.sandbox.launch import Child
 from agentdeck.sandbox.unconfined import Unconfined
 from agentdeck.store.agent_dir import AgentDir, announce_change
 
@@ -47,6 +47,10 @@ def _sandbox_class(backend: Backend) -> type[Sandbox]:
 
         return Podman
     return Bubblewrap if backend is Backend.BWRAP else Unconfined
+
+
+class Ending(Protocol):
+    async def wait(self) -> int: ...
 
 
 class Supervisor(ABC):
@@ -117,7 +121,7 @@ class Supervisor(ABC):
         self.publish()
         announce_change()
 
-    async def until_end(self, program: Child) -> Status:
+    async def until_end(self, program: Ending) -> Status:
         """Waits for the program to exit or be stopped, ends all else inside, and returns the last status."""
         exited = asyncio.ensure_future(program.wait())
         await asyncio.wait((exited, self._stop_reason), return_when=asyncio.FIRST_COMPLETED)
@@ -252,4 +256,5 @@ class Supervisor(ABC):
     def _trace_changed(self) -> None:
         self._server.broadcast(control.TraceChanged())
         self.network.activity()
+        self.sandbox.catch_up()
         self.changed()

@@ -53,8 +53,11 @@ class WorkKeeper:
             self._turn_ended.set()
             self._stale.set()
 
-    async def run(self) -> None:
-        """Until cancelled. It sleeps while nothing changes."""
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._keep_current())
+
+    async def _keep_current(self) -> None:
+        """It sleeps while nothing changes."""
         with suppress(OSError):  # with the user's quota used up, commits and turns still wake it
             self._inotify = Inotify()
         try:
@@ -80,6 +83,7 @@ class WorkKeeper:
 
     async def finish(self) -> None:
         """Once the agent has ended, and its commits are imported."""
+        self._task.cancel()
         self.work, _ = await asyncio.to_thread(self._look, "end of the run", watching=False)
 
     def _look(self, label: str | None, *, watching: bool = True) -> tuple[Work, list[Path]]:

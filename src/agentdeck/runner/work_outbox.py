@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 from agentdeck.model.errors import UserError
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes, read_notes
+
+_QUIET_SECONDS = 3.0  # since the last key: the user may be typing, or a turn about to begin
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +28,20 @@ class Outbox:
             log.warning("could not read the outbox: %s", error)
         self._changed()
 
-    def offer(self, wait: float | None, send: Callable[[str], None]) -> None:
-        """`wait` is how long until the agent can take a message, or None if that is not in sight."""
+    def offer(self, at_rest: bool, last_input: float, send: Callable[[str], None]) -> None:
+        """Call it whenever the agent's state has been looked at."""
         if self._timer:
             self._timer.cancel()
-        if wait:
+        if not at_rest:
+            return
+        if (wait := last_input + _QUIET_SECONDS - time.monotonic()) > 0:
             self._timer = asyncio.get_running_loop().call_later(wait, self._changed)
-        elif wait is not None:
-            self.count = 0
-            try:
-                with editing_notes(self._directory) as notes:
-                    if notes.outbox:
-                        send("\n\n".join(notes.outbox))
-                        notes.outbox = []
-            except (UserError, OSError) as error:
-                log.warning("could not deliver a message: %s", error)
+            return
+        self.count = 0
+        try:
+            with editing_notes(self._directory) as notes:
+                if notes.outbox:
+                    send("\n\n".join(notes.outbox))
+                    notes.outbox = []
+        except (UserError, OSError) as error:
+            log.warning("could not deliver a message: %s", error)

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agentdeck.model.agent import Agent, AgentRecord, State, Status
+from agentdeck.store.damage import with_damage
 from agentdeck.store.documents import UnreadableDocument, read_document, write_document
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
@@ -147,7 +148,7 @@ def list_agents(parent: Path | None = None) -> tuple[list[Agent], list[str]]:
         keys = []
     for key in keys:
         try:
-            agents.append(AgentDir(parent / key).read())
+            agents.append(with_damage(AgentDir(parent / key).read(), parent / key / "git"))
         except (FileNotFoundError, NotADirectoryError):
             continue  # being created or removed just now
         except (UnreadableDocument, OSError) as error:

@@ -1,15 +1,21 @@
-"""Notices when the user has taken away what an agent stands on."""
+"""Notices when the user has taken away what an agent stands on. A runner notices for itself."""
 
 import os.path
+from pathlib import Path
 
-from agentdeck.model.agent import AgentRecord
+from msgspec.structs import replace
+
+from agentdeck.model.agent import Agent
 
 
-def missing_part(record: AgentRecord) -> str | None:
-    if record.branch is None:
-        return None
+def with_damage(agent: Agent, workspace_state: Path) -> Agent:
+    record = agent.record
+    if not agent.status.state.ended or not workspace_state.is_dir():
+        return agent
     if not os.path.isdir(record.repo):
-        return f"its repository was moved or deleted: move it back to {record.repo}"
-    if not os.path.isdir(record.worktree):
-        return "its worktree was moved or deleted: move it back, or `rm` and `restore` it for a fresh one"
-    return None
+        message = f"its repository was moved or deleted: move it back to {record.repo}"
+    elif not os.path.isdir(record.worktree):
+        message = "its worktree was moved or deleted: move it back, or `rm` and `restore` it for a fresh one"
+    else:
+        return agent
+    return replace(agent, status=replace(agent.status, message=message))

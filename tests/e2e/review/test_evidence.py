@@ -1,0 +1,39 @@
+import json
+
+from tests.support.git_lab import outside
+
+
+def test_it_tells_what_ran_how_it_ended_and_what_changed_since(world, work):
+    notes = world.write("notes/a", "")
+    world.configure(f'[sandbox.files]\nread = ["{notes}"]')
+    outside(world.repo, "save run_tests.sh 'python3 -m unittest -q; exit 0'; save lint.sh 'exit 3'")
+    work(
+        """echo 1 >a; sh run_tests.sh; sleep .1
+        echo 2 >b; touch -d 2001-01-01 b; rm README.md; sleep .1; sh lint.sh || :"""
+    )
+    found = json.loads(world.ok("evidence", "fix", "--json"))
+    assert [
+        (run["kind"], run["command"], run["exit_code"], run["changed_since"]) for run in found["runs"]
+    ] == [
+        ("lint", "lint.sh", 3, 0),
+        ("test", "run_tests.sh", 0, 2),
+    ]
+    assert found["paths"] == [f"read {notes}"]
+    assert "observed test   run_tests.sh exited 0 at" in world.ok("evidence", "fix")
+
+
+def test_the_check_runs_in_the_sandbox_whether_or_not_the_agent_does(world, refused):
+    world.idle("fix")
+    assert "[worktree]" in refused("evidence", "fix", "--check")
+    world.configure('[worktree]\ncheck = "touch ~/mark; git rev-parse --git-dir; test -e a"')
+    assert "/run/agentdeck/git/0" in refused("evidence", "fix", "--check")
+    (world.worktree("fix") / "a").touch()
+    assert "; 1 file changed since" in world.ok("evidence", "fix")
+
+    world.ok("stop", "fix")
+    done = world.run("evidence", "fix", "--check")
+    assert "/run/agentdeck/git/0" in done.stderr
+    assert "test -e a exited 0 at" in done.stdout
+    assert "; nothing changed since" in done.stdout
+    assert not (world.home / "mark").exists()
+    assert world.agent("fix")["message"] == "stopped by the user"
