@@ -12,12 +12,12 @@ from pathlib import Path
 from agentdeck.system.trees import remove_tree
 from tests.support.world import World, git
 
-ROUNDS = 11
+ROUNDS = 9
 WORK = {
-    "git status, 10,000 files": "for i in {1..20}; do git --no-optional-locks status --short; done",
-    "rg, 10,000 files": "for i in {1..10}; do rg needle . || true; done",
+    "git status, 10,000 files": "for i in {1..10}; do git --no-optional-locks status --short; done",
+    "rg, 10,000 files": "for i in {1..5}; do rg needle . || true; done",
     "tar x, 10,000 files": "tar xf files.tar -C out",
-    "a build, 40 C files": "make -sB -C c",
+    "a build, 20 C files": "make -sB -C c",
     "pytest, 1,000 tests": f"{sys.executable} -m pytest -q -p no:cacheprovider test_many.py",
     "2,000 execs": "for i in {1..2000}; do /bin/true; done",
 }
@@ -26,13 +26,13 @@ WORK = {
 def fill(world):
     for number in range(10_000):
         world.write(world.repo / f"tree/d{number % 100}/f{number}", f"line {number}\n" * 200)
-    for number in range(40):
+    for number in range(20):
         functions = (
             f"int f{n}(int x) {{ while (x % {n + 2}) x = x * 3 + 1; return x; }}\n" for n in range(30)
         )
         world.write(world.repo / f"c/m{number}.c", "#include <stdio.h>\n" + "".join(functions))
     world.write(world.repo / "c/Makefile", "CFLAGS = -O2\nall: $(patsubst %.c,%.o,$(wildcard *.c))\n")
-    tests = "@pytest.mark.parametrize('n', range(1000))\ndef test(n, tmp_path): (tmp_path / 'f').touch()\n"
+    tests = "@pytest.mark.parametrize('n', range(1000))\ndef test(n): assert open(__file__).read()\n"
     world.write(world.repo / "test_many.py", f"import pytest\n{tests}")
     world.write(world.repo / ".gitignore", "out\nfiles.tar\n*.o\n__pycache__\n")
     git(world.repo, "add", ".")
@@ -67,7 +67,7 @@ def measure(world):
             pairs.append((timed[0], timed[1]))
         plain, confined = (statistics.median(column) for column in zip(*pairs, strict=True))
         ratio = statistics.median(inside / outside for outside, inside in pairs)
-        print(f"{label:<26}{plain:>8.2f}s{confined:>8.2f}s{ratio:>7.2f}x")
+        print(f"{label:<26}{plain:>8.2f}s{confined:>8.2f}s{ratio:>7.2f}x", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import pytest
 from tests.support.real_agents import API_KEY
 from tests.support.secure_site import SecureSite
 from tests.support.servers import Site
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.guard
 
@@ -77,3 +78,32 @@ def test_a_key_that_cannot_be_shielded_is_named_and_one_passed_on_purpose_is_rea
     said = world.run("new", "a", "--agent", "mine").stderr
     assert "holds the real OTHER_TOKEN:" in said
     assert world.inside("a", "echo $MY_KEY").output.strip() == os.environ["MY_KEY"]
+
+
+def use_pis_built_in_provider(world, model):
+    world.write(".pi/agent/models.json", json.dumps({"providers": {"anthropic": {"baseUrl": model.url}}}))
+    world.write(".pi/agent/settings.json", '{"defaultProvider": "anthropic"}')
+
+
+def use_opencodes_built_in_provider(world, model):
+    os.environ["ANTHROPIC_BASE_URL"] = f"{model.url}/v1"
+    world.write(
+        ".config/opencode/opencode.jsonc", '{"share": "disabled", "enabled_providers": ["anthropic"]}'
+    )
+
+
+@pytest.mark.parametrize(
+    ("agent", "prepare"),
+    [
+        ("pi", use_pis_built_in_provider),
+        pytest.param("gemini", None, marks=pytest.mark.full),
+        pytest.param("opencode", use_opencodes_built_in_provider, marks=pytest.mark.full),
+    ],
+)
+def test_the_other_agents_get_a_placeholder_too(world, model, agent, prepare):
+    if prepare:
+        prepare(world, model)
+    world.ok("new", "a", "--agent", agent, "--prompt", "hello")
+    eventually(lambda: API_KEY in model.authorizations, lambda: world.screen("a"))
+    variable = "GEMINI_API_KEY" if agent == "gemini" else "ANTHROPIC_API_KEY"
+    assert world.inside("a", f"echo ${variable}").output.startswith("agentdeck-placeholder")

@@ -86,6 +86,18 @@ def test_tokens_in_tool_directories_stay_hidden(world, mode):
     assert world.outside(script).output.count("canary") == len(tokens)
 
 
+def test_an_everyday_zsh_starts_unasked_and_without_its_history(world):
+    world.write(".zshenv", "ZDOTDIR=~/.config/zsh\n")
+    world.write(
+        ".config/zsh/.zshrc",
+        "autoload compinit; compinit -u -d ~/.zcompdump-laptop-5.9; alias hi='echo hello'\n",
+    )
+    world.write(".config/zsh/.zsh_history", "canary\n")
+    world.write(".zcompdump-laptop-5.9", "")
+    world.idle("a")
+    assert world.inside("a", "zsh -ic 'eval hi; grep -r canary ~/.config/zsh'").output == "hello\n"
+
+
 def test_git_settings_are_there_with_their_includes_and_no_prompt(world):
     world.write(".gitconfig.local", '[alias]\nhello = "!echo \\"said hello\\""\n[commit]\ngpgsign = true\n')
     world.write(".my-ignores", "*.scratch\n")
@@ -178,8 +190,10 @@ def test_cargo_and_go_build_unasked_and_the_real_caches_stay(world):
     world.idle("a")
     script = """set -e
         cargo new -q --lib /tmp/dep && git -C /tmp/dep add . && git -C /tmp/dep commit -qm dep
-        cargo new -q app && echo 'dep = { git = "file:///tmp/dep" }' >> app/Cargo.toml && (cd app && cargo run -q)
-        go mod init app 2>/dev/null && echo 'package main; func main() { println("go works") }' > m.go && go run .
+        cargo new -q app && echo 'dep = { git = "file:///tmp/dep" }' >> app/Cargo.toml
+        (cd app && cargo run -q)
+        go mod init app 2>/dev/null && echo 'package main; func main() { println("go works") }' > m.go
+        go run .
     """
     assert world.inside("a", script)[:2] == (0, "Hello, world!\ngo works\n")
     changed = " ".join(home_changes(world, "a"))

@@ -33,7 +33,7 @@ def shield_keys(
         found = {name: variables.get(name) for name in api_key.variables if name not in on_purpose}
         found |= {place.key: table[name] for place in api_key.places for table, name in editor.find(place)}
         keys = {
-            _placeholder(source): key
+            swaps.get(key) or _placeholder(source): key
             for source, key in found.items()
             if isinstance(key, str) and len(key) >= MIN_SECRET_LENGTH and not key.startswith(("!", "$", "{"))
         }

@@ -23,6 +23,8 @@ def proxy_variables() -> dict[str, str]:
         # Python prefers the lower-case name, and httpx fails at the mere sight of a SOCKS URL.
         "all_proxy": http,
         "NODE_USE_ENV_PROXY": "1",
+        # Or Node 22 warns of that at every start. A narrower switch would stop older versions from running.
+        "NODE_NO_WARNINGS": "1",
     }
 
 

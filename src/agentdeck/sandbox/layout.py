@@ -209,7 +209,8 @@ class Planner:
         }
         for show, names in lists.items():
             for name in names:
-                self._rules.setdefault(f"{home}/{name}", show)
+                for path in home.glob(name) if name.endswith("*") else [f"{home}/{name}"]:
+                    self._rules.setdefault(str(path), show)
 
     def _show_entries(self, directory: str) -> None:
         """A split directory may itself be a symlink, as into a dotfiles repository."""

@@ -22,7 +22,8 @@ from agentdeck.system.nofollow import replace_file
 MANIFEST_FORMAT = 1
 _MAX_COPIED_BYTES = 1 << 20
 _MAX_COPIED_FILES = 200  # of one directory
-_SHELL_FILE = re.compile(r"^\.(bash|z[a-z]+$|profile$)|\.(sh|bash|zsh|fish)$")
+_SHELL_FILE = re.compile(r"/\.(bash[^/]*|z[a-z]+|profile|\w*aliases)$|\.(sh|bash|zsh|fish)$|/\.bashrc\.d/")
+_NEVER_COPIED = re.compile(r"/([^/]*hist(ory|file)|fish_variables|\.git/.*)$")
 
 
 class Manifest(Struct):
@@ -94,7 +95,9 @@ def _copies(target: str, source: str, spec: SandboxSpec) -> Iterator[tuple[str, 
     files = [source]
     if os.path.isdir(source):
         found = (os.path.join(folder, name) for folder, _, names in os.walk(source) for name in names)
-        files = [file for file in found if not spec.boundaries.is_hidden(file)][:_MAX_COPIED_FILES]
+        files = [
+            file for file in found if not (spec.boundaries.is_hidden(file) or _NEVER_COPIED.search(file))
+        ][:_MAX_COPIED_FILES]
         files = [file for file in files if os.path.realpath(file) not in spec.boundaries.credentials]
     for file in files:
         with suppress(OSError):
@@ -108,7 +111,7 @@ def _scrubbed(path: str, data: bytes) -> bytes:
     name = os.path.basename(path)
     if name.endswith((".md", ".json", "ignore", "attributes")):
         return data
-    scrub = scrub_shell if _SHELL_FILE.search(name) else scrub_settings
+    scrub = scrub_shell if _SHELL_FILE.search(path) else scrub_settings
     return scrub(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
