@@ -8,10 +8,12 @@ import pytest
 from agentdeck.deck.containers import describe_image, with_image
 from agentdeck.model.agent import Container
 from agentdeck.model.errors import UserError
+from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system.libc import NUMBER
 from tests.support import images
 from tests.support.registry import Registry
 from tests.support.servers import Site
+from tests.support.tmux import Tmux
 from tests.support.waiting import eventually
 from tests.support.world import git, pids_running
 
@@ -72,10 +74,17 @@ def test_packages_outlast_a_stop_and_damage_stays_in_one_container(world):
     world.idle("a")
     assert world.inside("a", "test -e /usr/bin/curl -a ! -e /usr/bin/tool").code == 0
 
+    assert world.inside("a", "touch /var/cache/apt/archives/partial/kept").code == 0
+    world.ok("stop", "a")
+    directory = AgentDir.for_key(list_agents()[0][0].key)
+    assert world.outside(f"chmod -R u+rwX {directory.path}").code != 0  # a part has another owner
+    directory.delete()
+    assert not directory.path.exists()
+
 
 def test_a_killed_runner_leaves_no_container_even_if_the_agent_suspends_all(world):
     marker = f"600.{os.getpid()}"
-    world.new("a", f"(trap '' HUP; sleep {marker} &); kill -STOP 2; echo ready; sleep 600")
+    world.new("a", f"(trap '' HUP; sleep {marker} &); kill -STOP -1; echo ready; sleep 600")
     world.see("a", "ready")
     assert world.store.containers() and pids_running(marker)
     os.kill(world.agent("a")["runner_pid"], signal.SIGKILL)
@@ -142,6 +151,14 @@ def test_a_runtime_is_chosen_by_path_and_one_that_fails_names_one_that_works(wor
 def test_probe_and_doctor_try_a_container(world):
     assert "FAIL" not in world.ok("probe")
     assert "a trial with podman started" in world.ok("doctor")
+
+
+@pytest.mark.full
+def test_the_form_shows_the_image_and_what_differs(world):
+    digest = world.store.podman("image", "inspect", "--format={{.Digest}}", world.image)
+    with Tmux.dashboard(world, size=(170, 50)) as tmux:
+        tmux.command("c")
+        tmux.see(digest[:19], "root")
 
 
 def test_a_missing_image_is_described_and_then_pulled_with_progress(world):
