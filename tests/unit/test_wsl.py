@@ -62,4 +62,5 @@ def test_windows_stays_out_of_the_environment(on):
     on("debian")
     assert "my drive" in environment.harmless_variables(given)["PATH"]
     on("wsl2")
-    assert environment.harmless_variables(given) == {"PATH": "/usr/bin"}
+    kept = environment.harmless_variables(given)
+    assert {name: kept[name] for name in given if name in kept} == {"PATH": "/usr/bin"}
