@@ -45,8 +45,8 @@ def _latest_instruction(items):
         content = item.get("content") or item.get("parts") or []
         parts = [{"text": content}] if isinstance(content, str) else content
         answered |= item.get("type") == "function_call_output" or item.get("role") == "tool"
-        answered |= any("tool_use_id" in part or "functionResponse" in part for part in parts)
         for part in reversed(parts) if item.get("role") == "user" else ():
+            answered |= "tool_use_id" in part or "functionResponse" in part
             if found := re.match(r"(run: .*|ask|hang|fail|hello)\s*\Z", part.get("text", ""), re.DOTALL):
                 return found[1].strip(), answered
     return "hello", answered

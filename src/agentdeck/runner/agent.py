@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -105,6 +104,12 @@ class AgentRunner(Supervisor):
             last = self._metered(ended)
         finally:
             await self.close(last)
+
+    def stop(self, reason: str) -> None:
+        session = self._terminals.get(AGENT_TERMINAL)
+        if session and session.full_screen:  # such a program takes its screen along as it ends
+            self._screen_keeper.close(partial(session.save, self.directory.last_screen))
+        super().stop(reason)
 
     def observe(self) -> Status:
         held = any(request.held for request in self.approvals.requests())
@@ -245,10 +250,8 @@ class AgentRunner(Supervisor):
         session = self._terminals[AGENT_TERMINAL]
         if self._prompt_to_type or (self._typing and self._typing.cancel()):
             self.notice("It ended before its task was sent.")
-        self._screen_keeper.close()
         session.drain()
-        with suppress(OSError):
-            session.save(self.directory.last_screen)
+        self._screen_keeper.close(partial(session.save, self.directory.last_screen))
         for sentence in await asyncio.to_thread(self._workspace.sync):
             self.notice(sentence)
         await self._work.finish()

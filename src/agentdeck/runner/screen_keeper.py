@@ -21,10 +21,15 @@ class ScreenKeeper:
             delay = max(_SETTLE_SECONDS, self._saved_at + _INTERVAL_SECONDS - time.monotonic())
             self._timer = asyncio.get_running_loop().call_later(delay, self._save_now)
 
-    def close(self) -> None:
+    def close(self, save_last: Callable[[], None]) -> None:
+        """Only the first call counts."""
+        if self._closed:
+            return
         self._closed = True
         if self._timer:
             self._timer.cancel()
+        with suppress(OSError):
+            save_last()
 
     def _save_now(self) -> None:
         self._timer, self._saved_at = None, time.monotonic()

@@ -73,6 +73,10 @@ class TerminalSession:
     def watched(self) -> bool:
         return any(viewer.view.in_view for viewer in self._viewers.values())
 
+    @property
+    def full_screen(self) -> bool:
+        return self._emulator.modes().alternate_screen
+
     def handle(self, peer: Peer, message: messages.TerminalMessage) -> Message | None:
         if isinstance(message, messages.ReadScreen):
             return messages.ScreenText(self.text(message.history), terminal=self._id)
