@@ -306,3 +306,11 @@ def test_a_missing_worktree_is_named(home, repo):
     shutil.rmtree(workspace.worktree)
     with pytest.raises(UserError, match="is gone"):
         workspace.binds()
+
+
+def test_a_git_that_is_too_old_is_named(world, monkeypatch):
+    old = world.write("bin/git", "#!/bin/sh\necho git version 2.34.1", 0o755)
+    monkeypatch.setenv("PATH", f"{old.parent}:/usr/bin:/bin")
+    assert (
+        f"{old} is too old (version 2.34): install git 2.38" in world.run("new", "fix", "--", "true").stderr
+    )

@@ -24,8 +24,9 @@ _COLORS = {"+": "green", "-": "red", "@": "cyan"}
 @name_argument
 @json_option
 @click.option("--stat", is_flag=True, help="Only list the files.")
+@click.option("--committed-only", is_flag=True, help="Leave uncommitted work out.")
 @click.option("--checkpoint", type=int, metavar="NUMBER", help="Only what that turn changed.")
-def diff(name: str, as_json: bool, stat: bool, checkpoint: int | None) -> None:
+def diff(name: str, as_json: bool, stat: bool, committed_only: bool, checkpoint: int | None) -> None:
     """Show all that an agent has changed, committed or not.
 
     `agentdeck merge` lands the state that this showed last.
@@ -33,9 +34,10 @@ def diff(name: str, as_json: bool, stat: bool, checkpoint: int | None) -> None:
     agent = agent_named(name)
     reviewer = reviewing.open_reviewer(agent)
     if checkpoint is None:
-        review = reviewer.review()
+        review = reviewer.review(reviewer.without_uncommitted() if committed_only else None)
         reviewing.mark_reviewed(agent, reviewer, review.snapshots)
-        reviewing.update_summary(agent, review)
+        if not committed_only:
+            reviewing.update_summary(agent, review)
     else:
         review = review_checkpoint(reviewer, checkpoint)
     clashes = clashes_of(agent, list_agents()[0]) if checkpoint is None else {}

@@ -18,10 +18,17 @@ def land(agent: Agent, terms: Terms, *, pull_request: bool = False, state: Snaps
     """Lands `state`, or else the one that was shown last, or else the present one. Returns what to say."""
     reviewer, name = open_reviewer(agent), agent.record.name
     now, state = reviewer.snapshots(), state or reviewed_state(agent)
+    if terms.commit is False and state == reviewer.without_uncommitted():
+        state = ()  # all that it would land has been seen
     went_on = bool(state) and [each.tree for each in state] != [each.tree for each in now]
     later = f"{name} has gone on since you reviewed it. `agentdeck diff {name}` shows the newer state."
     try:
         review = reviewer.review(state if went_on else now)
+        if state and terms.commit is False and review.masked:
+            raise UserError(
+                f"You have not seen what is committed of {name_list(review.masked)}: it was changed again. "
+                f"Review that with `agentdeck diff {name} --committed-only`."
+            )
         task = shorten((agent.record.prompt or "").strip().partition("\n")[0], 72) or f"Work of {name}"
         landing = Landing(reviewer, review, terms, Path(agent.record.repo), task)
         said = _push(landing) if pull_request else _merge(landing, name, went_on)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from agentdeck.config.load import load_config
 from agentdeck.deck.lifecycle import stop_agent
 from agentdeck.deck.lookup import choose
+from agentdeck.git.changes import list_changes
 from agentdeck.git.review import Reviewer
 from agentdeck.git.snapshots import Snapshot
 from agentdeck.git.trash import has_side_work
@@ -136,10 +137,14 @@ def _note_remains(directory: AgentDir, workspace: Workspace) -> None:
     with suppress(UserError, OSError):  # then it never expires
         if workspace.worktree.is_dir():
             workspace.sync()
-            review = Reviewer(workspace).review()
-            nested = any(change.mode == GITLINK or change.checkout for change in review.files)
-            if not (nested or review.top.left_out or any(map(has_side_work, workspace.checkouts))):
-                states = [(snapshot.head, snapshot.tree) for snapshot in review.snapshots]
+            reviewer = Reviewer(workspace)
+            snapshots, start = reviewer.snapshots(), reviewer.checkout.record.start
+            since_start = list_changes(reviewer.store, start, snapshots[0].tree, counted=False)
+            elsewhere = any(change.mode == GITLINK for change in since_start) or any(
+                snapshot.left_out for snapshot in snapshots
+            )
+            if not elsewhere and not any(map(has_side_work, workspace.checkouts)):
+                states = [(snapshot.head, snapshot.tree) for snapshot in snapshots]
                 write_document(record, _Remains(states), version=_FORMAT)
 
 

@@ -43,7 +43,7 @@ def list_changes(git: Git, old: str, new: str, *, counted: bool = True) -> list[
 
 
 def with_risks(git: Git, changes: Sequence[FileChange], settings: Settings) -> list[FileChange]:
-    texts = _read_texts(git, {blob for change in changes for blob in blobs_to_read(change)})
+    texts = _read_texts(git, {blob for change in changes for blob in blobs_to_read(change) if blob})
     run_by_git = _paths_run_by_git(settings)
     return [replace(change, risk=risk_of(change, texts, run_by_git)) for change in changes]
 

@@ -90,6 +90,7 @@ def roll_back(reviewer: Reviewer, number: int) -> Checkpoint:
         }
         now = reviewer.snapshots(in_the_way)
         before = save_checkpoint(reviewer, now, f"before the roll-back to {number}")
+    with explained(f"finish the roll-back (checkpoint {before.number} has the files as they were)"):
         for index, store in stores.items():
             if now[index].tree != goal.trees[index]:
                 store.put_back(now[index], goal.trees[index])

@@ -16,8 +16,10 @@ def unignored_directories(reviewer: Reviewer, snapshots: Snapshots) -> list[Path
     top = reviewer.workspace.worktree
     known = set(reviewer.paths(snapshots, directories=True))
     submodules = {path: checkout.number for path, checkout in reviewer.submodule_paths().items()}
+    if not top.is_dir():
+        return [top.parent]  # where it may come back
     found: list[str] = []
-    pending = [("", 0)] if top.is_dir() else []
+    pending = [("", 0)]
     while pending and len(found) < LIMIT:
         unknown: dict[int, list[str]] = {}
         for directory, number in pending:

@@ -30,6 +30,7 @@ class Review(Struct, frozen=True, kw_only=True):
     target: str | None = None  # the branch that it would land on
     files: tuple[FileChange, ...] = ()
     uncommitted: tuple[str, ...] = ()
+    masked: tuple[str, ...] = ()  # committed and changed again, so the committed version does not show
     loose_submodules: tuple[str, ...] = ()  # with work that the commits above them do not record
     ahead: int = 0
     behind: int = 0
@@ -92,6 +93,16 @@ class Reviewer:
                     head = head_of(checkout)
                     taken.append(Snapshot(head, store("rev-parse", f"{head}^{{tree}}")))
         return tuple(taken)
+
+    def without_uncommitted(self) -> Snapshots:
+        with explained("read the commits"):
+            heads = {number: head_of(store.checkout) for number, store in self.stores.items()}
+            return tuple(
+                Snapshot(heads[number], self.stores[number]("rev-parse", f"{heads[number]}^{{tree}}"))
+                if number in heads
+                else Snapshot("", "")
+                for number in range(len(self.workspace.checkouts))
+            )
 
     def review(self, snapshots: Snapshots | None = None) -> Review:
         """Of the worktree as it is now, or of earlier snapshots."""
@@ -191,18 +202,24 @@ class Reviewer:
             with suppress(GitError):  # no common history, or blobs that a partial clone lacks
                 tip = store.stand_in(top.tree, top.head) if uncommitted else top.head
                 merged, conflicts = changes.merge_trees(store, against, tip)
+        files = _in_order(self._files(0, origin, top, uncommitted))
+        committed = set(changes.changed_paths(store, origin, top.head)) if uncommitted else set()
+        masked = tuple(path for path in uncommitted if path in committed)
         has_worked = top.head != start or top.tree != trees[2]
+        # Commits that were undone again, by others or in the files, have not landed for that.
+        is_whole = not (masked or top.left_out or (ahead and not files))
         return Review(
             snapshots=snapshots,
             origins=(origin, *(each.record.start for each in self.workspace.checkouts[1:])),
             base=short_name(base_ref) if base_ref else base[:12],
             has_base=bool(base_ref),
             target=target if target in refs else None,
-            files=_in_order(self._files(0, origin, top, uncommitted)),
+            files=files,
+            masked=masked,
             uncommitted=tuple(uncommitted),
             ahead=ahead,
             behind=behind,
-            landed=has_worked and merged == trees[1] and not conflicts and not top.left_out,
+            landed=has_worked and merged == trees[1] and not conflicts and is_whole,
             conflicts=tuple(conflicts),
             mid_operation=is_mid_operation(checkout.private if checkout.guarded else checkout.admin),
             problem=self._problem(refs),
@@ -212,16 +229,13 @@ class Reviewer:
         self, number: int, origin: str, now: Snapshot, uncommitted: Sequence[str] = ()
     ) -> list[FileChange]:
         store, loose = self.stores[number], set(uncommitted)
-        found = changes.with_risks(store, changes.list_changes(store, origin, now.tree), store.settings)
-        found += [
+        found = changes.list_changes(store, origin, now.tree) + [
             FileChange(
-                path=path.rstrip("/"),
-                mode=GITLINK if path.endswith("/") else "100644",
-                uncommitted=True,
-                risk="nested repository" if path.endswith("/") else "unreadable",
+                path=path.rstrip("/"), mode=GITLINK if path.endswith("/") else "100644", uncommitted=True
             )
             for path in now.left_out
         ]
+        found = changes.with_risks(store, found, store.settings)
         prefix, submodules = _prefix(store.checkout), self.submodule_paths()
         return [
             replace(

@@ -5,6 +5,7 @@ config nor its index can hide a change. Git runs confined here, since it reads t
 """
 
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +23,7 @@ from agentdeck.system.files import write_atomically
 from agentdeck.system.nofollow import read_regular, replace_file
 from agentdeck.system.programs import SYSTEM_PATH, find_program
 
+SIZE_LIMIT = 100 << 20  # or each look at a growing file would copy it
 _TIMEOUT = 300.0
 _SETTINGS = ("core.", "filter.", "extensions.objectformat", "diff.algorithm")
 _FIXED_DATES = {"GIT_AUTHOR_DATE": "@0 +0000", "GIT_COMMITTER_DATE": "@0 +0000"}
@@ -30,7 +32,9 @@ _FIXED_DATES = {"GIT_AUTHOR_DATE": "@0 +0000", "GIT_COMMITTER_DATE": "@0 +0000"}
 class Snapshot(Struct, frozen=True):
     head: str  # the last commit
     tree: str  # the files
-    left_out: tuple[str, ...] = ()  # unreadable files, and nested repositories with no commit
+    left_out: tuple[
+        str, ...
+    ] = ()  # files that are unreadable or too large, and nested repositories with no commit
     unfiltered: bool = False  # one of the user's filters failed, so the tree is not fit to commit
 
 
@@ -116,7 +120,7 @@ class SnapshotStore(Git):
         return self("commit-tree", *(word for parent in parents for word in ("-p", parent)), "-m", "-", tree)
 
     def _take(self, head: str, also: Collection[str]) -> Snapshot:
-        git, stamp = _WithFiles(self), self.git_dir / "indexed"
+        git, lenient, stamp = _WithFiles(self), _WithFiles(self, lenient=True), self.git_dir / "indexed"
         (self.data / "index.lock").unlink(missing_ok=True)  # we take turns, so it is left from a crash
 
         def basis() -> bytes:
@@ -130,34 +134,30 @@ class SnapshotStore(Git):
             fresh = False
             (self.data / "index").unlink(missing_ok=True)
         if not fresh or self.checkout.record.sparse:
-            self._reset_index(git, head)
+            self._reset_index(lenient, head)
             write_atomically(stamp, basis(), durable=False)
-        add = ("add", "--sparse", "--ignore-errors")
-        unfiltered, left_out = False, []
+        left_out = [path for path in _unindexed(lenient) if _size(self.checkout.files / path) > SIZE_LIMIT]
+        pathspecs = [".", *(f":(exclude,literal){path}" for path in left_out)]
+        unfiltered = False
         try:
-            git(*add, "--all", timeout=_TIMEOUT)
+            _add(git, pathspecs)
         except GitError as error:
             if error.status is None:
                 raise
-            if error.status != 1:
-                unfiltered = self._add_despite_filters(git, add)
+            if error.status != 1:  # 1 says that it passed over some files
                 stamp.unlink()
-            missed = git("ls-files", "--others", "--modified", "--exclude-standard", "-z", ok=(0, 128))
-            left_out = fields(missed)
+                unfiltered = self._add_despite_filters(git, pathspecs)
+            left_out = _unindexed(lenient)
         if also:
-            git(*add, "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=lines(also, "\0"))
-        return Snapshot(head, git("write-tree", "--missing-ok"), tuple(left_out), unfiltered)
+            _add(git, [f":(literal){path}" for path in also], "--force")
+        return Snapshot(head, lenient("write-tree", "--missing-ok"), tuple(left_out), unfiltered)
 
-    def _add_despite_filters(self, git: Git, add: Sequence[str]) -> bool:
+    def _add_despite_filters(self, git: Git, pathspecs: Sequence[str]) -> bool:
         """Whether a filter was the trouble, rather than a file that went away while git looked."""
         with suppress(GitError):
-            git(*add, "--all", timeout=_TIMEOUT, ok=(0, 1))
+            _add(git, pathspecs, ok=(0, 1))
             return False
-        required = [
-            key for key, _ in self.settings if key.startswith("filter.") and key.endswith(".required")
-        ]
-        options = [word for key in required for word in ("-c", f"{key}=false")]
-        git(*options, *add, "--all", timeout=_TIMEOUT, ok=(0, 1))
+        _add(_WithFiles(self, lenient=True), pathspecs, ok=(0, 1))
         return True
 
     def _reset_index(self, git: Git, head: str) -> None:
@@ -166,7 +166,12 @@ class SnapshotStore(Git):
         if (self.checkout.record.sparse or not index.exists()) and hosts.exists():
             shutil.copy2(hosts, self.git_dir / "index.new")
             (self.git_dir / "index.new").rename(index)
-        git("read-tree", "--no-recurse-submodules", "--no-sparse-checkout", "--reset", "-i", head)
+        reset = ("read-tree", "--no-recurse-submodules", "--no-sparse-checkout", "--reset", "-i", head)
+        try:
+            git(*reset)
+        except GitError:  # a split index is of no use without its other half
+            index.unlink(missing_ok=True)
+            git(*reset)
 
     def _set_up(self) -> None:
         for directory in ("refs/tags", "info", "data/objects/pack"):
@@ -185,10 +190,12 @@ class SnapshotStore(Git):
         for name, key, path in users_rule_files(self.settings):
             copies[f"info/user-{name}"] = path
             settings.append((key, str(self.git_dir / f"info/user-{name}")))
+        alternates = os.fsencode(lines(map(str, self._stores)))
         contents = {
             "HEAD": b"ref: refs/heads/none\n",
             "config": os.fsencode(render(settings)),
-            "data/objects/info/alternates": os.fsencode(lines(map(str, self._stores))),
+            "data/objects/info/alternates": alternates,
+            "objects/info/alternates": alternates,  # where git-lfs looks
         }
         for name, source in copies.items():
             if source.is_file():
@@ -203,20 +210,47 @@ class SnapshotStore(Git):
 
 
 class _WithFiles(Git):
-    def __init__(self, store: SnapshotStore, writable: bool = False) -> None:
+    def __init__(self, store: SnapshotStore, *, writable: bool = False, lenient: bool = False) -> None:
+        """With `lenient`, a filter may fail. Git runs filters whenever it writes an index."""
         super().__init__(store.git_dir)
+        required = [
+            key for key, _ in store.settings if lenient and re.fullmatch(r"filter\..+\.required", key)
+        ]
+        self._options = [word for key in required for word in ("-c", f"{key}=false")]
         self._store = store
         self._files = Bind(store.checkout.files, store.checkout.files, writable)
 
     def prepare(
         self, arguments: Sequence[str], environment: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
-        checkout = self._store.checkout
+        checkout, arguments = self._store.checkout, [*self._options, *arguments]
         if not checkout.number or not checkout.guarded:
             return self._store.prepare(arguments, environment, self._files)
         # The agent may put a link in a submodule's place. Inside, it leads nowhere.
         top = Bind(checkout.top, checkout.top, self._files.writable)
         return self._store.prepare(["-C", checkout.record.path, *arguments], environment, top)
+
+
+def _add(git: Git, pathspecs: Sequence[str], *options: str, ok: Collection[int] = (0,)) -> None:
+    git(
+        *("add", "--all", "--sparse", "--ignore-errors", *options),
+        *("--pathspec-from-file=-", "--pathspec-file-nul"),
+        input=lines(pathspecs, "\0"),
+        environment={"GIT_LITERAL_PATHSPECS": "0"},
+        timeout=_TIMEOUT,
+        ok=ok,
+    )
+
+
+def _unindexed(git: Git) -> list[str]:
+    options = ("--others", "--modified", "--exclude-standard", "-z")
+    return fields(git("ls-files", *options, timeout=_TIMEOUT))
+
+
+def _size(path: Path) -> int:
+    with suppress(OSError):
+        return path.lstat().st_size
+    return 0
 
 
 def _lfs_program(settings: Settings) -> str | None:

@@ -39,7 +39,7 @@ async def keep_in_sync(
             outcome = await asyncio.to_thread(workspace.sync_once)
             if watching or outcome.moved:
                 refs_moved()
-            sentences, timeout = outcome.notices, None if watching else POLL_INTERVAL
+            sentences, timeout = outcome.notices, None if watching or not workspace.private else POLL_INTERVAL
             if outcome.busy or outcome.failures:
                 troubled_since = troubled_since or time.monotonic()
                 if time.monotonic() - troubled_since > _PATIENCE:

@@ -18,6 +18,7 @@ class View(StrEnum):
     ALL_TRACES = "all_traces"
     ACCESS = "access"
     INBOX = "inbox"
+    REVIEW = "review"
 
 
 class Axis(StrEnum):

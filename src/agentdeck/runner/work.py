@@ -21,7 +21,8 @@ from agentdeck.system.inotify import Inotify
 from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 _SETTLE = 0.15
-_REST_FACTOR, _LONGEST_REST = 9, 60.0  # however busy the agent, looking takes a tenth of the time
+# Each look earns a rest, so that looking takes a tenth of the time at most. A short burst may owe it.
+_REST_FACTOR, _REST_OWED, _LONGEST_REST = 9, 20.0, 60.0
 _TIDY_SECONDS = 3600
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ class WorkKeeper:
         with suppress(OSError):  # with the user's quota used up, commits and turns still wake it
             self._inotify = Inotify()
         try:
-            rest = 2 * _SETTLE
+            rest, rested = 2 * _SETTLE, 0.0
             while True:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(rest):
@@ -73,9 +74,11 @@ class WorkKeeper:
                 self.work, directories = await asyncio.to_thread(self._look, label)
                 self._changed()
                 self._watch(directories)
-                rested = time.monotonic() + min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST)
+                rested = max(rested, time.monotonic()) + min(
+                    _REST_FACTOR * (time.monotonic() - began), _LONGEST_REST
+                )
                 await self._stale.wait()
-                rest = max(rested - time.monotonic(), _SETTLE)
+                rest = max(rested - _REST_OWED - time.monotonic(), _SETTLE)
         finally:
             if self._inotify:
                 self._loop.remove_reader(self._inotify)

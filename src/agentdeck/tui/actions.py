@@ -17,6 +17,7 @@ class Group(StrEnum):
     GENERAL = "General"
     INBOX = "Inbox"
     TRACE = "Trace"
+    REVIEW = "Review"
     ACCESS = "Access"
     COPY = "Scrollback"
     LISTS = "Lists and scrollback"
@@ -67,6 +68,7 @@ _ALL = [
         ("resume_agent", "r", "resume", "Resume this agent"),
         ("resume_all", "R", "resume all", "Resume all stopped agents"),
         ("remove_agent", "X", "remove", "Remove this agent"),
+        ("trash", "U", "trash", "Restore an agent from the trash"),
     ),
     *_group(
         Group.PANES,
@@ -101,6 +103,7 @@ _ALL = [
         Group.VIEWS,
         ("inbox", "i", "inbox", "Inbox"),
         ("trace", "t", "trace", "Trace of what the agent ran"),
+        ("review", "g", "review", "Review and land the agent's work"),
         ("shell", "s", "shell", "Shell in the agent's sandbox"),
         ("access", "l", "access", "Access: grants, ports and notices"),
         ("choose_view", "w", "show here", "Choose what this pane shows"),
@@ -142,6 +145,27 @@ _ALL = [
         ("all_agents", "a", "all agents", "One agent, or all"),
         ("follow", "space", "pause, follow", "Follow or pause"),
         ("clear_filters", "escape", "clear", "Clear the filters"),
+    ),
+    *_group(
+        Group.REVIEW,
+        ("next_file", "n tab", "next file", "Next file"),
+        ("previous_file", "p shift+tab", "previous file", "Previous file"),
+        ("next_hunk", "]", "next hunk", "Next hunk"),
+        ("previous_hunk", "[", "previous hunk", "Previous hunk"),
+        ("scroll_left", "left h", "left", "Scroll long lines left"),
+        ("scroll_right", "right l", "right", "Scroll long lines right"),
+        ("viewed", "v space", "viewed", "Mark the file as viewed, and go on"),
+        ("comment", "c enter", "comment", "Comment on the line"),
+        ("drop_comment", "x delete", "drop", "Drop the line's comment"),
+        ("send_comments", "s", "send", "Send the comments as one message"),
+        ("take_back", "S", "take back", "Take back what waits to be sent"),
+        ("ask_rebase", "r", "asks it to rebase", "Ask the agent to rebase"),
+        ("run_check", "t", "check", "Run the project's check command"),
+        ("evidence", "e", "evidence", "Show the evidence in full"),
+        ("land", "m", "land", "Merge, squash, or open a pull request"),
+        ("checkpoints", "T", "turns", "Choose a checkpoint to show"),
+        ("roll_back", "u", "roll back", "Roll back to the checkpoint"),
+        ("all_changes", "escape", "all changes", "Back to all changes"),
     ),
     *_group(Group.ACCESS, ("revoke", "r delete", "revoke", "Revoke the grant")),
     *_group(

@@ -30,6 +30,7 @@ from agentdeck.tui.navigator import Navigator
 from agentdeck.tui.outer import clipboard
 from agentdeck.tui.outer.alerts import alert_sequence
 from agentdeck.tui.outer.driver import ASK_COLORS, OuterTerminal
+from agentdeck.tui.review.pane import ReviewPane
 from agentdeck.tui.roster import Roster
 from agentdeck.tui.router import Router
 from agentdeck.tui.settings import Settings
@@ -168,7 +169,7 @@ class Dashboard(App[None]):
 
     def trace_changed(self, key: str) -> None:
         for widget in self.workspace.widgets.values():
-            if isinstance(widget, TracePane):
+            if isinstance(widget, TracePane | ReviewPane):
                 widget.trace_changed(key)
 
     def alerted(self, key: str, alert: Alert) -> None:

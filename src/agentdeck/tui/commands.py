@@ -165,6 +165,11 @@ class Commands:
             remove_agent,
         )
 
+    def do_trash(self) -> None:
+        from agentdeck.tui.review.trash import open_trash
+
+        open_trash(self._deck)
+
     def _confirm(self, verb: str, doing: str, consequence: str, act: Callable[[Agent], object]) -> None:
         deck = self._deck
         if agent := self._require_agent():
@@ -233,6 +238,12 @@ class Commands:
 
     def do_trace(self) -> None:
         self._toggle_tool(View.TRACE, View.ALL_TRACES)
+
+    def do_review(self) -> None:
+        """A diff needs the whole screen."""
+        self._toggle_tool(View.REVIEW)
+        if self._workspace.focused_pane.content.view is View.REVIEW:
+            self._workspace.apply(zoomed=True)
 
     def do_access(self) -> None:
         self._toggle_tool(View.ACCESS)

@@ -80,6 +80,7 @@ def view_picker(deck: "Dashboard") -> Picker:
     for agent, name, aside in agents:
         items += [
             Item(f"Trace of {name}", aside, partial(show, Content(View.TRACE, agent.key))),
+            Item(f"Review of {name}", aside, partial(show, Content(View.REVIEW, agent.key))),
             Item(f"Shell in {name}", aside, partial(deck.commands.open_shell, agent, show)),
             Item(f"Access of {name}", aside, partial(show, Content(View.ACCESS, agent.key))),
         ]

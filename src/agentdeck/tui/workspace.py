@@ -8,6 +8,7 @@ from agentdeck.model import layout as tree
 from agentdeck.model.agent import Agent
 from agentdeck.model.layout import Axis, Content, Divider, Layout, Node, Pane, Rect, Split, View
 from agentdeck.protocol.terminal import Hangup
+from agentdeck.tui.review.pane import ReviewPane
 from agentdeck.tui.widgets.access_pane import AccessPane
 from agentdeck.tui.widgets.canvas import NOWHERE
 from agentdeck.tui.widgets.empty_pane import EmptyPane
@@ -26,6 +27,7 @@ _WIDGETS: dict[View, type[PaneWidget]] = {
     View.ALL_TRACES: TracePane,
     View.ACCESS: AccessPane,
     View.INBOX: InboxPane,
+    View.REVIEW: ReviewPane,
 }
 _TOOL_ROWS = 13
 _LEAST_TOOL_WIDTH = 44

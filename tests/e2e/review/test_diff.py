@@ -139,3 +139,17 @@ def test_every_kind_of_repository_can_be_reviewed_and_landed(world, work, diff, 
     assert diff()["landed"]
     world.ok("rollback", "fix", "0")
     assert diff()["files"].keys() == {"a", "README.md"}
+
+
+def test_what_git_cannot_take_in_is_named_and_never_dropped(world, work, diff, refused):
+    work("truncate -s 101M 'huge[1]'; echo x >huge1; mkfifo pipe")
+    assert {path: entry["added"] for path, entry in diff()["files"].items()} == {"huge[1]": None, "huge1": 1}
+    assert "huge[1] cannot be committed" in refused("merge", "fix", "--commit")
+
+
+@pytest.mark.full
+def test_a_filter_that_fails_does_not_stop_the_review(world, work, diff, refused):
+    outside(world.repo, "git config filter.lock.clean false; git config filter.lock.required true")
+    work("save .gitattributes '*.secret filter=lock'; echo plain >a.secret")
+    assert "a.secret" in diff()["files"]
+    assert "filters fails" in refused("merge", "fix", "--commit", "--accept-risky")

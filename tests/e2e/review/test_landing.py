@@ -175,3 +175,26 @@ def test_an_agent_with_no_sandbox_or_on_its_own_branch(world, work, diff):
     world.ok("merge", "fix", "--commit")
     world.ok("merge", "other")
     assert files_on(world.repo, "main") == ["README.md", "a", "b", "c"]
+
+
+@pytest.mark.guard
+def test_a_commit_cannot_hide_behind_an_uncommitted_change(world, work, diff, refused):
+    work("save README.md hidden; echo hello >README.md")
+    assert (diff()["files"], diff()["landed"]) == ({}, False)
+    assert "not seen what is committed of README.md" in refused("merge", "fix", "--committed-only")
+    assert "+hidden" in world.ok("diff", "fix", "--committed-only")
+    assert "still in the worktree: README.md" in world.run("merge", "fix", "--committed-only").stderr
+    assert (world.repo / "README.md").read_text() == "hidden\n"
+
+
+@pytest.mark.full
+def test_a_pull_request_takes_its_lfs_files_along_and_needs_no_gh(world, work):
+    remote = world.repo.with_name("remote.git")
+    outside(
+        world.repo,
+        f"""git lfs install --local; git lfs track '*.bin'; git add .; git commit -qm LFS
+        git init -q --bare {remote}; git remote add origin file://{remote}; git push -q origin main""",
+    )
+    work("save a.bin large")
+    assert "Install `gh`" in world.run("merge", "fix", "--pr", "--squash").stderr
+    assert outside(remote, "find lfs/objects -type f -exec cat {} +") == "large"

@@ -89,6 +89,8 @@ def test_lfs_files_are_populated_landed_and_rolled_back(world, work, diff):
     world.ok("merge", "fix", "--commit")
     assert outside(world.repo, "cat old.bin new.bin loose.bin").split() == ["edit", "committed", "loose"]
     assert git(world.repo, "show", "main:loose.bin").startswith("version https://git-lfs")
+    # A snapshot has its own copy only if git happened to read the file.
+    outside(world.home, "find .local/state -name $(echo large | sha256sum | cut -c-64) -delete")
     world.ok("rollback", "fix", "0")
     assert (worktree / "old.bin").read_text() == "large\n"
     world.ok("rollback", "fix", "1")

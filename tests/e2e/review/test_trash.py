@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.git_lab import PRELUDE, footprint, outside, prune, subjects
 from tests.support.waiting import eventually
 from tests.support.world import pids_running
@@ -32,15 +34,13 @@ def test_rm_ends_a_child_that_still_writes_and_restore_brings_all_back(world):
 
 
 def test_only_work_that_has_landed_expires(world, work):
-    before = footprint(world.repo)
     work("save a", "merged")
     world.ok("merge", "merged")
     world.ok("rm", "merged")
     assert trash(world)["merged"]["expires"] == trash(world)["merged"]["removed"] + 30 * 86400
     world.configure("[worktree]\ntrash_days = 0.0000001")
     assert trash(world) == {}
-    assert footprint(world.repo)[1:3] == before[1:3]
-    assert "agentdeck" not in footprint(world.repo)[0]
+    assert "agentdeck" not in "".join(footprint(world.repo))
     assert not list(world.home.glob(".local/*/agentdeck/trash/*"))
 
     work("save b; echo x >>b; git stash -q", "stashed")
@@ -51,3 +51,22 @@ def test_only_work_that_has_landed_expires(world, work):
     assert [entry["expires"] for entry in trash(world).values()] == [None, None]
     outside(world.repo, "save d draft")
     assert trash(world).keys() == {"stashed"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "script",
+    [
+        "save a; git checkout -qb side; save b; git checkout -q -",
+        "git init -q nested; git -C nested -c user.name=x -c user.email=x commit -qm x --allow-empty",
+        "save a; git rm -q a; git commit -qm Undo",
+        "true",
+    ],
+    ids=["side-branch", "nested", "undone", "nothing"],
+)
+def test_what_landing_leaves_behind_keeps_an_agent_in_the_trash(world, work, script):
+    work(script)
+    world.ok("merge", "fix", "--commit", "--accept-risky")
+    world.ok("rm", "fix")
+    world.ok("trash", "--clear-landed")
+    assert trash(world).keys() == {"fix"}

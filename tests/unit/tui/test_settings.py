@@ -11,6 +11,8 @@ from agentdeck.tui.dialogs.picker import Picker
 from agentdeck.tui.keymap import Keymap
 from agentdeck.tui.look import Look
 from agentdeck.tui.outer.alerts import alert_sequence
+from agentdeck.tui.review.errands import Errands
+from agentdeck.tui.review.pane import ReviewPane
 from agentdeck.tui.settings import Settings
 from agentdeck.tui.terminal_rows import row_codes
 from agentdeck.tui.themes import load_theme, plain_theme, theme_files
@@ -37,6 +39,8 @@ def test_every_action_is_carried_out_by_something(home):
             assert callable(commands.handler(action.name))
         for owner in OWNERS.get(action.group, []):
             assert hasattr(owner, f"do_{action.name}"), (owner, action.name)
+        if action.group is Group.REVIEW:
+            assert hasattr(ReviewPane, f"do_{action.name}") != hasattr(Errands, f"do_{action.name}")
 
 
 def test_no_default_key_is_given_twice():

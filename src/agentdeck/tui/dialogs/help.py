@@ -45,7 +45,9 @@ class HelpDialog(ReadingDialog):
             )
         ]
         shapes = [[(SHAPES[state], look.text), (f" {state}", look.muted)] for state in State]
-        lines += flow([*shapes, [("?", look.text), (" a guess", look.muted)]], width, gap=2)
+        marks = {"?": " a guess", "⚑": " risky files", "≠": " would conflict"}
+        shapes += [[(mark, look.text), (meaning, look.muted)] for mark, meaning in marks.items()]
+        lines += flow(shapes, width, gap=2)
         sections = [self._section(group) for group in self._groups]
         if width < 2 * _COLUMN_WIDTH:
             return [*lines, *(line for section in sections for line in section)]

@@ -26,6 +26,7 @@ _EVERYDAY = (
     "next_agent",
     "inbox",
     "trace",
+    "review",
     "detach",
     "split_right",
     "zoom",

@@ -14,6 +14,7 @@ from agentdeck.tui.drawing import Line, Span, fit, joined, scrolled, tint, width
 from agentdeck.tui.line_editor import LineEditor
 from agentdeck.tui.look import bold
 from agentdeck.tui.outer.events import Pointer
+from agentdeck.tui.review import badges
 from agentdeck.tui.widgets.canvas import WHEEL_LINES, Canvas
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ class Sidebar(Canvas):
         if status.state is State.WAITING:
             words = words.removeprefix("waiting").strip()
         state = [(" !", look.waiting)] * bool(status.notices) + [(f" {words}", labels.state_pen(agent, look))]
+        state = [*badges.flags(agent, self.deck.roster.agents, look), *state]
         name = labels.marked_name(agent, look, width=width - 4 - width_of(state))
         digit = f"{number} " if number < 10 else "  "
         lines: list[Line] = [
@@ -82,7 +84,9 @@ class Sidebar(Canvas):
             else []
         )
         if density == _BRIEF:
-            lines.append(fit([indent, *self._activity(agent)], width, load))
+            changes = badges.summary(status.work, look) if status.work else []
+            aside = [(" ", look.text), *changes] if changes else load
+            lines.append(fit([indent, *self._activity(agent)], width, aside))
         if density <= _FULL:
             lines.append(fit([indent, *self._activity(agent)], width))
             lines.append(fit([indent, (agent.record.branch or "no branch", look.muted)], width, load))
@@ -90,6 +94,8 @@ class Sidebar(Canvas):
             figures = f" {describe_figures(status.usage)}", look.muted
             model = (status.usage.model or "?").removeprefix(f"{agent.record.program}-")
             lines.append(fit([indent, (model, look.muted)], width, [figures]))
+        if density <= _FULL:
+            lines += [[indent, *line] for line in badges.detail_lines(agent, self.deck.roster.agents, look)]
         if density <= _BRIEF and status.ports:
             ports = ([(f":{port.inside}→:{port.host}", look.working)] for port in status.ports)
             lines.append([indent, *joined(ports, (" ", look.text))])
@@ -101,6 +107,7 @@ class Sidebar(Canvas):
             bool(agent.status.ports) for agent in agents
         )
         metered = sum(agent.status.usage != Usage() for agent in agents)
+        metered += sum(len(badges.detail_lines(agent, agents, self.look)) for agent in agents)
         heights = {
             _ROOMY: 4 * len(agents) + metered,
             _FULL: 3 * len(agents) + metered,

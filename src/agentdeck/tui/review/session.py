@@ -1,0 +1,163 @@
+"""Keeps one agent's review current. All git work happens off the event loop, one piece at a time."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agentdeck.model.agent import Agent
+from agentdeck.model.errors import UserError
+from agentdeck.model.evidence import Evidence
+from agentdeck.model.work import FileChange
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.review_notes import Notes, read_notes
+from agentdeck.tui.review.diff_rows import NOTE, DiffRow, parse_patch
+from agentdeck.tui.watcher import DirectoryWatcher
+
+if TYPE_CHECKING:
+    from agentdeck.git.review import Review, Reviewer
+    from agentdeck.tui.app import Dashboard
+    from agentdeck.tui.review.syntax import Highlighted
+
+_REST_FACTOR, _LEAST_REST = 2, 0.2
+_MAX_WATCHED = 2000  # beyond these, a running agent's status tells of changes
+_MAX_CACHED = 16
+
+
+@dataclass(frozen=True)
+class Shown:
+    reviewer: "Reviewer"
+    review: "Review"
+    checkpoint: int | None
+    evidence: Evidence
+    directories: frozenset[Path]
+
+
+class ReviewSession:
+    def __init__(self, deck: "Dashboard", agent: Agent, on_shown: Callable[[], None]) -> None:
+        self.agent = agent
+        self.shown: Shown | None = None
+        self.failure: str | None = None
+        self.notes = Notes()
+        self._deck = deck
+        self._on_shown = on_shown
+        self._checkpoint: int | None = None
+        self._files_stale = self._evidence_stale = True
+        self._loading = self._reading = self._closed = False
+        self._rested_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._watcher: DirectoryWatcher | None = None
+        self._diffs: dict[tuple[object, ...], Highlighted] = {}
+
+    @property
+    def directory(self) -> AgentDir:
+        return AgentDir.for_key(self.agent.key)
+
+    def follow(self, agent: Agent) -> None:
+        """Call it while the pane is in view. Out of view, changes only pile up."""
+        before, self.agent = self.agent.status, agent
+        self._files_stale |= before.work != agent.status.work
+        self._evidence_stale |= (before.queued, before.grants) != (agent.status.queued, agent.status.grants)
+        if self._loading or self._closed or not (self._files_stale or self._evidence_stale):
+            return
+        if (rest := self._rested_at - time.monotonic()) > 0:
+            self._timer = self._timer or asyncio.get_running_loop().call_later(rest, self._rested)
+            return
+        earlier = None if self._files_stale else self.shown
+        self._loading, self._files_stale, self._evidence_stale = True, False, False
+        work = partial(_load, agent, self._checkpoint, earlier, sync=not self.shown)
+        self._deck.in_background(work, partial(self._loaded, time.monotonic()), self._failed)
+
+    def reload(self, *, files: bool = True) -> None:
+        self._files_stale |= files
+        self._evidence_stale = True
+        if not self._loading and not self._timer:
+            self._deck.update_soon()
+
+    def show_checkpoint(self, number: int | None) -> None:
+        self._checkpoint, self._rested_at = number, 0.0
+        self.reload()
+
+    def diff_of(self, change: FileChange) -> "Highlighted | None":
+        """None until it has been read."""
+        key = change.path, change.old_blob, change.blob, change.old_mode, change.mode
+        if key not in self._diffs and self.shown and not self._reading:
+
+            def keep(diff: "Highlighted") -> None:
+                self._reading = False
+                self._diffs = {**dict(list(self._diffs.items())[-_MAX_CACHED:]), key: diff}
+
+            self._reading = True
+            self._deck.in_background(partial(_read_diff, self.shown, change), keep)
+        return self._diffs.get(key)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
+        if self._watcher:
+            self._watcher.close()
+
+    def _rested(self) -> None:
+        self._timer = None
+        self._deck.update_soon()
+
+    def _loaded(self, began: float, shown: Shown) -> None:
+        self._loading, self.failure = False, None
+        self._rested_at = time.monotonic() + max(_REST_FACTOR * (time.monotonic() - began), _LEAST_REST)
+        if self._closed or shown.checkpoint != self._checkpoint:
+            self._rested_at = 0.0
+            return
+        self.shown = shown
+        self.reread_notes()
+        if not self._watcher or self._watcher.directories != shown.directories:
+            if self._watcher:
+                self._watcher.close()
+            self._watcher = DirectoryWatcher(set(shown.directories), lambda _: self.reload())
+        self._on_shown()
+
+    def reread_notes(self) -> None:
+        try:
+            self.notes = read_notes(self.directory)
+        except (UserError, OSError) as error:
+            self.failure = str(error)
+
+    def _failed(self, problem: str) -> None:
+        self._loading, self.failure, self._rested_at = False, problem, time.monotonic() + 1
+
+
+def _load(agent: Agent, checkpoint: int | None, earlier: Shown | None, *, sync: bool) -> Shown:
+    from agentdeck.deck import review as reviewing  # the first frame needs none of these
+    from agentdeck.deck.evidence import gather_evidence
+    from agentdeck.git.checkpoints import review_checkpoint
+    from agentdeck.git.directories import unignored_directories
+
+    if earlier:
+        return replace(earlier, evidence=gather_evidence(agent, earlier.reviewer, earlier.review))
+    reviewer = reviewing.open_reviewer(agent, sync=sync)
+    if checkpoint is None:
+        review = reviewer.review()
+        reviewing.mark_reviewed(agent, reviewer, review.snapshots)
+        reviewing.update_summary(agent, review)
+    else:
+        review = review_checkpoint(reviewer, checkpoint)
+    branches = reviewer.checkout.common_dir / "refs/heads"
+    directories = unignored_directories(reviewer, review.snapshots)[:_MAX_WATCHED]
+    watched = frozenset((*directories, branches, branches / "agentdeck"))
+    return Shown(reviewer, review, checkpoint, gather_evidence(agent, reviewer, review), watched)
+
+
+def _read_diff(shown: Shown, change: FileChange) -> "Highlighted":
+    from agentdeck.tui.review.syntax import Highlighted
+
+    if not change.blob:
+        note = "Git cannot take this in: it is unreadable, over 100 MiB, or a repository with no commit."
+        return Highlighted(change.path, [DiffRow(NOTE, 0, note)])
+    try:
+        rows = parse_patch(shown.reviewer.patch(shown.review, change))
+    except UserError as error:
+        rows = [DiffRow(NOTE, 0, str(error))]
+    return Highlighted(change.path, rows or [DiffRow(NOTE, 0, "There is no text to show.")])

@@ -1,0 +1,97 @@
+"""The review pane, driven in tmux."""
+
+import pytest
+
+from tests.support import reporting_agent
+from tests.support.git_lab import files_on, outside, subjects
+from tests.support.reporting_agent import turn
+from tests.support.tmux import Tmux
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def open_dashboard(world):
+    opened = []
+    yield lambda: opened.append(Tmux.dashboard(world, size=(130, 40))) or opened[-1]
+    for tmux in opened:
+        tmux.close()
+    log = world.home / ".local/state/agentdeck/dashboard.log"
+    assert not log.exists(), log.read_text()
+
+
+def test_review_comment_check_and_land(world, open_dashboard):
+    world.configure('[worktree]\ncheck = "test -e a.py"')
+    reporting_agent.start(world)
+    turn(world, "save a.py 'total = 1'; echo 'use nix' >.envrc")
+    tmux = open_dashboard()
+    tmux.see("+2 ↑1", "⚑ risky: .envrc")
+    tmux.command("g")
+    tmux.see("2 files", "use nix", "runs on entering the directory")
+    tmux.press("v")
+    tmux.see("1 viewed", "total = 1")
+    tmux.press("j", "c")
+    tmux.type("Say of what\r")
+    tmux.see("✎ Say of what", "send 1 comment")
+    tmux.press("s", "t")
+    tmux.see("✓ check: test -e a.py", "; nothing changed")
+    world.see("fix", "heard: a.py:1")
+    world.see("fix", "heard: Say of what")
+
+    (world.worktree("fix") / ".envrc").write_text("use flake\n")
+    tmux.see("0 viewed", "~ check: test -e a.py")
+    tmux.press("m")
+    tmux.type("squash\r")
+    tmux.see("⚑ .envrc: runs on entering", "Gets committed: .envrc")
+    (world.worktree("fix") / "unseen").write_text("later\n")
+    tmux.see("3 files")
+    tmux.type("Add the total\r")
+    tmux.see("Squashed fix into main", "1 file ")
+    assert subjects(world.repo, "main") == ["Add the total", "Start"]
+    assert files_on(world.repo, "main") == [".envrc", "README.md", "a.py"]
+
+
+@pytest.mark.full
+def test_a_conflict_a_rebase_a_roll_back_and_the_trash(world, open_dashboard):
+    reporting_agent.start(world)
+    turn(world, "save README.md theirs")
+    outside(world.repo, "save README.md mine")
+    tmux = open_dashboard()
+    tmux.see("≠ base: README.md")
+    tmux.command("g")
+    tmux.see("Conflicts with main in README.md")
+    tmux.press("m", "Enter", "Enter")
+    tmux.see("Nothing was changed")
+    tmux.press("Escape")
+    tmux.see_no("Nothing was changed")
+    tmux.press("r")
+    world.see("fix", "heard: Commit your work, then rebase this branch on main")
+    world.wait("fix", "done")
+
+    tmux.press("T")
+    tmux.type("start\r")
+    tmux.see("checkpoint 0")
+    tmux.press("u", "Enter")
+    tmux.see("roll back to checkpoint 1")
+    worktree = world.worktree("fix")
+    assert (worktree / "README.md").read_text() == "hello\n"
+    tmux.command("X")
+    tmux.press("Enter")
+    tmux.see("Nothing to review")
+    tmux.command("U")
+    tmux.see("Trash, ", "Restore fix")
+    tmux.press("Enter")
+    eventually(worktree.exists, "the restore")
+
+
+def test_a_huge_diff_of_an_ended_agent_opens_and_stays_live(world, work, open_dashboard):
+    worktree = work(r"seq -f 'value_%g = 1' 50000 >big.py; printf '\033[2J[bold]x\n' >>big.py")
+    tmux = open_dashboard()
+    tmux.command("g")
+    tmux.see("value_1 = 1", "1/50,002")
+    tmux.press("G")
+    tmux.see("value_50000 = 1", r"\x1b[2J[bold]x")
+    (worktree / "new/dir").mkdir(parents=True)
+    (worktree / "new/dir/file").write_text("x\n")
+    tmux.see("2 files", "50,002/50,002")
+    tmux.command("g")
+    tmux.see("+50,002")
