@@ -41,7 +41,7 @@ SCENES = {
     "stopped": "^9",
     "network_request": "^a",
     "file_request": "^ijj\t",
-    "request_details": "^ijjd",
+    "request_details": "^ad",
     "trace": "^t",
     "trace_unfolded": "^t|kk|l",
     "trace_filtered": "^tf",

@@ -77,6 +77,15 @@ def test_the_mouse_focuses_drags_borders_and_picks_agents(world, dashboard):
     arrive(terminal, three=(32, 1), two=(70, 1))
 
 
+def test_the_first_size_is_the_terminals_whatever_the_environment_says(world, dashboard, monkeypatch):
+    start_sized(world, "one")
+    monkeypatch.setenv("LINES", "20")
+    monkeypatch.setenv("COLUMNS", "50")
+    terminal = dashboard(size=(90, 30))
+    terminal.see("size 26 88")
+    assert world.screen("one").count("size") == 1
+
+
 def test_two_dashboards_share_an_agent_and_the_one_in_use_sets_its_size(world, dashboard):
     start_sized(world, "one")
     large, small = dashboard(size=(90, 30)), dashboard(size=(60, 20))
@@ -132,9 +141,8 @@ def test_the_mouse_scrolls_and_selects(world, dashboard):
     x, y = terminal.find("AX")
     terminal.drag((x + 1, y), (x + 4, y))
     terminal.until(lambda: terminal.clipboard == ["XあY"])
-    terminal.click(x + 10, y)
-    terminal.click(x + 10, y)
-    terminal.until(lambda: terminal.clipboard[1:] == ["/some/path.py"])
+    terminal.send(f"\x1b[<0;{x + 11};{y + 1}M\x1b[<0;{x + 11};{y + 1}m" * 2)
+    assert terminal.until(lambda: terminal.clipboard[1:]) == ["/some/path.py"]
     for _ in range(100):
         terminal.mouse(64, x, y)
     terminal.see("│180 ")

@@ -149,7 +149,8 @@ class OuterTerminal(Driver):
     def _report_size(self) -> None:
         with suppress(OSError):
             columns, lines = os.get_terminal_size(STDOUT)
-            size = Size(columns or 80, lines or 24)
+            # Until the event arrives, Textual takes this; without it, LINES and COLUMNS, which may be stale.
+            self._size = size = Size(columns or 80, lines or 24)
             self._app.post_message(events.Resize(size, size))
 
     def _read(self) -> None:
