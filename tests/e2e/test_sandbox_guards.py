@@ -243,6 +243,7 @@ def test_a_restart_is_not_misled_by_symlinks_in_place_of_mount_points(world):
     victim = world.write(world.home.parent / "victim/kept", "canary\n").parent
     world.write("docs/note", "note\n")
     world.write(".cache/pip/old", "old\n")
+    world.configure('[sandbox.files]\nread = ["~/.cache/pip"]\n')  # a container has it only by a grant
     world.idle("a")
     by_agent = f"cd; mv .cache .was; ln -s {victim} .cache; mv .local .was/; ln -s {victim} .local"
     assert world.inside("a", by_agent).code == 0
