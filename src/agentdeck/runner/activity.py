@@ -23,6 +23,7 @@ _ECHO_SECONDS = 0.2
 _FIRST_REPORT_SECONDS = 15  # how long an agent that is known to report may take to start
 _PASSING_DIALOG_SECONDS = 0.3  # Claude Code opens and closes one as it starts
 _LOOK_SECONDS = 0.1
+_SLOWEST_LOOK_SECONDS = 15
 _SCAN_SECONDS = 0.3  # after output, until the screen is read
 _TITLE_SECONDS = 0.3  # a title may say "at rest" for a moment between two steps
 _INTERRUPTS = (b"\x1b", b"\x03", b"\x1b[27u", b"\x1b[27;1u", b"\x1b[99;5u")
@@ -83,8 +84,8 @@ class Activity:
             self._last_output = now
         if ROOT not in self._records or self._reporting_job:
             self._look_in(_LOOK_SECONDS)
-        if not self._scan_timer and self._root_state() != "working":
-            self._scan_timer = self._loop.call_later(_SCAN_SECONDS, self._scan)
+        if self._root_state() != "working" or self._profile.titles:
+            self._scan_soon()
 
     def on_input(self, data: bytes) -> None:
         self.last_input = time.monotonic()
@@ -108,7 +109,7 @@ class Activity:
     def _take(self, report: Report) -> None:
         if report.id == ROOT and report.state != self._root_state():
             self._screen = None
-            self._scan_timer = self._scan_timer or self._loop.call_later(_SCAN_SECONDS, self._scan)
+            self._scan_soon()
         if report.id == ROOT and report.state != "idle":  # Codex follows `done` with `idle` at any key
             self._turn_finished, self._seen = report.state == "done", False
         if report.state == "working" and not self._is_in_turn():
@@ -142,7 +143,7 @@ class Activity:
             self._records = apply_report(self._records, Report("idle"))
         self._turn_finished = self._interrupted = False
         self._failure = self._screen = None
-        self._scan_timer = self._scan_timer or self._loop.call_later(_SCAN_SECONDS, self._scan)
+        self._scan_soon()
         self._changed()
 
     def mark_seen(self) -> None:
@@ -168,11 +169,13 @@ class Activity:
                 runs_job=bool(job),
                 is_shell=is_shell,
                 looks_busy=must_guess and self._looks_busy(),
-                screen=self._screen and self._screen.state,
+                screen=self._screen.state if self._screen and not self._reports_work() else None,
             )
         )
         if guessed and state is State.WORKING and not self._screen:
-            self._look_in(QUIET_SECONDS / 3)
+            # It may start to read with no sign, but that grows less likely the longer it is silent.
+            silent = time.monotonic() - self._last_output
+            self._look_in(min(max(QUIET_SECONDS, silent) / 3, _SLOWEST_LOOK_SECONDS))
         if self._failure and state is not State.WAITING:
             state, guessed = State.ERROR, False
         busy = state in (State.WORKING, State.WAITING)
@@ -193,9 +196,17 @@ class Activity:
     def _is_in_turn(self) -> bool:
         return self._root_state() in ("working", "blocked")
 
+    def _reports_work(self) -> bool:
+        """So that the screen has nothing to add. A title may say "working" behind a dialog."""
+        working = any(record.state == "working" for record in self._records.values())
+        return working and not self._profile.titles
+
+    def _scan_soon(self) -> None:
+        self._scan_timer = self._scan_timer or self._loop.call_later(_SCAN_SECONDS, self._scan)
+
     def _scan(self) -> None:
         self._scan_timer = None
-        signs = (*self._profile.screens, *(() if self._profile.screens else common_screens()))
+        signs = self._profile.screens or common_screens()
         if (reading := read_signs(signs, self.read_screen())) != self._screen:
             self._screen = reading
             self._changed()
@@ -215,7 +226,7 @@ class Activity:
         now = time.time()
         blocked = [record for record in self._records.values() if record.state == "blocked"]
         dialog = self._screen if self._screen and self._screen.state == "waiting" else None
-        if dialog and not any(record.state in ("working", "blocked") for record in self._records.values()):
+        if dialog and not blocked and not self._reports_work():
             blocked = [_GUESSED_PROMPT]
         self._prompts = {
             record: replace(
