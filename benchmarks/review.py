@@ -50,7 +50,7 @@ def measure(world):
 
         time.sleep(3)
         report("50,000 lines open (once)", [timed(press, "\x02g", "value_1 = 1")])
-        jumps = [("G", "value_50000 ="), ("g", "value_1 =")] * ROUNDS
+        jumps = [("G", " 50,001/50,001"), ("g", " 1/50,001")] * ROUNDS
         report("a jump to their other end", [timed(press, *jump) for jump in jumps])
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from agentdeck.deck.review import open_reviewer, reviewed_state, update_summary
+from agentdeck.deck.review import open_reviewer, reviewed_state, update_ended, update_summary
 from agentdeck.git.landing import Landing, Terms
 from agentdeck.git.pull_request import open_pull_request
 from agentdeck.git.review import Snapshots
@@ -10,7 +10,7 @@ from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import shorten
 from agentdeck.model.work import GITLINK, name_list
-from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.review_notes import editing_notes
 
 
@@ -37,6 +37,7 @@ def land(agent: Agent, terms: Terms, *, pull_request: bool = False, state: Snaps
     with editing_notes(AgentDir.for_key(agent.key)) as notes:
         notes.reviewed = ()
     update_summary(agent)
+    update_ended(other for other in list_agents()[0] if other.record.repo == agent.record.repo)
     if terms.commit is False and (left := [*review.uncommitted, *review.loose_submodules]):
         said.append(f"Uncommitted, and still in the worktree: {name_list(left)}.")
     if moved := [change.path for change in review.files if change.mode == GITLINK and not change.risk]:

@@ -1,6 +1,6 @@
 """Looks at an agent's work, and passes the user's words on it to the agent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from msgspec.structs import astuple, replace
@@ -64,6 +64,17 @@ def update_summary(agent: Agent, review: Review | None = None) -> None:
             with closing_fd(directory.take_lock(wait=False)):
                 directory.write_status(replace(status, work=work))
             announce_change()
+
+
+def update_ended(agents: Iterable[Agent]) -> None:
+    """No runner follows the base for these. One git command tells whether it has moved."""
+    for agent in agents:
+        with suppress(UserError, OSError):
+            if agent.status.state.ended:
+                checkout, work = open_workspace(agent).checkouts[0], agent.status.work
+                tips = checkout.repository_git.refs(checkout.base).values() if checkout.base else [""]
+                if not work or work.base not in tips:
+                    update_summary(agent)
 
 
 def roll_back(agent: Agent, number: int) -> checkpoints.Checkpoint:

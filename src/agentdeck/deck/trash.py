@@ -155,7 +155,7 @@ def _has_landed(agent: Agent) -> bool:
         remains = read_document(directory.path / "remains.json", _Remains, version=_FORMAT)
         reviewer = Reviewer(Workspace.open(directory.git))
         review = reviewer.review(tuple(Snapshot(*state) for state in remains.states))
-        return review.landed and review.has_base
+        return review.landed and bool(review.base_tip)
     return False
 
 

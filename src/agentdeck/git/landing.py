@@ -55,16 +55,7 @@ class Landing:
                 _require_no_overlap(place, incoming)
             new = self._result(old, name, tip, tree)
             if place:
-                options = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
-                # A branch's merge options could make this a squash, and a gc would start unasked.
-                quiet = (
-                    "-c",
-                    f"branch.{target.removeprefix('refs/heads/')}.mergeOptions=",
-                    "-c",
-                    "maintenance.auto=false",
-                )
-                variables = {"GIT_NO_LAZY_FETCH": "0", "GIT_REFLOG_ACTION": f"merge {self.checkout.branch}"}
-                place(*quiet, "merge", "--quiet", *options, new, environment=variables, timeout=LONG_TIMEOUT)
+                _fast_forward(place, target, new, f"merge {self.checkout.branch}")
             else:
                 self.git.update_refs([f"update {target} {new} {old}"], f"merge {self.checkout.branch}")
             self.git.update_refs(
@@ -203,6 +194,21 @@ class Landing:
                 )
             return Git(found.git_dir, found.checkout) if found.checkout else None
         return None
+
+
+def _fast_forward(place: Git, target: str, commit: str, reason: str) -> None:
+    settings = (
+        f"branch.{target.removeprefix('refs/heads/')}.mergeOptions=",  # they could make it a squash
+        "maintenance.auto=false",
+        "lfs.skipDownloadErrors=true",  # or a pointer to a file that nobody has stops it halfway
+    )
+    place(
+        *(word for setting in settings for word in ("-c", setting)),
+        *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
+        *("--no-verify-signatures", commit),
+        environment={"GIT_NO_LAZY_FETCH": "0", "GIT_REFLOG_ACTION": reason},
+        timeout=LONG_TIMEOUT,
+    )
 
 
 def _require_no_overlap(place: Git, incoming: Sequence[FileChange]) -> None:

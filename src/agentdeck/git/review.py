@@ -26,7 +26,7 @@ class Review(Struct, frozen=True, kw_only=True):
     snapshots: Snapshots
     origins: tuple[str, ...]  # what each snapshot is compared with
     base: str  # in words
-    has_base: bool = False  # a branch or a tag, which is still there
+    base_tip: str = ""  # what its ref holds; nothing if it never was one, or is gone
     target: str | None = None  # the branch that it would land on
     files: tuple[FileChange, ...] = ()
     uncommitted: tuple[str, ...] = ()
@@ -51,6 +51,7 @@ class Review(Struct, frozen=True, kw_only=True):
         return Work(
             head=self.top.head,
             tree=self.top.tree,
+            base=self.base_tip,
             files=len(self.files),
             added=sum(change.added or 0 for change in self.files),
             removed=sum(change.removed or 0 for change in self.files),
@@ -212,7 +213,7 @@ class Reviewer:
             snapshots=snapshots,
             origins=(origin, *(each.record.start for each in self.workspace.checkouts[1:])),
             base=short_name(base_ref) if base_ref else base[:12],
-            has_base=bool(base_ref),
+            base_tip=refs[base_ref] if base_ref else "",
             target=target if target in refs else None,
             files=files,
             masked=masked,

@@ -62,11 +62,11 @@ def render(settings: Iterable[tuple[str, str]]) -> str:
         header, _, name = key.rpartition(".")
         if header != current:
             section, dot, subsection = header.partition(".")
-            text.append(f"[{section} {_quoted(subsection)}]\n" if dot else f"[{section}]\n")
+            text.append(f"[{section} {quoted(subsection)}]\n" if dot else f"[{section}]\n")
             current = header
-        text.append(f"\t{name} = {_quoted(value)}\n")
+        text.append(f"\t{name} = {quoted(value)}\n")
     return "".join(text)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

@@ -16,15 +16,25 @@ from msgspec import Struct
 from agentdeck.git.command import ENVIRONMENT, OPTIONS, OWN_IDENTITY, Git, GitError, fields, lines
 from agentdeck.git.layout import Checkout, exclusive
 from agentdeck.git.private import object_stores, users_rule_files
-from agentdeck.git.settings import Settings, carried_over, read_settings, render
+from agentdeck.git.settings import Settings, carried_over, quoted, read_settings, render
 from agentdeck.model.mounts import Bind
 from agentdeck.system.confine import confined
 from agentdeck.system.files import write_atomically
-from agentdeck.system.nofollow import read_regular, replace_file
 from agentdeck.system.programs import SYSTEM_PATH, find_program
 
 SIZE_LIMIT = 100 << 20  # or each look at a growing file would copy it
 _TIMEOUT = 300.0
+_DIRECTORIES = (
+    "",
+    "refs",
+    "refs/tags",
+    "info",
+    "objects",
+    "objects/info",
+    "data",
+    "data/objects",
+    "data/objects/pack",
+)
 _SETTINGS = ("core.", "filter.", "extensions.objectformat", "diff.algorithm")
 _FIXED_DATES = {"GIT_AUTHOR_DATE": "@0 +0000", "GIT_COMMITTER_DATE": "@0 +0000"}
 
@@ -62,6 +72,7 @@ class SnapshotStore(Git):
             "GIT_CONFIG_GLOBAL": "/dev/null",
             "GIT_LITERAL_PATHSPECS": "1",
             "GIT_OBJECT_DIRECTORY": str(self.data / "objects"),
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": quoted(str(self.git_dir / "objects")),
             **({"GIT_INDEX_FILE": str(self.data / "index")} if files else {}),
             **environment,
         }
@@ -174,8 +185,10 @@ class SnapshotStore(Git):
             git(*reset)
 
     def _set_up(self) -> None:
-        for directory in ("refs/tags", "info", "data/objects/pack"):
-            (self.git_dir / directory).mkdir(parents=True, exist_ok=True)
+        if not (self.git_dir / "objects/info/alternates").exists():
+            # One level at a time: the agent may have gone to the trash meanwhile, and must not reappear.
+            for directory in _DIRECTORIES:
+                (self.git_dir / directory).mkdir(exist_ok=True)
         settings = [entry for entry in carried_over(self.settings) if entry[0].startswith(_SETTINGS)]
         settings += [
             ("core.repositoryformatversion", "1"),
@@ -190,12 +203,10 @@ class SnapshotStore(Git):
         for name, key, path in users_rule_files(self.settings):
             copies[f"info/user-{name}"] = path
             settings.append((key, str(self.git_dir / f"info/user-{name}")))
-        alternates = os.fsencode(lines(map(str, self._stores)))
         contents = {
             "HEAD": b"ref: refs/heads/none\n",
             "config": os.fsencode(render(settings)),
-            "data/objects/info/alternates": alternates,
-            "objects/info/alternates": alternates,  # where git-lfs looks
+            "objects/info/alternates": os.fsencode(lines(map(str, self._stores))),
         }
         for name, source in copies.items():
             if source.is_file():
@@ -204,9 +215,9 @@ class SnapshotStore(Git):
                 (self.git_dir / name).unlink(missing_ok=True)
         for name, content in contents.items():
             with suppress(OSError):
-                if read_regular(self.git_dir / name, len(content) + 1) == content:
+                if (self.git_dir / name).read_bytes() == content:
                     continue
-            replace_file(self.git_dir / name, content)
+            write_atomically(self.git_dir / name, content, durable=False)
 
 
 class _WithFiles(Git):

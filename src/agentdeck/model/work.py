@@ -43,6 +43,7 @@ class Work(Struct, frozen=True, kw_only=True):
 
     head: str = ""
     tree: str = ""
+    base: str = ""  # what the base's ref held
     files: int = 0
     added: int = 0
     removed: int = 0

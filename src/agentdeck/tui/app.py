@@ -31,6 +31,7 @@ from agentdeck.tui.outer import clipboard
 from agentdeck.tui.outer.alerts import alert_sequence
 from agentdeck.tui.outer.driver import ASK_COLORS, OuterTerminal
 from agentdeck.tui.review.pane import ReviewPane
+from agentdeck.tui.review.session import update_ended
 from agentdeck.tui.roster import Roster
 from agentdeck.tui.router import Router
 from agentdeck.tui.settings import Settings
@@ -110,6 +111,7 @@ class Dashboard(App[None]):
 
     def on_ready(self) -> None:
         """The first frame is out, so there is time for the rest."""
+        update_ended(self)
         self._watch_files()
         self.run_worker(self._measure_load())
 
@@ -246,6 +248,7 @@ class Dashboard(App[None]):
         self.workspace.focused.catch_up()  # at once, so that the program hears of it before the next key
         if focused:
             self.roster.claim_alerts()
+            update_ended(self)
 
     def ask_colors(self) -> None:
         if self.outer:

@@ -53,6 +53,22 @@ def test_the_summary_follows_files_commits_and_the_base(world):
     assert [inode in watches for inode in inodes] == [True, False]
 
 
+@pytest.mark.full
+def test_an_idle_agent_is_not_looked_at(world):
+    outside(world.repo, "save .gitignore build")
+    world.new("fix", "mkdir build; echo x >a; while echo x >build/out; do read -t .05; done")
+    until_work(files=1)
+    index = AgentDir.for_key(agent().key).git / "0/snapshots/data"
+
+    def undisturbed():
+        before = index.stat().st_mtime_ns  # each look takes a lock here
+        time.sleep(3)
+        return index.stat().st_mtime_ns == before
+
+    eventually(undisturbed, "the looks to end")
+    assert undisturbed()
+
+
 def test_agents_that_would_conflict_are_both_warned(world, diff):
     def clashes():
         return [clashes_of(agent(name), list_agents()[0]) for name in ("one", "two")]
@@ -140,5 +156,7 @@ def test_real_agents_get_checkpoints_evidence_and_comments(world, model, profile
         assert not (world.worktree("fix") / "a.py").exists()
         world.ok("send", "fix", "", "--enter")
     until_checkpoints(world, 2)
-    assert "run_tests.sh exited 0" in world.ok("evidence", "fix")
+    evidence = world.ok("evidence", "fix")
+    assert "run_tests.sh exited 0" in evidence
+    assert "reached " in evidence
     world.see("fix", "Name it")

@@ -95,3 +95,10 @@ def test_a_huge_diff_of_an_ended_agent_opens_and_stays_live(world, work, open_da
     tmux.see("2 files", "50,002/50,002")
     tmux.command("g")
     tmux.see("+50,002")
+
+
+@pytest.mark.full
+def test_the_sidebar_sees_a_squash_made_after_the_agent_ended(world, work, open_dashboard):
+    work("save a")
+    outside(world.repo, "git merge -q --squash agentdeck/fix; git commit -qm Squash")
+    open_dashboard().see("✓ landed")

@@ -95,3 +95,12 @@ def test_lfs_files_are_populated_landed_and_rolled_back(world, work, diff):
     assert (worktree / "old.bin").read_text() == "large\n"
     world.ok("rollback", "fix", "1")
     assert (worktree / "new.bin").read_text() == "committed\n"
+
+
+@pytest.mark.full
+def test_a_pointer_to_a_missing_lfs_file_does_not_leave_half_a_merge(world, work):
+    outside(world.repo, "git lfs install --local; git lfs track '*.bin'; git add .; git commit -qm LFS")
+    work('save a; save m.bin "$(echo lost | git lfs pointer --file /dev/stdin 2>/dev/null)"; save z')
+    world.ok("merge", "fix")
+    assert (world.repo / "m.bin").read_text().startswith("version https://git-lfs")
+    assert git(world.repo, "status", "--porcelain") == ""

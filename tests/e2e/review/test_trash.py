@@ -2,6 +2,10 @@ import json
 
 import pytest
 
+from agentdeck.deck.lookup import find_agent
+from agentdeck.deck.review import open_workspace
+from agentdeck.git.review import Reviewer
+from agentdeck.model.errors import UserError
 from tests.support.git_lab import PRELUDE, footprint, outside, prune, subjects
 from tests.support.waiting import eventually
 from tests.support.world import pids_running
@@ -31,6 +35,15 @@ def test_rm_ends_a_child_that_still_writes_and_restore_brings_all_back(world):
     world.configure('[worktree]\ncheck = "cat build/out nested/file ~/note; git stash show -p; head -1 log"')
     seen = world.run("evidence", "fix", "--check").stderr.split()
     assert seen[:3] + seen[-2:] == ["x", "n", "kept", "+stashed", "line"]
+
+
+def test_a_review_that_is_overtaken_by_rm_leaves_the_name_free(world, work):
+    work("save a")
+    workspace = open_workspace(find_agent("fix", world.repo))
+    world.ok("rm", "fix")
+    with pytest.raises(UserError):
+        Reviewer(workspace).review()
+    world.ok("restore", "fix")
 
 
 def test_only_work_that_has_landed_expires(world, work):

@@ -161,3 +161,15 @@ def _read_diff(shown: Shown, change: FileChange) -> "Highlighted":
     except UserError as error:
         rows = [DiffRow(NOTE, 0, str(error))]
     return Highlighted(change.path, rows or [DiffRow(NOTE, 0, "There is no text to show.")])
+
+
+def update_ended(deck: "Dashboard") -> None:
+    """The user may have merged or pulled while they were elsewhere."""
+
+    def update() -> None:
+        from agentdeck.deck import review as reviewing
+
+        reviewing.update_ended(ended)
+
+    if ended := [agent for agent in deck.roster.agents if agent.status.state.ended]:
+        deck.in_background(update)
