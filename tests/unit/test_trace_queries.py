@@ -3,7 +3,7 @@ import tracemalloc
 
 import pytest
 
-from agentdeck.model.command_lines import command_words
+from agentdeck.model.command_lines import STATUS_LINE, command_words
 from agentdeck.model.requests import Verdict
 from agentdeck.model.trace import Event, EventType
 from agentdeck.store import trace_queries
@@ -101,6 +101,14 @@ def test_launchers_and_housekeeping_fold_away(home):
     assert log.read()[3:] == [("routine", 3), ("npm test", 3), ("ls 'a b'", 0), ("rm -r x && eval 'ls'", 0)]
     unfolded = frozenset({log.entries()[3].identity})
     assert log.read(unfolded=unfolded)[4] == (" git … status", 0)
+
+
+def test_our_own_status_line_is_routine_even_alone(home):
+    log = Log(home / "events.db", "claude", uses_shell=True)
+    claude = log.ran(None, "claude")
+    log.ran(claude, "sh", "-c", STATUS_LINE)
+    log.ran(claude, "sh", "-c", f"{STATUS_LINE}; rm -r x")
+    assert [words for words, _ in log.read()[1:]] == ["routine", f"{STATUS_LINE}; rm -r x"]
 
 
 def test_a_window_moves_through_a_long_log_and_stands_still_when_paused(home):

@@ -12,15 +12,12 @@ from agentdeck.agents.state import trust_args, users_status_line
 from agentdeck.config.load import merge_tables
 from agentdeck.config.profile import OWN_SETTING, SANDBOX_ONLY, Mode, Profile
 from agentdeck.model.agent import AgentRecord, Backend
+from agentdeck.model.command_lines import STATUS_LINE, USERS_STATUS_LINE
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable, shorten
 
 FEED_INSIDE = Path("/run/agentdeck/feed")
 FEED_PIPE = "pipe"
-
-# Shell built-ins only, so that each update adds one line to the trace.
-_STATUS_LINE = 'read -r json; printf "%s\\n" "$json" >"$AGENTDECK_FEED"'
-_USERS_STATUS_LINE = '; printf "%s\\n" "$json" | eval "$AGENTDECK_STATUS_LINE"'
 
 
 class Opening(NamedTuple):
@@ -72,7 +69,7 @@ def launch_for(
     if status_line := overlay.status_line:
         own = users_status_line(profile, Path(record.worktree))
         environment |= {"AGENTDECK_STATUS_LINE": own["command"]} if own else {}
-        wrapper = _STATUS_LINE + _USERS_STATUS_LINE * bool(own)
+        wrapper = STATUS_LINE + USERS_STATUS_LINE * bool(own)
         layers.append({status_line.key: {**own, "type": "command", "command": wrapper}})
     settings: dict[str, Any] = _with_feed(reduce(merge_tables, layers), feed)
     if overlay.variable and (merged := _laid_over(inherited.get(overlay.variable, "{}"), settings)):

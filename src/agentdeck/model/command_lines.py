@@ -10,6 +10,9 @@ SHELLS = ("sh", "bash", "zsh", "dash", "fish")
 _EVALUATED = re.compile(r"&& eval ('[^']*'(?:\"'\"'[^']*')*|[^\s'\"]+)")
 # Claude Code and Codex save that state with scripts of their own.
 _SNAPSHOT = re.compile(r"shell[-_]snapshots/|# Snapshot file|__cc_lib_")
+# Ours, which hands usage to the runner. Shell built-ins only, so each update is one line of the trace.
+STATUS_LINE = 'read -r json; printf "%s\\n" "$json" >"$AGENTDECK_FEED"'
+USERS_STATUS_LINE = '; printf "%s\\n" "$json" | eval "$AGENTDECK_STATUS_LINE"'
 _MAX_WORDS = 200
 
 
@@ -31,7 +34,9 @@ def _evaluated(script: str) -> str | None:
 def is_housekeeping(argv: Sequence[str]) -> bool:
     """For a child of an agent that hands all its commands to a shell: whether this is something else."""
     script = shell_script(argv)
-    return script is None or bool(_SNAPSHOT.search(script) and not _evaluated(script))
+    if script is None or script.removesuffix(USERS_STATUS_LINE) == STATUS_LINE:
+        return True
+    return bool(_SNAPSHOT.search(script) and not _evaluated(script))
 
 
 def command_words(argv: Sequence[str]) -> str:

@@ -197,7 +197,7 @@ class _Log:
         return candidate and event.duration is not None and is_housekeeping(self._command(event))
 
     def group(self, events: Sequence[Event], query: Query) -> Iterator[Entry]:
-        if len(events) == 1:
+        if len(events) == 1 and not (events[0].argv and self.is_routine(events[0])):
             yield from self.subtree(events[0], query, 0)
             return
         entry = Entry(self._agent, events[0], descendants=len(events), routine=tuple(events))
