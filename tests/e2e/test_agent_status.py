@@ -91,3 +91,13 @@ def test_a_prompt_of_which_a_part_is_lost_is_not_sent_and_shows_as_an_error(worl
     assert "was not sent" in world.agent("a")["message"]
     world.ok("send", "a", "", "--enter")
     world.finish("a")
+
+
+def test_a_node_program_that_lists_its_own_prefix_raises_no_prompt(world, model):
+    lister = "try { require('fs').readdirSync(process.argv[2]) } catch (error) { console.log(error.code) }"
+    script = world.write("prefix/lib/node_modules/tool/cli.js", f"#!/usr/bin/env node\n{lister}", 0o755)
+    other = world.write("docs/note.txt", "").parent
+    world.ok("new", "a", "--", script, world.home / "prefix")
+    assert world.finish("a") == "EACCES\n"
+    world.ok("new", "b", "--", script, other)
+    assert world.request()["target"] == str(other)

@@ -30,10 +30,10 @@ def derive_state(evidence: Evidence) -> tuple[State, bool]:
     reported = {record.state for record in evidence.records.values()}
     if evidence.held or "blocked" in reported:
         return State.WAITING, False
-    if "working" in reported:
-        return State.WORKING, False
     if evidence.screen == "waiting":  # some dialogs open with no report
         return State.WAITING, True
+    if "working" in reported:
+        return State.WORKING, False
     if root := evidence.records.get(ROOT):  # a subtask's end is not the turn's
         return State.IDLE if root.state == "done" and evidence.seen else State(root.state), False
     if evidence.runs_job or evidence.is_shell:

@@ -64,6 +64,10 @@ class FileKeeper:
         kind, path = access.kind, _nameable(access.path)
         asker = self._sandbox.processes.by_host_pid(access.thread)
         target, intent, note = self._target(kind, path), f"{access.verb} {os.path.basename(path)}", None
+        if access.verb == "list" and asker and _is_own_npm_prefix(asker, path):
+            ruling = Ruling(Verdict.DENIED, "Node programs look through their install prefix in passing")
+            self._approvals.log(kind, path, ruling, lambda: asker)
+            return ruling
         if kind is Kind.READ and asker and (root := self._scan_root(asker, path)):
             if (whole := self._standing.ruling(kind, root)) and whole.allowed:
                 ruling = Ruling(Verdict.DENIED, f"credentials are left out of a search of {root}")
@@ -121,6 +125,15 @@ class FileKeeper:
             if root and recursive and (self._sandbox.is_split(root) or root in above_home):
                 return root
         return None
+
+
+def _is_own_npm_prefix(asker: Asker, path: str) -> bool:
+    """yargs lists the directories above `node_modules` for a package.json, and stops at the first refusal."""
+    if not asker.argv or os.path.basename(asker.argv[0]) != "node":
+        return False
+    script = next((word for word in asker.argv[1:] if not word.startswith("-")), "")
+    holder, found, _ = os.path.realpath(script).partition("/node_modules/")
+    return bool(found) and path in (holder, holder.removesuffix("/lib"))
 
 
 def _nameable(path: str) -> str:
