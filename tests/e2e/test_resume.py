@@ -100,4 +100,5 @@ def test_a_failed_resume_leaves_the_agent_as_it_was(world):
     worktree = world.worktree("a")
     worktree.rename(worktree.with_name("away"))
     assert "Move it back" in world.run("resume", "a").stderr
+    worktree.with_name("away").rename(worktree)
     assert world.agent("a") == before
