@@ -10,7 +10,12 @@ from tests.support.model_server import FINISHED, GREETING, QUESTION
 from tests.support.servers import Site
 from tests.support.waiting import eventually
 
-SLOW = [pytest.param(agent, marks=pytest.mark.full) for agent in ("gemini", "opencode")]
+
+def in_full(*agents):
+    return [pytest.param(agent, marks=pytest.mark.full) for agent in agents]
+
+
+SLOW = in_full("gemini", "opencode")
 ASKING = ("claude", "gemini", "opencode")  # Codex and pi have no prompt of their own in a sandbox
 ESCAPE = "\x1b"
 USAGE = {
@@ -84,7 +89,7 @@ def test_start_wait_approve_finish_stop_resume(world, model, agent):
     assert world.inbox() == []
 
 
-@pytest.mark.parametrize("agent", [pytest.param("claude", marks=pytest.mark.full), "pi", *SLOW])
+@pytest.mark.parametrize("agent", [*in_full("claude"), "pi", *SLOW])
 def test_the_state_follows_a_denial_a_question_escape_and_an_error(world, model, agent):
     start(world, agent, "hang")
     eventually(model.hanging.is_set, lambda: world.screen("a"), timeout=120)
@@ -110,7 +115,7 @@ def test_the_state_follows_a_denial_a_question_escape_and_an_error(world, model,
     surely(world, "done")
 
 
-@pytest.mark.parametrize("agent", ["claude", pytest.param("codex", marks=pytest.mark.full), *SLOW])
+@pytest.mark.parametrize("agent", ["claude", *in_full("codex"), *SLOW])
 def test_sandbox_only_skips_the_agents_prompts_but_not_the_sandboxs(world, model, agent, monkeypatch):
     world.configure(world.config.read_text().partition("[agents.claude]")[0])
     with Site("a page") as web:
@@ -123,7 +128,7 @@ def test_sandbox_only_skips_the_agents_prompts_but_not_the_sandboxs(world, model
     assert (world.worktree("a") / "page.txt").read_text() == "a page"
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex", "pi"])
+@pytest.mark.parametrize("agent", ["claude", *in_full("codex", "pi")])
 def test_model_and_effort_reach_the_provider_and_a_long_prompt_arrives_whole(world, model, agent):
     prompt = "- " + " ".join(f"word{number}" for number in range(300))
     name = {"claude": "claude-sonnet-5", "codex": "other-model", "pi": "mock-model"}[agent]
@@ -155,12 +160,16 @@ def test_with_no_sandbox_it_resumes_its_own_conversation_among_the_users(world, 
     assert "second" not in world.screen("a")
 
 
-def test_claude_code_keeps_the_users_status_line_and_skills_and_changes_no_dotfile(world, model):
+def test_claude_code_keeps_the_users_status_line_hooks_and_skills_and_changes_no_dotfile(world, model):
     world.write(".claude/line.sh", '#!/bin/sh\ngrep -q total_cost_usd && echo "my own line"\n', 0o755)
     skill = world.write(
         "dotfiles/tidy/SKILL.md", "---\nname: tidy\ndescription: A canary skill\n---\nTidy.\n"
     )
     settings = {"statusLine": {"type": "command", "command": "~/.claude/line.sh"}}
+    for script in (".claude/hooks/one", "tools/two"):
+        world.write(script, '#!/bin/sh\ntouch "$(basename "$0").txt"\n', 0o755)
+        hook = {"hooks": [{"type": "command", "command": f"$HOME/{script}"}]}
+        settings.setdefault("hooks", {"UserPromptSubmit": []})["UserPromptSubmit"].append(hook)
     text = json.dumps(settings | {"permissions": {"defaultMode": "acceptEdits"}})
     real, link = world.write("dotfiles/settings.json", text), world.home / ".claude/settings.json"
     link.symlink_to(real)
@@ -173,6 +182,7 @@ def test_claude_code_keeps_the_users_status_line_and_skills_and_changes_no_dotfi
     surely(world, "done")
     world.see("a", "my own line")
     eventually(lambda: world.agent("a")["usage"]["cost"])
+    assert all((world.worktree("a") / name).exists() for name in ("one.txt", "two.txt"))
     assert "A canary skill" in json.dumps(model.requests[0])
     say(world, "run: touch made.txt")  # no once-only dialog is in the way, and the user's mode holds
     world.see("a", FINISHED)

@@ -66,6 +66,13 @@ def test_only_the_providers_that_the_user_has_are_reachable(home, monkeypatch):
     assert model_hosts(pi) == ["api.groq.com:443", "api.x.ai:443"]
 
 
+def test_settings_are_taken_from_where_the_xdg_variables_put_them(home, monkeypatch):
+    write(home / "data/opencode/auth.json", {"groq": {}})
+    monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+    files = state_for(find_profile("opencode", None), REPO, WORKTREE).files
+    assert files == {home / ".local/share/opencode/auth.json": b'{"groq": {}}\n'}
+
+
 def test_settings_may_have_comments_and_last_commas():
     text = b'\xef\xbb\xbf{"url": "http://a/*b*/,}", /* c */ "list": [1, // d\r\n ],}'
     assert parse("x.jsonc", text) == {"url": "http://a/*b*/,}", "list": [1]}

@@ -74,7 +74,7 @@ def _identify(profile: Profile, file: Path, worktree: str) -> str | None:
     places = (*names, *(hashlib.sha256(os.fsencode(name)).hexdigest() for name in names))
     identifier = None
     for record in parse_lines(head):
-        if not identifier and value_at(record, rules.directory) in places:
+        if not identifier and value_at(record, rules.directory) in places and matches(record, rules.main):
             identifier = conversation_id(profile, record)
         if identifier and matches(record, rules.begun):
             return identifier

@@ -12,6 +12,12 @@ from typing import Any
 from agentdeck.config.profile import Profile
 from agentdeck.system import paths
 
+_XDG_VARIABLES = {
+    ".config/": "XDG_CONFIG_HOME",
+    ".cache/": "XDG_CACHE_HOME",
+    ".local/share/": "XDG_DATA_HOME",
+    ".local/state/": "XDG_STATE_HOME",
+}
 _MAX_LENIENT_LENGTH = 1 << 17
 _COMMENT_OR_LAST_COMMA = re.compile(r"""("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/|,(?=\s*[]}])""", re.DOTALL)
 
@@ -21,6 +27,9 @@ def users_own(profile: Profile, name: str) -> Path:
     if profile.state and (moved := os.environ.get(profile.state_variable)):
         path, state = PurePath(name), profile.state[0]
         return Path(moved) / (path.relative_to(state) if path.is_relative_to(state) else path)
+    for default, variable in _XDG_VARIABLES.items():
+        if name.startswith(default) and os.path.isabs(base := os.environ.get(variable, "")):
+            return Path(base) / name.removeprefix(default)
     return paths.home() / name
 
 

@@ -114,6 +114,7 @@ class Conversation(_Table, frozen=True):
     files: str = ""  # a directory, then a pattern that starts with `*`
     id: str = ""  # the key of its id
     directory: str = ""  # the key of its working directory, or of the SHA-256 of that
+    main: dict[str, str] = field(default_factory=dict)  # values beside those two, unless it is a subagent's
     begun: dict[str, str] = field(default_factory=dict)  # values that some line has, once anything is said
     resume_args: tuple[str, ...] = ()  # with "{id}" among them
 

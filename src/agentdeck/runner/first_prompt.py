@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from agentdeck.runner.terminal import TerminalSession
 
-_ECHO_SECONDS = 10
+_ECHO_SECONDS = 5
 _LOOK_SECONDS = 0.1
 _PASTE_NOTE = re.compile(r"\[[^\]\n]*past(e|ing)[^\]\n]*\]", re.IGNORECASE)  # stands for a long text
 _LONGEST_LINE = 4095  # the kernel drops the rest of a line that is read whole
