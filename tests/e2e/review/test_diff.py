@@ -69,6 +69,7 @@ def test_looking_runs_nothing_of_the_agents_on_the_host(world, work, diff):
     assert canary.exists()
 
 
+@pytest.mark.full
 def test_a_file_that_becomes_ignored_leaves_the_review(work, diff):
     worktree = work("echo x >cache; echo y >forced.log; git add -f forced.log; save .gitignore '*.log'")
     assert diff()["files"].keys() == {".gitignore", "cache", "forced.log"}
@@ -109,15 +110,15 @@ def test_what_is_deleted_by_hand_has_a_way_out(world, work, diff, refused):
     assert (world.repo / "a").exists()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "making",
     [
-        pytest.param("git clone -q --depth 1 file://$PWD ../copy", marks=pytest.mark.full, id="shallow"),
+        pytest.param("git clone -q --depth 1 file://$PWD ../copy", id="shallow"),
         pytest.param("git clone -q --filter=blob:none --sparse file://$PWD ../copy", id="partial-sparse"),
-        pytest.param("git clone -q --shared . ../copy", marks=pytest.mark.full, id="alternates"),
+        pytest.param("git clone -q --shared . ../copy", id="alternates"),
         pytest.param(
             "git init -q --object-format=sha256 ../copy; cd ../copy; save README.md; save far/file",
-            marks=pytest.mark.full,
             id="sha256",
         ),
     ],
@@ -141,6 +142,7 @@ def test_every_kind_of_repository_can_be_reviewed_and_landed(world, work, diff, 
     assert diff()["files"].keys() == {"a", "README.md"}
 
 
+@pytest.mark.full
 def test_what_git_cannot_take_in_is_named_and_never_dropped(world, work, diff, refused):
     work("truncate -s 101M 'huge[1]'; echo x >huge1; mkfifo pipe")
     assert {path: entry["added"] for path, entry in diff()["files"].items()} == {"huge[1]": None, "huge1": 1}

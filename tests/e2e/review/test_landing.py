@@ -16,6 +16,7 @@ def test_merge_lands_commits_and_no_ignored_file(world, work, diff):
     assert "nothing to land" in world.run("merge", "fix").stderr
 
 
+@pytest.mark.full
 def test_work_that_goes_on_after_a_squash_lands_without_conflict(world, work, diff):
     worktree = work("save a one; save b")
     outside(world.repo, "save other")

@@ -83,6 +83,7 @@ def test_a_conflict_a_rebase_a_roll_back_and_the_trash(world, open_dashboard):
     eventually(worktree.exists, "the restore")
 
 
+@pytest.mark.full
 def test_a_huge_diff_of_an_ended_agent_opens_and_stays_live(world, work, open_dashboard):
     worktree = work(r"seq -f 'value_%g = 1' 50000 >big.py; printf '\033[2J[bold]x\n' >>big.py")
     tmux = open_dashboard()

@@ -37,6 +37,7 @@ def test_rm_ends_a_child_that_still_writes_and_restore_brings_all_back(world):
     assert seen[:3] + seen[-2:] == ["x", "n", "kept", "+stashed", "line"]
 
 
+@pytest.mark.full
 def test_a_review_that_is_overtaken_by_rm_leaves_the_name_free(world, work):
     work("save a")
     workspace = open_workspace(find_agent("fix", world.repo))
