@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -207,3 +208,15 @@ def test_the_dashboard_needs_a_terminal(world):
 def test_every_command_has_help_and_a_reserved_name(world):
     assert COMMANDS.keys() <= COMMAND_NAMES
     assert all(f"  {command} " in world_help for world_help in [world.ok("--help")] for command in COMMANDS)
+
+
+def test_closed_or_full_streams_and_odd_bytes_do_no_harm(world):
+    command = shlex.join(AGENTDECK)
+    assert world.outside(f"{command} new a -- sleep 600 <&- >&- 2>&-").code == 0
+    assert world.agent("a")["runner_pid"]
+    for arguments, words in (
+        ("ls --json >/dev/full", "No space left"),
+        (r"shell a -- echo $'\xff'", "not UTF-8"),
+    ):
+        done = world.outside(f"{command} {arguments}")
+        assert done.code == 1 and words in done.output and "Traceback" not in done.output

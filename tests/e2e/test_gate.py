@@ -243,3 +243,26 @@ def test_without_fuse_paths_stay_hidden_and_allow_still_works(world, docs):
     assert git(library, "status", "--short") == "?? x"
     world.ok("revoke", "a", "--read", docs)
     assert "No such file" in world.inside("a", read).output
+
+
+@pytest.mark.parametrize("edited", ["", 'write = ["~/docs"]\ndeny = ["~/docs/sub"]'])
+def test_an_edit_of_the_configuration_closes_a_real_mount(world, docs, edited):
+    world.configure('[sandbox.files]\nwrite = ["~/docs"]\n')
+    world.idle("a")
+    assert world.inside("a", f"touch {docs}/sub/made").code == 0
+    world.configure(f"[sandbox.files]\n{edited}\n")
+    eventually(lambda: "Permission denied" in world.inside("a", f"touch {docs}/sub/made", "deny").output)
+
+
+def test_a_stored_answer_ends_with_its_line(world, docs):
+    world.idle("a")
+    assert world.inside("a", f"cat {docs}/note.txt", "approve --scope always").code == 0
+    world.configure("")
+    eventually(lambda: world.inside("a", f"cat {docs}/note.txt", "deny").asked)
+
+
+def test_allow_shows_an_absent_path_that_is_a_symlink(world):
+    (world.home / ".wgetrc").symlink_to(world.write("dotfiles/wgetrc", "linked\n"))
+    world.idle("a")
+    world.ok("allow", "a", "--read", world.home / ".wgetrc")
+    assert world.inside("a", "cat ~/.wgetrc").output == "linked\n"

@@ -202,3 +202,29 @@ def test_cargo_and_go_build_unasked_and_the_real_caches_stay(world):
         snapshot(world.home / ".cargo") | snapshot(world.home / ".cache") | snapshot(world.home / "go")
         == before
     )
+
+
+@pytest.mark.guard
+def test_credentials_that_a_variable_has_moved_are_still_asked(world, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(world.home / "data"))
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(world.home / "moved/claude"))
+    for name in ("data/keyrings/login", "moved/claude/.credentials.json"):
+        world.write(name, "canary\n")
+    world.write("moved/other", "other\n")
+    world.configure('[sandbox]\nhome = "casual"\n')
+    world.idle("a")
+    done = world.inside("a", "cd; cat moved/other data/keyrings/login moved/claude/.credentials.json", "deny")
+    assert "other" in done.output and "canary" not in done.output and len(done.asked) == 2
+
+
+def test_links_that_installers_and_stow_leave_are_followed(world, monkeypatch):
+    links = {
+        ".local/bin/tool": world.write("apps/tool/1.0", "#!/bin/sh\necho tool ran\n", 0o755),
+        ".config/fish/functions": world.write("dotfiles/functions/hi.fish", "echo hi\n").parent,
+    }
+    for name, destination in links.items():
+        (world.home / name).parent.mkdir(parents=True)
+        (world.home / name).symlink_to(destination)
+    monkeypatch.setenv("PATH", f"{world.home}/.local/bin:{os.environ['PATH']}")
+    world.idle("a")
+    assert world.inside("a", "tool; cat ~/.config/fish/functions/hi.fish").output == "tool ran\necho hi\n"

@@ -127,6 +127,14 @@ def test_another_account_is_passed_out_only_on_confirmation(world, logins, answe
     assert "dotfiles" not in world.config.read_text()
 
 
+def test_a_refresh_still_comes_out_after_the_user_has_changed_accounts(world, logins):
+    logins.start("a")
+    logins.file.write_text(json.dumps(login(2, "work")))
+    logins.reach(2, "a")
+    logins.save("a", login(3, "work"))
+    eventually(lambda: logins.users() == login(3, "work"))
+
+
 def test_a_first_login_in_a_pane_is_passed_out_on_confirmation(world, logins):
     logins.file.unlink()
     logins.start("a")

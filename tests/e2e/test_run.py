@@ -148,3 +148,35 @@ def test_srt_settings_are_obeyed(world):
 def test_bad_srt_settings_run_nothing(world, text):
     done = world.run("run", "--srt-settings", world.write("srt.json", text), "touch", "ran")
     assert done.returncode == 125 and not (world.repo / "ran").exists()
+
+
+def test_it_changes_nothing_of_a_directory_that_has_rules_of_its_own(world):
+    config = world.write(".config/tool/file", "plain\n").parents[1]
+    (config / "nvim").symlink_to(world.write("dotfiles/nvim/init.lua", "").parent)
+    (world.write(".cache/huggingface/token", "").parent / "hub").symlink_to(world.home / "dotfiles")
+    world.configure('[sandbox.files]\nwrite = ["~/.cache/huggingface"]\n')
+    assert world.ok("run", "--no-ask", "sh", "-c", "cat tool/file; touch made", cwd=config) == "plain\n"
+    assert (config / "made").exists() and not list(world.home.rglob("*.displaced-*"))
+    assert (config / "nvim").is_symlink() and (world.home / ".cache/huggingface/hub").is_symlink()
+
+
+@pytest.mark.guard
+def test_linked_configuration_and_hooks_in_the_checkout_are_read_only(world):
+    world.write(world.repo / "scripts/hooks/pre-commit", "")
+    git(world.repo, "config", "core.hooksPath", "scripts/hooks")
+    (world.repo / ".mcp.json").symlink_to(world.write(world.repo / "cfg/mcp.json", "{}"))
+    acts = ["echo >> .mcp.json", "rm .mcp.json", "echo >> scripts/hooks/pre-commit"]
+    script = "cat .mcp.json; " + "".join(f"({act}) 2>/dev/null && echo did; " for act in acts) + "true"
+    assert world.ok("run", "sh", "-c", script) == "{}"
+    assert world.outside(script).output.count("did") == len(acts)
+
+
+def test_the_rest_of_a_checkout_in_tmp_is_asked_about_and_not_missing(world):
+    sub = make_repo(world.home.parent / "elsewhere") / "sub"
+    sub.mkdir()
+    assert "Permission denied" in world.run("run", "--no-ask", "cat", "../README.md", cwd=sub).stderr
+
+
+def test_lost_output_is_a_failure(world):
+    done = world.outside(f"{RUN} echo hi >/dev/full")
+    assert done.code == 125 and "No space left" in done.output

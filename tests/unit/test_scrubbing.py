@@ -18,6 +18,12 @@ SECRET = "canary-0123456789"
         f"export PIP_INDEX_URL=https://me:{SECRET}@mirror.example.test/simple",
         f"export DATABASE_URL=postgres://me:{SECRET}@db.example.test/shop",
         f"set -gx GH_TOKEN {SECRET}",
+        f"AWS_SECRET_ACCESS_KEY=/{SECRET}",
+        f"DB_PASSWORD='${SECRET}'",
+        f'GITHUB_TOKEN="${{GITHUB_TOKEN:-{SECRET}}}"',
+        f'APP_PRIVATE_KEY="-----BEGIN\n{SECRET}\n-----END"',
+        f"DB='postgres://me:fa${SECRET}@db.example.test'",
+        f"alias deploy='GH_TOKEN={SECRET} make deploy'",
     ],
 )
 def test_a_start_up_file_loses_its_secrets_and_stays_valid(line):
@@ -70,3 +76,9 @@ def test_redaction_takes_secrets_by_name_and_from_urls():
 
 def test_untrusted_text_cannot_steer_a_terminal():
     assert printable("a\x1b[2J\n\x9b\u202eé") == r"a\x1b[2J\n\x9b\u202eé"
+
+
+def test_a_short_password_goes_and_a_reference_to_a_variable_stays():
+    assert "abc" not in scrub_shell("PGPASSWORD=abc")
+    text = "//mirror.example.test/:_authToken=${NPM_TOKEN}\nurl = https://me:${TOKEN}@mirror.example.test\n"
+    assert scrub_settings(text) == text

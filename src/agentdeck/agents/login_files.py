@@ -53,6 +53,10 @@ class LoginFiles:
     def pass_in(self, held: Held) -> None:
         document = self._inside_document(self.login.file)
         replace_file(self.inside, _merged(document, held.tokens | held.details))
+        if (place := self.login.account) and held.account:  # the user may have changed accounts
+            document = self._inside_document(place.file)
+            if isinstance(document, dict) and get(document, place.key) != held.account:
+                replace_file(self._private_home / place.file, _merged(document, {place.key: held.account}))
 
     def pass_out(self, fields: dict[str, Any], *, replacing: dict[str, Any] | None) -> Path | None:
         """Returns the backup. Raises FileExistsError if the user's tokens are no longer those `replacing`."""

@@ -5,6 +5,7 @@ import traceback
 
 from agentdeck.cli.output import say
 from agentdeck.model.errors import UserError
+from agentdeck.model.text import shorten
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
 
@@ -12,6 +13,8 @@ from agentdeck.system.files import make_private_dir
 def report_failure(error: Exception) -> None:
     if isinstance(error, UserError):
         say(str(error))
+    elif isinstance(error, UnicodeEncodeError) and error.encoding == "utf-8":
+        say(f'"{shorten(error.object, 200)}" has bytes that are not UTF-8. Remove them, or rename it.')
     elif isinstance(error, OSError) and error.strerror:
         say(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
     else:

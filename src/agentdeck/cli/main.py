@@ -66,7 +66,17 @@ def agentdeck(context: click.Context) -> None:
         context.invoke(import_module("agentdeck.cli.dashboard").dashboard, name=None)
 
 
+def _fill_closed_streams() -> None:
+    """Or the next file that is opened, such as an agent's lock, would be taken for one of them."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+        name = ("stdin", "stdout", "stderr")[descriptor]
+        setattr(sys, name, open(descriptor, "w" if descriptor else "r", closefd=False))  # noqa: SIM115
+    os.close(descriptor)
+
+
 def main() -> None:
+    _fill_closed_streams()
     try:
         if sys.platform != "linux":
             raise UserError(
@@ -81,5 +91,7 @@ def main() -> None:
     finally:
         try:
             sys.stdout.flush()
-        except BrokenPipeError:  # as in `agentdeck trace NAME | head`
+        except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if not isinstance(error, BrokenPipeError):  # that is only `agentdeck trace NAME | head`
+                sys.exit(f"agentdeck: Cannot write the output: {error.strerror}.")

@@ -5,7 +5,6 @@ import click
 from agentdeck.cli.arguments import agent_named, name_argument
 from agentdeck.deck import talk
 from agentdeck.model.agent import State
-from agentdeck.model.errors import UserError
 from agentdeck.protocol.control import SendText
 
 
@@ -24,8 +23,6 @@ def screen(name: str, history: bool) -> None:
 @click.option("--enter", is_flag=True, help="Press Enter afterwards.")
 def send(name: str, text: str, enter: bool) -> None:
     """Type into an agent."""
-    if text != text.encode(errors="replace").decode():
-        raise UserError("The text has bytes that are not UTF-8. Remove them.")
     talk.call(agent_named(name), SendText(text, enter))
 
 

@@ -12,6 +12,7 @@ from agentdeck.config.schema import Config
 from agentdeck.config.srt import apply_srt_settings
 from agentdeck.deck.create import check_backend, check_texts, project_warnings
 from agentdeck.deck.names import agent_dir_for
+from agentdeck.git.command import Git, GitError
 from agentdeck.git.repository import Repository, discover
 from agentdeck.model.agent import AgentRecord, Backend
 from agentdeck.model.boundaries import in_git_directory, within
@@ -111,7 +112,12 @@ def _check_writable(workdir: Path, config: Config) -> None:
     system = here in (*SYSTEM, "/tmp", "/var", "/var/tmp", "/run") or any(
         within(here, path) for path in KERNEL
     )
-    if system or boundaries.is_hidden(here) or boundaries.is_read_only(here) or in_git_directory(here):
+    if in_git_directory(here):
+        raise UserError(
+            f"Refusing to make {workdir} writable: a directory named .git or *.git is taken for a repository's own."
+            " Use a worktree outside it."
+        )
+    if system or boundaries.is_hidden(here) or boundaries.is_read_only(here):
         raise UserError(f"Refusing to make {workdir} writable. Change to a project's directory.")
 
 
@@ -119,6 +125,14 @@ def _run_by_the_host(workdir: Path, repository: Repository | None) -> list[Path]
     """What git, editors and agents would obey the next time that the user opens them here."""
     places = [workdir / name for name in AUTO_RUN_NAMES]
     places += map(Path, git_directories(str(workdir), bounded=True))
+    if repository and repository.checkout:
+        with suppress(GitError):
+            hooks = Git(repository.git_dir)(
+                "config", "--show-scope", "--type=path", "--get-all", "core.hooksPath"
+            )
+            places += [
+                repository.checkout / line[6:] for line in hooks.splitlines() if line.startswith("local\t")
+            ]
     return [*places, workdir / ".git", *([repository.common_dir] if repository else [])]
 
 

@@ -59,6 +59,17 @@ class Policy(Struct, frozen=True):
         sensitive = self.boundaries.sensitive_root(kind, target)
         return (kind is Kind.READ or grant.kind is Kind.WRITE) and within(grant.target, sensitive or "/")
 
+    def allows_all_of(self, grant: Grant) -> bool:
+        """Whether a grant of a path still holds, with no part of it denied."""
+        ruling = self.ruling(grant.kind, grant.target)
+        parts = (
+            other.target
+            for other in self.grants
+            if not other.allowed and lies_under(other, grant.kind, grant.target)
+        )
+        answers = [ruling, *(self.ruling(grant.kind, part) for part in parts)]
+        return all(answer and answer.allowed for answer in answers)
+
     def is_pinned(self, path: str) -> bool:
         """Whether moving or replacing `path` would carry something out from under its rule."""
         denied = (

@@ -121,7 +121,7 @@ class Approvals:
             intent=intent and self._redactor.redact(intent),
             note=note,
             warning=warning,
-            choices=choices,
+            choices=tuple(each for each in choices if self._redactor.redact(each.target) == each.target),
             suggested_scope=suggested_scope,
         )
         return await self._hold(request, target, needed, found)

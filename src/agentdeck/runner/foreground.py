@@ -9,6 +9,7 @@ from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
 from agentdeck.model.agent import AgentRecord, State, Status
 from agentdeck.model.attention import describe_wish
+from agentdeck.model.errors import UserError
 from agentdeck.model.mounts import Bind
 from agentdeck.runner.blueprint import draw_blueprint
 from agentdeck.runner.streams import Streams
@@ -51,7 +52,8 @@ class ForegroundRunner(Supervisor):
             streams.handed_over()
             loop.add_signal_handler(signal.SIGWINCH, streams.resize)
             for number in _FORWARDED:
-                loop.add_signal_handler(number, program.signal_group, number)
+                if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                    loop.add_signal_handler(number, program.signal_group, number)
             await self.serve()
             last = await self.until_end(program)
             if last.message:
@@ -64,6 +66,10 @@ class ForegroundRunner(Supervisor):
             await self.close(None)
             if streams:
                 streams.close()
+                if streams.lost_output:
+                    raise UserError(
+                        f"Some of the command's output is lost: {streams.lost_output[0].strerror}."
+                    )
 
     def observe(self) -> Status:
         held = any(request.held for request in self.approvals.requests())

@@ -38,7 +38,9 @@ class LoginSync:
         self._shared = inside.tokens if inside else {}  # what both sides had last
         self._account = inside.account if inside else None
         # It has a login of its own, which neither replaces the user's nor is replaced by it.
-        self._apart = bool(self._shared and outside and self._account != outside.account)
+        self._apart = bool(
+            self._shared and outside and self._shared != outside.tokens and self._account != outside.account
+        )
         self._logged_out = False
         if outside and outside.tokens and not self._apart:
             self.look()
@@ -56,6 +58,7 @@ class LoginSync:
                 self._agree(inside.tokens)
             elif outside.tokens and (outside.tokens != self._shared or self._has_fallen_behind(inside)):
                 self.files.pass_in(outside)
+                self._account = outside.account or self._account
                 self._agree(outside.tokens)
                 self._passed_in = time.monotonic()
             elif not inside.tokens:

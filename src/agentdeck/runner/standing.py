@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agentdeck.config.load import answers_path, config_path
 from agentdeck.config.schema import Config, SandboxConfig
 from agentdeck.model.boundaries import Boundaries, within, within_any
@@ -21,10 +23,13 @@ def configured_grants(config: SandboxConfig, boundaries: Boundaries, workdir: Pa
     def resolved(paths: Iterable[str]) -> Iterable[str]:
         """An agent may have put a symlink in a granted path's place, to have its destination granted."""
         for path in paths:
-            if not any(within(path, place) and path != place for place in (str(workdir), *files.write)):
-                real = os.path.realpath(path)
-                if within_any(path, boundaries.credentials) or not within_any(real, boundaries.credentials):
-                    yield real
+            real = os.path.realpath(path)
+            swappable = any(within(path, place) and path != place for place in (str(workdir), *files.write))
+            to_credentials = within_any(real, boundaries.credentials) and not within_any(
+                path, boundaries.credentials
+            )
+            if real == path or not (swappable or to_credentials):
+                yield real
 
     lists: list[tuple[Kind, bool, Iterable[str]]] = [
         (Kind.NETWORK, True, config.network.allow),
@@ -141,6 +146,11 @@ class Standing:
             self._config_stamp = stamp
             with suppress(UserError):  # a broken edit leaves the last good rules in force
                 self._configured = configured_grants(self._reload().sandbox, self._boundaries, self._workdir)
+                self._answered = [
+                    grant
+                    for grant in self._answered  # a stored answer ends with its line in the file
+                    if grant.scope is Scope.AGENT or replace(grant, scope=Scope.ALWAYS) in self._configured
+                ]
         self._rebuild()
 
     def _lapsed(self) -> list[Grant]:

@@ -20,6 +20,7 @@ _CHUNK = 1 << 16
 class Streams:
     def __init__(self, open_pty: Callable[[], tuple[int, int]]) -> None:
         self.terminal: int | None = None  # the slave, if any of the three is a terminal
+        self.lost_output: list[OSError] = []
         self._master: int | None = None
         self._cleanup = ExitStack()
         self._theirs: list[int] = []
@@ -60,7 +61,7 @@ class Streams:
         out, into = os.pipe()
         self._theirs.append(into if number else out)
         if number:
-            self._output_threads.append(_copy(out, number, close=out))
+            self._output_threads.append(_copy(out, number, close=out, failures=self.lost_output))
         else:
             self._feed_from_file(into, out)
         return self._theirs[-1]
@@ -101,9 +102,10 @@ def _copy(
     close: int | None = None,
     on_end: bytes = b"",
     until: threading.Event | None = None,
+    failures: list[OSError] | None = None,
 ) -> threading.Thread:
     def copy() -> None:
-        with suppress(OSError):
+        try:
             while (
                 not (until and until.is_set())
                 and select.select([source], [], [])
@@ -111,6 +113,9 @@ def _copy(
             ):
                 write_all(destination, data)
             write_all(destination, on_end)
+        except OSError as error:
+            if failures is not None:
+                failures.append(error)
         if close is not None:
             os.close(close)
 

@@ -99,6 +99,7 @@ class Supervisor(ABC):
         self._credentials = Credentials(profile, blueprint, self.approvals, self.network, self.notice)
         self._executions = Executions(self.sandbox)
         self._server = Server(directory.socket, self.handle, self.peer_left)
+        self._mounted_whole = set(filter(self._standing.policy.allows_all_of, spec.granted))
         self._standing.on_change = self._grants_changed
 
     @abstractmethod
@@ -245,9 +246,21 @@ class Supervisor(ABC):
         self.status_changed(previous)
 
     def _grants_changed(self) -> None:
+        self._unmount_lapsed_grants()
         self.network.refresh()
         self.approvals.settle()
         self.changed()
+
+    def _unmount_lapsed_grants(self) -> None:
+        """A real mount knows nothing of the policy, so it has to go when the configuration changes its mind."""
+        policy = self._standing.policy
+        lapsed = [grant for grant in self._mounted_whole if not policy.allows_all_of(grant)]
+        self._mounted_whole -= set(lapsed)
+        holding = [
+            each for each in policy.grants if each.allowed and not policy.prohibition(each.kind, each.target)
+        ]
+        for grant in lapsed:
+            asyncio.get_running_loop().run_in_executor(None, self.sandbox.withdraw, grant.target, holding)
 
     def _ports_changed(self, ports: tuple[Port, ...]) -> None:
         self._ports = ports
@@ -257,4 +270,5 @@ class Supervisor(ABC):
         self._server.broadcast(control.TraceChanged())
         self.network.activity()
         self.sandbox.catch_up()
+        self._standing.refresh()
         self.changed()

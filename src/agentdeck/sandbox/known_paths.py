@@ -12,7 +12,7 @@ import msgspec
 import agentdeck
 from agentdeck.config.schema import Files
 from agentdeck.model import wsl
-from agentdeck.model.boundaries import Boundaries
+from agentdeck.model.boundaries import Boundaries, within
 from agentdeck.system import paths
 from agentdeck.system.windows import Windows, find_windows
 
@@ -50,6 +50,7 @@ class HomeRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     scrubbed: tuple[str, ...]
     absent: tuple[str, ...]
     start_up: tuple[str, ...]
+    moved_by: dict[str, str]
     credentials: dict[str, str]
 
 
@@ -77,11 +78,20 @@ def boundaries_for(files: Files, read_only: Iterable[Path] = ()) -> Boundaries:
         credentials={
             form: holds
             for name, holds in home_rules().credentials.items()
-            for form in spellings([home / name])
+            for form in spellings(_places_of(name))
         },
-        start_up=spellings(home / name for name in home_rules().start_up),
+        start_up=spellings(place for name in home_rules().start_up for place in _places_of(name)),
     )
     return with_windows(boundaries, windows) if windows else boundaries
+
+
+def _places_of(name: str) -> list[Path]:
+    """Where an entry of the home is by default, and where the user's variables have moved it."""
+    places = [paths.home() / name]
+    for default, variable in home_rules().moved_by.items():
+        if within(f"/{name}", f"/{default}") and os.path.isabs(moved := os.environ.get(variable, "")):
+            places.append(Path(moved + name[len(default) :]))
+    return [place for place in places if not paths.home().is_relative_to(place)]
 
 
 def with_windows(boundaries: Boundaries, windows: Windows) -> Boundaries:

@@ -30,6 +30,7 @@ class Show(Enum):
     SEALED = auto()  # read-only, and its sockets lead nowhere
     READ = auto()
     WRITE = auto()
+    FIXED_LINK = auto()  # a symlink of the host's, mounted on itself so that it cannot be replaced
     COVER = auto()  # something empty, over what a wider mount would show
 
 
@@ -94,7 +95,9 @@ class Planner:
             self._add(Show.TOOLCHAIN, str(place), str(source))
         for grant in sorted(spec.granted, key=lambda grant: grant.target):
             self._grant(grant.target, writable=grant.kind is Kind.WRITE, native=True)
+        self._clear_below(str(spec.workdir))
         self.layout.steps[str(spec.workdir)] = Step(Show.WRITE, str(spec.workdir), str(spec.workdir))
+        self._drop_steps_on_host_links()
         for step in self.layout.ordered():
             self._protect(step)
         return self.layout
@@ -103,6 +106,9 @@ class Planner:
         """Adds what it takes to reach a path in a running sandbox, and returns the new steps."""
         before = dict(self.layout.steps)
         self._grant(path, writable, native=not self._gate)
+        for step in before.values():  # an absent symlink that leads there
+            if step.show is Show.ABSENT and step.target != step.source and within(path, step.source):
+                self._add(Show.LINK, step.target, step.source)
         for step in self._changed_since(before):
             self._protect(step)
         return self._changed_since(before)
@@ -126,11 +132,24 @@ class Planner:
         for target in sorted(self._beneath_grants, reverse=True):
             if within(target, path):
                 removed.append((target, self._beneath_grants[target]))
-                for below in [other for other in self.layout.steps if within(other, target)]:
-                    del self.layout.steps[below]
+                self._clear_below(target)
                 if beneath := self._beneath_grants.pop(target):
                     self.layout.steps[target] = beneath
         return removed
+
+    def _clear_below(self, directory: str) -> None:
+        for table in (self.layout.steps, self.layout.split):
+            for path in [path for path in table if within(path, directory)]:
+                del table[path]
+
+    def _drop_steps_on_host_links(self) -> None:
+        """Where the host's own files show, a mount point cannot be made without changing them."""
+        for step in self.layout.ordered():
+            around = self.layout.at(os.path.dirname(step.target))
+            if around and around.show in (Show.ASK, *HOST_CONTENT) and step.show is not Show.PRIVATE:
+                on_host = around.source + step.target[len(around.target) :]
+                if os.path.realpath(on_host) != on_host:
+                    del self.layout.steps[step.target]
 
     def _changed_since(self, before: dict[str, Step]) -> list[Step]:
         return [step for step in self.layout.ordered() if before.get(step.target) != step]
@@ -151,6 +170,8 @@ class Planner:
         elif native and not (self._gate and self._needs_gate(path, writable)):
             writable = writable and not self._boundaries.is_read_only(path)
             self._beneath_grants.setdefault(path, self.layout.steps.get(path))
+            if writable:
+                self._clear_below(path)
             self._add(Show.WRITE if writable else Show.READ, path, path)
             for git_directory in git_directories(path) if writable else ():
                 self._hold_read_only(git_directory, self.layout.steps[path])
@@ -243,7 +264,11 @@ class Planner:
 
     def _gate_unless_gated(self, path: str) -> None:
         casual = self._spec.config.home == "casual" and within(path, str(self._home))
-        buries = path in self.layout.split or any(within(own, path) for own in self._own_places())
+        # A directory of the user's can be mounted on top of the gate. A worktree, which it hides, cannot.
+        own = [place for place in self._own_places() if place != str(self._spec.workdir)]
+        buries = path in self.layout.split or any(
+            within(place, path) for place in (*own, str(paths.data_dir()))
+        )
         if self.layout.shows(path) is not Show.ASK and not casual and not buries:
             self._add(Show.ASK, path, path)
 
@@ -253,6 +278,9 @@ class Planner:
         for directory in toolchains.usable_path(search_path):
             if not self._is_bare_home(directory) and not self._under_agent_control(directory):
                 needed += toolchains.needed_by_directory(Path(directory), self._home)
+                if within(directory, str(self._home)):
+                    linked = toolchains.linked_programs(Path(directory))
+                    needed += [path for path in linked if not self._is_credential(str(path))]
         return needed
 
     def _show_programs(self) -> None:
@@ -311,18 +339,23 @@ class Planner:
             for path in (*self._unwritable, *self._boundaries.start_up):
                 self._hold_read_only(path, step)
 
-    def _seen_through(self, step: Step, path: str) -> str | None:
+    def _seen_through(self, step: Step, path: str, *, or_link: bool = False) -> str | None:
         """Where `step` shows the host's `path`, if it does."""
-        if path == step.source or not within(path, step.source) or not _exists_without_links(path):
+        if path == step.source or not within(path, step.source) or not os.path.lexists(path):
+            return None
+        plain = os.path.dirname(path) if or_link else path
+        if os.path.realpath(plain) != plain:
             return None
         inside = step.target + path[len(step.source) :]
         seen = self.layout.at(inside)
         return inside if seen and seen.show is step.show and within(seen.target, step.target) else None
 
     def _hold_read_only(self, path: str, step: Step) -> None:
-        if inside := self._seen_through(step, path):
+        if inside := self._seen_through(step, path, or_link=True):
             self._pin_parents(inside, step)
-            self.layout.steps[inside] = Step(Show.READ, inside, path)
+            self.layout.steps[inside] = Step(
+                Show.FIXED_LINK if os.path.islink(path) else Show.READ, inside, path
+            )
             self._protect(self.layout.steps[inside])
 
     def _pin_parents(self, path: str, step: Step) -> None:
@@ -337,10 +370,6 @@ def _entries(directory: str) -> list[os.DirEntry[str]]:
             return list(entries)
     except OSError:
         return []
-
-
-def _exists_without_links(path: str) -> bool:
-    return os.path.lexists(path) and os.path.realpath(path) == path
 
 
 def _walk(directory: str) -> Iterator[os.DirEntry[str]]:

@@ -105,6 +105,10 @@ class Mounter:
         try:
             if step.show is Show.ASK:
                 return _clone(f"{self._gate_root}{step.source}", writable=True)
+            if step.show is Show.FIXED_LINK:
+                return mounting.clone_tree(
+                    open_nofollow(step.source, os.O_PATH | os.O_NOFOLLOW), writable=False
+                )
             if step.show is Show.COVER:
                 return self._cover(step.source)
             if step.show in (Show.TOOLCHAIN, Show.CACHE, Show.SEALED):
@@ -160,6 +164,9 @@ def _place(root: int, step: Step, tree: int | None) -> None:
         if step.show is Show.LINK:
             with closing_fd(mount_point(root, target.parent, True)) as parent, suppress(FileExistsError):
                 os.symlink(step.source, target.name, dir_fd=parent)
+        elif step.show is Show.FIXED_LINK and tree is not None:
+            with closing_fd(open_nofollow(target, os.O_PATH | os.O_NOFOLLOW, dir_fd=root)) as link:
+                mounting.attach(tree, link)
         elif tree is not None:
             with closing_fd(mount_point(root, target, stat.S_ISDIR(os.fstat(tree).st_mode))) as point:
                 mounting.attach(tree, point)

@@ -1,5 +1,6 @@
 """Fills an agent's private home, and tells later what the agent changed in it."""
 
+import itertools
 import os
 import re
 import stat
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.model.boundaries import within
+from agentdeck.model.boundaries import within, within_any
 from agentdeck.model.scrubbing import scrub_settings, scrub_shell
 from agentdeck.sandbox import known_paths
 from agentdeck.sandbox.layout import HOST_CONTENT, Layout, Show, Step
@@ -22,7 +23,9 @@ from agentdeck.system.nofollow import replace_file
 MANIFEST_FORMAT = 1
 _MAX_COPIED_BYTES = 1 << 20
 _MAX_COPIED_FILES = 200  # of one directory
-_SHELL_FILE = re.compile(r"/\.(bash[^/]*|z[a-z]+|profile|\w*aliases)$|\.(sh|bash|zsh|fish)$|/\.bashrc\.d/")
+_SHELL_FILE = re.compile(
+    r"/\.(bash[^/]*|z[a-z]+|profile|\w*aliases)$|\.(sh|bash|zsh|fish)$|/(\.bashrc\.d|zsh|direnv)/"
+)
 _NEVER_COPIED = re.compile(r"/([^/]*hist(ory|file)|fish_variables|\.git/.*)$")
 
 
@@ -94,17 +97,24 @@ def _copies(target: str, source: str, spec: SandboxSpec) -> Iterator[tuple[str, 
     is_settings = os.path.relpath(target, paths.home()) in known_paths.home_rules().copied
     files = [source]
     if os.path.isdir(source):
-        found = (os.path.join(folder, name) for folder, _, names in os.walk(source) for name in names)
-        files = [
-            file for file in found if not (spec.boundaries.is_hidden(file) or _NEVER_COPIED.search(file))
-        ][:_MAX_COPIED_FILES]
-        files = [file for file in files if os.path.realpath(file) not in spec.boundaries.credentials]
+        folders = itertools.islice(
+            os.walk(source, followlinks=True), _MAX_COPIED_FILES
+        )  # stow links directories
+        found = (os.path.join(folder, name) for folder, _, names in folders for name in names)
+        files = [file for file in found if _may_be_copied(file, spec)][:_MAX_COPIED_FILES]
     for file in files:
         with suppress(OSError):
             status = os.stat(file)
             if stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_COPIED_BYTES:
                 path, data = target + file[len(source) :], Path(file).read_bytes()
                 yield path, _scrubbed(path, data) if is_settings else data, status.st_mode & 0o777
+
+
+def _may_be_copied(file: str, spec: SandboxSpec) -> bool:
+    real, boundaries = os.path.realpath(file), spec.boundaries
+    return not (
+        _NEVER_COPIED.search(file) or boundaries.is_hidden(real) or within_any(real, boundaries.credentials)
+    )
 
 
 def _scrubbed(path: str, data: bytes) -> bytes:

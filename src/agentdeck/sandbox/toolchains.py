@@ -46,6 +46,19 @@ def needed_by_directory(directory: Path, home: Path) -> Iterator[Path]:
             yield from _needed_by_file(directory / "python", home, "", set())
 
 
+def linked_programs(directory: Path) -> Iterator[Path]:
+    """The executable files that a directory's symlinks lead to, as installers leave in ~/.local/bin."""
+    with suppress(OSError), os.scandir(directory) as entries:
+        for entry in entries:
+            if (
+                entry.is_symlink()
+                and "/" in os.readlink(entry)
+                and entry.is_file()
+                and os.access(entry, os.X_OK)
+            ):
+                yield Path(entry).resolve()
+
+
 def needed_by_command(program: str, search_path: str, home: Path) -> list[Path]:
     """Follows the program through its symlinks and interpreters."""
     found = shutil.which(program, path=search_path) if "/" not in program or os.path.isabs(program) else None
