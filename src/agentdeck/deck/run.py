@@ -114,8 +114,8 @@ def _check_writable(workdir: Path, config: Config) -> None:
     )
     if in_git_directory(here):
         raise UserError(
-            f"Refusing to make {workdir} writable: a directory named .git or *.git is taken for a repository's own."
-            " Use a worktree outside it."
+            f"Refusing to make {workdir} writable: a directory named .git or *.git is taken for a"
+            " repository's own. Use a worktree outside it."
         )
     if system or boundaries.is_hidden(here) or boundaries.is_read_only(here):
         raise UserError(f"Refusing to make {workdir} writable. Change to a project's directory.")

@@ -59,7 +59,7 @@ class Activity:
         self._scan_timer: asyncio.TimerHandle | None = None
         self._title_timer: asyncio.TimerHandle | None = None
         self._screen: Reading | None = None
-        self._interrupted = False
+        self._interrupted = self._guessed_busy = False
         self._failure: str | None = None
 
     @property
@@ -80,9 +80,11 @@ class Activity:
     def on_output(self) -> None:
         self._stirred()
         now = time.monotonic()
+        if now - self._last_output > QUIET_SECONDS:
+            self._guessed_busy = False  # its next look may be far off
         if now - self._last_keystroke > _ECHO_SECONDS:
             self._last_output = now
-        if ROOT not in self._records or self._reporting_job:
+        if (ROOT not in self._records and not self._guessed_busy) or self._reporting_job:
             self._look_in(_LOOK_SECONDS)
         if self._root_state() != "working" or self._profile.titles:
             self._scan_soon()
@@ -172,7 +174,8 @@ class Activity:
                 screen=self._screen.state if self._screen and not self._reports_work() else None,
             )
         )
-        if guessed and state is State.WORKING and not self._screen:
+        self._guessed_busy = guessed and state is State.WORKING and not self._screen
+        if self._guessed_busy:
             # It may start to read with no sign, but that grows less likely the longer it is silent.
             silent = time.monotonic() - self._last_output
             self._look_in(min(max(QUIET_SECONDS, silent) / 3, _SLOWEST_LOOK_SECONDS))

@@ -252,7 +252,7 @@ class Supervisor(ABC):
         self.changed()
 
     def _unmount_lapsed_grants(self) -> None:
-        """A real mount knows nothing of the policy, so it has to go when the configuration changes its mind."""
+        """A real mount knows nothing of the policy, so it has to go when its grant does."""
         policy = self._standing.policy
         lapsed = [grant for grant in self._mounted_whole if not policy.allows_all_of(grant)]
         self._mounted_whole -= set(lapsed)

@@ -28,6 +28,8 @@ _READ_SLICE_SECONDS = 0.002
 _DRAIN_SECONDS = 1.0
 _MAX_HOLD_SECONDS = 1.0
 _QUIET_SECONDS = 2.0
+_REST_SECONDS = 0.15
+_TRICKLE_BYTES = 16_000  # a second; the pty can hold far more than comes in one rest
 _LONGEST_TYPED_TEXT = 200
 
 
@@ -65,6 +67,9 @@ class TerminalSession:
         self._held_since = self._last_output = 0.0
         self._frame_timer: asyncio.TimerHandle | None = None
         self._compress_timer: asyncio.TimerHandle | None = None
+        self._rest: asyncio.TimerHandle | None = None
+        self._last_input = self._second_began = time.monotonic()  # a starting program asks the terminal much
+        self._bytes_this_second = 0
         os.set_blocking(master, False)
         self._resize(cols, rows)
         self._loop.add_reader(master, self._read, _READ_SLICE_SECONDS)
@@ -153,7 +158,7 @@ class TerminalSession:
         if self._closed:
             return
         self._closed = True
-        for timer in (self._frame_timer, self._compress_timer):
+        for timer in (self._frame_timer, self._compress_timer, self._rest):
             if timer:
                 timer.cancel()
         for viewer in self._viewers.values():
@@ -201,7 +206,7 @@ class TerminalSession:
 
     def _read(self, seconds: float, until_empty: bool = False) -> None:
         started = time.monotonic()
-        got_any = False
+        count = 0
         while True:
             try:
                 data = os.read(self._master, _READ_BYTES)
@@ -212,17 +217,34 @@ class TerminalSession:
             if not data:
                 self._loop.remove_reader(self._master)
                 break
-            got_any = True
+            count += len(data)
             self._emulator.feed(data)
             if (len(data) < _READ_BYTES // 8 and not until_empty) or time.monotonic() - started > seconds:
                 break
-        if got_any:
+        if count:
+            self._rest_if_unwatched(count, started)
             self._screen_changed()
             self._last_output = started
             if not self._compress_timer:
                 self._compress_timer = self._loop.call_later(_QUIET_SECONDS, self._compress_if_quiet)
             if self._observer:
                 self._observer.on_output()
+
+    def _rest_if_unwatched(self, count: int, now: float) -> None:
+        """Many hidden agents that each wake for every line would slow the one that the user types in."""
+        if now - self._second_began > 1:
+            self._second_began, self._bytes_this_second = now, 0
+        self._bytes_this_second += count
+        trickles = self._bytes_this_second < _TRICKLE_BYTES
+        if trickles and not self._viewers and now - self._last_input > _QUIET_SECONDS:
+            self._loop.remove_reader(self._master)
+            self._rest = self._rest or self._loop.call_later(_REST_SECONDS, self._wake)
+
+    def _wake(self) -> None:
+        if self._rest:
+            self._rest.cancel()
+            self._rest = None
+            self._loop.add_reader(self._master, self._read, _READ_SLICE_SECONDS)
 
     def _compress_if_quiet(self) -> None:
         self._compress_timer = None
@@ -235,11 +257,14 @@ class TerminalSession:
         if viewer:
             self._follow(viewer)
             viewer.next_frame_at = 0  # an echo never waits its turn
+        self._last_input = time.monotonic()
+        self._wake()
         if self._observer:
             self._observer.on_input(data)
         self._input.write(data)
 
     def _view(self, peer: Peer, view: messages.View) -> None:
+        self._wake()
         if peer not in self._viewers:
             self._viewers[peer] = Viewer(peer, view, self._emulator)
         viewer = self._viewers[peer]
