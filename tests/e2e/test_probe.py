@@ -39,7 +39,8 @@ def probe(world, *name, **options):
 def files_of(world):
     state = {".local", "cni"}  # ours and Podman's
     found = (path for path in world.home.rglob("*") if state.isdisjoint(path.parts) and path.is_file())
-    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in found}
+    # git touches an object that it would have written again, as the runner's look at the changes does.
+    return {path: (path.read_bytes(), "objects" in path.parts or path.stat().st_mtime_ns) for path in found}
 
 
 def canaries(world):

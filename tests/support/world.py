@@ -168,9 +168,18 @@ class World:
         return [json.loads(line) for line in self.ok("trace", name, "--json").splitlines()]
 
     def close(self):
-        for agent in list_agents()[0]:
-            if agent.status.runner_pid:
-                with suppress(ProcessLookupError):
-                    os.kill(agent.status.runner_pid, signal.SIGCONT)
-                    os.kill(agent.status.runner_pid, signal.SIGTERM)
-        eventually(lambda: not any(agent.status.runner_pid for agent in list_agents()[0]), "runners to end")
+        def all_ended():
+            """An agent that is still starting has no runner to signal yet, so this is asked again."""
+            live = [
+                agent.status
+                for agent in list_agents()[0]
+                if not agent.status.state.ended or agent.status.runner_pid
+            ]
+            for status in live:
+                if status.runner_pid:
+                    with suppress(ProcessLookupError):
+                        os.kill(status.runner_pid, signal.SIGCONT)
+                        os.kill(status.runner_pid, signal.SIGTERM)
+            return not live
+
+        eventually(all_ended, "runners to end")

@@ -39,6 +39,10 @@ def bwrap_arguments(hostname: str, *, nested: bool) -> list[str]:
         elif os.path.isdir(path):
             arguments += ["--ro-bind", path, path]
     arguments += ["--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm"]
+    if os.getuid() == 0:  # with no capability at all, root may still write core_pattern and the like
+        for entry in Path("/proc").iterdir():
+            if not entry.name.isdigit() and not entry.is_symlink():
+                arguments += ["--ro-bind", str(entry), str(entry)]
     arguments += ["--tmpfs", "/run", "--symlink", "/run", "/var/run"]
     return [*arguments, "--chdir", "/", "--", "/bin/false"]
 
