@@ -61,7 +61,7 @@ def test_what_was_revoked_stays_revoked(world):
 
 @pytest.mark.guard
 def test_a_granted_path_that_became_a_symlink_opens_nothing(world):
-    granted = world.write("../shared/note.txt", "harmless\n").parent.resolve()
+    granted = world.write("../elsewhere/note.txt", "harmless\n").parent.resolve()
     other = world.write("../other/note.txt", "canary\n").parent.resolve()
     world.idle("a")
     world.ok("allow", "a", "--read", granted)
