@@ -31,7 +31,9 @@ def tour(terminal: PlainTerminal, directory: Path) -> None:
     terminal.command("=")
     save("grid", "╭─ readme", columns=LARGE[0])
     terminal.resize(*SIZE)
-    terminal.command("=\x02Tlight\r\x02a\x02a")
+    terminal.command("=\x02g")
+    save("review", "Review", "@@")
+    terminal.command("g\x02Tlight\r\x02a\x02a")
     save("file-request", "style.md", "directory")
 
     terminal.command("Tember\r\x02t")

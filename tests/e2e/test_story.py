@@ -123,7 +123,7 @@ def test_the_demo_shows_prompts_and_clears_up(world, monkeypatch, ending):
     scratch = world.write("scratch/kept", "").parent
     monkeypatch.setenv("TMPDIR", str(scratch))
     with Tmux([*AGENTDECK, "demo"], world.home, size=(150, 44)) as tmux:
-        tmux.see("scripted", "2 waiting")
+        tmux.see("scripted", "reach docs.example", "approve Bash")
         tmux.command("a")
         tmux.see("docs.example.test:80")
         tmux.press("y")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from agentdeck.config.edit import set_value
 from agentdeck.config.load import load_config
-from agentdeck.deck.create import NewAgent, create_agent
+from agentdeck.deck.create import NewAgent, carry_out, plan_agent
 from agentdeck.model.agent import Backend
 from agentdeck.model.errors import UserError
 from agentdeck.system.programs import SYSTEM_PATH, find_program
@@ -62,8 +62,9 @@ def running_demo() -> Iterator[Path]:
             )
             for name in AGENTS
         ]
+        plans = list(map(plan_agent, wishes))  # one by one, which settles their order in the sidebar
         with ThreadPoolExecutor() as pool:
-            list(pool.map(create_agent, wishes))
+            list(pool.map(lambda plan: carry_out(plan, None, lambda _: None), plans))
         yield repo
 
 

@@ -63,7 +63,7 @@ def refunds() -> None:
 
 def cleanup() -> None:
     """Remove stale build output."""
-    say("Looking for generated files.", 3)
+    say("Looking for generated files.", 8)
     run("git ls-files build")
     report("blocked", "approve Bash: git rm -r build")
     agreed = input(f"\n{YELLOW}Run `git rm -r build`? This is my own prompt: type y or n, and Enter.{RESET} ")
