@@ -109,7 +109,7 @@ def test_an_interactive_shell_has_job_control_and_follows_the_window(world):
         tmux.press("C-z")
         tmux.see("Stopped")
         tmux.resize(90, 20)
-        tmux.type("until stty size | grep '20 90'; do sleep 0.1; done; kill -9 %1; wait; echo size-$?\r")
+        tmux.type("until stty size | grep '20 90'; do sleep 0.1; done; echo size-$?\r")
         tmux.see("size-0")
-        tmux.type("exit 5\r")
+        tmux.type("exec sh -c 'exit 5'\r")  # a plain `exit` would complain of the stopped job
         assert tmux.wait_for_exit() == 5
