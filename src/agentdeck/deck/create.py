@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from agentdeck.agents.catalog import find_profile
 from agentdeck.agents.command import Launch, Opening, check_choices, launch_for
-from agentdeck.config.load import load_config, untrusted_project_file
+from agentdeck.config.load import load_config
 from agentdeck.config.profile import OWN_SETTING, Profile
 from agentdeck.config.schema import Config
-from agentdeck.deck.containers import check_podman, choose_container, with_image
+from agentdeck.deck.containers import choose_container, with_image
 from agentdeck.deck.names import agent_dir_for, check_name
+from agentdeck.deck.preflight import check_backend, check_texts, project_warnings
 from agentdeck.deck.starting import StartingRunner
 from agentdeck.git.repository import Repository, discover
 from agentdeck.model.agent import Agent, AgentRecord, Backend, Container
@@ -24,9 +25,8 @@ from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
-from agentdeck.system.programs import find_program
 
-MAX_PROMPT_BYTES = 100_000  # it travels as one argument, which Linux limits to 128 KiB
+__all__ = ["check_backend", "check_texts", "project_warnings"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,32 +141,6 @@ def carry_out(plan: Plan, base: str | None, progress: Callable[[str], None]) -> 
                 Path(record.worktree).parent.rmdir()
         raise
     return directory.read()
-
-
-def project_warnings(repo: Path) -> tuple[str, ...]:
-    if ignored := untrusted_project_file(repo):
-        return (f"{ignored} is ignored, being new or changed. Read it, then run `agentdeck trust`.",)
-    return ()
-
-
-def check_backend(backend: Backend) -> None:
-    if backend is Backend.PODMAN:
-        check_podman()
-    if backend is not Backend.NONE:
-        find_program("bwrap")  # also with Podman: our own git reads an agent's files inside it
-
-
-def check_texts(record: AgentRecord) -> None:
-    texts = {
-        "The repository's path": record.repo,
-        "The command": " ".join(record.command),
-        "The prompt": record.prompt,
-    }
-    for what, text in texts.items():
-        if text and ("\0" in text or text != text.encode(errors="replace").decode()):
-            raise UserError(f"{what} has bytes that are not UTF-8 text. Remove them.")
-    if record.prompt and len(record.prompt.encode()) > MAX_PROMPT_BYTES:
-        raise UserError(f"The prompt is over {MAX_PROMPT_BYTES} bytes. Put it in a file, and name that.")
 
 
 def check_command(record: AgentRecord, profile: Profile) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agentdeck.agents.catalog import find_profile
-from agentdeck.deck.create import check_backend, check_command
+from agentdeck.deck.create import check_command
+from agentdeck.deck.preflight import check_backend
 from agentdeck.deck.starting import StartingRunner
 from agentdeck.model.agent import Agent, State
 from agentdeck.model.errors import UserError
