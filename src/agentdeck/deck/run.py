@@ -10,8 +10,8 @@ from pathlib import Path
 from agentdeck.config.load import load_config
 from agentdeck.config.schema import Config
 from agentdeck.config.srt import apply_srt_settings
-from agentdeck.deck.create import check_backend, check_texts, project_warnings
 from agentdeck.deck.names import agent_dir_for
+from agentdeck.deck.preflight import check_backend, check_texts, project_warnings
 from agentdeck.git.command import Git, GitError
 from agentdeck.git.repository import Repository, discover
 from agentdeck.model.agent import AgentRecord, Backend
