@@ -97,10 +97,10 @@ def test_a_lasting_state_is_told_once_and_a_lock_is_waited_out(home, repo, monke
 
 
 def test_it_polls_when_inotify_has_run_out(home, repo, monkeypatch):
-    def exhausted():
+    def exhausted(*_):
         raise OSError(errno.EMFILE, "Too many open files")
 
-    monkeypatch.setattr(watcher, "Inotify", exhausted)
+    monkeypatch.setattr(watcher.Watcher, "watch", exhausted)
     monkeypatch.setattr(watcher, "POLL_INTERVAL", 0.1)
     workspace = create(home, repo)
     with watching(workspace):

@@ -11,7 +11,7 @@ from pathlib import Path
 from agentdeck.git.advance import OPERATIONS
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout
 from agentdeck.git.workspace import Workspace
-from agentdeck.system.inotify import Inotify
+from agentdeck.system.inotify import OVERFLOW, Change, Watcher
 from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 POLL_INTERVAL = 2.0  # only where inotify has run out
@@ -61,34 +61,28 @@ async def keep_in_sync(
 class _Watches:
     def __init__(self, checkouts: list[Checkout]) -> None:
         self._checkouts = checkouts
-        self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
-        self._inotify: Inotify | None = None
+        self._watcher = Watcher(self._on_change)
         self._filters: dict[int, Filter] = {}
         self._locks_too = False
 
     def renew(self) -> bool:
         """Takes in new directories, and forgets past changes. False if some cannot be watched."""
-        previous, self._filters = self._filters, {}
+        self._watcher.catch_up()
+        self._changed.clear()
+        self._filters = {}
         try:
-            if self._inotify is None:
-                self._inotify = Inotify()
-                self._loop.add_reader(self._inotify, self._read)
-            self._inotify.read()
-            self._changed.clear()
             for checkout in self._checkouts:
                 self._watch_checkout(checkout)
         except OSError:
             return False
         finally:
-            for watch in previous.keys() - self._filters.keys():
-                assert self._inotify
-                self._inotify.unwatch(watch)
+            self._watcher.keep_only(set(self._filters))
         return True
 
     async def wait(self, timeout: float | None, *, locks_too: bool) -> None:
         """With `locks_too`, the end of a git command that holds an index counts as a change."""
-        self._read()  # the sync's own locks do not count
+        self._watcher.catch_up()  # the sync's own locks do not count
         self._locks_too = locks_too
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
@@ -96,15 +90,13 @@ class _Watches:
         self._locks_too = False
 
     def close(self) -> None:
-        if self._inotify:
-            self._loop.remove_reader(self._inotify)
-            self._inotify.close()
+        self._watcher.close()
 
-    def _read(self) -> None:
-        for watch, name in self._inotify.read() if self._inotify else ():
-            matters = self._filters.get(watch)
-            if watch < 0 or (matters and matters(name)) or (self._locks_too and name == "index.lock"):
-                self._changed.set()
+    def _on_change(self, change: Change) -> None:
+        watch, name = change
+        matters = self._filters.get(watch)
+        if watch == OVERFLOW or (matters and matters(name)) or (self._locks_too and name == "index.lock"):
+            self._changed.set()
 
     def _watch_checkout(self, checkout: Checkout) -> None:
         for top in (checkout.private, checkout.admin, checkout.common_dir):
@@ -124,7 +116,6 @@ class _Watches:
 
     def _watch(self, path: Path, matters: Filter) -> list[Path]:
         """Returns its subdirectories. A missing directory is passed over, and a link in its place raises."""
-        assert self._inotify
         if len(self._filters) >= WATCH_LIMIT:
             raise OSError(errno.ENOSPC, "too many directories of refs")
         try:
@@ -132,7 +123,7 @@ class _Watches:
         except (FileNotFoundError, NotADirectoryError):
             return []
         with closing_fd(descriptor):
-            self._filters[self._inotify.watch(descriptor)] = matters
+            self._filters[self._watcher.watch(descriptor)] = matters
             with os.scandir(descriptor) as entries:
                 return [path / entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
 

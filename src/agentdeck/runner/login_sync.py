@@ -16,7 +16,7 @@ from agentdeck.agents.login_files import Held, LoginFiles, is_plain
 from agentdeck.model.hosts import host_matches, normalise_target
 from agentdeck.model.requests import Kind, Ruling, Verdict
 from agentdeck.runner.approvals import Approvals
-from agentdeck.system.inotify import Inotify
+from agentdeck.system.inotify import Change, Watcher
 from agentdeck.system.nofollow import closing_fd, make_dirs
 
 CONTACT_SECONDS = 600  # how long after reaching the login host an agent's new tokens may come from it
@@ -136,12 +136,8 @@ class LoginWatcher:
         self._names = {path.name for login in logins for path in (login.files.inside, login.files.outside)}
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        self._inotify: Inotify | None = None
-        if logins:
-            with suppress(OSError):
-                self._inotify = Inotify()
-                self._loop.add_reader(self._inotify.fileno(), self._on_change)
-            self._watch()
+        self._watcher = Watcher(self._on_change)
+        self._watch()
 
     def reached(self, target: str) -> None:
         for login in self._logins:
@@ -151,30 +147,25 @@ class LoginWatcher:
         """Takes a last look, since the agent may have refreshed as it ended."""
         if self._timer:
             self._timer.cancel()
-        if self._inotify:
-            self._loop.remove_reader(self._inotify.fileno())
-            self._inotify.close()
+        self._watcher.close()
         for login in self._logins:
             login.look()
 
     def _watch(self) -> None:
         try:
-            if not self._inotify:
-                raise OSError
             for login in self._logins:
                 with closing_fd(make_dirs(login.files.inside.parent)) as inside:
-                    self._inotify.watch(inside)
+                    self._watcher.watch(inside)
                 with (
                     suppress(FileNotFoundError),
                     closing_fd(os.open(login.files.outside.parent, os.O_PATH)) as outside,
                 ):
-                    self._inotify.watch(outside)
+                    self._watcher.watch(outside)
         except OSError:
             self._look_in(_POLL_SECONDS)
 
-    def _on_change(self) -> None:
-        assert self._inotify
-        if any(change.name in self._names or not change.name for change in self._inotify.read()):
+    def _on_change(self, change: Change) -> None:
+        if change.name in self._names or not change.name:
             self._look_in(_SETTLE_SECONDS)
 
     def _look_in(self, seconds: float) -> None:

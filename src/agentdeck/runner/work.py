@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,14 +15,15 @@ from agentdeck.model.agent import State, Status
 from agentdeck.model.clashes import rivals_of
 from agentdeck.model.errors import UserError
 from agentdeck.model.work import Clash, Work
+from agentdeck.runner.work_watch import WorktreeWatch
 from agentdeck.store.agent_dir import AgentDir, list_agents
-from agentdeck.system.inotify import Inotify
-from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 _SETTLE = 0.15
 # Each look earns a rest, so that looking takes a tenth of the time at most. A short burst may owe it.
 _REST_FACTOR, _REST_OWED, _LONGEST_REST = 9, 20.0, 60.0
 _TIDY_SECONDS = 3600
+# After a failed look, or with nothing to tell of changes, it looks unasked: ever less often.
+_FIRST_RETRY, _SLOWEST_RETRY = 2.0, 60.0
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +34,8 @@ class WorkKeeper:
         self._directory = directory
         self._workspace = workspace
         self._changed = changed
-        self._loop = asyncio.get_running_loop()
         self._stale, self._turn_ended = asyncio.Event(), asyncio.Event()
-        self._inotify: Inotify | None = None
-        self._watches: set[int] = set()
+        self._watch = WorktreeWatch(self.look_again)
         self._clashes: dict[tuple[str, str], Clash | None] = {}
         self._unsaved = True
         self._tidied = time.monotonic()
@@ -59,30 +57,30 @@ class WorkKeeper:
 
     async def _keep_current(self) -> None:
         """It sleeps while nothing changes."""
-        with suppress(OSError):  # with the user's quota used up, commits and turns still wake it
-            self._inotify = Inotify()
         try:
-            rest, rested = 2 * _SETTLE, 0.0
+            rest, rested, retry = 2 * _SETTLE, 0.0, _FIRST_RETRY
+            label = None
             while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(rest):
-                        await self._turn_ended.wait()
-                label = "turn" if self._turn_ended.is_set() else None
+                await _wait(self._turn_ended, rest)
+                self._watch.rearm()
+                label = "turn" if self._turn_ended.is_set() else label
                 self._unsaved = not label and self._unsaved
-                self._forget_changes()
-                began = time.monotonic()
+                self._stale.clear()
+                self._turn_ended.clear()
+                began, before = time.monotonic(), self.work
                 self.work, directories = await asyncio.to_thread(self._look, label)
+                label = label if self.work.problem else None  # a checkpoint that failed is still owed
                 self._changed()
-                self._watch(directories)
+                self._watch.cover(directories)
                 rested = max(rested, time.monotonic()) + min(
                     _REST_FACTOR * (time.monotonic() - began), _LONGEST_REST
                 )
-                await self._stale.wait()
+                retry = min(retry * 2, _SLOWEST_RETRY) if self.work == before else _FIRST_RETRY
+                self._unsaved |= not self._watch.complete
+                await _wait(self._stale, retry if self.work.problem or not self._watch.complete else None)
                 rest = max(rested - _REST_OWED - time.monotonic(), _SETTLE)
         finally:
-            if self._inotify:
-                self._loop.remove_reader(self._inotify)
-                self._inotify.close()
+            self._watch.close()
 
     async def finish(self) -> None:
         """Once the agent has ended, and its commits are imported."""
@@ -122,27 +120,8 @@ class WorkKeeper:
                 )
         return list(filter(None, self._clashes.values()))
 
-    def _forget_changes(self) -> None:
-        self._stale.clear()
-        self._turn_ended.clear()
-        if self._inotify:
-            while self._inotify.read():
-                pass
-            self._loop.add_reader(self._inotify, self._on_change)
 
-    def _on_change(self) -> None:
-        assert self._inotify
-        self._loop.remove_reader(self._inotify)  # one event says it all, however many follow
-        self.look_again()
-
-    def _watch(self, directories: list[Path]) -> None:
-        if not self._inotify:
-            return
-        previous, self._watches = self._watches, set()
-        for path in directories:
-            with suppress(OSError), closing_fd(open_nofollow(path, os.O_PATH | os.O_DIRECTORY)) as descriptor:
-                self._watches.add(self._inotify.watch(descriptor, modes_too=True))
-        for watch in previous - self._watches:
-            self._inotify.unwatch(watch)
-        if self._watches - previous:  # something may have happened there before the watch began
-            self._stale.set()
+async def _wait(event: asyncio.Event, seconds: float | None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
