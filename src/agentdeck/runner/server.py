@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import logging
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -12,8 +11,8 @@ from pathlib import Path
 from agentdeck.model.errors import UserError
 from agentdeck.protocol.base import Message
 from agentdeck.protocol.control import Failure, Ok
+from agentdeck.runner.listening import Listening
 from agentdeck.runner.peer import Peer
-from agentdeck.system.files import socket_address
 
 Reply = Message | None  # None stands for Ok
 Handler = Callable[[Peer, Message], Reply | Awaitable[Reply]]
@@ -31,15 +30,10 @@ class Server:
         self._on_close = on_close
         self._peers: set[Peer] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._server: asyncio.Server | None = None
+        self._listening: Listening | None = None
 
     async def start(self) -> None:
-        """Only the holder of the agent's lock gets here, so a socket that is in the way is stale."""
-        self._path.unlink(missing_ok=True)
-        listener = socket.socket(socket.AF_UNIX)
-        with socket_address(self._path) as address:
-            listener.bind(address)
-        self._server = await asyncio.get_running_loop().create_unix_server(self._accept, sock=listener)
+        self._listening = Listening(self._path, self._accept)
 
     def broadcast(self, message: Message) -> None:
         for peer in self.watchers:
@@ -47,9 +41,8 @@ class Server:
 
     async def close(self) -> None:
         """Gives clients a moment to read the last messages. A frozen one is not waited for."""
-        if self._server:
-            self._server.close()
-            self._path.unlink(missing_ok=True)
+        if self._listening:
+            self._listening.close()
         for peer in self._peers:
             peer.close()
         with suppress(TimeoutError):

@@ -8,8 +8,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agentdeck.model.agent import Agent, AgentRecord, State, Status
+from agentdeck.store import live_status
 from agentdeck.store.damage import with_damage
-from agentdeck.store.documents import UnreadableDocument, read_document, write_document
+from agentdeck.store.documents import (
+    LaterFormat,
+    UnreadableDocument,
+    decode_document,
+    read_document,
+    write_document,
+)
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
 
@@ -52,6 +59,10 @@ class AgentDir:
     @property
     def events(self) -> Path:
         return self.path / "events.db"
+
+    @property
+    def status(self) -> Path:
+        return self.path / "status.json"
 
     @property
     def last_screen(self) -> Path:
@@ -107,20 +118,28 @@ class AgentDir:
         return read_document(self.path / "agent.json", AgentRecord, version=RECORD_FORMAT)
 
     def write_status(self, status: Status) -> None:
-        write_document(self.path / "status.json", status, version=STATUS_FORMAT, durable=status.state.ended)
+        write_document(self.status, status, version=STATUS_FORMAT, durable=status.state.ended)
 
     def read_status(self) -> Status:
         """The last status written, corrected to `stopped` if its writer is gone."""
         alive = self.is_locked()  # first: a runner writes its last status before it lets go
+        stored, why = None, "its runner ended unexpectedly"
         try:
-            status = read_document(self.path / "status.json", Status, version=STATUS_FORMAT)
-        except (FileNotFoundError, UnreadableDocument):
-            status = Status(state=State.STARTING, since=self.path.stat().st_mtime)
+            stored = read_document(self.status, Status, version=STATUS_FORMAT)
+        except FileNotFoundError:
+            pass
+        except LaterFormat:
+            raise
+        except (UnreadableDocument, OSError):
+            why = "its status was damaged: what you allowed, denied or revoked for it alone is forgotten"
+        if alive and (not stored or live_status.is_outdated(self.path)):
+            with suppress(OSError, UnreadableDocument):
+                content = live_status.ask_runner(self.path)
+                return decode_document(content, self.status, Status, version=STATUS_FORMAT)
+        status = stored or Status(state=State.STARTING, since=self.path.stat().st_mtime)
         if alive:
             return status
-        if status.state.ended:
-            return replace(status, runner_pid=None)
-        return status.stopped(status.since, "its runner ended unexpectedly")
+        return replace(status, runner_pid=None) if status.state.ended else status.stopped(status.since, why)
 
     def read(self) -> Agent:
         return Agent(self.key, self.read_record(), self.read_status())

@@ -1,11 +1,10 @@
 """What the user last chose in the new-task form."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.store.documents import UnreadableDocument, read_document, write_document
+from agentdeck.store.documents import read_convenience, write_convenience
 from agentdeck.system import paths
 
 FORMAT = 1
@@ -21,12 +20,8 @@ def _path() -> Path:
 
 
 def load_choices() -> Choices:
-    try:
-        return read_document(_path(), Choices, version=FORMAT)
-    except (OSError, UnreadableDocument):
-        return Choices()
+    return read_convenience(_path(), Choices, version=FORMAT)
 
 
 def save_choices(choices: Choices) -> None:
-    with suppress(OSError):
-        write_document(_path(), choices, version=FORMAT, durable=False)
+    write_convenience(_path(), choices, version=FORMAT)

@@ -1,5 +1,6 @@
 """Versioned JSON files: `{"format": N, "data": ...}`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,16 +21,49 @@ class UnreadableDocument(UserError):
     pass
 
 
+class LaterFormat(UnreadableDocument):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} was written by a newer agentdeck. Upgrade to read it.")
+
+
+def encode_document(value: object, *, version: int) -> bytes:
+    return msgspec.json.encode({"format": version, "data": value})
+
+
+def decode_document(content: bytes, path: Path, shape: type[T], *, version: int) -> T:
+    try:
+        envelope = msgspec.json.decode(content, type=_Envelope)
+        if envelope.format > version:
+            raise LaterFormat(path)
+        return msgspec.json.decode(envelope.data, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UnreadableDocument(f"{path} is damaged: {error}") from None
+
+
 def write_document(path: Path, value: object, *, version: int, durable: bool = True) -> None:
-    write_atomically(path, msgspec.json.encode({"format": version, "data": value}), durable=durable)
+    write_atomically(path, encode_document(value, version=version), durable=durable)
 
 
 def read_document(path: Path, shape: type[T], *, version: int) -> T:
     """Raises FileNotFoundError if there is none."""
+    return decode_document(path.read_bytes(), path, shape, version=version)
+
+
+def read_convenience(path: Path, shape: type[T], *, version: int) -> T:
+    """For what the user can do without: one that cannot be read gives way to the defaults."""
     try:
-        envelope = msgspec.json.decode(path.read_bytes(), type=_Envelope)
-        if envelope.format > version:
-            raise UnreadableDocument(f"{path} was written by a newer agentdeck. Upgrade to read it.")
-        return msgspec.json.decode(envelope.data, type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UnreadableDocument(f"{path} is damaged: {error}") from None
+        return read_document(path, shape, version=version)
+    except (OSError, UnreadableDocument):
+        return shape()
+
+
+def write_convenience(path: Path, value: object, *, version: int) -> None:
+    """Where it can, and not over one of a later release."""
+    try:
+        read_document(path, msgspec.Raw, version=version)
+    except LaterFormat:
+        return
+    except (OSError, UnreadableDocument):
+        pass
+    with suppress(OSError):
+        write_document(path, value, version=version, durable=False)

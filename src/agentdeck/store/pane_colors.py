@@ -1,10 +1,9 @@
 """The colours of the last dashboard. Agents ask for them at their start, before any pane shows them."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.model.screen import Colors
-from agentdeck.store.documents import UnreadableDocument, read_document, write_document
+from agentdeck.store.documents import read_convenience, write_convenience
 from agentdeck.system import paths
 
 FORMAT = 1
@@ -15,12 +14,8 @@ def _path() -> Path:
 
 
 def recall_colors() -> Colors:
-    try:
-        return read_document(_path(), Colors, version=FORMAT)
-    except (OSError, UnreadableDocument):
-        return Colors()
+    return read_convenience(_path(), Colors, version=FORMAT)
 
 
 def remember_colors(colors: Colors) -> None:
-    with suppress(OSError):
-        write_document(_path(), colors, version=FORMAT, durable=False)
+    write_convenience(_path(), colors, version=FORMAT)
