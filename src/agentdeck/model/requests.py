@@ -39,6 +39,7 @@ class Request(Struct, frozen=True, kw_only=True):
     kind: Kind
     target: str  # `host:port`, a path, or what the agent's own prompt says
     since: float
+    uptime: float = 0  # the monotonic clock at `since`, which orders requests whatever the wall clock does
     chain: tuple[str, ...] = ()  # the programs that asked, outermost first
     command: str | None = None  # the command line of the last of them
     intent: str | None = None  # such as "list" or "delete notes.txt"

@@ -116,6 +116,7 @@ class Approvals:
             kind=kind,
             target=self._redactor.redact(target),
             since=time.time(),
+            uptime=time.monotonic(),
             chain=found.chain if found else (),
             command=found.command if found else None,
             intent=intent and self._redactor.redact(intent),
@@ -135,6 +136,7 @@ class Approvals:
             kind=kind,
             target=target,
             since=time.time(),
+            uptime=time.monotonic(),
             intent=intent,
             note=note,
             warning=warning,
@@ -237,14 +239,14 @@ class Approvals:
             return await call
         except asyncio.CancelledError:
             if pending.calls.pop(call, None) and not pending.calls:
+                self._conclude(pending, Ruling(Verdict.CANCELLED, "the caller gave up"))
                 pending.changed = time.monotonic()
-                self._conclude(pending.event, Ruling(Verdict.CANCELLED, "the caller gave up"))
             self._on_change()
             raise
 
     def _resolve(self, pending: _Pending, ruling: Ruling) -> None:
         if pending.event.verdict is None:
-            self._conclude(pending.event, ruling)
+            self._conclude(pending, ruling)
         elif ruling.verdict is not Verdict.CANCELLED:  # answered after its callers gave up
             self._record(self._event(pending.request.kind, pending.request.target, None, ruling))
         for call in pending.calls:
@@ -253,9 +255,10 @@ class Approvals:
         pending.calls.clear()
         self._on_change()
 
-    def _conclude(self, event: Event, ruling: Ruling) -> None:
+    def _conclude(self, pending: _Pending, ruling: Ruling) -> None:
+        event = pending.event
         event.verdict, event.hint = ruling.verdict, self._redactor.redact(ruling.reason)
-        event.duration = max(0.0, time.time() - event.time)
+        event.duration = time.monotonic() - pending.changed
         self._record(event)
 
     def _event(self, kind: Kind, target: str, asker: Asker | None, ruling: Ruling | None) -> Event:
