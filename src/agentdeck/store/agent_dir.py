@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from agentdeck.model.agent import Agent, AgentRecord, State, Status
 from agentdeck.store import live_status
 from agentdeck.store.damage import with_damage
 from agentdeck.store.documents import (
-    LaterFormat,
+    NewerDocument,
     UnreadableDocument,
     decode_document,
     read_document,
@@ -22,6 +23,7 @@ from agentdeck.system.files import make_private_dir
 
 RECORD_FORMAT = 1
 STATUS_FORMAT = 1
+_ABANDONED_SECONDS = 60
 
 
 def agents_dir() -> Path:
@@ -61,6 +63,10 @@ class AgentDir:
         return self.path / "events.db"
 
     @property
+    def record(self) -> Path:
+        return self.path / "agent.json"
+
+    @property
     def status(self) -> Path:
         return self.path / "status.json"
 
@@ -83,6 +89,8 @@ class AgentDir:
     def create(self, record: AgentRecord) -> int:
         """Raises FileExistsError if the name is taken. Returns the lock's descriptor."""
         make_private_dir(self.path.parent)
+        if self._is_abandoned():
+            self.delete()
         self.path.mkdir(mode=0o700)
         try:
             lock = self.take_lock()
@@ -93,11 +101,20 @@ class AgentDir:
         announce_change()
         return lock
 
+    def _is_abandoned(self) -> bool:
+        """What is left when `create` or `delete` is killed midway."""
+        try:
+            is_old = abs(time.time() - self.path.stat().st_mtime) > _ABANDONED_SECONDS
+        except FileNotFoundError:
+            return False
+        return is_old and not (self.record.exists() or self.git.exists() or self.is_locked())
+
     def delete(self) -> None:
         """Only for one that holds no work."""
         from agentdeck.system.trees import remove_tree
 
-        (self.path / "agent.json").unlink(missing_ok=True)
+        remove_tree(self.git)  # first, since with no record it would pass for work that needs saving
+        self.record.unlink(missing_ok=True)
         remove_tree(self.path)
         announce_change()
 
@@ -112,10 +129,10 @@ class AgentDir:
         return descriptor
 
     def write_record(self, record: AgentRecord) -> None:
-        write_document(self.path / "agent.json", record, version=RECORD_FORMAT)
+        write_document(self.record, record, version=RECORD_FORMAT)
 
     def read_record(self) -> AgentRecord:
-        return read_document(self.path / "agent.json", AgentRecord, version=RECORD_FORMAT)
+        return read_document(self.record, AgentRecord, version=RECORD_FORMAT)
 
     def write_status(self, status: Status) -> None:
         write_document(self.status, status, version=STATUS_FORMAT, durable=status.state.ended)
@@ -128,7 +145,7 @@ class AgentDir:
             stored = read_document(self.status, Status, version=STATUS_FORMAT)
         except FileNotFoundError:
             pass
-        except LaterFormat:
+        except NewerDocument:
             raise
         except (UnreadableDocument, OSError):
             why = "its status was damaged: what you allowed, denied or revoked for it alone is forgotten"
@@ -166,10 +183,23 @@ def list_agents(parent: Path | None = None) -> tuple[list[Agent], list[str]]:
     except FileNotFoundError:
         keys = []
     for key in keys:
+        directory = AgentDir(parent / key)
         try:
-            agents.append(with_damage(AgentDir(parent / key).read(), parent / key / "git"))
+            agents.append(with_damage(directory.read(), directory.git))
         except (FileNotFoundError, NotADirectoryError):
-            continue  # being created or removed just now
-        except (UnreadableDocument, OSError) as error:
+            if os.path.isdir(directory.git):  # otherwise it is being created or removed just now
+                problems.append(f"{directory.record} is missing.{_way_out(directory)}")
+        except NewerDocument as error:
             problems.append(str(error))
+        except UnreadableDocument as error:
+            problems.append(f"{error}.{_way_out(directory)}")
+        except OSError as error:
+            problems.append(f"{error.filename or directory.record} cannot be read: {error.strerror}.")
     return sorted(agents, key=lambda agent: (agent.record.created, agent.key)), problems
+
+
+def _way_out(directory: AgentDir) -> str:
+    if directory.path.parent != agents_dir():
+        return ""
+    name = directory.key.partition(".")[2]
+    return f" `agentdeck rm {name}` and `agentdeck restore {name}` mend it, and keep its work."

@@ -21,7 +21,7 @@ class UnreadableDocument(UserError):
     pass
 
 
-class LaterFormat(UnreadableDocument):
+class NewerDocument(UnreadableDocument):
     def __init__(self, path: Path) -> None:
         super().__init__(f"{path} was written by a newer agentdeck. Upgrade to read it.")
 
@@ -34,7 +34,7 @@ def decode_document(content: bytes, path: Path, shape: type[T], *, version: int)
     try:
         envelope = msgspec.json.decode(content, type=_Envelope)
         if envelope.format > version:
-            raise LaterFormat(path)
+            raise NewerDocument(path)
         return msgspec.json.decode(envelope.data, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UnreadableDocument(f"{path} is damaged: {error}") from None
@@ -49,8 +49,20 @@ def read_document(path: Path, shape: type[T], *, version: int) -> T:
     return decode_document(path.read_bytes(), path, shape, version=version)
 
 
+def read_dispensable(path: Path, shape: type[T], *, version: int, holds: str) -> T:
+    """The defaults if there is none. For a damaged one, the error says what deleting it costs."""
+    try:
+        return read_document(path, shape, version=version)
+    except FileNotFoundError:
+        return shape()
+    except NewerDocument:
+        raise
+    except UnreadableDocument as error:
+        raise UnreadableDocument(f"{error}. Delete it: it holds only {holds}.") from None
+
+
 def read_convenience(path: Path, shape: type[T], *, version: int) -> T:
-    """For what the user can do without: one that cannot be read gives way to the defaults."""
+    """For what the user would hardly miss: one that cannot be read gives way to the defaults."""
     try:
         return read_document(path, shape, version=version)
     except (OSError, UnreadableDocument):
@@ -61,7 +73,7 @@ def write_convenience(path: Path, value: object, *, version: int) -> None:
     """Where it can, and not over one of a later release."""
     try:
         read_document(path, msgspec.Raw, version=version)
-    except LaterFormat:
+    except NewerDocument:
         return
     except (OSError, UnreadableDocument):
         pass

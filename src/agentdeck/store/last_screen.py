@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentdeck.model.screen import Row, rows_as_text
-from agentdeck.store.documents import read_document, write_document
+from agentdeck.store.documents import read_dispensable, write_document
 
 FORMAT = 1
 
@@ -21,10 +21,7 @@ def write(path: Path, last: LastScreen) -> None:
 
 
 def read(path: Path) -> LastScreen:
-    try:
-        return read_document(path, LastScreen, version=FORMAT)
-    except FileNotFoundError:
-        return LastScreen()
+    return read_dispensable(path, LastScreen, version=FORMAT, holds="the last screen")
 
 
 def read_text(path: Path, history: bool) -> str:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from agentdeck.model.evidence import Check
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.store.documents import read_document, write_document
+from agentdeck.store.documents import read_dispensable, write_document
 from agentdeck.system.files import locked
 
 _FORMAT = 1
@@ -37,10 +37,8 @@ class Notes(Struct, kw_only=True):
 
 
 def read_notes(directory: AgentDir) -> Notes:
-    try:
-        return read_document(directory.path / "review.json", Notes, version=_FORMAT)
-    except FileNotFoundError:
-        return Notes()
+    holds = "your review marks and unsent comments"
+    return read_dispensable(directory.path / "review.json", Notes, version=_FORMAT, holds=holds)
 
 
 @contextmanager
