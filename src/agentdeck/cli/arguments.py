@@ -1,6 +1,7 @@
 """Parameters that several commands share."""
 
 import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
@@ -15,7 +16,22 @@ def agent_named(name: str) -> Agent:
 
 
 def complete_name(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    return sorted({agent.record.name for agent in list_agents()[0] if agent.record.name.startswith(typed)})
+    return names_starting(typed, list_agents()[0])
+
+
+def names_starting(typed: str, agents: Sequence[Agent]) -> list[str]:
+    """`REPO/NAME` is offered where repositories share a name, or where no name alone fits."""
+    places = {(agent.record.repo_name, agent.record.name) for agent in agents}
+    names = [name for _, name in places]
+    alone = {name for name in names if name.startswith(typed)}
+    with_repo = {f"{repo}/{name}" for repo, name in places if not alone or names.count(name) > 1}
+    return sorted(alone) + sorted(each for each in with_repo if each.startswith(typed))
+
+
+def complete_list(typed: str, words: Iterable[str]) -> list[str]:
+    """For the last word of a list with commas."""
+    *earlier, last = typed.split(",")
+    return [",".join((*earlier, word)) for word in words if word.startswith(last) and word not in earlier]
 
 
 name_argument = click.argument("name", shell_complete=complete_name)

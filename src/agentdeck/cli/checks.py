@@ -17,6 +17,11 @@ def probe(name: str | None) -> None:
 
     Runs in the sandbox of the agent NAME, or else in a throwaway one with your configuration. It uses
     canaries and listeners of its own, and exits 1 if a protection fails.
+
+    \b
+    Examples:
+      agentdeck probe
+      agentdeck probe refunds
     """
     from agentdeck.deck.probe.report import probe_agent, probe_configuration
 
@@ -50,6 +55,11 @@ def doctor(as_json: bool) -> None:
     """Check this machine, and print a fix for each fault.
 
     Exits 1 if agents cannot start. Warnings leave the exit status at 0.
+
+    \b
+    Examples:
+      agentdeck doctor
+      agentdeck doctor --json
     """
     from agentdeck.deck.doctor.finding import Level
     from agentdeck.deck.doctor.report import examine

@@ -24,7 +24,12 @@ def dashboard(name: str | None) -> None:
 
 @click.command()
 def demo() -> None:
-    """Try it with scripted agents; needs no key and no network."""
+    """Try it with scripted agents; needs no key and no network.
+
+    \b
+    Example:
+      agentdeck demo
+    """
     _require_terminal()
     from agentdeck.deck.demo import running_demo
     from agentdeck.tui.launch import open_dashboard

@@ -2,48 +2,87 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
 from agentdeck.cli.output import here, print_json, print_table, say
 from agentdeck.deck import talk
+from agentdeck.model import attention
 from agentdeck.model.errors import UserError
 from agentdeck.model.requests import Kind, Scope
+from agentdeck.model.text import printable, shorten
 from agentdeck.protocol.control import Allow, Revoke
-from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.agent_dir import AgentDir, list_agents
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _complete_request(
+    _context: click.Context, _parameter: click.Parameter, typed: str
+) -> list["CompletionItem"]:
+    from click.shell_completion import CompletionItem
+
+    def describe(ask: attention.Ask) -> str:
+        wish = f"{ask.agent.record.name} {attention.describe_wish(ask.request)} {ask.request.target}"
+        return shorten(printable(wish), 100)
+
+    return [
+        CompletionItem(ask.request.id, help=describe(ask))
+        for ask in attention.inbox(list_agents()[0])
+        if ask.request.kind is not Kind.AGENT and ask.request.id.startswith(typed)
+    ]
+
+
 def _answer_parameters(function: Function) -> Function:
-    scopes = click.Choice([scope.value for scope in Scope])
-    function = click.option("--target", help="One of the request's `choices`, in place of its own target.")(
-        function
+    request = click.argument("request_id", metavar="ID", shell_complete=_complete_request)
+    scope = click.option(
+        "--scope",
+        type=click.Choice([scope.value for scope in Scope]),
+        default=Scope.AGENT.value,
+        show_default=True,
+        help="Where the answer holds. `once` lasts until the asking process ends.",
     )
-    function = click.option("--scope", type=scopes, default=Scope.AGENT.value, show_default=True)(function)
-    return click.argument("request_id", metavar="ID")(function)
+    target = click.option("--target", help="One of the request's `choices`, in place of its own target.")
+    return request(scope(target(function)))
 
 
 @click.command()
 @_answer_parameters
 def approve(request_id: str, scope: str, target: str | None) -> None:
-    """Allow a held request; the paused call goes on."""
+    """Allow a held request; the paused call goes on.
+
+    \b
+    Examples:
+      agentdeck approve 3f9c2a1b07
+      agentdeck approve 3f9c2a1b07 --scope project
+    """
     talk.answer(request_id, allow=True, scope=Scope(scope), target=target)
 
 
 @click.command()
 @_answer_parameters
 def deny(request_id: str, scope: str, target: str | None) -> None:
-    """Refuse a held request."""
+    """Refuse a held request.
+
+    \b
+    Examples:
+      agentdeck deny 3f9c2a1b07
+      agentdeck deny 3f9c2a1b07 --scope always
+    """
     talk.answer(request_id, allow=False, scope=Scope(scope), target=target)
 
 
 def _grant_parameters(function: Function) -> Function:
-    for option, metavar in (("--host", "HOST[:PORT]"), ("--write", "PATH"), ("--read", "PATH")):
-        function = click.option(option, metavar=metavar, multiple=True)(function)
-    return name_argument(function)
+    path = click.Path(readable=False)
+    read = click.option("--read", type=path, multiple=True, help="A file or directory to read.")
+    write = click.option("--write", type=path, multiple=True, help="One to read and change.")
+    host = click.option("--host", metavar="HOST[:PORT]", multiple=True, help="A host, or `*.DOMAIN`.")
+    return name_argument(read(write(host(function))))
 
 
 def _targets(read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]) -> list[tuple[Kind, str]]:
@@ -76,7 +115,12 @@ def allow(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple[
 @click.command()
 @_grant_parameters
 def revoke(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]) -> None:
-    """Take a grant, or a denial, back from a running agent."""
+    """Take a grant, or a denial, back from a running agent.
+
+    \b
+    Example:
+      agentdeck revoke refunds --host localhost:5432
+    """
     targets, agent = _targets(read, write, host), agent_named(name)
     for kind, target in targets:
         talk.call(agent, Revoke(kind, target))
@@ -86,7 +130,12 @@ def revoke(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple
 @name_argument
 @json_option
 def home(name: str, as_json: bool) -> None:
-    """List what an agent changed in its private home, and what is absent there."""
+    """List what an agent changed in its private home, and what is absent there.
+
+    \b
+    Example:
+      agentdeck home refunds
+    """
     from agentdeck.sandbox import private_home
 
     agent = agent_named(name)
@@ -107,7 +156,12 @@ def home(name: str, as_json: bool) -> None:
 
 @click.command()
 def trust() -> None:
-    """Accept the current repository's .agentdeck.toml, as it is now."""
+    """Accept the current repository's .agentdeck.toml, as it is now.
+
+    \b
+    Example:
+      agentdeck trust
+    """
     from agentdeck.config import trust as trusting
     from agentdeck.deck.lookup import project_of
 

@@ -1,7 +1,10 @@
 import click
 
+from agentdeck.agents.catalog import load_profiles
+from agentdeck.cli.arguments import complete_list
 from agentdeck.cli.output import here, say
 from agentdeck.deck.create import NewAgent, Plan, carry_out, plan_agent
+from agentdeck.deck.lookup import project_of
 from agentdeck.deck.names import names_for
 from agentdeck.model.agent import Backend
 from agentdeck.model.text import printable
@@ -14,6 +17,10 @@ class _New(click.Command):
         return super().parse_args(ctx, args)
 
 
+def _complete_profiles(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    return complete_list(typed, load_profiles(project_of(here())))
+
+
 @click.command(cls=_New)
 @click.argument("name", required=False)
 @click.option(
@@ -21,6 +28,7 @@ class _New(click.Command):
     "agents",
     metavar="PROFILE",
     multiple=True,
+    shell_complete=_complete_profiles,
     help="claude, codex, gemini, opencode, pi, shell, or one of your own. Several each get the task.",
 )
 @click.option("--prompt", metavar="TEXT", help="The task.")
@@ -30,7 +38,11 @@ class _New(click.Command):
 )
 @click.option("--model", help="By default, the agent's own setting.")
 @click.option("--effort", metavar="LEVEL", help="Such as low or high.")
-@click.option("--sandbox", type=click.Choice([backend.value for backend in Backend]))
+@click.option(
+    "--sandbox",
+    type=click.Choice([backend.value for backend in Backend]),
+    help="By default, your configuration's.",
+)
 @click.option("--image", help="The container image, for --sandbox podman.")
 @click.option("--runtime", metavar="NAME|PATH", help="Its OCI runtime, such as crun, runc or youki.")
 @click.option("--dry-run", is_flag=True, help="Print what would run, and change nothing.")

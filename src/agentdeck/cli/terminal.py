@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from agentdeck.cli.arguments import agent_named, name_argument
+from agentdeck.cli.arguments import agent_named, complete_list, name_argument
 from agentdeck.deck import talk
 from agentdeck.model.agent import State
 from agentdeck.protocol.control import SendText
@@ -12,7 +12,13 @@ from agentdeck.protocol.control import SendText
 @name_argument
 @click.option("--history", is_flag=True, help="Print the scrollback first.")
 def screen(name: str, history: bool) -> None:
-    """Print an agent's screen as text."""
+    """Print an agent's screen as text.
+
+    \b
+    Examples:
+      agentdeck screen refunds
+      agentdeck screen refunds --history | less
+    """
     text = talk.read_screen(agent_named(name), history=history).rstrip("\n")
     sys.stdout.buffer.write(f"{text}\n".encode(errors="replace") if text else b"")
 
@@ -22,7 +28,12 @@ def screen(name: str, history: bool) -> None:
 @click.argument("text")
 @click.option("--enter", is_flag=True, help="Press Enter afterwards.")
 def send(name: str, text: str, enter: bool) -> None:
-    """Type into an agent."""
+    """Type into an agent.
+
+    \b
+    Example:
+      agentdeck send refunds "Now add a test" --enter
+    """
     talk.call(agent_named(name), SendText(text, enter))
 
 
@@ -35,8 +46,16 @@ def _parse_states(_context: click.Context, _parameter: click.Parameter, text: st
 
 @click.command()
 @name_argument
-@click.option("--for", "states", metavar="STATE[,STATE]", required=True, callback=_parse_states)
-@click.option("--timeout", metavar="SECONDS", type=click.FloatRange(min=0))
+@click.option(
+    "--for",
+    "states",
+    metavar="STATE[,STATE]",
+    required=True,
+    callback=_parse_states,
+    shell_complete=lambda _context, _parameter, typed: complete_list(typed, State),
+    help=f"Any of {', '.join(State)}.",
+)
+@click.option("--timeout", metavar="SECONDS", type=click.FloatRange(min=0), help="Then exit 1.")
 def wait(name: str, states: set[State], timeout: float | None) -> None:
     """Return once an agent is in one of the states.
 

@@ -20,7 +20,13 @@ _DECISION_FIELDS = (*_COMMON_FIELDS, "target", "verdict")
 @json_option
 @click.option("--follow", is_flag=True, help="Go on until the agent ends, printing each entry as it ends.")
 def trace(name: str, as_json: bool, follow: bool) -> None:
-    """Print the programs that an agent ran, and its sandbox's decisions."""
+    """Print the programs that an agent ran, and its sandbox's decisions.
+
+    \b
+    Examples:
+      agentdeck trace refunds
+      agentdeck trace refunds --follow --json
+    """
     agent = agent_named(name)
     for event in follow_trace(agent) if follow else read_trace(agent):
         if as_json:
