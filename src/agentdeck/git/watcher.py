@@ -11,9 +11,8 @@ from pathlib import Path
 from agentdeck.git.advance import OPERATIONS
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout
 from agentdeck.git.workspace import Workspace
-from agentdeck.system.inotify import OVERFLOW, Change
+from agentdeck.system.inotify import OVERFLOW, Change, Watcher
 from agentdeck.system.nofollow import closing_fd, open_nofollow
-from agentdeck.system.watching import Watcher
 
 POLL_INTERVAL = 2.0  # only where inotify has run out
 WATCH_LIMIT = 2000

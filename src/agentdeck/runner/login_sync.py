@@ -16,9 +16,8 @@ from agentdeck.agents.login_files import Held, LoginFiles, is_plain
 from agentdeck.model.hosts import host_matches, normalise_target
 from agentdeck.model.requests import Kind, Ruling, Verdict
 from agentdeck.runner.approvals import Approvals
-from agentdeck.system.inotify import Change
+from agentdeck.system.inotify import Change, Watcher
 from agentdeck.system.nofollow import closing_fd, make_dirs
-from agentdeck.system.watching import Watcher
 
 CONTACT_SECONDS = 600  # how long after reaching the login host an agent's new tokens may come from it
 _RACE_SECONDS = 60  # an agent that loses a race to refresh throws its login away soon after

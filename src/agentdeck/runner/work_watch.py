@@ -5,9 +5,8 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from agentdeck.system.inotify import ENTRIES, MODES, ONCE, OVERFLOW, Change
+from agentdeck.system.inotify import ENTRIES, MODES, ONCE, OVERFLOW, Change, Watcher
 from agentdeck.system.nofollow import closing_fd, open_nofollow
-from agentdeck.system.watching import Watcher
 
 _RUN_OUT = (errno.ENOSPC, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
