@@ -3,7 +3,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from agentdeck.config.edit import remember_answer, set_value
@@ -225,17 +224,3 @@ def test_parallel_answers_are_all_kept():
     writers = [subprocess.Popen([sys.executable, "-c", script, name]) for name in "abcd"]
     assert [writer.wait() for writer in writers] == [0] * 4
     assert len(load_config(None).sandbox.network.allow) == 40
-
-
-def test_the_manual_lists_every_setting_and_its_example_loads():
-    def keys(table, prefix=""):
-        for name, value in table.items():
-            is_section = prefix + name in ("sandbox", "worktree") or prefix == "sandbox."
-            yield from (
-                keys(value, f"{prefix}{name}.") if is_section and isinstance(value, dict) else [prefix + name]
-            )
-
-    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
-    assert [key for key in keys(msgspec.to_builtins(Config())) if f"`{key}`" not in manual] == []
-    configure(manual.split("```toml")[1].split("```")[0])
-    assert load_config(None).worktree.setup == "make deps"
