@@ -1,7 +1,6 @@
 """The life of one agent: its sandbox, its terminal, and the import of its commits."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from agentdeck.agents.catalog import find_profile, user_shell
 from agentdeck.agents.command import Opening, launch_for
 from agentdeck.agents.records import value_at
+from agentdeck.agents.signs import common_screens
 from agentdeck.config.load import load_config
 from agentdeck.git.watcher import keep_in_sync
 from agentdeck.git.workspace import Workspace
@@ -27,6 +27,7 @@ from agentdeck.runner.feed import Feed
 from agentdeck.runner.first_prompt import type_first_prompt
 from agentdeck.runner.meter import Meter
 from agentdeck.runner.notifier import Notifier
+from agentdeck.runner.own_code import copy_own_code, discard_own_code
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.resuming import reopening, restore_paths
 from agentdeck.runner.screen_keeper import ScreenKeeper
@@ -42,13 +43,12 @@ from agentdeck.store.agent_dir import AgentDir
 COLUMNS, ROWS = 120, 40  # until a pane shows it
 _TERMINAL_VARIABLES = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
 
-log = logging.getLogger(__name__)
-
 
 class AgentRunner(Supervisor):
     def __init__(self, directory: AgentDir) -> None:
         record = directory.read_record()
-        self._last_run = directory.read_status() if directory.events.exists() else None
+        has_run = directory.feed.exists()  # not told by the trace, which the user may delete
+        self._last_run = directory.read_status() if has_run else None
         repo = Path(record.repo)
         self._config = load_config(repo)
         self._profile = find_profile(record.agent, repo)
@@ -97,10 +97,14 @@ class AgentRunner(Supervisor):
             syncing = asyncio.create_task(keep_in_sync(self._workspace, self.notice, self._work.look_again))
             self._work.start()
             self._outbox.reload()
+            copying = asyncio.create_task(asyncio.to_thread(copy_own_code, self.directory.code))
+            common_screens()  # while the file is still this release's
             ended = await self.until_end(program)
             syncing.cancel()
             await self._save_work()
             await self._meter.finish()
+            await copying
+            discard_own_code(self.directory.code)
             last = self._metered(ended)
         finally:
             await self.close(last)
