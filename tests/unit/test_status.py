@@ -94,10 +94,11 @@ def test_the_current_command_is_no_helper_and_no_wrapper():
         (7, 4, "jest"),
     ]
     running = [
-        Event(type=EventType.EXEC, time=t, parent=parent, argv=tuple(a.split())) for t, parent, a in lines
+        Event(id=number, type=EventType.EXEC, time=0, parent=parent, argv=tuple(line.split()))
+        for number, parent, line in lines
     ]
-    assert current_command(running, turn_started=4) == "npm test"
-    assert current_command(running[:2], turn_started=4) is None
+    assert current_command(running, last_before_turn=4) == "npm test"
+    assert current_command(running[:2], last_before_turn=4) is None
 
 
 def test_a_chain_leaves_out_launchers():

@@ -69,9 +69,10 @@ class LoginFiles:
             backup = None
             if self.outside.exists():
                 label = self.login.file.replace("/", "-").lstrip(".")
+                earlier = sorted(backups.glob(f"{label}.[0-9]*"))
                 backup = backups / f"{label}.{time.time_ns()}"
                 write_atomically(backup, self.outside.read_bytes())
-                for old in sorted(backups.glob(f"{label}.*"))[:-BACKUPS_KEPT]:
+                for old in earlier[: 1 - BACKUPS_KEPT]:  # never the new one, though the clock was set back
                     old.unlink()
             make_private_dir(self.outside.parent)
             write_atomically(self.outside, _merged(self._outside_document(self.login.file), fields))

@@ -22,7 +22,11 @@ class Ask(Struct, frozen=True):
 def inbox(agents: Iterable[Agent]) -> list[Ask]:
     """All that waits, across repositories, oldest first."""
     asks = [Ask(agent, request) for agent in agents for request in agent.status.requests]
-    return sorted(asks, key=lambda ask: (ask.request.since, ask.identity))
+    return sorted(asks, key=lambda ask: (_age_order(ask.request), ask.identity))
+
+
+def _age_order(request: Request) -> tuple[float, float]:
+    return request.uptime, request.since  # an older release's runner gives only the second
 
 
 def equal_asks(asks: Iterable[Ask], like: Ask) -> list[Ask]:
@@ -52,10 +56,16 @@ def waiting_since(status: Status) -> float | None:
     return min((request.since for request in status.requests if request.held), default=status.since)
 
 
+def _waiting_order(status: Status) -> tuple[float, float]:
+    return min(
+        (_age_order(request) for request in status.requests if request.held), default=(0, status.since)
+    )
+
+
 def jump_order(agents: Sequence[Agent]) -> list[Agent]:
     """Those that wait, longest first. If none does, those with a turn that the user has not seen."""
     if waiting := [agent for agent in agents if agent.status.state is State.WAITING]:
-        return sorted(waiting, key=lambda agent: waiting_since(agent.status) or 0)
+        return sorted(waiting, key=lambda agent: _waiting_order(agent.status))
     unseen = [agent for agent in agents if agent.status.state is State.DONE]
     return sorted(unseen, key=lambda agent: agent.status.since)
 

@@ -48,9 +48,9 @@ def describe_prompt(record: Report, on_screen: str | None = None) -> str:
     return record.message or on_screen or wording.get(record.kind or "", "for your answer")
 
 
-def current_command(running: Sequence[Event], turn_started: float) -> str | None:
+def current_command(running: Sequence[Event], last_before_turn: int) -> str | None:
     """The outermost program of this turn that is not a mere wrapper. Older ones are the agent's helpers."""
-    recent = [event for event in running if event.time >= turn_started and event.parent is not None]
+    recent = [event for event in running if event.id > last_before_turn and event.parent is not None]
     named = [event for event in recent if os.path.basename(event.argv[0]) not in _WRAPPERS] or recent[-1:]
     if not named:
         return None

@@ -54,7 +54,7 @@ class Activity:
         self._has_reported = self._seen = self._turn_finished = False
         self._started = self._last_output = time.monotonic()
         self._last_keystroke = 0.0
-        self._turn_started = time.time()
+        self._last_before_turn = 0
         self._timer: asyncio.TimerHandle | None = None
         self._scan_timer: asyncio.TimerHandle | None = None
         self._title_timer: asyncio.TimerHandle | None = None
@@ -75,7 +75,7 @@ class Activity:
         """What came before on the terminal was the set-up command's."""
         self.pid, self._records, self._screen = pid, {}, None
         self._started = self._last_output = time.monotonic()
-        self._turn_started = time.time()
+        self._mark_start_of_turn()
 
     def on_output(self) -> None:
         self._stirred()
@@ -115,7 +115,7 @@ class Activity:
         if report.id == ROOT and report.state != "idle":  # Codex follows `done` with `idle` at any key
             self._turn_finished, self._seen = report.state == "done", False
         if report.state == "working" and not self._is_in_turn():
-            self._turn_started = time.time()
+            self._mark_start_of_turn()
         self._has_reported = True
         self._reporting_job = self._foreground_job()
         self._records = apply_report(self._records, report)
@@ -188,10 +188,13 @@ class Activity:
             guessed=guessed,
             turn_finished=self._turn_finished,
             sandbox_pid=self.pid,
-            command=current_command(self._sandbox.tracer.running(), self._turn_started) if busy else None,
+            command=current_command(self._sandbox.tracer.running(), self._last_before_turn) if busy else None,
             message=self._failure or (records[ROOT].message if ROOT in records else None),
             requests=prompts,
         )
+
+    def _mark_start_of_turn(self) -> None:
+        self._last_before_turn = max((event.id for event in self._sandbox.tracer.running()), default=0)
 
     def _root_state(self) -> str | None:
         return self._records[ROOT].state if ROOT in self._records else None
@@ -226,7 +229,7 @@ class Activity:
 
     def _settled_records(self) -> tuple[dict[str, Report], tuple[Request, ...]]:
         """The records, but for a dialog that may yet close by itself, and a request for each prompt."""
-        now = time.time()
+        now = time.monotonic()
         blocked = [record for record in self._records.values() if record.state == "blocked"]
         dialog = self._screen if self._screen and self._screen.state == "waiting" else None
         if dialog and not blocked and not self._reports_work():
@@ -234,7 +237,7 @@ class Activity:
         self._prompts = {
             record: replace(
                 self._prompts.get(record)
-                or Request(id=new_request_id(), kind=Kind.AGENT, target="", since=now),
+                or Request(id=new_request_id(), kind=Kind.AGENT, target="", since=time.time(), uptime=now),
                 target=describe_prompt(record, dialog and dialog.text),
                 note="A guess, from its screen." if record is _GUESSED_PROMPT else None,
             )
@@ -245,7 +248,7 @@ class Activity:
             for record, request in self._prompts.items()
             if not record.kind
             and record is not _GUESSED_PROMPT
-            and 0 <= now - request.since < _PASSING_DIALOG_SECONDS
+            and now - request.uptime < _PASSING_DIALOG_SECONDS
         ]
         if passing:
             self._look_in(_LOOK_SECONDS)
