@@ -1,7 +1,9 @@
 """A connection to a runner for commands, which do one thing at a time."""
 
+import errno
 import socket
 from collections import deque
+from contextlib import ExitStack
 from typing import Self
 
 from agentdeck.model.errors import UserError
@@ -20,14 +22,17 @@ class NotRunning(UserError):
 
 
 def connect_socket(directory: AgentDir) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
-    connection.settimeout(REPLY_TIMEOUT)
+    """Raises NotRunning, or another UserError if the fault is on this side."""
     try:
-        with socket_address(directory.socket) as address:
+        with ExitStack() as on_failure, socket_address(directory.socket) as address:
+            connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            connection.settimeout(REPLY_TIMEOUT)
             connection.connect(address)
-        connection.sendall(frames.encode(Hello(frames.VERSION)))
-    except OSError:
-        connection.close()
+            connection.sendall(frames.encode(Hello(frames.VERSION)))
+            on_failure.pop_all()
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EMFILE, errno.ENFILE):
+            raise UserError(f"Cannot reach the agent through {directory.socket}: {error.strerror}.") from None
         raise NotRunning from None
     return connection
 
@@ -35,6 +40,12 @@ def connect_socket(directory: AgentDir) -> socket.socket:
 def check_version(hello: Hello) -> None:
     if hello.version > frames.VERSION:
         raise UserError("This agent was started by a newer agentdeck. Upgrade to reach it.")
+    if hello.version < frames.VERSION:
+        raise UserError("This agent was started by an older agentdeck. Stop and resume it to reach it.")
+
+
+def not_understood(error: frames.ProtocolError) -> UserError:
+    return UserError(f"The agent's runner is not understood ({error}). Stop and resume the agent.")
 
 
 class Connection:
@@ -99,8 +110,11 @@ class Connection:
             self.socket.settimeout(REPLY_TIMEOUT)
         if not data:
             raise NotRunning
-        for call, message in self._reader.feed(data):
-            if isinstance(message, Hello):
-                check_version(message)
-            else:
-                self._received.append((call, message))
+        try:
+            for call, message in self._reader.feed(data):
+                if isinstance(message, Hello):
+                    check_version(message)
+                else:
+                    self._received.append((call, message))
+        except frames.ProtocolError as error:
+            raise not_understood(error) from None

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from agentdeck.client.blocking import check_version, connect_socket
+from agentdeck.client.blocking import NotRunning, check_version, connect_socket, not_understood
 from agentdeck.model.errors import UserError
 from agentdeck.protocol import frames
 from agentdeck.protocol.base import Message
@@ -27,7 +27,10 @@ class Stream:
         on_message: Callable[[Message], None],
         on_close: Callable[[str | None], None],
     ) -> None:
-        self._socket = connect_socket(directory)
+        try:
+            self._socket = connect_socket(directory)
+        except UserError as error:  # whatever the cause, the dashboard tries again
+            raise NotRunning(str(error)) from None
         self._socket.setblocking(False)
         self._on_message = on_message
         self._on_close = on_close
@@ -100,7 +103,9 @@ class Stream:
                     check_version(message)
                 else:
                     self._replies.pop(call, self._on_message)(message)
-        except (frames.ProtocolError, UserError) as error:
+        except frames.ProtocolError as error:
+            self._end(str(not_understood(error)))
+        except UserError as error:
             self._end(str(error))
 
     def _end(self, reason: str | None) -> None:

@@ -18,6 +18,7 @@ POLL_INTERVAL = 2.0  # only where inotify has run out
 WATCH_LIMIT = 2000
 _SETTLE = 0.02  # lets the git command that woke us finish, and keeps a flood of changes cheap
 _FIRST_RETRY, _LAST_RETRY = 0.05, 30.0
+_REST_FACTOR = 100  # so a failure that lasts takes a hundredth of the time at most
 _PATIENCE = 3.0  # trouble that passes sooner is not worth the user's attention
 
 _TOP_NAMES = frozenset({"HEAD", "packed-refs", "refs", "config", "shallow", *OPERATIONS})
@@ -27,31 +28,41 @@ Filter = Callable[[str], bool]
 
 
 async def keep_in_sync(
-    workspace: Workspace, notify: Callable[[str], None], refs_moved: Callable[[], None] = lambda: None
+    workspace: Workspace,
+    notify: Callable[[str], None],
+    refs_moved: Callable[[], None] = lambda: None,
+    retract: Callable[[str], None] = lambda sentence: None,
 ) -> None:
-    """Runs until cancelled. A state that lasts is told once."""
+    """Runs until cancelled. A state that lasts is told once, and trouble that has passed is retracted."""
     watches = _Watches(workspace.checkouts)
     told: list[str] = []
+    troubles: list[str] = []
     retry, troubled_since = _FIRST_RETRY, None
     try:
         while True:
             watching = watches.renew()  # before the sync, so that no change falls between the two
+            began = time.monotonic()
             outcome = await asyncio.to_thread(workspace.sync_once)
             if watching or outcome.moved:
                 refs_moved()
-            sentences, timeout = outcome.notices, None if watching or not workspace.private else POLL_INTERVAL
+            timeout = None if watching or not workspace.private else POLL_INTERVAL
+            earlier, troubles = troubles, []
             if outcome.busy or outcome.failures:
                 troubled_since = troubled_since or time.monotonic()
                 if time.monotonic() - troubled_since > _PATIENCE:
-                    sentences = sentences + outcome.failures + workspace.stalled(outcome)
-                if retry < _LAST_RETRY:  # after that, only a change is worth another try
+                    troubles = outcome.failures + workspace.stalled(outcome)
+                if retry < _LAST_RETRY:
                     timeout, retry = min(retry, timeout or retry), retry * 2
+                elif outcome.failures:  # no ref changes when a full disk has room again
+                    timeout = timeout or max(_LAST_RETRY, _REST_FACTOR * (time.monotonic() - began))
             else:
                 retry, troubled_since = _FIRST_RETRY, None
-            for sentence in sentences:
+            for sentence in set(earlier) - set(troubles):
+                retract(sentence)
+            for sentence in outcome.notices + troubles:
                 if sentence not in told:
                     notify(sentence)
-            told = sentences
+            told = outcome.notices + troubles
             await watches.wait(timeout, locks_too=outcome.busy)
             await asyncio.sleep(_SETTLE)
     finally:

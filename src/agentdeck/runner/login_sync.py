@@ -22,7 +22,7 @@ from agentdeck.system.nofollow import closing_fd, make_dirs
 CONTACT_SECONDS = 600  # how long after reaching the login host an agent's new tokens may come from it
 _RACE_SECONDS = 60  # an agent that loses a race to refresh throws its login away soon after
 _SETTLE_SECONDS = 0.3  # a new login is written to several files
-_POLL_SECONDS = 5  # only where inotify has run out
+_POLL_SECONDS = 5  # only where inotify has run out, or the disk takes nothing
 
 
 class LoginSync:
@@ -42,6 +42,7 @@ class LoginSync:
             self._shared and outside and self._shared != outside.tokens and self._account != outside.account
         )
         self._logged_out = False
+        self.failure: str | None = None  # of the last look
         if outside and outside.tokens and not self._apart:
             self.look()
 
@@ -51,6 +52,7 @@ class LoginSync:
 
     def look(self) -> None:
         inside, outside = self.files.read_inside(), self.files.read_outside()
+        earlier, self.failure = self.failure, None
         if not inside or not outside or self._apart:
             return
         try:
@@ -66,7 +68,9 @@ class LoginSync:
             elif inside.tokens not in (self._shared, self._refused) and not self._asking:
                 self._consider(inside, outside)
         except OSError as error:
-            self._record(Verdict.DENIED, f"the login could not be passed on: {error.strerror or error}")
+            self.failure = f"the login could not be passed on: {error.strerror or error}"
+            if self.failure != earlier:
+                self._record(Verdict.DENIED, self.failure)
 
     def _has_fallen_behind(self, inside: Held) -> bool:
         lost_a_race = not inside.tokens and time.monotonic() - self._passed_in < _RACE_SECONDS
@@ -177,3 +181,5 @@ class LoginWatcher:
         for login in self._logins:
             login.look()
         self._watch()  # a directory may have been replaced
+        if any(login.failure for login in self._logins):
+            self._look_in(_POLL_SECONDS)

@@ -14,6 +14,7 @@ from agentdeck.model.agent import AgentRecord, State, Status
 from agentdeck.model.attention import describe_need
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable, shorten
+from agentdeck.runner.pace import Pace
 from agentdeck.runner.terminal import TerminalSession
 from agentdeck.system.programs import find_program
 
@@ -30,6 +31,7 @@ class Notifier:
         self._session = session
         self._need: State | None = None
         self._told: State | None = None
+        self._pace = Pace(burst=10, gap=30)  # a need that lasts is still told, only later
         self._timer: asyncio.TimerHandle | None = None
 
     def status_changed(self, status: Status) -> None:
@@ -41,7 +43,8 @@ class Notifier:
         if self._timer:
             self._timer.cancel()
         if need and not need.ended:
-            self._timer = asyncio.get_running_loop().call_later(SETTLE_SECONDS, self._tell)
+            delay = max(SETTLE_SECONDS, self._pace.delay())
+            self._timer = asyncio.get_running_loop().call_later(delay, self._tell)
         elif need and told not in (State.DONE, State.ERROR):
             self._tell()  # at once: the runner is about to exit
 
@@ -49,6 +52,7 @@ class Notifier:
         self._told = self._need
         if self._session.watched:
             return
+        self._pace.take_turn()
         title = f"agentdeck: {self._record.name}"
         body = shorten(printable(describe_need(self._status) or ""), _MAX_BODY)
         attached = self._session.alert(title, body)

@@ -6,7 +6,7 @@ from typing import cast
 
 from agentdeck.protocol import frames
 from agentdeck.protocol.base import Message
-from agentdeck.protocol.control import Hello
+from agentdeck.protocol.control import Hello, Stop
 
 
 class Peer(asyncio.Protocol):
@@ -18,7 +18,7 @@ class Peer(asyncio.Protocol):
         self._on_message = on_message
         self._on_close = on_close
         self._reader = frames.FrameReader()
-        self._greeted = False
+        self._version: int | None = None  # the client's
         self._backlogged = False
         self._deferred: dict[object, Callable[[], None]] = {}
 
@@ -42,11 +42,13 @@ class Peer(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         try:
             for call, message in self._reader.feed(data):
-                if self._greeted:
-                    self._on_message(self, call, message)
+                if self._version is not None:
+                    # Anything else may mean something different there. Stopping is the way out.
+                    if self._version == frames.VERSION or isinstance(message, Stop):
+                        self._on_message(self, call, message)
                 elif isinstance(message, Hello):
                     # Not sooner: writing to a client that has spoken and left would lose what it said.
-                    self._greeted = True
+                    self._version = message.version
                     self.send(Hello(frames.VERSION))
                 else:
                     raise frames.ProtocolError("expected Hello")

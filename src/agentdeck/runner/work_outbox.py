@@ -10,6 +10,7 @@ from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes, read_notes
 
 _QUIET_SECONDS = 3.0  # since the last key: the user may be typing, or a turn about to begin
+_RETRY_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +40,12 @@ class Outbox:
             return
         self.count = 0
         try:
+            with editing_notes(self._directory):
+                pass  # a message that could not be struck off, as on a full disk, would be sent twice
             with editing_notes(self._directory) as notes:
                 if notes.outbox:
                     send("\n\n".join(notes.outbox))
                     notes.outbox = []
         except (UserError, OSError) as error:
             log.warning("could not deliver a message: %s", error)
+            self._timer = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.reload)

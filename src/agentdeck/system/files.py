@@ -25,9 +25,11 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: boo
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(temporary, path)
-    except BaseException:
+    except BaseException as error:
         with suppress(OSError):
             temporary.unlink()
+        if isinstance(error, OSError):  # a failed write names no file, and the temporary name says nothing
+            error.filename = str(path)
         raise
 
 

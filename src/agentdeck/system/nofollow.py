@@ -65,6 +65,11 @@ def replace_file(path: PurePath, data: bytes, mode: int = 0o600) -> None:
     temporary = f".agentdeck-{os.urandom(6).hex()}"
     with closing_fd(make_dirs(path.parent)) as parent:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with open(open_nofollow(temporary, flags, mode, dir_fd=parent), "wb") as file:
-            file.write(data)
-        os.replace(temporary, path.name, src_dir_fd=parent, dst_dir_fd=parent)
+        try:
+            with open(open_nofollow(temporary, flags, mode, dir_fd=parent), "wb") as file:
+                file.write(data)
+            os.replace(temporary, path.name, src_dir_fd=parent, dst_dir_fd=parent)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(temporary, dir_fd=parent)
+            raise
