@@ -1,0 +1,53 @@
+"""docs/commands.md names the fields that the commands really print, and no others."""
+
+import json
+import re
+from collections import defaultdict
+
+from tests.support.manual import code_in, table
+from tests.support.waiting import eventually
+
+WORK = "echo {0} > README.md && git commit -qam {0} && touch ~/note; python3 -m unittest; echo READY;"
+
+
+def listed_fields():
+    return {
+        code_in(output)[0]: set(code_in(re.sub(r"\(.*?\)", "", fields)))
+        for output, fields in table("commands.md", "Output", "Fields")
+    }
+
+
+def test_the_reference_has_every_field(world):
+    seen = defaultdict(set)
+
+    def note(place, value):
+        for item in value if isinstance(value, list) else ():
+            note(place, item)
+        for name, item in value.items() if isinstance(value, dict) else ():
+            seen[place].add(name)
+            note(f"{place}.{name}", item)
+
+    def ask(command, *arguments):
+        done = world.run(command, *arguments, "--json")
+        assert done.stdout, done.stderr
+        for line in done.stdout.splitlines():
+            note(command, json.loads(line))
+
+    world.configure('worktree.check = "true"')
+    held = world.write("notes/plan.md", "")
+    listen = "import socket, time; s = socket.create_server(('127.0.0.1', 8123)); time.sleep(999)"
+    world.new("a", WORK.format("a") + f'python3 -c "{listen}" & cat {held}')
+    world.new("b", WORK.format("b"))
+    world.request()
+    world.finish("b")
+    world.ok("allow", "a", "--host", "example.test")
+    eventually(lambda: ask("ls") or {"ls.ports", "ls.work.clashes"} <= set(seen), "a port and a clash")
+    for arguments in ("inbox", "trace a", "home a", "diff a", "evidence a --check", "checkpoints b"):
+        ask(*arguments.split())
+    world.ok("rm", "b")
+    ask("trash")
+    ask("doctor")
+
+    assert seen == listed_fields()
+    with_json = next(row[0] for row in table("commands.md", "Of", "Option") if row[1] == "`--json`")
+    assert {place for place in seen if "." not in place} == set(code_in(with_json))
