@@ -1,75 +1,62 @@
-"""Bulk transfer through a sandbox's proxy, beside the same transfer over direct loopback.
+"""Bulk transfer out of a sandbox, beside direct loopback and srt's proxy."""
 
-    .venv/bin/python benchmarks/proxy.py [--megabytes N] [--rounds N]
-
-curl downloads from a server in this process: once on the host, and once for each way out of a real sandbox.
-"""
-
-import argparse
+import json
 import os
 import socket
-import statistics
-import subprocess
-import sys
-import tempfile
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 
-TARGET = 0.7
-MEGABYTE = 1024 * 1024
+from benchmarks.figures import Figure
+from benchmarks.rig import SRT, medians, output_of
+from tests.support.world import AGENTDECK, World
+
+ROUNDS = 7
+BLOCK, BLOCKS = 1 << 20, 2000
+TUNNEL = '--noproxy "" --proxy "$HTTP_PROXY" --proxytunnel'
 WAYS = {
-    "plain HTTP": '--noproxy "" --proxy "$HTTP_PROXY"',
-    "CONNECT": '--noproxy "" --proxy "$HTTP_PROXY" --proxytunnel',
+    "CONNECT": TUNNEL,
+    "Plain HTTP": '--noproxy "" --proxy "$HTTP_PROXY"',
     "SOCKS5": '--noproxy "" --proxy "$ALL_PROXY"',
-    "allowed localhost port": "",
+    "An allowed `localhost` port": "",
 }
 
 
-def serve(listener: socket.socket, megabytes: int) -> None:
-    block = os.urandom(MEGABYTE)
-    while True:
-        with listener.accept()[0] as client, suppress(OSError):
-            client.recv(65536)
-            client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (megabytes * MEGABYTE))
-            for _ in range(megabytes):
-                client.sendall(block)
+def _serve(listener: socket.socket) -> None:
+    block = os.urandom(BLOCK)
+    with suppress(OSError):  # the listener is shut down
+        while True:
+            with listener.accept()[0] as client, suppress(OSError):
+                client.recv(65536)
+                client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (BLOCKS * BLOCK))
+                for _ in range(BLOCKS):
+                    client.sendall(block)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    listener = socket.create_server(("127.0.0.1", 0))
-    port = listener.getsockname()[1]
-    threading.Thread(target=serve, args=(listener, options.megabytes), daemon=True).start()
+def proxy(world: World) -> Iterator[Figure]:
+    """The proxy"""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        threading.Thread(target=_serve, args=(listener,), daemon=True).start()
+        world.configure(f'sandbox.network.allow = ["localhost:{port}"]')
+        policy = {
+            "network": {"allowedDomains": [f"127.0.0.1:{port}"], "deniedDomains": []},
+            "filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []},
+        }
+        world.write(".srt-settings.json", json.dumps(policy))
 
-    def curl(way: str) -> str:
-        return f"curl -fsS -m 60 -o /dev/null -w '%{{speed_download}} ' {way} http://127.0.0.1:{port}/"
+        def speed(way: str, *shell: str) -> float:
+            curl = f"curl -fsS -m 120 -o /dev/null -w '%{{speed_download}}' {way} http://127.0.0.1:{port}/"
+            return float(output_of(*shell, "-c", curl))
 
-    with tempfile.TemporaryDirectory() as scratch:
-        home = Path(scratch)
-        (home / "work").mkdir()
-        (home / ".config/agentdeck").mkdir(parents=True)
-        (home / ".config/agentdeck/config.toml").write_text(f'sandbox.network.allow = ["localhost:{port}"]')
-
-        def speeds(script: str, *wrapper: str) -> list[float]:
-            environ = {"HOME": scratch, "PATH": os.defpath}
-            output = subprocess.check_output([*wrapper, "sh", "-ec", script], cwd=home / "work", env=environ)
-            return [float(speed) / MEGABYTE for speed in output.split()]
-
-        sandbox = (sys.executable, "-I", "-m", "agentdeck", "run", "--no-ask", "--")
-        rounds = [
-            speeds(curl("")) + speeds("; ".join(map(curl, WAYS.values())), *sandbox)
-            for _ in range(options.rounds)
-        ]
-
-    direct, *others = map(statistics.median, zip(*rounds, strict=True))
-    print(f"{'direct':24}{direct:7.0f} MiB/s")
-    for name, speed in zip(WAYS, others, strict=True):
-        print(f"{name:24}{speed:7.0f} MiB/s  {speed / direct:.2f}x  (target {TARGET}x)")
-
-
-if __name__ == "__main__":
-    main()
+        direct, srt, *ours = medians(
+            ROUNDS,
+            partial(speed, "", "sh"),
+            partial(speed, TUNNEL, SRT),
+            *(partial(speed, way, *AGENTDECK, "run", "--no-ask", "--", "sh") for way in WAYS.values()),
+        )
+        listener.shutdown(socket.SHUT_RDWR)
+    for way, speed_reached in zip(WAYS, ours, strict=True):
+        yield Figure(way, speed_reached, "direct loopback", direct, 0.7, "MiB/s")
+    yield Figure("CONNECT", ours[0], "srt", srt, 1, "MiB/s")

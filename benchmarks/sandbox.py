@@ -1,31 +1,54 @@
-"""Times everyday work in an agent's sandbox, beside the same work in the same worktree with none.
+"""Everyday work in an agent's sandbox, beside the same work in the same worktree with none."""
 
-Run from the checkout: .venv/bin/python -m benchmarks.sandbox
-"""
-
-import os
 import statistics
 import sys
-import tempfile
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
-from agentdeck.system.trees import remove_tree
-from tests.support.world import World, git
+from benchmarks.figures import Figure
+from benchmarks.rig import CHECKOUT, fill, in_turns
+from tests.support.world import World
 
-ROUNDS = 9
+ROUNDS = 15
+FILES = 10_000
+GIT_STATUS = "git --no-optional-locks status --short"
+EXECS = "for i in {1..2000}; do /bin/true; done"
 WORK = {
-    "git status, 10,000 files": "for i in {1..10}; do git --no-optional-locks status --short; done",
-    "rg, 10,000 files": "for i in {1..5}; do rg needle . || true; done",
-    "tar x, 10,000 files": "tar xf files.tar -C out",
-    "a build, 20 C files": "make -sB -C c",
+    f"20 x `git status`, {FILES:,} files": f"for i in {{1..20}}; do {GIT_STATUS}; done",
+    "10 x `rg`": "for i in {1..10}; do rg needle . || true; done",
+    "`tar x`": "tar xf files.tar -C out",
+    "`make`, 20 C files": "make -sB -C c",
     "pytest, 1,000 tests": f"{sys.executable} -m pytest -q -p no:cacheprovider test_many.py",
-    "2,000 execs": "for i in {1..2000}; do /bin/true; done",
 }
 
 
-def fill(world):
-    for number in range(10_000):
-        world.write(world.repo / f"tree/d{number % 100}/f{number}", f"line {number}\n" * 200)
+def beside_no_sandbox(world: World, name: str, work: str, script: str, target: float | None) -> Figure:
+    """The ratio is the median of each pair's own, which drifts less than that of two medians."""
+    worktree = world.worktree(name)
+    # Timed by the shell that does it, so that joining the sandbox does not count.
+    timing = f"rm -rf out; mkdir out; sync; a=$EPOCHREALTIME; ({script}) >/dev/null && echo $a $EPOCHREALTIME"
+
+    def seconds(run: Callable[[], str]) -> float:
+        start, end = map(float, run().split())
+        return end - start
+
+    inside, outside = in_turns(
+        ROUNDS,
+        lambda: seconds(lambda: world.start_in(name, timing).communicate()[0]),
+        lambda: seconds(lambda: world.outside(timing, cwd=worktree).output),
+    )
+    ratio = statistics.median(ours / theirs for ours, theirs in zip(inside, outside, strict=True))
+    return Figure(
+        work, statistics.median(inside), "no sandbox", statistics.median(outside), target, "s", ratio
+    )
+
+
+def refresh_indexes(world: World, name: str) -> None:
+    """git reads every file that is as new as its index, until a status has written a later one."""
+    world.outside("sleep 2; git status", cwd=world.worktree(name))
+    world.inside(name, "git status")
+
+
+def _write_project(world: World) -> None:
     for number in range(20):
         functions = (
             f"int f{n}(int x) {{ while (x % {n + 2}) x = x * 3 + 1; return x; }}\n" for n in range(30)
@@ -35,49 +58,16 @@ def fill(world):
     tests = "@pytest.mark.parametrize('n', range(1000))\ndef test(n): assert open(__file__).read()\n"
     world.write(world.repo / "test_many.py", f"import pytest\n{tests}")
     world.write(world.repo / ".gitignore", "out\nfiles.tar\n*.o\n__pycache__\n")
-    git(world.repo, "add", ".")
-    git(world.repo, "-c", "gc.auto=0", "commit", "-qm", "Fill")
+    fill(world, FILES)
 
 
-def seconds(run, work):
-    """Timed by the shell that does it, so that joining the sandbox does not count."""
-    script = f"rm -rf out; mkdir out; sync; a=$EPOCHREALTIME; ({work}) >/dev/null && echo $a $EPOCHREALTIME"
-    start, end = map(float, run(script).split())
-    return end - start
-
-
-def measure(world):
-    fill(world)
-    readable = [sys.prefix, sys.base_prefix, str(Path(__file__).resolve().parents[1] / "src")]
-    world.configure(f"[sandbox.files]\nread = {readable}\n")
+def sandbox(world: World) -> Iterator[Figure]:
+    """Work in the sandbox"""
+    _write_project(world)
+    world.configure(f"[sandbox.files]\nread = {[sys.prefix, sys.base_prefix, str(CHECKOUT / 'src')]}\n")
     world.idle("a")
-    worktree = world.worktree("a")
-    sides = (
-        lambda script: world.outside(script, cwd=worktree).output,
-        lambda script: world.start_in("a", script).communicate()[0],
-    )
-    for run in sides:
-        run("tar cf files.tar tree; sleep 2; git status")
-    print(f"{'':<26}{'none':>9}{'sandbox':>9}{'ratio':>8}   medians of {ROUNDS} alternating pairs")
-    for label, work in WORK.items():
-        pairs = []
-        for number in range(ROUNDS):
-            order = (0, 1) if number % 2 else (1, 0)
-            timed = {side: seconds(sides[side], work) for side in order}
-            pairs.append((timed[0], timed[1]))
-        plain, confined = (statistics.median(column) for column in zip(*pairs, strict=True))
-        ratio = statistics.median(inside / outside for outside, inside in pairs)
-        print(f"{label:<26}{plain:>8.2f}s{confined:>8.2f}s{ratio:>7.2f}x", flush=True)
-
-
-if __name__ == "__main__":
-    home = Path(tempfile.mkdtemp(prefix="agentdeck-bench-")).resolve()
-    os.environ.clear()
-    os.environ.update(HOME=str(home), PATH="/usr/local/bin:/usr/bin:/bin", LANG="C.UTF-8")
-    (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.test\n")
-    bench = World(home)
-    try:
-        measure(bench)
-    finally:
-        bench.close()
-        remove_tree(home)
+    world.inside("a", "tar cf files.tar tree")
+    refresh_indexes(world, "a")
+    for work, script in WORK.items():
+        yield beside_no_sandbox(world, "a", work, script, 1.05)
+    yield beside_no_sandbox(world, "a", "2,000 runs of `/bin/true`", EXECS, 1.4)

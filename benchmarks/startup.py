@@ -1,64 +1,74 @@
-"""How long `agentdeck new` takes to return, for each back end and each OCI runtime that runs here.
+"""Starting a sandbox, beside srt."""
 
-    .venv/bin/python -m benchmarks.startup [--rounds N]
-
-Run it as an ordinary user (root: through scripts/as-user). It makes its own home, repository and image.
-"""
-
-import argparse
 import os
 import shutil
 import statistics
-import tempfile
-import time
-from pathlib import Path
+import sys
+from collections.abc import Iterator
+from itertools import count
 
 from agentdeck.sandbox.podman.container import RUNTIMES
-from agentdeck.system.trees import remove_tree
+from benchmarks.figures import Figure
+from benchmarks.rig import SRT, medians, output_of, timed
 from tests.support import images
-from tests.support.world import World
+from tests.support.world import AGENTDECK, World, git
+
+ROUNDS = 15
+_names = (f"a{number}" for number in count())
 
 
-def measure(world: World, options: list[str], rounds: int) -> str:
-    starts, stops = [], []
-    for _ in range(rounds):
-        began = time.perf_counter()
-        done = world.run("new", "a", *options, "--", "sleep", "infinity")
-        running = time.perf_counter()
-        if done.returncode:
-            return done.stderr.splitlines()[0].removeprefix("agentdeck: ")
-        world.ok("stop", "a")
-        starts.append(running - began)
-        stops.append(time.perf_counter() - running)
-        world.ok("rm", "a")
-    return f"new {statistics.median(starts) * 1000:5.0f} ms   stop {statistics.median(stops) * 1000:5.0f} ms"
+def srt_time() -> float:
+    return timed(output_of, SRT, "true")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    rounds = parser.parse_args().rounds
-    home = Path(tempfile.mkdtemp())
-    (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.test\n")
-    os.environ.clear()
-    os.environ.update(HOME=str(home), PATH="/usr/local/bin:/usr/bin:/bin")
-    world, store = World(home), images.Store() if shutil.which("podman") and os.getuid() else None
+def new_beyond_checkout(world: World, rounds: int, *options: str) -> Iterator[Figure]:
+    """The figures of `new` and of `stop`."""
+    stops = []
+
+    def new() -> float:
+        name = next(_names)
+        seconds = timed(world.idle, name, *options)
+        stops.append(timed(world.ok, "stop", name))
+        world.ok("rm", name)
+        os.sync()
+        return seconds
+
+    def checkout() -> float:
+        seconds = timed(git, world.repo, "worktree", "add", "-q", world.home / next(_names))
+        os.sync()
+        return seconds
+
+    whole, plain, srt = medians(rounds, new, checkout, srt_time)
+    yield Figure(
+        f"`new`, beyond git's checkout of {plain * 1000:,.0f} ms", whole - plain, "`srt true`", srt, 1
+    )
+    yield Figure("`stop`", statistics.median(stops))
+
+
+def startup(world: World) -> Iterator[Figure]:
+    """Starting, beside srt"""
+    ours, srt = medians(ROUNDS, lambda: timed(output_of, *AGENTDECK, "run", "--", "true"), srt_time)
+    yield Figure("`run -- true`", ours, "`srt true`", srt, 0.35)
+    yield from new_beyond_checkout(world, ROUNDS)
+
+
+def backends(world: World) -> Iterator[Figure]:
+    """Other back ends"""
+    store = images.Store()
     try:
-        ways = {backend: ["--sandbox", backend] for backend in ("none", "bwrap")}
-        if store:
-            os.environ.update(store.variables)
-            podman = ["--sandbox", "podman", "--image", store.image("basic", images.BASIC)]
-            ways |= {
-                f"podman, {name}": [*podman, "--runtime", name] for name in filter(shutil.which, RUNTIMES)
-            }
-        for name, options in ways.items():
-            print(f"{name:16}{measure(world, options, rounds)}", flush=True)
+        os.environ.update(store.variables)
+        podman = ["--sandbox", "podman", "--image", store.image("basic", images.BASIC)]
+        ways = {"no sandbox": ["--sandbox", "none"]}
+        ways |= {
+            f"Podman with {name}": [*podman, "--runtime", name] for name in filter(shutil.which, RUNTIMES)
+        }
+        for way, options in ways.items():
+            trial = world.run("new", next(_names), *options, "--", "true")
+            if trial.returncode:
+                print(f"{way} does not run here: {trial.stderr.splitlines()[0]}", file=sys.stderr)
+                continue
+            for figure in new_beyond_checkout(world, 5, *options):
+                yield figure._replace(work=f"{figure.work}, {way}", target=None)
     finally:
         world.close()
-        remove_tree(home)
-        if store:
-            store.close()
-
-
-if __name__ == "__main__":
-    main()
+        store.close()

@@ -1,0 +1,68 @@
+"""Starting, syncing and reviewing, as the repository grows."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from agentdeck.store.agent_dir import list_agents
+from benchmarks.figures import Figure
+from benchmarks.rig import cpu_share, fill, runners, timed, until
+from benchmarks.sandbox import GIT_STATUS, beside_no_sandbox, refresh_indexes
+from benchmarks.startup import new_beyond_checkout
+from benchmarks.window import ECHO, Window
+from tests.support.git_lab import PRELUDE, outside
+from tests.support.world import AGENTDECK, World
+
+SIZES = (10_000, 100_000)
+ROUNDS = 5
+
+
+def _from_rest(measure: Callable[[int], float]) -> float:
+    """The runner looks at a busy worktree less often."""
+    times = []
+    for number in range(ROUNDS):
+        time.sleep(3)
+        times.append(measure(number))
+    return statistics.median(times)
+
+
+def _commit_crosses(world: World, number: int) -> float:
+    with world.start_in("a", f"{PRELUDE}save note{number}; git rev-parse HEAD") as saving:
+        commit, branch = saving.stdout.readline(), world.repo / ".git/refs/heads/agentdeck/a"
+        return timed(until, lambda: branch.read_text() == commit)
+
+
+def _risk_is_flagged(worktree: Path, number: int) -> float:
+    (worktree / ".vscode").mkdir(exist_ok=True)
+    (worktree / f".vscode/{number}.json").write_text("{}")
+    return timed(until, lambda: len(list_agents()[0][0].status.work.risky) > number)
+
+
+def _with_files(world: World) -> Iterator[Figure]:
+    yield from new_beyond_checkout(world, 3)
+    world.new("a", ECHO)
+    worktree = world.worktree("a")
+    refresh_indexes(world, "a")
+    yield beside_no_sandbox(world, "a", "`git status`", GIT_STATUS, None)
+    time.sleep(10)
+    yield Figure("CPU of one core, an idle runner", cpu_share(runners(), lambda: time.sleep(15)), unit="%")
+    yield Figure("PSS of a lone runner", runners()[0].memory_full_info().pss, unit="MB")
+    yield Figure("A commit reaches your branch", _from_rest(lambda number: _commit_crosses(world, number)))
+    yield Figure("A risky file is flagged", _from_rest(lambda number: _risk_is_flagged(worktree, number)))
+    yield Figure("`diff --json`", _from_rest(lambda _: timed(world.ok, "diff", "a", "--json")))
+    outside(worktree, "rm -r .vscode; seq -f 'value_%g' 50000 >big.txt")
+    with Window(AGENTDECK) as window:
+        window.time_until("READY")
+        window.rest(5)
+        yield Figure("A diff of 50,000 lines opens (one run)", window.time_until("value_1", "\x02g"))
+    yield Figure("`rm` (one run)", timed(world.ok, "rm", "a"))
+
+
+def repository(world: World) -> Iterator[Figure]:
+    """Large repositories"""
+    for files in SIZES:
+        fill(world, files)
+        for figure in _with_files(world):
+            yield figure._replace(work=f"{figure.work}, {files:,} files")
+        outside(world.repo, "git branch -D agentdeck/a 2>/dev/null || true")
