@@ -1,7 +1,6 @@
 """Writes events to the log in batches, off the event loop."""
 
 import asyncio
-import logging
 import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,15 +10,14 @@ from agentdeck.model.trace import Event
 from agentdeck.store.event_log import EventLog
 
 _BATCH_SECONDS = 0.04
-
-log = logging.getLogger(__name__)
+_RETRY_SECONDS = 1.0
 
 
 class Recorder:
-    def __init__(self, path: Path, on_written: Callable[[], None], on_failure: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, on_written: Callable[[], None], on_loss: Callable[[str], None]) -> None:
         self._log = EventLog(path)
         self._on_written = on_written
-        self._on_failure = on_failure
+        self._on_loss = on_loss
         self._loop = asyncio.get_running_loop()
         self._due = asyncio.Event()
         self._writer = asyncio.create_task(self._write_batches())
@@ -31,7 +29,7 @@ class Recorder:
 
     def close(self) -> None:
         self._writer.cancel()
-        with suppress(sqlite3.Error):
+        with suppress(sqlite3.Error, OSError):
             self._log.close()
         self._on_written()
 
@@ -42,6 +40,9 @@ class Recorder:
             self._due.clear()
             try:
                 await asyncio.to_thread(self._log.flush)
-            except sqlite3.Error as error:  # a full disk must not stop the agent
-                self._on_failure(f"Part of the trace is missing: {error}.")
+            except (sqlite3.Error, OSError):  # a full disk must not stop the agent
+                self._loop.call_later(_RETRY_SECONDS, self._due.set)
+            if loss := self._log.loss:
+                self._log.loss = None
+                self._on_loss(loss)
             self._on_written()

@@ -79,6 +79,10 @@ class AgentDir:
         return self.path / "feed"
 
     @property
+    def code(self) -> Path:
+        return self.path / "code"
+
+    @property
     def git(self) -> Path:
         return self.path / "git"
 
@@ -140,7 +144,7 @@ class AgentDir:
     def read_status(self) -> Status:
         """The last status written, corrected to `stopped` if its writer is gone."""
         alive = self.is_locked()  # first: a runner writes its last status before it lets go
-        stored, why = None, "its runner ended unexpectedly"
+        stored, why = None, ""
         try:
             stored = read_document(self.status, Status, version=STATUS_FORMAT)
         except FileNotFoundError:
@@ -156,7 +160,15 @@ class AgentDir:
         status = stored or Status(state=State.STARTING, since=self.path.stat().st_mtime)
         if alive:
             return status
-        return replace(status, runner_pid=None) if status.state.ended else status.stopped(status.since, why)
+        if status.state.ended:
+            return replace(status, runner_pid=None)
+        return status.stopped(status.since, why or self._describe_crash())
+
+    def _describe_crash(self) -> str:
+        with suppress(OSError):
+            if self.log.stat().st_size:
+                return f"its runner ended unexpectedly; see {self.log}"
+        return "its runner ended unexpectedly"
 
     def read(self) -> Agent:
         return Agent(self.key, self.read_record(), self.read_status())

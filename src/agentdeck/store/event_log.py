@@ -1,9 +1,10 @@
 """An agent's trace, in SQLite. Its runner writes; anyone may read at the same time."""
 
+import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import msgspec
 from agentdeck.model.errors import UserError
 from agentdeck.model.requests import Verdict
 from agentdeck.model.trace import Event, EventType
+from agentdeck.store.documents import NewerDocument
 
 FORMAT = 1
 
@@ -19,6 +21,10 @@ FORMAT = 1
 MAX_EXECS = 1_000_000
 MAX_EXEC_BYTES = 400 << 20
 MAX_DECISIONS = 100_000
+_MAX_KEPT_BYTES = 1 << 20  # of memory, while the disk takes nothing
+_EVENT_BYTES, _WORD_BYTES = 400, 60
+
+_Files = list[tuple[int, ...]]
 
 _SCHEMA = f"""
 BEGIN;
@@ -44,9 +50,12 @@ _decode_argv = msgspec.json.Decoder(tuple[str, ...]).decode
 def event_from_row(row: Sequence[Any]) -> Event:
     """For a row selected as COLUMNS."""
     event = Event(**dict(zip(Event.__struct_fields__, row, strict=False)))
-    event.type = EventType(event.type)
-    event.argv = _decode_argv(str(event.argv))
-    event.verdict = event.verdict and Verdict(event.verdict)
+    try:
+        event.type = EventType(event.type)
+        event.argv = _decode_argv(str(event.argv))
+        event.verdict = event.verdict and Verdict(event.verdict)
+    except (ValueError, msgspec.DecodeError):
+        raise sqlite3.DatabaseError(f"entry {event.id} is malformed") from None
     return event
 
 
@@ -59,8 +68,27 @@ def _row_from_event(event: Event) -> tuple[Any, ...]:
 def _check_format(database: sqlite3.Connection, path: Path) -> int:
     version: int = database.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT:
-        raise UserError(f"{path} was written by a newer agentdeck. Upgrade to read it.")
+        raise NewerDocument(path)
     return version
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    """As opposed to a disk that is full or read-only, which passes."""
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+
+def _connect_to_read(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
+    try:
+        database.execute("PRAGMA user_version")
+    except sqlite3.Error as error:
+        database.close()
+        if _is_damage(error):
+            raise
+        # Even a reader creates an index file beside the log, unless it is told that nobody writes.
+        return sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)
+    return database
 
 
 @contextmanager
@@ -68,7 +96,7 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """A read-only connection. A log that does not exist yet reads as empty."""
     try:
         if path.exists():
-            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+            with closing(_connect_to_read(path)) as database:
                 if _check_format(database, path):
                     yield database
                     return
@@ -76,29 +104,30 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             database.executescript(_SCHEMA)
             yield database
     except sqlite3.DatabaseError as error:
-        raise UserError(f"The trace in {path} cannot be read: {error}") from None
+        way_out = " Delete it to begin a new trace: no work is in it." * _is_damage(error)
+        raise UserError(f"The trace in {path} cannot be read: {error}.{way_out}") from None
 
 
 class EventLog:
-    """Collects events from any thread; `flush` writes them in one transaction."""
+    """Collects events from any thread; `flush` writes them in one transaction.
+
+    A damaged log is set aside as `events.damaged`, and a new one begun.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._database = sqlite3.connect(path, check_same_thread=False)
-        self._database.execute("PRAGMA journal_mode = WAL")
-        self._database.execute("PRAGMA synchronous = NORMAL")
-        if not _check_format(self._database, path):
-            self._database.executescript(_SCHEMA)
-        with self._database:  # what a crash left open ended with that run, at the latest
-            self._database.execute(
-                "UPDATE events SET"
-                " duration = max(0, (SELECT time FROM events ORDER BY id DESC LIMIT 1) - time),"
-                " verdict = CASE WHEN type != 'exec' THEN 'cancelled' END WHERE duration IS NULL"
-            )
-        self._last_id: int = self._one("SELECT coalesce(max(id), 0) FROM events")
-        self._trimmed_at = self._last_id
+        self.loss: str | None = None  # a sentence on what is missing
+        self._path = path
+        self._closed = False
+        self._files: _Files | None = None  # as we left them; None once they are known to be damaged
         self._unsaved: dict[int, Event] = {}
+        self._unfinished: dict[int, Event] = {}  # what later events descend from
         self._unsaved_lock = threading.Lock()
         self._database_lock = threading.Lock()
+        try:
+            self._open_or_begin_anew()
+        except sqlite3.Error as error:
+            raise UserError(f"The trace in {path} cannot be written: {error}.") from None
+        self._trimmed_at = self._last_id = int(self._one("SELECT coalesce(max(id), 0) FROM events"))
 
     def record(self, event: Event) -> bool:
         """Adds an event, giving it its id, or notes a change to one. True if a `flush` is newly due."""
@@ -107,21 +136,106 @@ class EventLog:
                 self._last_id = event.id = self._last_id + 1
             first = not self._unsaved
             self._unsaved[event.id] = event
+            if event.duration is None:
+                self._unfinished[event.id] = event
+            else:
+                self._unfinished.pop(event.id, None)
         return first
 
     def flush(self) -> None:
+        """Raises sqlite3.Error or OSError, and then keeps what it can for the next try."""
         with self._database_lock:
+            if self._closed:
+                return
             with self._unsaved_lock:
                 events, self._unsaved = self._unsaved, {}
-            with self._database:
-                self._database.executemany(_UPSERT, map(_row_from_event, events.values()))
-                if self._last_id - self._trimmed_at >= 1000:
-                    self._trim()
+            try:
+                if self._is_spoilt():
+                    self._begin_anew()
+                    with self._unsaved_lock:
+                        events.update(self._unfinished)
+                self._write(events.values())
+            except (sqlite3.Error, OSError) as error:
+                if isinstance(error, sqlite3.Error) and _is_damage(error):
+                    self._files = None
+                self._keep(events, error)
+                raise
 
     def close(self) -> None:
-        self.flush()
-        with self._database_lock:
-            self._database.close()
+        try:
+            self.flush()
+        finally:
+            with self._database_lock:
+                self._closed = True
+                self._database.close()
+
+    def _open_or_begin_anew(self) -> None:
+        try:
+            self._open()
+        except sqlite3.Error as error:
+            if not _is_damage(error):
+                raise
+            self._begin_anew()
+
+    def _open(self) -> None:
+        self._database = sqlite3.connect(self._path, check_same_thread=False)
+        self._database.execute("PRAGMA journal_mode = WAL")
+        self._database.execute("PRAGMA synchronous = NORMAL")
+        if not _check_format(self._database, self._path):
+            self._database.executescript(_SCHEMA)
+        with self._database:  # what a crash left open ended with that run, at the latest
+            self._database.execute(
+                "UPDATE events SET"
+                " duration = max(0, (SELECT time FROM events ORDER BY id DESC LIMIT 1) - time),"
+                " verdict = CASE WHEN type != 'exec' THEN 'cancelled' END WHERE duration IS NULL"
+            )
+        self._one("SELECT max(id) FROM events")
+        self._files = _look_at(self._path)
+
+    def _is_spoilt(self) -> bool:
+        """By someone else. Our connection would not notice, since it keeps the pages that it uses."""
+        now = _look_at(self._path)
+        if now == self._files:
+            return False
+        if not self._files or [file[:1] for file in now] != [file[:1] for file in self._files]:
+            return True
+        try:
+            with closing(_connect_to_read(self._path)) as fresh:
+                sound = _check_format(fresh, self._path) and fresh.execute("PRAGMA quick_check(1)").fetchone()
+                return sound != ("ok",)
+        except sqlite3.Error as error:
+            return _is_damage(error) or error.sqlite_errorcode == sqlite3.SQLITE_IOERR_SHORT_READ
+
+    def _begin_anew(self) -> None:
+        self._files = None
+        self._database.close()
+        with suppress(FileNotFoundError):
+            self._path.rename(aside := self._path.with_suffix(".damaged"))
+            self.loss = f"Its trace was damaged, so a new one was begun. The old one is {aside}."
+        for suffix in ("-wal", "-shm"):
+            Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+        self._open()
+
+    def _write(self, events: Iterable[Event]) -> None:
+        try:
+            with self._database:
+                self._database.executemany(_UPSERT, map(_row_from_event, events))
+                if self._last_id - self._trimmed_at >= 1000:
+                    self._trim()
+        finally:
+            self._files = _look_at(self._path)
+
+    def _keep(self, events: dict[int, Event], error: Exception) -> None:
+        """The oldest first: these end what the log shows as running."""
+        kept, room = {}, _MAX_KEPT_BYTES
+        for number, event in sorted(events.items()):
+            room -= _EVENT_BYTES + sum(len(word) + _WORD_BYTES for word in event.argv)
+            if room < 0:
+                self.loss = f"Part of the trace is missing: {error}."
+                break
+            kept[number] = event
+        with self._unsaved_lock:
+            self._unsaved = kept | self._unsaved
 
     def _trim(self) -> None:
         self._trimmed_at = self._last_id
@@ -145,3 +259,15 @@ class EventLog:
 
     def _one(self, query: str) -> Any:
         return self._database.execute(query).fetchone()[0]
+
+
+def _look_at(path: Path) -> _Files:
+    """The inode, size and time of the log and of its journal."""
+    found: _Files = []
+    for name in (path, f"{path}-wal"):
+        try:
+            status = os.stat(name)
+            found.append((status.st_ino, status.st_size, status.st_mtime_ns))
+        except FileNotFoundError:
+            found.append(())
+    return found

@@ -1,8 +1,10 @@
 """Reads a window of the trace as a folded tree. The cost follows the window, not the size of the log."""
 
+import heapq
 import os.path
 import re
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from enum import StrEnum
@@ -12,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from agentdeck.model.command_lines import is_housekeeping, shell_script
+from agentdeck.model.errors import UserError
 from agentdeck.model.requests import Verdict
 from agentdeck.model.trace import Event, EventType
 from agentdeck.store.event_log import COLUMNS, event_from_row, reading
@@ -67,21 +70,44 @@ class Entry(Struct, frozen=True):
 
 def read_window(sources: Mapping[str, Source], query: Query) -> list[Entry]:
     """Oldest first. A filter looks at every depth, and gives a flat list."""
+    try:
+        return _read_together(sources, query)
+    except UserError:
+        damaged = {agent: why for agent, source in sources.items() if (why := _damage(agent, source, query))}
+        if len(damaged) in (0, len(sources)):
+            raise
+    sound = {agent: source for agent, source in sources.items() if agent not in damaged}
+    return _read_together(sound, query) + [_stand_in(agent, why) for agent, why in damaged.items()]
+
+
+def _damage(agent: str, source: Source, query: Query) -> str | None:
+    try:
+        _read_together({agent: source}, query)
+    except UserError as error:
+        return str(error)
+    return None
+
+
+def _stand_in(agent: str, why: str) -> Entry:
+    """So that one damaged log neither hides the others nor passes for an empty one."""
+    event = Event(type=EventType.EXEC, time=time.time(), argv=("(damaged-trace)",), duration=0, hint=why)
+    return Entry(agent, event, event.argv)
+
+
+def _read_together(sources: Mapping[str, Source], query: Query) -> list[Entry]:
     with ExitStack() as stack:
         logs = {
             agent: _Log(agent, stack.enter_context(reading(source.log)), source)
             for agent, source in sources.items()
         }
-        before: list[tuple[str, Event]] = []
-        after: list[tuple[str, Event]] = []
+        before: dict[str, list[Event]] = {}
+        after: dict[str, list[Event]] = {}
         for agent, log in logs.items():
             end = _END if query.until is None else log.first_id_after(query.until)
             middle = end if query.around is None else min(end, log.first_id_after(query.around))
-            before += [(agent, event) for event in log.top_level(query, 0, middle, "DESC")]
-            after += [(agent, event) for event in log.top_level(query, middle, end, "ASC")]
-        for side in (before, after):
-            side.sort(key=lambda item: (item[1].time, item[1].id))
-        window = before[-WINDOW:] + after[:WINDOW]
+            before[agent] = log.top_level(query, 0, middle, "DESC")
+            after[agent] = log.top_level(query, middle, end, "ASC")
+        window = _interleave(before)[-WINDOW:] + _interleave(after)[:WINDOW]
         if query.filtered:
             return [Entry(agent, event, event.argv) for agent, event in window]
         return [
@@ -89,6 +115,14 @@ def read_window(sources: Mapping[str, Source], query: Query) -> list[Entry]:
             for agent, events in _group_routine(window, logs)
             for entry in logs[agent].group(events, query)
         ]
+
+
+def _interleave(events: Mapping[str, list[Event]]) -> list[tuple[str, Event]]:
+    """By time, but each agent's in the order in which they happened: the clock may have been set back."""
+    runs = [
+        [(agent, event) for event in sorted(own, key=lambda event: event.id)] for agent, own in events.items()
+    ]
+    return list(heapq.merge(*runs, key=lambda item: (item[1].time, item[1].id)))
 
 
 def _group_routine(
@@ -142,7 +176,7 @@ class _Log:
                 ]
         return own
 
-    def first_id_after(self, time: float) -> int:
+    def first_id_after(self, moment: float) -> int:
         """Ids rise with time, so a search over them needs no index on time."""
         low, high = 0, self._database.execute("SELECT coalesce(max(id), 0) + 1 FROM events").fetchone()[0]
         while low < high:
@@ -150,7 +184,7 @@ class _Log:
             row = self._database.execute(
                 "SELECT time FROM events WHERE id >= ? LIMIT 1", (middle,)
             ).fetchone()
-            low, high = (middle + 1, high) if row and row[0] <= time else (low, middle)
+            low, high = (middle + 1, high) if row and row[0] <= moment else (low, middle)
         return low
 
     def top_level(self, query: Query, start: int, end: int, order: str) -> list[Event]:
