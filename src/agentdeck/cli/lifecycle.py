@@ -11,7 +11,12 @@ from agentdeck.store.agent_dir import list_agents
 @click.command()
 @name_argument
 def stop(name: str) -> None:
-    """End an agent and all that it started. Its work stays."""
+    """End an agent and all that it started. Its work stays.
+
+    \b
+    Example:
+      agentdeck stop refunds
+    """
     stop_agent(agent_named(name))
 
 
@@ -19,7 +24,13 @@ def stop(name: str) -> None:
 @click.argument("name", required=False, shell_complete=complete_name)
 @click.option("--all", "everything", is_flag=True, help="Every stopped agent, in all repositories.")
 def resume(name: str | None, everything: bool) -> None:
-    """Continue an agent's conversation, in the same worktree. A plain command runs again."""
+    """Continue an agent's conversation, in the same worktree. A plain command runs again.
+
+    \b
+    Examples:
+      agentdeck resume refunds
+      agentdeck resume --all
+    """
     from agentdeck.deck.resume import resume_agent, resume_stopped
 
     def report(agent: Agent) -> None:

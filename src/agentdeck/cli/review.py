@@ -30,6 +30,11 @@ def diff(name: str, as_json: bool, stat: bool, committed_only: bool, checkpoint:
     """Show all that an agent has changed, committed or not.
 
     `agentdeck merge` lands the state that this showed last.
+
+    \b
+    Examples:
+      agentdeck diff refunds
+      agentdeck diff refunds --checkpoint 3 --stat
     """
     agent = agent_named(name)
     reviewer = reviewing.open_reviewer(agent)
@@ -154,7 +159,12 @@ def merge(
     "--check", "run_first", is_flag=True, help="Run `worktree.check` in its sandbox; exit 1 if that fails."
 )
 def evidence(name: str, as_json: bool, run_first: bool) -> None:
-    """Show which tests, linters and builds an agent ran, and what it reached."""
+    """Show which tests, linters and builds an agent ran, and what it reached.
+
+    \b
+    Example:
+      agentdeck evidence refunds --check
+    """
     from agentdeck.deck.evidence import gather_evidence, run_check
 
     agent, pending = agent_named(name), bytearray()
@@ -197,7 +207,12 @@ def _clock(moment: float) -> str:
 @name_argument
 @json_option
 def checkpoints(name: str, as_json: bool) -> None:
-    """List the states of an agent's worktree, saved at the end of each turn."""
+    """List the states of an agent's worktree, saved at the end of each turn.
+
+    \b
+    Example:
+      agentdeck checkpoints refunds
+    """
     found = list_checkpoints(reviewing.open_workspace(agent_named(name)))
     if as_json:
         print_json([{"number": each.number, "time": each.time, "label": each.label} for each in found])
@@ -211,6 +226,11 @@ def checkpoints(name: str, as_json: bool) -> None:
 @name_argument
 @click.argument("number", type=int)
 def rollback(name: str, number: int) -> None:
-    """Put an agent's files back as they were at a checkpoint. Its commits stay."""
+    """Put an agent's files back as they were at a checkpoint. Its commits stay.
+
+    \b
+    Example:
+      agentdeck rollback refunds 2
+    """
     before = reviewing.roll_back(agent_named(name), number)
     say(f"Rolled back to checkpoint {number}. `agentdeck rollback {name} {before.number}` undoes that.")

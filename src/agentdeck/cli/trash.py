@@ -1,28 +1,58 @@
+import os
 import time
 
 import click
 
-from agentdeck.cli.arguments import agent_named, json_option, name_argument
+from agentdeck.cli.arguments import agent_named, json_option, name_argument, names_starting
 from agentdeck.cli.output import here, print_json, print_table, say
-from agentdeck.deck.trash import Trashed, expire, list_trash, remove_agent, restore_agent
+from agentdeck.deck.expiry import expire
+from agentdeck.deck.lookup import DamagedAgent
+from agentdeck.deck.salvage import salvage
+from agentdeck.deck.trash import Trashed, list_trash, remove_agent, restore_agent
+from agentdeck.deck.trash_places import trash_dir, trashed_agents
 from agentdeck.model.text import format_duration, format_size
+from agentdeck.store.agent_dir import list_agents
 
 
 @click.command()
 @name_argument
 def rm(name: str) -> None:
-    """Stop an agent, and move it and all its work to the trash."""
-    agent = agent_named(name)
-    remove_agent(agent)
-    if agent.record.branch:
+    """Stop an agent, and move it and all its work to the trash.
+
+    \b
+    Example:
+      agentdeck rm refunds
+    """
+    try:
+        agent = agent_named(name)
+    except DamagedAgent as damaged:
+        salvage(damaged.directory)
+        agent = damaged.directory.read()
+        say(f"{agent.record.name}'s record was damaged, so it will come back as a shell.")
+    if remove_agent(agent):
         say(f"Moved {agent.record.name} to the trash. `agentdeck restore {name}` brings it back.")
+        if os.path.lexists(agent.record.worktree):
+            say(f"Its worktree {agent.record.worktree} stays where it is.")
+
+
+def _complete_trashed(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    return names_starting(typed, trashed_agents())
 
 
 @click.command()
-@click.argument("name")
-def restore(name: str) -> None:
-    """Bring a removed agent back from the trash, stopped."""
-    record = restore_agent(name, here()).record
+@click.argument("name", shell_complete=_complete_trashed)
+@click.option(
+    "--older", count=True, help="Not the last one of that name, but the one before. Repeat for more."
+)
+def restore(name: str, older: int) -> None:
+    """Bring a removed agent back from the trash, stopped.
+
+    \b
+    Examples:
+      agentdeck restore refunds
+      agentdeck restore refunds --older
+    """
+    record = restore_agent(name, here(), older).record
     say(f"Restored {record.name}: branch {record.branch}, worktree {record.worktree}.")
 
 
@@ -30,16 +60,28 @@ def restore(name: str) -> None:
 @json_option
 @click.option("--clear-landed", is_flag=True, help="First delete those whose work has all landed.")
 def trash(as_json: bool, clear_landed: bool) -> None:
-    """List the removed agents, and the space that they take."""
+    """List the removed agents, and the space that they take.
+
+    \b
+    Examples:
+      agentdeck trash
+      agentdeck trash --clear-landed
+    """
     for agent in expire(early=clear_landed):
         say(f"Deleted {agent.record.name}, whose work has landed.")
-    found = list_trash()
+    found, problems = list_trash(), list_agents(trash_dir())[1]
+    for problem in problems:
+        say(
+            problem
+            if "newer agentdeck" in problem
+            else f"{problem} `agentdeck restore` mends it, and keeps its work."
+        )
     if as_json:
         print_json(list(map(_fields, found)))
     elif found:
         print_table(("NAME", "REPO", "REMOVED", "SIZE", ""), map(_row, found))
         say(f"The trash takes {format_size(sum(each.size for each in found))}.")
-    else:
+    elif not problems:
         say("The trash is empty.")
 
 

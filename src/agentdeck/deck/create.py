@@ -16,17 +16,21 @@ from agentdeck.config.load import load_config
 from agentdeck.config.profile import OWN_SETTING, Profile
 from agentdeck.config.schema import Config
 from agentdeck.deck.containers import choose_container, with_image
+from agentdeck.deck.half_made import is_half_made, mark_of
 from agentdeck.deck.names import agent_dir_for, check_name
 from agentdeck.deck.preflight import check_backend, check_texts, project_warnings
 from agentdeck.deck.starting import StartingRunner
 from agentdeck.git.repository import Repository, discover
+from agentdeck.git.turns import exclusive
 from agentdeck.model.agent import Agent, AgentRecord, Backend, Container
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
+from agentdeck.system.files import make_private_dir
+from agentdeck.system.nofollow import closing_fd
 
-__all__ = ["check_backend", "check_texts", "project_warnings"]
+_LETTING_GO_SECONDS = 5  # the runner of a killed `new` has the lock until it has loaded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +93,7 @@ def plan_agent(wish: NewAgent) -> Plan:
     check_command(record, profile)
     check_choices(profile, record)
     directory = agent_dir_for(repo, wish.name)
-    if directory.path.exists():
+    if directory.path.exists() and not is_half_made(directory):
         raise _taken(record)
     return Plan(repository, record, directory, profile, project_warnings(repo))
 
@@ -102,25 +106,19 @@ def _container_for(wish: NewAgent, backend: Backend, config: Config) -> Containe
     return None
 
 
-def create_agent(wish: NewAgent, progress: Callable[[str], None] = lambda line: None) -> Agent:
-    return carry_out(plan_agent(wish), wish.base, progress)
-
-
 def carry_out(plan: Plan, base: str | None, progress: Callable[[str], None]) -> Agent:
     """`progress` hears of the steps that take a while."""
     directory, record = plan.directory, plan.record
     if record.container:
         record = replace(record, container=with_image(record.container, progress))
-    try:
-        lock = directory.create(record)
-    except FileExistsError:
-        raise _taken(record) from None
+    lock = _take_name(directory, record)
     workspace = runner = None
     try:
         with StartingRunner(directory, lock) as runner:
             from agentdeck.deck.ready import make_ready  # after the runner, which takes longer to load
             from agentdeck.git.workspace import Workspace
 
+            mark_of(directory).touch()
             workspace = Workspace.create(
                 plan.repository,
                 record.name,
@@ -131,9 +129,12 @@ def carry_out(plan: Plan, base: str | None, progress: Callable[[str], None]) -> 
                 progress=progress,
             )
             make_ready(plan.repository, workspace, progress)
+            mark_of(directory).unlink()
             runner.go()
     except BaseException:
         if not (runner and runner.may_be_running):
+            with suppress(OSError):
+                mark_of(directory).touch()
             if workspace:
                 workspace.discard()
             directory.delete()
@@ -141,6 +142,31 @@ def carry_out(plan: Plan, base: str | None, progress: Callable[[str], None]) -> 
                 Path(record.worktree).parent.rmdir()
         raise
     return directory.read()
+
+
+def _take_name(directory: AgentDir, record: AgentRecord) -> int:
+    """Returns the new agent's lock. What a killed `new` left under that name gives way."""
+    deadline = time.monotonic() + _LETTING_GO_SECONDS
+    while is_half_made(directory) and directory.is_locked() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    make_private_dir(directory.path.parent)
+    try:
+        with exclusive(directory.path.parent):  # a new directory is half made too, and not locked at once
+            if is_half_made(directory):
+                _clear_half_made(directory)
+            return directory.create(record)
+    except (FileExistsError, BlockingIOError):
+        raise _taken(record) from None
+
+
+def _clear_half_made(directory: AgentDir) -> None:
+    from agentdeck.deck.trash import put_away
+
+    with closing_fd(directory.take_lock(wait=False)):
+        if directory.record.exists() or directory.git.exists():
+            put_away(directory.read())
+        else:
+            directory.delete()
 
 
 def check_command(record: AgentRecord, profile: Profile) -> None:

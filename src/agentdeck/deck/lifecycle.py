@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from agentdeck.client.blocking import Connection, NotRunning
 from agentdeck.model.agent import Agent
@@ -33,7 +34,15 @@ def stop_agent(agent: Agent) -> None:
 def _kill_runner(directory: AgentDir) -> None:
     """Its sandbox dies with it."""
     pid = directory.read_status().runner_pid
-    if not pid:
+    if not pid or not _has_open(pid, directory.lock):  # a dead runner's number may be anyone's by now
         raise UserError("The agent is still being created or removed. Try again when that is over.")
     with suppress(ProcessLookupError):
         os.kill(pid, signal.SIGKILL)
+
+
+def _has_open(pid: int, path: Path) -> bool:
+    try:
+        descriptors = os.listdir(f"/proc/{pid}/fd")
+    except OSError:
+        return False
+    return any(os.path.realpath(f"/proc/{pid}/fd/{number}") == str(path) for number in descriptors)

@@ -6,21 +6,45 @@ from pathlib import Path
 from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable, shorten
-from agentdeck.store.agent_dir import list_agents
+from agentdeck.store.agent_dir import AgentDir, agents_dir, list_agents
+from agentdeck.system import paths
+
+
+class DamagedAgent(UserError):
+    def __init__(self, directory: AgentDir, problem: str) -> None:
+        super().__init__(problem)
+        self.directory = directory
 
 
 def find_agent(reference: str, directory: Path) -> Agent:
     agents, problems = list_agents()
-    if agent := choose(reference, agents, directory):
+    agent, name = choose(reference, agents, directory), reference.rpartition("/")[2]
+    damaged = damaged_named(reference, problems, agents_dir())
+    if damaged and "/" not in reference:  # a namesake elsewhere must not stand in for it
+        here = f"{paths.repo_key(project_of(directory))}.{name}"
+        if own := [each for each in damaged if each[0].key == here]:
+            raise DamagedAgent(*own[0])
+    if agent:
         return agent
-    name = reference.rpartition("/")[2]
-    if damage := [problem for problem in problems if f".{name}/" in problem]:
-        raise UserError(damage[0])
+    if damaged:
+        raise DamagedAgent(*damaged[0])
     from difflib import get_close_matches
 
     guesses = get_close_matches(name, [agent.record.name for agent in agents], n=1)
     advice = f"Did you mean {guesses[0]}?" if guesses and guesses[0] != name else "`agentdeck ls` lists them."
     raise UserError(f'There is no agent "{printable(shorten(reference, 80))}". {advice}')
+
+
+def damaged_named(reference: str, problems: Sequence[str], parent: Path) -> list[tuple[AgentDir, str]]:
+    """Each directory that `reference` may mean, with the one of `list_agents`' problems that is about it."""
+    repo, _, name = reference.rpartition("/")
+    label = paths.repo_key(Path(repo)).rpartition("-")[0] if repo and problems else ""
+    found = []
+    for problem in problems:
+        key = problem.partition(f"{parent}/")[2].partition("/")[0]
+        if key.split(".")[1:2] == [name] and key.startswith(label):
+            found.append((AgentDir(parent / key), problem))
+    return found
 
 
 def choose(reference: str, agents: Sequence[Agent], directory: Path) -> Agent | None:

@@ -1,6 +1,5 @@
 """Starts an agent that has ended again, where it left off."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +33,7 @@ def resume_agent(agent: Agent) -> Agent:
     last, lock = _take_over(directory)
     try:
         with StartingRunner(directory, lock) as runner:
+            _mend_after_kill(last)
             fresh = replace(last.status, state=State.STARTING, since=time.time(), exit_code=None)
             directory.write_status(replace(fresh, message=None, notices=()))
             announce_change()
@@ -66,12 +66,16 @@ def _take_over(directory: AgentDir) -> tuple[Agent, int]:
     deadline = time.monotonic() + _LETTING_GO_SECONDS
     while (last := directory.read()).status.state.ended and time.monotonic() < deadline:
         try:
-            lock = directory.take_lock(wait=False)
+            return last, directory.take_lock(wait=False)
         except BlockingIOError:
             time.sleep(0.01)
-            continue
-        if directory.git.exists():
-            return last, lock
-        os.close(lock)
-        raise UserError(f"{last.record.name} never got a worktree. Remove it, and start it anew.")
     raise UserError(f"{last.record.name} is running already.")
+
+
+def _mend_after_kill(agent: Agent) -> None:
+    from agentdeck.deck.review import open_workspace  # after the runner, which takes longer to load
+    from agentdeck.deck.trash import finish_restoring
+
+    workspace = open_workspace(agent)
+    finish_restoring(agent)
+    workspace.unlock()

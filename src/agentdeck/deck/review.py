@@ -6,6 +6,7 @@ from contextlib import suppress
 from msgspec.structs import astuple, replace
 
 from agentdeck.client.blocking import Connection
+from agentdeck.deck.half_made import require_whole
 from agentdeck.git import checkpoints
 from agentdeck.git.review import Review, Reviewer, Snapshots, short_name
 from agentdeck.git.snapshots import Snapshot
@@ -21,6 +22,7 @@ from agentdeck.system.nofollow import closing_fd
 
 
 def open_workspace(agent: Agent) -> Workspace:
+    require_whole(agent)
     with suppress(FileNotFoundError):
         return Workspace.open(AgentDir.for_key(agent.key).git)
     raise UserError(f"{agent.record.name} has no worktree of its own, so there is nothing to review.")

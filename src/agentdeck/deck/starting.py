@@ -52,4 +52,7 @@ class StartingRunner:
         if outcome != "\0":
             self.may_be_running = False
             last_words = self._directory.log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise UserError(outcome or f"The runner died while starting. {last_words}")
+            raise UserError(
+                outcome
+                or f"The runner died while starting. {last_words}\nThe details are in {self._directory.log}."
+            )

@@ -1,41 +1,27 @@
-"""Moves agents to the trash and back. Only work that has landed ever leaves it by itself."""
+"""Moves agents to the trash and back. Either can be repeated after a kill."""
 
+import os
 import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct
-
-from agentdeck.config.load import load_config
+from agentdeck.deck.expiry import expire, expiry_of, has_landed, note_remains
+from agentdeck.deck.half_made import is_half_made
 from agentdeck.deck.lifecycle import stop_agent
-from agentdeck.deck.lookup import choose
-from agentdeck.git.changes import list_changes
-from agentdeck.git.review import Reviewer
-from agentdeck.git.snapshots import Snapshot
-from agentdeck.git.trash import has_side_work
+from agentdeck.deck.lookup import choose, damaged_named
+from agentdeck.deck.salvage import salvage
+from agentdeck.deck.trash_places import trash_dir, trash_key, trashed_agents, trashed_worktree
 from agentdeck.git.workspace import Workspace
 from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
-from agentdeck.model.work import GITLINK
 from agentdeck.store.agent_dir import AgentDir, agents_dir, announce_change, list_agents
-from agentdeck.store.documents import read_document, write_document
-from agentdeck.system import paths
+from agentdeck.store.documents import NewerDocument, UnreadableDocument
 from agentdeck.system.files import make_private_dir
 from agentdeck.system.nofollow import closing_fd
 from agentdeck.system.programs import find_program
-from agentdeck.system.trees import remove_tree
-
-_FORMAT = 1
-_DAY = 86400
-
-
-class _Remains(Struct):
-    """The state at removal, if it is all the work there is. It may land later, through a pull request."""
-
-    states: list[tuple[str, str]]  # the head and the tree of each checkout
 
 
 class Trashed(NamedTuple):
@@ -45,144 +31,143 @@ class Trashed(NamedTuple):
     expires: float | None
 
 
-def trash_dir() -> Path:
-    return paths.state_dir() / "trash"
-
-
-def remove_agent(agent: Agent) -> None:
-    """Deletes nothing of it: its state and its worktree are moved, and its commits stay pinned."""
+def remove_agent(agent: Agent) -> bool:
+    """Its state and its worktree are moved, and its commits stay pinned. False if it had nothing to keep."""
     stop_agent(agent)
     directory = AgentDir.for_key(agent.key)
     if agent.record.branch is None:  # `agentdeck run` clears up after itself
         directory.delete()
-        return
+        return False
     with closing_fd(directory.take_lock()):
-        # The same after a crash midway, so that a second try finds what the first one moved.
-        name = f"{agent.key}.{int(agent.record.created * 1000):x}"
+        kept = put_away(agent)
+    expire()
+    return kept
+
+
+def put_away(agent: Agent) -> bool:
+    """`remove_agent`, for a caller that holds the agent's lock."""
+    directory, key = AgentDir.for_key(agent.key), trash_key(agent)
+    workspace, half_made = _workspace_of(directory), is_half_made(directory)
+    has_moved = os.path.lexists(trashed_worktree(key))
+    kept = not half_made or has_moved or bool(workspace and not workspace.is_empty())
+    if kept:
         make_private_dir(trash_dir())
-        make_private_dir(_trashed_worktree(name).parent)
-        if workspace := _workspace_of(directory):
-            _note_remains(directory, workspace)
-            workspace.move_to_trash(_trashed_worktree(name))
+        make_private_dir(trashed_worktree(key).parent)
+        if not has_moved or os.path.lexists(agent.record.worktree):
+            note_remains(directory, None if half_made else workspace)
+        if workspace:
+            workspace.move_to_trash(trashed_worktree(key))
         directory.write_status(directory.read_status().stopped(time.time(), "removed by the user"))
-        directory.path.rename(trash_dir() / name)
+        directory.path.rename(trash_dir() / key)
+    else:
+        if workspace:
+            workspace.discard()
+        directory.delete()
     with suppress(OSError):
         Path(agent.record.worktree).parent.rmdir()
     announce_change()
-    expire()
+    return kept
 
 
-def restore_agent(reference: str, current_directory: Path) -> Agent:
-    """Brings back the one of that name that was removed last."""
-    trashed = _trashed_agents()
+def restore_agent(reference: str, current_directory: Path, older: int = 0) -> Agent:
+    """Brings back the one of that name that was removed last, or `older` places before it."""
+    halfway = [agent for agent in list_agents()[0] if _is_halfway(agent)]
+    if agent := choose(reference, halfway, current_directory):
+        with closing_fd((directory := AgentDir.for_key(agent.key)).take_lock()):
+            finish_restoring(agent)
+        return directory.read()
+    for directory, _ in damaged_named(reference, list_agents(trash_dir())[1], trash_dir()):
+        salvage(directory)
+    trashed = trashed_agents()
     latest = {(agent.record.repo, agent.record.name): agent for agent in trashed}
     agent = choose(reference, list(latest.values()), current_directory)
     if not agent:
         names = ", ".join(sorted({agent.record.name for agent in trashed})) or "nothing"
         raise UserError(f'The trash has no agent "{printable(reference)}". It holds {names}.')
-    return restore_trashed(agent)
+    namesakes = [each for each in trashed if _live_key(each) == _live_key(agent)]
+    if older >= len(namesakes):
+        raise UserError(
+            f"The trash has no {agent.record.name} that old: it holds {len(namesakes)} of that name."
+        )
+    return restore_trashed(namesakes[-1 - older])
 
 
 def restore_trashed(agent: Agent) -> Agent:
-    source, directory = AgentDir(trash_dir() / agent.key), AgentDir.for_key(agent.key.rpartition(".")[0])
+    source, directory = AgentDir(trash_dir() / agent.key), AgentDir.for_key(_live_key(agent))
     with closing_fd(source.take_lock()):
         make_private_dir(agents_dir())
         try:
             source.path.rename(directory.path)
         except OSError:
+            if not os.path.lexists(directory.path):
+                raise
+            name = agent.record.name
             raise UserError(
-                f"There is another agent {agent.record.name} now. Remove that one first."
+                f"There is another agent {name} now."
+                f" Remove that one, then run `agentdeck restore {name} --older`."
             ) from None
         try:
-            if workspace := _workspace_of(directory):
-                make_private_dir(workspace.worktree.parent)
-                workspace.restore_from_trash(_trashed_worktree(agent.key))
+            _bring_back(directory, agent.key)
         except UserError:
-            directory.path.rename(source.path)
+            if _is_untouched(directory):
+                directory.path.rename(source.path)
             raise
-        directory.write_status(agent.status.stopped(time.time(), "restored from the trash"))
-    announce_change()
     return directory.read()
+
+
+def finish_restoring(agent: Agent) -> None:
+    """Brings back what a killed `rm` or `restore` left in the trash. The caller holds the agent's lock."""
+    if _is_halfway(agent):
+        _bring_back(AgentDir.for_key(agent.key), trash_key(agent))
 
 
 def list_trash() -> list[Trashed]:
     """Oldest first."""
     found = []
-    for agent in _trashed_agents():
-        landed = _has_landed(agent)
-        found.append(Trashed(agent, _size(agent), landed, _expiry(agent) if landed else None))
+    for agent in trashed_agents():
+        landed = has_landed(agent)
+        found.append(Trashed(agent, _size(agent), landed, expiry_of(agent) if landed else None))
     return found
 
 
-def expire(*, early: bool = False) -> list[Agent]:
-    """Deletes what has landed and has had its time, or with `early` all that has landed."""
-    deleted = []
-    for agent in _trashed_agents():
-        if (early or (_expiry(agent) or float("inf")) <= time.time()) and _has_landed(agent):
-            directory = AgentDir(trash_dir() / agent.key)
-            with suppress(OSError, UserError), closing_fd(directory.take_lock(wait=False)):
-                workspace = Workspace.open(directory.git)
-                remove_tree(_trashed_worktree(agent.key))
-                for checkout in workspace.checkouts:
-                    git = checkout.repository_git
-                    git.update_refs(f"delete {ref}" for ref in git.refs(checkout.namespace))
-                directory.delete()
-                deleted.append(agent)
-    return deleted
+def _bring_back(directory: AgentDir, key: str) -> None:
+    if workspace := _workspace_of(directory):
+        make_private_dir(workspace.worktree.parent)
+        workspace.restore_from_trash(trashed_worktree(key))
+    directory.write_status(directory.read_status().stopped(time.time(), "restored from the trash"))
+    announce_change()
 
 
-def _note_remains(directory: AgentDir, workspace: Workspace) -> None:
-    record = directory.path / "remains.json"
-    record.unlink(missing_ok=True)
-    with suppress(UserError, OSError):  # then it never expires
-        if workspace.worktree.is_dir():
-            workspace.sync()
-            reviewer = Reviewer(workspace)
-            snapshots, start = reviewer.snapshots(), reviewer.checkout.record.start
-            since_start = list_changes(reviewer.store, start, snapshots[0].tree, counted=False)
-            elsewhere = any(change.mode == GITLINK for change in since_start) or any(
-                snapshot.left_out for snapshot in snapshots
-            )
-            if not elsewhere and not any(map(has_side_work, workspace.checkouts)):
-                states = [(snapshot.head, snapshot.tree) for snapshot in snapshots]
-                write_document(record, _Remains(states), version=_FORMAT)
-
-
-def _has_landed(agent: Agent) -> bool:
-    """Asked of the base as it is now, so that work which was taken out of it again stays."""
-    directory = AgentDir(trash_dir() / agent.key)
+def _is_halfway(agent: Agent) -> bool:
+    """Whether it is listed among the agents, yet its worktree or its branch is in the trash."""
     with suppress(UserError, OSError):
-        remains = read_document(directory.path / "remains.json", _Remains, version=_FORMAT)
-        reviewer = Reviewer(Workspace.open(directory.git))
-        review = reviewer.review(tuple(Snapshot(*state) for state in remains.states))
-        return review.landed and bool(review.base_tip)
+        is_marked = Workspace.open(AgentDir.for_key(agent.key).git).trashed
+        return is_marked or os.path.lexists(trashed_worktree(trash_key(agent)))
     return False
 
 
-def _expiry(agent: Agent) -> float | None:
-    with suppress(UserError):
-        if days := load_config(Path(agent.record.repo)).worktree.trash_days:
-            return agent.status.since + days * _DAY
-    return None
+def _is_untouched(directory: AgentDir) -> bool:
+    """Once its files are back, it must not return to the trash without them: it could expire there."""
+    with suppress(UserError, OSError):
+        return Workspace.open(directory.git).trashed
+    return True
+
+
+def _live_key(trashed: Agent) -> str:
+    return trashed.key.rpartition(".")[0]
 
 
 def _size(agent: Agent) -> int:
-    places = trash_dir() / agent.key, _trashed_worktree(agent.key)
+    places = trash_dir() / agent.key, trashed_worktree(agent.key)
     done = subprocess.run([find_program("du"), "-sck", "--", *places], capture_output=True, cwd="/")
     return int(done.stdout.splitlines()[-1].split()[0]) << 10 if done.stdout else 0
 
 
-def _trashed_agents() -> list[Agent]:
-    return sorted(list_agents(trash_dir())[0], key=lambda agent: agent.status.since)
-
-
-def _trashed_worktree(name: str) -> Path:
-    """Beside the worktrees, so that moving one there is a rename."""
-    return paths.data_dir() / "trash" / name
-
-
 def _workspace_of(directory: AgentDir) -> Workspace | None:
+    """None if it never got one, or its record is beyond repair. Then git's part is left as it is."""
     try:
         return Workspace.open(directory.git)
-    except FileNotFoundError:  # its creation was cut short before it had one
+    except NewerDocument:
+        raise
+    except (FileNotFoundError, UnreadableDocument):
         return None

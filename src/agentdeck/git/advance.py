@@ -45,7 +45,7 @@ def advance_host(checkout: Checkout, inside: PrivateGit, old: str, new: str, syn
     git, saved = checkout.worktree_git, None
     if not checkout.admin.is_dir():
         raise Elsewhere
-    with _locked_index(checkout.admin) as lock:
+    with _locked_index(git) as lock:
         if git("symbolic-ref", "-q", "HEAD", ok=(0, 1)) != checkout.ref or is_mid_operation(checkout.admin):
             raise Elsewhere
         copy = {"GIT_INDEX_FILE": str(checkout.admin / _COPY)}
@@ -61,7 +61,7 @@ def advance_host(checkout: Checkout, inside: PrivateGit, old: str, new: str, syn
 
 
 def advance_private(checkout: Checkout, inside: PrivateGit, old: str, new: str) -> None:
-    with _locked_index(checkout.private) as lock:
+    with _locked_index(inside) as lock:
         if inside.head() != checkout.ref or is_mid_operation(checkout.private):
             raise Elsewhere
         copy = {"GIT_INDEX_FILE": str(checkout.inside / _COPY)}
@@ -89,7 +89,8 @@ def set_entries(git: Git, index: Mapping[str, str], entries: Mapping[str, str]) 
 def load_tree(git: Git, index: Mapping[str, str], commit: str) -> None:
     """Fills an empty index. Unlike `read-tree`, it needs no blob that a partial clone lacks."""
     listing = git("ls-tree", "-r", "-z", "--full-tree", commit)
-    git("update-index", "-z", "--index-info", input=listing, environment=index)
+    with git.claiming("index.lock"):
+        git("update-index", "-z", "--index-info", input=listing, environment=index)
 
 
 def _carry(git: Git, copy: Mapping[str, str], old: str, new: str, has_index: bool) -> str | None:
@@ -156,8 +157,12 @@ def _copy_skip_marks(source: Git, target: Git, copy: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def _locked_index(git_dir: Path) -> Iterator[_IndexLock]:
-    with closing_fd(open_nofollow(git_dir, os.O_PATH | os.O_DIRECTORY)) as directory:
+def _locked_index(git: Git) -> Iterator[_IndexLock]:
+    git_dir = git.path_of("index").parent
+    with (
+        git.claiming("index.lock"),
+        closing_fd(open_nofollow(git_dir, os.O_PATH | os.O_DIRECTORY)) as directory,
+    ):
         with suppress(OSError):  # syncs take turns, so a lock of ours is left from a crash
             if read_regular("index.lock", 64, dir_fd=directory) == _LOCK_MARK:
                 os.unlink("index.lock", dir_fd=directory)

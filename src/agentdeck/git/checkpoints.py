@@ -5,14 +5,14 @@ import time
 from msgspec import Struct
 
 from agentdeck.git import changes
-from agentdeck.git.landing import obstacles
-from agentdeck.git.layout import exclusive
+from agentdeck.git.fast_forward import obstacles
+from agentdeck.git.records import read_record, write_record
 from agentdeck.git.review import Review, Reviewer, Snapshots
 from agentdeck.git.snapshots import Snapshot
+from agentdeck.git.turns import exclusive
 from agentdeck.git.workspace import Workspace, explained
 from agentdeck.model.errors import UserError
 from agentdeck.model.work import ABSENT, GITLINK
-from agentdeck.store.documents import read_document, write_document
 
 _FORMAT = 1
 
@@ -30,8 +30,11 @@ class Checkpoint(Struct, frozen=True):
 
 
 def list_checkpoints(workspace: Workspace) -> list[Checkpoint]:
+    way_out = "Delete it to begin the checkpoints anew. The worktree and the commits stay as they are."
     try:
-        return read_document(workspace.state / "checkpoints.json", list[Checkpoint], version=_FORMAT)
+        return read_record(
+            workspace.state / "checkpoints.json", list[Checkpoint], version=_FORMAT, way_out=way_out
+        )
     except FileNotFoundError:
         checkouts = workspace.checkouts
         starts = tuple(checkout.record.start for checkout in checkouts)
@@ -60,7 +63,7 @@ def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str) -> Che
             store.keep(trees[number], filter(None, [known[-1].trees[number]]))
         heads = tuple(snapshot.head for snapshot in snapshots)
         known.append(Checkpoint(len(known), time.time(), label, heads, trees))
-        write_document(workspace.state / "checkpoints.json", known, version=_FORMAT)
+        write_record(workspace.state / "checkpoints.json", known, version=_FORMAT)
     return known[-1]
 
 

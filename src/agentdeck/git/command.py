@@ -7,11 +7,13 @@ import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from agentdeck.git import turns
+from agentdeck.git.stale_locks import Claim, clear_stale_locks
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable, shorten
 from agentdeck.system.programs import find_program
@@ -45,6 +47,7 @@ OWN_IDENTITY = {
 # Other GIT_ variables, as a hook or an alias sets them, would point git at another repository.
 _INHERITED = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH", "GIT_SSH")
 _INHERITED_FAMILIES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_SSH_", "GIT_SSL_", "GIT_LFS_", "GIT_CEILING_")
+_SHARED = ("refs/", "packed-refs", "reftable/", "config")
 
 
 class GitError(UserError):
@@ -53,6 +56,10 @@ class GitError(UserError):
     def __init__(self, complaint: str, status: int | None = None) -> None:
         super().__init__(shorten(printable(complaint), 300))
         self.status = status  # None if it was stopped at a limit
+
+    @property
+    def killed(self) -> bool:
+        return self.status is None or not 0 <= self.status <= 128
 
 
 class Git:
@@ -73,7 +80,9 @@ class Git:
     ) -> str:
         """What it printed, less the last newline."""
         command, variables = self.prepare(arguments, environment or {})
-        return run(command, variables, self.work_tree or Path("/"), input, output, timeout, ok)
+        # A subclass runs confined, where a directory's descriptor would be a way out.
+        inherited = turns.held.get() if type(self) is Git else ()
+        return run(command, variables, self.work_tree or Path("/"), input, output, timeout, ok, inherited)
 
     def prepare(
         self, arguments: Sequence[str], environment: Mapping[str, str]
@@ -98,8 +107,31 @@ class Git:
 
     def update_refs(self, instructions: Iterable[str], reason: str = "agentdeck") -> None:
         """All or none, in the words of `git update-ref --stdin`."""
-        if text := lines(instructions):
-            self("update-ref", "--no-deref", "-m", reason, "--stdin", input=text)
+        if orders := list(instructions):
+            with self.claiming(instructions=orders):
+                self("update-ref", "--no-deref", "-m", reason, "--stdin", input=lines(orders))
+
+    def path_of(self, name: str) -> Path:
+        """Where one of its files is, on the host. A linked worktree has only some of its own."""
+        is_shared = self.git_dir.parent.name == "worktrees" and name.startswith(_SHARED)
+        return (self.git_dir.parent.parent if is_shared else self.git_dir) / name
+
+    @contextmanager
+    def claiming(self, *locks: str, instructions: Iterable[str] = ()) -> Iterator[None]:
+        """For a block that takes these locks or updates these refs. What a kill leaves of them is cleared."""
+        names = set(locks)
+        for verb, ref, *_ in (instruction.split(" ") for instruction in instructions):
+            names |= {f"{ref}.lock", "HEAD.lock", "reftable/tables.list.lock"} if ".." not in ref else set()
+            names |= {"packed-refs.lock", "packed-refs.new"} if verb == "delete" else set()
+        clear_stale_locks()
+        claim, killed = Claim(self.path_of(name) for name in names), False
+        try:
+            yield
+        except BaseException as error:
+            killed = error.killed if isinstance(error, GitError) else not isinstance(error, Exception)
+            raise
+        finally:
+            claim.end(killed=killed)
 
 
 def lines(items: Iterable[str], end: str = "\n") -> str:
@@ -128,6 +160,7 @@ def run(
     output: BinaryIO | None = None,
     timeout: float = TIMEOUT,
     ok: Collection[int] = (0,),
+    inherited: Collection[int] = (),
 ) -> str:
     printed, complaints = io.BytesIO(), io.BytesIO()
     with open(os.memfd_create("git-input"), "w+b") as text:
@@ -141,6 +174,7 @@ def run(
             stderr=subprocess.PIPE,
             env=environment,
             cwd=directory,
+            pass_fds=inherited,
             start_new_session=True,
         ) as process:
             try:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from agentdeck.git.command import LONG_TIMEOUT, GitError, fields
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout
+from agentdeck.git.records import read_record, write_record
 from agentdeck.git.settings import Settings, is_true
 from agentdeck.model.errors import UserError
-from agentdeck.store.documents import read_document, write_document
 
 _SIGNED_FORMAT = 1
 
@@ -46,8 +46,9 @@ class Committer:
         """`tip`, with the agent's commits made anew under the user's key. Each is signed only once."""
         if not self._signs:
             return tip
+        way_out = "Delete it: the agent's commits are then signed anew."
         try:
-            done = read_document(self._record, dict[str, str], version=_SIGNED_FORMAT)
+            done = read_record(self._record, dict[str, str], version=_SIGNED_FORMAT, way_out=way_out)
         except FileNotFoundError:
             done = {}
         users = (
@@ -60,7 +61,7 @@ class Committer:
         for commit in self._git("rev-list", "--reverse", "--topo-order", tip, "--not", *users, "--").split():
             if commit not in done or not self._git.commit_of(done[commit]):
                 done[commit] = self._sign(commit, done)
-        write_document(self._record, done, version=_SIGNED_FORMAT)
+        write_record(self._record, done, version=_SIGNED_FORMAT)
         return done.get(tip, tip)
 
     def summary(self, tip: str, known: Sequence[str], task: str) -> str:

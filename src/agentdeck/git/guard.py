@@ -14,9 +14,8 @@ from pathlib import Path
 from agentdeck.git.command import Git, GitError, fields, lines
 from agentdeck.git.repository import GUARDED_PREFIX
 from agentdeck.git.settings import Settings, read_settings, render
+from agentdeck.model.work import GITLINK
 from agentdeck.system.files import write_atomically
-
-GITLINK = "160000"
 
 _FILE = "agentdeck.config"
 _SECTION = f"includeif.gitdir:**/worktrees/{GUARDED_PREFIX}*"
@@ -94,7 +93,8 @@ def hide_submodules(git: Git, environment: Mapping[str, str] | None = None) -> N
     unmarked = (entry for entry in entries if entry[0] in "HhS" and entry.startswith(GITLINK, 2))
     if paths := [entry.partition("\t")[2] for entry in unmarked]:
         for mark in ("--skip-worktree", "--assume-unchanged"):
-            git("update-index", mark, "-z", "--stdin", input=lines(paths, "\0"), environment=environment)
+            with git.claiming("index.lock"):
+                git("update-index", mark, "-z", "--stdin", input=lines(paths, "\0"), environment=environment)
 
 
 def _content(overrides: Mapping[str, str]) -> bytes:
@@ -109,10 +109,11 @@ def _is_last(settings: Settings, overrides: Mapping[str, str]) -> bool:
 
 
 def _configure(common_dir: Path, *arguments: str) -> None:
-    deadline = time.monotonic() + 2
+    git, deadline = Git(common_dir), time.monotonic() + 2
     while True:
         try:
-            Git(common_dir)("config", "--local", *arguments)
+            with git.claiming("config.lock"):
+                git("config", "--local", *arguments)
         except GitError as error:
             if "could not lock" not in str(error) or time.monotonic() > deadline:
                 raise

@@ -3,24 +3,30 @@
 import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from msgspec import Struct
 
 from agentdeck.git import changes
 from agentdeck.git.advance import Busy, Elsewhere, advance_host, is_mid_operation
-from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, fields
+from agentdeck.git.command import Git, GitError, fields
 from agentdeck.git.commits import Committer
+from agentdeck.git.fast_forward import fast_forward, require_no_overlap, take_back
 from agentdeck.git.importer import transfer
-from agentdeck.git.layout import BRANCH_PREFIX, exclusive
+from agentdeck.git.layout import BRANCH_PREFIX
 from agentdeck.git.lfs import import_large_files
 from agentdeck.git.private import PrivateGit
 from agentdeck.git.repository import discover
 from agentdeck.git.review import Review, Reviewer, short_name
+from agentdeck.git.stale_locks import clear_stale_locks
+from agentdeck.git.turns import exclusive
 from agentdeck.git.workspace import explained
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.model.work import ABSENT, GITLINK, FileChange, name_list, storable
+from agentdeck.store.documents import UnreadableDocument, read_document, write_document
+
+_ATTEMPT_FORMAT = 1
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -31,6 +37,15 @@ class Terms(Struct, frozen=True, kw_only=True):
     accepted: Collection[str] | None = ()  # the risky files that the user has accepted; None for any
 
 
+class _Attempt(Struct, frozen=True):
+    """On disk while a branch moves, so that the next landing can tidy up after one that was killed."""
+
+    target: str
+    old: str
+    new: str
+    tip: str
+
+
 class Landing:
     def __init__(self, reviewer: Reviewer, review: Review, terms: Terms, repo: Path, task: str) -> None:
         self.reviewer, self.review, self.terms = reviewer, review, terms
@@ -39,10 +54,12 @@ class Landing:
         self.committer = Committer(self.checkout, reviewer.store.settings)
         self.repo = repo
         self.task = task  # the subject for a commit that has no better one
+        self._attempt = self.checkout.state / "landing.json"
 
     def merge(self) -> tuple[str, str | None]:
         """Returns the branch, and its new tip unless it had all the work already."""
         with explained("land the work"), exclusive(self.checkout.empty):
+            self._conclude_earlier_attempt()
             target = self._target()
             name, old = short_name(target), self.git.refs(target)[target]
             tip = self.prepare_tip()
@@ -52,15 +69,9 @@ class Landing:
             self.require_accepted(incoming)
             place = self._checkout_of(target)
             if place:
-                _require_no_overlap(place, incoming)
+                require_no_overlap(place, incoming)
             new = self._result(old, name, tip, tree)
-            if place:
-                _fast_forward(place, target, new, f"merge {self.checkout.branch}")
-            else:
-                self.git.update_refs([f"update {target} {new} {old}"], f"merge {self.checkout.branch}")
-            self.git.update_refs(
-                [f"update {self.checkout.landed_tip} {tip}", f"update {self.checkout.landed_as} {new}"]
-            )
+            self._move(place, _Attempt(target, old, new, tip))
             self.give_to_agent(tip)
             return name, new
 
@@ -141,6 +152,41 @@ class Landing:
         message = self.terms.message or self.committer.summary(tip, known, self.task)
         return self.committer.commit(tree, [parent], message)
 
+    def _move(self, place: Git | None, attempt: _Attempt) -> None:
+        reason = f"merge {self.checkout.branch}"
+        write_document(self._attempt, attempt, version=_ATTEMPT_FORMAT)
+        try:
+            if place:
+                fast_forward(place, attempt.target, attempt.new, reason)
+            else:
+                self.git.update_refs([f"update {attempt.target} {attempt.new} {attempt.old}"], reason)
+        except GitError:
+            with suppress(UserError, OSError):  # then the next landing tries again
+                self._conclude_earlier_attempt()
+            raise
+        self._note_landed(attempt)
+
+    def _note_landed(self, attempt: _Attempt) -> None:
+        checkout = self.checkout
+        self.git.update_refs(
+            [f"update {checkout.landed_tip} {attempt.tip}", f"update {checkout.landed_as} {attempt.new}"]
+        )
+        self._attempt.unlink()
+
+    def _conclude_earlier_attempt(self) -> None:
+        try:
+            attempt = read_document(self._attempt, _Attempt, version=_ATTEMPT_FORMAT)
+        except (FileNotFoundError, UnreadableDocument):
+            return
+        clear_stale_locks()
+        now = self.git.commit_of(attempt.target)
+        if now and self.git.commit_of(attempt.new) and self.git.commit_of(attempt.tip):  # or gc took them
+            if self.git.is_ancestor(attempt.new, now):
+                self._note_landed(attempt)
+            elif now == attempt.old and (place := self._checkout_of(attempt.target)):
+                take_back(place, attempt.old, attempt.new, self.checkout.state / "landing.index")
+        self._attempt.unlink(missing_ok=True)
+
     def _entries(self, commit: str) -> dict[str, str]:
         rows = (row.partition("\t") for row in fields(self.git("ls-tree", "-r", "-z", commit)))
         return {path: about.split()[2] for about, _, path in rows}
@@ -194,51 +240,3 @@ class Landing:
                 )
             return Git(found.git_dir, found.checkout) if found.checkout else None
         return None
-
-
-def _fast_forward(place: Git, target: str, commit: str, reason: str) -> None:
-    settings = (
-        f"branch.{target.removeprefix('refs/heads/')}.mergeOptions=",  # they could make it a squash
-        "maintenance.auto=false",
-        "lfs.skipDownloadErrors=true",  # or a pointer to a file that nobody has stops it halfway
-    )
-    place(
-        *(word for setting in settings for word in ("-c", setting)),
-        *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
-        *("--no-verify-signatures", commit),
-        environment={"GIT_NO_LAZY_FETCH": "0", "GIT_REFLOG_ACTION": reason},
-        timeout=LONG_TIMEOUT,
-    )
-
-
-def _require_no_overlap(place: Git, incoming: Sequence[FileChange]) -> None:
-    assert place.work_tree
-    options = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=all")
-    dirty = {
-        entry[3:] for entry in fields(place("--no-optional-locks", "status", *options, timeout=LONG_TIMEOUT))
-    }
-    overlap = {change.path for change in incoming} & dirty
-    leaving = {change.path for change in incoming if change.mode == ABSENT}
-    for change in incoming:
-        if change.old_mode == ABSENT:
-            overlap.update(obstacles(place.work_tree, change.path, leaving))
-    if overlap:
-        raise UserError(
-            f"Nothing was changed: it would overwrite your own {name_list(sorted(overlap))} in "
-            f"{printable(str(place.work_tree))}. Commit, stash or move that first."
-        )
-
-
-def obstacles(top: Path, path: str, leaving: Collection[str]) -> list[str]:
-    """The files that a new one at `path` would replace, but for those that are `leaving` anyway."""
-    for part in (*reversed(PurePath(path).parents[:-1]), PurePath(path)):
-        if not os.path.lexists(top / part):
-            return []
-        if os.path.islink(top / part) or not os.path.isdir(top / part):
-            return [] if str(part) in leaving else [str(part)]
-    below = (
-        os.path.relpath(os.path.join(directory, name), top)
-        for directory, subdirectories, names in os.walk(top / path)
-        for name in (*names, *(each for each in subdirectories if os.path.islink(f"{directory}/{each}")))
-    )
-    return [name for name in below if name not in leaving]

@@ -1,17 +1,12 @@
 """What a workspace records, and where its parts are on the host and in the sandbox."""
 
-import fcntl
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
 
 from agentdeck.git.command import Git
+from agentdeck.git.records import read_record, write_record
 from agentdeck.git.repository import GUARDED_PREFIX
-from agentdeck.store.documents import read_document, write_document
-from agentdeck.system.nofollow import closing_fd
 
 RECORD_FORMAT = 1
 BRANCH_PREFIX = "agentdeck/"
@@ -36,11 +31,12 @@ class Record(Struct, kw_only=True):
     trashed: bool = False
 
     def write(self, state: Path) -> None:
-        write_document(state / "workspace.json", self, version=RECORD_FORMAT)
+        write_record(state / "workspace.json", self, version=RECORD_FORMAT)
 
     @classmethod
     def read(cls, state: Path) -> "Record":
-        return read_document(state / "workspace.json", cls, version=RECORD_FORMAT)
+        way_out = "`agentdeck rm` sets the agent aside, and leaves you its worktree and its branch."
+        return read_record(state / "workspace.json", cls, version=RECORD_FORMAT, way_out=way_out)
 
 
 class Checkout:
@@ -60,6 +56,7 @@ class Checkout:
         self.common_dir = Path(self.record.common_dir)
         prefix = GUARDED_PREFIX if record.private else "agentdeck-"
         self.admin = self.common_dir / "worktrees" / f"{prefix}{record.name}-{record.id}"
+        self.admin_aside = self.common_dir / f"{self.admin.name}.partial"  # while it is made or deleted
         self.namespace = f"refs/agentdeck/{record.name}/{record.id}/"
         self.synced_ref = self.namespace + "synced"  # the last commit that both sides had
         self.pins = self.namespace + "pins/"
@@ -88,14 +85,3 @@ class Checkout:
 
     def about(self, sentence: str) -> str:
         return f"Submodule {self.record.path}: {sentence}" if self.number else sentence
-
-
-@contextmanager
-def exclusive(directory: Path) -> Iterator[None]:
-    """Takes turns with other agentdeck processes. Locking the directory itself leaves no file behind."""
-    with closing_fd(os.open(directory, os.O_RDONLY | os.O_DIRECTORY)) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may still share the descriptor

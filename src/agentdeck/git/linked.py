@@ -1,6 +1,7 @@
 """The host's half of a checkout: a branch and a linked worktree in the user's repository."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,10 +10,12 @@ from typing import NamedTuple
 
 from agentdeck.git import guard
 from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, fields
-from agentdeck.git.layout import BRANCH_PREFIX, Checkout, exclusive
+from agentdeck.git.layout import BRANCH_PREFIX, Checkout
 from agentdeck.git.settings import Settings
+from agentdeck.git.turns import exclusive
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
+from agentdeck.model.work import GITLINK
 from agentdeck.system.files import make_private_dir
 
 
@@ -43,8 +46,8 @@ def add_worktree(checkout: Checkout, source: Source) -> None:
     with exclusive(checkout.common_dir):  # git reads other worktrees' half-written files, and fails
         require_free_branch(checkout)
         make_private_dir(checkout.files.parent)
-        checkout.repository_git.update_refs(
-            [f"create {ref} {source.commit}" for ref in (checkout.ref, checkout.synced_ref)],
+        checkout.repository_git.update_refs(  # `synced` first, which marks the branch as ours
+            [f"create {ref} {source.commit}" for ref in (checkout.synced_ref, checkout.ref)],
             "agentdeck: created",
         )
         Git(source.git_dir, checkout.empty)(
@@ -61,7 +64,7 @@ def add_worktree(checkout: Checkout, source: Source) -> None:
                 guard.install(checkout.common_dir)
 
 
-def check_out(checkout: Checkout, settings: Settings) -> None:
+def check_out(checkout: Checkout, settings: Settings, directory: Path) -> None:
     """Writes the files. No agent has been in the directory yet, but one may have made the commit."""
     options: list[str] = []
     if any(key.startswith("filter.") for key, _ in settings):
@@ -72,12 +75,14 @@ def check_out(checkout: Checkout, settings: Settings) -> None:
             ]
         else:  # its `.lfsconfig` would choose a host for us to contact
             options = ["-c", "lfs.url=file:///dev/null", "-c", "lfs.skipDownloadErrors=true"]
-    Git(checkout.admin, checkout.files)(
-        *options,
-        *("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"),
-        environment={"GIT_NO_LAZY_FETCH": "0"},
-        timeout=LONG_TIMEOUT,
-    )
+    git = Git(checkout.admin, directory)
+    with git.claiming("index.lock"):
+        git(
+            *options,
+            *("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"),
+            environment={"GIT_NO_LAZY_FETCH": "0"},
+            timeout=LONG_TIMEOUT,
+        )
 
 
 def submodules(checkout: Checkout, source: Source) -> Iterator[tuple[str, Source | None]]:
@@ -86,7 +91,7 @@ def submodules(checkout: Checkout, source: Source) -> Iterator[tuple[str, Source
         return
     git = checkout.worktree_git
     entries = (entry.partition("\t") for entry in fields(git("ls-files", "--stage", "-z")))
-    commits = {path: about.split()[1] for about, _, path in entries if about.startswith(guard.GITLINK)}
+    commits = {path: about.split()[1] for about, _, path in entries if about.startswith(GITLINK)}
     query = ("--blob", f"{source.commit}:.gitmodules", "-z", "--get-regexp", r"^submodule\..*\.path$")
     for entry in fields(git("config", "--no-includes", *query, ok=(0, 1, 128))):
         key, _, path = entry.partition("\n")
@@ -118,12 +123,11 @@ def is_checked_out_by_user(checkout: Checkout) -> bool:
 def remove_worktree(checkout: Checkout) -> None:
     """Unregisters it, also if git had not finished adding it. The files stay."""
     with exclusive(checkout.common_dir):
-        for lock in checkout.common_dir.glob("worktrees/*/locked"):
-            with suppress(FileNotFoundError):
-                if os.fsdecode(lock.read_bytes()).strip() == lock_reason(checkout):
-                    shutil.rmtree(lock.parent)
-        if checkout.admin.exists():
-            shutil.rmtree(checkout.admin)
+        shutil.rmtree(checkout.admin_aside, ignore_errors=True)
+        for admin in list(checkout.common_dir.glob("worktrees/*")):
+            if _is_ours(checkout, admin):
+                admin.rename(checkout.admin_aside)  # half of one would be taken for the whole
+                shutil.rmtree(checkout.admin_aside)
         with suppress(OSError):
             checkout.admin.parent.rmdir()
         with suppress(GitError):  # an include that matches nothing does no harm
@@ -132,6 +136,17 @@ def remove_worktree(checkout: Checkout) -> None:
 
 def lock_reason(checkout: Checkout) -> str:
     return f"in use by {checkout.namespace.removeprefix('refs/').rstrip('/')}; remove with `agentdeck rm`"
+
+
+def _is_ours(checkout: Checkout, admin: Path) -> bool:
+    """Git names it after the worktree, and writes the lock's reason before anything else."""
+    with suppress(OSError):
+        if reason := (admin / "locked").exists() and os.fsdecode((admin / "locked").read_bytes()).strip():
+            return admin == checkout.admin or reason == lock_reason(checkout)
+        is_bare = set(os.listdir(admin)) <= {"locked"}
+        if is_bare and re.fullmatch(rf"{re.escape(checkout.files.name)}\d*", admin.name):
+            return True
+    return admin == checkout.admin
 
 
 def _is_users_commit(checkout: Checkout) -> bool:

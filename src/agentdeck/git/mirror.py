@@ -152,10 +152,12 @@ def _apply(inside: PrivateGit, instructions: dict[str, str]) -> set[str]:
     """Returns the refs that took their update. One that the agent has locked or blocked holds up no other."""
 
     def attempt(refs: Collection[str]) -> bool:
-        text = lines(instructions[ref] for ref in refs)
+        orders = [instructions[ref] for ref in refs]
+        # With a reflog, the trash would have to keep every commit that was ever shown.
+        update = ("-c", "core.logAllRefUpdates=false", "update-ref", "--no-deref", "--stdin")
         try:
-            # With a reflog, the trash would have to keep every commit that was ever shown.
-            inside("-c", "core.logAllRefUpdates=false", "update-ref", "--no-deref", "--stdin", input=text)
+            with inside.claiming(instructions=orders):
+                inside(*update, input=lines(orders))
         except GitError as error:
             if error.status is None:
                 raise

@@ -49,6 +49,9 @@ class PrivateGit(Git):
         command = [find_program("git"), *OPTIONS, f"--git-dir={self.git_dir}", "--work-tree=/tmp", *arguments]
         return confined(command, self._binds, {**ENVIRONMENT, **OWN_IDENTITY, **environment}), {}
 
+    def path_of(self, name: str) -> Path:
+        return self._checkout.private / name
+
     def refs(self, *prefixes: str) -> dict[str, str]:
         return {ref: tip for ref, tip in super().refs(*prefixes).items() if OBJECT_ID.fullmatch(tip)}
 

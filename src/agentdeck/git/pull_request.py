@@ -6,8 +6,8 @@ from typing import NamedTuple
 from agentdeck.git import changes
 from agentdeck.git.command import LONG_TIMEOUT, GitError, host_environment, run
 from agentdeck.git.landing import Landing
-from agentdeck.git.layout import exclusive
 from agentdeck.git.settings import without_credentials
+from agentdeck.git.turns import exclusive
 from agentdeck.git.workspace import explained
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable

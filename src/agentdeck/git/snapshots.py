@@ -14,9 +14,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentdeck.git.command import ENVIRONMENT, OPTIONS, OWN_IDENTITY, Git, GitError, fields, lines
-from agentdeck.git.layout import Checkout, exclusive
+from agentdeck.git.layout import Checkout
 from agentdeck.git.private import object_stores, users_rule_files
 from agentdeck.git.settings import Settings, carried_over, quoted, read_settings, render
+from agentdeck.git.turns import exclusive
 from agentdeck.model.mounts import Bind
 from agentdeck.system.confine import confined
 from agentdeck.system.files import write_atomically

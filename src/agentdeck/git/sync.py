@@ -9,8 +9,9 @@ from agentdeck.git.advance import Busy, Elsewhere, advance_host, advance_private
 from agentdeck.git.command import GitError
 from agentdeck.git.importer import import_work, imported_ref
 from agentdeck.git.join import join
-from agentdeck.git.layout import Checkout, exclusive
+from agentdeck.git.layout import Checkout
 from agentdeck.git.private import PrivateGit
+from agentdeck.git.turns import exclusive
 from agentdeck.model.text import printable, shorten
 
 

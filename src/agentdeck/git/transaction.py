@@ -2,19 +2,20 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
 
 from agentdeck.git.command import Git, lines
 
 
-def update_refs_after(git: Git, instructions: Iterable[str], step: Callable[[], None]) -> None:
+def update_refs_after(git: Git, instructions: Sequence[str], step: Callable[[], None]) -> None:
     """Runs `step` once the refs are locked and verified, and moves them only if it succeeds."""
     reading, writing = os.pipe()
     with open(reading, "rb") as orders, open(writing, "wb", buffering=0) as to_git:
         to_git.write(os.fsencode(lines(["start", *instructions, "prepare"])))
         replies = _Replies(to_git, step)
-        git("update-ref", "--no-deref", "-m", "agentdeck: sync", "--stdin", input=orders, output=replies)
+        with git.claiming(instructions=instructions):
+            git("update-ref", "--no-deref", "-m", "agentdeck: sync", "--stdin", input=orders, output=replies)
     if replies.error:
         raise replies.error
 

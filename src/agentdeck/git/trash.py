@@ -15,9 +15,10 @@ from pathlib import Path
 from agentdeck.git import guard, linked
 from agentdeck.git.advance import load_tree
 from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines
-from agentdeck.git.layout import Checkout, exclusive
+from agentdeck.git.layout import Checkout
 from agentdeck.git.mirror import SHOWN, View
 from agentdeck.git.private import PrivateGit
+from agentdeck.git.turns import exclusive
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.system.programs import find_program
@@ -36,6 +37,8 @@ def put_away(checkout: Checkout) -> None:
     tip = branch or refs.get(kept) or refs.get(checkout.synced_ref) or checkout.record.start
     if checkout.admin.is_dir():
         _save_admin(checkout, tip)
+    else:  # git cannot list worktrees while one is half added
+        linked.remove_worktree(checkout)
     free = branch and not linked.is_checked_out_by_user(checkout)
     git.update_refs([f"update {kept} {tip}", *([f"delete {checkout.ref} {branch}"] if free else [])])
     linked.remove_worktree(checkout)
@@ -43,17 +46,14 @@ def put_away(checkout: Checkout) -> None:
         git.update_refs(f"delete {ref}" for ref in refs if ref.startswith((checkout.pins, checkout.imports)))
 
 
-def has_side_work(checkout: Checkout) -> bool:
-    """Whether there are stashes, or commits beside its branch."""
-    git, inside = checkout.repository_git, PrivateGit(checkout)
-    if not checkout.guarded:
-        return False  # they are in the user's repository
-    refs = git.refs(checkout.imports, checkout.namespace + "staged", checkout.ref)
-    view = View.read(checkout)
-    own = {tip for ref, tip in inside.refs().items() if view.given(ref) != tip}
-    tips = lines(
-        [*refs.values(), *own, f"^{checkout.ref}", *([f"^{checkout.base}"] if checkout.base else [])]
-    )
+def has_side_work(checkout: Checkout, head: str) -> bool:
+    """Whether there are stashes, or commits that `head` lacks. The agent may have left its own branch."""
+    git = checkout.repository_git
+    own = set(git.refs(checkout.imports, checkout.namespace + "staged", checkout.ref).values())
+    if checkout.guarded:  # or else its other refs are the user's, and stay
+        view = View.read(checkout)
+        own |= {tip for ref, tip in PrivateGit(checkout).refs().items() if view.given(ref) != tip}
+    tips = lines([*own, f"^{head}", *([f"^{checkout.base}"] if checkout.base else [])])
     return bool(git("rev-list", "-1", "--stdin", input=tips))  # it fails on a commit that was never imported
 
 
@@ -71,7 +71,7 @@ def bring_back(checkout: Checkout) -> None:
         git("unpack-objects", "-q", input=pack, timeout=LONG_TIMEOUT)
     with exclusive(checkout.common_dir):
         if not checkout.admin.is_dir():
-            partial = checkout.common_dir / f"{checkout.admin.name}.partial"
+            partial = checkout.admin_aside
             shutil.rmtree(partial, ignore_errors=True)
             if saved.is_dir():
                 shutil.copytree(saved, partial, symlinks=True)
@@ -109,7 +109,7 @@ def move_tree(source: Path, destination: Path) -> None:
             raise
     else:
         return
-    partial = destination.with_name(f".{destination.name}.partial")
+    partial = aside(destination)
     remove_tree(partial)
     copy = subprocess.run([find_program("cp"), "-a", "--", source, partial], capture_output=True, cwd="/")
     if copy.returncode:
@@ -117,9 +117,13 @@ def move_tree(source: Path, destination: Path) -> None:
         cause = printable(os.fsdecode(copy.stderr).partition("\n")[0])
         raise UserError(f"Could not copy the worktree, so it stays where it is: {cause}")
     partial.rename(destination)
-    doomed = source.with_name(f".{source.name}.{os.urandom(4).hex()}.moved")
-    source.rename(doomed)
-    remove_tree(doomed)
+    source.rename(aside(source))
+    remove_tree(aside(source))
+
+
+def aside(tree: Path) -> Path:
+    """Where it is while it is written or deleted. What is found there later is a copy, and can go."""
+    return tree.with_name(f".{tree.name}.partial")
 
 
 def _save_admin(checkout: Checkout, tip: str) -> None:
@@ -130,7 +134,7 @@ def _save_admin(checkout: Checkout, tip: str) -> None:
     logged = git("rev-list", "--walk-reflogs", "--ignore-missing", "HEAD", "--", ok=(0, 128)).split()
     objects = _objects_beyond(git, tip, logged, "--single-worktree", LONG_TIMEOUT)
     remove_tree(partial)
-    shutil.copytree(checkout.admin, partial, symlinks=True, ignore=shutil.ignore_patterns("index.lock"))
+    shutil.copytree(checkout.admin, partial, symlinks=True, ignore=shutil.ignore_patterns("*.lock"))
     with (checkout.state / "admin.pack").open("wb") as pack:
         git("pack-objects", "--quiet", "--stdout", input=objects, output=pack, timeout=LONG_TIMEOUT)
         pack.flush()
@@ -175,6 +179,5 @@ def _new_admin(checkout: Checkout, directory: Path) -> None:
         (directory / name).write_bytes(os.fsencode(content + "\n"))
     if reftable:  # there the HEAD file is only a marker
         Git(directory, checkout.empty)("symbolic-ref", "HEAD", checkout.ref)
-    (directory / "commondir").write_text(
-        "../..\n"
-    )  # right once it is in place, wherever the repository moves
+    # Right once it is in place, wherever the repository moves.
+    (directory / "commondir").write_text("../..\n")

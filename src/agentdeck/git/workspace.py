@@ -9,13 +9,15 @@ from pathlib import Path, PurePath
 from agentdeck.git import guard, linked, trash
 from agentdeck.git.command import Git, GitError
 from agentdeck.git.hooks import carry_hooks
-from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, Record, exclusive
+from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, Record
 from agentdeck.git.linked import Source
 from agentdeck.git.mirror import start_view
 from agentdeck.git.private import create_private_dir, git_binds
 from agentdeck.git.repository import Repository
 from agentdeck.git.settings import is_true, read_settings
+from agentdeck.git.stale_locks import clear_stale_locks, remove_all_locks
 from agentdeck.git.sync import Outcome, sync_checkouts
+from agentdeck.git.turns import exclusive
 from agentdeck.model.errors import UserError
 from agentdeck.model.mounts import Bind
 from agentdeck.model.text import printable
@@ -64,7 +66,8 @@ class Workspace:
             make_private_dir(state.parent)
             state.mkdir(mode=0o700)
             try:
-                workspace._add(top, progress)
+                with exclusive(state):
+                    workspace._add(top, progress)
             except BaseException:
                 workspace.discard()
                 raise
@@ -78,6 +81,17 @@ class Workspace:
     @property
     def checkouts(self) -> list[Checkout]:
         return [Checkout(self.state, self._record, number) for number in range(len(self._record.checkouts))]
+
+    @property
+    def trashed(self) -> bool:
+        return self._record.trashed
+
+    def unlock(self) -> None:
+        """Frees what the agent's own git held as its sandbox ended. The agent must be dead."""
+        if self.private:
+            with suppress(OSError), exclusive(self.state):
+                for checkout in self.checkouts:
+                    remove_all_locks(checkout.private)
 
     def binds(self) -> list[Bind]:
         """What to mount after the worktree itself, in order. Call it while the agent is not running."""
@@ -111,6 +125,7 @@ class Workspace:
 
     def sync_once(self) -> Outcome:
         outcome = Outcome()
+        clear_stale_locks()
         if not self.private:
             return outcome
         try:
@@ -128,28 +143,44 @@ class Workspace:
 
     def discard(self) -> None:
         """Undoes `create`, for a start that failed before the agent ran."""
-        for checkout in reversed(self.checkouts):
-            if not checkout.empty.is_dir() or not checkout.common_dir.is_dir():
-                continue
-            git = checkout.repository_git
-            refs = git.refs(checkout.namespace, checkout.ref)
-            # `synced` is created with the branch, so without it the branch is someone else's.
-            if checkout.synced_ref in refs:
-                if not checkout.number:
-                    remove_tree(self.worktree)
-                linked.remove_worktree(checkout)
-                if refs.get(checkout.ref) != checkout.record.start:
-                    refs.pop(checkout.ref, None)
-                git.update_refs(f"delete {ref} {tip}" for ref, tip in refs.items())
+        with exclusive(self.state):
+            clear_stale_locks()
+            for checkout in reversed(self.checkouts):
+                if not checkout.empty.is_dir() or not checkout.common_dir.is_dir():
+                    continue
+                git = checkout.repository_git
+                refs = git.refs(checkout.namespace, checkout.ref)
+                # `synced` is created with the branch, so without it the branch is someone else's.
+                if checkout.synced_ref in refs:
+                    if not checkout.number:
+                        remove_tree(self.worktree)
+                    linked.remove_worktree(checkout)
+                    if refs.pop(checkout.ref, None) == checkout.record.start:
+                        git.update_refs([f"delete {checkout.ref} {checkout.record.start}"])
+                    git.update_refs(f"delete {ref} {tip}" for ref, tip in refs.items())
         remove_tree(self.state)
+
+    def is_empty(self) -> bool:
+        """Whether its worktree has no files. It waits for a checkout that a killed `create` left running."""
+        with exclusive(self.state):
+            return not os.path.lexists(self.worktree) or set(os.listdir(self.worktree)) <= {".git"}
+
+    def forget(self) -> None:
+        """Deletes the refs that kept its commits while it was in the trash."""
+        clear_stale_locks()
+        for checkout in filter(Checkout.has_repository, self.checkouts):
+            git = checkout.repository_git
+            git.update_refs(f"delete {ref}" for ref in git.refs(checkout.namespace))
 
     def move_to_trash(self, worktree_destination: Path) -> None:
         """Saves everything, then frees the branch's name and the worktree's path. The agent must be dead."""
         if not os.path.lexists(worktree_destination):
             self.sync()
         with explained("move the worktree to the trash"), exclusive(self.state):
+            self._tidy_after_kill(worktree_destination)
             # An interrupted restore leaves it marked as trashed, yet registered.
             if Record.read(self.state).trashed and not self.checkouts[0].admin.is_dir():
+                remove_tree(self.checkouts[0].admin_aside)
                 return
             if os.path.lexists(self.worktree) and not os.path.lexists(worktree_destination):
                 trash.move_tree(self.worktree, worktree_destination)
@@ -161,6 +192,7 @@ class Workspace:
     def restore_from_trash(self, worktree_source: Path) -> None:
         """The reverse. Changes nothing if the branch or the path is taken."""
         with explained("restore the worktree"), exclusive(self.state):
+            self._tidy_after_kill(worktree_source)
             top, *submodules = self.checkouts
             checkouts = [top, *filter(Checkout.has_repository, submodules)]
             for checkout in checkouts:
@@ -178,10 +210,22 @@ class Workspace:
                     trash.forget_saved(checkout)
         self.sync()
         if not os.path.lexists(self.worktree):  # it was deleted by hand, but the commits remain
-            replace_file(self.worktree / ".git", b"gitdir: %s\n" % bytes(top.admin), 0o644)
-            linked.check_out(top, read_settings(top.repository_git))
+            self._check_out_afresh(top)
+
+    def _check_out_afresh(self, top: Checkout) -> None:
+        """All at once: with half of its files, the rest would look deleted by the agent."""
+        with explained("check out the worktree"), exclusive(self.state):
+            partial = trash.aside(self.worktree)
+            replace_file(partial / ".git", b"gitdir: %s\n" % bytes(top.admin), 0o644)
+            linked.check_out(top, read_settings(top.repository_git), partial)
             if self.private:
                 guard.hide_submodules(top.worktree_git)
+            partial.rename(self.worktree)
+
+    def _tidy_after_kill(self, trashed_worktree: Path) -> None:
+        clear_stale_locks()
+        for place in (self.worktree, trashed_worktree):
+            remove_tree(trash.aside(place))
 
     def _set_trashed(self, trashed: bool) -> None:
         self._record.trashed = trashed
@@ -203,7 +247,7 @@ class Workspace:
         checkout.empty.mkdir(parents=True)
         self._record.write(self.state)  # first, so that a crash leaves something that can be removed
         linked.add_worktree(checkout, source)
-        linked.check_out(checkout, settings)
+        linked.check_out(checkout, settings, checkout.files)
         hooks = carry_hooks(checkout, source, settings)
         if self.private:
             create_private_dir(checkout, settings, hooks)

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from agentdeck.deck.expiry import expire
 from agentdeck.deck.landing import land
 from agentdeck.deck.lifecycle import stop_agent
 from agentdeck.deck.lookup import find_agent
-from agentdeck.deck.trash import expire, remove_agent, restore_agent
+from agentdeck.deck.trash import remove_agent, restore_agent
 from agentdeck.git.landing import Terms
 from agentdeck.model.errors import UserError
 from tests.support.git_lab import outside, prune

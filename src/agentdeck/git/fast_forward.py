@@ -1,0 +1,128 @@
+"""Moves one of the user's checkouts to a commit, and back if git is stopped halfway through its files."""
+
+import io
+import os
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+from agentdeck.git.advance import changed_entries
+from agentdeck.git.command import LONG_TIMEOUT, Git, fields, lines
+from agentdeck.model.errors import UserError
+from agentdeck.model.text import printable
+from agentdeck.model.work import ABSENT, FileChange, name_list
+
+_LOCKS = ("index.lock", "ORIG_HEAD.lock", "AUTO_MERGE.lock", "packed-refs.lock")
+
+
+def fast_forward(place: Git, target: str, commit: str, reason: str) -> None:
+    settings = (
+        f"branch.{target.removeprefix('refs/heads/')}.mergeOptions=",  # they could make it a squash
+        "maintenance.auto=false",
+        "lfs.skipDownloadErrors=true",  # or a pointer to a file that nobody has stops it halfway
+    )
+    with place.claiming(*_LOCKS, instructions=[f"update {target}"]):
+        place(
+            *(word for setting in settings for word in ("-c", setting)),
+            *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
+            *("--no-verify-signatures", commit),
+            environment={"GIT_NO_LAZY_FETCH": "0", "GIT_REFLOG_ACTION": reason},
+            timeout=LONG_TIMEOUT,
+        )
+
+
+def take_back(place: Git, old: str, new: str, scratch: Path) -> None:
+    """Undoes a `fast_forward` that never reached the branch. A file that was edited since stays as it is."""
+    top = place.work_tree
+    assert top
+    goal, before = changed_entries(place, old, new), changed_entries(place, new, old)
+    for path, entry in _entries_on_disk(place, top, goal, scratch).items():
+        if entry != before[path] and (entry == goal[path] or _is_cut_short(place, top, path, goal[path])):
+            (top / path).unlink()
+            with suppress(OSError):
+                for parent in PurePath(path).parents[:-1]:
+                    (top / parent).rmdir()
+    index = _staged(place, {})
+    staged = [
+        path
+        for path, entry in goal.items()
+        if index.get(path, ABSENT) == (entry if _exists(entry) else ABSENT)
+    ]
+    with place.claiming("index.lock"):
+        if staged:
+            reset = ("reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", old)
+            place("--literal-pathspecs", *reset, input=lines(staged, "\0"), timeout=LONG_TIMEOUT)
+        deleted = fields(place("ls-files", "--deleted", "-z", timeout=LONG_TIMEOUT))
+        if gone := lines((path for path in deleted if path in goal), "\0"):
+            place("checkout-index", "--index", "-z", "--stdin", input=gone, timeout=LONG_TIMEOUT, ok=(0, 1))
+
+
+def _exists(entry: str) -> bool:
+    return not entry.startswith(ABSENT)
+
+
+def _staged(place: Git, index: Mapping[str, str]) -> dict[str, str]:
+    listing = place("ls-files", "--stage", "-z", environment=index, timeout=LONG_TIMEOUT)
+    return {
+        path: about.rpartition(" ")[0] for about, _, path in (row.partition("\t") for row in fields(listing))
+    }
+
+
+def _entries_on_disk(place: Git, top: Path, paths: Collection[str], scratch: Path) -> dict[str, str]:
+    """The `MODE OBJECT` that each of them would be stored as."""
+    files = [
+        path
+        for path in paths
+        if (os.path.islink(top / path) or os.path.isfile(top / path))
+        and os.path.realpath((top / path).parent) == str((top / path).parent)
+    ]
+    for leftover in (scratch, Path(f"{scratch}.lock")):
+        leftover.unlink(missing_ok=True)
+    index = {"GIT_INDEX_FILE": str(scratch)}
+    add = ("update-index", "--add", "--info-only", "-z", "--stdin")
+    place(*add, input=lines(files, "\0"), environment=index, timeout=LONG_TIMEOUT)
+    entries = _staged(place, index)
+    scratch.unlink(missing_ok=True)
+    return entries
+
+
+def _is_cut_short(place: Git, top: Path, path: str, entry: str) -> bool:
+    """Whether it holds only the beginning of what git was writing there."""
+    if not entry.startswith("100") or os.path.islink(top / path):
+        return False
+    whole = io.BytesIO()
+    place("cat-file", "--filters", f"--path={path}", entry.split()[1], output=whole, timeout=LONG_TIMEOUT)
+    return whole.getvalue().startswith((top / path).read_bytes())
+
+
+def require_no_overlap(place: Git, incoming: Sequence[FileChange]) -> None:
+    assert place.work_tree
+    options = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=all")
+    dirty = {
+        entry[3:] for entry in fields(place("--no-optional-locks", "status", *options, timeout=LONG_TIMEOUT))
+    }
+    overlap = {change.path for change in incoming} & dirty
+    leaving = {change.path for change in incoming if change.mode == ABSENT}
+    for change in incoming:
+        if change.old_mode == ABSENT:
+            overlap.update(obstacles(place.work_tree, change.path, leaving))
+    if overlap:
+        raise UserError(
+            f"Nothing was changed: it would overwrite your own {name_list(sorted(overlap))} in "
+            f"{printable(str(place.work_tree))}. Commit, stash or move that first."
+        )
+
+
+def obstacles(top: Path, path: str, leaving: Collection[str]) -> list[str]:
+    """The files that a new one at `path` would replace, but for those that are `leaving` anyway."""
+    for part in (*reversed(PurePath(path).parents[:-1]), PurePath(path)):
+        if not os.path.lexists(top / part):
+            return []
+        if os.path.islink(top / part) or not os.path.isdir(top / part):
+            return [] if str(part) in leaving else [str(part)]
+    below = (
+        os.path.relpath(os.path.join(directory, name), top)
+        for directory, subdirectories, names in os.walk(top / path)
+        for name in (*names, *(each for each in subdirectories if os.path.islink(f"{directory}/{each}")))
+    )
+    return [name for name in below if name not in leaving]
