@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from agentdeck.cli.main import COMMANDS
+from agentdeck.cli.group import COMMANDS
 from agentdeck.deck.names import COMMAND_NAMES
 from tests.support.waiting import eventually
 from tests.support.world import AGENTDECK, git, make_repo

@@ -22,7 +22,13 @@ def _all_agents() -> list[Agent]:
 @click.command()
 @json_option
 def ls(as_json: bool) -> None:
-    """List the agents of all repositories."""
+    """List the agents of all repositories.
+
+    \b
+    Examples:
+      agentdeck ls
+      agentdeck ls --json
+    """
     agents = _all_agents()
     if as_json:
         print_json([_agent_fields(agent) for agent in agents])
@@ -69,7 +75,13 @@ def _agent_row(agent: Agent) -> tuple[str, ...]:
 @click.command()
 @json_option
 def inbox(as_json: bool) -> None:
-    """List all that waits for you, oldest first."""
+    """List all that waits for you, oldest first.
+
+    \b
+    Examples:
+      agentdeck inbox
+      agentdeck inbox --json
+    """
     asks = attention.inbox(_all_agents())
     if as_json:
         print_json([_ask_fields(ask) for ask in asks])

@@ -1,69 +1,10 @@
-"""The `agentdeck` command. Each command's module is imported only when it is called."""
+"""The `agentdeck` command: what surrounds every one of its commands."""
 
 import os
 import sys
-from importlib import import_module
-
-import click
 
 from agentdeck.model.errors import UserError
-
-# Command -> module of this package, in the order of `--help`.
-COMMANDS = {
-    **dict.fromkeys(("demo",), "dashboard"),
-    **dict.fromkeys(("new",), "new"),
-    **dict.fromkeys(("ls", "inbox"), "listing"),
-    **dict.fromkeys(("screen", "send", "wait"), "terminal"),
-    **dict.fromkeys(("trace",), "trace"),
-    **dict.fromkeys(("approve", "deny", "allow", "revoke", "home", "trust"), "grants"),
-    **dict.fromkeys(("shell",), "shell"),
-    **dict.fromkeys(("diff", "evidence", "merge", "checkpoints", "rollback"), "review"),
-    **dict.fromkeys(("run",), "run"),
-    **dict.fromkeys(("stop", "resume"), "lifecycle"),
-    **dict.fromkeys(("rm", "restore", "trash"), "trash"),
-    **dict.fromkeys(("probe", "doctor"), "checks"),
-}
-
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(import_module(f"agentdeck.cli.{COMMANDS[cmd_name]}"), cmd_name)
-        return command
-
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] in COMMANDS or args[0].startswith("-") or len(args) > 1:
-            return super().resolve_command(ctx, args)
-        return "", import_module("agentdeck.cli.dashboard").dashboard, args
-
-
-@click.group(
-    cls=_Commands,
-    invoke_without_command=True,
-    subcommand_metavar="[NAME | COMMAND [ARGS]...]",
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-@click.version_option(package_name="agentdeck")
-@click.pass_context
-def agentdeck(context: click.Context) -> None:
-    """Run many AI coding agents at once, each in its own git worktree and sandbox.
-
-    With no command, opens the dashboard, on the agent NAME if one is given.
-
-    \b
-    Examples:
-      agentdeck demo
-      agentdeck new refunds --agent claude --prompt "Add partial refunds"
-      agentdeck refunds
-    """
-    if context.invoked_subcommand is None:
-        context.invoke(import_module("agentdeck.cli.dashboard").dashboard, name=None)
+from agentdeck.system.loading import loading
 
 
 def _fill_closed_streams() -> None:
@@ -75,6 +16,23 @@ def _fill_closed_streams() -> None:
     os.close(descriptor)
 
 
+def _dispatch(arguments: list[str]) -> None:
+    instruction = os.environ.get("_AGENTDECK_COMPLETE")
+    if arguments[:2] == ["run", "--"] and arguments[2:] and not instruction:
+        # Scripts call this in loops. It has nothing to parse, and click is slow to load.
+        from agentdeck.cli.foreground import run_and_exit
+
+        run_and_exit(arguments[2:])
+    with loading():
+        from agentdeck.cli.group import agentdeck
+    if instruction:
+        from agentdeck.cli.completion import answer_shell
+
+        answer_shell(agentdeck, instruction)
+    else:
+        agentdeck(arguments, prog_name="agentdeck")
+
+
 def main() -> None:
     _fill_closed_streams()
     try:
@@ -82,7 +40,9 @@ def main() -> None:
             raise UserError(
                 "The sandbox needs Linux. On macOS use a Linux VM (Lima, OrbStack); on Windows, WSL2."
             )
-        agentdeck(prog_name="agentdeck")
+        _dispatch(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)  # as a shell reports it
     except Exception as error:
         from agentdeck.cli.failure import report_failure
 

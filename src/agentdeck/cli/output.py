@@ -12,7 +12,7 @@ from agentdeck.model.text import printable
 
 
 def say(message: str) -> None:
-    print("agentdeck:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    print("agentdeck:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:

@@ -1,12 +1,8 @@
-import sys
 from pathlib import Path
 
 import click
 
-from agentdeck.cli.failure import report_failure
-from agentdeck.cli.output import here, say
-
-OWN_FAILURE = 125
+from agentdeck.cli.foreground import run_and_exit
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -24,11 +20,4 @@ def run(no_ask: bool, srt_settings: Path | None, command: tuple[str, ...]) -> No
     Example:
       agentdeck run -- npm install
     """
-    from agentdeck.deck.run import run_in_sandbox
-
-    try:
-        status = run_in_sandbox(command, here(), ask=not no_ask, srt_settings=srt_settings, say=say)
-    except Exception as error:
-        report_failure(error)
-        status = OWN_FAILURE
-    sys.exit(status)
+    run_and_exit(command, ask=not no_ask, srt_settings=srt_settings)

@@ -1,15 +1,14 @@
 """Runs one command in the foreground, sandboxed, in a directory of the user's."""
 
-import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.config.load import load_config
 from agentdeck.config.schema import Config
-from agentdeck.config.srt import apply_srt_settings
 from agentdeck.deck.names import agent_dir_for
 from agentdeck.deck.preflight import check_backend, check_texts, project_warnings
 from agentdeck.git.command import Git, GitError
@@ -20,11 +19,11 @@ from agentdeck.model.errors import UserError
 from agentdeck.model.mounts import Bind
 from agentdeck.model.secrets import CANARY_VARIABLES
 from agentdeck.model.warnings import AUTO_RUN_NAMES
-from agentdeck.runner.foreground import ForegroundRunner
 from agentdeck.sandbox.known_paths import KERNEL, SYSTEM, boundaries_for
 from agentdeck.sandbox.layout import git_directories
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system import paths
+from agentdeck.system.loading import loading
 from agentdeck.system.nofollow import closing_fd
 
 
@@ -32,13 +31,20 @@ def run_in_sandbox(
     command: Sequence[str], workdir: Path, *, ask: bool, srt_settings: Path | None, say: Callable[[str], None]
 ) -> int:
     """Returns the command's exit status."""
-    repository = _repository_of(workdir)
+    with ThreadPoolExecutor() as pool, loading():  # git answers while the runner loads
+        survey = pool.submit(_survey, workdir)
+        import asyncio
+
+        from agentdeck.runner.foreground import ForegroundRunner
+    repository, run_by_the_host = survey.result()
     repo = repository.root if repository else workdir
     told: set[str] = set()
 
     def configuration() -> Config:
         config, notices = load_config(repo), project_warnings(repo)
         if srt_settings:
+            from agentdeck.config.srt import apply_srt_settings
+
             policy = apply_srt_settings(config, srt_settings, workdir)
             config, notices = policy.config, (*notices, *policy.notices)
         for notice in set(notices) - told:
@@ -57,7 +63,7 @@ def run_in_sandbox(
         sandbox=Backend.BWRAP,
         created=time.time(),
     )
-    configuration()
+    config = configuration()
     check_texts(record)
     check_backend(record.sandbox)
     os.environ.update(CANARY_VARIABLES)
@@ -69,10 +75,11 @@ def run_in_sandbox(
         return await ForegroundRunner(
             directory,
             record,
-            configuration,
+            config,
+            reload_config=configuration,
             ask=ask,
             binds=_git_binds(repository, workdir),
-            read_only=[*_run_by_the_host(workdir, repository), *settings_file],
+            read_only=[*run_by_the_host, *settings_file],
             say=say,
         ).run()
 
@@ -81,6 +88,11 @@ def run_in_sandbox(
             return asyncio.run(run())
         finally:
             directory.delete()
+
+
+def _survey(workdir: Path) -> tuple[Repository | None, list[Path]]:
+    repository = _repository_of(workdir)
+    return repository, _run_by_the_host(workdir, repository)
 
 
 def _repository_of(workdir: Path) -> Repository | None:

@@ -10,15 +10,19 @@ import sys
 if os.fork():  # nobody has to wait for the runner, and it can never get a controlling terminal
     os._exit(0)
 
-import asyncio
-import logging
-import socket
-from contextlib import suppress
-from pathlib import Path
+from agentdeck.system.loading import loading
 
-from agentdeck.model.errors import UserError
-from agentdeck.runner.agent import AgentRunner
-from agentdeck.store.agent_dir import AgentDir, announce_change
+with loading():
+    import asyncio
+    import faulthandler
+    import logging
+    import socket
+    from contextlib import suppress
+    from pathlib import Path
+
+    from agentdeck.model.errors import UserError
+    from agentdeck.runner.agent import AgentRunner
+    from agentdeck.store.agent_dir import AgentDir, announce_change
 
 
 def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
@@ -30,6 +34,7 @@ def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
         await AgentRunner(directory).run(lambda: tell_starter("\0"))
 
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
+    faulthandler.enable()
     os.set_inheritable(lock, False)
     channel.set_inheritable(False)
     try:
@@ -39,7 +44,7 @@ def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
         tell_starter(str(error))
     except Exception as error:
         logging.exception("the runner failed")
-        tell_starter(f"The runner failed: {error!r}")
+        tell_starter(f"The runner failed: {error!r}. The details are in {directory.log}.")
     finally:
         os.close(lock)
         announce_change()

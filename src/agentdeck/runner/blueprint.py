@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from agentdeck.agents.api_keys import Shielding, shield_keys
 from agentdeck.agents.state import state_for
@@ -29,8 +30,7 @@ _INSIDE = Path("/run/agentdeck")
 _MAX_SECRET_BYTES = 1 << 16
 
 
-@dataclass(frozen=True)
-class Blueprint:
+class Blueprint(Struct, frozen=True):
     spec: SandboxSpec
     redactor: Redactor
     shielding: Shielding = field(default_factory=Shielding)

@@ -27,16 +27,17 @@ class ForegroundRunner(Supervisor):
         self,
         directory: AgentDir,
         record: AgentRecord,
-        load_config: Callable[[], Config],
+        config: Config,
         *,
+        reload_config: Callable[[], Config],
         ask: bool,
         binds: Sequence[Bind],
         read_only: Sequence[Path],
         say: Callable[[str], None],
     ) -> None:
-        config, profile = load_config(), Profile()
+        profile = Profile()
         blueprint = draw_blueprint(directory, record, config, profile, binds=binds, read_only=read_only)
-        super().__init__(directory, record, blueprint, config, profile, reload_config=load_config, ask=ask)
+        super().__init__(directory, record, blueprint, config, profile, reload_config=reload_config, ask=ask)
         self._say = say
 
     async def run(self) -> int:

@@ -18,6 +18,7 @@ from agentdeck.store.agent_dir import AgentDir
 
 PORT_LIMIT = 32
 INCOMING_LIMIT = 128
+_INTERNAL_LIMIT = 32  # finding a port's owner takes a scan of all descriptors
 # The kernel announces no new listener. Looks follow the agent's activity, and thin out when it rests.
 _SOONEST, _LATEST = 0.25, 10.0
 _KERNEL_CHOSEN_PORTS = range(32768, 61000)
@@ -91,6 +92,8 @@ class ForwardedPorts:
         """Agent CLIs open control ports for themselves. What they run for the user goes through a shell."""
         listener = self._listening[port]
         if port in _KERNEL_CHOSEN_PORTS and port not in self._same_port and listener not in self._internal:
+            if len(self._internal) >= _INTERNAL_LIMIT:
+                return True
             owner = self._sockets.owner(listener)
             if self._runs_agent_cli and not (owner and _SHELLS.intersection(owner.chain)):
                 self._internal.add(listener)

@@ -27,6 +27,7 @@ from agentdeck.runner.executions import Executions
 from agentdeck.runner.file_keeper import FileKeeper
 from agentdeck.runner.limits import Watchdog
 from agentdeck.runner.network import Network
+from agentdeck.runner.pace import Pace
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.recorder import Recorder
 from agentdeck.runner.server import Reply, Server
@@ -73,6 +74,7 @@ class Supervisor(ABC):
         self._notices: list[str] = []
         self._ports: tuple[Port, ...] = ()
         self._publishing: asyncio.Handle | None = None
+        self._pace = Pace(burst=30, gap=0.2)  # each change costs a write, and work in every dashboard
         self._stop_reason: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         spec = blueprint.spec
         self._recorder = Recorder(directory.events, self._trace_changed, self.notice)
@@ -150,7 +152,7 @@ class Supervisor(ABC):
     def changed(self) -> None:
         """Something that the status depends on has. Many calls lead to one look."""
         if not self._publishing:
-            self._publishing = asyncio.get_running_loop().call_soon(self.publish)
+            self._publishing = asyncio.get_running_loop().call_later(self._pace.delay(), self.publish)
 
     def publish(self) -> None:
         if self._publishing:
@@ -238,6 +240,7 @@ class Supervisor(ABC):
         if status == previous:
             return
         if replace(status, command=None) != replace(previous, command=None):
+            self._pace.take_turn()
             try:
                 self.directory.write_status(status)
             except OSError as error:

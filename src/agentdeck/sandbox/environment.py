@@ -99,7 +99,13 @@ PATH_VARIABLES = (
 
 
 def matching(environment: Mapping[str, str], patterns: Iterable[str]) -> dict[str, str]:
-    return {name: environment[name] for pattern in patterns for name in fnmatch.filter(environment, pattern)}
+    def names(pattern: str) -> Iterable[str]:
+        """Compiling every plain name as a pattern would slow each start."""
+        return (
+            environment.keys() & {pattern} if pattern.isidentifier() else fnmatch.filter(environment, pattern)
+        )
+
+    return {name: environment[name] for pattern in patterns for name in names(pattern)}
 
 
 def harmless_variables(environment: Mapping[str, str], *, same_system: bool = True) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import os
 import sys
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -59,9 +59,20 @@ def home_rules() -> HomeRules:
     return msgspec.convert(tomllib.loads(Path(__file__).with_name("home.toml").read_text()), HomeRules)
 
 
+class _RealPaths(dict[str, str]):
+    """`os.path.realpath` for many paths at one moment: a directory that they share is looked at once."""
+
+    def __missing__(self, path: str) -> str:
+        parent, _, name = path.rpartition("/")
+        real = f"{self[parent].rstrip('/')}/{name}" if parent and name not in ("", ".", "..") else None
+        self[path] = real if real and not os.path.islink(real) else os.path.realpath(path)
+        return self[path]
+
+
 def spellings(places: Iterable[str | Path]) -> tuple[str, ...]:
     """Each path as written, and where its symlinks lead."""
-    return tuple(dict.fromkeys(form for place in places for form in (str(place), os.path.realpath(place))))
+    resolve = _RealPaths()
+    return tuple(dict.fromkeys(form for place in map(str, places) for form in (place, resolve[place])))
 
 
 def boundaries_for(files: Files, read_only: Iterable[Path] = ()) -> Boundaries:
@@ -71,27 +82,32 @@ def boundaries_for(files: Files, read_only: Iterable[Path] = ()) -> Boundaries:
     default_own = [home / base / "agentdeck" for base in (".local/state", ".config", ".local/share")]
     # An editable install imports from its checkout's `src`, and would run any module planted there.
     installation = (Path(agentdeck.__file__).parents[1], sys.prefix, sys.base_prefix)
-    windows = find_windows()
+    windows, rules, resolve = find_windows(), home_rules(), _RealPaths()
+    moved = {
+        default: place
+        for default, variable in rules.moved_by.items()
+        if os.path.isabs(place := os.environ.get(variable, ""))
+    }
+
+    def in_home(name: str) -> list[str]:
+        return [form for place in _places_of(name, str(home), moved) for form in (place, resolve[place])]
+
     boundaries = Boundaries(
         hidden=(*KERNEL, *spellings((*own, *default_own, *_engine_sockets(), *files.hide))),
         read_only=spellings((*installation, *read_only)),
-        credentials={
-            form: holds
-            for name, holds in home_rules().credentials.items()
-            for form in spellings(_places_of(name))
-        },
-        start_up=spellings(place for name in home_rules().start_up for place in _places_of(name)),
+        credentials={form: holds for name, holds in rules.credentials.items() for form in in_home(name)},
+        start_up=tuple(dict.fromkeys(form for name in rules.start_up for form in in_home(name))),
     )
     return with_windows(boundaries, windows) if windows else boundaries
 
 
-def _places_of(name: str) -> list[Path]:
+def _places_of(name: str, home: str, moved: Mapping[str, str]) -> list[str]:
     """Where an entry of the home is by default, and where the user's variables have moved it."""
-    places = [paths.home() / name]
-    for default, variable in home_rules().moved_by.items():
-        if within(f"/{name}", f"/{default}") and os.path.isabs(moved := os.environ.get(variable, "")):
-            places.append(Path(moved + name[len(default) :]))
-    return [place for place in places if not paths.home().is_relative_to(place)]
+    places = [os.path.join(home, name)]
+    for default, place in moved.items():
+        if within(f"/{name}", f"/{default}"):
+            places.append(str(Path(place + name[len(default) :])))
+    return [place for place in places if not within(home, place)]
 
 
 def with_windows(boundaries: Boundaries, windows: Windows) -> Boundaries:

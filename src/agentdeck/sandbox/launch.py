@@ -8,8 +8,9 @@ import signal
 import termios
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from agentdeck.system import namespaces, procfs
 from agentdeck.system.forking import Forked, Report
@@ -17,14 +18,13 @@ from agentdeck.system.namespaces import Namespaces
 from agentdeck.system.seccomp import Listener, install_filter
 
 
-@dataclass(frozen=True, kw_only=True)
-class Program:
+class Program(Struct, frozen=True, kw_only=True):
     argv: Sequence[str]
     cwd: str
     environment: Mapping[str, str]
     stdio: tuple[int, int, int]
     terminal: int | None = None  # the slave that becomes its controlling terminal
-    limits: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    limits: Mapping[int, tuple[int, int]] = {}
     cgroup: Path | None = None
     capabilities: Sequence[int] = ()  # that it keeps inside a sandbox
     further_filters: Sequence[bytes] = ()  # among two refusals of a call, the later filter's counts

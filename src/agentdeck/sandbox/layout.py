@@ -4,9 +4,10 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
+
+from msgspec import Struct
 
 from agentdeck.model.boundaries import in_git_directory, within, within_any
 from agentdeck.model.requests import Kind
@@ -37,19 +38,17 @@ class Show(Enum):
 HOST_CONTENT = (Show.TOOLCHAIN, Show.CACHE, Show.SEALED, Show.READ, Show.WRITE)
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     show: Show
     target: str
     source: str
 
 
-@dataclass
-class Layout:
+class Layout(Struct):
     """Steps by target. Applied from the shallowest to the deepest, each on top of those above it."""
 
-    steps: dict[str, Step] = field(default_factory=dict)
-    split: dict[str, Show] = field(default_factory=dict)  # private directory -> how its entries appear
+    steps: dict[str, Step] = {}
+    split: dict[str, Show] = {}  # private directory -> how its entries appear
 
     def ordered(self) -> list[Step]:
         return sorted(self.steps.values(), key=lambda step: step.target.count("/"))

@@ -3,7 +3,8 @@
 import os
 import shlex
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from agentdeck.model.status import chain_of
 from agentdeck.model.text import shorten
@@ -13,8 +14,7 @@ from agentdeck.system import procfs
 _MAX_COMMAND_LENGTH = 500
 
 
-@dataclass(frozen=True)
-class Asker:
+class Asker(Struct, frozen=True):
     """The process behind a request."""
 
     pid: int

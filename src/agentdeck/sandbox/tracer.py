@@ -8,7 +8,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from agentdeck.model.hints import NESTED_NAMESPACE_HINT, hint_for_failure
 from agentdeck.model.secrets import Redactor
@@ -28,12 +29,11 @@ _MAX_EXECS_KEPT_OPEN = 32  # for a process that executes itself in a loop
 log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
-class _Process:
+class _Process(Struct):
     pid: int
     pidfd: int
     # A program that executes another keeps its pid, so all of these end together.
-    programs: list[tuple[Event, float]] = field(default_factory=list)
+    programs: list[tuple[Event, float]] = []
     declared_exit_code: int | None = None
 
 

@@ -10,6 +10,7 @@ import json
 import os
 import signal
 import socket
+import threading
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -64,7 +65,8 @@ def call_in_child(function: Callable[[Report], None], keep: Collection[int] = ()
         raise OSError("a helper process died") from None
     finally:
         child.close()
-        os.waitpid(child.pid, 0)
+        # Its exit takes a millisecond or two, which nobody need wait for.
+        threading.Thread(target=os.waitpid, args=(child.pid, 0), name="reaper").start()
 
 
 def _be_child(function: Callable[[Report], None], channel: socket.socket, keep: Collection[int]) -> NoReturn:

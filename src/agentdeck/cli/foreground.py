@@ -1,0 +1,24 @@
+"""`agentdeck run`, once its arguments are known."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from agentdeck.system.loading import loading
+
+OWN_FAILURE = 125
+
+
+def run_and_exit(command: Sequence[str], *, ask: bool = True, srt_settings: Path | None = None) -> NoReturn:
+    with loading():
+        from agentdeck.cli.failure import report_failure
+        from agentdeck.cli.output import here, say
+        from agentdeck.deck.run import run_in_sandbox
+
+    try:
+        status = run_in_sandbox(command, here(), ask=ask, srt_settings=srt_settings, say=say)
+    except Exception as error:
+        report_failure(error)
+        status = OWN_FAILURE
+    os._exit(status)  # all is closed and every line is written; taking Python apart would only cost time
