@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from agentdeck.cli.main import COMMANDS, agentdeck
+from agentdeck.cli.group import COMMANDS, agentdeck
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

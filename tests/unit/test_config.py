@@ -27,6 +27,10 @@ SAVED_AS = {
     "plain": lambda text: text.encode(),
     "bom-crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "mixed-line-ends": lambda text: text.replace("\n", "\r\n", 2).encode(),
+    "no-last-line-end": lambda text: text.rstrip().encode(),
 }
 
 
@@ -52,6 +56,29 @@ def test_a_file_reads_the_same_however_it_was_saved(home, save):
     configure(save(SAMPLE))
     config = load_config(None)
     assert (config.theme, config.sandbox.files.read) == ("nord", (f"{home}/büro",))
+
+
+@pytest.mark.parametrize("start", ["", "./", "~/", "{home}/"])
+def test_a_profiles_paths_start_at_the_home_however_they_are_written(home, start):
+    start = start.format(home=home)
+    configure(
+        f"""[agents.mine]
+        state = ["{start}.büro/"]
+        copy = ["{start}.büro/my settings.json"]
+        conversation.files = "{start}.büro/*.jsonl"
+        presets = [{{ file = "{start}.büro/a.json", key = "b", value = {{ file = "~/kept" }} }}]
+        [[agents.mine.logins]]
+        file = "{start}c"
+        hosts = []
+        tokens = ["t"]
+        account = {{ file = "{start}d", key = "e" }}
+        """
+    )
+    profile = load_config(None).agents["mine"]
+    assert (profile.state, profile.copy) == ((".büro",), (".büro/my settings.json",))
+    assert (profile.conversation.files, profile.presets[0].file) == (".büro/*.jsonl", ".büro/a.json")
+    assert (profile.logins[0].file, profile.logins[0].account.file) == ("c", "d")
+    assert profile.presets[0].value == {"file": "~/kept"}
 
 
 @pytest.mark.parametrize(
@@ -83,6 +110,19 @@ def test_a_file_reads_the_same_however_it_was_saved(home, save):
         ('theme = "a"\ntheme = nord\n', 2, "not valid TOML"),
         ('theme = "a"\n"\\u001b[2J" = 1', 2, "\\x1b[2J"),
         (b'\ntheme = "caf\xe9"', 2, "not UTF-8"),
+        ('theme = "a"'.encode("utf-16-le"), 1, "Save the file as UTF-8"),
+        ('\ntheme =\xa0"a"', 2, "U+00A0 (no-break space)"),
+        ("\ntheme = “a”", 2, "typographic quote"),
+        ('theme = "a"\n\ufeff[sandbox]', 2, "U+FEFF"),
+        ("\ntheme = harbor", 2, "needs quotes"),
+        ('\nsandbox.files.read = ["C:\\Users\\me"]', 2, "backslash"),
+        ('```toml\ntheme = "a"\n```', 1, "Markdown"),
+        ('[agents.a]\nstate = ["../b"]', 2, "inside your home"),
+        ('[agents.a]\ncopy = ["~"]', 2, "inside your home"),
+        ('[agents.a]\nscripts = [\n{ file = "/etc/a.json", key = "b" }]', 3, "inside your home"),
+        ('[agents.a]\nhosts = ["https://a.test/v1"]', 2, "is not a host"),
+        ('[agents.a.providers.b]\nhosts = ["a b"]', 2, "is not a host"),
+        ('[agents.a]\npass = ["TOKEN=hunter2"]', 2, "just the name"),
     ],
 )
 def test_an_error_names_file_line_and_cause(text, line, cause):

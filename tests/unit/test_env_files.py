@@ -52,6 +52,12 @@ def test_an_error_has_the_line_but_not_the_value(home, line):
     assert "hunter2" not in str(caught.value)
 
 
+def test_an_invisible_character_is_named(home):
+    (home / "a").write_text("A=1\n\ufeffB=2\n")  # two files, joined
+    with pytest.raises(UserError, match=r":2: .*U\+FEFF"):
+        read_env_files([home / "a"])
+
+
 def test_a_missing_file_and_a_value_too_long_to_pass_are_refused(home):
     with pytest.raises(UserError, match="no such file"):
         read_env_files([home / "a"])

@@ -2,7 +2,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from agentdeck.cli.main import COMMANDS, agentdeck
+from agentdeck.cli.group import COMMANDS, agentdeck
 from agentdeck.deck.names import COMMAND_NAMES
 from tests.support.manual import calls_in, command_named, parse
 

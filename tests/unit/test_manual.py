@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from agentdeck.agents.catalog import load_profiles
-from agentdeck.cli.main import COMMANDS
+from agentdeck.cli.group import COMMANDS
 from agentdeck.config.load import config_path, load_config
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
@@ -94,7 +94,7 @@ def test_options():
         for option in code_in(options)
     }
     assert listed == {
-        (command, spelling, not option.is_flag)
+        (command, spelling, not (option.is_flag or option.count))
         for command in COMMANDS
         for option in command_named(command).params
         if isinstance(option, click.Option)

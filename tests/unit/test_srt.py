@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ def apply(home, settings):
     (home / "shop").mkdir(exist_ok=True)
     text = settings if isinstance(settings, str) else json.dumps(settings, indent=1)
     (home / "shop/srt.json").write_text(text, "utf-8-sig", newline="\r\n")
-    return apply_srt_settings(Config(), home / "shop/srt.json", home / "shop")
+    return apply_srt_settings(Config(), Path("~/shop/srt.json"), home / "shop")
 
 
 def test_rules_are_carried_over_and_other_settings_are_pointed_out(home):
@@ -62,6 +63,9 @@ def test_patterns_stand_for_what_exists(home):
         ("{}", "holds no rules"),
         ("[]", "expected a JSON object"),
         ('{\n"network": {,}}', ":2: this is not valid JSON"),
+        ('{\n// mine\n"network": {}}', ":2: .* no comments"),
+        ('{"network": {"allowedDomains": ["a.test",\n]}}', ":[12]: .* no comma"),
+        ("{\n“network”: {}}", ":2: .* typographic quote"),
         ({"network": []}, ":2: network: expected an object"),
         ({"network": {"allowedDomains": "a.test"}}, ":3: network.allowedDomains: expected a list"),
         ({"network": {"allowedDomains": ["a.test", "http://b.test"]}}, ":5: .* is not a host"),

@@ -41,7 +41,10 @@ def _assignments(path: Path, text: str) -> Iterator[tuple[str, str]]:
 def _assignment(text: str, position: int) -> tuple[str, str, int]:
     name = _NAME.match(text, position)
     if not name:
-        raise ValueError("expected NAME=value, where NAME is letters, digits and underscores.")
+        from agentdeck.config.slips import slip_in_text
+
+        slip = slip_in_text(text[position:])
+        raise ValueError(f"expected NAME=value, where NAME is letters, digits and underscores.{slip}")
     if opening := _OPENING_QUOTE.match(text, name.end()):
         quoted = _QUOTED[opening[1]].match(text, opening.end())
         if not quoted:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentdeck.config.schema import Config
+from agentdeck.config.slips import slip_in_json
 from agentdeck.config.text_files import file_error, read_required
 from agentdeck.config.toml_files import nearest
 from agentdeck.config.values import absolute_path
@@ -33,7 +34,7 @@ class SrtPolicy(Struct, frozen=True):
 
 def apply_srt_settings(config: Config, path: Path, cwd: Path) -> SrtPolicy:
     """Adds the file's rules to `config`. As in srt, relative paths start at `cwd`."""
-    file = _SettingsFile(cwd / path)
+    file = _SettingsFile(cwd / os.path.expanduser(path))  # no shell expands --srt-settings=~/FILE
 
     def hosts(key: str) -> tuple[str, ...]:
         return file.entries("network", key, lambda entry: [normalise_target(entry)])
@@ -101,7 +102,8 @@ class _SettingsFile:
         try:
             self._settings = json.loads(self._text, object_pairs_hook=self._without_repeats)
         except json.JSONDecodeError as error:
-            raise file_error(path, error.lineno, f"this is not valid JSON: {error.msg}.") from None
+            slip = slip_in_json(self._text[: error.pos], self._text[error.pos :])
+            raise file_error(path, error.lineno, f"this is not valid JSON: {error.msg}.{slip}") from None
         except (RecursionError, ValueError):
             raise file_error(path, None, "it is nested too deeply, or holds an enormous number.") from None
         if not isinstance(self._settings, dict):

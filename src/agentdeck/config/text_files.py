@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -52,15 +53,34 @@ def decode(path: Path, data: bytes) -> str:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise file_error(path, line, "there is a NUL character here. Save the file as UTF-8 text.")
+    return _with_lf(text)
+
+
+def _with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def encode_like(original: bytes, text: str) -> bytes:
-    """The inverse of `decode`: `text`, saved the way that `original` was."""
+    """The inverse of `decode`: `text`, saved the way that `original` was. Kept lines keep their ends."""
+    from difflib import SequenceMatcher
+
     mark, encoding = _encoding(original)
-    if "\r\n".encode(encoding) in original:
-        text = text.replace("\n", "\r\n")
-    return mark + text.encode(encoding)
+    saved, wanted = _lines(original.removeprefix(mark).decode(encoding)), _lines(text)
+    ends = [line[len(line.rstrip("\r\n")) :] for line in saved if line.endswith(("\r", "\n"))] or ["\n"]
+    lines = []
+    for change, start, stop, first, last in SequenceMatcher(
+        None, [*map(_with_lf, saved)], wanted
+    ).get_opcodes():
+        if change == "equal":
+            lines += saved[start:stop]
+        else:
+            lines += [line.replace("\n", ends[min(start, len(ends) - 1)]) for line in wanted[first:last]]
+    return mark + "".join(lines).encode(encoding)
+
+
+def _lines(text: str) -> list[str]:
+    """Unlike `splitlines`, it does not split at a form feed or U+2028."""
+    return re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
 
 
 def read_required(path: Path, fix: str) -> str:

@@ -37,10 +37,17 @@ class TomlFile:
         except RecursionError:
             raise file_error(path, None, "it is nested too deeply.") from None
         except ValueError as error:
-            cause, _, place = str(error).partition(" (at ")
-            found = re.match(r"line (\d+)", place)
-            line = int(found[1]) if found else text.rstrip().count("\n") + 1
-            raise file_error(path, line, f"this is not valid TOML: {cause}.") from None
+            raise self._syntax_error(error) from None
+
+    def _syntax_error(self, error: ValueError) -> UserError:
+        from agentdeck.config.slips import slip_in_toml
+
+        cause, _, place = str(error).partition(" (at ")
+        line, rest = self.text.rstrip().count("\n") + 1, ""
+        if found := re.match(r"line (\d+), column (\d+)", place):
+            line = int(found[1])
+            rest = self.text.split("\n")[line - 1][int(found[2]) - 1 :]
+        return file_error(self.path, line, f"this is not valid TOML: {cause}.{slip_in_toml(cause, rest)}")
 
     def convert(self, shape: type[T]) -> T:
         try:

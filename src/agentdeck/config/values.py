@@ -11,6 +11,7 @@ from agentdeck.config.schema import Config, parse_size
 from agentdeck.config.toml_files import KeyPath, Table, TomlFile
 from agentdeck.model.errors import UserError
 from agentdeck.model.hosts import normalise_target
+from agentdeck.system import paths
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -51,35 +52,79 @@ def _size(size: str | int) -> str | int:
     return size
 
 
+def _host(pattern: str) -> str:
+    normalise_target(pattern)
+    return pattern
+
+
+def _inside_home(text: str) -> str:
+    """Relative to the home, since it also names a place in each agent's private one."""
+    if not text:  # switches off what a built-in profile names
+        return text
+    path = PurePath(absolute_path(text, Path.home()))
+    for home in (Path.home(), paths.home()):
+        if home in path.parents:
+            return str(path.relative_to(home))
+    raise UserError(f'"{text}" must be a path inside your home, such as ".my-agent".')
+
+
+Rule = Callable[[Any], Any]
+
+# By dotted key. A rule holds for all below its key, unless a longer key has one.
+_PROFILE_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("state", "copy", "providers_file", "conversation.files"), _inside_home),
+    **{
+        f"{table}.file": _inside_home
+        for table in (
+            *("host_settings", "pass_settings", "scripts", "presets", "projects", "overlay.status_line"),
+            *("logins", "logins.account"),
+            *(f"api_keys.{key}" for key in ("places", "url_places", "unless", "overridden_by")),
+        )
+    },
+    **dict.fromkeys(("hosts", "background_hosts", "providers.*.hosts", "logins.hosts"), _host),
+    "pass": _passed_variable,
+}
+_NAMED_TABLES = ("agents", "agents.*.providers")
+
+
+def _rules(base: Path) -> dict[str, Rule]:
+    path = partial(absolute_path, base=base)
+    return {
+        "sandbox.files": path,
+        "sandbox.files.hide": partial(_hidden_path, base=base),
+        "sandbox.network.allow": normalise_target,
+        "sandbox.network.deny": normalise_target,
+        "sandbox.env.pass": _passed_variable,
+        "sandbox.env.files": path,
+        "sandbox.limits.memory": _size,
+        "sandbox.limits.min_free_disk": _size,
+        "worktree.copy": _inside_repository,
+        **{f"agents.*.{key}": rule for key, rule in _PROFILE_RULES.items()},
+    }
+
+
 def checked_table(file: TomlFile, base: Path) -> Table:
     """The settings that the file holds, valid and normalised. Relative paths start at `base`."""
     config = file.convert(Config)
     for name in config.sandbox.files.secrets:
         if not VARIABLE_NAME.fullmatch(name):
             raise file.error(("sandbox", "files", "secrets", name), "the key must be the name of a variable.")
-    path = partial(absolute_path, base=base)
-    rules: dict[KeyPath, Callable[[Any], Any]] = {
-        ("sandbox", "files"): path,
-        ("sandbox", "files", "hide"): partial(_hidden_path, base=base),
-        ("sandbox", "network", "allow"): normalise_target,
-        ("sandbox", "network", "deny"): normalise_target,
-        ("sandbox", "env", "pass"): _passed_variable,
-        ("sandbox", "env", "files"): path,
-        ("sandbox", "limits", "memory"): _size,
-        ("sandbox", "limits", "min_free_disk"): _size,
-        ("worktree", "copy"): _inside_repository,
-    }
+    rules = _rules(base)
 
-    def visit(value: Any, key: KeyPath, rule: Callable[[Any], Any] | None) -> Any:
-        rule = rules.get(key, rule)
+    def visit(value: Any, key: KeyPath, dotted: str, rule: Rule | None) -> Any:
+        rule = rules.get(dotted, rule)
         if isinstance(value, dict):
-            return {name: visit(item, (*key, name), rule) for name, item in value.items()}
+            named = dotted in _NAMED_TABLES
+            return {
+                name: visit(item, (*key, name), f"{dotted}.{'*' if named else name}".lstrip("."), rule)
+                for name, item in value.items()
+            }
         if isinstance(value, list):
-            return [visit(item, (*key, index), rule) for index, item in enumerate(value)]
+            return [visit(item, (*key, index), dotted, rule) for index, item in enumerate(value)]
         try:
             return rule(value) if rule else value
         except UserError as error:
             raise file.error(key, str(error)) from None
 
-    table: Table = visit(file.table, (), None)
+    table: Table = visit(file.table, (), "", None)
     return table

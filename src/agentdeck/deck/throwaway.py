@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from agentdeck.config.schema import Config
 from agentdeck.deck.containers import choose_container, with_image
-from agentdeck.deck.create import check_backend
 from agentdeck.deck.names import agent_dir_for
+from agentdeck.deck.preflight import check_backend
 from agentdeck.model.agent import Agent, AgentRecord, Backend
 from agentdeck.runner.vacant import VacantRunner
 from agentdeck.system.nofollow import closing_fd
