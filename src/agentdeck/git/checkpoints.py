@@ -5,14 +5,14 @@ import time
 from msgspec import Struct
 
 from agentdeck.git import changes
-from agentdeck.git.fast_forward import obstacles
+from agentdeck.git.obstacles import obstacles
 from agentdeck.git.records import read_record, write_record
 from agentdeck.git.review import Review, Reviewer, Snapshots
-from agentdeck.git.snapshots import Snapshot
+from agentdeck.git.snapshots import Snapshot, SnapshotStore
 from agentdeck.git.turns import exclusive
 from agentdeck.git.workspace import Workspace, explained
 from agentdeck.model.errors import UserError
-from agentdeck.model.work import ABSENT, GITLINK
+from agentdeck.model.work import GITLINK, name_list
 
 _FORMAT = 1
 
@@ -83,13 +83,7 @@ def roll_back(reviewer: Reviewer, number: int) -> Checkpoint:
     with explained("roll back"):
         # A file that is ignored by now may be in the way, and has to be saved too.
         in_the_way = {
-            index: [
-                path
-                for change in changes.list_changes(store, now[index].tree, goal.trees[index], counted=False)
-                if change.old_mode == ABSENT and change.mode != GITLINK
-                for path in obstacles(store.checkout.files, change.path, ())
-            ]
-            for index, store in stores.items()
+            index: _in_the_way(store, now[index].tree, goal.trees[index]) for index, store in stores.items()
         }
         now = reviewer.snapshots(in_the_way)
         before = save_checkpoint(reviewer, now, f"before the roll-back to {number}")
@@ -99,3 +93,14 @@ def roll_back(reviewer: Reviewer, number: int) -> Checkpoint:
                 store.put_back(now[index], goal.trees[index])
     save_checkpoint(reviewer, reviewer.snapshots(), f"rolled back to {number}")
     return before
+
+
+def _in_the_way(store: SnapshotStore, now: str, goal: str) -> list[str]:
+    files = [each for each in changes.list_changes(store, now, goal, counted=False) if each.mode != GITLINK]
+    found = obstacles(store.checkout.files, files)
+    if nested := [path.rstrip("/") for path in found if path.endswith("/")]:
+        raise UserError(
+            f"Nothing was changed: the nested repository {name_list(nested)} is in the way,"
+            " and no checkpoint can hold it. Move it first."
+        )
+    return found

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 
 from agentdeck.git.advance import changed_entries
 from agentdeck.git.command import LONG_TIMEOUT, Git, fields, lines
+from agentdeck.git.obstacles import obstacles
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.model.work import ABSENT, FileChange, name_list
@@ -103,26 +104,9 @@ def require_no_overlap(place: Git, incoming: Sequence[FileChange]) -> None:
     }
     overlap = {change.path for change in incoming} & dirty
     leaving = {change.path for change in incoming if change.mode == ABSENT}
-    for change in incoming:
-        if change.old_mode == ABSENT:
-            overlap.update(obstacles(place.work_tree, change.path, leaving))
+    overlap.update(obstacles(place.work_tree, incoming, leaving))
     if overlap:
         raise UserError(
             f"Nothing was changed: it would overwrite your own {name_list(sorted(overlap))} in "
             f"{printable(str(place.work_tree))}. Commit, stash or move that first."
         )
-
-
-def obstacles(top: Path, path: str, leaving: Collection[str]) -> list[str]:
-    """The files that a new one at `path` would replace, but for those that are `leaving` anyway."""
-    for part in (*reversed(PurePath(path).parents[:-1]), PurePath(path)):
-        if not os.path.lexists(top / part):
-            return []
-        if os.path.islink(top / part) or not os.path.isdir(top / part):
-            return [] if str(part) in leaving else [str(part)]
-    below = (
-        os.path.relpath(os.path.join(directory, name), top)
-        for directory, subdirectories, names in os.walk(top / path)
-        for name in (*names, *(each for each in subdirectories if os.path.islink(f"{directory}/{each}")))
-    )
-    return [name for name in below if name not in leaving]

@@ -143,3 +143,37 @@ def test_no_byte_is_lost(world, seed, steps):
         walk.restore(agent)
     walk.check_files()
     git(world.repo, "fsck", "--connectivity-only")
+
+
+NESTED = """git init -q lib; echo only >lib/a
+    git -C lib add a; git -C lib -c user.name=x -c user.email=x commit -qm x"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("earlier", ["echo file >lib", "mkdir lib; echo file >lib/a"])
+def test_a_roll_back_spares_a_nested_repository(world, work, earlier):
+    worktree = work(earlier)
+    outside(worktree, "rm -r lib")
+    world.ok("diff", "fix")  # so that the review has seen it go
+    outside(worktree, NESTED)
+    done = world.run("rollback", "fix", 1)
+    assert (worktree / "lib/a").read_text() == "only\n"
+    assert done.returncode == 1 and "nested repository lib" in done.stderr
+
+
+@pytest.mark.full
+def test_a_file_does_not_land_on_the_users_submodule(world, work, refused):
+    outside(world.repo, f"{NESTED}; git add lib; git commit -qm lib; echo unsaved >lib/draft")
+    work("git rm -q --cached lib; rmdir lib; save lib")
+    assert "your own lib/ in" in refused("merge", "fix", "--accept-risky")
+    assert (world.repo / "lib/draft").exists()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("sandbox", ["bwrap", "none"])
+def test_commits_on_the_branch_that_an_agent_left_do_not_expire(world, work, sandbox):
+    work("save a; git checkout -qb second main; save b", "fix", "--sandbox", sandbox)
+    world.ok("merge", "fix")
+    world.ok("rm", "fix")
+    world.ok("trash", "--clear-landed")
+    world.ok("restore", "fix")
