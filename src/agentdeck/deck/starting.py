@@ -9,6 +9,7 @@ from typing import Self
 from agentdeck.model.errors import UserError
 from agentdeck.model.secrets import CANARY_VARIABLES
 from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system.crash_log import save_crash
 
 
 class StartingRunner:
@@ -51,8 +52,9 @@ class StartingRunner:
             outcome = ""
         if outcome != "\0":
             self.may_be_running = False
-            last_words = self._directory.log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise UserError(
-                outcome
-                or f"The runner died while starting. {last_words}\nThe details are in {self._directory.log}."
-            )
+            raise UserError(outcome or self._describe_death())
+
+    def _describe_death(self) -> str:
+        logged = self._directory.log.read_text(errors="replace").strip()  # a failed `new` deletes the file
+        last_words = logged.rpartition("\n")[2]
+        return f"The runner died while starting. {last_words}\n{save_crash(logged)}"

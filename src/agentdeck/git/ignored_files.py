@@ -3,11 +3,14 @@
 import glob
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from agentdeck.config.text_files import decode, read_bytes
 from agentdeck.git.command import LONG_TIMEOUT, Git, fields, lines
 from agentdeck.git.repository import GUARDED_PREFIX, Repository
+from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.system.nofollow import make_dirs
 
@@ -24,8 +27,12 @@ def copy_ignored(
     if source == repository.common_dir:
         return []
     named = [name for pattern in patterns for name in _matches(source, pattern)]
-    problems = []
-    for name in dict.fromkeys((*_files_below(source, named), *_included(source, git_dir))):
+    problems, included = [], []
+    try:
+        included = _included(source, git_dir)
+    except UserError as error:
+        problems.append(str(error))
+    for name in dict.fromkeys((*_files_below(source, named), *included)):
         origin, target = source / name, worktree / name
         if os.path.lexists(target) or is_withheld(str(origin)) or is_withheld(os.path.realpath(origin)):
             continue
@@ -59,12 +66,14 @@ def _files_below(source: Path, names: Sequence[str]) -> Iterator[str]:
 
 def _included(source: Path, git_dir: Path) -> list[str]:
     """What matches the include file's patterns, and is ignored as well."""
-    if not (source / INCLUDE_FILE).is_file():
+    if not (path := source / INCLUDE_FILE).is_file():
         return []
     git = Git(git_dir, source)
-    listing = git(
-        "ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE_FILE}", timeout=LONG_TIMEOUT
-    )
+    with tempfile.NamedTemporaryFile(buffering=0) as patterns:  # git cannot read all that editors save
+        patterns.write(decode(path, read_bytes(path) or b"").encode())
+        listing = git(
+            "ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns.name}", timeout=LONG_TIMEOUT
+        )
     names = lines((f"./{name}" for name in fields(listing)), "\0")
     ignored = git("check-ignore", "-z", "--stdin", input=names, ok=(0, 1), timeout=LONG_TIMEOUT)
     return [name.removeprefix("./") for name in fields(ignored)]
