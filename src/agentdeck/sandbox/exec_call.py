@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from collections import deque
 from typing import NamedTuple
 
 from agentdeck.system.libc import AT_FDCWD, NUMBER
@@ -14,6 +15,8 @@ MAX_ARGV_BYTES = 128 << 10
 MAX_ARGUMENTS = 4096
 _PATH_MAX = 4096
 _MAX_INTERPRETER_DEPTH = 4
+
+_binaries: deque[tuple[int, ...]] = deque(maxlen=32)  # lately run, so that they need not be read again
 
 
 class ExecCall(NamedTuple):
@@ -72,7 +75,11 @@ def _can_run(root: int, path: bytes, gate_device: int | None, depth: int = 0) ->
                 return False
             if status.st_dev == gate_device:  # reading it would be held, and every other exec with it
                 return True
+            if (version := (status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size)) in _binaries:
+                return True
             head = _read_head(file)
+            if head and head.startswith(b"\x7fELF"):
+                _binaries.append(version)
     except OSError as error:
         return error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG)
     if head is None or not head.startswith(b"#!"):

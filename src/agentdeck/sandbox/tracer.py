@@ -50,17 +50,17 @@ class Tracer:
         self._by_pid: dict[int, _Process] = {}
         self._by_pidfd: dict[int, _Process] = {}
         self._starting = threading.Lock()  # a program may ask for something before it is in the table
-        self._poll = select.epoll()
-        self._closing = os.eventfd(0)
-        self._poll.register(self._closing, select.EPOLLIN)
+        self._exits = select.epoll()
+        self._news = os.eventfd(0)  # of another listener, or of the end
+        self._closing = False
         self._thread = threading.Thread(target=self._run, name="tracer", daemon=True)
         self._thread.start()
 
     def adopt(self, listener: Listener, first_call: ExecCall) -> None:
         """The launcher hides its memory, so it has to say what its own `execve` runs."""
-        self._listeners[listener.descriptor] = listener
         self._first_calls[listener.descriptor] = first_call
-        self._poll.register(listener.descriptor, select.EPOLLIN)
+        self._listeners[listener.descriptor] = listener
+        os.eventfd_write(self._news, 1)
 
     def running(self) -> list[Event]:
         """The current program of each live process, oldest first."""
@@ -74,29 +74,34 @@ class Tracer:
 
     def close(self) -> None:
         """Call once all traced processes have ended."""
-        os.eventfd_write(self._closing, 1)
+        self._closing = True
+        os.eventfd_write(self._news, 1)
         self._thread.join()
         for process in list(self._by_pid.values()):
             self._finish(process)
         for listener in self._listeners.values():
             listener.close()
-        self._poll.close()
-        os.close(self._closing)
+        self._exits.close()
+        os.close(self._news)
 
     def _run(self) -> None:
-        while True:
-            ready = dict(self._poll.poll())
-            if self._closing in ready:
-                return
-            # Exits first: handling a call opens descriptors, which may reuse the numbers in this batch.
-            for descriptor in ready.keys() & self._by_pidfd.keys():
-                self._finish(self._by_pidfd[descriptor])
-                del ready[descriptor]
-            for descriptor, events in ready.items():
-                if events & select.EPOLLIN:
+        # Not epoll: only `poll` lets a paused caller hand us its own core, which spares waking another.
+        poll, exits = select.poll(), self._exits.fileno()
+        poll.register(exits, select.POLLIN)
+        poll.register(self._news, select.POLLIN)
+        while not self._closing:
+            for descriptor, events in poll.poll():  # exits come first, so a reused pid is not mistaken
+                if descriptor == exits:
+                    for pidfd, _ in self._exits.poll(0):
+                        self._finish(self._by_pidfd[pidfd])
+                elif descriptor == self._news:
+                    os.eventfd_read(self._news)
+                    for listener in list(self._listeners):
+                        poll.register(listener, select.POLLIN)
+                elif events & select.POLLIN:
                     self._answer(self._listeners[descriptor])
-                else:
-                    self._poll.unregister(descriptor)
+                elif events & select.POLLHUP:  # POLLERR alone is a wait that a signal cut short
+                    poll.unregister(descriptor)
                     self._first_calls.pop(descriptor, None)
                     self._listeners.pop(descriptor).close()
 
@@ -155,7 +160,7 @@ class Tracer:
     def _watch(self, pid: int) -> _Process:
         process = _Process(pid, os.pidfd_open(pid))
         self._by_pid[pid] = self._by_pidfd[process.pidfd] = process
-        self._poll.register(process.pidfd, select.EPOLLIN)
+        self._exits.register(process.pidfd, select.EPOLLIN)
         return process
 
     def _begin(self, process: _Process, event: Event) -> None:
@@ -165,7 +170,7 @@ class Tracer:
             self._end(*process.programs.pop(1), None)
 
     def _finish(self, process: _Process) -> None:
-        self._poll.unregister(process.pidfd)
+        self._exits.unregister(process.pidfd)
         del self._by_pid[process.pid], self._by_pidfd[process.pidfd]
         code = process.declared_exit_code
         if code is None:
@@ -199,9 +204,9 @@ class Tracer:
 
 def _make_dash_restart(call: Notification) -> None:
     """dash handles SIGCHLD without SA_RESTART, so a child's exit would fail a paused exec with EINTR."""
-    address = call.arguments[1]
-    if address and os.path.basename(os.readlink(f"/proc/{call.thread}/exe")) in ("dash", "busybox"):
+    if address := call.arguments[1]:
         memory = Memory(call.thread)
         handler, flags = _SIGACTION.unpack(memory.read(address, _SIGACTION.size))
-        if handler > _SIG_IGN:
+        interrupts = handler > _SIG_IGN and not flags & _SA_RESTART
+        if interrupts and os.path.basename(os.readlink(f"/proc/{call.thread}/exe")) in ("dash", "busybox"):
             memory.write(address, _SIGACTION.pack(handler, flags | _SA_RESTART))
