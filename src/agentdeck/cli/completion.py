@@ -21,6 +21,9 @@ class _Shell(ShellComplete):
             items += super().get_completions(args, incomplete)
             if not args:
                 items += map(CompletionItem, names_starting(incomplete, list_agents()[0]))
+        option, equals, _ = incomplete.partition("=")
+        for item in items if equals and option.startswith("--") else ():
+            item.value = f"{option}={item.value}"  # the shell replaces the whole word
         return [item for item in items if item.value.isprintable()]
 
 
