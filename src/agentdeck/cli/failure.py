@@ -1,13 +1,11 @@
 """Turns any exception into a message. Users never see a traceback."""
 
-import time
 import traceback
 
 from agentdeck.cli.output import say
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import shorten
-from agentdeck.system import paths
-from agentdeck.system.files import make_private_dir
+from agentdeck.system.crash_log import save_crash
 
 
 def report_failure(error: Exception) -> None:
@@ -18,15 +16,4 @@ def report_failure(error: Exception) -> None:
     elif isinstance(error, OSError) and error.strerror:
         say(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
     else:
-        say(f"Unexpected {error!r}. {_save_traceback(error)}")
-
-
-def _save_traceback(error: Exception) -> str:
-    log = paths.state_dir() / "crash.log"
-    try:
-        make_private_dir(log.parent)
-        with log.open("a", errors="replace") as file:
-            file.write(f"{time.ctime()}\n{''.join(traceback.format_exception(error))}\n")
-    except OSError:
-        return f"The details could not be written to {log}."
-    return f"The details are in {log}."
+        say(f"Unexpected {error!r}. {save_crash(''.join(traceback.format_exception(error)))}")

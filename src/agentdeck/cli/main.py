@@ -35,6 +35,8 @@ def _dispatch(arguments: list[str]) -> None:
 
 def main() -> None:
     _fill_closed_streams()
+    if sys.stdout.encoding != "utf-8":  # a legacy locale has no arrows
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         if sys.platform != "linux":
             raise UserError(

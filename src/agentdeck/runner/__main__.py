@@ -17,12 +17,14 @@ with loading():
     import faulthandler
     import logging
     import socket
+    import traceback
     from contextlib import suppress
     from pathlib import Path
 
     from agentdeck.model.errors import UserError
     from agentdeck.runner.agent import AgentRunner
     from agentdeck.store.agent_dir import AgentDir, announce_change
+    from agentdeck.system.crash_log import save_crash
 
 
 def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
@@ -44,7 +46,7 @@ def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
         tell_starter(str(error))
     except Exception as error:
         logging.exception("the runner failed")
-        tell_starter(f"The runner failed: {error!r}. The details are in {directory.log}.")
+        tell_starter(f"The runner failed: {error!r}. {save_crash(traceback.format_exc())}")
     finally:
         os.close(lock)
         announce_change()

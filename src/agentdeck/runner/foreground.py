@@ -12,11 +12,13 @@ from agentdeck.model.attention import describe_wish
 from agentdeck.model.errors import UserError
 from agentdeck.model.mounts import Bind
 from agentdeck.runner.blueprint import draw_blueprint
+from agentdeck.runner.own_code import copy_own_code
 from agentdeck.runner.streams import Streams
 from agentdeck.runner.supervisor import Supervisor
 from agentdeck.sandbox.backend import ProgramNotStarted
 from agentdeck.store.agent_dir import AgentDir
 
+_LONG_RUN_SECONDS = 2  # only a command that lasts has to outlive an upgrade
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 # The current directory is a mount of its own, and the repository may begin above it.
 _VARIABLES = {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
@@ -56,6 +58,7 @@ class ForegroundRunner(Supervisor):
                 if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                     loop.add_signal_handler(number, program.signal_group, number)
             await self.serve()
+            loop.call_later(_LONG_RUN_SECONDS, loop.run_in_executor, None, copy_own_code, self.directory.code)
             last = await self.until_end(program)
             if last.message:
                 self._say(f"{self.record.name} was {last.message}.")

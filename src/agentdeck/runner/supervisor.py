@@ -1,7 +1,6 @@
 """A sandbox with all that attends it: trace, approvals, network, status and socket."""
 
 import asyncio
-import logging
 import os
 import signal
 import time
@@ -32,14 +31,13 @@ from agentdeck.runner.peer import Peer
 from agentdeck.runner.recorder import Recorder
 from agentdeck.runner.server import Reply, Server
 from agentdeck.runner.standing import Standing
+from agentdeck.runner.status_keeper import StatusKeeper
 from agentdeck.sandbox.backend import Sandbox
 from agentdeck.sandbox.bubblewrap import Bubblewrap
 from agentdeck.sandbox.unconfined import Unconfined
 from agentdeck.store.agent_dir import AgentDir, announce_change
 
 _MAX_NOTICES = 10
-
-log = logging.getLogger(__name__)
 
 
 def _sandbox_class(backend: Backend) -> type[Sandbox]:
@@ -76,6 +74,7 @@ class Supervisor(ABC):
         self._publishing: asyncio.Handle | None = None
         self._pace = Pace(burst=30, gap=0.2)  # each change costs a write, and work in every dashboard
         self._stop_reason: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._status_keeper = StatusKeeper(directory, self.notice, self.retract)
         spec = blueprint.spec
         self._recorder = Recorder(directory.events, self._trace_changed, self.notice)
         self.sandbox = _sandbox_class(record.sandbox)(spec, self._recorder.record, blueprint.redactor)
@@ -120,6 +119,7 @@ class Supervisor(ABC):
 
     async def serve(self) -> None:
         """Opens the socket, once the program runs."""
+        self._status_keeper.start()
         await self._server.start()
         self.publish()
         announce_change()
@@ -138,6 +138,7 @@ class Supervisor(ABC):
         self._recorder.close()
         if last:
             self._set_status(replace(last, notices=tuple(self._notices), grants=self._standing.policy.grants))
+        self._status_keeper.close()
         await self._server.close()
 
     def stop(self, reason: str) -> None:
@@ -147,6 +148,12 @@ class Supervisor(ABC):
     def notice(self, sentence: str) -> None:
         if sentence not in self._notices:
             self._notices = [*self._notices, sentence][-_MAX_NOTICES:]
+            self.changed()
+
+    def retract(self, sentence: str) -> None:
+        """Takes back a notice whose cause has passed."""
+        if sentence in self._notices:
+            self._notices = [each for each in self._notices if each != sentence]
             self.changed()
 
     def changed(self) -> None:
@@ -241,10 +248,7 @@ class Supervisor(ABC):
             return
         if replace(status, command=None) != replace(previous, command=None):
             self._pace.take_turn()
-            try:
-                self.directory.write_status(status)
-            except OSError as error:
-                log.warning("could not write the status: %s", error)
+            self._status_keeper.save(status)
         self._server.broadcast(control.StatusChanged(status))
         self.status_changed(previous)
 
