@@ -132,7 +132,8 @@ def test_the_latest_conversation_of_this_worktree_is_found(home):
     talk("empty", 300, type="summary")
     talk("flag", 300, sessionId="--dangerously-skip-permissions")
     assert latest_conversation(claude, record(), home).id == "new"
-    assert latest_conversation(claude, record(created=250), home) is None
+    assert latest_conversation(claude, record(created=250), None) is None  # the user's own
+    assert latest_conversation(claude, record(created=250), home).id == "new"  # the clock was set back
 
 
 @pytest.mark.guard

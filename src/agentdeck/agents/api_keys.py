@@ -3,9 +3,10 @@
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from agentdeck.agents.settings_files import dump, get, parse, put, select, users_own
 from agentdeck.config.login import ApiKey, Place
@@ -17,10 +18,9 @@ from agentdeck.system import paths
 _REMEMBERED_TAIL = 20  # Claude Code stores this much of each key that the user has approved
 
 
-@dataclass
-class Shielding:
-    routes: dict[str, KeyRoute] = field(default_factory=dict)  # by the first part of the relay's path
-    notices: list[str] = field(default_factory=list)
+class Shielding(Struct):
+    routes: dict[str, KeyRoute] = {}  # by the first part of the relay's path
+    notices: list[str] = []
 
 
 def shield_keys(

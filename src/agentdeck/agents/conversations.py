@@ -41,7 +41,8 @@ def latest_conversation(profile: Profile, agent: AgentRecord, private_home: Path
     root = private_home.resolve() / fixed if private_home else users_own(profile, fixed).resolve()
     files = (found for found in islice(_walk(root, f"*{wild}".split("/")), _MAX_ENTRIES) if found)
     for modified, file in sorted(files, reverse=True)[:_MAX_CANDIDATES]:
-        is_its_own = modified >= agent.created - _CLOCK_SLACK_SECONDS
+        # Times only where they are needed, since the clock may have been set back.
+        is_its_own = private_home or modified >= agent.created - _CLOCK_SLACK_SECONDS
         if is_its_own and (identifier := _identify(profile, file, agent.worktree)):
             return Found(identifier, file)
     return None

@@ -5,10 +5,11 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from agentdeck.agents.settings_files import dump, parse, select, users_own
 from agentdeck.config.profile import Profile, Projects, Setting
@@ -22,14 +23,13 @@ _MAX_SETTINGS_BYTES = 1 << 20
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb")
 
 
-@dataclass
-class AgentState:
+class AgentState(Struct):
     private: tuple[Path, ...]
-    files: dict[Path, bytes] = field(default_factory=dict)
-    directories: dict[Path, Path] = field(default_factory=dict)  # place -> the user's own
-    secrets: list[tuple[str, str]] = field(default_factory=list)
-    needs: list[Path] = field(default_factory=list)  # the user's, to be readable where they are
-    passed: list[str] = field(default_factory=list)  # names of variables
+    files: dict[Path, bytes] = {}
+    directories: dict[Path, Path] = {}  # place -> the user's own
+    secrets: list[tuple[str, str]] = []
+    needs: list[Path] = []  # the user's, to be readable where they are
+    passed: list[str] = []  # names of variables
 
 
 def state_for(profile: Profile, repo: Path, worktree: Path) -> AgentState:

@@ -23,6 +23,7 @@ MAX_EXEC_BYTES = 400 << 20
 MAX_DECISIONS = 100_000
 _MAX_KEPT_BYTES = 1 << 20  # of memory, while the disk takes nothing
 _EVENT_BYTES, _WORD_BYTES = 400, 60
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 _Files = list[tuple[int, ...]]
 
@@ -74,8 +75,8 @@ def _check_format(database: sqlite3.Connection, path: Path) -> int:
 
 def _is_damage(error: sqlite3.Error) -> bool:
     """As opposed to a disk that is full or read-only, which passes."""
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
+    return code == sqlite3.SQLITE_IOERR_SHORT_READ or (code & 0xFF) in _DAMAGE_CODES
 
 
 def _connect_to_read(path: Path) -> sqlite3.Connection:
@@ -204,7 +205,7 @@ class EventLog:
                 sound = _check_format(fresh, self._path) and fresh.execute("PRAGMA quick_check(1)").fetchone()
                 return sound != ("ok",)
         except sqlite3.Error as error:
-            return _is_damage(error) or error.sqlite_errorcode == sqlite3.SQLITE_IOERR_SHORT_READ
+            return _is_damage(error)
 
     def _begin_anew(self) -> None:
         self._files = None
@@ -220,7 +221,7 @@ class EventLog:
         try:
             with self._database:
                 self._database.executemany(_UPSERT, map(_row_from_event, events))
-                if self._last_id - self._trimmed_at >= 1000:
+                if self._last_id - self._trimmed_at >= 1000 or self._bytes_used() > MAX_EXEC_BYTES:
                     self._trim()
         finally:
             self._files = _look_at(self._path)
