@@ -32,6 +32,7 @@ def _serve(listener: socket.socket) -> None:
                 client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (BLOCKS * BLOCK))
                 for _ in range(BLOCKS):
                     client.sendall(block)
+                client.recv(1)  # srt may drop the last bytes if the server closes first
 
 
 def proxy(world: World) -> Iterator[Figure]:
