@@ -162,7 +162,7 @@ def is_settled(app):
         pane for pane in app.workspace.widgets.values() if isinstance(pane, TerminalPane) and pane.on_screen
     ]
     return (
-        all(worker.name == "_measure_load" for worker in app.workers)
+        not app.workers
         and all(len(pane.link.rows) == pane.box.height - 2 for pane in panes if pane.link.connected)
         and app.router._held is None
         and not any(pane.copy_mode and pane.copy_mode.loading for pane in panes)
@@ -206,7 +206,6 @@ def matches(snap_compare, home, monkeypatch):
             for agent in agents:
                 await agent.start()
             pilot.app.roster.rescan()
-            pilot.app.meter.sample([agent for agent in pilot.app.roster.agents if agent.status.runner_pid])
             prepare(pilot.app)
             for part in f"|{keys}".split("|"):
                 pilot.app.router.feed(InputParser().feed(part.replace("^", "\x02").encode()))

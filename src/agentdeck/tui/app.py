@@ -1,8 +1,10 @@
-"""The dashboard: puts the parts together, and keeps the screen in step with them."""
+"""The dashboard: puts the parts together, and passes word between them."""
 
 import asyncio
+import logging
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,27 +12,29 @@ from typing import Any, TypeVar
 
 from textual import events
 from textual.app import App, ComposeResult
+from textual.worker import WorkerFailed
 
 from agentdeck.model.agent import State
 from agentdeck.model.errors import UserError
-from agentdeck.model.layout import Rect, View
-from agentdeck.model.screen import Cursor, Modes
+from agentdeck.model.layout import View
 from agentdeck.protocol.control import Seen
 from agentdeck.protocol.terminal import Alert
 from agentdeck.store.agent_dir import agents_dir
-from agentdeck.store.saved_layout import load_layout, save_layout
+from agentdeck.store.saved_layout import load_layout
 from agentdeck.system.files import make_private_dir
 from agentdeck.tui import labels
 from agentdeck.tui.commands import Commands
+from agentdeck.tui.compositing import WholeLineScreen
 from agentdeck.tui.dialogs.base import Dialog
 from agentdeck.tui.dialogs.picker import Picker
-from agentdeck.tui.load import SAMPLE_SECONDS, LoadMeter
+from agentdeck.tui.load import LoadMeter
 from agentdeck.tui.look import Look
 from agentdeck.tui.navigator import Navigator
 from agentdeck.tui.outer import clipboard
 from agentdeck.tui.outer.alerts import alert_sequence
 from agentdeck.tui.outer.driver import ASK_COLORS, OuterTerminal
-from agentdeck.tui.review.pane import ReviewPane
+from agentdeck.tui.pacer import Due, Pacer
+from agentdeck.tui.painter import Painter
 from agentdeck.tui.review.session import update_ended
 from agentdeck.tui.roster import Roster
 from agentdeck.tui.router import Router
@@ -42,17 +46,14 @@ from agentdeck.tui.widgets.bars import Banner, Footer, Header
 from agentdeck.tui.widgets.canvas import NOWHERE, Canvas
 from agentdeck.tui.widgets.overlays import KeyGuide, Toast
 from agentdeck.tui.widgets.sidebar import Sidebar
-from agentdeck.tui.widgets.terminal_pane import TerminalPane
-from agentdeck.tui.widgets.trace_pane import TracePane
 from agentdeck.tui.workspace import Workspace
 
 T = TypeVar("T")
 
-_SIDEBAR_WIDTH, _WIDE_SIDEBAR_WIDTH = 32, 38
-_WIDTH_FOR_SIDEBAR, _WIDTH_FOR_WIDE_SIDEBAR, _LEAST_WIDTH_FOR_SIDEBAR = 100, 150, 56
-_HEIGHT_FOR_HEADER = 10
-_STATUS_GAP = 0.03  # between redraws that no key of the user's caused
-_SPINNER_TICK = 0.25
+_SPINNER_SECONDS = 0.25
+_SAVING_SECONDS = 0.05  # an editor takes several steps to save a file
+
+log = logging.getLogger(__name__)
 
 
 class Dashboard(App[None]):
@@ -61,16 +62,23 @@ class Dashboard(App[None]):
     TITLE = "agentdeck"
 
     def __init__(
-        self, directory: Path, focus_key: str | None = None, now: Callable[[], float] = time.time
+        self,
+        directory: Path,
+        focus_key: str | None = None,
+        now: Callable[[], float] = time.time,
+        log_path: Path | None = None,
     ) -> None:
-        super().__init__(driver_class=OuterTerminal, ansi_color=True)
+        super().__init__(driver_class=partial(OuterTerminal, log_path=log_path), ansi_color=True)  # type: ignore[arg-type]
+        self.crash: BaseException | None = None
         self.directory = directory
         self.now = now
         self._focus_key = focus_key
         self.settings = Settings()
         self.wardrobe = Wardrobe(self.settings.theme)
         self.roster = Roster(self)
-        self.meter = LoadMeter()
+        self.meter = LoadMeter(self)
+        self.painter = Painter(self)
+        self.pacer = Pacer(self._update)
         self.workspace = Workspace(self, load_layout())
         self.navigator = Navigator(self)
         self.commands = Commands(self)
@@ -80,16 +88,16 @@ class Dashboard(App[None]):
         self.progress: list[str] = []
         self.progress_detail: dict[str, str] = {}  # the latest word on an entry of `progress`
         self.window_focused = True
-        self.sidebar_docked = False
-        self._saved_layout = self.workspace.layout
         self._watcher: DirectoryWatcher | None = None
-        self._next_update: asyncio.TimerHandle | None = None
-        self._updated_at = 0.0
-        self._covers: list[Rect] = []
+        self._clock: asyncio.TimerHandle | None = None
+        self._reload: asyncio.TimerHandle | None = None
         self._reported_seen: tuple[str, float] | None = None
         self._live = False
 
     # Life.
+
+    def get_default_screen(self) -> WholeLineScreen:
+        return WholeLineScreen()
 
     def compose(self) -> ComposeResult:
         self.header, self.banner, self.footer = Header(self), Banner(self), Footer(self)
@@ -101,11 +109,11 @@ class Dashboard(App[None]):
         self.outer = self._driver if isinstance(self._driver, OuterTerminal) else None
         self._live = True
         self.roster.rescan()
-        self.workspace.area = self._arrange()
+        self.workspace.area = self.painter.place_bars()
         self.workspace.apply()
         if self._focus_key and self.roster.get(self._focus_key):
             self.workspace.show_agent(self._focus_key)
-        self._update()
+        self.pacer.run()
         if self.outer:
             self.outer.listen(self.router.feed)
 
@@ -113,17 +121,18 @@ class Dashboard(App[None]):
         """The first frame is out, so there is time for the rest."""
         update_ended(self)
         self._watch_files()
-        self.run_worker(self._measure_load())
 
     def on_resize(self, event: events.Resize) -> None:
+        if (
+            event.size == self.screen.outer_size
+        ):  # it may have been smaller meanwhile, and lost what it showed
+            self.screen.refresh()
         self.update_soon()
 
     def on_unmount(self) -> None:
-        self._live = False
-        self._save_layout()
+        self._live, self.outer = False, None
         self.roster.close()
-        for widget in self.workspace.widgets.values():
-            widget.release()
+        self.workspace.release()
         if self._watcher:
             self._watcher.close()
 
@@ -131,10 +140,21 @@ class Dashboard(App[None]):
         """Input and frames are handled in plain callbacks, where Textual would not see a failure."""
         if self._live and isinstance(error := context.get("exception"), Exception):
             self._handle_exception(error)
+        else:
+            log.warning("%s", context["message"], exc_info=context.get("exception"))
+
+    def _handle_exception(self, error: Exception) -> None:
+        self.crash = self.crash or (error.error if isinstance(error, WorkerFailed) else error)
+        super()._handle_exception(error)
 
     def _fatal_error(self) -> None:
         """In place of Textual's report, which prints local variables: `launch` writes a log."""
         self._close_messages_no_wait()
+
+    def _print(self, text: str, stderr: bool = False) -> None:
+        """Textual catches what Python prints, and would drop it. The real stderr leads to the log."""
+        if sys.__stderr__:
+            sys.__stderr__.write(text)
 
     def _watch_files(self) -> None:
         directories = {agents_dir(), *self.settings.directories()}
@@ -150,29 +170,23 @@ class Dashboard(App[None]):
     def _files_changed(self, directories: set[Path]) -> None:
         if self._live and agents_dir() in directories:
             self.roster.rescan()
-        if directories - {agents_dir()}:
-            self.settings.reload()
-            self._watch_files()
-            self.update_soon()
+        if directories - {agents_dir()} and not self._reload:
+            self._reload = asyncio.get_running_loop().call_later(_SAVING_SECONDS, self._reload_settings)
 
-    async def _measure_load(self) -> None:
-        while True:
-            if self.sidebar.on_screen and (due := self.meter.due(self.roster.agents)):
-                before = self.meter.loads
-                await asyncio.to_thread(self.meter.sample, due)
-                if self.meter.loads != before:
-                    self.sidebar.redraw()
-            await asyncio.sleep(SAMPLE_SECONDS)
+    def _reload_settings(self) -> None:
+        self._reload = None
+        self.settings.reload()
+        self._watch_files()
+        self.update_soon()
 
     # What the roster reports.
 
-    def agents_changed(self) -> None:
-        self.update_soon(self._updated_at + _STATUS_GAP - time.monotonic())
+    def agents_changed(self, keys: Collection[str] | None, urgent: bool) -> None:
+        self.pacer.agents_changed(keys, urgent)
 
     def trace_changed(self, key: str) -> None:
         for widget in self.workspace.widgets.values():
-            if isinstance(widget, TracePane | ReviewPane):
-                widget.trace_changed(key)
+            widget.trace_changed(key)
 
     def alerted(self, key: str, alert: Alert) -> None:
         if self.outer:
@@ -254,79 +268,42 @@ class Dashboard(App[None]):
         if self.outer:
             self.outer.put(ASK_COLORS)
 
-    def _widgets(self) -> list[Canvas]:
-        """Topmost first."""
-        floating = [self.toast, *filter(None, [self.dialog]), self.guide, self.sidebar]
-        return [*floating, self.header, self.banner, self.footer, *self.workspace.widgets.values()]
-
-    def widget_at(self, x: int, y: int) -> Canvas | None:
-        return next((widget for widget in self._widgets() if widget.box.contains(x, y)), None)
-
     # Keeping the screen in step.
 
-    def update_soon(self, delay: float = 0) -> None:
-        loop = asyncio.get_running_loop()
-        when = loop.time() + max(delay, 0)
-        if self._next_update:
-            if self._next_update.when() <= when:
-                return
-            self._next_update.cancel()
-        self._next_update = loop.call_at(when, self._update)
+    def update_soon(self) -> None:
+        self.pacer.user_acted()
 
-    def _arrange(self) -> Rect:
-        """Places the bars and the sidebar, and returns what is left for the panes."""
-        width, height = self.size
-        top = int(height >= _HEIGHT_FOR_HEADER)
-        self.header.place(Rect(0, 0, width, top))
-        banner_height = min(len(self.banner.message(width)), max(height - 6, 0))
-        self.banner.place(Rect(0, top, width, banner_height))
-        top += banner_height
-        bottom = height - (height > 3)
-        self.footer.place(Rect(0, bottom, width, height - bottom))
-        layout = self.workspace.layout
-        wanted = width >= _WIDTH_FOR_SIDEBAR if layout.sidebar is None else layout.sidebar
-        self.sidebar_docked = (
-            wanted and width >= _LEAST_WIDTH_FOR_SIDEBAR and bool(self.roster.agents) and not layout.zoomed
-        )
-        side = min(_WIDE_SIDEBAR_WIDTH if width >= _WIDTH_FOR_WIDE_SIDEBAR else _SIDEBAR_WIDTH, width)
-        self.sidebar.place(
-            Rect(0, top, side, bottom - top) if self.sidebar_docked or self.sidebar.editor else NOWHERE
-        )
-        left = side * self.sidebar_docked
-        return Rect(left, top, width - left, bottom - top)
-
-    def _update(self) -> None:
-        if self._next_update:
-            self._next_update.cancel()
-        self._next_update = None
+    def _update(self, due: Due) -> None:
         if not self._live:
             return
-        preview = self.dialog.preview if isinstance(self.dialog, Picker) else None
-        self.wardrobe.wear(preview or self.settings.theme, for_good=not preview)
-        area = self._arrange()
-        self.workspace.catch_up(area)
-        above_footer = Rect(0, 0, self.size.width, area.y + area.height)
-        self.toast.place(self.toast.wanted_box(area))
-        self.guide.place(self.guide.wanted_box(above_footer))
-        if self.dialog:
-            self.dialog.place(self.dialog.wanted_box(above_footer))
-        floating = self.toast, self.dialog, self.guide, None if self.sidebar_docked else self.sidebar
-        self._covers = [widget.box for widget in floating if widget and widget.on_screen]
-        for widget in self._widgets():
-            widget.redraw()
-        self.settle_cursor()
+        if due.everything:
+            preview = self.dialog.preview if isinstance(self.dialog, Picker) else None
+            self.wardrobe.wear(preview or self.settings.theme, for_good=not preview)
+            self.painter.draw_everything()
+        else:
+            self.painter.draw_agents(due.agents)
+        if due.urgent:
+            self.painter.show_now()
+        self.painter.settle_cursor()
         self._mark_seen()
-        self._save_layout()
-        self._updated_at = time.monotonic()
-        if self.progress:
-            self.update_soon(_SPINNER_TICK)
-        elif any(
-            agent.status.requests or agent.status.state is State.WAITING for agent in self.roster.agents
-        ):
-            self.update_soon(1)  # the times waited
+        self.workspace.save()
+        if self._watcher:  # so the first frame is out
+            self.meter.follow(self.sidebar.metered if self.sidebar.on_screen else ())
+        if not self._clock and (self.progress or self._waiting()):
+            seconds = _SPINNER_SECONDS if self.progress else 1
+            self._clock = asyncio.get_running_loop().call_later(seconds, self._tick)
+
+    def _waiting(self) -> list[str]:
+        agents = self.roster.agents
+        return [each.key for each in agents if each.status.requests or each.status.state is State.WAITING]
+
+    def _tick(self) -> None:
+        """For the spinner, and the times waited."""
+        self._clock = None
+        self.pacer.agents_changed(self._waiting())
 
     def _mark_seen(self) -> None:
-        content = self.workspace.focused_pane.content
+        content = self.workspace.focused.content
         agent = (
             self.roster.get(content.agent) if content.view is View.TERMINAL and self.window_focused else None
         )
@@ -338,41 +315,11 @@ class Dashboard(App[None]):
             self._reported_seen = agent.key, agent.status.since
             self.roster.send(agent.key, Seen(), quiet=True)
 
-    def _save_layout(self) -> None:
-        if self.workspace.layout != self._saved_layout:
-            self._saved_layout = self.workspace.layout
-            save_layout(self._saved_layout)
-
-    # Writing to the outer terminal.
-
-    def covered_lines(self, box: Rect) -> set[int]:
-        return {
-            y
-            for cover in self._covers
-            if cover.x < box.x + box.width and box.x < cover.x + cover.width
-            for y in range(cover.y, cover.y + cover.height)
-        }
-
-    def write_rows(self, codes: Sequence[str]) -> None:
-        """They go out with the next `settle_cursor`."""
-        if self.outer and codes:
-            self.outer.begin_update()
-            self.outer.write("".join(codes))
-
-    def settle_cursor(self) -> None:
-        """Ends an update: the real cursor and the key encoding become those of whatever has the keyboard."""
-        if not self.outer or not self._live:
-            return
-        owner, pending = self.keyboard_owner, self.router.prefix_pending
-        self.outer.mirror(owner.wanted_modes if isinstance(owner, TerminalPane) and not pending else Modes())
-        caret = owner.caret or Cursor()
-        x, y = owner.box.x + caret.x, owner.box.y + caret.y
-        hidden = bool(self._covers) and self.widget_at(x, y) is not owner
-        self.outer.end_update(Cursor(x, y, caret.visible and not hidden, caret.shape))
+    # Textual calls these around each of its frames.
 
     def _begin_update(self) -> None:
         if self.outer:
             self.outer.begin_update()
 
     def _end_update(self) -> None:
-        self.settle_cursor()
+        self.painter.settle_cursor()

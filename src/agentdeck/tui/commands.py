@@ -267,7 +267,7 @@ class Commands:
         self._deck.open_dialog(menus.view_picker(self._deck))
 
     def do_sidebar(self) -> None:
-        self._workspace.apply(sidebar=not self._deck.sidebar_docked, zoomed=False)
+        self._workspace.apply(sidebar=not self._deck.painter.sidebar_docked, zoomed=False)
 
     # The rest.
 

@@ -1,15 +1,22 @@
-"""CPU and memory of each agent's processes."""
+"""CPU and memory of the agents' processes. Nothing reports these, so they are sampled, while they show."""
 
+import asyncio
+import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from agentdeck.model.agent import Agent, State
 from agentdeck.system import procfs
 
-SAMPLE_SECONDS = 2.0
-_RESTING_SAMPLE_SECONDS = 15.0
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+_LIVELY_SECONDS, _RESTING_SECONDS = 2.0, 15.0
+_KEPT_SECONDS = 60.0
+# Fields of /proc/PID/stat, counted from the one after the name. The times include reaped children.
+_CPU_TICKS, _RESIDENT_PAGES = slice(11, 15), 21
 
 
 class Load(NamedTuple):
@@ -21,53 +28,70 @@ class _Sample(NamedTuple):
     time: float
     cpu_seconds: float
     state: State
+    load: Load
 
 
 def _measure(runner: int) -> tuple[float, int]:
     """The sandbox and all that runs in it descend from the runner."""
-    import psutil  # not needed for the first frame
-
-    cpu_seconds, memory = 0.0, 0
+    ticks = pages = 0
     pending = procfs.children(runner)
     while pending:
         pid = pending.pop()
-        pending += procfs.children(pid)  # psutil would read every process of the machine for this
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            cpu_seconds += sum(process.cpu_times()[:4])  # with the children that it has reaped
-            memory += process.memory_info().rss
-    return cpu_seconds, memory
+        pending += procfs.children(pid)
+        with suppress(OSError, IndexError):
+            fields = procfs.read(pid, "stat").rpartition(b") ")[2].split()
+            ticks += sum(map(int, fields[_CPU_TICKS]))
+            pages += int(fields[_RESIDENT_PAGES])
+    return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE")
+
+
+def _runner(agent: Agent) -> int:
+    return 0 if agent.status.state.ended else agent.status.runner_pid or 0
 
 
 class LoadMeter:
-    def __init__(self) -> None:
-        self._samples: dict[str, _Sample] = {}
-        self.loads: dict[str, Load] = {}
+    def __init__(self, deck: "Dashboard") -> None:
+        self._deck = deck
+        self._samples: dict[int, _Sample] = {}  # by runner
+        self._agents: Sequence[Agent] = ()
+        self._timer: asyncio.TimerHandle | None = None
+        self._sampling = False
 
-    def due(self, agents: Sequence[Agent]) -> list[Agent]:
-        """Agents at rest are looked at seldom, so that an idle deck costs next to nothing."""
-        running = {
-            agent.key: agent for agent in agents if agent.status.runner_pid and not agent.status.state.ended
-        }
-        self._samples = {key: sample for key, sample in self._samples.items() if key in running}
-        self.loads = {key: load for key, load in self.loads.items() if key in running}
-        return [
-            agent
-            for key, agent in running.items()
-            if key not in self.loads
-            or self.loads[key].cpu_percent > 1
-            or agent.status.state is State.WORKING
-            or agent.status.state is not self._samples[key].state
-            or time.monotonic() - self._samples[key].time > _RESTING_SAMPLE_SECONDS
-        ]
+    def load_of(self, agent: Agent) -> Load | None:
+        return sample.load if (sample := self._samples.get(_runner(agent))) else None
 
-    def sample(self, agents: Sequence[Agent]) -> None:
-        """Blocks. The dictionaries are replaced whole, since the screen reads them meanwhile."""
-        samples, loads = dict(self._samples), dict(self.loads)
-        for agent in agents:
-            cpu_seconds, memory = _measure(agent.status.runner_pid or 0)
-            now = _Sample(time.monotonic(), cpu_seconds, agent.status.state)
-            before = samples.get(agent.key)
-            share = (now.cpu_seconds - before.cpu_seconds) / (now.time - before.time) if before else 0
-            samples[agent.key], loads[agent.key] = now, Load(max(0, round(share * 100)), memory)
-        self._samples, self.loads = samples, loads
+    def follow(self, agents: Sequence[Agent]) -> None:
+        self._agents = list(filter(_runner, agents))
+        if self._timer:
+            self._timer.cancel()
+        if not self._agents or self._sampling:
+            return
+        wait = min(map(self._time_left, self._agents))
+        if wait > 0:
+            self._timer = asyncio.get_running_loop().call_later(wait, self.follow, self._agents)
+        else:  # those that are nearly due come along, or each would wake us by itself
+            due = [agent for agent in self._agents if self._time_left(agent, share=0.5) <= 0]
+            self._sampling = True
+            self._deck.run_worker(self._sample(due))
+
+    def _time_left(self, agent: Agent, share: float = 1) -> float:
+        if not (sample := self._samples.get(_runner(agent))):
+            return 0
+        state = agent.status.state
+        lively = sample.load.cpu_percent > 1 or state is State.WORKING or state is not sample.state
+        return sample.time + (_LIVELY_SECONDS if lively else _RESTING_SECONDS) * share - time.monotonic()
+
+    async def _sample(self, agents: Sequence[Agent]) -> None:
+        found = await asyncio.to_thread(lambda: [_measure(_runner(agent)) for agent in agents])
+        now, changed = time.monotonic(), False
+        self._samples = {pid: old for pid, old in self._samples.items() if now - old.time < _KEPT_SECONDS}
+        for agent, (cpu_seconds, memory) in zip(agents, found, strict=True):
+            before = self._samples.get(_runner(agent))
+            share = (cpu_seconds - before.cpu_seconds) / max(now - before.time, 0.001) if before else 0
+            load = Load(max(0, round(share * 100)), memory)
+            changed |= not before or load != before.load
+            self._samples[_runner(agent)] = _Sample(now, cpu_seconds, agent.status.state, load)
+        self._sampling = False
+        if changed:
+            self._deck.pacer.agents_changed(())
+        self.follow(self._agents)

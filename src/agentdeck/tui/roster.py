@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Protocol
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from agentdeck.client.blocking import NotRunning
 from agentdeck.client.streaming import Stream
-from agentdeck.model.agent import Agent, Status
+from agentdeck.model.agent import Agent, State, Status
 from agentdeck.protocol import control
 from agentdeck.protocol.base import Message
 from agentdeck.protocol.terminal import Alert, WatchAlerts
@@ -20,7 +20,9 @@ _FIRST_RETRY, _SLOWEST_RETRY = 0.1, 3.0
 
 
 class RosterListener(Protocol):
-    def agents_changed(self) -> None: ...
+    def agents_changed(self, keys: Collection[str] | None, urgent: bool) -> None:
+        """The status of these, or with None the roster itself. It is urgent if a new prompt waits."""
+
     def trace_changed(self, key: str) -> None: ...
     def alerted(self, key: str, alert: Alert) -> None: ...
     def complain(self, text: str) -> None: ...
@@ -81,16 +83,16 @@ class Roster:
 
     def rescan(self, retry: float = _FIRST_RETRY) -> None:
         found, self._unreadable = list_agents()
-        repos = list(dict.fromkeys(agent.record.repo for agent in found))
+        repos = {repo: place for place, repo in enumerate(dict.fromkeys(each.record.repo for each in found))}
         self._agents = {
             agent.key: replace(agent, status=self._live.get(agent.key, agent.status))
-            for agent in sorted(found, key=lambda agent: repos.index(agent.record.repo))
+            for agent in sorted(found, key=lambda agent: repos[agent.record.repo])
         }
         for key in self._streams.keys() - self._agents.keys():
             self._streams.pop(key).close()
             self._live.pop(key, None)
         running = [agent.key for agent in found if not agent.status.state.ended or agent.status.runner_pid]
-        self._unreachable = {key: why for key, why in self._unreachable.items() if key in running}
+        self._unreachable = {key: self._unreachable[key] for key in running if key in self._unreachable}
         missing = [key for key in running if key not in self._streams and key not in self._unreachable]
         if self._retry:
             self._retry.cancel()
@@ -98,7 +100,7 @@ class Roster:
         if [key for key in missing if not self._connect(key)]:
             later = min(retry * 1.5, _SLOWEST_RETRY)
             self._retry = asyncio.get_running_loop().call_later(retry, self.rescan, later)
-        self._changed()
+        self._listener.agents_changed(None, self._note_requests())
 
     def close(self) -> None:
         if self._retry:
@@ -119,9 +121,7 @@ class Roster:
     def _received(self, key: str, message: Message) -> None:
         match message:
             case control.StatusChanged(status):
-                self._live[key] = status
-                self._agents[key] = replace(self._agents[key], status=status)
-                self._changed()
+                self._take_status(key, status)
             case control.TraceChanged():
                 self._listener.trace_changed(key)
             case Alert():
@@ -136,7 +136,17 @@ class Roster:
             self._retry.cancel()
         self._retry = asyncio.get_running_loop().call_later(_FIRST_RETRY / 4, self.rescan)
 
-    def _changed(self) -> None:
+    def _take_status(self, key: str, status: Status) -> None:
+        before, self._live[key] = self._agents[key].status, status
+        self._agents[key] = replace(self._agents[key], status=status)
+        urgent = status.state is State.WAITING and before.state is not State.WAITING
+        if status.requests != before.requests:
+            urgent |= self._note_requests()
+        self._listener.agents_changed(None if status.state.ended else (key,), urgent)
+
+    def _note_requests(self) -> bool:
+        """True if one of them is new."""
+        known, now = self.first_seen, time.monotonic()
         pending = [(agent.key, request.id) for agent in self.agents for request in agent.status.requests]
-        self.first_seen = {identity: self.first_seen.get(identity, time.monotonic()) for identity in pending}
-        self._listener.agents_changed()
+        self.first_seen = {identity: known.get(identity, now) for identity in pending}
+        return not self.first_seen.keys() <= known.keys()

@@ -166,7 +166,7 @@ class Router:
             return
         target = self._grabbed
         if not target and (pointer.wheel or pointer.moved):
-            target = deck.dialog or deck.widget_at(pointer.x, pointer.y)
+            target = deck.dialog or deck.painter.widget_at(pointer.x, pointer.y)
         if target:
             target.point(pointer._replace(x=pointer.x - target.box.x, y=pointer.y - target.box.y))
             if not isinstance(target, TerminalPane) and not pointer.moved:
@@ -177,7 +177,7 @@ class Router:
     def _press(self, pointer: Pointer) -> tuple[Canvas | None, tuple[Divider, int] | None]:
         """What a press takes hold of: a widget, or a divider."""
         deck, workspace = self._deck, self._deck.workspace
-        target = deck.widget_at(pointer.x, pointer.y)
+        target = deck.painter.widget_at(pointer.x, pointer.y)
         if deck.dialog and target not in (deck.dialog, deck.footer):
             deck.close_dialog()
             return None, None

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 
 from rich.cells import cell_len, set_cell_size
-from rich.segment import Segment
+from rich.segment import ControlType, Segment
 
 from agentdeck.model.screen import PLAIN, Row, Run
 from agentdeck.tui.look import Look, safe_link
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
+_NO_CELLS = ((ControlType.CURSOR_MOVE_TO_COLUMN,),)  # marks a segment of codes alone
 
 
 def _visible(row: Row, width: int) -> Iterator[tuple[Run, str, int]]:
@@ -26,16 +27,22 @@ def _visible(row: Row, width: int) -> Iterator[tuple[Run, str, int]]:
         yield run, text, end
 
 
+def _guards(run: Run, end: int, width: int, column: int) -> tuple[str, str]:
+    """What goes before and after a wide or combined character.
+
+    Terminals disagree on its width. Whatever this one thinks, the cells are cleared and what follows lands in
+    its place. At the end of the row the border is cleared too: in the screen's last column, Ghostty would
+    hang the character's later parts on it.
+    """
+    return f"\x1b[{run.cluster + (end == width)}X", f"\x1b[{column + end + 1}G"
+
+
 def row_codes(row: Row, width: int, column: int, look: Look) -> str:
-    """Fills `width` cells from `column`, where the cursor must be, and leaves it after them."""
+    """Fills `width` cells from `column`, where the cursor must be. The border has to be drawn next."""
     parts = []
     used = 0
     for run, text, used in _visible(row, width):
-        codes = text
-        if run.cluster:
-            # Terminals disagree on the width of such characters. Whatever this one thinks, the cells
-            # are cleared and what follows lands in its place.
-            codes = f"\x1b[{run.cluster}X{text}\x1b[{column + used + 1}G"
+        codes = text.join(_guards(run, used, width, column)) if run.cluster else text
         if run.pen.link and (link := safe_link(run.pen)):
             codes = f"\x1b]8;;{link}\x1b\\{codes}\x1b]8;;\x1b\\"
         parts += [look.code(run.pen), codes]
@@ -44,11 +51,16 @@ def row_codes(row: Row, width: int, column: int, look: Look) -> str:
     return f"{''.join(parts)}\x1b[0m\x1b[{column + width + 1}G"
 
 
-def row_segments(row: Row, width: int, look: Look) -> list[Segment]:
-    segments = []
+def row_segments(row: Row, width: int, column: int, look: Look) -> list[Segment]:
+    segments: list[Segment] = []
     used = 0
     for run, text, end in _visible(row, width):
         fitted = text if cell_len(text) == end - used else set_cell_size(text, end - used)
-        segments.append(Segment(fitted, look.style(run.pen)))
+        segment = Segment(fitted, look.style(run.pen))
+        if run.cluster and len(text) > 1:
+            before, after = (Segment(codes, None, _NO_CELLS) for codes in _guards(run, end, width, column))
+            segments += before, segment, after
+        else:
+            segments.append(segment)
         used = end
     return [*segments, Segment(" " * (width - used), look.style(PLAIN))]

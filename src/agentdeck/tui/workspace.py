@@ -8,6 +8,7 @@ from agentdeck.model import layout as tree
 from agentdeck.model.agent import Agent
 from agentdeck.model.layout import Axis, Content, Divider, Layout, Node, Pane, Rect, Split, View
 from agentdeck.protocol.terminal import Hangup
+from agentdeck.store.saved_layout import save_layout
 from agentdeck.tui.review.pane import ReviewPane
 from agentdeck.tui.widgets.access_pane import AccessPane
 from agentdeck.tui.widgets.canvas import NOWHERE
@@ -36,9 +37,10 @@ _LEAST_TOOL_WIDTH = 44
 class Workspace:
     def __init__(self, deck: "Dashboard", layout: Layout) -> None:
         self._deck = deck
-        self.layout = layout
+        self.layout = self._saved = layout
         self.area = Rect(0, 0, 80, 24)
         self.widgets: dict[int, PaneWidget] = {}
+        self.views_shown: set[View] = set()
         self._recent: list[int] = []  # the focus, latest first
         self._preset = -1
 
@@ -61,11 +63,12 @@ class Workspace:
     def find(self, *views: View) -> Pane | None:
         return next((pane for pane in self.by_recency() if pane.content.view in views), None)
 
-    def shows(self, view: View) -> bool:
-        return any(widget.on_screen and widget.content.view is view for widget in self.widgets.values())
-
     @property
     def current_agent(self) -> Agent | None:
+        if (focused := self.widgets.get(self.layout.focus)) and (
+            agent := self._deck.roster.get(focused.content.agent)
+        ):
+            return agent  # the usual case, which needs no walk over all panes
         agents = (self._deck.roster.get(pane.content.agent) for pane in self.by_recency())
         return next(filter(None, agents), None)
 
@@ -94,6 +97,7 @@ class Workspace:
         rects = tree.arrange(self.layout, self.area)
         for pane_id, widget in self.widgets.items():
             widget.place(rects.get(pane_id, NOWHERE))
+        self.views_shown = {widget.content.view for widget in self.widgets.values() if widget.on_screen}
         for widget in self.widgets.values():
             widget.catch_up()
 
@@ -113,6 +117,16 @@ class Workspace:
         if not self.widgets:
             self.apply()
         self._place()
+
+    def save(self) -> None:
+        if self.layout != self._saved:
+            self._saved = self.layout
+            save_layout(self.layout)
+
+    def release(self) -> None:
+        self.save()
+        for widget in self.widgets.values():
+            widget.release()
 
     # Changes.
 

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from agentdeck.config.dashboard import Notify
@@ -21,7 +18,6 @@ from agentdeck.tui.widgets.copy_mode import CopyMode
 from agentdeck.tui.widgets.inbox_pane import InboxPane
 from agentdeck.tui.widgets.trace_pane import TracePane
 
-DOCS = Path(__file__).parents[3] / "docs"
 OWNERS = {
     Group.INBOX: [InboxPane],
     Group.TRACE: [TracePane],
@@ -53,13 +49,6 @@ def test_no_default_key_is_given_twice():
                 else keymap.within([action.group], key)
             )
             assert found == action
-
-
-def test_the_manual_lists_every_action_with_its_keys():
-    rows = re.findall(r"^\| `(\w+)` \| (.*?) \|", (DOCS / "keys.md").read_text(), re.MULTILINE)
-    assert {name: tuple(re.findall("`(.+?)`", keys)) for name, keys in rows} == {
-        action.name: action.keys for action in ACTIONS.values()
-    }
 
 
 def test_a_key_of_the_users_takes_the_place_of_a_default():

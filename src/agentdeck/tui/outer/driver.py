@@ -4,11 +4,11 @@ import asyncio
 import os
 import select
 import signal
-import subprocess
 import termios
 import tty
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from textual import events
@@ -17,9 +17,9 @@ from textual.driver import Driver
 from textual.geometry import Size
 
 from agentdeck.model.screen import Cursor, Modes
-from agentdeck.system.programs import SYSTEM_PATH
 from agentdeck.tui.outer.events import InputEvent
 from agentdeck.tui.outer.parser import InputParser
+from agentdeck.tui.outer.restorer import Restorer
 
 STDIN, STDOUT = 0, 1
 ASK_COLORS = "".join(f"\x1b]{slot};?\x1b\\" for slot in ("10", "11", *(f"4;{n}" for n in range(16))))
@@ -30,14 +30,13 @@ _LEAVE = (
     + "".join(f"\x1b[?{mode}l" for mode in _OUR_MODES)
     + "\x1b[<u\x1b[>4m\x1b[?1l\x1b>\x1b[0 q\x1b[0m\x1b[?7h\x1b[?1049l\x1b[?25h"
 )
-# A killed process restores nothing, so a shell waits on a pipe to do it in that case.
-_AFTER_A_KILL = 'read -r _ && exit; exec <&1; printf %s "$1"; stty -a | grep -q -e -isig && stty sane'
 _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 class OuterTerminal(Driver):
-    def __init__(self, app: App[Any], **options: Any) -> None:
+    def __init__(self, app: App[Any], log_path: Path | None, **options: Any) -> None:
         super().__init__(app, **options)
+        self._log_path = log_path
         self.on_input: Callable[[Sequence[InputEvent]], None] = lambda _: None
         self._parser = InputParser()
         self._patience: asyncio.TimerHandle | None = None
@@ -97,14 +96,7 @@ class OuterTerminal(Driver):
 
     def start_application_mode(self) -> None:
         self._original = termios.tcgetattr(STDIN)
-        self._restorer = subprocess.Popen(
-            ["/bin/sh", "-c", _AFTER_A_KILL, "agentdeck-restore", _LEAVE],
-            stdin=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            cwd="/",
-            env={"PATH": SYSTEM_PATH},
-            start_new_session=True,
-        )
+        self._restorer = Restorer(_LEAVE, self._log_path)
         tty.setraw(STDIN, termios.TCSANOW)
         self._modes, self._cursor = Modes(), Cursor()
         self.put(_ENTER + ASK_COLORS)
@@ -132,7 +124,7 @@ class OuterTerminal(Driver):
                 termios.tcsetattr(STDIN, termios.TCSANOW, self._original)
                 termios.tcflush(STDIN, termios.TCIFLUSH)
             self._original = None
-            self._restorer.communicate(b"\n")
+            self._restorer.dismiss()
 
     def close(self) -> None:
         self.stop_application_mode()

@@ -68,9 +68,8 @@ class Bar(Canvas):
 
 
 class Header(Bar):
-    def _tab(self, agent: Agent, number: int, named: bool) -> Button:
+    def _tab(self, agent: Agent, number: int, *, named: bool, current: bool) -> Button:
         look = self.look
-        current = agent is self.deck.workspace.current_agent
         line = [(f" {number}", look.muted), labels.shape(agent, look)]
         if named or current:
             line += [
@@ -81,11 +80,20 @@ class Header(Bar):
         return tint(line, look.selection) if current else line, partial(self.deck.navigator.go_to, agent.key)
 
     def _tabs(self, room: int) -> list[Button]:
-        agents = list(enumerate(self.deck.roster.agents, 1))
-        tabs = [self._tab(agent, number, named=True) for number, agent in agents]
-        if sum(width_of(line) for line, _ in tabs) <= room:
-            return tabs
-        return [self._tab(agent, number, named=False) for number, agent in agents]
+        """With names if all fit. Of too many, those around the current one."""
+        agents, current = self.deck.roster.agents, self.deck.workspace.current_agent
+        place = next((index for index, agent in enumerate(agents) if agent is current), 0)
+        for named in (True, False):
+            tabs: dict[int, Button] = {}
+            free = room
+            for index in sorted(range(len(agents)), key=lambda index: abs(index - place)):
+                tab = self._tab(agents[index], index + 1, named=named, current=agents[index] is current)
+                if (free := free - width_of(tab[0])) < 0 and tabs:
+                    break
+                tabs[index] = tab
+            if free >= 0:
+                break
+        return [tabs[index] for index in sorted(tabs)]
 
     def _counts(self) -> list[Button]:
         look, agents = self.look, self.deck.roster.agents
@@ -110,7 +118,7 @@ class Header(Bar):
         return [(line, self.deck.commands.do_jump)]
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
-        look, folded = self.look, not self.deck.sidebar_docked and bool(self.deck.roster.agents)
+        look, folded = self.look, not self.deck.painter.sidebar_docked and bool(self.deck.roster.agents)
         right = self._attention(roomy=not folded and width >= 90)
         if self.deck.progress:
             turn = _SPINNER[int(self.deck.now() * 4) % len(_SPINNER)]

@@ -13,8 +13,9 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from agentdeck.model.layout import Rect
-from agentdeck.model.screen import PLAIN, Cursor
+from agentdeck.model.screen import Cursor
 from agentdeck.tui.actions import ACTIONS, Group
+from agentdeck.tui.compositing import CuttableStrip
 from agentdeck.tui.drawing import Line, Span, fit
 from agentdeck.tui.line_editor import LineEditor
 from agentdeck.tui.look import Look, bold
@@ -91,7 +92,8 @@ class Canvas(Widget):
 
     def make_strip(self, y: int) -> Strip:
         line = fit(self._lines[y] if y < len(self._lines) else (), self.box.width)
-        return Strip([Segment(text, self.look.style(pen)) for text, pen in line if text], self.box.width)
+        segments = [Segment(text, self.look.style(pen)) for text, pen in line if text]
+        return CuttableStrip(segments, self.box.width)
 
     def render_lines(self, crop: Region) -> list[Strip]:
         if self._drawn_with is None:
@@ -102,7 +104,7 @@ class Canvas(Widget):
                 self._strips[y] = self.make_strip(y)
             strip = self._strips[y]
             whole = (crop.x, crop.width) == (0, strip.cell_length)
-            strips.append(strip if whole else strip.crop_extend(crop.x, crop.right, self.look.style(PLAIN)))
+            strips.append(strip if whole else strip.crop(crop.x, crop.right).extend_cell_length(crop.width))
         return strips
 
     def hint(self, action: str, label: str | None = None, *, with_prefix: bool = True) -> list[Span]:

@@ -1,6 +1,6 @@
 """What all panes share: a border with a title, and a content."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from agentdeck.model.agent import Agent
@@ -32,6 +32,13 @@ class PaneWidget(Canvas):
     @property
     def title_pen(self) -> Pen:
         return bold(self.look.accent) if self.has_keyboard else self.look.strong
+
+    def depends_on(self, keys: Collection[str]) -> bool:
+        """Whether a change in the status of these agents can show here."""
+        return True
+
+    def trace_changed(self, key: str) -> None:
+        """That agent's trace has."""
 
     def catch_up(self) -> None:
         """Called before each redraw, on screen or not."""

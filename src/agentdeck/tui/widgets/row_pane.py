@@ -8,6 +8,7 @@ from textual.strip import Strip
 
 from agentdeck.model.layout import Content, Rect
 from agentdeck.model.screen import Row
+from agentdeck.tui.compositing import CuttableStrip
 from agentdeck.tui.terminal_rows import row_codes, row_segments
 from agentdeck.tui.widgets.pane import PaneWidget
 
@@ -29,7 +30,7 @@ class RowPane(PaneWidget):
         With `at_once`, rows that nothing covers go straight to the outer terminal. Textual draws from
         the same rows whenever it does, so the two cannot disagree for longer than one of its frames.
         """
-        x, y, width, height = self.box
+        x, y, _, height = self.box
         before = self._shown
         self._shown = [] if rows is None else [*rows[: height - 2], *[_BLANK] * (height - 2 - len(rows))]
         if len(before) != len(self._shown):
@@ -39,16 +40,15 @@ class RowPane(PaneWidget):
         if not at_once or self._composited != self.box or not self.deck.outer:
             self.repaint([line for line in changed if self._shown[line - 1] != before[line - 1]])
             return
-        covered = self.deck.covered_lines(self.box)
+        covered = self.deck.painter.covered_lines(self.box)
         codes = []
         for line in changed:
             if y + line not in covered:
                 self._strips.pop(line, None)
-                codes.append(f"\x1b[{y + line + 1};{x + 2}H")
-                codes.append(row_codes(self._shown[line - 1], width - 2, x + 1, self.look))
+                codes.append(f"\x1b[{y + line + 1};{x + 1}H{self._line_codes(line)}")
         if covered:
             self.repaint([line for line in changed if y + line in covered])
-        self.deck.write_rows(codes)
+        self.deck.painter.write_rows(codes)
 
     def make_strip(self, y: int) -> Strip:
         if not 0 < y <= len(self._shown):
@@ -56,8 +56,11 @@ class RowPane(PaneWidget):
         self._composited = self.box
         row, width, look = self._shown[y - 1], self.box.width - 2, self.look
         side = Segment("│", look.style(self.border_pen))
-        strip = Strip([side, *row_segments(row, width, look), side], width + 2)
-        # Segments cannot say where each wide character ends, so a whole line is sent as our own codes.
-        side_codes = f"{look.code(self.border_pen)}│"
-        strip._render_cache = f"{side_codes}{row_codes(row, width, self.box.x + 1, look)}{side_codes}\x1b[0m"
+        strip = CuttableStrip([side, *row_segments(row, width, self.box.x + 1, look), side], width + 2)
+        strip._render_cache = self._line_codes(y)  # quicker than Textual's, for as long as nothing cuts it
         return strip
+
+    def _line_codes(self, y: int) -> str:
+        side = f"{self.look.code(self.border_pen)}│"
+        row = row_codes(self._shown[y - 1], self.box.width - 2, self.box.x + 1, self.look)
+        return f"{side}{row}{side}\x1b[0m"

@@ -1,7 +1,7 @@
 """A pane that shows an agent's terminal, or a shell in its sandbox."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -59,6 +59,9 @@ class TerminalPane(RowPane):
     def wanted_modes(self) -> Modes:
         return self.link.modes if not self.copy_mode or self.copy_mode.casual else Modes()
 
+    def depends_on(self, keys: Collection[str]) -> bool:
+        return self._key in keys
+
     def catch_up(self) -> None:
         agent = self.agent
         if not agent or not self.on_screen:
@@ -94,7 +97,7 @@ class TerminalPane(RowPane):
             self.deck.update_soon()
         elif not self.copy_mode:
             self.show_rows(self._live_rows(), at_once=True)
-            self.deck.settle_cursor()
+            self.deck.painter.settle_cursor()
 
     def clipboard_offered(self, text: str) -> None:
         if agent := self.agent:
@@ -186,7 +189,7 @@ class TerminalPane(RowPane):
         ]:
             wish = f"◆ {describe_wish(asked[0])} {labels.home_relative(asked[0].target)}"
             more = f" and {len(asked) - 1} more" if len(asked) > 1 else ""
-            if not self.deck.workspace.shows(View.INBOX):
+            if View.INBOX not in self.deck.workspace.views_shown:
                 return [(wish + more, look.waiting)], self.hint("inbox", "answer")
         if status.state.ended and agent.record.branch:
             return [(status.message, look.error)] if status.message else (), self.hint("resume_agent")
