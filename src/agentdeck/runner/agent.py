@@ -94,7 +94,9 @@ class AgentRunner(Supervisor):
             program = self._start_agent()
             await self.serve()
             on_running()
-            syncing = asyncio.create_task(keep_in_sync(self._workspace, self.notice, self._work.look_again))
+            syncing = asyncio.create_task(
+                keep_in_sync(self._workspace, self.notice, self._work.look_again, self.retract)
+            )
             self._work.start()
             self._outbox.reload()
             copying = asyncio.create_task(asyncio.to_thread(copy_own_code, self.directory.code))

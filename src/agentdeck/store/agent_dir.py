@@ -194,6 +194,8 @@ def list_agents(parent: Path | None = None) -> tuple[list[Agent], list[str]]:
         keys = [key for key in os.listdir(parent) if not key.startswith(".")]
     except FileNotFoundError:
         keys = []
+    except OSError as error:
+        return [], [f"{parent} cannot be read: {error.strerror}."]
     for key in keys:
         directory = AgentDir(parent / key)
         try:
