@@ -2,7 +2,6 @@
 
 import heapq
 import os.path
-import re
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +9,6 @@ from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from agentdeck.model.command_lines import is_housekeeping, shell_script
@@ -18,6 +16,7 @@ from agentdeck.model.errors import UserError
 from agentdeck.model.requests import Verdict
 from agentdeck.model.trace import Event, EventType
 from agentdeck.store.event_log import COLUMNS, event_from_row, reading
+from agentdeck.store.trace_search import Search, matching
 
 WINDOW = 200  # top-level entries on each side of the anchor
 MAX_CHILDREN = 500
@@ -25,6 +24,7 @@ MAX_COUNT = 1000
 _MAX_ROOTS = 8
 _MAX_OWN_PROCESSES = 32
 _MAX_LAUNCHERS = 4
+_CACHE_KIB = 64  # of each open log, since there may be many
 _END = 1 << 62
 _DECISIONS = "events INDEXED BY decisions WHERE type != 'exec'"
 
@@ -68,16 +68,21 @@ class Entry(Struct, frozen=True):
         return self.agent, -self.routine[-1].id if self.routine else self.event.id
 
 
-def read_window(sources: Mapping[str, Source], query: Query) -> list[Entry]:
-    """Oldest first. A filter looks at every depth, and gives a flat list."""
+def read_window(
+    sources: Mapping[str, Source], query: Query, searches: dict[str, Search] | None = None
+) -> list[Entry]:
+    """Oldest first. A filter looks at every depth, and gives a flat list.
+
+    Whoever reads again passes the same `searches` each time.
+    """
     try:
-        return _read_together(sources, query)
+        return _read_together(sources, query, searches)
     except UserError:
         damaged = {agent: why for agent, source in sources.items() if (why := _damage(agent, source, query))}
         if len(damaged) in (0, len(sources)):
             raise
     sound = {agent: source for agent, source in sources.items() if agent not in damaged}
-    return _read_together(sound, query) + [_stand_in(agent, why) for agent, why in damaged.items()]
+    return _read_together(sound, query, searches) + [_stand_in(agent, why) for agent, why in damaged.items()]
 
 
 def _damage(agent: str, source: Source, query: Query) -> str | None:
@@ -94,7 +99,10 @@ def _stand_in(agent: str, why: str) -> Entry:
     return Entry(agent, event, event.argv)
 
 
-def _read_together(sources: Mapping[str, Source], query: Query) -> list[Entry]:
+def _read_together(
+    sources: Mapping[str, Source], query: Query, searches: dict[str, Search] | None = None
+) -> list[Entry]:
+    searches = {} if searches is None else searches
     with ExitStack() as stack:
         logs = {
             agent: _Log(agent, stack.enter_context(reading(source.log)), source)
@@ -102,11 +110,20 @@ def _read_together(sources: Mapping[str, Source], query: Query) -> list[Entry]:
         }
         before: dict[str, list[Event]] = {}
         after: dict[str, list[Event]] = {}
+        earlier: list[float] = []
+        later: list[float] = []
         for agent, log in logs.items():
             end = _END if query.until is None else log.first_id_after(query.until)
             middle = end if query.around is None else min(end, log.first_id_after(query.around))
-            before[agent] = log.top_level(query, 0, middle, "DESC")
-            after[agent] = log.top_level(query, middle, end, "ASC")
+            if agent not in searches or searches[agent].text != query.text:
+                searches[agent] = Search(query.text, WINDOW)
+            # What lies beyond a window that the other agents have filled need not be read.
+            start = log.first_id_after(earlier[0] - 0.001) if len(earlier) == WINDOW else 0
+            end = min(end, log.first_id_after(later[-1])) if len(later) == WINDOW else end
+            before[agent] = log.top_level(query, start, middle, "DESC", searches[agent])
+            after[agent] = log.top_level(query, middle, end, "ASC", searches[agent])
+            earlier = sorted([*earlier, *(event.time for event in before[agent])])[-WINDOW:]
+            later = sorted([*later, *(event.time for event in after[agent])])[:WINDOW]
         window = _interleave(before)[-WINDOW:] + _interleave(after)[:WINDOW]
         if query.filtered:
             return [Entry(agent, event, event.argv) for agent, event in window]
@@ -143,14 +160,11 @@ def _group_routine(
     return groups
 
 
-def _like(word: str) -> str:
-    return "%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%"
-
-
 class _Log:
     def __init__(self, agent: str, database: sqlite3.Connection, source: Source) -> None:
         self._agent = agent
         self._database = database
+        database.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         self._uses_shell = source.uses_shell
         self._own = self._own_processes(source.program)
         self._commands: dict[int, tuple[str, ...]] = {}
@@ -187,7 +201,7 @@ class _Log:
             low, high = (middle + 1, high) if row and row[0] <= moment else (low, middle)
         return low
 
-    def top_level(self, query: Query, start: int, end: int, order: str) -> list[Event]:
+    def top_level(self, query: Query, start: int, end: int, order: str, search: Search) -> list[Event]:
         if start >= end:
             return []
         if query.only is Only.FAILED:
@@ -195,19 +209,16 @@ class _Log:
         elif query.only is Only.BLOCKED:
             parts = [f"{_DECISIONS} AND verdict IS NOT 'allowed'"]
         elif query.filtered:
-            parts = ["events WHERE 1"]
+            ids = ",".join(map(str, search.nearest(self._database, start, end, order)))
+            return self._select(f"events WHERE id IN ({ids})")
         else:
             parents = ["NULL", *map(str, self._own)]
             parts = [
                 _DECISIONS,
                 *(f"events WHERE parent IS {parent} AND type = 'exec'" for parent in parents),
             ]
-        words = query.text.split()
-        matching = r" AND (argv LIKE ? ESCAPE '\' OR target LIKE ? ESCAPE '\')" * len(words)
-        patterns = [
-            _like(form) for word in words for form in (msgspec.json.encode(word).decode()[1:-1], word)
-        ]
-        rest = f"{matching} AND id >= ? AND id < ? ORDER BY id {order} LIMIT {WINDOW}"
+        clause, patterns = matching(query.text)
+        rest = f"{clause} AND id >= ? AND id < ? ORDER BY id {order} LIMIT {WINDOW}"
         return [event for part in parts for event in self._select(part + rest, (*patterns, start, end))]
 
     def _command(self, event: Event) -> tuple[str, ...]:
