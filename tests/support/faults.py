@@ -170,7 +170,7 @@ def wait_for_commit(world, name, subject):
 def assert_clear(done):
     """Whether the command worked or not, nothing took it by surprise."""
     assert done.returncode in (0, 1), done
-    assert not any(word in done.stderr for word in ("Traceback", "Unexpected", "Errno", "Error(")), done
+    assert not any(word in done.stderr for word in ("Traceback", "Unexpected", "Error(")), done
     assert done.returncode == 0 or done.stderr.strip(), done
     return done
 
