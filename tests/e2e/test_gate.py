@@ -73,6 +73,14 @@ def test_the_request_says_who_wants_what_and_offers_wider_choices(world):
     assert world.finish("a").split() == ["canary", "hello"]
 
 
+def test_a_listing_that_takes_many_reads_is_whole(world, docs):
+    for length in range(1, 250):
+        for letter in "abcd":
+            (docs / (letter * length)).touch()
+    world.idle("a")
+    assert world.inside("a", f"ls -a {docs}", "approve").output == world.outside(f"ls -a {docs}").output
+
+
 def test_a_missing_file_raises_no_prompt(world, docs):
     world.idle("a")
     assert "No such file" in world.inside("a", f"cat {docs}/missing").output

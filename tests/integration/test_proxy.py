@@ -333,12 +333,13 @@ def test_a_closed_port_gets_502_or_the_socks_code(proxy):
         (get("example.test\\@other.test"), b"HTTP/1.1 400"),
         (get("example.test", "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n"), b"HTTP/1.1 400"),
         ("GET http://example.test/" + "a" * 500_000, b"HTTP/1.1 431"),
+        (get("example.test", "a: b\r\n" * 300), b"HTTP/1.1 431"),
         (b"\x16\x03\x01\x02\x00\x01", b"HTTP/1.1 400"),
         (b"\x05\x01\x01", b"\x05\xff"),
         (GREETING + b"\x05\x02\x00\x01\x7f\x00\x00\x01\x00\x50", b"\x05\x00\x05\x07"),
         (GREETING + b"\x05\x01\x00\x03\x03a\x00b\x00\x50", b"\x05\x00\x05\x01"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_request_is_refused_without_asking(proxy, sent, answer):
     with proxy.send(sent) as client:

@@ -52,7 +52,7 @@ def test_replies_have_the_kernels_sizes():
     assert len(wire.attributes_reply(status, (0, 0), 1)) == 104
     assert len(wire.init_reply(0, 0)) == 64
     assert len(wire.statfs_reply(os.statvfs("/"))) == 80
-    assert len(wire.directory_entry("abc", 1, stat.S_IFREG, 1)) == 32
+    assert len(wire.listing([("abc", 1, stat.S_IFREG)])) == 32
 
 
 def test_nodes_follow_a_renamed_directory_and_end_with_their_lookups():

@@ -66,6 +66,11 @@ def test_the_least_recently_updated_record_is_dropped():
     assert len(found) == 256 and "0" in found and "1" not in found
 
 
+def test_prompts_past_the_limit_push_out_the_oldest_prompt_and_nothing_else():
+    found = records(b"state=working", *(b"state=blocked:id=%d" % number for number in range(20)))
+    assert list(found) == ["", *map(str, range(4, 20))]
+
+
 @pytest.mark.parametrize(
     ("evidence", "expected"),
     [

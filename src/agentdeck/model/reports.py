@@ -9,6 +9,7 @@ _MAX_BODY_BYTES = 4096
 _MAX_TEXT_BYTES = {"msg": 2048, "title": 192}
 _MAX_ID_BYTES, _MAX_ID_PARTS = 128, 8
 _MAX_RECORDS = 256
+_MAX_BLOCKED = 16  # each is an item in the inbox
 
 _STATES = ("idle", "working", "done", "blocked", "error", "clear")
 _KINDS = ("permission", "question", "auth")
@@ -61,8 +62,13 @@ def apply_report(records: dict[str, Report], report: Report) -> dict[str, Report
     if report.state == "clear":
         below = f"{report.id}/" if report.id else ""
         return {key: record for key, record in records.items() if not f"{key}/".startswith(below)}
-    others = [(key, record) for key, record in records.items() if key != report.id]
-    return dict([*others[-(_MAX_RECORDS - 1) :], (report.id, report)])
+    kept = {key: record for key, record in records.items() if key != report.id} | {report.id: report}
+    blocked = [key for key, record in kept.items() if record.state == "blocked"]
+    if len(blocked) > _MAX_BLOCKED:
+        del kept[blocked[0]]
+    elif len(kept) > _MAX_RECORDS:
+        del kept[next(iter(kept))]
+    return kept
 
 
 def without_unfinished(records: dict[str, Report]) -> dict[str, Report]:

@@ -15,17 +15,16 @@ from agentdeck.proxy.relay import copy, relay
 from agentdeck.proxy.sockets import alongside, describe, peek, receive, reset_on_close, send, send_last
 
 IDLE_TIMEOUT = 300
-_LONGEST_HEAD = 128 * 1024
 _SPLICED_BODY = 1024 * 1024  # from this size on, speed is worth more than keeping the connection
 
 
 class Side:
     def __init__(self, sock: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.socket = sock
-        self.http = h11.Connection(role, max_incomplete_event_size=_LONGEST_HEAD)
+        self.http = h11.Connection(role, max_incomplete_event_size=wire.LONGEST_HEAD)
 
     async def next(self) -> Any:
-        while (event := self.http.next_event()) is h11.NEED_DATA:
+        while (event := wire.next_event(self.http)) is h11.NEED_DATA:
             self.http.receive_data(await receive(self.socket))
         return event
 

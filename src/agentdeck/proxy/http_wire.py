@@ -2,7 +2,7 @@
 
 import re
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import h11
 
@@ -12,6 +12,9 @@ from agentdeck.proxy.upstream import Upstream
 Headers = list[tuple[bytes, bytes]]
 Head = h11.Request | h11.Response | h11.InformationalResponse
 
+LONGEST_HEAD = 128 * 1024
+_MAX_HEADERS = 256
+_TOO_MANY_HEADERS = re.compile(rb"(?:(?!\r?\n)[^\n]*+\n){%d}" % (_MAX_HEADERS + 2))
 _FRAMING = {b"content-length", b"transfer-encoding"}
 _ONE_HOP = {b"connection", b"keep-alive", b"upgrade", b"te", b"host"}
 _FOR_PROXIES = {b"proxy-connection", b"proxy-authorization", b"proxy-authenticate"}
@@ -21,6 +24,14 @@ class Destination(NamedTuple):
     host: str
     port: int
     path: bytes  # empty for CONNECT
+
+
+def next_event(connection: h11.Connection) -> Any:
+    """As h11's, but refuses a head that would take megabytes once parsed."""
+    awaits_head = connection.their_state in (h11.IDLE, h11.SEND_RESPONSE)
+    if awaits_head and _TOO_MANY_HEADERS.match(connection.trailing_data[0]):
+        raise h11.RemoteProtocolError(f"more than {_MAX_HEADERS} headers", 431)
+    return connection.next_event()
 
 
 def destination_of(request: h11.Request) -> Destination:

@@ -36,7 +36,10 @@ class Resolver:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(deliver, result)
 
-        threading.Thread(target=look_up, name="lookup", daemon=True).start()
+        try:
+            threading.Thread(target=look_up, name="lookup", daemon=True).start()
+        except RuntimeError as error:  # out of threads; the slot must not be lost with it
+            deliver(OSError(str(error)))
         result = await answer
         if isinstance(result, OSError):
             raise result

@@ -104,7 +104,7 @@ class Approvals:
         ruling = self.standing(kind, needed)
         if not ruling and covered_by and (covering := self.standing(kind, covered_by)) and covering.allowed:
             ruling = covering
-        if ruling:
+        if ruling := ruling or self._refusal_for_room(kind, target):
             self.log(kind, needed, ruling, asker)
             return ruling
         found = asker()
@@ -214,16 +214,19 @@ class Approvals:
         by_itself = kind is Kind.NETWORK and asker and set(asker.chain) <= {conduct.own_program, "node"}
         if by_itself and any(host_matches(host, target, denying=True) for host in conduct.background_hosts):
             return Ruling(Verdict.DENIED, f"{target} is background traffic, by the agent's profile")
-        if (kind, target) not in self._pending and len(self._pending) >= MAX_REQUESTS:
-            abandoned = [key for key, pending in self._pending.items() if not pending.calls]
-            if not abandoned:
-                return Ruling(Verdict.DENIED, f"{MAX_REQUESTS} other requests of this agent wait already")
-            del self._pending[abandoned[0]]
+        return None
+
+    def _refusal_for_room(self, kind: Kind, target: str) -> Ruling | None:
+        awaited = sum(bool(pending.calls) for pending in self._pending.values())
+        if awaited >= MAX_REQUESTS and (kind, target) not in self._pending:
+            return Ruling(Verdict.DENIED, f"{MAX_REQUESTS} other requests of this agent wait already")
         return None
 
     async def _hold(self, request: Request, target: str, needed: str, asker: Asker | None) -> Ruling:
         key = request.kind, target
         pending = self._pending.get(key)
+        if not pending and len(self._pending) >= MAX_REQUESTS:  # the oldest that was given up makes room
+            del self._pending[next(other for other, waiting in self._pending.items() if not waiting.calls)]
         if not pending or not pending.calls:
             event = self._event(request.kind, target, asker, None)
             self._record(event)

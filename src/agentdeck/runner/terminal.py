@@ -6,7 +6,9 @@ import os
 import struct
 import termios
 import time
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Protocol
 
@@ -14,6 +16,7 @@ from agentdeck.model.errors import UserError
 from agentdeck.model.screen import Row, rows_as_text
 from agentdeck.protocol import terminal as messages
 from agentdeck.protocol.base import Message
+from agentdeck.runner.pace import Pace
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.terminal_input import InputQueue
 from agentdeck.runner.terminal_viewer import Viewer
@@ -31,6 +34,7 @@ _QUIET_SECONDS = 2.0
 _REST_SECONDS = 0.15
 _TRICKLE_BYTES = 16_000  # a second; the pty can hold far more than comes in one rest
 _LONGEST_TYPED_TEXT = 200
+_PAGE_ROWS = 500
 
 
 class TerminalObserver(Protocol):
@@ -68,6 +72,8 @@ class TerminalSession:
         self._frame_timer: asyncio.TimerHandle | None = None
         self._compress_timer: asyncio.TimerHandle | None = None
         self._rest: asyncio.TimerHandle | None = None
+        self._offer_timer: asyncio.TimerHandle | None = None
+        self._offer_pace = Pace(burst=5, gap=1)
         self._last_input = self._second_began = time.monotonic()  # a starting program asks the terminal much
         self._bytes_this_second = 0
         os.set_blocking(master, False)
@@ -144,7 +150,7 @@ class TerminalSession:
 
     def text(self, history: bool) -> str:
         rows = self._emulator.screen()[0]
-        return rows_as_text(self._scrollback() + rows if history else rows, unwrap=history)
+        return rows_as_text(chain(self._scrollback(), rows) if history else rows, unwrap=history)
 
     def drain(self) -> None:
         if not self._closed:
@@ -158,7 +164,7 @@ class TerminalSession:
         if self._closed:
             return
         self._closed = True
-        for timer in (self._frame_timer, self._compress_timer, self._rest):
+        for timer in (self._frame_timer, self._compress_timer, self._rest, self._offer_timer):
             if timer:
                 timer.cancel()
         for viewer in self._viewers.values():
@@ -189,9 +195,13 @@ class TerminalSession:
             self._observer.on_title(title)
 
     def on_clipboard_write(self, text: str) -> None:
-        offer = messages.ClipboardOffer(text, terminal=self._id)
-        for peer in self._viewers:
-            peer.when_ready(messages.ClipboardOffer, partial(peer.send, offer))
+        """Of a flood, the latest is offered."""
+        if self._offer_timer:
+            self._offer_timer.cancel()
+        if delay := self._offer_pace.delay():
+            self._offer_timer = self._loop.call_later(delay, self._offer, text)
+        else:
+            self._offer(text)
 
     def on_hold(self) -> None:
         self._held_since = time.monotonic()
@@ -201,8 +211,16 @@ class TerminalSession:
         if self._closed:
             raise UserError("This terminal has closed.")
 
-    def _scrollback(self) -> list[Row]:
-        return self._emulator.scrollback(0, self._emulator.scrollback_rows)
+    def _offer(self, text: str) -> None:
+        self._offer_pace.take_turn()
+        offer = messages.ClipboardOffer(text, terminal=self._id)
+        for peer in self._viewers:
+            peer.when_ready(messages.ClipboardOffer, partial(peer.send, offer))
+
+    def _scrollback(self) -> Iterator[Row]:
+        """By pages: as rows, all of it can take ten times the emulator's memory."""
+        for top in range(0, self._emulator.scrollback_rows, _PAGE_ROWS):
+            yield from self._emulator.scrollback(top, top + _PAGE_ROWS)
 
     def _read(self, seconds: float, until_empty: bool = False) -> None:
         started = time.monotonic()

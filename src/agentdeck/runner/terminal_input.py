@@ -10,7 +10,8 @@ from collections import deque
 from agentdeck.model.errors import UserError
 
 MAX_QUEUED_BYTES = 16 << 20
-_MAX_QUEUED_BEFORE_REPLY = 1 << 20
+_NO_REPLY_BEHIND_BYTES = 1 << 20
+_NO_REPLY_BEHIND_PIECES = 4096  # a piece takes far more memory than its few bytes
 _TIOCGPTPEER = 0x5441
 # Agents take an Enter that follows text closely for part of a paste; Codex does so for 120 ms.
 _PAUSE_SECONDS = 0.2
@@ -37,7 +38,7 @@ class InputQueue:
 
     def reply(self, data: bytes) -> None:
         """A program that asks without ever reading loses its answers."""
-        if self._queued_bytes < _MAX_QUEUED_BEFORE_REPLY:
+        if self._queued_bytes < _NO_REPLY_BEHIND_BYTES and len(self._queue) < _NO_REPLY_BEHIND_PIECES:
             self.write(data)
 
     def pause(self) -> None:

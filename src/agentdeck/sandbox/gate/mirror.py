@@ -20,6 +20,7 @@ from agentdeck.system.libc import syscall
 from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 MAX_OPEN_FILES = 4096  # they are the runner's descriptors
+_MAX_LISTED_BYTES = 32 << 20  # an open directory's listing is in the runner's memory
 _NOBODY = 65534
 _PERMISSION_BITS = 0o1777  # never setuid or setgid
 _PASSED_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_TRUNC | os.O_SYNC
@@ -71,7 +72,7 @@ class Mirror:
         self._owner = owner
         self._nodes = Nodes()
         self._files: dict[int, _OpenFile] = {}
-        self._listings: dict[int, list[bytes]] = {}
+        self._listings: dict[int, bytes] = {}
         self._handles = itertools.count(1)
         self._operations: dict[int, Callable[..., bytes | None]] = {
             op: getattr(self, f"_{op.name.lower()}") for op in Op if op is not Op.INTERRUPT
@@ -193,7 +194,10 @@ class Mirror:
     def _opendir(self) -> bytes:
         path = self._path
         self._need(Kind.READ, path, "list")
-        if len(self._listings) >= MAX_OPEN_FILES:
+        if (
+            len(self._listings) >= MAX_OPEN_FILES
+            or sum(map(len, self._listings.values())) > _MAX_LISTED_BYTES
+        ):
             raise _error(errno.ENFILE)
         is_hidden = self._keeper.policy.boundaries.is_hidden
         with closing_fd(open_nofollow(path, os.O_RDONLY | os.O_DIRECTORY)) as directory:
@@ -206,18 +210,12 @@ class Mirror:
                     if not is_hidden(os.path.join(path, entry.name))
                 ]
         handle = next(self._handles)
-        self._listings[handle] = [
-            wire.directory_entry(*entry, index + 1) for index, entry in enumerate(entries)
-        ]
+        self._listings[handle] = wire.listing(entries)
         return wire.open_reply(handle)
 
     def _readdir(self, handle: int, offset: int, size: int) -> bytes:
-        reply = bytearray()
-        for entry in itertools.islice(self._listings[handle], offset, None):
-            if len(reply) + len(entry) > size:
-                break
-            reply += entry
-        return bytes(reply)
+        """The kernel leaves out an entry that is cut short, and asks for it next."""
+        return self._listings[handle][offset : offset + size]
 
     def _releasedir(self, handle: int) -> bytes:
         del self._listings[handle]

@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -167,7 +168,12 @@ def statfs_reply(usage: os.statvfs_result) -> bytes:
     return _STATFS_OUT.pack(*counts, usage.f_bsize, usage.f_namemax, usage.f_frsize)
 
 
-def directory_entry(name: str, inode: int, mode: int, next_offset: int) -> bytes:
-    encoded = os.fsencode(name)
-    padding = bytes(-len(encoded) % 8)
-    return _DIRENT.pack(inode, next_offset, len(encoded), mode >> 12) + encoded + padding
+def listing(entries: Iterable[tuple[str, int, int]]) -> bytes:
+    """From the name, inode and mode of each entry. The kernel's offsets are then positions in these bytes."""
+    packed = bytearray()
+    for name, inode, mode in entries:
+        encoded = os.fsencode(name)
+        padded = encoded + bytes(-len(encoded) % 8)
+        end = len(packed) + _DIRENT.size + len(padded)
+        packed += _DIRENT.pack(inode, end, len(encoded), mode >> 12) + padded
+    return bytes(packed)
