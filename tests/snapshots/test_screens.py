@@ -235,7 +235,7 @@ def test_empty(matches, keys, size):
 @SIZES
 def test_clipboard_consent_while_work_goes_on(matches, size):
     def prepare(app):
-        app.commands.offer_copy(app.roster.agents[0], f"git push\n{HOSTILE}")
+        app.commands.clipboard.offer_copy(app.roster.agents[0], f"git push\n{HOSTILE}")
         app.progress.append("Starting fresh")
 
     assert matches("^y", size, prepare=prepare)

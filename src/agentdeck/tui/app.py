@@ -22,7 +22,6 @@ from agentdeck.protocol.terminal import Alert
 from agentdeck.store.agent_dir import agents_dir
 from agentdeck.store.saved_layout import load_layout
 from agentdeck.system.files import make_private_dir
-from agentdeck.tui import labels
 from agentdeck.tui.commands import Commands
 from agentdeck.tui.compositing import WholeLineScreen
 from agentdeck.tui.dialogs.base import Dialog
@@ -30,7 +29,6 @@ from agentdeck.tui.dialogs.picker import Picker
 from agentdeck.tui.load import LoadMeter
 from agentdeck.tui.look import Look
 from agentdeck.tui.navigator import Navigator
-from agentdeck.tui.outer import clipboard
 from agentdeck.tui.outer.alerts import alert_sequence
 from agentdeck.tui.outer.driver import ASK_COLORS, OuterTerminal
 from agentdeck.tui.pacer import Due, Pacer
@@ -249,13 +247,6 @@ class Dashboard(App[None]):
         if label:
             self.progress.append(label)
         self.run_worker(run())
-
-    def copy(self, text: str) -> None:
-        if text:
-            if self.outer:
-                self.outer.put(clipboard.copy_sequence(text))
-            self.in_background(partial(clipboard.copy_with_tool, text))
-            self.inform(f"Copied {labels.counted(len(text), 'character')}.")
 
     def set_window_focus(self, focused: bool) -> None:
         self.window_focused = focused

@@ -72,6 +72,17 @@ class Workspace:
         agents = (self._deck.roster.get(pane.content.agent) for pane in self.by_recency())
         return next(filter(None, agents), None)
 
+    def require_agent(self) -> Agent | None:
+        if not (agent := self.current_agent):
+            self._deck.complain("There is no agent here.")
+        return agent
+
+    def require_terminal(self) -> TerminalPane | None:
+        if isinstance(pane := self.focused, TerminalPane):
+            return pane
+        self._deck.complain("This works in an agent's pane, or a shell's.")
+        return None
+
     # Keeping in step.
 
     def apply(self, **changes: object) -> None:

@@ -248,4 +248,4 @@ class NewTaskDialog(Dialog):
             self._go_to(self._field)
             return
         self.deck.close_dialog()
-        self.deck.commands.start(self._draft)
+        self.deck.commands.lifecycle.start(self._draft)

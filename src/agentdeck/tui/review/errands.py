@@ -70,7 +70,7 @@ class Errands:
     def do_take_back(self) -> None:
         def taken(text: str) -> None:
             self.session.reread_notes()
-            self.deck.copy(text)
+            self.deck.commands.clipboard.copy(text)
 
         self.deck.in_background(partial(reviewing.take_back_messages, self._agent), taken)
 

@@ -1,24 +1,25 @@
 """The pane: files and evidence on the left, one file's diff on the right."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from agentdeck.model.clashes import clashes_of
 from agentdeck.model.errors import UserError
 from agentdeck.model.layout import Content, Rect
-from agentdeck.model.work import FileChange, name_list, storable
+from agentdeck.model.work import name_list, storable
 from agentdeck.store.review_notes import Comment, Notes, editing_notes
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group
 from agentdeck.tui.dialogs.questions import TextQuestion
-from agentdeck.tui.drawing import Line, fit, scrolled
+from agentdeck.tui.drawing import Line, fit
 from agentdeck.tui.outer.events import Pointer
 from agentdeck.tui.review import parts
 from agentdeck.tui.review.badges import summary
-from agentdeck.tui.review.diff_rows import HUNK, DiffRow
+from agentdeck.tui.review.diff_rows import DiffRow
+from agentdeck.tui.review.diff_view import DiffView, Place, place_of
+from agentdeck.tui.review.file_list import FileList, is_viewed, version_of
 from agentdeck.tui.review.session import ReviewSession, Shown
-from agentdeck.tui.widgets.canvas import NOWHERE, WHEEL_LINES, ListKeys
+from agentdeck.tui.widgets.canvas import ListKeys
 from agentdeck.tui.widgets.pane import Labels, PaneWidget
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 _WIDTH_FOR_COLUMNS = 90
 _STACKED_FILES = 5
 _MAX_BANNERS = 4
-_SHIFT = 16
 
 
 class ReviewPane(ListKeys, PaneWidget):
@@ -37,10 +37,8 @@ class ReviewPane(ListKeys, PaneWidget):
     def __init__(self, deck: "Dashboard", content: Content) -> None:
         super().__init__(deck, content)
         self._session: ReviewSession | None = None
-        self._files: Sequence[FileChange] = ()
-        self._chosen = self._first_file = self._row = self._first_row = self._shift = 0
-        self._files_area = self._diff_area = NOWHERE
-        self._row_at_line: list[int] = []
+        self._list = FileList()
+        self._view = DiffView()
 
     # Keeping in step.
 
@@ -48,7 +46,7 @@ class ReviewPane(ListKeys, PaneWidget):
         agent = self.agent
         if self._session and (not agent or agent.key != self._session.agent.key):
             self.release()
-            self._session, self._files = None, ()
+            self._session, self._list, self._view = None, FileList(), DiffView()
         if agent and self.on_screen:
             self._session = self._session or ReviewSession(self.deck, agent, self._take_files)
             self._session.follow(agent)
@@ -62,14 +60,8 @@ class ReviewPane(ListKeys, PaneWidget):
             self._session.reload(files=False)
 
     def _take_files(self) -> None:
-        """The same file stays chosen, wherever it is now."""
-        path = self._change.path if self._change else None
-        self._files = self._shown.review.files if self._shown else ()
-        same = next((index for index, change in enumerate(self._files) if change.path == path), None)
-        if same is None:
-            self._choose(self._chosen if path else 0)
-        else:
-            self._chosen = same
+        if not self._list.take(self._shown.review.files if self._shown else ()):
+            self._view = DiffView()
 
     @property
     def _shown(self) -> Shown | None:
@@ -80,18 +72,16 @@ class ReviewPane(ListKeys, PaneWidget):
         return self._session.notes if self._session else Notes()
 
     @property
-    def _change(self) -> FileChange | None:
-        return self._files[self._chosen] if self._files else None
+    def _diff(self) -> "Highlighted | None":
+        change = self._list.current
+        return self._session.diff_of(change) if self._session and change else None
 
     @property
-    def _diff(self) -> "Highlighted | None":
-        return self._session.diff_of(self._change) if self._session and self._change else None
+    def _rows(self) -> Sequence[DiffRow]:
+        return diff.rows if (diff := self._diff) else ()
 
-    def _is_viewed(self, change: FileChange) -> bool:
-        return self._notes.viewed.get(storable(change.path)) == _version(change)
-
-    def _comments_by_line(self) -> dict[tuple[int, bool], Comment]:
-        path = self._change and storable(self._change.path)
+    def _comments(self) -> dict[Place, Comment]:
+        path = self._list.current and storable(self._list.current.path)
         return {(each.line, each.removed): each for each in self._notes.comments if each.path == path}
 
     # Drawing.
@@ -111,7 +101,7 @@ class ReviewPane(ListKeys, PaneWidget):
     def bottom_labels(self) -> Labels:
         count, diff = len(self._notes.comments), self._diff
         unsent = self.hint("send_comments", f"send {labels.counted(count, 'comment')}") if count else ()
-        return unsent, [(f"{self._row + 1:,}/{len(diff.rows):,}", self.look.muted)] if diff else ()
+        return unsent, [(f"{self._view.row + 1:,}/{len(diff.rows):,}", self.look.muted)] if diff else ()
 
     def footer_actions(self) -> Sequence[str]:
         if self._shown and self._shown.checkpoint is not None:
@@ -131,12 +121,11 @@ class ReviewPane(ListKeys, PaneWidget):
             : min(_MAX_BANNERS, height // 3)
         ]
         top, height = len(banners) + 1, height - len(banners)
-        if not self._files:
-            self._files_area = self._diff_area = NOWHERE
+        if not self._list.files:
             return [*banners, *self._nothing(shown)[len(banners) :]]
         if width < _WIDTH_FOR_COLUMNS:
             head = self._file_list(
-                Rect(1, top, width, min(len(self._files), _STACKED_FILES, height // 4) + 1)
+                Rect(1, top, width, min(len(self._list.files), _STACKED_FILES, height // 4) + 1)
             )
             for mark, command, end in parts.evidence_items(shown.evidence, look)[: int(height > 12)]:
                 label = " " if shown.evidence.check else " observed "
@@ -146,7 +135,7 @@ class ReviewPane(ListKeys, PaneWidget):
         evidence = parts.evidence_lines(
             shown.evidence, side, look, self.hint("run_check", "runs it in the sandbox")
         )
-        listed = max(min(len(self._files) + 2, height * 2 // 3), height - len(evidence))
+        listed = max(min(len(self._list.files) + 2, height * 2 // 3), height - len(evidence))
         left = self._file_list(Rect(1, top, side, listed))
         left += [*[()] * (listed - len(left)), *evidence, *[()] * height]
         right = [*self._diff_view(Rect(side + 2, top, width - side - 1, height)), *[()] * height]
@@ -183,104 +172,52 @@ class ReviewPane(ListKeys, PaneWidget):
         return lines
 
     def _file_list(self, area: Rect) -> list[Line]:
-        self._files_area = area._replace(y=area.y + 1, height=area.height - 1)
-        self._first_file = scrolled(self._first_file, self._chosen, area.height - 1, len(self._files))
-        comments = Counter(comment.path for comment in self._notes.comments)
-        viewed = sum(map(self._is_viewed, self._files)) if self._notes.viewed else 0
-        lines = [
-            parts.heading(labels.counted(len(self._files), "file"), area.width, self.look, f"{viewed} viewed")
-        ]
-        for index in range(self._first_file, min(self._first_file + area.height - 1, len(self._files))):
-            change = self._files[index]
-            marks = {"chosen": index == self._chosen, "viewed": self._is_viewed(change)}
-            lines.append(
-                parts.file_line(
-                    change, area.width, self.look, comments=comments[storable(change.path)], **marks
-                )
-            )
-        return lines
+        return self._list.lines(area, self._notes, self.look)
 
     def _diff_view(self, area: Rect) -> list[Line]:
-        look, diff, height = self.look, self._diff, area.height - 1
-        assert self._change
-        self._diff_area, self._row_at_line = area._replace(y=area.y + 1, height=height), []
-        title = parts.file_title(self._change, area.width, look)
-        if not diff or height < 1:
+        files, diff = self._list, self._diff
+        title = parts.file_title(files.files[files.chosen], area.width, self.look)
+        if not diff or area.height < 2:
             return [title]
         if self._session:  # so that keys typed right after a move to the next file find it
-            self._session.diff_of(self._files[(self._chosen + 1) % len(self._files)])
-        self._row = min(self._row, len(diff.rows) - 1)
-        comments = self._comments_by_line()
-
-        def below(index: int) -> Sequence[Line]:
-            row = diff.rows[index]
-            comment = comments.get(_place(row)) if row.number or not index else None
-            return (
-                parts.comment_lines(comment.text, area.width, look, diff.number_width + 2) if comment else ()
-            )
-
-        first = max(min(self._first_row, self._row), self._row - height + 1, 0)
-        while (
-            comments
-            and first < self._row
-            and sum(1 + len(below(each)) for each in range(first, self._row + 1)) > height
-        ):
-            first += 1
-        self._first_row, lines = first, [title]
-        for index in range(first, min(first + height, len(diff.rows))):
-            chosen = index == self._row and self.has_keyboard
-            added = [
-                parts.diff_line(diff, index, area.width, self._shift, look, chosen=chosen),
-                *below(index),
-            ]
-            lines += added
-            self._row_at_line += [index] * len(added)
-        return lines
+            self._session.diff_of(files.files[files.beside(1)])
+        below = area._replace(y=area.y + 1, height=area.height - 1)
+        return [title, *self._view.lines(diff, below, self._comments(), self.look, focused=self.has_keyboard)]
 
     # Moving about.
 
     def _choose(self, index: int) -> None:
-        self._chosen = max(0, min(index, len(self._files) - 1))
-        self._row = self._first_row = self._shift = 0
+        self._list.choose(index)
+        self._view = DiffView()
 
     def move_by(self, count: int) -> None:
-        if diff := self._diff:
-            self._row = max(0, min(self._row + count, len(diff.rows) - 1))
+        if rows := self._rows:
+            self._view.move_by(count, rows)
 
     def do_next_file(self) -> None:
-        self._choose((self._chosen + 1) % max(len(self._files), 1))
+        self._choose(self._list.beside(1))
 
     def do_previous_file(self) -> None:
-        self._choose((self._chosen - 1) % max(len(self._files), 1))
+        self._choose(self._list.beside(-1))
 
     def do_next_hunk(self) -> None:
-        rows = self._diff.rows if self._diff else ()
-        if found := next((each for each in range(self._row + 1, len(rows)) if rows[each].sign == HUNK), None):
-            self._row = self._first_row = found
-        else:
+        if not self._view.next_hunk(self._rows):
             self.do_next_file()
 
     def do_previous_hunk(self) -> None:
-        rows = self._diff.rows[: self._row] if self._diff else ()
-        self._row = next((each for each in reversed(range(len(rows))) if rows[each].sign == HUNK), 0)
+        self._view.previous_hunk(self._rows)
 
     def do_scroll_left(self) -> None:
-        self._shift = max(self._shift - _SHIFT, 0)
+        self._view.shift(-1)
 
     def do_scroll_right(self) -> None:
-        self._shift += _SHIFT
+        self._view.shift(1)
 
     def point(self, pointer: Pointer) -> None:
-        if self._files_area.contains(pointer.x, pointer.y) and (pointer.wheel or pointer.clicked):
-            clicked = self._first_file + pointer.y - self._files_area.y
-            self._choose(self._chosen + pointer.wheel if pointer.wheel else clicked)
-        elif pointer.wheel and self._diff:
-            last = max(len(self._diff.rows) - self._diff_area.height, self._first_row)
-            self._first_row = max(0, min(self._first_row + pointer.wheel * WHEEL_LINES, last))
-            self.move_by(pointer.wheel * WHEEL_LINES)
-        elif pointer.clicked and self._diff_area.contains(pointer.x, pointer.y):
-            for row in self._row_at_line[pointer.y - self._diff_area.y :][:1]:
-                self._row = row
+        if self._list.area.contains(pointer.x, pointer.y) and (pointer.wheel or pointer.clicked):
+            self._choose(self._list.index_for(pointer))
+        elif rows := self._rows:
+            self._view.point(pointer, rows)
 
     # Notes.
 
@@ -294,21 +231,22 @@ class ReviewPane(ListKeys, PaneWidget):
             self.deck.complain(str(error))
 
     def do_viewed(self) -> None:
-        if not (change := self._change):
+        if not (change := self._list.current):
             return
-        version = "" if self._is_viewed(change) else _version(change)
+        version = "" if is_viewed(change, self._notes) else version_of(change)
         self._edit_notes(lambda notes: notes.viewed.update({storable(change.path): version}))
-        order = [*range(self._chosen, len(self._files)), *range(self._chosen)] if version else []
-        if (
-            index := next((each for each in order if not self._is_viewed(self._files[each])), None)
-        ) is not None:
+        if version and (index := self._list.next_unviewed(self._notes)) is not None:
             self._choose(index)
 
+    def _current_row(self) -> DiffRow | None:
+        """The diff may have grown shorter since it was drawn."""
+        return rows[min(self._view.row, len(rows) - 1)] if (rows := self._rows) else None
+
     def do_comment(self) -> None:
-        if not self._change or not self._diff:
+        if not (change := self._list.current) or not (row := self._current_row()):
             return
-        path, row = storable(self._change.path), self._diff.rows[self._row]
-        (line, removed), old = _place(row), self._comments_by_line().get(_place(row))
+        path = storable(change.path)
+        (line, removed), old = place_of(row), self._comments().get(place_of(row))
 
         def keep(text: str) -> None:
             quote = storable(row.text) if line else ""
@@ -325,7 +263,7 @@ class ReviewPane(ListKeys, PaneWidget):
         self.deck.open_dialog(question)
 
     def do_drop_comment(self) -> None:
-        if self._diff and (old := self._comments_by_line().get(_place(self._diff.rows[self._row]))):
+        if (row := self._current_row()) and (old := self._comments().get(place_of(row))):
             self._edit_notes(lambda notes: _swap(notes, old, None))
 
     def perform(self, action: str) -> None:
@@ -334,16 +272,8 @@ class ReviewPane(ListKeys, PaneWidget):
         elif self._session and (shown := self._shown):
             from agentdeck.tui.review.errands import Errands  # the first frame does not need it
 
-            unviewed = sum(not self._is_viewed(change) for change in self._files)
+            unviewed = sum(not is_viewed(change, self._notes) for change in self._list.files)
             getattr(Errands(self.deck, self._session, shown, unviewed), f"do_{action}")()
-
-
-def _version(change: FileChange) -> str:
-    return f"{change.mode} {change.blob}"
-
-
-def _place(row: DiffRow) -> tuple[int, bool]:
-    return row.number, row.sign == "-"
 
 
 def _swap(notes: Notes, old: Comment | None, new: Comment | None) -> None:

@@ -101,7 +101,7 @@ class CopyMode:
         elif pointer.released and self._press:
             self._press = None
             if text.anchor:
-                self._pane.deck.copy(text.selected_text())
+                self._pane.deck.commands.clipboard.copy(text.selected_text())
             if self.casual and text.top == text.lowest_top:
                 self.do_leave()
 
@@ -120,7 +120,7 @@ class CopyMode:
         self._pane.copy_mode = self._pane.editor = None
 
     def do_copy(self) -> None:
-        self._pane.deck.copy(self.text.selected_text())
+        self._pane.deck.commands.clipboard.copy(self.text.selected_text())
         self.do_leave()
 
     def do_select(self) -> None:

@@ -101,7 +101,7 @@ class TerminalPane(RowPane):
 
     def clipboard_offered(self, text: str) -> None:
         if agent := self.agent:
-            self.deck.commands.offer_copy(agent, text)
+            self.deck.commands.clipboard.offer_copy(agent, text)
 
     def input_refused(self, reason: str) -> None:
         self.deck.complain(reason)

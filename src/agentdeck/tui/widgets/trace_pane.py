@@ -12,6 +12,7 @@ from agentdeck.model.errors import UserError
 from agentdeck.model.layout import Content, View
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.trace_queries import Entry, Only, Query, Source, read_window
+from agentdeck.store.trace_search import Search
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group
 from agentdeck.tui.dialogs.facts import FactsDialog
@@ -45,6 +46,7 @@ class TracePane(ListKeys, PaneWidget):
         self.question = Query()
         self._filter = LineEditor()
         self._sources: dict[str, Source] = {}
+        self._searches: dict[str, Search] = {}
         self._entries: list[Entry] = []
         self._selected = self._top = 0
         self._answered: tuple[dict[str, Source], Query] | None = None
@@ -88,7 +90,10 @@ class TracePane(ListKeys, PaneWidget):
     async def _read(self, sources: dict[str, Source], question: Query) -> None:
         started = time.monotonic()
         try:
-            entries, self._problem = await asyncio.to_thread(read_window, sources, question), None
+            entries, self._problem = (
+                await asyncio.to_thread(read_window, sources, question, self._searches),
+                None,
+            )
         except UserError as error:
             entries, self._problem = [], str(error)
         self._reading, self._answered = False, (sources, question)

@@ -1,0 +1,119 @@
+"""Starts, resumes, stops and removes agents, in the background."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from agentdeck.model.agent import Agent
+from agentdeck.model.errors import UserError
+from agentdeck.tui import labels
+from agentdeck.tui.dialogs.questions import Confirmation
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+    from agentdeck.tui.dialogs.task_draft import Draft
+
+
+class LifecycleCommands:
+    """Most of what these need is imported on use: the first frame needs none of it."""
+
+    def __init__(self, deck: "Dashboard") -> None:
+        self._deck = deck
+        self._draft: Draft | None = None
+
+    def do_new_task(self) -> None:
+        from agentdeck.tui.dialogs.new_task import NewTaskDialog
+        from agentdeck.tui.dialogs.task_draft import Draft
+
+        self._draft = self._draft or Draft.blank(self._deck.directory)
+        self._deck.open_dialog(NewTaskDialog(self._deck, self._draft))
+
+    def start(self, draft: "Draft") -> None:
+        """Neither outcome takes the keyboard from a user who has gone on typing."""
+        deck, key_count = self._deck, self._deck.router.key_count
+        self._draft = None
+
+        def started(agents: list[Agent]) -> None:
+            deck.roster.rescan()
+            if deck.router.key_count == key_count:
+                deck.navigator.switch_to(agents[0].key)
+            else:
+                deck.inform(f"Started {', '.join(agent.record.name for agent in agents)}.")
+
+        def failed(problem: str) -> None:
+            draft.problem = problem
+            self._draft = self._draft or draft
+            if deck.router.key_count == key_count:
+                self.do_new_task()
+            else:
+                deck.complain(f"{problem}\n{deck.settings.keymap.show('new_task')} brings the form back.")
+
+        def show_progress(line: str) -> None:
+            deck.progress_detail[label] = line
+            deck.update_soon()
+
+        label = f"Starting {draft.value('name') or 'the agent'}"
+        deck.progress_detail.pop(label, None)
+        loop = asyncio.get_running_loop()
+        start = partial(draft.start, lambda line: loop.call_soon_threadsafe(show_progress, line))
+        deck.in_background(start, started, failed, label)
+
+    def do_resume_agent(self) -> None:
+        from agentdeck.deck.resume import resume_agent
+
+        if agent := self._deck.workspace.require_agent():
+            resume, label = partial(resume_agent, agent), f"Resuming {agent.record.name}"
+            self._deck.in_background(resume, lambda _: self._deck.roster.rescan(), label=label)
+
+    def do_resume_all(self) -> None:
+        from agentdeck.deck.resume import resume_stopped
+
+        deck, agents = self._deck, list(self._deck.roster.agents)
+
+        def resumed(outcomes: list[tuple[Agent, UserError | None]]) -> None:
+            deck.roster.rescan()
+            if failures := [f"{agent.record.name}: {error}" for agent, error in outcomes if error]:
+                deck.complain("\n".join(failures))
+            else:
+                deck.inform(
+                    f"Resumed {labels.counted(len(outcomes), 'agent')}."
+                    if outcomes
+                    else "No agent is stopped."
+                )
+
+        deck.in_background(lambda: list(resume_stopped(agents)), resumed, label="Resuming")
+
+    def do_stop_agent(self) -> None:
+        from agentdeck.deck.lifecycle import stop_agent
+
+        self._confirm(
+            "Stop", "Stopping", "All that it started ends too. Its worktree and branch stay.", stop_agent
+        )
+
+    def do_remove_agent(self) -> None:
+        from agentdeck.deck.trash import remove_agent
+
+        self._confirm(
+            "Remove",
+            "Removing",
+            "It is stopped, and its work is saved before its worktree goes.",
+            remove_agent,
+        )
+
+    def do_trash(self) -> None:
+        from agentdeck.tui.review.trash import open_trash
+
+        open_trash(self._deck)
+
+    def _confirm(self, verb: str, doing: str, consequence: str, act: Callable[[Agent], object]) -> None:
+        deck = self._deck
+        if agent := self._deck.workspace.require_agent():
+            name = agent.record.name
+            run = partial(
+                deck.in_background,
+                partial(act, agent),
+                lambda _: deck.roster.rescan(),
+                label=f"{doing} {name}",
+            )
+            deck.open_dialog(Confirmation(deck, f"{verb} {name}?", consequence, verb.lower(), run))
