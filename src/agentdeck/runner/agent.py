@@ -106,10 +106,10 @@ class AgentRunner(Supervisor):
             await self._save_work()
             await self._meter.finish()
             await copying
-            discard_own_code(self.directory.code)
             last = self._metered(ended)
         finally:
             await self.close(last)
+            discard_own_code(self.directory.code)
 
     def stop(self, reason: str) -> None:
         session = self._terminals.get(AGENT_TERMINAL)

@@ -1,6 +1,5 @@
 """An agent's trace, in SQLite. Its runner writes; anyone may read at the same time."""
 
-import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from agentdeck.model.errors import UserError
 from agentdeck.model.requests import Verdict
 from agentdeck.model.trace import Event, EventType
 from agentdeck.store.documents import NewerDocument
+from agentdeck.store.sqlite_files import Stamp, connect_to_read, is_damage, spoilt_since, stamp_of
 
 FORMAT = 1
 
@@ -23,9 +23,6 @@ MAX_EXEC_BYTES = 400 << 20
 MAX_DECISIONS = 100_000
 _MAX_KEPT_BYTES = 1 << 20  # of memory, while the disk takes nothing
 _EVENT_BYTES, _WORD_BYTES = 400, 60
-_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-
-_Files = list[tuple[int, ...]]
 
 _SCHEMA = f"""
 BEGIN;
@@ -73,31 +70,12 @@ def _check_format(database: sqlite3.Connection, path: Path) -> int:
     return version
 
 
-def _is_damage(error: sqlite3.Error) -> bool:
-    """As opposed to a disk that is full or read-only, which passes."""
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
-    return code == sqlite3.SQLITE_IOERR_SHORT_READ or (code & 0xFF) in _DAMAGE_CODES
-
-
-def _connect_to_read(path: Path) -> sqlite3.Connection:
-    database = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
-    try:
-        database.execute("PRAGMA user_version")
-    except sqlite3.Error as error:
-        database.close()
-        if _is_damage(error):
-            raise
-        # Even a reader creates an index file beside the log, unless it is told that nobody writes.
-        return sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)
-    return database
-
-
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """A read-only connection. A log that does not exist yet reads as empty."""
     try:
         if path.exists():
-            with closing(_connect_to_read(path)) as database:
+            with closing(connect_to_read(path)) as database:
                 if _check_format(database, path):
                     yield database
                     return
@@ -105,7 +83,7 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             database.executescript(_SCHEMA)
             yield database
     except sqlite3.DatabaseError as error:
-        way_out = " Delete it to begin a new trace: no work is in it." * _is_damage(error)
+        way_out = " Delete it to begin a new trace: no work is in it." * is_damage(error)
         raise UserError(f"The trace in {path} cannot be read: {error}.{way_out}") from None
 
 
@@ -119,7 +97,7 @@ class EventLog:
         self.loss: str | None = None  # a sentence on what is missing
         self._path = path
         self._closed = False
-        self._files: _Files | None = None  # as we left them; None once they are known to be damaged
+        self._stamp: Stamp | None = None  # of the files as we left them; None if they are damaged
         self._unsaved: dict[int, Event] = {}
         self._unfinished: dict[int, Event] = {}  # what later events descend from
         self._unsaved_lock = threading.Lock()
@@ -151,14 +129,14 @@ class EventLog:
             with self._unsaved_lock:
                 events, self._unsaved = self._unsaved, {}
             try:
-                if self._is_spoilt():
+                if not self._stamp or spoilt_since(self._stamp, self._path):
                     self._begin_anew()
                     with self._unsaved_lock:
                         events.update(self._unfinished)
                 self._write(events.values())
             except (sqlite3.Error, OSError) as error:
-                if isinstance(error, sqlite3.Error) and _is_damage(error):
-                    self._files = None
+                if isinstance(error, sqlite3.Error) and is_damage(error):
+                    self._stamp = None
                 self._keep(events, error)
                 raise
 
@@ -174,7 +152,7 @@ class EventLog:
         try:
             self._open()
         except sqlite3.Error as error:
-            if not _is_damage(error):
+            if not is_damage(error):
                 raise
             self._begin_anew()
 
@@ -191,24 +169,10 @@ class EventLog:
                 " verdict = CASE WHEN type != 'exec' THEN 'cancelled' END WHERE duration IS NULL"
             )
         self._one("SELECT max(id) FROM events")
-        self._files = _look_at(self._path)
-
-    def _is_spoilt(self) -> bool:
-        """By someone else. Our connection would not notice, since it keeps the pages that it uses."""
-        now = _look_at(self._path)
-        if now == self._files:
-            return False
-        if not self._files or [file[:1] for file in now] != [file[:1] for file in self._files]:
-            return True
-        try:
-            with closing(_connect_to_read(self._path)) as fresh:
-                sound = _check_format(fresh, self._path) and fresh.execute("PRAGMA quick_check(1)").fetchone()
-                return sound != ("ok",)
-        except sqlite3.Error as error:
-            return _is_damage(error)
+        self._stamp = stamp_of(self._path)
 
     def _begin_anew(self) -> None:
-        self._files = None
+        self._stamp = None
         self._database.close()
         with suppress(FileNotFoundError):
             self._path.rename(aside := self._path.with_suffix(".damaged"))
@@ -224,7 +188,7 @@ class EventLog:
                 if self._last_id - self._trimmed_at >= 1000 or self._bytes_used() > MAX_EXEC_BYTES:
                     self._trim()
         finally:
-            self._files = _look_at(self._path)
+            self._stamp = stamp_of(self._path)
 
     def _keep(self, events: dict[int, Event], error: Exception) -> None:
         """The oldest first: these end what the log shows as running."""
@@ -260,15 +224,3 @@ class EventLog:
 
     def _one(self, query: str) -> Any:
         return self._database.execute(query).fetchone()[0]
-
-
-def _look_at(path: Path) -> _Files:
-    """The inode, size and time of the log and of its journal."""
-    found: _Files = []
-    for name in (path, f"{path}-wal"):
-        try:
-            status = os.stat(name)
-            found.append((status.st_ino, status.st_size, status.st_mtime_ns))
-        except FileNotFoundError:
-            found.append(())
-    return found
