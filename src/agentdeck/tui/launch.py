@@ -1,18 +1,20 @@
 """Opens the dashboard in the caller's terminal."""
 
+import sys
+import time
 import traceback
 from pathlib import Path
 
 from agentdeck.model.errors import UserError
-from agentdeck.system import paths
+from agentdeck.system import log_file, paths
 from agentdeck.system.loading import loading
-from agentdeck.tui import log_file
 from agentdeck.tui.outer.restorer import CRASHED
 
 _LOG = paths.state_dir() / "dashboard.log"  # found now: the demo moves to a home that it deletes afterwards
 
 
 def open_dashboard(directory: Path, focus_key: str | None) -> None:
+    started = time.time()
     with log_file.taking_stderr(_LOG):
         with loading():
             from agentdeck.tui.app import Dashboard
@@ -22,4 +24,14 @@ def open_dashboard(directory: Path, focus_key: str | None) -> None:
     if error := dashboard.crash:
         report = "".join(traceback.format_exception(error)).encode(errors="replace")
         where = "are in" if log_file.append(_LOG, report) else "could not be written to"
-        raise UserError(f"{CRASHED} the details {where} {_LOG}.")
+        cause = " agentdeck was upgraded while it was open, so open it again." * _upgraded_since(started)
+        raise UserError(f"{CRASHED} the details {where} {_LOG}.{cause}")
+
+
+def _upgraded_since(moment: float) -> bool:
+    """Much is imported only on use, and a new module need not fit the old ones."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("agentdeck.")]
+    try:
+        return any(Path(module.__file__).stat().st_ctime > moment for module in modules if module.__file__)
+    except OSError:
+        return True

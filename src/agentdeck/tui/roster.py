@@ -16,7 +16,7 @@ from agentdeck.protocol.base import Message
 from agentdeck.protocol.terminal import Alert, WatchAlerts
 from agentdeck.store.agent_dir import AgentDir, list_agents
 
-_FIRST_RETRY, _SLOWEST_RETRY = 0.1, 3.0
+_FIRST_RETRY, _SLOWEST_RETRY, _SLOWEST_REREAD = 0.1, 3.0, 60.0
 
 
 class RosterListener(Protocol):
@@ -82,7 +82,7 @@ class Roster:
             stream.send(WatchAlerts(), lambda _: None)
 
     def rescan(self, retry: float = _FIRST_RETRY) -> None:
-        found, self._unreadable = list_agents()
+        found = self._list()
         repos = {repo: place for place, repo in enumerate(dict.fromkeys(each.record.repo for each in found))}
         self._agents = {
             agent.key: replace(agent, status=self._live.get(agent.key, agent.status))
@@ -96,11 +96,19 @@ class Roster:
         missing = [key for key in running if key not in self._streams and key not in self._unreachable]
         if self._retry:
             self._retry.cancel()
-        # A lock that its dying holder lets go of changes no file, so nothing would tell us of it.
-        if [key for key in missing if not self._connect(key)]:
-            later = min(retry * 1.5, _SLOWEST_RETRY)
+        # Nothing tells of a lock that its dying holder lets go of, nor of descriptors that are free again.
+        unconnected = [key for key in missing if not self._connect(key)]
+        if unconnected or self._unreadable:
+            later = min(retry * 1.5, _SLOWEST_RETRY if unconnected else _SLOWEST_REREAD)
             self._retry = asyncio.get_running_loop().call_later(retry, self.rescan, later)
         self._listener.agents_changed(None, self._note_requests())
+
+    def _list(self) -> list[Agent]:
+        """Oldest first. A runner that we are connected to is there, even if its files cannot be read now."""
+        found, self._unreadable = list_agents()
+        if self._unreadable:
+            found += [self._agents[key] for key in self._streams.keys() - {agent.key for agent in found}]
+        return sorted(found, key=lambda agent: (agent.record.created, agent.key))
 
     def close(self) -> None:
         if self._retry:

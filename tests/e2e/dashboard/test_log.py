@@ -5,7 +5,7 @@ import termios
 import pytest
 
 from agentdeck.model.screen import Modes
-from agentdeck.tui import log_file
+from agentdeck.system import log_file
 from tests.support.outer_terminal import PlainTerminal
 from tests.support.world import AGENTDECK
 
@@ -72,6 +72,13 @@ def test_a_log_that_cannot_be_written_is_not_promised(world, crash):
     with planted(world, CRASHES[crash]) as terminal:
         set_off(terminal)
         terminal.see("the details could not be written to")
+
+
+@pytest.mark.full
+def test_a_crash_after_an_upgrade_says_so(world):
+    with planted(world, "commands.__file__ = '/gone'; fail()") as terminal:
+        set_off(terminal)
+        terminal.see("was upgraded")
 
 
 @pytest.mark.full

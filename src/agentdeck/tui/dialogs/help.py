@@ -36,7 +36,8 @@ class HelpDialog(ReadingDialog):
         return [(), [(group.value, look.strong)], *lines]
 
     def text(self, width: int) -> Sequence[Line]:
-        look, prefix = self.look, show_key(self.deck.settings.keymap.prefix)
+        look, name = self.look, self.deck.settings.keymap.prefix
+        prefix = name if show_key(name) == name else f"{show_key(name)} ({name})"
         lines: list[Line] = [
             *wrap(
                 f"Every key goes to the agent, except {prefix}. Press that twice to send it on.",

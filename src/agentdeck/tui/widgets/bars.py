@@ -147,8 +147,12 @@ class Footer(Bar):
         everyday = _BESIDE_A_PANES_KEYS if own else _EVERYDAY
         left += [self._button(action) for action in everyday if not keymap.follows_prefix(action)]
         prefix = f" {show_key(keymap.prefix)} ", pill(look.waiting if pending else look.accent)
-        left.append(([("   " if left else "", look.text), prefix], None))
-        left += [self._button(action) for action in everyday if keymap.follows_prefix(action)]
+        lead: Line = [("   " if left else "", look.text), prefix]
+        following = [self._button(action) for action in everyday if keymap.follows_prefix(action)]
+        if own and following:  # where room is short, the prefix goes too: alone it would say nothing
+            left += [([*lead, *following[0][0]], following[0][1]), *following[1:]]
+        else:
+            left += [(lead, None), *following]
         right: list[Button] = [self._button("help"), ([(" ", look.text)], None)]
         if own:
             right = [([("  ", look.text), *self.hint("help"), (" ", look.text)], right[0][1])]

@@ -95,10 +95,11 @@ class InboxPane(ListKeys, PaneWidget):
 
     def _keys(self, ask: Ask, width: int) -> list[tuple[int, Line]]:
         look = self.look
+        if ask.request.kind is Kind.AGENT:
+            words = "answer it in the agent's own pane"
+            return [(2, self.hint("visit", words) if self.has_keyboard else [(words, look.muted)])]
         if not self.has_keyboard:
             return [(2, self.hint("inbox", "to answer"))]
-        if ask.request.kind is Kind.AGENT:
-            return [(2, self.hint("visit", "answer it in the agent's own pane"))]
         hints = {scope: self.hint(action) for scope, action in _ALLOW_ACTIONS.items()}
         if suggested := hints[ask.request.suggested_scope]:
             suggested[:] = [(f" {''.join(text for text, _ in suggested)} ", pill(look.accent))]

@@ -1,4 +1,4 @@
-"""The dashboard's log. Whatever would be printed over the screen goes there."""
+"""Logs that cannot grow without bound."""
 
 import os
 import sys
@@ -43,7 +43,7 @@ def taking_stderr(path: Path) -> Iterator[None]:
             while data := pipe.read(_MAX_ENTRY_BYTES):
                 append(path, data)
 
-    _set_aside_if_full(path)  # the report of a fatal signal is appended by a shell
+    _set_aside_if_full(path)  # others may have appended to it in their own way
     reading, writing = os.pipe()
     original = os.dup(_STDERR)
     os.dup2(writing, _STDERR)
