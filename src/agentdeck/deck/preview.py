@@ -5,7 +5,7 @@ import shlex
 from agentdeck.agents.state import model_hosts
 from agentdeck.config.load import load_config
 from agentdeck.deck.create import Plan
-from agentdeck.git.workspace import resolve_base
+from agentdeck.git.repository import resolve_base
 from agentdeck.model.agent import Backend
 
 

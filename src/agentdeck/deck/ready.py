@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from agentdeck.config.load import load_config
+from agentdeck.git.command import explained
 from agentdeck.git.ignored_files import copy_ignored
 from agentdeck.git.repository import Repository
-from agentdeck.git.workspace import Workspace, explained
+from agentdeck.git.workspace import Workspace
 from agentdeck.model.boundaries import within_any
 
 

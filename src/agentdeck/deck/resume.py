@@ -3,12 +3,14 @@
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from agentdeck.agents.catalog import find_profile
 from agentdeck.deck.create import check_command
+from agentdeck.deck.half_made import require_whole
 from agentdeck.deck.preflight import check_backend
 from agentdeck.deck.starting import StartingRunner
 from agentdeck.model.agent import Agent, State
@@ -16,7 +18,8 @@ from agentdeck.model.errors import UserError
 from agentdeck.store.agent_dir import AgentDir, announce_change
 
 _AT_ONCE = 4
-_LETTING_GO_SECONDS = 5  # a runner reports its end a moment before it gives up the lock
+# A runner has the lock for a moment after it reports its end, or after its starter is killed.
+_LETTING_GO_SECONDS = 5
 
 
 def is_resumable(agent: Agent) -> bool:
@@ -33,6 +36,7 @@ def resume_agent(agent: Agent) -> Agent:
     last, lock = _take_over(directory)
     try:
         with StartingRunner(directory, lock) as runner:
+            directory.write_status(last.status)  # after a crash, the file still says that it runs
             _mend_after_kill(last)
             fresh = replace(last.status, state=State.STARTING, since=time.time(), exit_code=None)
             directory.write_status(replace(fresh, message=None, notices=()))
@@ -64,12 +68,16 @@ def resume_stopped(agents: Sequence[Agent]) -> Iterator[tuple[Agent, UserError |
 def _take_over(directory: AgentDir) -> tuple[Agent, int]:
     """The agent as it ended, and its lock."""
     deadline = time.monotonic() + _LETTING_GO_SECONDS
-    while (last := directory.read()).status.state.ended and time.monotonic() < deadline:
-        try:
-            return last, directory.take_lock(wait=False)
-        except BlockingIOError:
-            time.sleep(0.01)
-    raise UserError(f"{last.record.name} is running already.")
+    while True:
+        last = directory.read()
+        if last.status.state.ended:
+            require_whole(last)
+            with suppress(BlockingIOError):
+                return last, directory.take_lock(wait=False)
+        is_settled = last.status.runner_pid and not last.status.state.ended
+        if is_settled or time.monotonic() > deadline:
+            raise UserError(f"{last.record.name} is running already.")
+        time.sleep(0.01)
 
 
 def _mend_after_kill(agent: Agent) -> None:

@@ -57,7 +57,9 @@ def put_away(agent: Agent) -> bool:
             note_remains(directory, None if half_made else workspace)
         if workspace:
             workspace.move_to_trash(trashed_worktree(key))
-        directory.write_status(directory.read_status().stopped(time.time(), "removed by the user"))
+        directory.write_status(
+            directory.read_status().stopped(_time_of_removal(agent), "removed by the user")
+        )
         directory.path.rename(trash_dir() / key)
     else:
         if workspace:
@@ -128,6 +130,12 @@ def list_trash() -> list[Trashed]:
         landed = has_landed(agent)
         found.append(Trashed(agent, _size(agent), landed, expiry_of(agent) if landed else None))
     return found
+
+
+def _time_of_removal(agent: Agent) -> float:
+    """After that of each namesake, even if the clock was set back: `restore` goes by it."""
+    earlier = (each.status.since + 0.001 for each in trashed_agents() if _live_key(each) == agent.key)
+    return max([time.time(), *earlier])
 
 
 def _bring_back(directory: AgentDir, key: str) -> None:

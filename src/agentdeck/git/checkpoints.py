@@ -5,12 +5,13 @@ import time
 from msgspec import Struct
 
 from agentdeck.git import changes
+from agentdeck.git.command import explained
 from agentdeck.git.obstacles import obstacles
 from agentdeck.git.records import read_record, write_record
 from agentdeck.git.review import Review, Reviewer, Snapshots
 from agentdeck.git.snapshots import Snapshot, SnapshotStore
 from agentdeck.git.turns import exclusive
-from agentdeck.git.workspace import Workspace, explained
+from agentdeck.git.workspace import Workspace
 from agentdeck.model.errors import UserError
 from agentdeck.model.work import GITLINK, name_list
 

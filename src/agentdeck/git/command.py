@@ -16,6 +16,7 @@ from agentdeck.git import turns
 from agentdeck.git.stale_locks import Claim, clear_stale_locks
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable, shorten
+from agentdeck.system.causes import cause_of
 from agentdeck.system.programs import find_program
 
 TIMEOUT = 30.0
@@ -132,6 +133,14 @@ class Git:
             raise
         finally:
             claim.end(killed=killed)
+
+
+@contextmanager
+def explained(task: str) -> Iterator[None]:
+    try:
+        yield
+    except (GitError, OSError, UnicodeEncodeError) as error:
+        raise UserError(f"Could not {task}: {printable(cause_of(error))}.") from error
 
 
 def lines(items: Iterable[str], end: str = "\n") -> str:

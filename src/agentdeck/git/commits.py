@@ -8,6 +8,7 @@ from agentdeck.git.layout import BRANCH_PREFIX, Checkout
 from agentdeck.git.records import read_record, write_record
 from agentdeck.git.settings import Settings, is_true
 from agentdeck.model.errors import UserError
+from agentdeck.system.causes import cause_of
 
 _SIGNED_FORMAT = 1
 
@@ -35,11 +36,12 @@ class Committer:
                 "commit-tree", *options, tree, input=text, environment=author, timeout=LONG_TIMEOUT
             )
         except GitError as error:
-            task, fix = (
-                ("sign", "that `git commit` works") if signing else ("make", "user.name and user.email")
-            )
+            fix = " Check that `git commit` works." if signing else ""
+            if re.search(r"ident|auto-detect|who you are", str(error)):
+                fix = " Check user.name and user.email."
+            task = "sign" if signing else "make"
             raise UserError(
-                f"Nothing was changed: git could not {task} a commit ({error}). Check {fix}."
+                f"Nothing was changed: git could not {task} a commit ({cause_of(error)}).{fix}"
             ) from None
 
     def signed(self, tip: str, base: str) -> str:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from agentdeck.git import changes
 from agentdeck.git.advance import Busy, Elsewhere, advance_host, is_mid_operation
-from agentdeck.git.command import Git, GitError, fields
+from agentdeck.git.command import Git, GitError, explained, fields
 from agentdeck.git.commits import Committer
 from agentdeck.git.fast_forward import fast_forward, require_no_overlap, take_back
 from agentdeck.git.importer import transfer
@@ -20,7 +20,6 @@ from agentdeck.git.repository import discover
 from agentdeck.git.review import Review, Reviewer, short_name
 from agentdeck.git.stale_locks import clear_stale_locks
 from agentdeck.git.turns import exclusive
-from agentdeck.git.workspace import explained
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.model.work import ABSENT, GITLINK, FileChange, name_list, storable

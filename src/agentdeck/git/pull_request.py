@@ -4,11 +4,10 @@ import re
 from typing import NamedTuple
 
 from agentdeck.git import changes
-from agentdeck.git.command import LONG_TIMEOUT, GitError, host_environment, run
+from agentdeck.git.command import LONG_TIMEOUT, GitError, explained, host_environment, run
 from agentdeck.git.landing import Landing
 from agentdeck.git.settings import without_credentials
 from agentdeck.git.turns import exclusive
-from agentdeck.git.workspace import explained
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.system.programs import find_program
@@ -61,12 +60,17 @@ def _destination(landing: Landing) -> tuple[str, str]:
 def _push(landing: Landing, remote: str, commit: str) -> None:
     """It replaces only what agentdeck itself pushed last."""
     checkout, git = landing.checkout, landing.git
-    last = checkout.namespace + "pushed"
+    last, unconfirmed = checkout.namespace + "pushed", checkout.namespace + "pushing"
+    expected, tried = git.commit_of(last) or "", git.commit_of(unconfirmed)
+    if tried and tried in git("ls-remote", "--", remote, checkout.ref, timeout=LONG_TIMEOUT):
+        expected = tried  # it got there, and we were killed before we heard so
+        git.update_refs([f"update {last} {tried}"])
+    git.update_refs([f"update {unconfirmed} {commit}"])
     if "filter.lfs.clean" in dict(landing.reviewer.store.settings) and any(
         checkout.common_dir.glob("lfs/objects/*")
     ):
         git("lfs", "push", remote, commit, timeout=LONG_TIMEOUT)  # the work of a hook, and hooks are off
-    lease = f"--force-with-lease={checkout.ref}:{git.commit_of(last) or ''}"
+    lease = f"--force-with-lease={checkout.ref}:{expected}"
     options = ("--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no", lease)
     try:
         git("push", *options, "--", remote, f"{commit}:{checkout.ref}", timeout=LONG_TIMEOUT)
@@ -77,7 +81,7 @@ def _push(landing: Landing, remote: str, commit: str) -> None:
                 "from this agent, delete or rename that branch first."
             ) from None
         raise
-    git.update_refs([f"update {last} {commit}"])
+    git.update_refs([f"update {last} {commit}", f"delete {unconfirmed}"])
 
 
 def _ask_gh(landing: Landing, remote: str, base: str, message: str) -> str | None:

@@ -54,6 +54,26 @@ def discover(directory: Path) -> Repository:
     return Repository(root, common_dir, checkout, git_dir)
 
 
+def resolve_base(repository: Repository, base: str | None) -> tuple[str, str | None]:
+    """The commit to start from, and the full name of the ref that named it, if one did."""
+    git = Git(repository.git_dir)
+    revision = "HEAD" if base is None else base
+    try:
+        named = (
+            git("rev-parse", "-q", "--verify", "--end-of-options", revision) if "\0" not in revision else ""
+        )
+        commit = git.commit_of(named) if named.isalnum() else None
+    except GitError:
+        commit = None
+    if commit is None:
+        root = printable(str(repository.root))
+        if base is None:
+            raise UserError(f"{root} has no commit on its current branch yet: make one first.")
+        raise UserError(f"'{printable(base)}' is not a branch, tag or commit in {root}: see `git branch -a`.")
+    ref = git("rev-parse", "-q", "--verify", "--symbolic-full-name", "--end-of-options", revision, ok=(0, 1))
+    return commit, ref if ref.startswith("refs/") else None
+
+
 @cache
 def _require_recent_git() -> None:
     """Older ones have no `merge-tree --write-tree`."""

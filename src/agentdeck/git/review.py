@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from agentdeck.git import changes
 from agentdeck.git.advance import is_mid_operation
-from agentdeck.git.command import GitError, fields
+from agentdeck.git.command import GitError, explained, fields
 from agentdeck.git.importer import imported_ref
 from agentdeck.git.layout import Checkout
 from agentdeck.git.private import PrivateGit
 from agentdeck.git.snapshots import Snapshot, SnapshotStore
-from agentdeck.git.workspace import Workspace, explained
+from agentdeck.git.workspace import Workspace
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.model.work import GITLINK, Clash, FileChange, Work, brief

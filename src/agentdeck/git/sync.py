@@ -13,6 +13,7 @@ from agentdeck.git.layout import Checkout
 from agentdeck.git.private import PrivateGit
 from agentdeck.git.turns import exclusive
 from agentdeck.model.text import printable, shorten
+from agentdeck.system.causes import cause_of
 
 
 @dataclass
@@ -57,7 +58,9 @@ class _Round:
         except Busy:
             self.outcome.busy = True
         except (GitError, OSError) as error:
-            self.outcome.failures.append(self._sentence(f"Could not sync {self.checkout.branch}: {error}."))
+            self.outcome.failures.append(
+                self._sentence(f"Could not sync {self.checkout.branch}: {cause_of(error)}.")
+            )
         else:
             return True
         return False

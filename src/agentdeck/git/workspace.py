@@ -2,18 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from agentdeck.git import guard, linked, trash
-from agentdeck.git.command import Git, GitError
+from agentdeck.git.command import Git, GitError, explained
 from agentdeck.git.hooks import carry_hooks
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, Record
 from agentdeck.git.linked import Source
 from agentdeck.git.mirror import start_view
 from agentdeck.git.private import create_private_dir, git_binds
-from agentdeck.git.repository import Repository
+from agentdeck.git.repository import Repository, resolve_base
 from agentdeck.git.settings import is_true, read_settings
 from agentdeck.git.stale_locks import clear_stale_locks, remove_all_locks
 from agentdeck.git.sync import Outcome, sync_checkouts
@@ -21,6 +21,7 @@ from agentdeck.git.turns import exclusive
 from agentdeck.model.errors import UserError
 from agentdeck.model.mounts import Bind
 from agentdeck.model.text import printable
+from agentdeck.system.causes import cause_of
 from agentdeck.system.files import make_private_dir
 from agentdeck.system.nofollow import read_regular, replace_file
 from agentdeck.system.trees import remove_tree
@@ -133,7 +134,7 @@ class Workspace:
                 if not Record.read(self.state).trashed:
                     sync_checkouts(self.checkouts, outcome)
         except (OSError, UserError) as error:
-            outcome.failures.append(printable(f"Could not sync {self.branch}: {error}"))
+            outcome.failures.append(printable(f"Could not sync {self.branch}: {cause_of(error)}."))
         return outcome
 
     def stalled(self, outcome: Outcome) -> list[str]:
@@ -265,34 +266,6 @@ class Workspace:
                 )
 
 
-def resolve_base(repository: Repository, base: str | None) -> tuple[str, str | None]:
-    """The commit to start from, and the full name of the ref that named it, if one did."""
-    git = Git(repository.git_dir)
-    revision = "HEAD" if base is None else base
-    try:
-        named = (
-            git("rev-parse", "-q", "--verify", "--end-of-options", revision) if "\0" not in revision else ""
-        )
-        commit = git.commit_of(named) if named.isalnum() else None
-    except GitError:
-        commit = None
-    if commit is None:
-        root = printable(str(repository.root))
-        if base is None:
-            raise UserError(f"{root} has no commit on its current branch yet: make one first.")
-        raise UserError(f"'{printable(base)}' is not a branch, tag or commit in {root}: see `git branch -a`.")
-    ref = git("rev-parse", "-q", "--verify", "--symbolic-full-name", "--end-of-options", revision, ok=(0, 1))
-    return commit, ref if ref.startswith("refs/") else None
-
-
 def _require_free_path(worktree: Path) -> None:
     if os.path.lexists(worktree):
         raise UserError(f"{printable(str(worktree))} exists already: move it away first.")
-
-
-@contextmanager
-def explained(task: str) -> Iterator[None]:
-    try:
-        yield
-    except (GitError, OSError, UnicodeEncodeError) as error:
-        raise UserError(f"Could not {task}: {printable(str(error))}.") from error
