@@ -60,6 +60,7 @@ def test_spellings(written, normal):
         ],
         *["a.test:", "a.test:0", "a.test:65536", "a.test:８０", "a.test:http", "::1", "[::1", "[a.test]"],
         *["[fe80::1%eth0]", "1.2.3.256", "1.2.3.4.5", "08.1.1.1", "4294967296", "a.1", "0x", "\udcff.test"],
+        *["ssh-agent.", "ｓsh-agent"],
     ],
     ids=ascii,
 )

@@ -43,6 +43,8 @@ def normalise_target(text: str) -> str:
             host = f"*.{suffix}"
         elif host != "*":
             host = normalise_host(host)
+        if (host, port) == ("ssh-agent", None):  # stored and read again, it would lend the user's keys
+            raise ValueError("it only looks like ssh-agent")
         return join_target(host, port)
     except ValueError as error:
         raise UserError(

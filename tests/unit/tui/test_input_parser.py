@@ -30,6 +30,7 @@ def parse(*chunks):
         ("f5", ["\x1b[15~"]),
         ("あ", ["あ"]),
         ("", ["\x1b[98;5:3u", "\x1b[57442;5u", "\x1b[?1u", "\x1b[99999999999u"]),
+        ("", ["\x9b", "\x1b[155u", "\x1b[55296u"]),  # no text field may be given a control or a surrogate
     ],
 )
 def test_a_key_has_one_name_in_every_encoding(name, encodings):
@@ -69,6 +70,10 @@ def test_a_paste_over_the_limit_is_refused_and_none_of_it_becomes_keys():
 
 def test_a_mouse_report_in_the_old_form_is_not_taken_for_keys():
     assert parse(b"\x1b[M y", b"y\x1b[M#yy") == [Pointer(0, 88, 88, False), Pointer(3, 88, 88, True)]
+
+
+def test_a_pointer_is_never_left_of_or_above_the_screen():
+    assert parse(b"\x1b[M \0!\x1b[<0;0;0M") == [Pointer(0, 223, 0, False), Pointer(0, 0, 0, False)]
 
 
 def test_reports_are_not_keys():

@@ -14,7 +14,11 @@ _BY_NUMBER = {
     **{number: f"f{n}" for n, number in enumerate((11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 23, 24), 1)},
 }  # fmt: skip
 NAMED_KEYS = frozenset({*_BY_CODE.values(), *_BY_LETTER.values(), *_BY_NUMBER.values()})
-_KITTY_FUNCTIONAL = range(57344, 63744)
+_NOT_TEXT = (
+    range(0x80, 0xA0),
+    range(0xD800, 0xE000),
+    range(57344, 63744),
+)  # controls, surrogates, kitty's keys
 _KITTY_RELEASE = 3
 _PARAMETERS = re.compile(r"[0-9:;]{0,64}")
 
@@ -30,7 +34,7 @@ def _join(base: str, modifiers: int) -> str:
 def _by_code(code: int, modifiers: int) -> str:
     if code in _BY_CODE:
         return _join(_BY_CODE[code], modifiers)
-    if code < 32 or code in _KITTY_FUNCTIONAL or code > 0x10FFFF:
+    if code < 32 or code > 0x10FFFF or any(code in codes for codes in _NOT_TEXT):
         return ""
     return _join(chr(code), modifiers)
 

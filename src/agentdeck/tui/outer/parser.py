@@ -101,11 +101,12 @@ def _event(token: re.Match[bytes]) -> InputEvent | None:
         character = token["character"].decode(errors="ignore")
         return Key(raw, name_character(character, bool(token["alt"])) if character else "")
     if token["button"]:
-        x, y = int(token["x"]) - 1, int(token["y"]) - 1
+        x, y = (max(int(token[axis]) - 1, 0) for axis in "xy")
         return events.Pointer(int(token["button"]), x, y, token["state"] == b"m")
     if token["old_mouse"]:
-        code, x, y = (byte - 32 for byte in token["old_mouse"])
-        return events.Pointer(code, x - 1, y - 1, released=code & ~_MODIFIER_BITS == _OLD_RELEASE)
+        # It wraps round: terminals send a NUL for every column past the 223rd.
+        code, x, y = ((byte - least) % 256 for byte, least in zip(token["old_mouse"], b" !!", strict=True))
+        return events.Pointer(code, x, y, released=code & ~_MODIFIER_BITS == _OLD_RELEASE)
     if token["slot"]:
         slots = {b"10": events.FOREGROUND, b"11": events.BACKGROUND}
         slot = slots.get(token["slot"]) or int(token["slot"][2:])
