@@ -8,8 +8,11 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from agentdeck.client.blocking import Connection
+from agentdeck.protocol.control import WorkChanged
+from agentdeck.store.review_notes import editing_notes
 from tests.support import reporting_agent
-from tests.support.faults import assert_no_crash, dashboard, isolated, status_of
+from tests.support.faults import assert_no_crash, dashboard, directory_of, isolated, status_of
 from tests.support.reporting_agent import turn
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import AGENTDECK
@@ -93,3 +96,15 @@ def test_an_agent_can_be_stopped_under_a_frozen_client(world):
     shell.send_signal(signal.SIGCONT)
     assert "Traceback" not in shell.stdout.read()
     assert shell.wait(DEADLINE)
+
+
+def test_a_client_that_froze_with_the_review_notes_locked_stalls_nothing(world):
+    reporting_agent.start(world)
+    directory = directory_of("fix")
+    with editing_notes(directory) as notes:
+        notes.outbox.append("Add a test.")
+    with editing_notes(directory), Connection(directory) as connection:
+        connection.call(WorkChanged())
+        eventually(lambda: status_of("fix").queued, "the message to be queued")
+        assert world.inside("fix", "echo fine").output == "fine\n"
+    world.see("fix", "heard: Add a test.")

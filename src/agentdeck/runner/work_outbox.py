@@ -10,7 +10,7 @@ from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes, read_notes
 
 _QUIET_SECONDS = 3.0  # since the last key: the user may be typing, or a turn about to begin
-_RETRY_SECONDS = 10.0
+_RETRY_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,7 @@ class Outbox:
         try:
             self.count = len(read_notes(self._directory).outbox)
         except (UserError, OSError) as error:
+            self.count = 0
             log.warning("could not read the outbox: %s", error)
         self._changed()
 
@@ -38,14 +39,17 @@ class Outbox:
         if (wait := last_input + _QUIET_SECONDS - time.monotonic()) > 0:
             self._timer = asyncio.get_running_loop().call_later(wait, self._changed)
             return
-        self.count = 0
         try:
-            with editing_notes(self._directory):
-                pass  # a message that could not be struck off, as on a full disk, would be sent twice
-            with editing_notes(self._directory) as notes:
-                if notes.outbox:
-                    send("\n\n".join(notes.outbox))
-                    notes.outbox = []
-        except (UserError, OSError) as error:
-            log.warning("could not deliver a message: %s", error)
-            self._timer = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.reload)
+            self._deliver(send)
+            self.count = 0
+        except (UserError, OSError):  # it stays queued, which the user sees
+            self._timer = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._changed)
+
+    def _deliver(self, send: Callable[[str], None]) -> None:
+        """It never waits for the lock, since a frozen client may hold it."""
+        with editing_notes(self._directory, wait=False):
+            pass  # a message that could not be struck off, as on a full disk, would be sent twice
+        with editing_notes(self._directory, wait=False) as notes:
+            if notes.outbox:
+                send("\n\n".join(notes.outbox))
+                notes.outbox = []

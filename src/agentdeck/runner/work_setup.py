@@ -3,6 +3,7 @@
 import os
 import termios
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.config.load import load_config
@@ -53,7 +54,8 @@ class Setup:
             if self._sandbox.ended:
                 os.close(self._slave)
                 return code
-            self._due.unlink(missing_ok=True)
+            with suppress(OSError):  # then it is set up once more at its next start
+                self._due.unlink()
             agent = self._start_agent(self._slave)
         except ProgramNotStarted as error:
             self._session.show(f"{error}\n")

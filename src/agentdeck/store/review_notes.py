@@ -42,8 +42,8 @@ def read_notes(directory: AgentDir) -> Notes:
 
 
 @contextmanager
-def editing_notes(directory: AgentDir) -> Iterator[Notes]:
-    with locked(directory.path / "review.lock"):
+def editing_notes(directory: AgentDir, *, wait: bool = True) -> Iterator[Notes]:
+    with locked(directory.path / "review.lock", wait=wait):
         notes = read_notes(directory)
         yield notes
         write_document(directory.path / "review.json", notes, version=_FORMAT, durable=False)

@@ -43,11 +43,11 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Waits for an exclusive lock, which the kernel releases if the process dies."""
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """An exclusive lock, which the kernel releases if the process dies. May raise BlockingIOError."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may still share the descriptor
