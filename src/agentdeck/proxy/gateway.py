@@ -4,8 +4,9 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct
 
 from agentdeck.model.hosts import AddressClass, address_class, is_localhost, join_target
 from agentdeck.model.requests import Ruling
@@ -16,8 +17,7 @@ from agentdeck.proxy.upstream import Upstream, choose_upstream
 _LOOKUP_BESIDE_UPSTREAM = 2  # seconds; behind a proxy, the local name server often knows no outside name
 
 
-@dataclass(frozen=True)
-class Resolution:
+class Resolution(Struct, frozen=True):
     """Why an address is asked about."""
 
     name: str  # the `host:port` that was allowed
@@ -38,17 +38,15 @@ class Unreachable(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Way:
+class Way(Struct, frozen=True):
     socket: socket.socket
     http_proxy: Upstream | None = None  # set if the socket leads to a proxy and not to the host
 
 
-@dataclass(eq=False)
-class _Use:
+class _Use(Struct, eq=False):
     client: socket.socket
     task: asyncio.Task[object]
-    targets: dict[str, bool] = field(default_factory=dict)  # and whether a standing rule has allowed each
+    targets: dict[str, bool] = {}  # and whether a standing rule has allowed each
 
 
 def choose_addresses(

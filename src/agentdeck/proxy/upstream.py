@@ -4,9 +4,10 @@ import socket
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 from urllib.parse import unquote_to_bytes, urlsplit
+
+from msgspec import Struct
 
 from agentdeck.model.hosts import is_localhost, join_target, normalise_host, split_target
 from agentdeck.proxy import socks_wire as wire
@@ -16,12 +17,14 @@ _DEFAULT_PORTS = {"http": 80, "socks5": 1080, "socks5h": 1080}
 _LONGEST_HEAD = 16 * 1024
 
 
-@dataclass(frozen=True)
-class Upstream:
+class Upstream(Struct, frozen=True):
     speaks_http: bool  # or else SOCKS5
     host: str
     port: int
-    login: tuple[bytes, bytes] | None = field(repr=False)
+    login: tuple[bytes, bytes] | None
+
+    def __repr__(self) -> str:
+        return f"Upstream({join_target(self.host, self.port)})"  # without the password
 
     @property
     def headers(self) -> list[tuple[bytes, bytes]]:

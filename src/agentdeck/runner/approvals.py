@@ -4,8 +4,8 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agentdeck.model.errors import UserError
@@ -30,17 +30,15 @@ def new_request_id() -> str:
     return os.urandom(5).hex()
 
 
-@dataclass
-class _Pending:
+class _Pending(Struct):
     request: Request
     event: Event
-    calls: dict[asyncio.Future[Ruling], str] = field(default_factory=dict)  # -> what exactly each wants
-    askers: list[Asker] = field(default_factory=list)
+    calls: dict[asyncio.Future[Ruling], str] = {}  # -> what exactly each wants
+    askers: list[Asker] = []
     changed: float = field(default_factory=time.monotonic)  # when it was last taken up, or given up
 
 
-@dataclass(frozen=True)
-class Conduct:
+class Conduct(Struct, frozen=True):
     """How requests are handled, where there is a choice."""
 
     ask: bool = True

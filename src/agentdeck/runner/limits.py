@@ -24,13 +24,20 @@ log = logging.getLogger(__name__)
 class Watchdog:
     """Glances at the machine's totals, and measures the sandbox only when these leave room for a breach."""
 
-    def __init__(self, sandbox: Sandbox, stop: Callable[[str], None], notice: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        stop: Callable[[str], None],
+        notice: Callable[[str], None],
+        retract: Callable[[str], None] = lambda _: None,
+    ) -> None:
         limits = sandbox.spec.config.limits
         self._memory, self._tasks = limits.memory_bytes, limits.processes
         self._min_free = limits.min_free_disk_bytes
         self._sandbox = sandbox
         self._stop = stop
         self._notice = notice
+        self._retract = retract
         self._loop = asyncio.get_running_loop()
         self._closing = threading.Event()
         self._placement: Placement | None = None
@@ -70,7 +77,7 @@ class Watchdog:
 
     def _watch(self) -> None:
         try:
-            if reason := self._until_breach():
+            if reason := self._until_breach_despite_errors():
                 self._sandbox.grace_seconds = 0  # it would go on growing meanwhile
                 self._loop.call_soon_threadsafe(self._stop, reason)
         except Exception as error:
@@ -78,12 +85,20 @@ class Watchdog:
                 log.exception("the watchdog failed")
                 self._loop.call_soon_threadsafe(self._notice, f"Limits are no longer watched: {error!r}.")
 
-    def _until_breach(self) -> str | None:
+    def _until_breach_despite_errors(self) -> str | None:
+        glances = 0
+        while not self._closing.is_set():
+            with suppress(OSError):  # out of descriptors, say, which passes
+                return self._until_breach(glances)
+            self._closing.wait(_SHORTEST_PAUSE)
+            glances = _GLANCES_FOR_A_LOOK  # what the agent took meanwhile is unknown
+        return None
+
+    def _until_breach(self, glances: int) -> str | None:
         places = (self._sandbox.spec.workdir, self._sandbox.spec.directory)
         self._on_tmpfs = bool(self._min_free) and is_tmpfs(places[0])
         before = machine_totals(places)
         most = Consumption()  # as measured last, plus all that the whole machine has gained since
-        glances = 0
         while not self._closing.wait(self._pause(most, before)):
             now = machine_totals(places)
             most = Consumption(
@@ -91,8 +106,8 @@ class Watchdog:
                 most.tasks + abs(now.last_pid - before.last_pid),
                 most.written + max(0, before.free_disk - now.free_disk),
             )
-            newly_low = now.free_disk < self._min_free and not self._disk_low
-            before, glances = now, _GLANCES_FOR_A_LOOK if newly_low else glances + 1
+            crossed = (now.free_disk < self._min_free) != self._disk_low
+            before, glances = now, _GLANCES_FOR_A_LOOK if crossed else glances + 1
             if reason := self.enforced():
                 return reason
             if self._breach(most) or most.written > WRITE_ALLOWANCE / 2 or glances >= _GLANCES_FOR_A_LOOK:
@@ -124,15 +139,15 @@ class Watchdog:
         return None
 
     def _disk_breach(self, used: Consumption, totals: Totals) -> str | None:
-        self._disk_low = totals.free_disk < self._min_free
+        was_low, self._disk_low = self._disk_low, totals.free_disk < self._min_free
+        low = f"less than {format_size(self._min_free)} of disk free (sandbox.limits.min_free_disk)"
         if not self._disk_low:
             self._written_before_low = used.written
-            return None
-        low = f"less than {format_size(self._min_free)} of disk free (sandbox.limits.min_free_disk)"
-        if used.written - self._written_before_low > WRITE_ALLOWANCE:
+        elif used.written - self._written_before_low > WRITE_ALLOWANCE:
             return f"stopped for writing with {low}"
-        warning = f"There is {low}. Writing {format_size(WRITE_ALLOWANCE)} more will stop this agent."
-        self._loop.call_soon_threadsafe(self._notice, warning)
+        if self._disk_low != was_low:
+            warning = f"There is {low}. Writing {format_size(WRITE_ALLOWANCE)} more will stop this agent."
+            self._loop.call_soon_threadsafe(self._notice if self._disk_low else self._retract, warning)
         return None
 
     def _too_much_memory(self) -> str:

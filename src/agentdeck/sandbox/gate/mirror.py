@@ -7,7 +7,8 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from agentdeck.model.policy import Policy
 from agentdeck.model.requests import Kind
@@ -34,8 +35,7 @@ class Held(Exception):
         self.access = access
 
 
-@dataclass(slots=True)
-class _OpenFile:
+class _OpenFile(Struct):
     descriptor: int
     node: int
     kind: Kind

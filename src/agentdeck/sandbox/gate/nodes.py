@@ -3,14 +3,14 @@
 import errno
 import itertools
 import stat
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from agentdeck.model.boundaries import within
 from agentdeck.sandbox.gate.wire import ROOT_NODE
 
 
-@dataclass(slots=True)
-class _Node:
+class _Node(Struct):
     path: str | None  # None once it has been deleted or replaced
     file_type: int
     lookups: int = 0

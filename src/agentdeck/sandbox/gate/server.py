@@ -9,7 +9,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from agentdeck.model.requests import Ruling
 from agentdeck.sandbox.gate import wire
@@ -24,8 +25,7 @@ _SIGNAL_CHECK_MS = 100
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Waiting:
+class _Waiting(Struct):
     request: wire.Request
     approved: frozenset[Access]  # what it may do once the user says yes
     withdraw: Callable[[], object]
