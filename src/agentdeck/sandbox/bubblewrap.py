@@ -21,6 +21,7 @@ from agentdeck.sandbox.layout import Planner, Show, Step
 from agentdeck.sandbox.namespaced import Namespaced
 from agentdeck.sandbox.syscall_filter import filter_for_bubblewrap
 from agentdeck.system import procfs
+from agentdeck.system.descriptors import pidfd_open
 from agentdeck.system.namespaces import Namespaces
 from agentdeck.system.programs import find_program
 from agentdeck.system.seccomp import Listener
@@ -85,7 +86,7 @@ class Bubblewrap(Namespaced):
             raise UserError(explain_bwrap_failure((messages.read() or b"").decode(errors="replace"), path))
 
     def _wait_for_placeholder(self, bwrap: int) -> int | None:
-        exited = os.pidfd_open(bwrap)
+        exited = pidfd_open(bwrap)
         poll = select.poll()
         poll.register(exited, select.POLLIN)
         poll.register(self._listener.descriptor, select.POLLIN)

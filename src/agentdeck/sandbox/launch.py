@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentdeck.system import namespaces, procfs
+from agentdeck.system.descriptors import pidfd_open
 from agentdeck.system.forking import Forked, Report
 from agentdeck.system.namespaces import Namespaces
 from agentdeck.system.seccomp import Listener, install_filter
@@ -36,7 +37,7 @@ class Child:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self._loop = asyncio.get_running_loop()
-        self._pidfd = os.pidfd_open(pid)
+        self._pidfd = pidfd_open(pid)
         self._exit_code: asyncio.Future[int] = self._loop.create_future()
         self._loop.add_reader(self._pidfd, self._reap)
 

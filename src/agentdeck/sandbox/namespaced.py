@@ -26,6 +26,7 @@ from agentdeck.sandbox.gate.server import GateServer
 from agentdeck.sandbox.layout import Planner, Show, Step
 from agentdeck.sandbox.mounter import FUSE_DEVICE, Mounter
 from agentdeck.system import paths, tty
+from agentdeck.system.descriptors import pidfd_open, pidfd_send_signal
 from agentdeck.system.forking import Report, call_in_child
 from agentdeck.system.namespaces import Namespaces
 
@@ -64,7 +65,7 @@ class Namespaced(Sandbox):
 
     def _adopt_init(self, pid: int) -> int:
         """Returns its pidfd."""
-        self._init_pidfd = os.pidfd_open(pid)
+        self._init_pidfd = pidfd_open(pid)
         self.processes.init = pid
         return self._init_pidfd
 
@@ -158,7 +159,7 @@ class Namespaced(Sandbox):
             self._gate.close()
         if self._init_pidfd is not None:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._init_pidfd, signal.SIGKILL)
+                pidfd_send_signal(self._init_pidfd, signal.SIGKILL)
         await self._release()
 
 

@@ -16,6 +16,7 @@ from agentdeck.model.secrets import Redactor
 from agentdeck.model.trace import Event, EventType
 from agentdeck.sandbox.exec_call import ExecCall, read_exec_call
 from agentdeck.system import procfs
+from agentdeck.system.descriptors import pidfd_open
 from agentdeck.system.libc import NUMBER
 from agentdeck.system.memory import Memory
 from agentdeck.system.seccomp import Listener, Notification
@@ -158,7 +159,7 @@ class Tracer:
         return ppid, programs[-1].id if programs else None
 
     def _watch(self, pid: int) -> _Process:
-        process = _Process(pid, os.pidfd_open(pid))
+        process = _Process(pid, pidfd_open(pid))
         self._by_pid[pid] = self._by_pidfd[process.pidfd] = process
         self._exits.register(process.pidfd, select.EPOLLIN)
         return process
