@@ -5,6 +5,7 @@ import traceback
 from agentdeck.cli.output import say
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import shorten
+from agentdeck.system.causes import cause_of
 from agentdeck.system.crash_log import save_crash
 
 
@@ -14,6 +15,6 @@ def report_failure(error: Exception) -> None:
     elif isinstance(error, UnicodeEncodeError) and error.encoding == "utf-8":
         say(f'"{shorten(error.object, 200)}" has bytes that are not UTF-8. Remove them, or rename it.')
     elif isinstance(error, OSError) and error.strerror:
-        say(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
+        say(f"{cause_of(error)}.")
     else:
         say(f"Unexpected {error!r}. {save_crash(''.join(traceback.format_exception(error)))}")

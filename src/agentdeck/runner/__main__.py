@@ -24,7 +24,9 @@ with loading():
     from agentdeck.model.errors import UserError
     from agentdeck.runner.agent import AgentRunner
     from agentdeck.store.agent_dir import AgentDir, announce_change
+    from agentdeck.system.causes import cause_of
     from agentdeck.system.crash_log import save_crash
+    from agentdeck.system.heap import share_one_heap
 
 
 def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
@@ -37,6 +39,7 @@ def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
 
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
     faulthandler.enable()
+    share_one_heap()
     os.set_inheritable(lock, False)
     channel.set_inheritable(False)
     try:
@@ -44,6 +47,9 @@ def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
             asyncio.run(run())
     except UserError as error:
         tell_starter(str(error))
+    except OSError as error:
+        logging.exception("the runner failed")
+        tell_starter(f"The agent could not start: {cause_of(error)}.")
     except Exception as error:
         logging.exception("the runner failed")
         tell_starter(f"The runner failed: {error!r}. {save_crash(traceback.format_exc())}")

@@ -96,7 +96,7 @@ class Supervisor(ABC):
             self._standing, conduct, blueprint.redactor, self._recorder.record, self.changed
         )
         self.network = Network(self.sandbox, self.approvals, config, directory, self._ports_changed)
-        self._watchdog = Watchdog(self.sandbox, self.stop, self.notice)
+        self._watchdog = Watchdog(self.sandbox, self.stop, self.notice, self.retract)
         self._credentials = Credentials(profile, blueprint, self.approvals, self.network, self.notice)
         self._executions = Executions(self.sandbox)
         self._server = Server(directory.socket, self.handle, self.peer_left)

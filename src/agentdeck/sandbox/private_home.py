@@ -16,7 +16,7 @@ from agentdeck.sandbox import known_paths
 from agentdeck.sandbox.layout import HOST_CONTENT, Layout, Show, Step
 from agentdeck.sandbox.mounter import PLACEHOLDER_MODE, overlay_dir
 from agentdeck.sandbox.spec import SandboxSpec
-from agentdeck.store.documents import read_document, write_document
+from agentdeck.store.documents import NewerDocument, UnreadableDocument, read_document, write_document
 from agentdeck.system import paths
 from agentdeck.system.nofollow import replace_file
 
@@ -47,6 +47,12 @@ def read_manifest(directory: Path) -> Manifest | None:
         return read_document(directory / "home.json", Manifest, version=MANIFEST_FORMAT)
     except FileNotFoundError:
         return None
+    except NewerDocument:
+        raise
+    except UnreadableDocument as error:
+        raise UnreadableDocument(
+            f"{error}. Delete it: the agent then gets fresh copies of your settings."
+        ) from None
 
 
 def fill(spec: SandboxSpec, layout: Layout) -> None:
