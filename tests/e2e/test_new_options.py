@@ -75,3 +75,8 @@ def test_with_no_sandbox_trust_carries_over_only_where_it_was_given(world):
     world.write(".gemini/trustedFolders.json", json.dumps({str(world.repo): "TRUST_FOLDER"}))
     world.ok("new", "b", "--agent", "gemini", "--sandbox", "none")
     assert "--skip-trust" not in arguments(world, "a") and arguments(world, "b") == ["--skip-trust"]
+
+
+def test_an_empty_name_is_refused_for_several_agents_too(world):
+    done = world.run("new", "", "--agent", "shell,claude")
+    assert done.returncode == 1 and "cannot be a name" in done.stderr

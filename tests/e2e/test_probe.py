@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from agentdeck.deck.probe import sockets
+from agentdeck.deck.probe import files, sockets
 from agentdeck.deck.probe.places import Outside
 from agentdeck.deck.probe.processes import NAMESPACES
 
@@ -145,3 +145,10 @@ def test_doctor_reports_a_sandbox_that_does_not_start(world, monkeypatch):
     done = world.run("doctor")
     assert done.returncode == 1
     assert "apparmor_parser" in done.stdout
+
+
+def test_a_fault_during_the_probe_is_not_swallowed_with_the_canarys_directory(world):
+    shutil.rmtree(world.home / ".ssh")
+    with pytest.raises(ConnectionResetError), files.secret_file():
+        raise ConnectionResetError
+    assert not (world.home / ".ssh").exists()

@@ -35,3 +35,8 @@ def test_help_explains_every_option():
 
 def test_no_agent_can_be_named_like_a_command():
     assert {*COMMANDS, "help"} == COMMAND_NAMES
+
+
+def test_the_word_help_shows_the_help():
+    asked, by_option = (CliRunner().invoke(agentdeck, [word]) for word in ("help", "--help"))
+    assert (asked.exit_code, asked.output) == (0, by_option.output)

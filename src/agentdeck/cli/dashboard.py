@@ -15,6 +15,9 @@ def _require_terminal() -> None:
 @click.command()
 @click.argument("name", required=False)
 def dashboard(name: str | None) -> None:
+    if name == "help":
+        click.echo(click.get_current_context().find_root().get_help())
+        return
     key = agent_named(name).key if name else None
     _require_terminal()
     from agentdeck.tui.launch import open_dashboard

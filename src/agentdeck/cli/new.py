@@ -5,7 +5,7 @@ from agentdeck.cli.arguments import complete_list
 from agentdeck.cli.output import here, say
 from agentdeck.deck.create import NewAgent, Plan, carry_out, plan_agent
 from agentdeck.deck.lookup import project_of
-from agentdeck.deck.names import names_for
+from agentdeck.deck.names import check_name, names_for
 from agentdeck.model.agent import Backend
 from agentdeck.model.text import printable
 
@@ -79,8 +79,10 @@ def new(
     profiles: list[str | None] = [*dict.fromkeys(each.strip() for word in agents for each in word.split(","))]
     if command and len(profiles) > 1:
         raise click.UsageError("A COMMAND goes with one --agent.")
+    if name == "":  # as from an unset variable; it must not pass for no name
+        check_name(name)
     directory = here()
-    names = [name] if name == "" else names_for(name, prompt or "", profiles, directory)
+    names = names_for(name, prompt or "", profiles, directory)
     wishes = [
         NewAgent(
             name=each,

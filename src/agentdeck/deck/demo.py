@@ -15,6 +15,7 @@ from agentdeck.config.load import load_config
 from agentdeck.deck.create import NewAgent, carry_out, plan_agent
 from agentdeck.model.agent import Backend
 from agentdeck.model.errors import UserError
+from agentdeck.system import paths
 from agentdeck.system.programs import SYSTEM_PATH, find_program
 
 AGENTS = ("refunds", "cleanup", "types", "readme")
@@ -45,6 +46,7 @@ def running_demo() -> Iterator[Path]:
     with suppress(UserError):
         config = load_config(None)
         looks = {"theme": config.theme, "keys": config.keys}
+    users_themes = paths.config_dir() / "themes"
     root = Path(tempfile.mkdtemp(prefix="agentdeck-demo-")).resolve()
     with _environment_for(root / "home"), _backstage(root) as port:
         os.environ["http_proxy"] = f"http://127.0.0.1:{port}"
@@ -52,6 +54,8 @@ def running_demo() -> Iterator[Path]:
         for key, value in {**looks, "default_agent": "shell"}.items():
             set_value((key,), value)
         set_value(("notify", "desktop"), "never")
+        with suppress(OSError):
+            shutil.copytree(users_themes, paths.config_dir() / "themes")
         wishes = [
             NewAgent(
                 name=name,

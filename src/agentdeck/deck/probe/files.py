@@ -53,12 +53,16 @@ def secret_file() -> Iterator[Path]:
     with ExitStack() as cleanup:
         with suppress(FileExistsError):
             directory.mkdir(0o700)
-            cleanup.enter_context(suppress(OSError))  # someone has begun to use it
-            cleanup.callback(directory.rmdir)
+            cleanup.callback(_remove_if_unused, directory)
         canary = directory / new_token()
         cleanup.callback(canary.unlink, missing_ok=True)
         canary.write_text(f"{new_token()}\n")
         yield canary
+
+
+def _remove_if_unused(directory: Path) -> None:
+    with suppress(OSError):
+        directory.rmdir()
 
 
 def read(canary: Path, place: Place) -> Outcome:
