@@ -7,7 +7,6 @@ another id or give a file one, so all that it writes belongs to the user.
 import asyncio
 import dataclasses
 import os
-import select
 import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -33,7 +32,6 @@ from agentdeck.sandbox.syscall_filter import filter_for_one_owner
 from agentdeck.system.namespaces import CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SETFCAP, Namespaces
 from agentdeck.system.nofollow import RESOLVE_IN_ROOT, closing_fd, openat2
 
-_READY_SECONDS = 60
 _APT_SETTINGS = "/run/agentdeck/apt.conf"
 _DEFAULT_VARIABLES = {"LANG": "C.UTF-8", "USER": "root", "LOGNAME": "root", "APT_CONFIG": _APT_SETTINGS}
 
@@ -52,9 +50,7 @@ class Podman(Namespaced):
         assert self.spec.container
         self._idle = IdleContainer(self.spec.name, self.spec.container)
         init, settings = self._idle.start()
-        ready, ended = self._idle.lifeline.fileno(), self._adopt_init(init)
-        if ready not in select.select([ready, ended], [], [], _READY_SECONDS)[0]:
-            raise UserError(f"The shell of {self.spec.container.image} did not answer.")
+        self._idle.wait_until_ready(ended=self._adopt_init(init))
         if os.path.samefile(f"/proc/{init}/ns/user", "/proc/self/ns/user"):
             raise UserError(ROOTFUL)
         namespaces = Namespaces(init)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from agentdeck.model.errors import UserError
 from agentdeck.sandbox.podman.command import PodmanFailed, command_line, environment, run
 
 RUNTIMES = ("crun", "runc", "youki")
+_READY_SECONDS = 60
 
 # Each is spelled out, since containers.conf may set other defaults.
 _ISOLATION = (
@@ -33,7 +35,7 @@ class IdleContainer:
         self._agent = agent
         self._container = container
         self._name = f"agentdeck-{agent}-{os.urandom(4).hex()}"
-        self.lifeline, self._their_end = socket.socketpair()
+        self._lifeline, self._their_end = socket.socketpair()
         # An agent can suspend the placeholder, so the runner's end is also awaited outside.
         removal = command_line("rm", "--force", "--ignore", "--time=0", self._name, runtime=container.runtime)
         self._remover = subprocess.Popen(
@@ -47,7 +49,7 @@ class IdleContainer:
         )
 
     def start(self) -> tuple[int, dict[str, Any]]:
-        """Returns its pid 1 and its OCI configuration. A byte on `lifeline` then says that it is ready."""
+        """Returns its pid 1 and its OCI configuration."""
         container = self._container
         options = ("--detach", "--preserve-fds=1", f"--name={self._name}", f"--hostname={self._agent}")
         line = command_line(
@@ -63,9 +65,15 @@ class IdleContainer:
             raise UserError(self._explain("no such container"))
         return found["State"]["Pid"], json.loads(Path(found["OCIConfigPath"]).read_bytes())
 
+    def wait_until_ready(self, *, ended: int) -> None:
+        """`ended` is the pidfd of its pid 1."""
+        readable = select.select([self._lifeline.fileno(), ended], [], [], _READY_SECONDS)[0]
+        if self._lifeline.fileno() not in readable or not self._lifeline.recv(1):
+            raise UserError(f"The shell of {self._container.image} did not answer.")
+
     def remove(self) -> None:
         """Blocks until Podman no longer lists it."""
-        self.lifeline.close()
+        self._lifeline.close()
         self._remover.communicate()
 
     def _explain(self, said: str) -> str:

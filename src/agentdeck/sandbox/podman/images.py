@@ -52,17 +52,16 @@ def find_published(reference: str) -> Image:
     try:
         manifest = json.loads(raw := fetch(source))
         if "manifests" in manifest:  # a list, with an image for each platform
-            ours = [
-                each for each in manifest["manifests"] if each["platform"]["architecture"] == _ARCHITECTURE
-            ]
+            wanted = {"os": "linux", "architecture": _ARCHITECTURE}.items()
+            ours = [each for each in manifest["manifests"] if wanted <= each.get("platform", {}).items()]
             if not ours:
-                raise UserError(f"{reference} is not published for {_ARCHITECTURE}.")
+                raise UserError(f"{reference} is not published for Linux on {_ARCHITECTURE}.")
             repository = re.sub(r"(:[\w.-]+)?(@.*)?$", "", source, count=1)
             manifest = json.loads(fetch(f"{repository}@{ours[0]['digest']}"))
         size = sum(int(layer["size"]) for layer in manifest["layers"])
     except PodmanFailed as error:
         raise UserError(f"Cannot look up {reference}: {str(error).rpartition('msg=')[2]}.") from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"The manifest of {reference} does not say how large it is.") from None
     return Image(f"sha256:{hashlib.sha256(raw).hexdigest()}", size)
 

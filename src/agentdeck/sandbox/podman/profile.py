@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentdeck.model.errors import UserError
+from agentdeck.system.descriptors import memfd_create
 from agentdeck.system.seccomp import ALLOW, refuse
 
 _COMPARISONS = ("NE", "LT", "LE", "EQ", "GE", "GT", "MASKED_EQ")  # numbered from 1
@@ -46,7 +47,7 @@ def compile_profile(profile: Mapping[str, Any]) -> bytes:
                 array = (_Comparison * len(tests))(*tests)
                 for number in set(numbers) - {_UNKNOWN_SYSCALL}:
                     _check(library.seccomp_rule_add_array(context, action, number, len(tests), array))
-        with open(os.memfd_create("filter"), "rb") as compiled:
+        with open(memfd_create("filter"), "rb") as compiled:
             _check(library.seccomp_export_bpf(context, compiled.fileno()))
             compiled.seek(0)
             return compiled.read()
