@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from agentdeck.store.agent_dir import list_agents
 from agentdeck.system import paths, procfs
+from agentdeck.system.descriptors import pidfd_open
 from agentdeck.system.nofollow import closing_fd
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import git
@@ -49,7 +50,7 @@ def kill(pid, *, family):
 def strike(pid, aim, delay, git_dirs=(), patience=DEADLINE):
     """Kills it after `delay`, unless it ends first. Returns how long it lived."""
     began = time.monotonic()
-    with closing_fd(os.pidfd_open(pid)) as process:
+    with closing_fd(pidfd_open(pid)) as process:
         if not select.select([process], [], [], delay)[0]:
             if aim.at_lock:
                 _wait_for_lock(process, git_dirs, time.monotonic() + patience)

@@ -13,6 +13,7 @@ from agentdeck.deck.lifecycle import stop_agent
 from agentdeck.deck.lookup import choose, damaged_named
 from agentdeck.deck.salvage import salvage
 from agentdeck.deck.trash_places import trash_dir, trash_key, trashed_agents, trashed_worktree
+from agentdeck.git.stale_locks import clear_stale_locks
 from agentdeck.git.workspace import Workspace
 from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
@@ -73,6 +74,7 @@ def put_away(agent: Agent) -> bool:
 
 def restore_agent(reference: str, current_directory: Path, older: int = 0) -> Agent:
     """Brings back the one of that name that was removed last, or `older` places before it."""
+    clear_stale_locks()  # a try that was killed at its last step left nothing else to do
     halfway = [agent for agent in list_agents()[0] if _is_halfway(agent)]
     if agent := choose(reference, halfway, current_directory):
         with closing_fd((directory := AgentDir.for_key(agent.key)).take_lock()):

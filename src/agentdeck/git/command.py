@@ -17,6 +17,7 @@ from agentdeck.git.stale_locks import Claim, clear_stale_locks
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable, shorten
 from agentdeck.system.causes import cause_of
+from agentdeck.system.descriptors import memfd_create
 from agentdeck.system.programs import find_program
 
 TIMEOUT = 30.0
@@ -172,7 +173,7 @@ def run(
     inherited: Collection[int] = (),
 ) -> str:
     printed, complaints = io.BytesIO(), io.BytesIO()
-    with open(os.memfd_create("git-input"), "w+b") as text:
+    with open(memfd_create("git-input"), "w+b") as text:
         if isinstance(input, str):
             text.write(os.fsencode(input))
             text.seek(0)
