@@ -11,7 +11,7 @@ import pytest
 from agentdeck.git.stale_locks import clear_stale_locks
 from agentdeck.system import paths
 from tests.support.git_lab import PRELUDE, outside, subjects
-from tests.support.killing import git_locks, kill, litter, until_none
+from tests.support.killing import git_locks, kill, litter, locks_left, until_none
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import AGENTDECK, git
 
@@ -43,11 +43,14 @@ def stall_checkouts(world):
 
 
 def kill_while_stalled(world, hold, *arguments, family=True):
+    began = time.time()
     with subprocess.Popen([*AGENTDECK, *arguments], cwd=world.repo) as process:
         try:
             eventually(hold.with_suffix(".reached").exists)
         finally:
             kill(process.pid, family=family)
+    if family:
+        locks_left(world, began)
 
 
 def test_only_the_locks_of_our_own_killed_git_are_cleared(world):

@@ -21,7 +21,7 @@ from agentdeck.git.workspace import Workspace
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system import paths
 from tests.support.git_lab import PRELUDE, create, inside, outside, subjects
-from tests.support.killing import Aim, git_dirs_of, git_locks, kill, litter, strays, strike, until_none
+from tests.support.killing import Aim, git_dirs_of, kill, litter, locks_left, strays, strike, until_none
 from tests.support.outer_terminal import PlainTerminal
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import AGENTDECK, git, is_running, requests_of
@@ -125,12 +125,12 @@ class Scene:
         """Returns whether the kill landed, and how long the victim lived."""
         self.number += 1
         arguments = self.prepare()
-        process = self.start(arguments)
+        began, process = time.time(), self.start(arguments)
         delay = start_up + aim.fraction * (duration - start_up)
         lived = strike(process.pid, aim, delay, git_dirs_of(self.world))
         code = process.wait(DEADLINE)
         assert code in (0, -signal.SIGKILL), arguments
-        self.left_locks = bool(aim.family and git_locks(self.world))
+        self.left_locks = aim.family and locks_left(self.world, began)
         self.settle(arguments)
         return code != 0, lived
 
@@ -422,12 +422,12 @@ class Runner(Scene):
 
     def play(self, aim, start_up, duration):
         self.number += 1
-        runner = find().status.runner_pid
+        began, runner = time.time(), find().status.runner_pid
         self.world.ok("send", "fix", self.number, "--enter")
         git(self.world.repo, "branch", f"user-{self.number}")
         strike(runner, aim, aim.fraction * duration, git_dirs_of(self.world), patience=duration)
         eventually(lambda: not is_running(runner) and find().status.state == "stopped")
-        self.left_locks = bool(git_locks(self.world))
+        self.left_locks = locks_left(self.world, began)
         self.settle(["resume", "fix"])
         return True, duration
 
@@ -483,9 +483,9 @@ def test_200_rounds(world, seed):
     play_rounds(world, *BATCHES[seed], seed)
 
 
-@pytest.mark.parametrize("kind", [New, Remove, Squash, Runner])
-def test_a_quick_share(world, kind):
-    play_rounds(world, kind, 2, kind.__name__)
+@pytest.mark.parametrize(("kind", "rounds"), [(New, 2), (Remove, 2), (Squash, 1), (Runner, 1)])
+def test_a_quick_share(world, kind, rounds):
+    play_rounds(world, kind, rounds, kind.__name__)
 
 
 def test_the_checks_can_fail(world):

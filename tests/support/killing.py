@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from agentdeck.git.stale_locks import git_runs_since
 from agentdeck.store.agent_dir import list_agents
 from agentdeck.system import paths, procfs
 from agentdeck.system.descriptors import pidfd_open
@@ -87,6 +88,15 @@ def git_locks(world):
         for name in names
         if name.endswith(".lock") or name == "packed-refs.new"
     ]
+
+
+def locks_left(world, began):
+    """If there are any, it waits out other tests' git commands of that time, which could be their owners."""
+    if not git_locks(world):
+        return False
+    end = time.time() + 1
+    eventually(lambda: time.time() > end and not git_runs_since(began - 1, end), "other git commands to end")
+    return True
 
 
 def _unsupervised(world):

@@ -83,7 +83,7 @@ def _clear(lock: Path, began: float) -> bool:
         deadline = time.monotonic() + _PATIENCE
         while (written := os.lstat(lock.name, dir_fd=directory).st_mtime) >= began:
             age = time.time() - written
-            if age > _SETTLE and not _git_runs_since(began - _CLOCK_SLACK, written + _CLOCK_SLACK):
+            if age > _SETTLE and not git_runs_since(began - _CLOCK_SLACK, written + _CLOCK_SLACK):
                 if os.lstat(lock.name, dir_fd=directory).st_mtime == written:
                     os.unlink(lock.name, dir_fd=directory)
                     break
@@ -93,7 +93,7 @@ def _clear(lock: Path, began: float) -> bool:
     return True
 
 
-def _git_runs_since(earliest: float, latest: float) -> bool:
+def git_runs_since(earliest: float, latest: float) -> bool:
     """Whether one that started in that time still runs, as `git commit` does while its editor is open."""
     boot, ticks = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME), os.sysconf("SC_CLK_TCK")
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
