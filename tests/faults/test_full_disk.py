@@ -31,6 +31,10 @@ def names(world):
     return [agent["name"] for agent in json.loads(world.ok("ls", "--json"))]
 
 
+def count_checkpoints(world):
+    return len(json.loads(world.ok("checkpoints", "fix", "--json")))
+
+
 def start_with_work(world, name):
     world.new(
         name, f"{PRELUDE} [ -e {name} ] || save {name}; echo loose >loose-{name}; echo ready; sleep 600"
@@ -78,10 +82,10 @@ def test_a_commit_and_a_checkpoint_that_found_no_room_follow_later(world):
         reporting_agent.start(world)
         # The commit is made while there is room, and the branch moves to it in place, which takes none.
         turn(world, "seq 50000 >big; git add big; made=$(git commit-tree -p @ -m big $(git write-tree))")
+        eventually(lambda: count_checkpoints(world) == 2, "the first turn's checkpoint")
         move = "echo $made 1<>$(git rev-parse --git-path refs/heads/agentdeck/fix)"
         world.ok("send", "fix", f"do echo late >late; read; {move}", "--enter")
         eventually(lambda: changed_files("fix") == 2, "the summary")
-        saved = len(json.loads(world.ok("checkpoints", "fix", "--json")))
         with dashboard(world, "fix") as terminal:
             disk.fill()
             world.ok("send", "fix", "", "--enter")
@@ -93,9 +97,7 @@ def test_a_commit_and_a_checkpoint_that_found_no_room_follow_later(world):
             terminal.see("Cannot review")
             disk.free()
             wait_for_commit(world, "fix", "big")
-            eventually(
-                lambda: len(json.loads(world.ok("checkpoints", "fix", "--json"))) > saved, "a checkpoint"
-            )
+            eventually(lambda: count_checkpoints(world) == 3, "the checkpoint that was owed")
             eventually(lambda: not notices_of("fix", FULL), lambda: f"no notice: {status_of('fix')}")
         assert_no_crash()
 

@@ -17,6 +17,7 @@ from agentdeck.model.errors import UserError
 from agentdeck.model.work import Clash, Work
 from agentdeck.runner.work_watch import WorktreeWatch
 from agentdeck.store.agent_dir import AgentDir, list_agents
+from agentdeck.system.causes import cause_of
 
 _SETTLE = 0.15
 # Each look earns a rest, so that looking takes a tenth of the time at most. A short burst may owe it.
@@ -101,9 +102,11 @@ class WorkKeeper:
             directories = unignored_directories(reviewer, snapshots) if watching else []
             return review.in_brief(self._find_clashes(reviewer, review)), directories
         except Exception as error:  # nothing here is worth the agent's life
-            if not isinstance(error, UserError):
+            if not isinstance(error, UserError | OSError):
                 log.exception("could not look at the worktree")
-            return Work(problem=str(error)), [self._workspace.worktree]
+            return Work(problem=str(error) if isinstance(error, UserError) else cause_of(error)), [
+                self._workspace.worktree
+            ]
 
     def _find_clashes(self, reviewer: Reviewer, review: Review) -> list[Clash]:
         known, self._clashes = self._clashes, {}

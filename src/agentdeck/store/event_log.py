@@ -14,6 +14,7 @@ from agentdeck.model.requests import Verdict
 from agentdeck.model.trace import Event, EventType
 from agentdeck.store.documents import NewerDocument
 from agentdeck.store.sqlite_files import Stamp, connect_to_read, is_damage, spoilt_since, stamp_of
+from agentdeck.system.causes import cause_of
 
 FORMAT = 1
 
@@ -105,7 +106,7 @@ class EventLog:
         try:
             self._open_or_begin_anew()
         except sqlite3.Error as error:
-            raise UserError(f"The trace in {path} cannot be written: {error}.") from None
+            raise UserError(f"The trace in {path} cannot be written: {cause_of(error)}.") from None
         self._trimmed_at = self._last_id = int(self._one("SELECT coalesce(max(id), 0) FROM events"))
 
     def record(self, event: Event) -> bool:
