@@ -17,6 +17,7 @@ from agentdeck.store.choices import Choices
 from agentdeck.tui import load
 from agentdeck.tui.app import Dashboard
 from agentdeck.tui.dialogs import task_draft, task_facts
+from agentdeck.tui.jobs import Progress
 from agentdeck.tui.outer.parser import InputParser
 from agentdeck.tui.widgets import overlays
 from agentdeck.tui.widgets.terminal_pane import TerminalPane
@@ -236,7 +237,7 @@ def test_empty(matches, keys, size):
 def test_clipboard_consent_while_work_goes_on(matches, size):
     def prepare(app):
         app.commands.clipboard.offer_copy(app.roster.agents[0], f"git push\n{HOSTILE}")
-        app.progress.append("Starting fresh")
+        app.jobs.shown.append(Progress("Starting fresh"))
 
     assert matches("^y", size, prepare=prepare)
 

@@ -8,14 +8,13 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from textual import events
 from textual.app import App, ComposeResult
 from textual.worker import WorkerFailed
 
 from agentdeck.model.agent import State
-from agentdeck.model.errors import UserError
 from agentdeck.model.layout import View
 from agentdeck.protocol.control import Seen
 from agentdeck.protocol.terminal import Alert
@@ -26,6 +25,7 @@ from agentdeck.tui.commands import Commands
 from agentdeck.tui.compositing import WholeLineScreen
 from agentdeck.tui.dialogs.base import Dialog
 from agentdeck.tui.dialogs.picker import Picker
+from agentdeck.tui.jobs import Jobs
 from agentdeck.tui.load import LoadMeter
 from agentdeck.tui.look import Look
 from agentdeck.tui.navigator import Navigator
@@ -33,7 +33,6 @@ from agentdeck.tui.outer.alerts import alert_sequence
 from agentdeck.tui.outer.driver import ASK_COLORS, OuterTerminal
 from agentdeck.tui.pacer import Due, Pacer
 from agentdeck.tui.painter import Painter
-from agentdeck.tui.review.session import update_ended
 from agentdeck.tui.roster import Roster
 from agentdeck.tui.router import Router
 from agentdeck.tui.settings import Settings
@@ -45,8 +44,6 @@ from agentdeck.tui.widgets.canvas import NOWHERE, Canvas
 from agentdeck.tui.widgets.overlays import KeyGuide, Toast
 from agentdeck.tui.widgets.sidebar import Sidebar
 from agentdeck.tui.workspace import Workspace
-
-T = TypeVar("T")
 
 _SPINNER_SECONDS = 0.25
 _SAVING_SECONDS = 0.05  # an editor takes several steps to save a file
@@ -74,6 +71,7 @@ class Dashboard(App[None]):
         self.settings = Settings()
         self.wardrobe = Wardrobe(self.settings.theme)
         self.roster = Roster(self)
+        self.jobs = Jobs(self)
         self.meter = LoadMeter(self)
         self.painter = Painter(self)
         self.pacer = Pacer(self._update)
@@ -83,8 +81,6 @@ class Dashboard(App[None]):
         self.router = Router(self)
         self.outer: OuterTerminal | None = None
         self.dialog: Dialog | None = None
-        self.progress: list[str] = []
-        self.progress_detail: dict[str, str] = {}  # the latest word on an entry of `progress`
         self.window_focused = True
         self._watcher: DirectoryWatcher | None = None
         self._clock: asyncio.TimerHandle | None = None
@@ -117,7 +113,7 @@ class Dashboard(App[None]):
 
     def on_ready(self) -> None:
         """The first frame is out, so there is time for the rest."""
-        update_ended(self)
+        self.commands.lifecycle.update_ended()
         self._watch_files()
 
     def on_resize(self, event: events.Resize) -> None:
@@ -209,7 +205,7 @@ class Dashboard(App[None]):
     def open_dialog(self, dialog: Dialog) -> None:
         self.close_dialog()
         self.dialog = dialog
-        self.screen.mount(dialog)
+        self.adopt(dialog)
         self.update_soon()
 
     def close_dialog(self) -> None:
@@ -218,42 +214,21 @@ class Dashboard(App[None]):
             self.dialog = None
             self.update_soon()
 
+    def adopt(self, widget: Canvas) -> None:
+        """Keys and news still arrive while the dashboard closes, and Textual refuses new widgets then."""
+        if self.screen.is_attached:
+            self.screen.mount(widget)
+
     def discard(self, widget: Canvas) -> None:
         widget.place(NOWHERE)
         widget.remove()
-
-    def in_background(
-        self,
-        work: Callable[[], T],
-        then: Callable[[T], object] | None = None,
-        otherwise: Callable[[str], object] | None = None,
-        label: str | None = None,
-    ) -> None:
-        """Runs blocking work in a thread. With a label, the header shows that it is going on."""
-
-        async def run() -> None:
-            try:
-                result = await asyncio.to_thread(work)
-            except (UserError, OSError) as error:
-                (otherwise or self.complain)(str(error))
-            else:
-                if then:
-                    then(result)
-            finally:
-                if label:
-                    self.progress.remove(label)
-                self.update_soon()
-
-        if label:
-            self.progress.append(label)
-        self.run_worker(run())
 
     def set_window_focus(self, focused: bool) -> None:
         self.window_focused = focused
         self.workspace.focused.catch_up()  # at once, so that the program hears of it before the next key
         if focused:
             self.roster.claim_alerts()
-            update_ended(self)
+            self.commands.lifecycle.update_ended()
 
     def ask_colors(self) -> None:
         if self.outer:
@@ -280,13 +255,17 @@ class Dashboard(App[None]):
         self.workspace.save()
         if self._watcher:  # so the first frame is out
             self.meter.follow(self.sidebar.metered if self.sidebar.on_screen else ())
-        if not self._clock and (self.progress or self._waiting()):
-            seconds = _SPINNER_SECONDS if self.progress else 1
+        if not self._clock and (self.jobs.shown or self._waiting()):
+            seconds = _SPINNER_SECONDS if self.jobs.shown else 1
             self._clock = asyncio.get_running_loop().call_later(seconds, self._tick)
 
     def _waiting(self) -> list[str]:
-        agents = self.roster.agents
-        return [each.key for each in agents if each.status.requests or each.status.state is State.WAITING]
+        inbox = View.INBOX in self.workspace.views_shown  # it also lists requests whose callers gave up
+        return [
+            agent.key
+            for agent in self.roster.agents
+            if agent.status.state is State.WAITING or (inbox and agent.status.requests)
+        ]
 
     def _tick(self) -> None:
         """For the spinner, and the times waited."""

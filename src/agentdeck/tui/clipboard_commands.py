@@ -30,7 +30,7 @@ class ClipboardCommands:
         if text:
             if deck.outer:
                 deck.outer.put(clipboard.copy_sequence(text))
-            deck.in_background(partial(clipboard.copy_with_tool, text))
+            deck.jobs.run(partial(clipboard.copy_with_tool, text))
             deck.inform(f"Copied {labels.counted(len(text), 'character')}.")
 
     def do_paste_file(self) -> None:
@@ -48,16 +48,14 @@ class ClipboardCommands:
 
         def copy_file(typed: str) -> None:
             path = deck.directory / os.path.expanduser(_unquoted(typed))
-            deck.in_background(
-                partial(clipboard.import_file, agent, path), paste, label=f"Copying {path.name}"
-            )
+            deck.jobs.run(partial(clipboard.import_file, agent, path), paste, label=f"Copying {path.name}")
 
         def failed(problem: str) -> None:
             deck.complain(problem)
             deck.router.resume()
 
         deck.router.hold(for_new_pane=False)
-        deck.in_background(partial(clipboard.import_clipboard, agent), paste, failed, "Reading the clipboard")
+        deck.jobs.run(partial(clipboard.import_clipboard, agent), paste, failed, "Reading the clipboard")
 
     def offer_copy(self, agent: Agent, text: str) -> None:
         if not self._copy_offer or time.monotonic() - self._offer_told_at > _OFFER_REMINDER_SECONDS:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agentdeck.model.errors import UserError
 from agentdeck.system import log_file, paths
+from agentdeck.system.heap import share_one_heap
 from agentdeck.system.loading import loading
 from agentdeck.tui.outer.restorer import CRASHED
 
@@ -14,6 +15,7 @@ _LOG = paths.state_dir() / "dashboard.log"  # found now: the demo moves to a hom
 
 
 def open_dashboard(directory: Path, focus_key: str | None) -> None:
+    share_one_heap()
     started = time.time()
     with log_file.taking_stderr(_LOG):
         with loading():
@@ -21,6 +23,7 @@ def open_dashboard(directory: Path, focus_key: str | None) -> None:
 
             dashboard = Dashboard(directory, focus_key, log_path=_LOG)
         dashboard.run()
+    dashboard.jobs.finish(lambda label: print(f"{label}…", file=sys.stderr))
     if error := dashboard.crash:
         report = "".join(traceback.format_exception(error)).encode(errors="replace")
         where = "are in" if log_file.append(_LOG, report) else "could not be written to"

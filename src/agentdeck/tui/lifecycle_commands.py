@@ -1,6 +1,5 @@
 """Starts, resumes, stops and removes agents, in the background."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
 from agentdeck.tui import labels
 from agentdeck.tui.dialogs.questions import Confirmation
+from agentdeck.tui.jobs import Progress
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
@@ -50,21 +50,17 @@ class LifecycleCommands:
                 deck.complain(f"{problem}\n{deck.settings.keymap.show('new_task')} brings the form back.")
 
         def show_progress(line: str) -> None:
-            deck.progress_detail[label] = line
-            deck.update_soon()
+            progress.detail = line  # the spinner's next turn shows it
 
-        label = f"Starting {draft.value('name') or 'the agent'}"
-        deck.progress_detail.pop(label, None)
-        loop = asyncio.get_running_loop()
-        start = partial(draft.start, lambda line: loop.call_soon_threadsafe(show_progress, line))
-        deck.in_background(start, started, failed, label)
+        progress = Progress(f"Starting {draft.value('name') or 'the agent'}")
+        deck.jobs.run(partial(draft.start, show_progress), started, failed, progress)
 
     def do_resume_agent(self) -> None:
         from agentdeck.deck.resume import resume_agent
 
         if agent := self._deck.workspace.require_agent():
             resume, label = partial(resume_agent, agent), f"Resuming {agent.record.name}"
-            self._deck.in_background(resume, lambda _: self._deck.roster.rescan(), label=label)
+            self._deck.jobs.run(resume, lambda _: self._deck.roster.rescan(), label=label)
 
     def do_resume_all(self) -> None:
         from agentdeck.deck.resume import resume_stopped
@@ -82,7 +78,7 @@ class LifecycleCommands:
                     else "No agent is stopped."
                 )
 
-        deck.in_background(lambda: list(resume_stopped(agents)), resumed, label="Resuming")
+        deck.jobs.run(lambda: list(resume_stopped(agents)), resumed, label="Resuming")
 
     def do_stop_agent(self) -> None:
         from agentdeck.deck.lifecycle import stop_agent
@@ -101,6 +97,17 @@ class LifecycleCommands:
             remove_agent,
         )
 
+    def update_ended(self) -> None:
+        """No runner looks at their work, and the user may have merged or pulled while they were elsewhere."""
+
+        def update() -> None:
+            from agentdeck.deck.review import update_ended
+
+            update_ended(ended)
+
+        if ended := [agent for agent in self._deck.roster.agents if agent.status.state.ended]:
+            self._deck.jobs.run(update)
+
     def do_trash(self) -> None:
         from agentdeck.tui.review.trash import open_trash
 
@@ -111,7 +118,7 @@ class LifecycleCommands:
         if agent := self._deck.workspace.require_agent():
             name = agent.record.name
             run = partial(
-                deck.in_background,
+                deck.jobs.run,
                 partial(act, agent),
                 lambda _: deck.roster.rescan(),
                 label=f"{doing} {name}",

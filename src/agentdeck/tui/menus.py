@@ -24,7 +24,7 @@ def _agent_aside(deck: "Dashboard", agent: Agent) -> str:
 
 def _keep_theme(deck: "Dashboard", theme: Theme) -> None:
     deck.settings.theme = theme
-    deck.in_background(partial(set_value, ("theme",), theme.name), lambda _: deck.settings.reload())
+    deck.jobs.run(partial(set_value, ("theme",), theme.name), lambda _: deck.settings.reload())
 
 
 def _theme_items(deck: "Dashboard", lead: str) -> list[Item]:

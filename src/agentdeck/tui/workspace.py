@@ -9,29 +9,37 @@ from agentdeck.model.agent import Agent
 from agentdeck.model.layout import Axis, Content, Divider, Layout, Node, Pane, Rect, Split, View
 from agentdeck.protocol.terminal import Hangup
 from agentdeck.store.saved_layout import save_layout
-from agentdeck.tui.review.pane import ReviewPane
 from agentdeck.tui.widgets.access_pane import AccessPane
 from agentdeck.tui.widgets.canvas import NOWHERE
 from agentdeck.tui.widgets.empty_pane import EmptyPane
 from agentdeck.tui.widgets.inbox_pane import InboxPane
 from agentdeck.tui.widgets.pane import PaneWidget
 from agentdeck.tui.widgets.terminal_pane import TerminalPane
-from agentdeck.tui.widgets.trace_pane import TracePane
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
 
-_WIDGETS: dict[View, type[PaneWidget]] = {
-    View.TERMINAL: TerminalPane,
-    View.SHELL: TerminalPane,
-    View.TRACE: TracePane,
-    View.ALL_TRACES: TracePane,
-    View.ACCESS: AccessPane,
-    View.INBOX: InboxPane,
-    View.REVIEW: ReviewPane,
-}
 _TOOL_ROWS = 13
 _LEAST_TOOL_WIDTH = 44
+
+
+def _widget_class(content: Content) -> type[PaneWidget]:
+    """Those that are slow to import are seldom in the first frame."""
+    match content.view:
+        case View.TERMINAL | View.SHELL:
+            return TerminalPane if content.agent else EmptyPane
+        case View.INBOX:
+            return InboxPane
+        case View.ACCESS:
+            return AccessPane
+        case View.TRACE | View.ALL_TRACES:
+            from agentdeck.tui.widgets.trace_pane import TracePane
+
+            return TracePane
+        case View.REVIEW:
+            from agentdeck.tui.review.pane import ReviewPane
+
+            return ReviewPane
 
 
 class Workspace:
@@ -98,9 +106,8 @@ class Workspace:
                 self._deck.discard(self.widgets.pop(pane_id))
         for pane_id, content in wanted.items():
             if pane_id not in self.widgets:
-                kind = EmptyPane if content == Content() else _WIDGETS[content.view]
-                self.widgets[pane_id] = kind(self._deck, content)
-                self._deck.screen.mount(self.widgets[pane_id])
+                self.widgets[pane_id] = _widget_class(content)(self._deck, content)
+                self._deck.adopt(self.widgets[pane_id])
         self._place()
         self._deck.update_soon()
 
@@ -262,7 +269,8 @@ class Workspace:
             ]
             root: Node = tree.grid(members)
             if not tree.fits(root, self.area):
-                self._deck.complain(f"There is no room for {len(agents)} panes. Filter the agents first.")
+                key = self._deck.settings.keymap.show("filter_agents")
+                self._deck.complain(f"There is no room for {len(agents)} panes. Filter them first: {key}")
                 return
             self.apply(root=root, focus=first_id, before_grid=self.layout.root, zoomed=False)
         if current and (before or current in agents):

@@ -1,5 +1,6 @@
 """What goes wrong in the dashboard reaches its log, and never the screen."""
 
+import os
 import termios
 
 import pytest
@@ -26,7 +27,7 @@ CRASHES = {
     "in a key": "fail()",
     "in a fatal signal": "ctypes.string_at(0)",
     "in drawing": "deck.header.make_strip = fail; deck.header.repaint([0])",
-    "in a background job": "deck.in_background(fail)",
+    "in a background job": "deck.jobs.run(fail)",
     "in a timer": "deck.set_timer(0.01, fail)",
 }
 NOISES = {
@@ -57,7 +58,8 @@ def set_off(terminal):
 def test_a_crash_restores_the_terminal_and_says_where_the_log_is(world, crash):
     with planted(world, CRASHES[crash]) as terminal:
         set_off(terminal)
-        terminal.see(f"crashed, but the agents go on; the details are in {world.home / LOG}.", "status 1")
+        terminal.see(f"crashed, but the agents go on; the details are in {world.home / LOG}.")
+        terminal.until(lambda: b"status 1" in terminal.received)  # maybe before the screen is back
         assert terminal.modes() == Modes() and terminal.cursor().visible
         assert termios.tcgetattr(terminal.slave)[3] & termios.ECHO
         assert b'File "' not in terminal.received and terminal.screen().count("crashed") == 1
@@ -87,6 +89,28 @@ def test_the_log_of_a_crashed_demo_outlives_the_demo(world):
         set_off(terminal)
         terminal.see(f"the details are in {world.home / LOG}.", "status 1")
     assert "PLANTED" in (world.home / LOG).read_text()
+
+
+def test_a_key_that_opens_a_pane_while_it_closes_is_no_crash(world):
+    with planted(world, "deck.exit(); self.do_inbox(); self.do_help()") as terminal:
+        set_off(terminal)
+        terminal.see("status")
+        assert "status 0" in terminal.screen()
+
+
+@pytest.mark.full
+def test_leaving_waits_aloud_for_what_must_finish_and_not_for_the_rest(world):
+    os.mkfifo(gate := world.home / "gate")
+    jobs = f"deck.jobs.run(lambda: open('{gate}').read(), label='Landing')"
+    jobs += "; deck.jobs.run(threading.Event().wait, label='Checking', may_abandon=True)"
+    with planted(world, jobs) as terminal:
+        set_off(terminal)
+        terminal.see("Checking")
+        terminal.command("d")
+        terminal.see("Landing…")
+        assert "status" not in terminal.screen()
+        gate.write_text("")
+        terminal.see("status 0")
 
 
 def test_warnings_go_to_the_log_which_stays_small(world):

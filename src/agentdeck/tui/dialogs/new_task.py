@@ -27,6 +27,7 @@ _PLACEHOLDERS = {
     "model": "own setting",
     "base": "HEAD",
 }
+_AFTER_A_GAP = ("name", "agent", "base")
 _MARGIN = 14
 _MAX_NOTE_LINES = 5
 _MAX_PREVIEW_CHARACTERS = 4000  # of one line, which may hold a long task
@@ -58,7 +59,7 @@ class NewTaskDialog(Dialog):
                 if profile.version_args and name not in self._versions:
                     self._versions[name] = None
                     read = partial(task_facts.read_version, profile)
-                    self.deck.in_background(read, partial(self._versions.__setitem__, name))
+                    self.deck.jobs.run(read, partial(self._versions.__setitem__, name), may_abandon=True)
             self._go_to(self._field if self._field in self._draft.fields() else "task")
             held, self._held_keys = self._held_keys, []
             for key in held:
@@ -69,14 +70,16 @@ class NewTaskDialog(Dialog):
             offered(None)
 
         self._offered_for, self._reading_offer = self._draft.directory, True
-        self.deck.in_background(partial(task_draft.read_offer, self._offered_for), offered, failed)
+        self.deck.jobs.run(partial(task_draft.read_offer, self._offered_for), offered, failed)
 
     def _read_image(self) -> None:
         """Not at each key, since it may ask a registry."""
         if "image" in self._draft.fields() and (image := self._draft.value("image")) not in self._images:
             self._images[image] = ""
-            self.deck.in_background(
-                partial(task_facts.read_image, image), partial(self._images.__setitem__, image)
+            self.deck.jobs.run(
+                partial(task_facts.read_image, image),
+                partial(self._images.__setitem__, image),
+                may_abandon=True,
             )
 
     def edited(self) -> None:
@@ -89,7 +92,7 @@ class NewTaskDialog(Dialog):
         if not self._previewing and not self._reading_offer:
             self._previewing = True
             read = partial(task_facts.read_preview, self._draft.wishes(), self._draft.value("agent"))
-            self.deck.in_background(read, show, lambda problem: show(Preview(warnings=(problem,))))
+            self.deck.jobs.run(read, show, lambda problem: show(Preview(warnings=(problem,))))
 
     # Drawing.
 
@@ -167,12 +170,8 @@ class NewTaskDialog(Dialog):
     def body(self, width: int, height: int) -> Sequence[Line]:
         notes, preview = self._notes(width), self._preview_lines(width) if width > 40 else []
         rows: list[str | None] = [*self._draft.fields()]
-        if height >= len(rows) + len(notes) + len(preview) + 6:
-            rows = [
-                row
-                for name in rows
-                for row in ((None, name) if name in ("task", "name", "agent", "base") else (name,))
-            ]
+        if height >= len(rows) + len(_AFTER_A_GAP) + len(notes) + len(preview) + bool(preview):
+            rows = [row for name in rows for row in ((None, name) if name in _AFTER_A_GAP else (name,))]
         top = scrolled(0, rows.index(self._field), height, len(rows))
         self._field_at_line = rows[top : top + height]
         lines = [

@@ -15,6 +15,7 @@ from agentdeck.tui import labels
 from agentdeck.tui.dialogs.facts import FactsDialog
 from agentdeck.tui.dialogs.picker import Item, Picker
 from agentdeck.tui.dialogs.questions import Confirmation
+from agentdeck.tui.jobs import Progress
 from agentdeck.tui.review.landing import landing_picker
 from agentdeck.tui.review.parts import clock, evidence_items
 from agentdeck.tui.review.session import ReviewSession, Shown
@@ -53,7 +54,7 @@ class Errands:
             )
             self.deck.inform(told if count else "There are no comments to send.")
 
-        self.deck.in_background(partial(reviewing.send_comments, self._agent), sent)
+        self.deck.jobs.run(partial(reviewing.send_comments, self._agent), sent)
 
     def do_ask_rebase(self) -> None:
         def asked(_: None) -> None:
@@ -63,7 +64,7 @@ class Errands:
         if self.shown.checkpoint is not None:
             self.do_all_changes()
         elif self.shown.review.behind:
-            self.deck.in_background(partial(reviewing.ask_to_rebase, self._agent, self.shown.review), asked)
+            self.deck.jobs.run(partial(reviewing.ask_to_rebase, self._agent, self.shown.review), asked)
         else:
             self.deck.inform(f"It is not behind {self.shown.review.base}.")
 
@@ -72,13 +73,13 @@ class Errands:
             self.session.reread_notes()
             self.deck.commands.clipboard.copy(text)
 
-        self.deck.in_background(partial(reviewing.take_back_messages, self._agent), taken)
+        self.deck.jobs.run(partial(reviewing.take_back_messages, self._agent), taken)
 
     def do_run_check(self) -> None:
-        if (label := f"Checking {self._agent.record.name}") not in self.deck.progress:
-            self.deck.in_background(
-                partial(_check, self._agent), lambda _: self.session.reload(), label=label
-            )
+        jobs, progress = self.deck.jobs, Progress(f"Checking {self._agent.record.name}")
+        if progress not in jobs.shown:
+            check = partial(_check, self._agent)
+            jobs.run(check, lambda _: self.session.reload(), label=progress, may_abandon=True)
 
     def do_evidence(self) -> None:
         evidence = self.shown.evidence
@@ -124,7 +125,7 @@ class Errands:
             deck.inform(f"Rolled back. To undo that, roll back to checkpoint {before.number}.")
 
         start = partial(
-            deck.in_background, partial(reviewing.roll_back, self._agent, number), done, label="Rolling back"
+            deck.jobs.run, partial(reviewing.roll_back, self._agent, number), done, label="Rolling back"
         )
         text = "The files become as they were then. Commits stay, and the present state is saved first."
         deck.open_dialog(Confirmation(deck, f"Roll back to checkpoint {number}?", text, "roll back", start))

@@ -119,4 +119,4 @@ class _Landing(ReadingDialog):
         work = partial(
             land, session.agent, terms, pull_request=self._way == _PULL_REQUEST, state=review.snapshots
         )
-        deck.in_background(work, landed, refused, f"Landing {session.agent.record.name}")
+        deck.jobs.run(work, landed, refused, f"Landing {session.agent.record.name}")

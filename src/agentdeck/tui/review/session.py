@@ -69,7 +69,7 @@ class ReviewSession:
         earlier = None if self._files_stale else self.shown
         self._loading, self._files_stale, self._evidence_stale = True, False, False
         work = partial(_load, agent, self._checkpoint, earlier, sync=not self.shown)
-        self._deck.in_background(work, partial(self._loaded, time.monotonic()), self._failed)
+        self._deck.jobs.run(work, partial(self._loaded, time.monotonic()), self._failed)
 
     def reload(self, *, files: bool = True) -> None:
         self._files_stale |= files
@@ -91,7 +91,7 @@ class ReviewSession:
                 self._diffs = {**dict(list(self._diffs.items())[-_MAX_CACHED:]), key: diff}
 
             self._reading = True
-            self._deck.in_background(partial(_read_diff, self.shown, change), keep)
+            self._deck.jobs.run(partial(_read_diff, self.shown, change), keep)
         return self._diffs.get(key)
 
     def close(self) -> None:
@@ -161,15 +161,3 @@ def _read_diff(shown: Shown, change: FileChange) -> "Highlighted":
     except UserError as error:
         rows = [DiffRow(NOTE, 0, str(error))]
     return Highlighted(change.path, rows or [DiffRow(NOTE, 0, "There is no text to show.")])
-
-
-def update_ended(deck: "Dashboard") -> None:
-    """The user may have merged or pulled while they were elsewhere."""
-
-    def update() -> None:
-        from agentdeck.deck import review as reviewing
-
-        reviewing.update_ended(ended)
-
-    if ended := [agent for agent in deck.roster.agents if agent.status.state.ended]:
-        deck.in_background(update)

@@ -17,7 +17,7 @@ def open_trash(deck: "Dashboard") -> None:
 
     def restore(agent: Agent) -> None:
         label = f"Restoring {agent.record.name}"
-        deck.in_background(partial(restore_trashed, agent), lambda _: deck.roster.rescan(), label=label)
+        deck.jobs.run(partial(restore_trashed, agent), lambda _: deck.roster.rescan(), label=label)
 
     def item(each: Trashed) -> Item:
         record, age = each.agent.record, format_duration(deck.now() - each.agent.status.since)
@@ -31,4 +31,4 @@ def open_trash(deck: "Dashboard") -> None:
         else:
             deck.inform(f"The trash takes {size}." if found else "The trash is empty.")
 
-    deck.in_background(list_trash, offer, label="Measuring the trash")
+    deck.jobs.run(list_trash, offer, label="Measuring the trash")

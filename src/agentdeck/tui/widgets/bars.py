@@ -120,10 +120,9 @@ class Header(Bar):
     def draw(self, width: int, height: int) -> Sequence[Line]:
         look, folded = self.look, not self.deck.painter.sidebar_docked and bool(self.deck.roster.agents)
         right = self._attention(roomy=not folded and width >= 90)
-        if self.deck.progress:
+        for progress in self.deck.jobs.shown[-1:]:
             turn = _SPINNER[int(self.deck.now() * 4) % len(_SPINNER)]
-            label = self.deck.progress[-1]
-            words = f"{label}… {shorten(self.deck.progress_detail.get(label, ''), width // 3)}".rstrip()
+            words = f"{progress.label}… {shorten(progress.detail, width // 3)}".rstrip()
             right.insert(0, ([(f" {turn} ", look.working), (f"{words} ", look.text)], None))
         if folded:
             return self.lay_out(self._tabs(width - sum(width_of(line) for line, _ in right)), right, width)

@@ -76,9 +76,7 @@ class TerminalPane(RowPane):
             self.link.view(messages.View(*size, focused, in_view, self.look.pane_colors))
         elif agent.status.state.ended and not agent.status.runner_pid and agent.status != self._saved_at:
             self._saved_at = agent.status
-            self.deck.in_background(
-                partial(last_screen.read, AgentDir.for_key(self._key).last_screen), self._keep
-            )
+            self.deck.jobs.run(partial(last_screen.read, AgentDir.for_key(self._key).last_screen), self._keep)
 
     def _keep(self, saved: last_screen.LastScreen) -> None:
         self._saved = saved

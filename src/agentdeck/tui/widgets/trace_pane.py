@@ -94,7 +94,7 @@ class TracePane(ListKeys, PaneWidget):
                 await asyncio.to_thread(read_window, sources, question, self._searches),
                 None,
             )
-        except UserError as error:
+        except (UserError, OSError) as error:
             entries, self._problem = [], str(error)
         self._reading, self._answered = False, (sources, question)
         if sources == self._sources:

@@ -1,0 +1,77 @@
+"""Blocking work, done in threads while the dashboard goes on."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from agentdeck.model.errors import UserError
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+T = TypeVar("T")
+
+
+@dataclass
+class Progress:
+    label: str
+    detail: str = ""  # the latest word from the work
+
+
+class Jobs:
+    """Each has a thread of its own: in a pool, a few long ones would hold up all the others."""
+
+    def __init__(self, deck: "Dashboard") -> None:
+        self._deck = deck
+        self._to_finish: dict[threading.Thread, Progress | None] = {}
+        self.shown: list[Progress] = []
+
+    def run(
+        self,
+        work: Callable[[], T],
+        then: Callable[[T], object] | None = None,
+        otherwise: Callable[[str], object] | None = None,
+        label: str | Progress | None = None,
+        *,
+        may_abandon: bool = False,
+    ) -> None:
+        """With a label, the header shows that it is going on."""
+        progress = Progress(label) if isinstance(label, str) else label
+        outcome: Future[T] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def perform() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        async def attend() -> None:
+            try:
+                result = await asyncio.wrap_future(outcome)
+            except (UserError, OSError) as error:
+                (otherwise or self._deck.complain)(str(error))
+            else:
+                if then:
+                    then(result)
+            self._to_finish.pop(thread, None)
+            self.shown = [each for each in self.shown if each is not progress]
+            self._deck.update_soon()
+
+        thread = threading.Thread(target=perform, daemon=may_abandon)
+        thread.start()
+        if not may_abandon:
+            self._to_finish[thread] = progress
+        if progress:
+            self.shown.append(progress)
+        self._deck.run_worker(attend())
+
+    def finish(self, tell: Callable[[str], None]) -> None:
+        """Blocks. For when the dashboard has closed: a start or a merge is not left half done."""
+        for thread, progress in self._to_finish.items():
+            if progress and thread.is_alive():
+                tell(progress.label)
+            thread.join()
