@@ -37,8 +37,9 @@ def test_the_reference_has_every_field(world):
     held = world.write("notes/plan.md", "")
     listen = "import socket, time; s = socket.create_server(('127.0.0.1', 8123)); time.sleep(999)"
     world.new("a", WORK.format("a") + f'python3 -c "{listen}" & cat {held}')
-    world.new("b", WORK.format("b"))
     world.request()
+    eventually(lambda: (world.agent("a")["work"] or {}).get("ahead"), "its commit, for b to clash with")
+    world.new("b", WORK.format("b"))
     world.finish("b")
     world.ok("allow", "a", "--host", "example.test")
     eventually(lambda: ask("ls") or {"ls.ports", "ls.work.clashes"} <= set(seen), "a port and a clash")
