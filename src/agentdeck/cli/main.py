@@ -46,8 +46,10 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)  # as a shell reports it
     except Exception as error:
-        from agentdeck.cli.failure import report_failure
-
+        try:
+            from agentdeck.cli.failure import report_failure
+        except OSError:  # out of descriptors
+            sys.exit(f"agentdeck: {error}")
         report_failure(error)
         sys.exit(1)
     finally:
