@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from agentdeck.proxy.server import PROXY_HOST, PROXY_PORT
 from benchmarks.figures import Figure
-from benchmarks.window import Window
-from tests.support.world import AGENTDECK, World
+from benchmarks.window import dashboard
+from tests.support.world import World
 
 ROUNDS = 15
 # Only builtins, so that no program's start is counted. `cue` is a FIFO in the worktree.
@@ -28,14 +28,12 @@ def prompts(world: World) -> Iterator[Figure]:
     for number in range(ROUNDS):
         world.write(f"{kinds['file'].format(number)}/file", "text\n")
     world.new("a", ASKER)
-    with Window(AGENTDECK) as window:
-        window.time_until("READY")
-        with open(world.worktree("a") / "cue", "wb", buffering=0) as cue:
-            for kind, pattern in kinds.items():
-                times = []
-                for target in map(pattern.format, range(ROUNDS)):
-                    window.rest(0.5)
-                    os.write(cue.fileno(), f"{target}\n".encode())
-                    times.append(window.time_until(target))
-                    world.ok("deny", world.request()["id"])
-                yield Figure(f"A held {kind} to its prompt on screen", statistics.median(times), target=0.05)
+    with dashboard() as window, open(world.worktree("a") / "cue", "wb", buffering=0) as cue:
+        for kind, pattern in kinds.items():
+            times = []
+            for target in map(pattern.format, range(ROUNDS)):
+                window.rest(0.5)
+                os.write(cue.fileno(), f"{target}\n".encode())
+                times.append(window.time_until(target))
+                world.ok("deny", world.request()["id"])
+            yield Figure(f"A held {kind} to its prompt on screen", statistics.median(times), target=0.05)

@@ -10,9 +10,9 @@ from benchmarks.figures import Figure
 from benchmarks.rig import cpu_share, fill, runners, timed, until
 from benchmarks.sandbox import GIT_STATUS, beside_no_sandbox, refresh_indexes
 from benchmarks.startup import new_beyond_checkout
-from benchmarks.window import ECHO, Window
+from benchmarks.window import ECHO, dashboard
 from tests.support.git_lab import PRELUDE, outside
-from tests.support.world import AGENTDECK, World
+from tests.support.world import World
 
 SIZES = (10_000, 100_000)
 ROUNDS = 5
@@ -52,8 +52,7 @@ def _with_files(world: World) -> Iterator[Figure]:
     yield Figure("A risky file is flagged", _from_rest(lambda number: _risk_is_flagged(worktree, number)))
     yield Figure("`diff --json`", _from_rest(lambda _: timed(world.ok, "diff", "a", "--json")))
     outside(worktree, "rm -r .vscode; seq -f 'value_%g' 50000 >big.txt")
-    with Window(AGENTDECK) as window:
-        window.time_until("READY")
+    with dashboard() as window:
         window.rest(5)
         yield Figure("A diff of 50,000 lines opens (one run)", window.time_until("value_1", "\x02g"))
     yield Figure("`rm` (one run)", timed(world.ok, "rm", "a"))

@@ -6,11 +6,10 @@ from contextlib import AbstractContextManager, contextmanager
 
 from agentdeck.deck.trash import remove_agent
 from agentdeck.store.agent_dir import list_agents
-from agentdeck.system.paths import state_dir
 from benchmarks.figures import Figure
 from benchmarks.rig import medians, output_of
-from benchmarks.window import COLUMNS, ECHO, LINES, Window
-from tests.support.world import AGENTDECK, World
+from benchmarks.window import COLUMNS, ECHO, LINES, Window, dashboard
+from tests.support.world import World
 
 ROUNDS = 3
 OUTPUT_BYTES = 50 << 20
@@ -38,15 +37,13 @@ def write_output(world: World) -> None:
 def in_deck(world: World, script: str, beside: str | None = None, hidden: int = 0) -> Iterator[Window]:
     for number, each in enumerate([script, *filter(None, [beside]), *[CHATTER] * hidden]):
         world.new(f"a{number:02}-{time.monotonic_ns()}", each)
-    with Window(AGENTDECK) as window:
-        window.time_until("READY")
+    with dashboard() as window:
         if beside:
             window.rest(0.5, "\x02%\x02o")
         yield window
     world.close()
     for agent in list_agents()[0]:
         remove_agent(agent)
-    (state_dir() / "layout.json").unlink(missing_ok=True)
 
 
 @contextmanager

@@ -9,11 +9,10 @@ import psutil
 from agentdeck.model.trace import Event, EventType
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.event_log import EventLog
-from agentdeck.system.paths import state_dir
 from benchmarks.figures import Figure
 from benchmarks.rig import timed
 from benchmarks.sandbox import EXECS, beside_no_sandbox
-from benchmarks.window import ECHO, Window
+from benchmarks.window import ECHO, dashboard
 from tests.support.world import AGENTDECK, World
 
 SIZES = (100_000, 1_000_000)
@@ -45,9 +44,7 @@ def _add_builds(count: int) -> None:
 
 def _with_events(world: World, count: int) -> Iterator[Figure]:
     yield Figure("`resume` (one run)", timed(world.ok, "resume", "a"))
-    (state_dir() / "layout.json").unlink(missing_ok=True)
-    with Window(AGENTDECK) as window:
-        window.time_until("READY")
+    with dashboard() as window:
         window.rest(1)
         yield Figure(
             "The trace pane opens (one run)", window.time_until(f"goal{count - BUILD_SIZE}", "\x02t")

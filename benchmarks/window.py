@@ -6,10 +6,13 @@ import statistics
 import subprocess
 import termios
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Self
 
+from agentdeck.system.paths import state_dir
 from tests.support.waiting import DEADLINE
+from tests.support.world import AGENTDECK
 
 COLUMNS, LINES = 200, 50
 ECHO = "stty raw -echo; printf READY; exec cat"
@@ -62,3 +65,12 @@ class Window:
             times.append(self.time_until(letter, letter))
             self.rest(0.02 + number % 7 * 0.002, "\r\x1b[K" * (number % 5 == 4))
         return statistics.median(times)
+
+
+@contextmanager
+def dashboard() -> Iterator[Window]:
+    """With one pane, once that shows the first agent's READY."""
+    (state_dir() / "layout.json").unlink(missing_ok=True)
+    with Window(AGENTDECK) as window:
+        window.time_until("READY")
+        yield window
