@@ -108,8 +108,8 @@ class AgentRunner(Supervisor):
             await copying
             last = self._metered(ended)
         finally:
+            discard_own_code(self.directory.code)  # first: once it shows as ended, its files are others'
             await self.close(last)
-            discard_own_code(self.directory.code)
 
     def stop(self, reason: str) -> None:
         session = self._terminals.get(AGENT_TERMINAL)
