@@ -106,7 +106,8 @@ input(); input("END")
 """
 
 
-def test_the_fast_path_leaves_the_same_picture_under_dialogs_toasts_and_resizes(world, dashboard):
+@pytest.mark.full
+def test_after_dialogs_toasts_and_resizes_it_shows_what_a_fresh_dashboard_does(world, dashboard):
     world.ok("new", "a", "--", "python3", "-c", PRINTS_UNTIL_ENTER)
     terminal = dashboard(size=(110, 30))
 

@@ -40,7 +40,7 @@ class HelpDialog(ReadingDialog):
         prefix = name if show_key(name) == name else f"{show_key(name)} ({name})"
         lines: list[Line] = [
             *wrap(
-                f"Every key goes to the agent, except {prefix}. Press that twice to send it on.",
+                f"Every key goes to the agent, except {prefix}. Press it twice to send it on.",
                 look.text,
                 width,
             )
