@@ -16,6 +16,7 @@ from agentdeck.protocol import control, terminal
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.event_log import reading
 from tests.support import flooder
+from tests.support.outer_terminal import PlainTerminal
 from tests.support.servers import Server, echo
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import is_running, requests_of
@@ -239,6 +240,18 @@ def test_hosts_that_it_gives_up_on(world):
     with flooding(world, "hosts", descriptors=2 * CONNECTIONS) as flood:
         eventually(lambda: flood.events("type = 'network'") > 1000)
         assert len(requests_of("flood")) <= REQUESTS
+
+
+@full
+@pytest.mark.parametrize("kind", ["hosts", "prompts"])
+def test_the_dashboard_goes_on_beside_it(world, kind):
+    with flooding(world, kind, descriptors=2 * CONNECTIONS) as flood:
+        world.new("other", "echo listening; while read -r line; do echo $((line)) rows; done")
+        flood.wait_until_flooded()
+        with PlainTerminal.dashboard(world, "other") as outer:
+            outer.see("listening", "waiting")
+            outer.send("6 * 7\r")
+            outer.see("42 rows")
 
 
 @full

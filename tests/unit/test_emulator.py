@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from agentdeck.model.screen import RGB, Attribute, Colors, Cursor, Modes, Pen, Run, rows_as_text
 from agentdeck.terminal.emulator import SCROLLBACK_LINES, Emulator
-from agentdeck.terminal.reports import encode_mouse, encode_paste
+from agentdeck.terminal.encoding import encode_mouse, encode_paste
 
 
 class Recorder:

@@ -141,7 +141,6 @@ class Executions:
                 except ProgramNotStarted as error:
                     peer.send(control.Output(2, f"agentdeck: {error}\n".encode()))
                     peer.send(control.Exited(error.exit_code))
-                    self._by_peer.pop(peer, None)
             case control.Input(data) if execution:
                 return execution.write(data)
             case control.Resize(columns, rows) if execution:

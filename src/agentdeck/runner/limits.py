@@ -29,7 +29,7 @@ class Watchdog:
         sandbox: Sandbox,
         stop: Callable[[str], None],
         notice: Callable[[str], None],
-        retract: Callable[[str], None] = lambda _: None,
+        retract: Callable[[str], None],
     ) -> None:
         limits = sandbox.spec.config.limits
         self._memory, self._tasks = limits.memory_bytes, limits.processes

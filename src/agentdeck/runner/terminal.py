@@ -19,20 +19,15 @@ from agentdeck.protocol.base import Message
 from agentdeck.runner.pace import Pace
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.terminal_input import InputQueue
+from agentdeck.runner.terminal_output import OutputReader
 from agentdeck.runner.terminal_viewer import Viewer
 from agentdeck.store import last_screen
 from agentdeck.store.pane_colors import recall_colors
 from agentdeck.terminal.emulator import CELL_PIXELS, FOCUS_EVENTS, Emulator
-from agentdeck.terminal.reports import encode_mouse, encode_paste
+from agentdeck.terminal.encoding import encode_mouse, encode_paste
 
 MAX_COLS, MAX_ROWS = 1000, 500
-_READ_BYTES = 4096  # all that a pty holds ready at once
-_READ_SLICE_SECONDS = 0.002
-_DRAIN_SECONDS = 1.0
 _MAX_HOLD_SECONDS = 1.0
-_QUIET_SECONDS = 2.0
-_REST_SECONDS = 0.15
-_TRICKLE_BYTES = 16_000  # a second; the pty can hold far more than comes in one rest
 _LONGEST_TYPED_TEXT = 200
 _PAGE_ROWS = 500
 
@@ -68,17 +63,15 @@ class TerminalSession:
         self._size = (0, 0)
         self._focused = False
         self._closed = False
-        self._held_since = self._last_output = 0.0
+        self._held_since = 0.0
         self._frame_timer: asyncio.TimerHandle | None = None
-        self._compress_timer: asyncio.TimerHandle | None = None
-        self._rest: asyncio.TimerHandle | None = None
         self._offer_timer: asyncio.TimerHandle | None = None
         self._offer_pace = Pace(burst=5, gap=1)
-        self._last_input = self._second_began = time.monotonic()  # a starting program asks the terminal much
-        self._bytes_this_second = 0
         os.set_blocking(master, False)
         self._resize(cols, rows)
-        self._loop.add_reader(master, self._read, _READ_SLICE_SECONDS)
+        self._output = OutputReader(
+            master, self._emulator, is_shown=lambda: bool(self._viewers), on_output=self._output_came
+        )
 
     @property
     def watched(self) -> bool:
@@ -154,7 +147,7 @@ class TerminalSession:
 
     def drain(self) -> None:
         if not self._closed:
-            self._read(_DRAIN_SECONDS, until_empty=True)
+            self._output.drain()
 
     def save(self, path: Path, *, history: bool = True) -> None:
         screen, scrollback = tuple(self._emulator.screen()[0]), tuple(self._scrollback() if history else ())
@@ -164,7 +157,7 @@ class TerminalSession:
         if self._closed:
             return
         self._closed = True
-        for timer in (self._frame_timer, self._compress_timer, self._rest, self._offer_timer):
+        for timer in (self._frame_timer, self._offer_timer):
             if timer:
                 timer.cancel()
         for viewer in self._viewers.values():
@@ -173,7 +166,7 @@ class TerminalSession:
             viewer.close()
         self._viewers.clear()
         self._input.close()
-        self._loop.remove_reader(self._master)
+        self._output.close()
         os.close(self._master)
 
     # What the emulator finds in the output.
@@ -222,67 +215,22 @@ class TerminalSession:
         for top in range(0, self._emulator.scrollback_rows, _PAGE_ROWS):
             yield from self._emulator.scrollback(top, top + _PAGE_ROWS)
 
-    def _read(self, seconds: float, until_empty: bool = False) -> None:
-        started = time.monotonic()
-        count = 0
-        while True:
-            try:
-                data = os.read(self._master, _READ_BYTES)
-            except BlockingIOError:
-                break
-            except OSError:
-                data = b""  # EIO: nothing holds the other end any more
-            if not data:
-                self._loop.remove_reader(self._master)
-                break
-            count += len(data)
-            self._emulator.feed(data)
-            if (len(data) < _READ_BYTES // 8 and not until_empty) or time.monotonic() - started > seconds:
-                break
-        if count:
-            self._rest_if_unwatched(count, started)
-            self._screen_changed()
-            self._last_output = started
-            if not self._compress_timer:
-                self._compress_timer = self._loop.call_later(_QUIET_SECONDS, self._compress_if_quiet)
-            if self._observer:
-                self._observer.on_output()
-
-    def _rest_if_unwatched(self, count: int, now: float) -> None:
-        """Many hidden agents that each wake for every line would slow the one that the user types in."""
-        if now - self._second_began > 1:
-            self._second_began, self._bytes_this_second = now, 0
-        self._bytes_this_second += count
-        trickles = self._bytes_this_second < _TRICKLE_BYTES
-        if trickles and not self._viewers and now - self._last_input > _QUIET_SECONDS:
-            self._loop.remove_reader(self._master)
-            self._rest = self._rest or self._loop.call_later(_REST_SECONDS, self._wake)
-
-    def _wake(self) -> None:
-        if self._rest:
-            self._rest.cancel()
-            self._rest = None
-            self._loop.add_reader(self._master, self._read, _READ_SLICE_SECONDS)
-
-    def _compress_if_quiet(self) -> None:
-        self._compress_timer = None
-        if time.monotonic() - self._last_output < _QUIET_SECONDS:
-            self._compress_timer = self._loop.call_later(_QUIET_SECONDS, self._compress_if_quiet)
-        elif self._emulator.compress():
-            self._compress_timer = self._loop.call_later(0.005, self._compress_if_quiet)
+    def _output_came(self) -> None:
+        self._screen_changed()
+        if self._observer:
+            self._observer.on_output()
 
     def _type(self, data: bytes, viewer: Viewer | None = None) -> None:
         if viewer:
             self._follow(viewer)
             viewer.next_frame_at = 0  # an echo never waits its turn
-        self._last_input = time.monotonic()
-        self._wake()
+        self._output.expect_echo()
         if self._observer:
             self._observer.on_input(data)
         self._input.write(data)
 
     def _view(self, peer: Peer, view: messages.View) -> None:
-        self._wake()
+        self._output.wake()
         if peer not in self._viewers:
             self._viewers[peer] = Viewer(peer, view, self._emulator)
         viewer = self._viewers[peer]
