@@ -58,6 +58,16 @@ def make_agents(count):
     return agents
 
 
+class _QuietDashboard(Dashboard):
+    """Does nothing at a moment of its own choosing, which would add to a count."""
+
+    def _tick(self):
+        pass
+
+    def _files_changed(self, directories):
+        pass
+
+
 class Crowd:
     def __init__(self, deck, agents):
         self.deck, self.agents = deck, agents
@@ -108,7 +118,7 @@ async def crowd_of(agents, home, size=(200, 50)):
     for agent in agents:
         await agent.start()
     try:
-        deck = Dashboard(home, now=lambda: NOW)
+        deck = _QuietDashboard(home, now=lambda: NOW)
         async with deck.run_test(size=size):
             crowd = Crowd(deck, agents)
             await crowd.see("I am 0.")

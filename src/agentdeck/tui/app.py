@@ -46,7 +46,6 @@ from agentdeck.tui.widgets.sidebar import Sidebar
 from agentdeck.tui.workspace import Workspace
 
 _SPINNER_SECONDS = 0.25
-_SAVING_SECONDS = 0.05  # an editor takes several steps to save a file
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +83,6 @@ class Dashboard(App[None]):
         self.window_focused = True
         self._watcher: DirectoryWatcher | None = None
         self._clock: asyncio.TimerHandle | None = None
-        self._reload: asyncio.TimerHandle | None = None
         self._reported_seen: tuple[str, float] | None = None
         self._live = False
 
@@ -164,14 +162,10 @@ class Dashboard(App[None]):
     def _files_changed(self, directories: set[Path]) -> None:
         if self._live and agents_dir() in directories:
             self.roster.rescan()
-        if directories - {agents_dir()} and not self._reload:
-            self._reload = asyncio.get_running_loop().call_later(_SAVING_SECONDS, self._reload_settings)
-
-    def _reload_settings(self) -> None:
-        self._reload = None
-        self.settings.reload()
-        self._watch_files()
-        self.update_soon()
+        if directories - {agents_dir()}:
+            self.settings.reload()
+            self._watch_files()
+            self.update_soon()
 
     # What the roster reports.
 

@@ -8,6 +8,7 @@ from agentdeck.config.schema import Config
 from agentdeck.config.text_files import read_required
 from agentdeck.config.toml_files import KeyPath, TomlFile, nearest
 from agentdeck.model.errors import UserError
+from agentdeck.system.causes import cause_of
 from agentdeck.tui.keymap import BadBinding, Keymap
 from agentdeck.tui.themes import FALLBACK_THEME, Theme, load_theme, plain_theme, theme_files, user_themes_dir
 
@@ -30,6 +31,8 @@ class Settings:
                 step()
             except UserError as error:
                 self.problem = self.problem or str(error)
+            except OSError as error:
+                self.problem = self.problem or f"{cause_of(error)}."
 
     def directories(self) -> set[Path]:
         """Where edits show. Dotfiles are often links, so their targets count too."""

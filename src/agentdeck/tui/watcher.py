@@ -1,15 +1,12 @@
 """Tells the event loop when something changes in a few directories."""
 
 import asyncio
-import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+import threading
+from collections.abc import Callable
 from pathlib import Path
 
-from agentdeck.system.inotify import ENTRIES, MODES, ONCE, OVERFLOW, Inotify
-
-_REST_SECONDS = 0.02  # after each report, so that a flood of changes costs little
-_POLL_SECONDS = 1.0
+_STEP_MS = 50
+_POLL_MS = 1000
 
 
 class DirectoryWatcher:
@@ -19,66 +16,45 @@ class DirectoryWatcher:
         self.directories = directories
         self._on_change = on_change
         self._loop = asyncio.get_running_loop()
-        self._inotify: Inotify | None = None
-        self._watched: dict[int, set[Path]] = {}  # several paths may lead to one directory
-        self._pending: asyncio.Handle | asyncio.Task[None] = self._loop.call_soon(self._report, directories)
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="watcher")
+        self._changes: asyncio.Queue[set[Path]] = asyncio.Queue()
+        self._delivery = self._loop.create_task(self._deliver())
+        self._thread.start()
 
     def close(self) -> None:
-        self._pending.cancel()
-        if self._inotify:
-            self._loop.remove_reader(self._inotify.fileno())
-            self._inotify.close()
-            self._inotify = None
+        self._delivery.cancel()
+        self._stop.set()
+        self._thread.join()
 
-    def _read(self, inotify: Inotify) -> None:
-        self._loop.remove_reader(inotify.fileno())
-        changed: set[Path] = set()
-        for change in inotify.read():
-            changed |= (
-                self.directories if change.watch == OVERFLOW else self._watched.pop(change.watch, set())
-            )
-        self._report(changed)
-
-    def _report(self, changed: set[Path]) -> None:
-        """A watch ends with its first change. It is set again before anyone looks, so nothing is missed."""
-        try:
-            self._inotify = inotify = self._inotify or Inotify()
-            for directory in changed:
-                self._watch(inotify, directory)
-        except OSError:  # out of inotify watches or instances
-            self.close()
-            self._pending = self._loop.create_task(self._poll())
-            return
-        self._pending = self._loop.call_later(
-            _REST_SECONDS, self._loop.add_reader, inotify.fileno(), self._read, inotify
-        )
-        if changed:
-            self._on_change(changed)
-
-    def _watch(self, inotify: Inotify, directory: Path) -> None:
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            descriptor = os.open(directory, os.O_PATH | os.O_DIRECTORY)
-            try:
-                watch = inotify.watch(descriptor, ENTRIES | MODES | ONCE)
-            finally:
-                os.close(descriptor)
-            self._watched.setdefault(watch, set()).add(directory)
-
-    async def _poll(self) -> None:
-        before: dict[Path, int] = {}
+    async def _deliver(self) -> None:
         while True:
-            now = await asyncio.to_thread(_fingerprints, self.directories)
-            if changed := {directory for directory in now if now[directory] != before.get(directory)}:
-                self._loop.call_soon(self._on_change, changed)  # where a failure is not lost in this task
-            before = now
-            await asyncio.sleep(_POLL_SECONDS)
+            self._loop.call_soon(self._on_change, await self._changes.get())
 
+    def _run(self) -> None:
+        try:
+            self._watch(polling=False)
+        except (OSError, RuntimeError):  # out of inotify watches or instances
+            self._watch(polling=True)
 
-def _fingerprints(directories: Iterable[Path]) -> dict[Path, int]:
-    found = {}
-    for directory in directories:
-        found[directory] = 0
-        with suppress(OSError), os.scandir(directory) as entries:
-            for entry in entries:
-                found[directory] ^= hash((entry.name, entry.stat(follow_symlinks=False).st_ctime_ns))
-    return found
+    def _watch(self, polling: bool) -> None:
+        import watchfiles  # not needed for the first frame
+
+        first = True
+        for changes in watchfiles.watch(
+            *filter(Path.is_dir, self.directories),
+            watch_filter=None,
+            recursive=False,
+            step=_STEP_MS,
+            debounce=4 * _STEP_MS,
+            rust_timeout=10 * _STEP_MS,
+            yield_on_timeout=True,
+            stop_event=self._stop,
+            force_polling=polling or None,
+            poll_delay_ms=_POLL_MS,
+            ignore_permission_denied=True,
+        ):
+            changed = self.directories if first else {Path(path).parent for _, path in changes}
+            first = False
+            if changed:
+                self._loop.call_soon_threadsafe(self._changes.put_nowait, changed)

@@ -77,37 +77,39 @@ def test_a_request_reaches_the_screen_with_no_timer(home, monkeypatch):
         lambda deck, _, update: frames.append(update.render_segments(deck.console) if update else ""),
     )
 
-    async def with_timers_stopped(change):
-        loop = asyncio.get_running_loop()
+    async def shown_after(change):
         frames.clear()
-        with monkeypatch.context() as patch:
-            patch.setattr(loop, "time", lambda now=loop.time(): now)  # noqa: B008
-            change()
-            for _ in range(50):
-                await asyncio.sleep(0)
+        change()
+        for _ in range(50):
+            await asyncio.sleep(0)
         return "".join(frames)
 
     async def scenario():
         async with crowd_of(make_agents(15), home, (160, 20)) as crowd:
             await crowd.press("^i")
-            hidden = crowd.agents[-1]
-            crowd.deck.pacer._rested_at += 600
-            assert not await with_timers_stopped(lambda: hidden.change(state=State.WORKING))
-            shown = await with_timers_stopped(lambda: hidden.ask("docs.example.test:443"))
+            loop, hidden = asyncio.get_running_loop(), crowd.agents[-1]
+            with monkeypatch.context() as patch:
+                stopped = loop.time()
+                patch.setattr(loop, "time", lambda: stopped)
+                await shown_after(crowd.deck.screen.refresh)  # Textual now rests until its next frame
+                crowd.deck.pacer._rested_at += 600
+                assert not await shown_after(lambda: hidden.change(state=State.WORKING))
+                shown = await shown_after(lambda: hidden.ask("docs.example.test:443"))
             assert "docs.example.test:443" in shown and "1 waiting" in shown
 
     asyncio.run(scenario())
 
 
 @pytest.mark.full
-def test_at_rest_it_does_not_wake(world, dashboard):
+def test_at_rest_its_loop_does_not_wake(world, dashboard):
     world.new("a", "echo READY; read")
     terminal = dashboard()
     terminal.see("READY", "idle")
     process = psutil.Process(terminal.process.pid)
 
     def wakes():
-        return sum(psutil.Process(thread.id).num_ctx_switches().voluntary for thread in process.threads())
+        """Of the main thread. That of watchfiles looks at its own queue all the time, outside Python."""
+        return process.num_ctx_switches().voluntary
 
     def sleeps_through():
         before = wakes()
