@@ -209,33 +209,36 @@ class Crash(BaseException):
     pass
 
 
+def crashing(monkeypatch, action, bin, allowed):
+    """Whether it got through, with that many git commands allowed."""
+    prepare, calls = Git.prepare, itertools.count()
+
+    def prepare_or_crash(*arguments):
+        if next(calls) == allowed:
+            raise Crash
+        return prepare(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Git, "prepare", prepare_or_crash)
+        try:
+            action(bin)
+        except Crash:
+            return False
+    return True
+
+
 def test_a_crash_at_any_step_can_be_repeated(home, repo, bin, monkeypatch):
     workspace = busy_workspace(home, repo)
     view = inside(workspace, AGENTS_VIEW)
-    prepare = Git.prepare
 
-    def crashing(action, allowed):
-        """Whether it got through."""
-        calls = itertools.count()
-
-        def prepare_or_crash(*arguments):
-            if next(calls) == allowed:
-                raise Crash
-            return prepare(*arguments)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Git, "prepare", prepare_or_crash)
-            try:
-                getattr(Workspace.open(state_of(home)), action)(bin)
-            except Crash:
-                return False
-        return True
+    def attempt(action, allowed):
+        return crashing(monkeypatch, getattr(Workspace.open(state_of(home)), action), bin, allowed)
 
     for allowed in itertools.count():
         through = []
         for action in ("move_to_trash", "restore_from_trash"):
-            through.append(crashing(action, allowed))
-            assert through[-1] or crashing(action, -1)
+            through.append(attempt(action, allowed))
+            assert through[-1] or attempt(action, -1)
             if allowed % 4 == 0:
                 prune(repo)
         assert subjects(repo) == ["unmerged", ".gitignore", "Start"]
@@ -243,4 +246,19 @@ def test_a_crash_at_any_step_can_be_repeated(home, repo, bin, monkeypatch):
         if all(through):
             break
     assert allowed > 10
+    assert inside(workspace, AGENTS_VIEW) == view
+
+
+@pytest.mark.full
+def test_a_removal_that_crashed_at_any_step_can_be_undone(home, repo, bin, monkeypatch):
+    workspace = busy_workspace(home, repo)
+    view = inside(workspace, AGENTS_VIEW)
+    workspace.sync()
+    for allowed in itertools.count():
+        through = crashing(monkeypatch, Workspace.open(state_of(home)).move_to_trash, bin, allowed)
+        if bin.exists():
+            Workspace.open(state_of(home)).restore_from_trash(bin)
+        assert git(workspace.worktree, "show", ":users") == "by-user"
+        if through:
+            break
     assert inside(workspace, AGENTS_VIEW) == view

@@ -20,10 +20,6 @@ DIFFERENCES = (
 )
 
 
-def podman_installed() -> bool:
-    return bool(shutil.which("podman"))
-
-
 def check_podman() -> None:
     command_line()  # refuses root, and says how to install it
 

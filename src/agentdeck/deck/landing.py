@@ -1,5 +1,6 @@
 """Lands an agent's reviewed work."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.deck.review import open_reviewer, reviewed_state, update_ended, update_summary
@@ -34,10 +35,11 @@ def land(agent: Agent, terms: Terms, *, pull_request: bool = False, state: Snaps
         said = _push(landing) if pull_request else _merge(landing, name, went_on)
     except UserError as error:
         raise UserError(f"{error}\n{later}" if went_on else str(error)) from None
-    with editing_notes(AgentDir.for_key(agent.key)) as notes:
-        notes.reviewed = ()
-    update_summary(agent)
-    update_ended(other for other in list_agents()[0] if other.record.repo == agent.record.repo)
+    with suppress(UserError, OSError):  # it has landed, whatever a full disk says now
+        with editing_notes(AgentDir.for_key(agent.key)) as notes:
+            notes.reviewed = ()
+        update_summary(agent)
+        update_ended(other for other in list_agents()[0] if other.record.repo == agent.record.repo)
     if terms.commit is False and (left := [*review.uncommitted, *review.loose_submodules]):
         said.append(f"Uncommitted, and still in the worktree: {name_list(left)}.")
     if moved := [change.path for change in review.files if change.mode == GITLINK and not change.risk]:

@@ -140,7 +140,7 @@ class Landing:
         checkout, head, workspace = self.checkout, self.review.top.head, self.reviewer.workspace
         if tip == head:
             return
-        with suppress(Busy, Elsewhere, GitError), exclusive(workspace.state):
+        with suppress(Busy, Elsewhere, GitError, OSError), exclusive(workspace.state):
             refs = self.git.refs(checkout.ref, checkout.synced_ref)
             if refs.get(checkout.ref) == head:
                 advance_host(checkout, PrivateGit(checkout), head, tip, refs.get(checkout.synced_ref, head))
@@ -163,7 +163,8 @@ class Landing:
             with suppress(UserError, OSError):  # then the next landing tries again
                 self._conclude_earlier_attempt()
             raise
-        self._note_landed(attempt)
+        with suppress(GitError, OSError):  # it has landed, and the next landing notes that
+            self._note_landed(attempt)
 
     def _note_landed(self, attempt: _Attempt) -> None:
         checkout = self.checkout

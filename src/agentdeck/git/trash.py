@@ -67,8 +67,9 @@ def require_restorable(checkout: Checkout) -> None:
 
 def bring_back(checkout: Checkout) -> None:
     git, saved = checkout.repository_git, checkout.state / "admin"
-    with suppress(FileNotFoundError), (checkout.state / "admin.pack").open("rb") as pack:
-        git("unpack-objects", "-q", input=pack, timeout=LONG_TIMEOUT)
+    if not checkout.admin.is_dir():  # or else it keeps its objects itself, and the pack may be half written
+        with suppress(FileNotFoundError), (checkout.state / "admin.pack").open("rb") as pack:
+            git("unpack-objects", "-q", input=pack, timeout=LONG_TIMEOUT)
     with exclusive(checkout.common_dir):
         if not checkout.admin.is_dir():
             partial = checkout.admin_aside
