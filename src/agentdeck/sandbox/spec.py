@@ -1,6 +1,7 @@
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from agentdeck.config.schema import SandboxConfig
 from agentdeck.model.agent import Container
@@ -9,8 +10,7 @@ from agentdeck.model.mounts import Bind
 from agentdeck.model.requests import Grant
 
 
-@dataclass(frozen=True, kw_only=True)
-class SandboxSpec:
+class SandboxSpec(Struct, frozen=True, kw_only=True):
     """What one sandbox is to be like, whichever back end builds it."""
 
     name: str
@@ -26,8 +26,8 @@ class SandboxSpec:
     needs: tuple[Path, ...] = ()  # have to be readable inside, such as the files that variables name
     binds: tuple[Bind, ...] = ()  # laid over all else, in this order
     agent_state: tuple[Path, ...] = ()  # places in the home that are private and never asked about
-    seeds: Mapping[Path, bytes] = field(default_factory=dict)  # first content of files in the private home
-    borrowed: Mapping[Path, Path] = field(default_factory=dict)  # place -> host directory, copy-on-write
+    seeds: Mapping[Path, bytes] = {}  # first content of files in the private home
+    borrowed: Mapping[Path, Path] = {}  # place -> host directory, copy-on-write
 
     @property
     def private_home(self) -> Path:

@@ -5,7 +5,6 @@ another id or give a file one, so all that it writes belongs to the user.
 """
 
 import asyncio
-import dataclasses
 import os
 import stat
 from collections.abc import Mapping, Sequence
@@ -89,7 +88,7 @@ class Podman(Namespaced):
             else bind
             for bind in self.spec.binds
         )
-        self.spec = dataclasses.replace(self.spec, environment=variables, binds=binds)
+        self.spec = replace(self.spec, environment=variables, binds=binds)
 
     def _new_planner(self, *, gate: bool) -> Planner:
         return ContainerPlanner(self.spec, gate=gate, image_uses=self._image_uses)
