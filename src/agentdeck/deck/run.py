@@ -20,7 +20,7 @@ from agentdeck.model.mounts import Bind
 from agentdeck.model.secrets import CANARY_VARIABLES
 from agentdeck.model.warnings import AUTO_RUN_NAMES
 from agentdeck.sandbox.known_paths import KERNEL, SYSTEM, boundaries_for
-from agentdeck.sandbox.layout import git_directories
+from agentdeck.sandbox.scanning import git_directories
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system import paths
 from agentdeck.system.loading import loading

@@ -17,8 +17,9 @@ from agentdeck.model.errors import UserError
 from agentdeck.sandbox import known_paths
 from agentdeck.sandbox.diagnosis import explain_bwrap_failure
 from agentdeck.sandbox.launch import Child, Program, launch
-from agentdeck.sandbox.layout import Planner, Show, Step
+from agentdeck.sandbox.layout import Show, Step
 from agentdeck.sandbox.namespaced import Namespaced
+from agentdeck.sandbox.planner import Planner
 from agentdeck.sandbox.syscall_filter import filter_for_bubblewrap
 from agentdeck.system import procfs
 from agentdeck.system.descriptors import pidfd_open

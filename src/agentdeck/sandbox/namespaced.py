@@ -23,8 +23,9 @@ from agentdeck.sandbox.backend import Sandbox
 from agentdeck.sandbox.diagnosis import explain_setup_failure
 from agentdeck.sandbox.gate.access import Keeper
 from agentdeck.sandbox.gate.server import GateServer
-from agentdeck.sandbox.layout import Planner, Show, Step
+from agentdeck.sandbox.layout import Show, Step
 from agentdeck.sandbox.mounter import FUSE_DEVICE, Mounter
+from agentdeck.sandbox.planner import Planner
 from agentdeck.system import paths, tty
 from agentdeck.system.descriptors import pidfd_open, pidfd_send_signal
 from agentdeck.system.forking import Report, call_in_child

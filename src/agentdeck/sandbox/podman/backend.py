@@ -20,8 +20,9 @@ from agentdeck.model.requests import Kind
 from agentdeck.sandbox import known_paths
 from agentdeck.sandbox.gate.access import Keeper
 from agentdeck.sandbox.launch import Child
-from agentdeck.sandbox.layout import Planner, Show, Step
+from agentdeck.sandbox.layout import Show, Step
 from agentdeck.sandbox.namespaced import Namespaced
+from agentdeck.sandbox.planner import Planner
 from agentdeck.sandbox.podman.command import ROOTFUL
 from agentdeck.sandbox.podman.container import IdleContainer
 from agentdeck.sandbox.podman.planner import ContainerPlanner

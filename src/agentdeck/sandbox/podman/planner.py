@@ -6,7 +6,8 @@ from pathlib import Path
 
 from agentdeck.model.boundaries import within
 from agentdeck.sandbox import known_paths
-from agentdeck.sandbox.layout import Planner, Show
+from agentdeck.sandbox.layout import Show
+from agentdeck.sandbox.planner import Planner
 from agentdeck.sandbox.spec import SandboxSpec
 
 
