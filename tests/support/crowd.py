@@ -58,16 +58,6 @@ def make_agents(count):
     return agents
 
 
-class _QuietDashboard(Dashboard):
-    """Does nothing at a moment of its own choosing, which would add to a count."""
-
-    def _tick(self):
-        pass
-
-    def _files_changed(self, directories):
-        pass
-
-
 class Crowd:
     def __init__(self, deck, agents):
         self.deck, self.agents = deck, agents
@@ -118,7 +108,8 @@ async def crowd_of(agents, home, size=(200, 50)):
     for agent in agents:
         await agent.start()
     try:
-        deck = _QuietDashboard(home, now=lambda: NOW)
+        deck = Dashboard(home, now=lambda: NOW)
+        deck._tick = deck._files_changed = lambda *_: None  # they would add to a count at random
         async with deck.run_test(size=size):
             crowd = Crowd(deck, agents)
             await crowd.see("I am 0.")

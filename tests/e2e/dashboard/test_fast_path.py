@@ -139,7 +139,9 @@ class InspectedTerminal(PlainTerminal):
     def check(self, step):
         for when in (AT_ONCE, AFTER_OUTPUT):
             found = self.differences(when)
-            assert not found, f"after {step!r}, {len(found)} cells differ: {found[:4]}\n{self.screen()}"
+            assert not found, "\n".join(
+                [f"{len(found)} cells differ:", *found[:4], self.screen(), f"after {step}"]
+            )
 
     def press(self, keys):
         """A | waits for the trace."""

@@ -62,7 +62,7 @@ class NewTaskDialog(Dialog):
                     self.deck.jobs.run(read, partial(self._versions.__setitem__, name), may_abandon=True)
             self._go_to(self._field if self._field in self._draft.fields() else "task")
             held, self._held_keys = self._held_keys, []
-            for key in held:
+            for key in held if self.deck.dialog is self else ():  # never to where the user has gone since
                 self.deck.keyboard_owner.press(key)
 
         def failed(problem: str) -> None:
