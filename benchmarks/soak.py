@@ -26,6 +26,8 @@ import psutil
 from agentdeck.deck import talk
 from agentdeck.model.errors import UserError
 from agentdeck.model.requests import Kind, Scope
+from agentdeck.protocol.control import SendText
+from agentdeck.protocol.terminal import View
 from agentdeck.store.agent_dir import list_agents
 from agentdeck.store.event_log import reading
 from agentdeck.system.paths import state_dir
@@ -33,6 +35,7 @@ from agentdeck.system.trees import remove_tree
 
 DECK = [sys.executable, "-I", "-m", "agentdeck"]
 AGENTS = 15
+COLUMNS, LINES = 200, 50
 SAMPLES, PRINTED_SAMPLES = 120, 10
 KEY_SECONDS = 2
 MB = 1e6
@@ -40,14 +43,15 @@ MB = 1e6
 # Each key follows the prefix. A view's key opens it, and then closes it.
 TOUR = "nntnntninignngnln" + "l%no=n=zzxn"
 
-# It first fills its scrollback and SQLite's page cache, so that what grows afterwards is a leak.
+# At Enter it first fills its scrollback and SQLite's page cache, so that what grows afterwards is a leak.
 AGENT = r"""
 name=$1 site=$2
 report() { printf '\e]7501;state=%s\e\\' "$1"; }
 lines() { for ((n = 0; n < $1; n++)); do printf '\e[3%dm%s\e[0m %s\n' $((n % 7)) $RANDOM "$text"; done; }
 fetch() { curl -s --noproxy '' --max-time 30 "$1"; }
 text=$(printf 'word%s ' {1..20})
-yes "$(lines 50)" | head -n 30000
+read -r
+lines 20000 | cat
 for _ in {1..30}; do /bin/true "$(printf '%0100000d' 0)"; done
 for ((turn = 1; ; turn++)); do
   report working
@@ -140,6 +144,9 @@ def busy_agents(site: int) -> Iterator[dict[str, int]]:
     try:
         for name in (f"busy-{number}" for number in range(1, AGENTS + 1)):
             run(*DECK, "new", name, "--", "bash", "-c", AGENT, "bash", name, str(site))
+        for agent in list_agents()[0]:
+            talk.call(agent, View(COLUMNS, LINES))  # the room for scrollback grows with the widest pane
+            talk.call(agent, SendText("\r"))
         yield runners()
     finally:
         processes = [psutil.Process(pid) for pid in runners().values()]
@@ -152,7 +159,7 @@ def busy_agents(site: int) -> Iterator[dict[str, int]]:
 def dashboard() -> Iterator[tuple[int, int]]:
     """Its pid, and the terminal that it draws on."""
     master, slave = os.openpty()
-    tcsetwinsize(slave, (50, 200))
+    tcsetwinsize(slave, (LINES, COLUMNS))
     process = subprocess.Popen(["setsid", "--ctty", *DECK], stdin=slave, stdout=slave, stderr=slave)
     os.close(slave)
     try:
