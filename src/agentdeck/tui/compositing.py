@@ -18,6 +18,12 @@ class _WholeLineCompositor(Compositor):
         self._dirty_regions = {Region(0, each.y, size.width, each.height) for each in self._dirty_regions}
         return result
 
+    def _regions_to_spans(self, regions: Iterable[Region]) -> Iterator[tuple[int, int, int]]:  # type: ignore[override]
+        """A region from before a resize may end within a widget, and so within a character."""
+        for y, start, end in super()._regions_to_spans(regions):
+            if y < len(self.cuts):
+                yield y, start, next((cut for cut in self.cuts[y] if cut >= end), self.cuts[y][-1])
+
 
 class WholeLineScreen(Screen[None]):
     def __init__(self) -> None:
