@@ -37,3 +37,4 @@ def prompts(world: World) -> Iterator[Figure]:
                 times.append(window.time_until(target))
                 world.ok("deny", world.request()["id"])
             yield Figure(f"A held {kind} to its prompt on screen", statistics.median(times), target=0.05)
+            yield Figure(f"An agent's very first {kind} (one run)", times[0], target=0.05)
