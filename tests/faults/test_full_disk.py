@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agentdeck.store.agent_dir import AgentDir, list_agents
 from tests.support import reporting_agent
 from tests.support.faults import (
     SmallDisk,
@@ -55,10 +56,12 @@ def test_agents_go_on_and_requests_are_answered(world):
     with SmallDisk(world) as disk:
         reporting_agent.start(world)
         eventually(lambda: changed_files("fix") == 0, "the first look")
+        eventually(AgentDir.for_key(list_agents()[0][0].key).code.exists, "the copy, which would free room")
         disk.fill()
         world.ok("send", "fix", f"do cat {note}", "--enter")
         request = world.request()
         eventually(lambda: notices_of("fix", FULL), "a notice")
+        disk.fill()  # with what temporary files have given back
         assert "No space" in refusal(world, "approve", request["id"], "--scope", "always")
         world.ok("approve", request["id"])
         world.see("fix", "from the host")

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from agentdeck.system.loading import loading
+from agentdeck.system.loading import loading, without
 
 OWN_FAILURE = 125
 
 
 def run_and_exit(command: Sequence[str], *, ask: bool = True, srt_settings: Path | None = None) -> NoReturn:
-    with loading():
+    with loading(), without("bz2", "lzma", "typing_extensions"):  # for shutil and msgspec
         from agentdeck.cli.failure import report_failure
         from agentdeck.cli.output import here, say
         from agentdeck.deck.run import run_in_sandbox

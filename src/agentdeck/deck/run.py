@@ -23,7 +23,7 @@ from agentdeck.sandbox.known_paths import KERNEL, SYSTEM, boundaries_for
 from agentdeck.sandbox.scanning import git_directories
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system import paths
-from agentdeck.system.loading import loading
+from agentdeck.system.loading import loading, without
 from agentdeck.system.nofollow import closing_fd
 
 
@@ -33,7 +33,8 @@ def run_in_sandbox(
     """Returns the command's exit status."""
     with ThreadPoolExecutor() as pool, loading():  # git answers while the runner loads
         survey = pool.submit(_survey, workdir)
-        import asyncio
+        with without("ssl"):  # only an agent's key relay speaks TLS
+            import asyncio
 
         from agentdeck.runner.foreground import ForegroundRunner
     repository, run_by_the_host = survey.result()

@@ -74,7 +74,7 @@ class Network:
         )
         self._running = False
 
-    async def start(self) -> None:
+    def start(self) -> None:
         """To be called once the namespaces exist, and before the agent's first program runs."""
         try:
             proxy = listen(self._sockets.take(socket.AF_INET), PROXY_HOST, PROXY_PORT)

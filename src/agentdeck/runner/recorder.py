@@ -4,7 +4,6 @@ import asyncio
 import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from agentdeck.model.trace import Event
 from agentdeck.store.event_log import EventLog
@@ -14,8 +13,8 @@ _RETRY_SECONDS = 1.0
 
 
 class Recorder:
-    def __init__(self, path: Path, on_written: Callable[[], None], on_loss: Callable[[str], None]) -> None:
-        self._log = EventLog(path)
+    def __init__(self, log: EventLog, on_written: Callable[[], None], on_loss: Callable[[str], None]) -> None:
+        self._log = log
         self._on_written = on_written
         self._on_loss = on_loss
         self._loop = asyncio.get_running_loop()

@@ -36,6 +36,7 @@ from agentdeck.sandbox.backend import Sandbox
 from agentdeck.sandbox.bubblewrap import Bubblewrap
 from agentdeck.sandbox.unconfined import Unconfined
 from agentdeck.store.agent_dir import AgentDir, announce_change
+from agentdeck.store.event_log import EventLog
 
 _MAX_NOTICES = 10
 
@@ -76,7 +77,8 @@ class Supervisor(ABC):
         self._stop_reason: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._status_keeper = StatusKeeper(directory, self.notice, self.retract)
         spec = blueprint.spec
-        self._recorder = Recorder(directory.events, self._trace_changed, self.notice)
+        log = EventLog(directory.events, throwaway=record.branch is None)
+        self._recorder = Recorder(log, self._trace_changed, self.notice)
         self.sandbox = _sandbox_class(record.sandbox)(spec, self._recorder.record, blueprint.redactor)
         self._standing = Standing(
             config,
@@ -111,10 +113,9 @@ class Supervisor(ABC):
         """Builds the sandbox. Whether or not this succeeds, `close` has to follow."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop, "stopped by a signal")
         self._watchdog.start()
-        await self.sandbox.start(FileKeeper(self.sandbox, self._standing, self.approvals))
+        await self.sandbox.start(FileKeeper(self.sandbox, self._standing, self.approvals), self.network.start)
         self._notices += self.sandbox.notices
         if self.sandbox.confined:
-            await self.network.start()
             self._credentials.start()
 
     async def serve(self) -> None:

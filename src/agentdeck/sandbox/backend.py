@@ -60,8 +60,11 @@ class Sandbox(ABC):
         self._namespaces: Namespaces | None = None
 
     @abstractmethod
-    async def start(self, keeper: Keeper) -> None:
-        """Builds it, empty of programs. Raises UserError with the cause and the fix."""
+    async def start(self, keeper: Keeper, connect: Callable[[], None]) -> None:
+        """Builds it, empty of programs. Raises UserError with the cause and the fix.
+
+        If it has a network of its own, it calls `connect` as soon as `sockets` works.
+        """
 
     @abstractmethod
     def open_pty(self) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from agentdeck.system import namespaces, procfs
 from agentdeck.system.descriptors import pidfd_open
-from agentdeck.system.forking import Forked, Report
+from agentdeck.system.forking import Forked, Report, reap_later
 from agentdeck.system.namespaces import Namespaces
 from agentdeck.system.seccomp import Listener, install_filter
 
@@ -91,10 +91,12 @@ def launch(
             else:
                 pids.append(pid)
     forked.close()
-    for pid in pids if failure else pids[:-1]:
-        os.waitpid(pid, 0)
     if failure:
+        for pid in pids:
+            os.waitpid(pid, 0)
         raise failure
+    if inside:
+        reap_later(forked.pid)
     return pids[-1]
 
 

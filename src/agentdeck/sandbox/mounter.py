@@ -8,7 +8,7 @@ import errno
 import os
 import stat
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 
@@ -32,18 +32,24 @@ def overlay_dir(directory: Path, target: str) -> Path:
 class Mounter:
     """Keeps a staging namespace: the host's mounts and the gate, as a source for mounts at any time."""
 
-    def __init__(self, sandbox: Namespaces, directory: Path, *, writable_root: bool) -> None:
+    def __init__(
+        self, sandbox: Namespaces, directory: Path, *, writable_root: bool, meanwhile: Callable[[], None]
+    ) -> None:
         self._sandbox = sandbox
         self._writable_root = writable_root
         self._directory = directory
         self._gate_root = directory / "gate"
         self._gate_root.mkdir(exist_ok=True)
         # The sandbox's ids, as its mounts know them, and the gate's descriptor if there is one.
-        (self.uid, self.gid, self.gate_error), descriptors = call_in_child(self._stage, sandbox.descriptors)
+        (self.uid, self.gid, self.gate_error), descriptors = call_in_child(
+            self._stage, sandbox.descriptors, meanwhile
+        )
         self._staging = descriptors[0]
         self.fuse = descriptors[1] if len(descriptors) > 1 else None
 
-    def mount(self, steps: Sequence[Step]) -> tuple[list[str], int | None]:
+    def mount(
+        self, steps: Sequence[Step], meanwhile: Callable[[], None] | None = None
+    ) -> tuple[list[str], int | None]:
         """Returns the targets that could not be made copy-on-write, and the gate's device number."""
 
         def apply(report: Report) -> None:
@@ -61,7 +67,7 @@ class Mounter:
                 mounting.set_read_only(root, not self._writable_root)
             report.send([degraded, device])
 
-        degraded, device = call_in_child(apply, self._descriptors)[0]
+        degraded, device = call_in_child(apply, self._descriptors, meanwhile)[0]
         return degraded, device
 
     def unmount(self, target: str) -> None:

@@ -10,8 +10,9 @@ import signal
 import socket
 import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from agentdeck.model.boundaries import within
@@ -56,11 +57,11 @@ class Namespaced(Sandbox):
     async def _release(self) -> None:
         """Returns once nothing of it is left. Its pid 1 has been killed, if the start got that far."""
 
-    async def start(self, keeper: Keeper) -> None:
+    async def start(self, keeper: Keeper, connect: Callable[[], None]) -> None:
         self._layout_lock = threading.Lock()
         try:
             self._namespaces = await self._create_namespaces()
-            self._build_root(self._namespaces, keeper)
+            self._build_root(self._namespaces, keeper, connect)
         except OSError as error:
             raise UserError(explain_setup_failure(error)) from error
 
@@ -70,11 +71,16 @@ class Namespaced(Sandbox):
         self.processes.init = pid
         return self._init_pidfd
 
-    def _build_root(self, namespaces: Namespaces, keeper: Keeper) -> None:
+    def _build_root(self, namespaces: Namespaces, keeper: Keeper, meanwhile: Callable[[], None]) -> None:
         spec = self.spec
         for name in ("home", "tmp", "var-tmp"):
             (spec.directory / name).mkdir(0o700, parents=True, exist_ok=True)
-        self._mounter = Mounter(namespaces, spec.directory, writable_root=self.root_is_writable)
+        self._mounter = Mounter(
+            namespaces,
+            spec.directory,
+            writable_root=self.root_is_writable,
+            meanwhile=partial(self._plan, gate=True),
+        )
         if self._mounter.fuse:
             self._gate = GateServer(self._mounter.fuse, keeper, (self._mounter.uid, self._mounter.gid))
         else:
@@ -82,19 +88,23 @@ class Namespaced(Sandbox):
                 f"No file prompts, since {FUSE_DEVICE} cannot be used ({self._mounter.gate_error})."
                 f" Your files stay hidden; `agentdeck allow {spec.name} --read PATH` shows one."
             )
-        self._planner = self._new_planner(gate=bool(self._gate))
-        layout = self._planner.plan()
+            self._plan(gate=False)
+        layout = self._planner.layout
         private_home.fill(spec, layout)
         steps = [step for step in layout.ordered() if step.target not in known_paths.SYSTEM]
         steps += private_home.scrubbed_in_place(spec, layout)
         steps += self._system_steps(self._hosts_file())
         steps += map(_step_for, spec.binds)
-        degraded, self.tracer.gate_device = self._mounter.mount(steps)
+        degraded, self.tracer.gate_device = self._mounter.mount(steps, meanwhile)
         if degraded:
             self.notices.append(
                 f"Copy-on-write does not work here for {', '.join(degraded[:3])}{'…' * (len(degraded) > 3)}."
                 " Such toolchains are read-only, and such caches start empty."
             )
+
+    def _plan(self, *, gate: bool) -> None:
+        self._planner = self._new_planner(gate=gate)
+        self._planner.plan()
 
     def _hosts_file(self) -> Path:
         """Some programs look up their own host name. The host's file would also name the user's network."""

@@ -2,7 +2,7 @@
 
 import signal
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from agentdeck.model.requests import Grant, Kind
 from agentdeck.sandbox.backend import Sandbox
@@ -15,7 +15,7 @@ _KILL_ROUNDS = 50
 class Unconfined(Sandbox):
     confined = False
 
-    async def start(self, keeper: Keeper) -> None:
+    async def start(self, keeper: Keeper, connect: Callable[[], None]) -> None:
         pass
 
     def open_pty(self) -> tuple[int, int]:

@@ -91,18 +91,24 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 class EventLog:
     """Collects events from any thread; `flush` writes them in one transaction.
 
-    A damaged log is set aside as `events.damaged`, and a new one begun.
+    A damaged log is set aside as `events.damaged`, and a new one begun. A `throwaway` log is deleted
+    once it is closed, so it is not made before the first `flush`, and closing writes nothing.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, throwaway: bool = False) -> None:
         self.loss: str | None = None  # a sentence on what is missing
         self._path = path
+        self._throwaway = throwaway
         self._closed = False
-        self._stamp: Stamp | None = None  # of the files as we left them; None if they are damaged
+        self._stamp: Stamp | None = None  # of the files as we left them; None if they are damaged or not made
         self._unsaved: dict[int, Event] = {}
         self._unfinished: dict[int, Event] = {}  # what later events descend from
         self._unsaved_lock = threading.Lock()
         self._database_lock = threading.Lock()
+        if throwaway:
+            self._database = sqlite3.connect(":memory:", check_same_thread=False)
+            self._trimmed_at = self._last_id = 0
+            return
         try:
             self._open_or_begin_anew()
         except sqlite3.Error as error:
@@ -143,7 +149,8 @@ class EventLog:
 
     def close(self) -> None:
         try:
-            self.flush()
+            if not self._throwaway:
+                self.flush()
         finally:
             with self._database_lock:
                 self._closed = True

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 _MAX_REPORT_BYTES = 1 << 16
 _MAX_DESCRIPTORS = 253  # the kernel's limit for one message
+_CATCHABLE_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
 class Report:
@@ -56,17 +57,27 @@ class Forked:
         self._channel.close()
 
 
-def call_in_child(function: Callable[[Report], None], keep: Collection[int] = ()) -> tuple[Any, list[int]]:
-    """For a function that reports once and returns."""
+def call_in_child(
+    function: Callable[[Report], None],
+    keep: Collection[int] = (),
+    meanwhile: Callable[[], None] | None = None,
+) -> tuple[Any, list[int]]:
+    """For a function that reports once and returns. The parent spends the wait on `meanwhile`."""
     child = Forked(function, keep)
     try:
+        if meanwhile:
+            meanwhile()
         return child.receive()
     except EOFError:
         raise OSError("a helper process died") from None
     finally:
         child.close()
-        # Its exit takes a millisecond or two, which nobody need wait for.
-        threading.Thread(target=os.waitpid, args=(child.pid, 0), name="reaper").start()
+        reap_later(child.pid)
+
+
+def reap_later(pid: int) -> None:
+    """A fork's exit takes a millisecond or two, which nobody need wait for."""
+    threading.Thread(target=os.waitpid, args=(pid, 0), name="reaper").start()
 
 
 def _be_child(function: Callable[[Report], None], channel: socket.socket, keep: Collection[int]) -> NoReturn:
@@ -74,7 +85,7 @@ def _be_child(function: Callable[[Report], None], channel: socket.socket, keep: 
     try:
         gc.disable()  # a collected file object would close a number that has been reused
         signal.set_wakeup_fd(-1)
-        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        for number in _CATCHABLE_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         _close_all_but({*keep, channel.fileno()})

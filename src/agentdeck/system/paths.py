@@ -1,10 +1,23 @@
 """Where agentdeck keeps things, by the XDG rules."""
 
 import os
+import sys
+from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
+
+try:  # hashlib would load all of OpenSSL
+    sha256 = import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256
+except ImportError:
+    sha256 = import_module("hashlib").sha256
 
 
 def home() -> Path:
+    return _real_home(os.path.expanduser("~"))
+
+
+@lru_cache(maxsize=1)
+def _real_home(written: str) -> Path:
     return Path.home().resolve()
 
 
@@ -28,7 +41,5 @@ def data_dir() -> Path:
 
 def repo_key(repo: Path) -> str:
     """A file name for a repository: readable, and different for two that share a name."""
-    import hashlib  # slow to import, and most commands never get here
-
     label = "".join(c if c.isascii() and c.isalnum() else "-" for c in repo.name).strip("-")[:32]
-    return f"{label or 'repo'}-{hashlib.sha256(os.fsencode(repo)).hexdigest()[:8]}"
+    return f"{label or 'repo'}-{sha256(os.fsencode(repo)).hexdigest()[:8]}"
