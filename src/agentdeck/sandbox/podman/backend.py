@@ -7,7 +7,7 @@ another id or give a file one, so all that it writes belongs to the user.
 import asyncio
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -40,8 +40,8 @@ class Podman(Namespaced):
     root_is_writable = True
     _idle: IdleContainer | None = None
 
-    async def start(self, keeper: Keeper) -> None:
-        await super().start(keeper)
+    async def start(self, keeper: Keeper, connect: Callable[[], None]) -> None:
+        await super().start(keeper, connect)
         search_path = self.spec.environment["PATH"].split(":")
         if not any(self._has(f"{directory}/git") for directory in search_path):
             raise UserError(f"Cannot start without git. {self._advice_on_missing('git')}")
