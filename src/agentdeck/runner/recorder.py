@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agentdeck.model.trace import Event
+from agentdeck.runner.pace import Pace
 from agentdeck.store.event_log import EventLog
 
 _BATCH_SECONDS = 0.04
@@ -33,9 +34,11 @@ class Recorder:
         self._on_written()
 
     async def _write_batches(self) -> None:
+        pace = Pace(burst=5, gap=0.2)  # each batch competes with the tracer, for which programs wait
         while True:
             await self._due.wait()
-            await asyncio.sleep(_BATCH_SECONDS)
+            await asyncio.sleep(max(_BATCH_SECONDS, pace.delay()))
+            pace.take_turn()
             self._due.clear()
             try:
                 await asyncio.to_thread(self._log.flush)

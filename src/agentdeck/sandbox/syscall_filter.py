@@ -31,9 +31,15 @@ _REFUSED = [
     *(Rule(name, refuse(errno.EAFNOSUPPORT)) for name in ("socket", "socketpair")),
 ]
 
+# The tracer mends dash's handler of SIGCHLD. bash sets one before each exec, but also asks for the old one.
+_CHILD_HANDLERS = [
+    Rule("rt_sigaction", ALLOW, (2, HAS_BITS, 0xFFFFFFFF)),
+    Rule("rt_sigaction", NOTIFY, (0, EQUALS, signal.SIGCHLD)),
+]
+
 
 def filter_for_programs(*, confined: bool, nested: bool, trap_exits: bool) -> bytes:
-    rules = [*_EXECS, Rule("rt_sigaction", NOTIFY, (0, EQUALS, signal.SIGCHLD))]
+    rules = _EXECS + _CHILD_HANDLERS
     if trap_exits:
         rules.append(Rule("exit_group", NOTIFY))
     if not confined:

@@ -3,8 +3,7 @@
 import os
 import stat
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import PurePath
 
 from agentdeck.system.libc import AT_FDCWD, syscall
@@ -30,12 +29,17 @@ def open_nofollow(path: AnyPath, flags: int, mode: int = 0o600, *, dir_fd: int =
     return openat2(dir_fd, path, flags, mode, resolve=RESOLVE_NO_SYMLINKS)
 
 
-@contextmanager
-def closing_fd(descriptor: int) -> Iterator[int]:
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+class closing_fd:
+    """A class, since a generator would slow each exec of an agent."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def __enter__(self) -> int:
+        return self._descriptor
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
 
 
 def make_dirs(path: PurePath, *, dir_fd: int = AT_FDCWD) -> int:
