@@ -15,7 +15,7 @@ from tests.support.waiting import DEADLINE
 from tests.support.world import AGENTDECK
 
 COLUMNS, LINES = 200, 50
-ECHO = "stty raw -echo; printf READY; exec cat"
+ECHO = "stty raw -echo; printf 'READY\\r\\n'; exec cat"
 _KEYS = 100
 
 
