@@ -164,3 +164,13 @@ def test_work_and_memory_do_not_grow_with_the_log(home, monkeypatch, count):
     tracemalloc.stop()
     assert (opened.descendants, opened.omitted) == (MAX_COUNT, count // 2 - 1 - MAX_CHILDREN)
     assert peak < 5 << 20
+
+
+def test_commands_stay_in_view_when_the_limit_has_dropped_their_agent(home, monkeypatch):
+    monkeypatch.setattr("agentdeck.store.event_log.MAX_EXECS", 1000)
+    log = Log(home / "events.db")
+    earlier_run = log.ran(None, "agent")
+    for number in range(1100):
+        log.ran(earlier_run, "make", f"goal{number}")
+    assert log.read()[-1] == ("make goal1099", 0)
+    assert not log.read(text="agent")
