@@ -14,15 +14,15 @@ from benchmarks.window import ECHO, dashboard
 from tests.support.git_lab import PRELUDE, outside
 from tests.support.world import World
 
-SIZES = (10_000, 100_000)
-ROUNDS = 5
+# Files, and the seconds in which a runner has rested from looking at them: a busy worktree gets fewer looks.
+SIZES = {10_000: 3, 100_000: 20}
+ROUNDS = 3
 
 
-def _from_rest(measure: Callable[[int], float]) -> float:
-    """The runner looks at a busy worktree less often."""
+def _from_rest(rest: float, measure: Callable[[int], float]) -> float:
     times = []
     for number in range(ROUNDS):
-        time.sleep(3)
+        time.sleep(rest)
         times.append(measure(number))
     return statistics.median(times)
 
@@ -39,18 +39,22 @@ def _risk_is_flagged(worktree: Path, number: int) -> float:
     return timed(until, lambda: len(list_agents()[0][0].status.work.risky) > number)
 
 
-def _with_files(world: World) -> Iterator[Figure]:
+def _with_files(world: World, rest: float) -> Iterator[Figure]:
     yield from new_beyond_checkout(world, 3)
     world.new("a", ECHO)
     worktree = world.worktree("a")
     refresh_indexes(world, "a")
     yield beside_no_sandbox(world, "a", "`git status`", GIT_STATUS, None)
-    time.sleep(10)
+    time.sleep(2 * rest)
     yield Figure("CPU of one core, an idle runner", cpu_share(runners(), lambda: time.sleep(15)), unit="%")
     yield Figure("PSS of a lone runner", runners()[0].memory_full_info().pss, unit="MB")
-    yield Figure("A commit reaches your branch", _from_rest(lambda number: _commit_crosses(world, number)))
-    yield Figure("A risky file is flagged", _from_rest(lambda number: _risk_is_flagged(worktree, number)))
-    yield Figure("`diff --json`", _from_rest(lambda _: timed(world.ok, "diff", "a", "--json")))
+    yield Figure(
+        "A commit reaches your branch", _from_rest(rest, lambda number: _commit_crosses(world, number))
+    )
+    yield Figure(
+        "A risky file is flagged", _from_rest(rest, lambda number: _risk_is_flagged(worktree, number))
+    )
+    yield Figure("`diff --json`", _from_rest(rest, lambda _: timed(world.ok, "diff", "a", "--json")))
     outside(worktree, "rm -r .vscode; seq -f 'value_%g' 50000 >big.txt")
     with dashboard() as window:
         window.rest(5)
@@ -60,8 +64,8 @@ def _with_files(world: World) -> Iterator[Figure]:
 
 def repository(world: World) -> Iterator[Figure]:
     """Large repositories"""
-    for files in SIZES:
+    for files, rest in SIZES.items():
         fill(world, files)
-        for figure in _with_files(world):
+        for figure in _with_files(world, rest):
             yield figure._replace(work=f"{figure.work}, {files:,} files")
         outside(world.repo, "git branch -D agentdeck/a 2>/dev/null || true")
