@@ -5,6 +5,7 @@ from pathlib import Path
 from agentdeck.config.load import untrusted_project_file
 from agentdeck.model.agent import AgentRecord, Backend
 from agentdeck.model.errors import UserError
+from agentdeck.system import libc
 from agentdeck.system.programs import find_program
 
 MAX_PROMPT_BYTES = 100_000  # it travels as one argument, which Linux limits to 128 KiB
@@ -17,6 +18,8 @@ def project_warnings(repo: Path) -> tuple[str, ...]:
 
 
 def check_backend(backend: Backend) -> None:
+    if libc.MACHINE not in libc.SUPPORTED_MACHINES:  # its syscalls have other numbers
+        raise UserError(f"Agents cannot run on {libc.MACHINE}. Use an x86-64 or arm64 machine.")
     if backend is Backend.PODMAN:
         from agentdeck.deck.containers import check_podman  # slow to load
 
