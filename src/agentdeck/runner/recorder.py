@@ -5,12 +5,13 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 
-from agentdeck.model.trace import Event
+from agentdeck.model.trace import Event, EventType
 from agentdeck.runner.pace import Pace
 from agentdeck.store.event_log import EventLog
 
 _BATCH_SECONDS = 0.04
 _RETRY_SECONDS = 1.0
+_MAX_BACKLOG_BYTES = 8 << 20
 
 
 class Recorder:
@@ -26,6 +27,9 @@ class Recorder:
         """From any thread. Call it again when the event has changed."""
         if self._log.record(event):
             self._loop.call_soon_threadsafe(self._due.set)
+        if self._log.backlog > _MAX_BACKLOG_BYTES and event.type is EventType.EXEC and event.duration:
+            with suppress(sqlite3.Error, OSError):  # on the tracer's thread, so further programs wait
+                self._log.flush()
 
     def close(self) -> None:
         self._writer.cancel()

@@ -64,6 +64,10 @@ def _row_from_event(event: Event) -> tuple[Any, ...]:
     return tuple(fields.values())
 
 
+def _bytes_in_memory(event: Event) -> int:
+    return _EVENT_BYTES + _WORD_BYTES * len(event.argv) + sum(map(len, event.argv))
+
+
 def _check_format(database: sqlite3.Connection, path: Path) -> int:
     version: int = database.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT:
@@ -97,6 +101,7 @@ class EventLog:
 
     def __init__(self, path: Path, *, throwaway: bool = False) -> None:
         self.loss: str | None = None  # a sentence on what is missing
+        self.backlog = 0  # bytes of what has ended since the last `flush` began
         self._path = path
         self._throwaway = throwaway
         self._closed = False
@@ -126,6 +131,7 @@ class EventLog:
                 self._unfinished[event.id] = event
             else:
                 self._unfinished.pop(event.id, None)
+                self.backlog += _bytes_in_memory(event)
         return first
 
     def flush(self) -> None:
@@ -134,7 +140,7 @@ class EventLog:
             if self._closed:
                 return
             with self._unsaved_lock:
-                events, self._unsaved = self._unsaved, {}
+                events, self._unsaved, self.backlog = self._unsaved, {}, 0
             try:
                 if not self._stamp or spoilt_since(self._stamp, self._path):
                     self._begin_anew()
@@ -168,6 +174,7 @@ class EventLog:
         self._database = sqlite3.connect(self._path, check_same_thread=False)
         self._database.execute("PRAGMA journal_mode = WAL")
         self._database.execute("PRAGMA synchronous = NORMAL")
+        self._database.execute("PRAGMA secure_delete = FAST")  # or all that is trimmed is written once more
         if not _check_format(self._database, self._path):
             self._database.executescript(_SCHEMA)
         with self._database:  # what a crash left open ended with that run, at the latest
@@ -202,7 +209,7 @@ class EventLog:
         """The oldest first: these end what the log shows as running."""
         kept, room = {}, _MAX_KEPT_BYTES
         for number, event in sorted(events.items()):
-            room -= _EVENT_BYTES + sum(len(word) + _WORD_BYTES for word in event.argv)
+            room -= _bytes_in_memory(event)
             if room < 0:
                 self.loss = f"Part of the trace is missing: {error}."
                 break
