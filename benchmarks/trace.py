@@ -17,6 +17,7 @@ from tests.support.world import AGENTDECK, World
 
 SIZES = (100_000, 1_000_000)
 BUILD_SIZE = 20
+SPARE = 100  # for the agent's own events, which the trace would otherwise drop first
 
 
 def _add_builds(count: int) -> None:
@@ -47,7 +48,7 @@ def _with_events(world: World, count: int) -> Iterator[Figure]:
     with dashboard() as window:
         window.rest(1)
         yield Figure(
-            "The trace pane opens (one run)", window.time_until(f"goal{count - BUILD_SIZE}", "\x02t")
+            "The trace pane opens (one run)", window.time_until(f"goal{count - SPARE - BUILD_SIZE}", "\x02t")
         )
         window.rest(1)
         yield Figure(
@@ -64,7 +65,7 @@ def trace(world: World) -> Iterator[Figure]:
     for count in SIZES:
         world.new("a", ECHO)
         world.ok("stop", "a")
-        _add_builds(count)
+        _add_builds(count - SPARE)
         for figure in _with_events(world, count):
             yield figure._replace(work=f"{figure.work}, {count:,} events")
         world.ok("rm", "a")
