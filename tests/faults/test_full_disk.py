@@ -53,6 +53,7 @@ def assert_work_kept(world, name):
 @isolated
 def test_agents_go_on_and_requests_are_answered(world):
     note = world.write("docs/note", "from the host")
+    world.configure("#" * 200_000)  # saving it takes more room than a temporary file gives back
     with SmallDisk(world) as disk:
         reporting_agent.start(world)
         eventually(lambda: changed_files("fix") == 0, "the first look")
@@ -61,7 +62,6 @@ def test_agents_go_on_and_requests_are_answered(world):
         world.ok("send", "fix", f"do cat {note}", "--enter")
         request = world.request()
         eventually(lambda: notices_of("fix", FULL), "a notice")
-        disk.fill()  # with what temporary files have given back
         assert "No space" in refusal(world, "approve", request["id"], "--scope", "always")
         world.ok("approve", request["id"])
         world.see("fix", "from the host")
