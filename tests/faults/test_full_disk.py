@@ -1,6 +1,7 @@
 """The disk that holds the repository, the worktrees and the state fills up, and later has room again."""
 
 import json
+import time
 
 import pytest
 
@@ -50,6 +51,13 @@ def assert_work_kept(world, name):
     assert git(world.worktree(name), "status", "--porcelain") == f"?? loose-{name}"
 
 
+def complains_of_next_save(world, disk):
+    """A file that was being replaced as the disk filled gives back a page, in which every status fits."""
+    disk.fill()
+    world.ok("allow", "fix", "--host", f"h{time.monotonic_ns()}.example.test")
+    return notices_of("fix", FULL)
+
+
 @isolated
 def test_agents_go_on_and_requests_are_answered(world):
     note = world.write("docs/note", "from the host")
@@ -61,7 +69,7 @@ def test_agents_go_on_and_requests_are_answered(world):
         disk.fill()
         world.ok("send", "fix", f"do cat {note}", "--enter")
         request = world.request()
-        eventually(lambda: notices_of("fix", FULL), "a notice")
+        eventually(lambda: complains_of_next_save(world, disk), "a notice")
         assert "No space" in refusal(world, "approve", request["id"], "--scope", "always")
         world.ok("approve", request["id"])
         world.see("fix", "from the host")
