@@ -165,7 +165,8 @@ def evidence(name: str, as_json: bool, run_first: bool) -> None:
     Example:
       agentdeck evidence refunds --check
     """
-    from agentdeck.deck.evidence import gather_evidence, run_check
+    from agentdeck.deck.check import run_check
+    from agentdeck.deck.evidence import gather_evidence
 
     agent, pending = agent_named(name), bytearray()
 

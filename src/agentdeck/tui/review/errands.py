@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from agentdeck.deck import review as reviewing
-from agentdeck.deck.evidence import check_command
+from agentdeck.deck.check import check_command
 from agentdeck.git.checkpoints import Checkpoint, list_checkpoints
 from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
