@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import resource
 import selectors
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,15 +28,25 @@ OUTPUT_LIMIT = 256 << 20
 FILE_LIMIT = 4 << 30
 MEMORY_LIMIT = 2 << 30  # a few small trees that repeat each other can stand for billions of files
 
+# The events that agentdeck's own commands cause. Hooks in git's configuration know no `core.hooksPath`.
+_CAUSED = (
+    "reference-transaction",
+    "post-index-change",
+    "post-checkout",
+    "post-merge",
+    "pre-push",
+    "pre-auto-gc",
+)
+_HOOKS_OFF = ("core.hooksPath=/dev/null", *(f"hook.{event}.enabled=false" for event in _CAUSED))
+NO_HOOKS = tuple(word for setting in _HOOKS_OFF for word in ("-c", setting))
 _SETTINGS = (
-    "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     # These make an index depend on other files, and indexes get copied.
     "core.splitIndex=false",
     "core.untrackedCache=false",
     "index.sparse=false",
 )
-OPTIONS = tuple(word for setting in _SETTINGS for word in ("-c", setting))
+OPTIONS = (*NO_HOOKS, *(word for setting in _SETTINGS for word in ("-c", setting)))
 ENVIRONMENT = {
     "LC_ALL": "C",
     "GIT_TERMINAL_PROMPT": "0",
@@ -153,13 +165,23 @@ def fields(output: str) -> list[str]:
     return output.split("\0")[:-1]
 
 
+@cache
+def git_version() -> tuple[int, ...]:
+    """Its first two numbers."""
+    said = run([find_program("git"), "version"], host_environment(), Path("/"))
+    return tuple(map(int, re.findall(r"\d+", said)[:2]))
+
+
 def host_environment() -> dict[str, str]:
-    kept = {
+    return users_environment() | ENVIRONMENT
+
+
+def users_environment() -> dict[str, str]:
+    return {
         name: value
         for name, value in os.environ.items()
         if not name.startswith("GIT_") or name in _INHERITED or name.startswith(_INHERITED_FAMILIES)
     }
-    return kept | ENVIRONMENT
 
 
 def run(

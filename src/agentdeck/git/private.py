@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from agentdeck.git.command import ENVIRONMENT, OPTIONS, OWN_IDENTITY, Git, lines
+from agentdeck.git.hooks import UsersHooks
 from agentdeck.git.layout import INSIDE, Checkout
 from agentdeck.git.settings import Settings, carried_over, read_settings, render
 from agentdeck.model.mounts import Bind
@@ -66,7 +67,7 @@ class PrivateGit(Git):
         )
 
 
-def create_private_dir(checkout: Checkout, settings: Settings, hooks: str) -> None:
+def create_private_dir(checkout: Checkout, settings: Settings, hooks: UsersHooks) -> None:
     """Runs after the files are checked out, and before the agent can write anything."""
     private = checkout.private
     for directory in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
@@ -74,15 +75,16 @@ def create_private_dir(checkout: Checkout, settings: Settings, hooks: str) -> No
     stores = range(len(object_stores(checkout)))
     files = {
         private / "HEAD": f"ref: {checkout.ref}\n",
-        private / "config": render(_config(checkout, settings, hooks)),
+        private / "config": render(_config(checkout, settings, hooks.path_inside())),
         private / "objects/info/alternates": lines(str(_store_target(checkout, n)) for n in stores),
         checkout.pointer: f"gitdir: {checkout.inside}\n",
         checkout.state / "no-alternates": "",
     }
     for path, text in files.items():
         path.write_bytes(os.fsencode(text))
-    # The index keeps its times, so the first `git status` inside reads no file.
-    shutil.copy2(checkout.admin / "index", private / "index")
+    hooks.copy_to(private)
+    with suppress(FileNotFoundError):  # with its times, so the first `git status` inside reads no file
+        shutil.copy2(checkout.admin / "index", private / "index")
     with suppress(FileNotFoundError):
         shutil.copyfile(checkout.admin / "info/sparse-checkout", private / "info/sparse-checkout")
     for name in ("exclude", "attributes"):

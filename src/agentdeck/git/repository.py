@@ -1,13 +1,11 @@
 """Finds the repository that a directory belongs to."""
 
 import os
-import re
-from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.git.command import OPTIONS, Git, GitError, host_environment, run
+from agentdeck.git.command import OPTIONS, Git, GitError, git_version, host_environment, run
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.system import paths
@@ -50,7 +48,7 @@ def discover(directory: Path) -> Repository:
         raise UserError(f"{shown} has a line break in its path: rename it.")
     common_dir, git_dir = Path(common).resolve(), Path(own).resolve()
     checkout = start.joinpath(*up).resolve() if inside == "true" else None
-    root = checkout if checkout and git_dir == common_dir else _main_checkout(common_dir)
+    root = checkout if checkout and git_dir == common_dir else main_checkout(common_dir)
     return Repository(root, common_dir, checkout, git_dir)
 
 
@@ -74,13 +72,11 @@ def resolve_base(repository: Repository, base: str | None) -> tuple[str, str | N
     return commit, ref if ref.startswith("refs/") else None
 
 
-@cache
 def _require_recent_git() -> None:
     """Older ones have no `merge-tree --write-tree`."""
-    program = find_program("git")
-    match = re.search(r"(\d+)\.(\d+)", run([program, "version"], host_environment(), Path("/")))
-    if match and (int(match[1]), int(match[2])) < (2, 38):
-        raise UserError(f"{program} is too old (version {match[0]}): install git 2.38 or later.")
+    if () < git_version() < (2, 38):
+        version = ".".join(map(str, git_version()))
+        raise UserError(f"{find_program('git')} is too old (version {version}): install git 2.38 or later.")
 
 
 def _trusted_start(directory: Path) -> Path:
@@ -96,7 +92,7 @@ def _trusted_start(directory: Path) -> Path:
     return directory
 
 
-def _main_checkout(common_dir: Path) -> Path:
+def main_checkout(common_dir: Path) -> Path:
     listing = Git(common_dir)("config", "--get-regexp", r"^core\.(bare|worktree)$", ok=(0, 1))
     settings = {key: value for key, _, value in (line.partition(" ") for line in listing.split("\n"))}
     if "core.worktree" in settings:  # a submodule

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 from agentdeck.git import guard, linked, trash
 from agentdeck.git.command import Git, GitError, explained
-from agentdeck.git.hooks import carry_hooks
+from agentdeck.git.hooks import UsersHooks
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, Record
 from agentdeck.git.linked import Source
 from agentdeck.git.mirror import start_view
@@ -249,7 +249,8 @@ class Workspace:
         self._record.write(self.state)  # first, so that a crash leaves something that can be removed
         linked.add_worktree(checkout, source)
         linked.check_out(checkout, settings, checkout.files)
-        hooks = carry_hooks(checkout, source, settings)
+        hooks = UsersHooks(checkout, settings, source.files)
+        hooks.complete_worktree()
         if self.private:
             create_private_dir(checkout, settings, hooks)
             start_view(checkout)

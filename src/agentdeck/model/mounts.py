@@ -9,3 +9,4 @@ class Bind(Struct, frozen=True):
     source: Path
     target: Path
     writable: bool = False
+    copy_on_write: bool = False  # what is written never reaches the source

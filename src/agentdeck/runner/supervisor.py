@@ -17,6 +17,7 @@ from agentdeck.model.agent import AgentRecord, Backend, Port, State, Status
 from agentdeck.model.errors import UserError
 from agentdeck.model.hosts import normalise_target
 from agentdeck.model.requests import Grant, Kind, Scope
+from agentdeck.model.trace import Event
 from agentdeck.protocol import control
 from agentdeck.protocol.base import Message
 from agentdeck.runner.approvals import Approvals, Conduct
@@ -94,9 +95,7 @@ class Supervisor(ABC):
             own_program=os.path.basename(record.command[0]),
             background_hosts=list(map(normalise_target, profile.background_hosts)),
         )
-        self.approvals = Approvals(
-            self._standing, conduct, blueprint.redactor, self._recorder.record, self.changed
-        )
+        self.approvals = Approvals(self._standing, conduct, blueprint.redactor, self.decided, self.changed)
         self.network = Network(self.sandbox, self.approvals, config, directory, self._ports_changed)
         self._watchdog = Watchdog(self.sandbox, self.stop, self.notice, self.retract)
         self._credentials = Credentials(profile, blueprint, self.approvals, self.network, self.notice)
@@ -184,6 +183,9 @@ class Supervisor(ABC):
                 ports=self._ports,
             )
         )
+
+    def decided(self, event: Event) -> None:
+        self._recorder.record(event)
 
     def status_changed(self, previous: Status) -> None:  # noqa: B027
         """For subclasses."""

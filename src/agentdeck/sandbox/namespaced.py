@@ -175,4 +175,5 @@ class Namespaced(Sandbox):
 
 
 def _step_for(bind: Bind) -> Step:
-    return Step(Show.WRITE if bind.writable else Show.READ, str(bind.target), str(bind.source))
+    show = Show.TOOLCHAIN if bind.copy_on_write else Show.WRITE if bind.writable else Show.READ
+    return Step(show, str(bind.target), str(bind.source))
