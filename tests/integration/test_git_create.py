@@ -67,8 +67,7 @@ def test_no_repository(home):
         ("git branch agentdeck", None, "branch agentdeck is in the way"),
         ("git branch agentdeck/fix/old", None, "agentdeck/fix/old is in the way"),
         (
-            "save .gitattributes '* filter=x'; git config filter.x.smudge false;"
-            "git config filter.x.required true",
+            "save .gitattributes '* filter=x'; git config filter.x.smudge false",
             None,
             "Could not create the worktree",
         ),
@@ -139,7 +138,7 @@ def test_odd_paths(home):
     repo = make_repo(home / 'a "shop" [é]*')
     workspace = create(home / "with space", repo)
     assert_round_trip(workspace, repo)
-    assert git(workspace.worktree, "config", "core.hooksPath") == "/dev/null"
+    assert git(workspace.worktree, "config", "core.hooksPath") == f"{repo}/.git/agentdeck.hooks"
 
 
 def test_bare(home, repo):

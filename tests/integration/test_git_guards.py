@@ -181,15 +181,16 @@ def test_the_users_config_runs_nothing_from_the_tree(home, repo, canary, route, 
     assert canary.exists()
 
 
-def test_a_checkout_of_an_agents_commit_runs_no_filter(home, repo, canary):
-    git(repo, "config", "filter.x.smudge", "./a-run")
+def test_a_checkout_of_an_agents_commit_runs_filters_confined(home, repo, canary):
+    git(repo, "config", "filter.x.smudge", "sh a-run")
     first = create(home, repo, "first")
-    inside(first, f"{payload('a-run', canary)} git add a-run; save z; save .gitattributes 'z filter=x'")
+    inside(first, f"""save z; save a-run 'touch {canary}; echo smudged'; save .gitattributes 'z filter=x'""")
     first.sync()
-    create(home, repo, base="agentdeck/first")
+    second = create(home, repo, base="agentdeck/first")
     shutil.rmtree(first.worktree)
     first.move_to_trash(home / "trash")
     first.restore_from_trash(home / "trash")
+    assert (first.worktree / "z").read_text() == (second.worktree / "z").read_text() == "smudged\n"
     assert not canary.exists()
     git(repo, "worktree", "add", "-q", "--detach", home / "plain", "agentdeck/first")
     assert canary.exists()
@@ -226,9 +227,28 @@ def test_the_hosts_status_stays_out_of_nested_repositories(home, repo, canary, s
     found = discover(workspace.worktree / "nested")
     assert (found.root, found.checkout) == (repo, workspace.worktree)
     assert not canary.exists()
+    shutil.rmtree(repo / ".git/agentdeck.hooks")
     for mark in ("--no-skip-worktree", "--no-assume-unchanged"):
         git(workspace.worktree, "update-index", mark, "nested")
     look_around(workspace.worktree)
+    assert canary.exists()
+
+
+def test_a_nested_repository_that_the_user_adds_runs_nothing(home, repo, canary):
+    workspace = create(home, repo)
+    inside(
+        workspace,
+        f"""git init -q 'a b'; cd 'a b'; git config user.name A; git config user.email a@example.test; save a
+        {payload("run", canary)} git config core.fsmonitor ./run; cd ..
+        printf '[submodule "x"]\npath = a b\nurl = ./x\nignore = none' >.gitmodules""",
+    )
+    script = (
+        "git add -A; git status; git add -A; git commit -am Mine; git status; git reset HEAD~; git status"
+    )
+    outside(workspace.worktree, script)
+    assert not canary.exists()
+    shutil.rmtree(repo / ".git/agentdeck.hooks")
+    outside(workspace.worktree, script)
     assert canary.exists()
 
 

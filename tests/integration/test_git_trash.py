@@ -61,7 +61,7 @@ def test_everything_comes_back_after_a_gc(home, repo, bin):
     assert inside(workspace, AGENTS_VIEW) == view
     assert subjects(repo) == ["unmerged", ".gitignore", "Start"]
     assert git(workspace.worktree, "show", ":users") == "by-user"
-    assert git(workspace.worktree, "config", "core.hooksPath") == "/dev/null"
+    assert git(workspace.worktree, "config", "core.hooksPath") == f"{repo}/.git/agentdeck.hooks"
     git(repo, "fsck")
     inside(workspace, "save after")
     assert workspace.sync() == []

@@ -28,6 +28,7 @@ OUTPUT_LIMIT = 256 << 20
 FILE_LIMIT = 4 << 30
 MEMORY_LIMIT = 2 << 30  # a few small trees that repeat each other can stand for billions of files
 
+FIRST_WITH_CONFIGURED_HOOKS = (2, 54)
 # The events that agentdeck's own commands cause. Hooks in git's configuration know no `core.hooksPath`.
 _CAUSED = (
     "reference-transaction",
@@ -93,6 +94,8 @@ class Git:
         ok: Collection[int] = (0,),
     ) -> str:
         """What it printed, less the last newline."""
+        if git_version() == FIRST_WITH_CONFIGURED_HOOKS:
+            arguments = (*self._each_hook_off(), *arguments)
         command, variables = self.prepare(arguments, environment or {})
         # A subclass runs confined, where a directory's descriptor would be a way out.
         inherited = turns.held.get() if type(self) is Git else ()
@@ -103,6 +106,12 @@ class Git:
     ) -> tuple[list[str], dict[str, str]]:
         place = [f"--git-dir={self.git_dir}", *([f"--work-tree={self.work_tree}"] if self.work_tree else [])]
         return [find_program("git"), *OPTIONS, *place, *arguments], {**host_environment(), **environment}
+
+    def _each_hook_off(self) -> list[str]:
+        """That version has no switch for a whole event."""
+        query = self.prepare(("config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$"), {})
+        keys = fields(run(*query, Path("/"), ok=(0, 1)))
+        return [word for key in keys for word in ("-c", key.removesuffix("event") + "enabled=false")]
 
     def commit_of(self, revision: str) -> str | None:
         return (

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from agentdeck.git.command import Git, fields, git_version
+from agentdeck.git.command import FIRST_WITH_CONFIGURED_HOOKS, Git, fields, git_version
 from agentdeck.git.layout import Checkout
 from agentdeck.git.settings import Settings, is_true
 from agentdeck.system.nofollow import read_regular, replace_file
@@ -30,7 +30,6 @@ EVENTS = (
     "post-index-change",
 )
 _SIZE_LIMIT = 16 << 20
-_FIRST_WITH_CONFIGURED_HOOKS = (2, 54)
 
 
 class UsersHooks:
@@ -49,8 +48,10 @@ class UsersHooks:
         self.copy_inside = checkout.inside / "hooks"
 
     def exist_for(self, event: str) -> bool:
-        in_worktree = self.in_tree and os.path.lexists(self._checkout.files / self.in_tree / event)
-        return bool(in_worktree or os.access(self._directory / event, os.X_OK) or self.commands(event))
+        directory = self._directory
+        if self.in_tree and not directory.is_dir():  # as in a bare repository
+            directory = self._checkout.files / self.in_tree
+        return os.access(directory / event, os.X_OK) or bool(self.commands(event))
 
     def commands(self, event: str) -> list[str]:
         """Those that git's configuration defines, in the order that git would run them."""
@@ -107,7 +108,7 @@ def configured_hooks(settings: Settings) -> dict[str, list[str]]:
         if key.startswith("hook.") and key.endswith(".event"):
             name = key.removeprefix("hook.").removesuffix(".event")
             hooks[name] = [*hooks.get(name, []), event] if event else []
-    return hooks if hooks and git_version() >= _FIRST_WITH_CONFIGURED_HOOKS else {}
+    return hooks if hooks and git_version() >= FIRST_WITH_CONFIGURED_HOOKS else {}
 
 
 def _copy(source: Path, destination: Path) -> None:

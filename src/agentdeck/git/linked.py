@@ -2,7 +2,10 @@
 
 import os
 import re
+import shlex
 import shutil
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
@@ -10,8 +13,10 @@ from typing import NamedTuple
 
 from agentdeck.git import guard
 from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, fields
+from agentdeck.git.filters import filters_in, in_use
+from agentdeck.git.git_crypt import link_keys
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout
-from agentdeck.git.settings import Settings
+from agentdeck.git.settings import Settings, as_options
 from agentdeck.git.turns import exclusive
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
@@ -60,29 +65,34 @@ def add_worktree(checkout: Checkout, source: Source) -> None:
         pointer.write_bytes(b"gitdir: %s\n" % bytes(checkout.admin))
         if checkout.guarded:
             guard.trim_worktree_config(checkout.admin)
-            if not guard.is_installed(checkout.common_dir):
-                guard.install(checkout.common_dir)
+            guard.install(checkout)
 
 
 def check_out(checkout: Checkout, settings: Settings, directory: Path) -> None:
     """Writes the files. No agent has been in the directory yet, but one may have made the commit."""
-    options: list[str] = []
-    if any(key.startswith("filter.") for key, _ in settings):
-        if _is_users_commit(checkout):
-            replaced = guard.replaced_commands(settings)
-            options = [
-                word for key, value in settings if key in replaced for word in ("-c", f"{key}={value}")
-            ]
-        else:  # its `.lfsconfig` would choose a host for us to contact
-            options = ["-c", "lfs.url=file:///dev/null", "-c", "lfs.skipDownloadErrors=true"]
+    filters, overrides = filters_in(settings), []
+    link_keys(checkout.admin, checkout.common_dir)
+    if not checkout.guarded:
+        overrides += [entry for each in filters for entry in each.required()]
+    if filters and not _is_users_commit(checkout):  # its `.lfsconfig` would choose a host for us to contact
+        overrides += [("lfs.url", "file:///dev/null"), ("lfs.skipDownloadErrors", "true")]
+    elif checkout.guarded:  # with only the user's files to run, a filter may reach the user's keys
+        server = [sys.executable, "-I", "-m", "agentdeck.git.filter_server"]
+        for each in filters:
+            if each.needs_sandbox:
+                overrides += each.replaced_by(shlex.join(each.as_process(server)))
     git = Git(checkout.admin, directory)
     with git.claiming("index.lock"):
         git(
-            *options,
+            *as_options(overrides),
             *("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"),
             environment={"GIT_NO_LAZY_FETCH": "0"},
             timeout=LONG_TIMEOUT,
         )
+    if checkout.guarded and in_use(git, [each for each in filters if each.needs_sandbox]):
+        # Git reads a file again that is as young as the index. In a sandbox its filter may fail.
+        time.sleep(1.02 - time.time() % 1)
+        (checkout.admin / "index").touch()
 
 
 def submodules(checkout: Checkout, source: Source) -> Iterator[tuple[str, Source | None]]:

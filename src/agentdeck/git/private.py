@@ -10,16 +10,18 @@ from functools import cached_property
 from pathlib import Path
 
 from agentdeck.git.command import ENVIRONMENT, OPTIONS, OWN_IDENTITY, Git, lines
+from agentdeck.git.filters import filters_in
 from agentdeck.git.hooks import UsersHooks
 from agentdeck.git.layout import INSIDE, Checkout
 from agentdeck.git.settings import Settings, carried_over, read_settings, render
 from agentdeck.model.mounts import Bind
 from agentdeck.system.confine import confined
-from agentdeck.system.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular, replace_file
 from agentdeck.system.programs import find_program
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
+_FILTERS = "filters.config"
 _FIXED = [
     ("core.bare", "false"),
     ("core.logallrefupdates", "true"),
@@ -82,6 +84,7 @@ def create_private_dir(checkout: Checkout, settings: Settings, hooks: UsersHooks
     }
     for path, text in files.items():
         path.write_bytes(os.fsencode(text))
+    (private / _FILTERS).write_bytes(_filters(settings))
     hooks.copy_to(private)
     with suppress(FileNotFoundError):  # with its times, so the first `git status` inside reads no file
         shutil.copy2(checkout.admin / "index", private / "index")
@@ -94,6 +97,21 @@ def create_private_dir(checkout: Checkout, settings: Settings, hooks: UsersHooks
         shutil.copyfile(path, private / "info" / f"user-{name}")
         with (private / "config").open("a") as config:
             config.write(render([(key, f"{checkout.inside}/info/user-{name}")]))
+
+
+def update_filters(checkout: Checkout, settings: Settings) -> None:
+    """Without a filter that the user has set up since, the agent would commit those files as they are."""
+    wanted, present = _filters(settings), b""
+    with suppress(OSError):
+        present = read_regular(checkout.private / _FILTERS, len(wanted) + 1)
+    if present != wanted:
+        PrivateGit(checkout)("config", "--replace-all", "--fixed-value", "include.path", _FILTERS, _FILTERS)
+        replace_file(checkout.private / _FILTERS, wanted, 0o644)
+
+
+def _filters(settings: Settings) -> bytes:
+    entries = (entry for each in filters_in(settings) for entry in each.in_sandboxed_worktree(has_key=False))
+    return os.fsencode(render(entries))
 
 
 def users_rule_files(settings: Settings) -> Iterator[tuple[str, str, Path]]:
@@ -158,4 +176,5 @@ def _config(checkout: Checkout, settings: Settings, hooks: str) -> Settings:
             config += [("user.name", match[1]), ("user.email", match[2])]
     # Some libraries refuse version 1 with an extension they do not know, so use it only where needed.
     version = "1" if "extensions.objectformat" in known else "0"
-    return [("core.repositoryformatversion", version), *config, *_FIXED, ("core.hookspath", hooks)]
+    own = [*_FIXED, ("core.hookspath", hooks), ("include.path", _FILTERS)]
+    return [("core.repositoryformatversion", version), *config, *own]

@@ -11,25 +11,28 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.git.command import NO_HOOKS, GitError, explained, users_environment
+from agentdeck.git.advance import changed_entries, set_entries
+from agentdeck.git.command import NO_HOOKS, GitError, explained
+from agentdeck.git.guard import hide_submodules
 from agentdeck.git.hooks import UsersHooks
-from agentdeck.git.importer import transfer
+from agentdeck.git.importer import BRANCH_LIMIT, transfer
 from agentdeck.git.layout import Checkout
 from agentdeck.git.lfs import import_large_files
 from agentdeck.git.private import OBJECT_ID, PrivateGit
 from agentdeck.git.repository import main_checkout
-from agentdeck.git.sandboxed import scratch_directory
+from agentdeck.git.sandboxed import run_sandboxed, scratch_directory
 from agentdeck.git.settings import read_settings
 from agentdeck.git.stand_in import StandIn
+from agentdeck.model.text import printable
 from agentdeck.system.nofollow import read_regular
 
-_KEPT_OUTPUT = 64 << 10
 _MESSAGE_LIMIT = 16 << 20
 _MESSAGE = "COMMIT_EDITMSG"
 # What a hook may look at to learn what git is in the middle of.
@@ -113,12 +116,24 @@ def run_hook(
                 keep_changes=isinstance(state, Underway),
                 files=files,
             )
-            status, output = _run(command, show=isinstance(state, Underway))
+            errors = subprocess.PIPE if isinstance(state, Proposed) else None
+            try:
+                status, output = run_sandboxed(
+                    command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors
+                )
+            finally:
+                if isinstance(state, Underway):
+                    _keep_commits(stand_in, checkout)
             if status:
                 return HookResult(status, output, message)
             if message is not None:
                 message = os.fsdecode(read_regular(stand_in.directory / _MESSAGE, _MESSAGE_LIMIT))
-            return HookResult(0, output, message, _take_staged(stand_in, before) if before else None)
+            staged = _take_staged(stand_in, before) if before else None
+            if before and staged and isinstance(state, Underway):
+                git, index = checkout.worktree_git, {"GIT_INDEX_FILE": str(state.index)}
+                set_entries(git, index, changed_entries(git, before, staged))
+                hide_submodules(git, index)
+            return HookResult(0, output, message, staged)
 
 
 def _enter(stand_in: StandIn, checkout: Checkout, state: Proposed | Underway) -> tuple[str | None, str]:
@@ -169,20 +184,15 @@ def _variables(checkout: Checkout) -> Mapping[str, str]:
     }
 
 
-def _run(command: Sequence[str], *, show: bool) -> tuple[int, str]:
-    output = bytearray()
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=None if show else subprocess.PIPE,
-        env=users_environment(),
-        cwd="/",
-    ) as process:
-        for line in process.stderr or ():
-            output += line
-            del output[:-_KEPT_OUTPUT]
-    return process.returncode, output.decode(errors="replace").strip("\n")
+def _keep_commits(stand_in: StandIn, checkout: Checkout) -> None:
+    """A stash that a failed hook leaves may be the only copy of the user's unstaged changes."""
+    git, inside = checkout.repository_git, PrivateGit(stand_in.checkout)
+    for ref, tip in list(inside.refs().items() - stand_in.refs.items())[:BRANCH_LIMIT]:
+        kept = f"{checkout.namespace}hook/{tip[:12]}"
+        transfer(stand_in.checkout, inside, tip, [checkout.record.start])
+        git.update_refs([f"update {kept} {tip}"])
+        said = f"A confined hook moves none of your refs. What it made of {printable(ref)} is at {kept}."
+        print(f"agentdeck: {said}", file=sys.stderr)
 
 
 def _take_staged(stand_in: StandIn, before: str) -> str | None:

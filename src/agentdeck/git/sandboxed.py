@@ -8,84 +8,92 @@ where the agent could have replaced those tools, and which is gone once the agen
 and lies in a higher layer than this one.
 """
 
-import fcntl
 import json
-import os
+import signal
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from agentdeck.git.layout import Checkout
-from agentdeck.git.repository import main_checkout
-from agentdeck.git.turns import exclusive
+from agentdeck.git.command import users_environment
 from agentdeck.model.mounts import Bind
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
-from agentdeck.system.nofollow import closing_fd
 from agentdeck.system.trees import remove_tree
+
+_KEPT_ERRORS = 64 << 10
+_KEPT_SECONDS = 7 * 86400
 
 
 class Job(NamedTuple):
     command: Sequence[str]
     environment: Mapping[str, str]
     workdir: Path  # writable, unless a bind lies over it
+    start: Path  # where in it the command starts
     binds: Sequence[Bind]
     workspace: Path  # the state directory of the agent's workspace
-    repo: Path
+
+    def command_line(self, scratch: Path) -> list[str]:
+        """The command's errors come out of it as plain text, and its output as it is."""
+        places = [self.workdir, self.start, self.workspace]
+        job = [self.command, dict(self.environment), places, [astuple(bind) for bind in self.binds]]
+        (scratch / "job").write_text(json.dumps(job, default=str))  # msgspec refuses names that are no UTF-8
+        return [sys.executable, "-I", "-m", "agentdeck.runner.one_command", str(scratch)]
 
     @classmethod
     def read(cls, scratch: Path) -> "Job":
-        command, environment, workdir, binds, workspace, repo = json.loads((scratch / "job").read_text())
+        command, environment, places, binds = json.loads((scratch / "job").read_text())
+        workdir, start, workspace = map(Path, places)
         mounts = [Bind(Path(source), Path(target), *rest) for source, target, *rest in binds]
-        return cls(command, environment, Path(workdir), mounts, Path(workspace), Path(repo))
+        return cls(command, environment, workdir, start, mounts, workspace)
 
 
-def sandboxed(
-    checkout: Checkout,
-    scratch: Path,
-    command: Sequence[str],
-    *,
-    workdir: Path,
-    binds: Sequence[Bind],
-    environment: Mapping[str, str],
-) -> list[str]:
-    """The command line that runs `command` so. Its errors come out as plain text, its output as it is."""
-    repo = main_checkout(checkout.top_common_dir)
-    job = [
+def run_sandboxed(
+    command: Sequence[str], *, stdin: int | None, stdout: int | None, stderr: int | None = None
+) -> tuple[int, str]:
+    """Returns its status, and the end of its errors if `stderr` is a pipe."""
+    errors = bytearray()
+    with subprocess.Popen(
         command,
-        dict(environment),
-        workdir,
-        [astuple(bind) for bind in binds],
-        checkout.state.parent,
-        repo,
-    ]
-    (scratch / "job").write_text(json.dumps(job, default=str))  # msgspec refuses names that are no UTF-8
-    return [sys.executable, "-I", "-m", "agentdeck.runner.one_command", str(scratch)]
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        env=users_environment(),
+        cwd="/",
+        start_new_session=True,
+    ) as process:
+        try:
+            for line in process.stderr or ():
+                errors += line
+                del errors[:-_KEPT_ERRORS]
+            process.wait()
+        except KeyboardInterrupt:  # hook managers set unstaged changes aside, and have to put them back
+            process.send_signal(signal.SIGINT)
+            with suppress(KeyboardInterrupt):
+                process.communicate()
+            process.terminate()
+            process.wait()
+            raise
+    return process.returncode, errors.decode(errors="replace").strip("\n")
 
 
 @contextmanager
 def scratch_directory() -> Iterator[Path]:
-    """No sandbox sees it. One that a killed process left, and so is not locked, goes with the next."""
+    """No sandbox sees it. One that a killed process left stays a week: a hook may have put work there."""
     parent = paths.state_dir() / "scratch"
     make_private_dir(parent)
-    with ExitStack() as stack:
-        with exclusive(parent):
-            for other in parent.iterdir():
-                with suppress(OSError), _held(other):
-                    remove_tree(other)
-            scratch = Path(tempfile.mkdtemp(dir=parent))
-            stack.enter_context(_held(scratch))
-        stack.callback(remove_tree, scratch)
+    for other in parent.iterdir():
+        with suppress(OSError):
+            if time.time() - other.stat().st_mtime > _KEPT_SECONDS:
+                remove_tree(other)
+    scratch = Path(tempfile.mkdtemp(dir=parent))
+    try:
         yield scratch
-
-
-@contextmanager
-def _held(directory: Path) -> Iterator[None]:
-    with closing_fd(os.open(directory, os.O_RDONLY | os.O_DIRECTORY)) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
+    finally:
+        remove_tree(scratch)

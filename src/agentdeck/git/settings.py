@@ -17,7 +17,6 @@ _CARRIED = re.compile(
     | i18n\.\w+ | commit\.cleanup | pull\.(rebase|ff) | rebase\.\w+ | rerere\.\w+ | apply\.whitespace
     | merge\.(ff|conflictstyle|renormalize) | merge\..+\.(name|driver|recursive)
     | diff\.(algorithm|renames) | diff\..+\.(textconv|xfuncname|binary|wordregex)
-    | filter\..+\.(clean|smudge|process|required)
     | hook\..+\.(command|event|enabled)
     | remote\..+\.(url|fetch|promisor|partialclonefilter)
     | branch\..+\.(remote|merge)
@@ -54,6 +53,10 @@ def without_credentials(url: str) -> str:
     # Over ssh the user name is an account; elsewhere it is often the token itself.
     user = f"{match['user']}@" if match["user"] and "ssh" in match["scheme"] else ""
     return match["scheme"] + user + match["rest"]
+
+
+def as_options(settings: Settings) -> list[str]:
+    return [word for key, value in settings for word in ("-c", f"{key}={value}")]
 
 
 def render(settings: Iterable[tuple[str, str]]) -> str:

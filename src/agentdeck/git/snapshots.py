@@ -5,18 +5,30 @@ config nor its index can hide a change. Git runs confined here, since it reads t
 """
 
 import os
-import re
 import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
-from agentdeck.git.command import ENVIRONMENT, OPTIONS, OWN_IDENTITY, Git, GitError, fields, lines
-from agentdeck.git.layout import Checkout
+from agentdeck.git.command import (
+    ENVIRONMENT,
+    OPTIONS,
+    OWN_IDENTITY,
+    Git,
+    GitError,
+    fields,
+    lines,
+    users_environment,
+)
+from agentdeck.git.filters import Filter, files_by_filter, filters_in
+from agentdeck.git.git_crypt import link_keys
+from agentdeck.git.layout import Checkout, Record
 from agentdeck.git.private import object_stores, users_rule_files
-from agentdeck.git.settings import Settings, carried_over, quoted, read_settings, render
+from agentdeck.git.sandboxed import Job, scratch_directory
+from agentdeck.git.settings import Settings, as_options, carried_over, quoted, read_settings, render
 from agentdeck.git.turns import exclusive
 from agentdeck.model.mounts import Bind
 from agentdeck.system.confine import confined
@@ -36,7 +48,7 @@ _DIRECTORIES = (
     "data/objects",
     "data/objects/pack",
 )
-_SETTINGS = ("core.", "filter.", "extensions.objectformat", "diff.algorithm")
+_SETTINGS = ("core.", "extensions.objectformat", "diff.algorithm")
 _FIXED_DATES = {"GIT_AUTHOR_DATE": "@0 +0000", "GIT_COMMITTER_DATE": "@0 +0000"}
 
 
@@ -46,7 +58,7 @@ class Snapshot(Struct, frozen=True):
     left_out: tuple[
         str, ...
     ] = ()  # files that are unreadable or too large, and nested repositories with no commit
-    unfiltered: bool = False  # one of the user's filters failed, so the tree is not fit to commit
+    unfiltered: bool = False  # some are left out because their filter failed
 
 
 class SnapshotStore(Git):
@@ -56,6 +68,7 @@ class SnapshotStore(Git):
         super().__init__(checkout.state / "snapshots")
         self.checkout = checkout
         self.settings = read_settings(checkout.repository_git)
+        self.filters = filters_in(self.settings)
         self.data = self.git_dir / "data"  # all that git may write
         self._stores = object_stores(checkout)
         self._set_up()
@@ -63,6 +76,18 @@ class SnapshotStore(Git):
     def prepare(
         self, arguments: Sequence[str], environment: Mapping[str, str], files: Bind | None = None
     ) -> tuple[list[str], dict[str, str]]:
+        command, binds, variables = self.invocation(arguments, environment, files)
+        if not self.checkout.guarded:
+            return command, users_environment() | variables
+        if (lfs := _lfs_program(self.settings)) and not lfs.startswith("/usr/"):
+            binds.append(Bind(Path(lfs), Path("/tmp/bin/git-lfs")))
+            variables["PATH"] = f"/tmp/bin:{SYSTEM_PATH}"
+        return confined(command, binds, variables), {}
+
+    def invocation(
+        self, arguments: Sequence[str], environment: Mapping[str, str], files: Bind | None
+    ) -> tuple[list[str], list[Bind], dict[str, str]]:
+        """The command, what a sandbox has to show it, and its variables."""
         place = ["-C", str(files.target), "--work-tree=."] if files else []
         command = [find_program("git"), *OPTIONS, f"--git-dir={self.git_dir}", *place, *arguments]
         variables = {
@@ -77,15 +102,10 @@ class SnapshotStore(Git):
             **({"GIT_INDEX_FILE": str(self.data / "index")} if files else {}),
             **environment,
         }
-        if not self.checkout.guarded:
-            return command, {"PATH": os.environ.get("PATH", SYSTEM_PATH), **variables}
         borrowed = [*self._stores, *(store.parent / "lfs/objects" for store in self._stores)]
         binds = [Bind(path, path) for path in (*filter(Path.is_dir, borrowed), self.git_dir)]
         binds += [Bind(self.data, self.data, writable=True), *filter(None, [files])]
-        if (lfs := _lfs_program(self.settings)) and not lfs.startswith("/usr/"):
-            binds.append(Bind(Path(lfs), Path("/tmp/bin/git-lfs")))
-            variables["PATH"] = f"/tmp/bin:{SYSTEM_PATH}"
-        return confined(command, binds, variables), {}
+        return command, binds, variables
 
     def take(self, head: str, also: Collection[str] = ()) -> Snapshot:
         """`also` are paths to take even if they are ignored."""
@@ -94,7 +114,8 @@ class SnapshotStore(Git):
 
     def put_back(self, now: Snapshot, tree: str) -> None:
         """Changes the files from `now` to `tree`. Fails, changing nothing, if one has changed meanwhile."""
-        git = _WithFiles(self, writable=True)
+        foreign = [each for each in self.filters if each.needs_sandbox and self.checkout.guarded]
+        git = _WithTools(self, foreign, writable=True) if foreign else _WithFiles(self, writable=True)
         with exclusive(self.git_dir):
             (self.git_dir / "indexed").unlink(missing_ok=True)
             options = ("--no-recurse-submodules", "--no-sparse-checkout")
@@ -156,20 +177,52 @@ class SnapshotStore(Git):
         except GitError as error:
             if error.status is None:
                 raise
-            if error.status != 1:  # 1 says that it passed over some files
-                stamp.unlink()
-                unfiltered = self._add_despite_filters(git, pathspecs)
-            left_out = _unindexed(lenient)
+            # 1 says that it passed over some files. Else a filter failed, or a file went while git looked.
+            taken, failed = ([], []) if error.status == 1 else self._add_by_filter(pathspecs)
+            left_out = sorted(set(_unindexed(lenient)).difference(taken))
+            unfiltered = bool(failed)
+        if self._rules_have_changed():
+            return self._take(head, also)
         if also:
             _add(git, [f":(literal){path}" for path in also], "--force")
         return Snapshot(head, lenient("write-tree", "--missing-ok"), tuple(left_out), unfiltered)
 
-    def _add_despite_filters(self, git: Git, pathspecs: Sequence[str]) -> bool:
-        """Whether a filter was the trouble, rather than a file that went away while git looked."""
-        with suppress(GitError):
-            _add(git, pathspecs, ok=(0, 1))
+    def _add_by_filter(self, pathspecs: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Takes each filter's files apart from the rest. Returns those taken, and those that failed."""
+        lenient = _WithFiles(self, lenient=True)
+        lenient("update-index", "--force-write-index")  # or each write would read the youngest files again
+        changed = [path for path in _unindexed(lenient) if f":(exclude,literal){path}" not in pathspecs]
+        found = files_by_filter(
+            lenient, (path for path in changed if os.path.lexists(self.checkout.files / path))
+        )
+        groups = {each: found[each.name] for each in self.filters if each.name in found}
+        apart = [f":(exclude,literal){path}" for paths in groups.values() for path in paths]
+        _add(_WithFiles(self), [*pathspecs, *apart], ok=(0, 1))
+        taken: list[str] = []
+        failed: list[str] = []
+        for each, paths in groups.items():
+            git = _WithTools(self, [each]) if self.checkout.guarded else _WithFiles(self)
+            try:
+                _add(git, [f":(literal){path}" for path in paths])
+            except GitError:
+                failed += paths
+            else:
+                taken += paths
+        return taken, failed
+
+    def _rules_have_changed(self) -> bool:
+        """Git would keep an untouched file as it was stored before a filter came to apply to it."""
+        if not self.filters:
             return False
-        _add(_WithFiles(self, lenient=True), pathspecs, ok=(0, 1))
+        query = ("ls-files", "--stage", "-z", "--", ":(glob)**/.gitattributes")
+        in_tree = _WithFiles(self)(*query, environment={"GIT_LITERAL_PATHSPECS": "0"})
+        own = [self.git_dir / name for name in ("config", "info/attributes", "info/user-attributes")]
+        rules = b"\0".join([os.fsencode(in_tree), *(path.read_bytes() for path in own if path.exists())])
+        stamp = self.git_dir / "rules"
+        if stamp.exists() and stamp.read_bytes() == rules:
+            return False
+        (self.git_dir / "indexed").unlink(missing_ok=True)
+        write_atomically(stamp, rules, durable=False)
         return True
 
     def _reset_index(self, git: Git, head: str) -> None:
@@ -199,7 +252,10 @@ class SnapshotStore(Git):
             ("core.loosecompression", "1"),
             ("lfs.storage", str(self.data / "lfs")),
         ]
+        for each in self.filters:
+            settings += each.in_sandboxed_worktree(has_key=True) if self.checkout.guarded else each.required()
         common = self.checkout.common_dir
+        link_keys(self.git_dir, common)  # in a sandbox, it leads nowhere
         copies = {name: common / name for name in ("shallow", "info/exclude", "info/attributes")}
         for name, key, path in users_rule_files(self.settings):
             copies[f"info/user-{name}"] = path
@@ -225,10 +281,8 @@ class _WithFiles(Git):
     def __init__(self, store: SnapshotStore, *, writable: bool = False, lenient: bool = False) -> None:
         """With `lenient`, a filter may fail. Git runs filters whenever it writes an index."""
         super().__init__(store.git_dir)
-        required = [
-            key for key, _ in store.settings if lenient and re.fullmatch(r"filter\..+\.required", key)
-        ]
-        self._options = [word for key in required for word in ("-c", f"{key}=false")]
+        optional = (each.with_values(required="false") for each in store.filters if lenient)
+        self._options = as_options([entry for entries in optional for entry in entries])
         self._store = store
         self._files = Bind(store.checkout.files, store.checkout.files, writable)
 
@@ -241,6 +295,38 @@ class _WithFiles(Git):
         # The agent may put a link in a submodule's place. Inside, it leads nowhere.
         top = Bind(checkout.top, checkout.top, self._files.writable)
         return self._store.prepare(["-C", checkout.record.path, *arguments], environment, top)
+
+
+class _WithTools(Git):
+    """For filters that need the user's tools or git-crypt's key. No other filter sees that key."""
+
+    def __init__(self, store: SnapshotStore, filters: Sequence[Filter], *, writable: bool = False) -> None:
+        super().__init__(store.git_dir)
+        self._store = store
+        self._filters = filters
+        self._writable = writable
+
+    def __call__(self, *arguments: str, **options: Any) -> str:
+        with scratch_directory() as self._scratch:
+            return super().__call__(*arguments, **options)
+
+    def prepare(
+        self, arguments: Sequence[str], environment: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        checkout = self._store.checkout
+        others = [each for each in self._store.filters if each not in self._filters and not self._writable]
+        off = [entry for each in others for entry in each.with_values(process="", required="false")]
+        arguments = ["-C", checkout.record.path, *as_options(off), *arguments]
+        top = Bind(checkout.top, checkout.top, self._writable)
+        command, binds, variables = self._store.invocation(arguments, environment, top)
+        pointers = [
+            checkout.top / each.path / ".git" for each in Record.read(checkout.state.parent).checkouts
+        ]
+        binds += [Bind(path, path) for path in pointers if path.resolve() == path and path.is_file()]
+        if all(each.is_git_crypt for each in self._filters) and (self.git_dir / "git-crypt").is_dir():
+            binds.append(Bind((self.git_dir / "git-crypt").resolve(), checkout.common_dir / "git-crypt"))
+        job = Job(command, variables, checkout.top, checkout.top, binds, checkout.state.parent)
+        return job.command_line(self._scratch), users_environment()
 
 
 def _add(git: Git, pathspecs: Sequence[str], *options: str, ok: Collection[int] = (0,)) -> None:

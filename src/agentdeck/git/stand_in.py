@@ -19,7 +19,7 @@ from agentdeck.git.hooks import UsersHooks
 from agentdeck.git.layout import Checkout, Record
 from agentdeck.git.mirror import SHOWN
 from agentdeck.git.private import create_private_dir, git_binds
-from agentdeck.git.sandboxed import sandboxed
+from agentdeck.git.sandboxed import Job
 from agentdeck.git.settings import Settings
 from agentdeck.git.workspace import Workspace
 from agentdeck.model.mounts import Bind
@@ -34,15 +34,16 @@ class StandIn:
         self.directory = self.checkout.private
         self.checkout.empty.mkdir(parents=True)
         create_private_dir(self.checkout, settings, hooks)
-        self._refs = checkout.repository_git.refs(*SHOWN)
-        self.set_head(checkout.ref, self._refs.get(checkout.ref, checkout.record.start))
+        self.refs = checkout.repository_git.refs(*SHOWN)
+        self.set_head(checkout.ref, self.refs.get(checkout.ref, checkout.record.start))
         with suppress(FileNotFoundError):
             shutil.copyfile(checkout.common_dir / "shallow", self.directory / "shallow")
 
     def set_head(self, ref: str | None, commit: str | None) -> None:
         """With no `ref`, HEAD is detached. With no `commit`, the branch is unborn."""
-        refs = {**self._refs, ref: commit} if ref else self._refs
-        self.write("packed-refs", lines(f"{tip} {name}" for name, tip in refs.items() if tip))
+        if ref and commit:
+            self.refs[ref] = commit
+        self.write("packed-refs", lines(f"{tip} {name}" for name, tip in self.refs.items()))
         self.write("HEAD", f"ref: {ref}\n" if ref else f"{commit}\n")
 
     def write(self, name: str, text: str) -> None:
@@ -62,7 +63,4 @@ class StandIn:
             binds += [replace(bind, writable=False) for bind in others]
         own = [*git_binds(self.checkout), Bind(self.checkout.pointer, files / ".git")]
         binds = list({bind.target: bind for bind in (*binds, *own)}.values())
-        entering = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(files)] if files != top else []
-        return sandboxed(
-            original, self._scratch, [*entering, *command], workdir=top, binds=binds, environment=environment
-        )
+        return Job(command, environment, top, files, binds, original.state.parent).command_line(self._scratch)

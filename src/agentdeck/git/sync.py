@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from agentdeck.git import guard, mirror
 from agentdeck.git.advance import Busy, Elsewhere, advance_host, advance_private, is_mid_operation
 from agentdeck.git.command import GitError
+from agentdeck.git.git_crypt import link_keys, share_encrypted_copies
 from agentdeck.git.importer import import_work, imported_ref
 from agentdeck.git.join import join
 from agentdeck.git.layout import Checkout
-from agentdeck.git.private import PrivateGit
+from agentdeck.git.private import PrivateGit, update_filters
+from agentdeck.git.settings import read_settings
 from agentdeck.git.turns import exclusive
 from agentdeck.model.text import printable, shorten
 from agentdeck.system.causes import cause_of
@@ -72,10 +74,13 @@ class _Round:
         self.outcome.notices.append(self._sentence(text))
 
     def _refresh_guard(self) -> None:
-        common_dir = self.checkout.common_dir
-        if self.checkout.admin.is_dir() and not guard.is_installed(common_dir):
-            with exclusive(common_dir):
-                guard.install(common_dir)
+        checkout, settings = self.checkout, read_settings(self.git)
+        if checkout.admin.is_dir():
+            link_keys(checkout.admin, checkout.common_dir)
+            if not guard.is_installed(checkout, settings):
+                with exclusive(checkout.common_dir):
+                    guard.install(checkout)
+        update_filters(checkout, settings)
 
     def _read_refs(self) -> None:
         self.host = self.git.refs(*mirror.SHOWN, self.checkout.namespace)
@@ -150,6 +155,7 @@ class _Round:
     def _move_agents(self, old: str, new: str) -> None:
         checkout = self.checkout
         mirror.pin(checkout, [new])
+        share_encrypted_copies(checkout, old, new)
         with suppress(GitError):  # a reset or a merge may have brought in a gitlink
             guard.hide_submodules(checkout.worktree_git)
         try:

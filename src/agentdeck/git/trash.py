@@ -81,7 +81,7 @@ def bring_back(checkout: Checkout) -> None:
             checkout.admin.parent.mkdir(exist_ok=True)
             partial.rename(checkout.admin)
         if checkout.guarded:
-            guard.install(checkout.common_dir)
+            guard.install(checkout)
         if not git.commit_of(checkout.ref):
             tip = git.commit_of(checkout.removed_ref) or checkout.synced_ref
             git.update_refs([f"create {checkout.ref} {tip}"], "agentdeck: restored")

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 
 from agentdeck.git import guard, linked, trash
 from agentdeck.git.command import Git, GitError, explained
+from agentdeck.git.filters import filters_in, in_use
 from agentdeck.git.hooks import UsersHooks
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, Record
 from agentdeck.git.linked import Source
@@ -249,6 +250,10 @@ class Workspace:
         self._record.write(self.state)  # first, so that a crash leaves something that can be removed
         linked.add_worktree(checkout, source)
         linked.check_out(checkout, settings, checkout.files)
+        if self.private and in_use(
+            Git(checkout.admin, checkout.files), [each for each in filters_in(settings) if each.is_git_crypt]
+        ):
+            progress(checkout.about("Files under git-crypt stay encrypted for the agent, which gets no key."))
         hooks = UsersHooks(checkout, settings, source.files)
         hooks.complete_worktree()
         if self.private:

@@ -1,7 +1,7 @@
 """Builds the sandbox for a hook or a filter: `python -I -m agentdeck.runner.one_command SCRATCH`.
 
 `agentdeck.git.sandboxed` describes the job. Nobody is asked anything, since an editor may have started it;
-if the command fails, what it was denied is named. The command gets our stdin and stdout, which have to be
+what the command was denied is named afterwards. The command gets our stdin and stdout, which have to be
 pipes or files. Its errors are passed on as plain text.
 """
 
@@ -14,6 +14,7 @@ with loading():
         import asyncio
 
     import os
+    import signal
     import time
     from contextlib import suppress
     from pathlib import Path
@@ -21,6 +22,7 @@ with loading():
     from agentdeck.config.load import load_config
     from agentdeck.config.profile import Profile
     from agentdeck.git.layout import Record
+    from agentdeck.git.repository import main_checkout
     from agentdeck.git.sandboxed import Job
     from agentdeck.model.agent import AgentRecord, Backend, State, Status
     from agentdeck.model.errors import UserError
@@ -43,10 +45,12 @@ class OneCommand(Supervisor):
     def __init__(self, scratch: Path) -> None:
         self._job = job = Job.read(scratch)
         workspace = Record.read(job.workspace)
-        repo, self._last = str(job.repo), Status(state=State.STOPPED, since=0)
-        with suppress(OSError, UserError):  # with a damaged record, the configuration alone counts
+        try:
             agent = AgentDir(job.workspace.parent).read()
             repo, self._last = agent.record.repo, agent.status
+        except (OSError, UserError):  # with a damaged record, the configuration alone counts
+            repo = str(main_checkout(Path(workspace.checkouts[0].common_dir)))
+            self._last = Status(state=State.STOPPED, since=0)
         record = AgentRecord(
             name=workspace.name,
             repo=repo,
@@ -67,15 +71,17 @@ class OneCommand(Supervisor):
         self._denied: dict[str, None] = {}
 
     async def run(self) -> int:
-        reading, writing = os.pipe()
+        job, (reading, writing) = self._job, os.pipe()
         try:
             with closing_fd(writing):
                 await self.open()
                 revoked = [grant.target for grant in self._last.revoked if grant.kind is not Kind.NETWORK]
                 await restore_paths(self.sandbox, self._standing.policy, revoked)
+                command = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(job.start), *job.command]
                 program = self.sandbox.spawn(
-                    self._job.command, (0, 1, writing), terminal=None, environment=self._job.environment
+                    command, (0, 1, writing), terminal=None, environment=job.environment
                 )
+            asyncio.get_running_loop().add_signal_handler(signal.SIGINT, program.signal_group, signal.SIGINT)
             relay = asyncio.create_task(asyncio.to_thread(_relay, reading))
             last = await self.until_end(program)
             await relay
@@ -83,7 +89,7 @@ class OneCommand(Supervisor):
             await self.close(None)
         if last.message:
             _say(f"It was {last.message}.")
-        if last.exit_code and self._denied:
+        if self._denied:
             _say(f"Its sandbox denied: {', '.join(self._denied)}.")
             _say(f"`agentdeck allow {self.record.name}`, or [sandbox] in your configuration, grants more.")
         return last.exit_code or 0

@@ -3,10 +3,17 @@
 import os
 import re
 import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from agentdeck.model.boundaries import within_any
 from agentdeck.model.scrubbing import is_secret_key, scrub_urls
+from agentdeck.sandbox.known_paths import SYSTEM
+from agentdeck.sandbox.scanning import entries_of
+from agentdeck.sandbox.toolchains import needed_by_command
+from agentdeck.system import paths
 from agentdeck.system.programs import find_program
 
 # Logins and signing cannot work inside, and includes have already been followed.
@@ -22,11 +29,16 @@ _NAMING_FILES = (
     "commit.template",
     "init.templatedir",
 )
+_COMMAND = re.compile(
+    r"filter\..+\.(clean|smudge|process)|hook\..+\.command|merge\..+\.driver|diff\..+\.textconv"
+)
+_FULL_PATH = re.compile(r"(?<![\w.})/])(?:~|\$HOME|\$\{HOME\})?/[\w./+@-]+")
+_HOOK_START = 8192
 
 
 class GitSettings(NamedTuple):
     content: bytes
-    needs: tuple[Path, ...]  # the files that it names
+    needs: tuple[Path, ...]  # the files that it names, and the programs that hooks and filters do
 
 
 def global_git_settings(repo: Path) -> GitSettings:
@@ -34,9 +46,11 @@ def global_git_settings(repo: Path) -> GitSettings:
     command = [find_program("git"), "config", "--list", "--includes", "--show-scope", "--null"]
     listing = subprocess.run(command, cwd=repo, capture_output=True, stdin=subprocess.DEVNULL).stdout
     fields = os.fsdecode(listing).split("\0")
-    lines, needs = [], []
+    lines, settings = [], {}
+    needs = [Path(command[0]).resolve().parent.parent / "etc/gitconfig"]  # of conda's git, say
     for scope, entry in zip(fields[0::2], fields[1::2], strict=False):
         key, has_value, value = entry.partition("\n")
+        settings[key] = value
         if scope != "global" or _DROPPED.fullmatch(key) or is_secret_key(key) or scrub_urls(key) != key:
             continue
         section, _, rest = key.partition(".")
@@ -45,7 +59,31 @@ def global_git_settings(repo: Path) -> GitSettings:
         lines.append(f"\t{name} = {_quoted(scrub_urls(value))}" if has_value else f"\t{name}")
         if key in _NAMING_FILES and value.startswith(("/", "~/")):
             needs.append(Path(value).expanduser())
+    needs += _programs_run_by_git(repo, settings)
     return GitSettings(os.fsencode("".join(f"{line}\n" for line in lines)), tuple(needs))
+
+
+def _programs_run_by_git(repo: Path, settings: Mapping[str, str]) -> Iterator[Path]:
+    """Installers write a full path into a hook or a filter, often that of a virtual environment's Python."""
+    texts = [command for key, command in settings.items() if _COMMAND.fullmatch(key)]
+    hooks = settings.get("core.hookspath", ".git/hooks" if (repo / ".git").exists() else "hooks")
+    for hook in entries_of(str(repo / os.path.expanduser(hooks))):
+        if "." not in hook.name:
+            texts.append(os.fsdecode(_start_of_program(hook.path, _HOOK_START)))
+    for written in {path for text in texts for path in _FULL_PATH.findall(text)}:
+        home, _, rest = written.partition("/")
+        path = os.path.normpath(os.path.join(paths.home() if home else "/", rest))
+        # A key that a filter names is no program, whatever its mode.
+        if not within_any(path, SYSTEM) and _start_of_program(path, 4).startswith((b"#!", b"\x7fELF")):
+            yield from needed_by_command(path, os.environ.get("PATH", ""), paths.home())
+
+
+def _start_of_program(path: str, size: int) -> bytes:
+    with suppress(OSError):
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            with open(path, "rb") as file:
+                return file.read(size)
+    return b""
 
 
 def _quoted(text: str) -> str:

@@ -65,7 +65,7 @@ def test_looking_runs_nothing_of_the_agents_on_the_host(world, work, diff):
         "nested": "nested repository",
         "tidy.sh": "your git configuration runs it",
     }
-    outside(worktree, "git -c filter.tidy.clean='sh tidy.sh' hash-object a.txt")
+    outside(worktree, f"git --git-dir={world.repo}/.git --work-tree=. hash-object a.txt")
     assert canary.exists()
 
 
@@ -154,4 +154,4 @@ def test_a_filter_that_fails_does_not_stop_the_review(world, work, diff, refused
     outside(world.repo, "git config filter.lock.clean false; git config filter.lock.required true")
     work("save .gitattributes '*.secret filter=lock'; echo plain >a.secret")
     assert "a.secret" in diff()["files"]
-    assert "filters fails" in refused("merge", "fix", "--commit", "--accept-risky")
+    assert "a.secret cannot be committed" in refused("merge", "fix", "--commit", "--accept-risky")
