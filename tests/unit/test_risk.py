@@ -8,10 +8,10 @@ from agentdeck.model.work import ABSENT, EXECUTABLE, GITLINK, SYMLINK, FileChang
 PLAIN = "100644"
 
 
-def risk(path, new="", old=None, mode=PLAIN, old_mode=PLAIN, run_by_git=(), **fields):
+def risk(path, new="", old=None, mode=PLAIN, old_mode=PLAIN, obeyed=(), **fields):
     old_mode = ABSENT if old is None else old_mode
     change = FileChange(path=path, mode=mode, old_mode=old_mode, blob="new", old_blob="old", **fields)
-    return risk_of(change, {"new": new, "old": old}, run_by_git)
+    return risk_of(change, {"new": new, "old": old}, obeyed)
 
 
 @pytest.mark.parametrize(
@@ -45,9 +45,9 @@ def test_ordinary_files_are_not(path):
 
 
 def test_the_hook_directory_of_the_users_configuration():
-    assert risk("tools/hooks/pre-push", run_by_git={"tools/hooks"})
-    assert risk("tools", "elsewhere", mode=SYMLINK, run_by_git={"tools/hooks"})
-    assert risk("tools/hooks.md", run_by_git={"tools/hooks"}) is None
+    assert risk("tools/hooks/pre-push", obeyed={"tools/hooks"})
+    assert risk("tools", "elsewhere", mode=SYMLINK, obeyed={"tools/hooks"})
+    assert risk("tools/hooks.md", obeyed={"tools/hooks"}) is None
 
 
 def test_only_a_change_to_what_runs_at_install_counts():

@@ -1,6 +1,8 @@
+import io
 import sys
 import time
-from collections.abc import Iterable
+from functools import partial
+from typing import IO
 
 import click
 
@@ -9,6 +11,8 @@ from agentdeck.cli.output import print_json, print_table, say
 from agentdeck.deck import review as reviewing
 from agentdeck.git.checkpoints import list_checkpoints, review_checkpoint
 from agentdeck.git.landing import Terms
+from agentdeck.git.patches import open_patch
+from agentdeck.git.refusals import describe_carried
 from agentdeck.git.review import Review
 from agentdeck.model.clashes import clashes_of
 from agentdeck.model.errors import UserError
@@ -18,18 +22,27 @@ from agentdeck.model.work import FileChange, name_list, storable
 from agentdeck.store.agent_dir import list_agents
 
 _COLORS = {"+": "green", "-": "red", "@": "cyan"}
+_LONGEST_PIECE = 1 << 16
+
+_committed_only_option = click.option("--committed-only", is_flag=True, help="Leave uncommitted work out.")
+_against_option = click.option(
+    "--into", metavar="BRANCH", help="As it would land there. By default, on the branch that it started from."
+)
 
 
 @click.command()
 @name_argument
 @json_option
 @click.option("--stat", is_flag=True, help="Only list the files.")
-@click.option("--committed-only", is_flag=True, help="Leave uncommitted work out.")
+@_committed_only_option
+@_against_option
 @click.option("--checkpoint", type=int, metavar="NUMBER", help="Only what that turn changed.")
-def diff(name: str, as_json: bool, stat: bool, committed_only: bool, checkpoint: int | None) -> None:
-    """Show all that an agent has changed, committed or not.
+def diff(
+    name: str, as_json: bool, stat: bool, committed_only: bool, into: str | None, checkpoint: int | None
+) -> None:
+    """Show what landing an agent's work would change, committed or not.
 
-    `agentdeck merge` lands the state that this showed last.
+    `agentdeck merge` lands the change that this showed last.
 
     \b
     Examples:
@@ -39,15 +52,17 @@ def diff(name: str, as_json: bool, stat: bool, committed_only: bool, checkpoint:
     agent = agent_named(name)
     reviewer = reviewing.open_reviewer(agent)
     if checkpoint is None:
-        review = reviewer.review(reviewer.without_uncommitted() if committed_only else None)
-        reviewing.mark_reviewed(agent, reviewer, review.snapshots)
-        if not committed_only:
+        review = reviewing.review_work(reviewer, into=into, committed_only=committed_only)
+        reviewing.mark_reviewed(agent, reviewer, review)
+        if not committed_only and not into:
             reviewing.update_summary(agent, review)
     else:
         review = review_checkpoint(reviewer, checkpoint)
     clashes = clashes_of(agent, list_agents()[0]) if checkpoint is None else {}
     if review.problem:
         say(review.problem)
+    if review.carried:
+        say(describe_carried(reviewer.checkout, review))
     if as_json:
         standing = {
             **{field: getattr(review, field) for field in ("base", "ahead", "behind", "landed")},
@@ -61,7 +76,8 @@ def diff(name: str, as_json: bool, stat: bool, committed_only: bool, checkpoint:
     if review.files:
         print_table(("FILE", "ADDED", "REMOVED", ""), map(_file_row, review.files))
         if not stat:
-            _print_patch(f"\n{reviewer.patch(review)}".split("\n"))
+            print()
+            _print_patch(open_patch(reviewer, review))
     sys.stdout.flush()
     if checkpoint is None:
         say(_standing(review))
@@ -74,19 +90,20 @@ def _file_fields(change: FileChange) -> dict[str, object]:
         "path": storable(change.path),
         "added": change.added,
         "removed": change.removed,
-        "risky": bool(change.risk),
-        "risk": change.risk,
+        "risky": bool(change.risks()),
+        "risk": change.risks() or None,
         "status": change.status,
         "old_path": change.old_path and storable(change.old_path),
         "uncommitted": change.uncommitted,
+        "only_in_history": change.only_in_history,
     }
 
 
 def _file_row(change: FileChange) -> tuple[str, ...]:
     remarks = (
-        change.status if change.status != "modified" else None,
+        "only in history" if change.only_in_history else change.status.removeprefix("modified"),
         "uncommitted" if change.uncommitted else None,
-        change.risk and f"RISKY: {change.risk}",
+        change.risks() and f"RISKY: {change.risks()}",
     )
     return (
         f"{change.old_path} → {change.path}" if change.old_path else change.path,
@@ -102,31 +119,37 @@ def _standing(review: Review) -> str:
     conflicts = (
         f" It conflicts with {review.base} in {name_list(review.conflicts)}." if review.conflicts else ""
     )
-    nothing = "" if review.files else "No changes. "
+    nothing = "" if review.changed else "No changes. "
     return f"{nothing}{review.ahead} ahead of {review.base}, {review.behind} behind.{conflicts}"
 
 
 def _plain(line: str) -> str:
-    return "\t".join(map(printable, line.split("\t")))
+    return line if line.isprintable() else "\t".join(map(printable, line.split("\t")))
 
 
-def _print_patch(lines: Iterable[str]) -> None:
-    colored = sys.stdout.isatty()
-    for line in map(_plain, lines):
-        if colored and line.startswith("diff "):
-            print(click.style(line, bold=True))
-        else:
-            print(click.style(line, fg=_COLORS[line[0]]) if colored and line[:1] in _COLORS else line)
+def _print_patch(patch: IO[bytes]) -> None:
+    """A piece at a time, since one line may be as long as its file."""
+    colored, line = sys.stdout.isatty(), ""
+    with io.TextIOWrapper(patch, errors="surrogateescape", newline="\n") as text:
+        while piece := text.readline(_LONGEST_PIECE):
+            line = line or piece
+            shown = _plain(piece.removesuffix("\n"))
+            if colored and (line.startswith("diff ") or line[0] in _COLORS):
+                shown = click.style(shown, fg=_COLORS.get(line[0]), bold=line.startswith("diff ") or None)
+            if piece.endswith("\n"):
+                shown, line = f"{shown}\n", ""
+            sys.stdout.write(shown)
 
 
 @click.command()
 @name_argument
 @click.option("--squash", is_flag=True, help="Land it as one commit.")
-@click.option("--accept-risky", is_flag=True, help="Also land files that can run on this machine later.")
+@click.option("--accept-risky", is_flag=True, help="Also land the files that the review flags as risky.")
 @click.option("--commit/--committed-only", default=None, help="Take uncommitted work along, or leave it.")
 @click.option("-m", "--message", help="For the commit that this makes.")
 @click.option("--into", metavar="BRANCH", help="Where it lands. By default, the branch that it started from.")
 @click.option("--pr", "pull_request", is_flag=True, help="Push it and open a pull request instead.")
+@click.option("--no-verify", is_flag=True, help="Skip your git hooks.")
 def merge(
     name: str,
     squash: bool,
@@ -135,6 +158,7 @@ def merge(
     message: str | None,
     into: str | None,
     pull_request: bool,
+    no_verify: bool,
 ) -> None:
     """Land an agent's work, as you last reviewed it.
 
@@ -146,7 +170,12 @@ def merge(
     from agentdeck.deck.landing import land
 
     terms = Terms(
-        squash=squash, into=into, commit=commit, message=message, accepted=None if accept_risky else ()
+        squash=squash,
+        into=into,
+        commit=commit,
+        message=message,
+        verify=not no_verify,
+        accepted=None if accept_risky else (),
     )
     for sentence in land(agent_named(name), terms, pull_request=pull_request):
         say(sentence)
@@ -158,7 +187,9 @@ def merge(
 @click.option(
     "--check", "run_first", is_flag=True, help="Run `worktree.check` in its sandbox; exit 1 if that fails."
 )
-def evidence(name: str, as_json: bool, run_first: bool) -> None:
+@_committed_only_option
+@_against_option
+def evidence(name: str, as_json: bool, run_first: bool, committed_only: bool, into: str | None) -> None:
     """Show which tests, linters and builds an agent ran, and what it reached.
 
     \b
@@ -175,11 +206,12 @@ def evidence(name: str, as_json: bool, run_first: bool) -> None:
         for line in lines:
             print(_plain(line.decode(errors="replace").removesuffix("\r")), file=sys.stderr)
 
-    failed = run_first and run_check(agent, echo).exit_code
+    reviewer = reviewing.open_reviewer(agent)
+    look = partial(reviewing.review_work, reviewer, into=into, committed_only=committed_only)
+    failed = run_first and run_check(agent, reviewer, look(), echo).exit_code
     if pending:
         echo(b"\n")
-    reviewer = reviewing.open_reviewer(agent)
-    found = gather_evidence(agent, reviewer, reviewer.review())
+    found = gather_evidence(agent, reviewer, look())
     if as_json:
         print_json(found)
     else:

@@ -1,4 +1,4 @@
-"""Runs the project's check on an agent's work."""
+"""Runs the project's check on what the target would become with an agent's work."""
 
 import os
 import time
@@ -8,16 +8,20 @@ from pathlib import Path
 
 from agentdeck.client.blocking import Connection, NotRunning
 from agentdeck.config.load import load_config
-from agentdeck.deck.review import open_reviewer
 from agentdeck.git.changes import changed_paths
 from agentdeck.git.command import GitError
+from agentdeck.git.refusals import require_merged
+from agentdeck.git.result_copy import ResultCopy
 from agentdeck.git.review import Review, Reviewer
+from agentdeck.git.sandboxed import scratch_directory
 from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
 from agentdeck.model.evidence import Check
+from agentdeck.model.mounts import CommandMounts
+from agentdeck.model.text import printable
 from agentdeck.protocol import control
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.store.review_notes import editing_notes
+from agentdeck.store.review_notes import editing_notes, read_notes
 from agentdeck.system.nofollow import closing_fd
 
 _KEPT_OUTPUT = 32 << 10
@@ -32,33 +36,56 @@ def check_command(agent: Agent) -> str:
     )
 
 
-def run_check(agent: Agent, on_output: Callable[[bytes], None]) -> Check:
+def run_check(agent: Agent, reviewer: Reviewer, review: Review, on_output: Callable[[bytes], None]) -> Check:
     """Call it from the main thread: for an agent that has ended, it builds the sandbox itself."""
-    command, directory = check_command(agent), AgentDir.for_key(agent.key)
-    reviewer, tail = open_reviewer(agent), bytearray()
-    snapshots = reviewer.snapshots()
-    for number, store in reviewer.stores.items():
-        store.hold("checked", snapshots[number].tree)
+    command, directory, tail = check_command(agent), AgentDir.for_key(agent.key), bytearray()
+    require_merged(review, "There is no result to check")
 
     def collect(data: bytes) -> None:
         tail[:] = (tail + data)[-_KEPT_OUTPUT:]
         on_output(data)
 
-    argv = ("/bin/sh", "-c", command)
-    run = _run_afresh if directory.read_status().state.ended else _run_beside_agent
-    code = run(directory, argv, collect)
-    trees = tuple(snapshot.tree for snapshot in snapshots)
-    check = Check(
-        command=command, time=time.time(), exit_code=code, trees=trees, output=tail.decode(errors="replace")
-    )
+    with scratch_directory() as scratch:
+        copy = ResultCopy(reviewer, review, scratch)
+        run = _run_afresh if directory.read_status().state.ended else _run_beside_agent
+        code = run(directory, copy.command_line(command), copy.mounts, collect)
+        if not copy.was_made:
+            raise UserError(
+                f"The check did not run, since the work could not be copied for it (status {code}). "
+                "If the agent was started before an upgrade of agentdeck, stop and resume it."
+            )
+    for number, store in reviewer.stores.items():
+        store.hold("checked", review.results[number])
+    output = tail.decode(errors="replace")
+    check = Check(command=command, time=time.time(), exit_code=code, trees=review.results, output=output)
     with editing_notes(directory) as notes:
         notes.check = check
     return check
 
 
-def _run_beside_agent(directory: AgentDir, argv: tuple[str, ...], collect: Callable[[bytes], None]) -> int:
+def check_warning(agent: Agent, reviewer: Reviewer, review: Review) -> str | None:
+    """What to say before landing this, unless the project has no check or it has passed on this result."""
+    try:
+        command = load_config(Path(agent.record.repo)).worktree.check
+    except UserError as error:
+        return f"Whether your check has passed is unknown: {error}"
+    if not command:
+        return None
+    check, name = read_notes(AgentDir.for_key(agent.key)).check, f"Your check ({printable(command)})"
+    if not check or check.command != command:
+        return f"{name} has not run on this work."
+    if changed := changed_since_check(reviewer, review, check):
+        last = f"It had failed, with status {check.exit_code}." if check.exit_code else "It had passed."
+        files = "1 file differs" if changed == 1 else f"{changed:,} files differ"
+        return f"{name} is out of date: {files} from what it ran on. {last}"
+    return f"{name} failed on this work, with status {check.exit_code}." if check.exit_code else None
+
+
+def _run_beside_agent(
+    directory: AgentDir, argv: tuple[str, ...], mounts: CommandMounts | None, collect: Callable[[bytes], None]
+) -> int:
     with suppress(NotRunning), Connection(directory) as connection:
-        connection.call(control.Execute(argv))
+        connection.call(control.Execute(argv, mounts=mounts))
         connection.send(control.Input(b""))
         while not isinstance(message := connection.receive(), control.Exited):
             if isinstance(message, control.Output):
@@ -67,7 +94,9 @@ def _run_beside_agent(directory: AgentDir, argv: tuple[str, ...], collect: Calla
     raise UserError("The agent started or ended meanwhile. Run the check again.")
 
 
-def _run_afresh(directory: AgentDir, argv: Sequence[str], collect: Callable[[bytes], None]) -> int:
+def _run_afresh(
+    directory: AgentDir, argv: Sequence[str], mounts: CommandMounts | None, collect: Callable[[bytes], None]
+) -> int:
     import asyncio
 
     from agentdeck.runner.work_check import CheckRunner
@@ -79,7 +108,7 @@ def _run_afresh(directory: AgentDir, argv: Sequence[str], collect: Callable[[byt
 
         os.set_blocking(reading, False)
         asyncio.get_running_loop().add_reader(reading, read)
-        code = await CheckRunner(directory, last).run(argv, writing)
+        code = await CheckRunner(directory, last).run(argv, mounts, writing)
         read()
         return code
 
@@ -94,7 +123,7 @@ def _run_afresh(directory: AgentDir, argv: Sequence[str], collect: Callable[[byt
 def changed_since_check(reviewer: Reviewer, review: Review, check: Check) -> int:
     try:
         return sum(
-            len(changed_paths(store, check.trees[number], review.snapshots[number].tree))
+            len(changed_paths(store, check.trees[number], review.results[number]))
             for number, store in reviewer.stores.items()
         )
     except GitError:  # that state is gone

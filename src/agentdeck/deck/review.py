@@ -8,13 +8,15 @@ from msgspec.structs import astuple, replace
 from agentdeck.client.blocking import Connection
 from agentdeck.deck.half_made import require_whole
 from agentdeck.git import checkpoints
-from agentdeck.git.review import Review, Reviewer, Snapshots, short_name
+from agentdeck.git.command import explained
+from agentdeck.git.review import Review, Reviewer, Snapshots
 from agentdeck.git.snapshots import Snapshot
+from agentdeck.git.target import named_target, short_name
 from agentdeck.git.workspace import Workspace
 from agentdeck.model.agent import Agent, State
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable, shorten
-from agentdeck.model.work import name_list, storable
+from agentdeck.model.work import ShownChange, name_list, storable
 from agentdeck.protocol.control import WorkChanged
 from agentdeck.store.agent_dir import AgentDir, announce_change
 from agentdeck.store.review_notes import Comment, Seen, editing_notes, read_notes
@@ -35,19 +37,35 @@ def open_reviewer(agent: Agent, *, sync: bool = True) -> Reviewer:
     return Reviewer(workspace)
 
 
-def mark_reviewed(agent: Agent, reviewer: Reviewer, snapshots: Snapshots) -> None:
-    """From now on, this is the state that lands."""
+def review_work(reviewer: Reviewer, *, into: str | None = None, committed_only: bool = False) -> Review:
+    """What a landing with these options would bring now."""
+    snapshots = reviewer.without_uncommitted() if committed_only else None
+    with explained("find the branch"):
+        target = named_target(reviewer.checkout, into) if into else None
+    return reviewer.review(snapshots, target, thorough=True)
+
+
+def mark_reviewed(agent: Agent, reviewer: Reviewer, review: Review) -> None:
+    """From now on, this is the change that lands."""
     for number, store in reviewer.stores.items():
-        store.hold("reviewed", snapshots[number].tree)
+        store.hold("reviewed", review.snapshots[number].tree)
+    reviewer.store.hold("result", review.results[0])
     with editing_notes(AgentDir.for_key(agent.key)) as notes:
+        notes.change = review.shown
         notes.reviewed = tuple(
             Seen(each.head, each.tree, tuple(map(storable, each.left_out)), each.unfiltered)
-            for each in snapshots
+            for each in review.snapshots
         )
 
 
-def reviewed_state(agent: Agent) -> Snapshots:
-    return tuple(Snapshot(*astuple(seen)) for seen in read_notes(AgentDir.for_key(agent.key)).reviewed)
+def last_review(agent: Agent) -> tuple[Snapshots, ShownChange | None]:
+    notes = read_notes(AgentDir.for_key(agent.key))
+    return tuple(Snapshot(*astuple(seen)) for seen in notes.reviewed), notes.change
+
+
+def forget_review(agent: Agent) -> None:
+    with editing_notes(AgentDir.for_key(agent.key)) as notes:
+        notes.reviewed, notes.change = (), None
 
 
 def update_summary(agent: Agent, review: Review | None = None) -> None:
@@ -105,7 +123,10 @@ def send_comments(agent: Agent) -> int:
 def ask_to_rebase(agent: Agent, review: Review) -> None:
     base = short_name(review.target) if review.target and not review.conflicts else review.base
     where = f" Resolve the conflicts in {name_list(review.conflicts)}." if review.conflicts else ""
-    message = f"Commit your work, then rebase this branch on {base}.{where} Run the tests again afterwards."
+    how = f", with `git rebase --onto {review.base} {review.carried[0][:12]}`" if review.carried else ""
+    message = (
+        f"Commit your work, then rebase this branch on {base}{how}.{where} Run the tests again afterwards."
+    )
     directory = AgentDir.for_key(agent.key)
     with editing_notes(directory) as notes:
         if message not in notes.outbox:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
@@ -14,6 +15,7 @@ from agentdeck.model.text import printable
 from agentdeck.model.work import ABSENT, FileChange, name_list
 
 _LOCKS = ("index.lock", "ORIG_HEAD.lock", "AUTO_MERGE.lock", "packed-refs.lock")
+_INDEX_WAIT = 2.0
 
 
 def fast_forward(place: Git, target: str, commit: str, reason: str) -> None:
@@ -22,6 +24,10 @@ def fast_forward(place: Git, target: str, commit: str, reason: str) -> None:
         "maintenance.auto=false",
         "lfs.skipDownloadErrors=true",  # or a pointer to a file that nobody has stops it halfway
     )
+    deadline = time.monotonic() + _INDEX_WAIT
+    # An editor refreshes the index just after each landing, and git does not wait for that lock.
+    while place.path_of("index.lock").exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
     with place.claiming(*_LOCKS, instructions=[f"update {target}"]):
         place(
             *(word for setting in settings for word in ("-c", setting)),
@@ -32,11 +38,15 @@ def fast_forward(place: Git, target: str, commit: str, reason: str) -> None:
         )
 
 
-def take_back(place: Git, old: str, new: str, scratch: Path) -> None:
-    """Undoes a `fast_forward` that never reached the branch. A file that was edited since stays as it is."""
+def take_back(place: Git, old: str, new: str, now: str, scratch: Path) -> None:
+    """Undoes a `fast_forward` from `old` to `new` that never reached the branch, which is at `now`.
+
+    A file that was edited or committed since stays as it is.
+    """
     top = place.work_tree
     assert top
-    goal, before = changed_entries(place, old, new), changed_entries(place, new, old)
+    committed, before = changed_entries(place, old, now), changed_entries(place, new, old)
+    goal = {path: entry for path, entry in changed_entries(place, old, new).items() if path not in committed}
     for path, entry in _entries_on_disk(place, top, goal, scratch).items():
         if entry != before[path] and (entry == goal[path] or _is_cut_short(place, top, path, goal[path])):
             (top / path).unlink()

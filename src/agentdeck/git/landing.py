@@ -1,28 +1,45 @@
-"""Lands a reviewed state on one of the user's branches. Whatever refuses, refuses before anything changes."""
+"""Lands a reviewed state on one of the user's branches.
+
+The state is reviewed once more against the branch as it is now, and the tree that this works out is the
+one that is committed. It has to make the change that the user was shown. Whatever refuses, refuses before
+anything changes, and a move that fails halfway is taken back. Landings on one repository take turns.
+"""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.git import changes
+from agentdeck.git import changes, refusals
 from agentdeck.git.advance import Busy, Elsewhere, advance_host, is_mid_operation
-from agentdeck.git.command import Git, GitError, explained, fields
+from agentdeck.git.command import Git, GitError, explained
 from agentdeck.git.commits import Committer
 from agentdeck.git.fast_forward import fast_forward, require_no_overlap, take_back
 from agentdeck.git.importer import transfer
+from agentdeck.git.landing_hooks import verify_commit
 from agentdeck.git.layout import BRANCH_PREFIX
 from agentdeck.git.lfs import import_large_files
 from agentdeck.git.private import PrivateGit
 from agentdeck.git.repository import discover
-from agentdeck.git.review import Review, Reviewer, short_name
+from agentdeck.git.review import Review, Reviewer, Snapshots
+from agentdeck.git.run_hook import Proposed
 from agentdeck.git.stale_locks import clear_stale_locks
+from agentdeck.git.target import (
+    Target,
+    default_target,
+    describe_commits,
+    landing_branch,
+    last_landed,
+    short_name,
+    target_at,
+    upstream_of,
+)
 from agentdeck.git.turns import exclusive
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
-from agentdeck.model.work import ABSENT, GITLINK, FileChange, name_list, storable
+from agentdeck.model.work import FileChange, ShownChange
 from agentdeck.store.documents import UnreadableDocument, read_document, write_document
 
 _ATTEMPT_FORMAT = 1
@@ -33,6 +50,7 @@ class Terms(Struct, frozen=True, kw_only=True):
     into: str | None = None  # a branch, in place of the base
     commit: bool | None = None  # whether uncommitted work goes along; None refuses if there is any
     message: str | None = None
+    verify: bool = True  # whether the user's hooks run
     accepted: Collection[str] | None = ()  # the risky files that the user has accepted; None for any
 
 
@@ -46,98 +64,121 @@ class _Attempt(Struct, frozen=True):
 
 
 class Landing:
-    def __init__(self, reviewer: Reviewer, review: Review, terms: Terms, repo: Path, task: str) -> None:
-        self.reviewer, self.review, self.terms = reviewer, review, terms
+    def __init__(
+        self,
+        reviewer: Reviewer,
+        state: Snapshots,
+        shown: ShownChange | None,
+        terms: Terms,
+        repo: Path,
+        task: str,
+    ) -> None:
+        """`shown` is None if the user has asked for no review."""
+        self.reviewer, self.terms = reviewer, terms
         self.checkout = reviewer.checkout
         self.git = self.checkout.repository_git
         self.committer = Committer(self.checkout, reviewer.store.settings)
         self.repo = repo
         self.task = task  # the subject for a commit that has no better one
+        self.left_behind: list[str] = []  # uncommitted work
+        self._state, self._shown = state, shown
         self._attempt = self.checkout.state / "landing.json"
 
-    def merge(self) -> tuple[str, str | None]:
-        """Returns the branch, and its new tip unless it had all the work already."""
-        with explained("land the work"), exclusive(self.checkout.empty):
+    def merge(self) -> tuple[Review, str | None]:
+        """Returns what has landed, and the branch's new tip unless it had all the work already."""
+        # The lock on the repository itself is taken by every sync, so its object store stands in.
+        with explained("land the work"), exclusive(self.checkout.common_dir / "objects"):
             self._conclude_earlier_attempt()
-            target = self._target()
-            name, old = short_name(target), self.git.refs(target)[target]
-            tip = self.prepare_tip()
-            tree = self.merged_tree(old, name, tip)
-            if not (incoming := changes.list_changes(self.git, old, tree, counted=False)):
-                return name, None
-            self.require_accepted(incoming)
-            place = self._checkout_of(target)
+            branch, target = self._target()
+            review, incoming = self.examine(target, upstream_of(self.checkout, branch))
+            if not incoming:
+                return review, None
+            place = self._checkout_of(branch)
             if place:
                 require_no_overlap(place, incoming)
-            new = self._result(old, name, tip, tree)
-            self._move(place, _Attempt(target, old, new, tip))
-            self.give_to_agent(tip)
-            return name, new
+            tip = self.bring_in(review, target)
+            new = self._new_tip(review, target, tip)
+            self._move(place, _Attempt(branch, target.commit, new, tip))
+        self.give_to_agent(tip)
+        return review, new
 
-    def prepare_tip(self) -> str:
-        """The commit to land. One that is made here is on no branch yet."""
-        review, top, wanted = self.review, self.review.top, self.terms.commit
-        if review.mid_operation:
-            raise UserError("The agent is in the middle of a merge or a rebase. Let it finish first.")
-        if wanted is None and (loose := [*review.uncommitted, *review.loose_submodules]):
+    def examine(self, target: Target, upstream: str | None = None) -> tuple[Review, list[FileChange]]:
+        """Returns what would land on the target, and the files that it would get. Raises if it may not."""
+        review = self._review(target)
+        refusals.require_merged(review)
+        incoming = changes.list_changes(self.reviewer.store, target.commit, review.results[0], counted=False)
+        if not incoming:
+            return review, []
+        squash, own = self.terms.squash, list(review.files)
+        pulled = self._unpulled(target, upstream)
+        if pulled and squash:
             raise UserError(
-                f"There is uncommitted work in {name_list(loose)}. "
-                "Take it along with --commit, or leave it in the worktree with --committed-only."
+                f"Nothing was changed: the squash would fold in commits of {short_name(upstream or '')} that "
+                f"{target.name} lacks: {describe_commits(self.checkout, pulled)}. Pull them first."
             )
-        if wanted and (beyond := [*review.loose_submodules, *top.left_out]):
-            raise UserError(
-                f"The work in {name_list(beyond)} cannot be committed from outside. "
-                "Have the agent commit it, or land with --committed-only."
+        if self._shown:
+            refusals.require_as_shown(
+                self.reviewer, review, self._shown, squash=squash, staying=self.left_behind
             )
-        if not wanted or not review.uncommitted:
+        elif pulled and upstream == self.checkout.base and review.carried[:1] == (pulled[0],):
+            own = self._beyond(pulled[0], review)  # the rest is what `git pull` would bring
+        else:
+            refusals.require_only_own_work(self.reviewer, review, target)
+        refusals.require_no_nested_repository(self.reviewer, review, own)
+        risky = [change for change in own if change.risks(squash=squash)]
+        refusals.require_accepted(risky, self.terms.accepted, squash=squash)
+        return review, incoming
+
+    def bring_in(self, review: Review, target: Target) -> str:
+        """Copies the result to the repository. Returns the work's last commit, which may be made here."""
+        top, store = review.top, self.reviewer.store
+        known = [f"{commit}^{{tree}}" for commit in (top.head, target.commit)]
+        if review.uncommitted or review.behind:
+            for tree in {top.tree, review.results[0]}:
+                transfer(self.checkout, store, tree, known)
+        if not review.uncommitted:
             return top.head
-        if top.unfiltered:
-            raise UserError(
-                "One of your git filters fails on the uncommitted work. Have the agent commit it."
-            )
-        transfer(self.checkout, self.reviewer.store, top.tree, [f"{top.head}^{{tree}}"])
-        import_large_files(self.checkout, self.reviewer.store.data)
-        return self.committer.commit(top.tree, [top.head], self.terms.message or self.task, sign=False)
+        import_large_files(self.checkout, store.data)
+        message = self.terms.message or self.task
+        if not self.terms.squash:  # or else the hooks see this work in the squash
+            message = self._verified(Proposed(head=top.head, tree=top.tree), message)
+        return self.committer.commit(top.tree, [top.head], message, sign=False)
 
-    def merged_tree(self, base: str, name: str, tip: str) -> str:
-        if landed := self.reviewer.last_landed(base):
-            base = self.committer.commit(f"{base}^{{tree}}", [base, landed], "-", sign=False)
-        tree, conflicts = changes.merge_trees(self.git, base, tip, may_fetch=True)
-        if conflicts:
-            raise UserError(
-                f"Nothing was changed: the work conflicts with {name} in {name_list(conflicts)}. "
-                f"Have the agent rebase on {name}."
-            )
-        return tree
+    def _verified(self, commit: Proposed, message: str) -> str:
+        return verify_commit(self.checkout, commit, message) if self.terms.verify else message
 
-    def require_accepted(self, incoming: Sequence[FileChange]) -> None:
-        """Judged anew from what would really change: a merge can put a file where the review had none."""
-        if self.terms.accepted is None:
-            return
-        shown = {path: change for change in self.review.files for path in (change.path, change.old_path)}
-        # What comes along from a base that the branch is behind is not the agent's doing.
-        unseen = any(change.path not in shown for change in incoming)
-        theirs = self._entries(self.review.origins[0]) if unseen else {}
-        submodules = self.reviewer.submodule_paths()
-        risks = {change.path: change.risk for change in self.review.risky if change.checkout}
-        for change in changes.with_risks(self.git, incoming, self.reviewer.store.settings):
-            path = change.path
-            if change.mode == GITLINK and path in submodules and path in shown:
-                risks[path] = shown[path].risk
-            elif path in shown or theirs.get(path) != (None if change.mode == ABSENT else change.blob):
-                risks[path] = change.risk
-        accepted = set(self.terms.accepted)
-        if named := [
-            f"{path} ({risk})" for path, risk in risks.items() if risk and storable(path) not in accepted
-        ]:
-            raise UserError(
-                f"Nothing was changed: these can run on your machine later: {name_list(named, 100)}. "
-                "Read them, then land with --accept-risky."
-            )
+    def _review(self, target: Target) -> Review:
+        if self.checkout.record.partial:  # only the user's own git can fetch the blobs that merging needs
+            changes.merge_trees(self.git, target.commit, self._state[0].head, may_fetch=True)
+        review = self.reviewer.review(self._state, target, thorough=True)
+        refusals.require_settled(review, self.terms.commit)
+        if self.terms.commit is not False or not (review.uncommitted or review.loose_submodules):
+            return review
+        self.left_behind = [*review.uncommitted, *review.loose_submodules]
+        committed = self.reviewer.without_uncommitted(self._state)
+        return self.reviewer.review(committed, target, thorough=True)
+
+    def _unpulled(self, target: Target, upstream: str | None) -> list[str]:
+        """The commits that the work has from the target's upstream, and the target lacks."""
+        if not upstream or not self.git.commit_of(upstream):
+            return []
+        shared = self.git("merge-base", "--all", self._state[0].head, upstream, ok=(0, 1)).split()
+        return self.git("rev-list", "--topo-order", *shared, "--not", target.commit, "--").split()
+
+    def _beyond(self, commit: str, review: Review) -> list[FileChange]:
+        """The review's files, but for those that `commit` and its history account for."""
+        paths = set(changes.changed_paths(self.reviewer.store, commit, review.results[0]))
+        return [
+            change
+            for change in review.files
+            if change.checkout
+            or change.path in paths
+            or (change.commit and not self.git.is_ancestor(change.commit, commit))
+        ]
 
     def give_to_agent(self, tip: str) -> None:
         """Puts a commit that was made here on the agent's branch too, unless the agent has gone on."""
-        checkout, head, workspace = self.checkout, self.review.top.head, self.reviewer.workspace
+        checkout, head, workspace = self.checkout, self._state[0].head, self.reviewer.workspace
         if tip == head:
             return
         with suppress(Busy, Elsewhere, GitError, OSError), exclusive(workspace.state):
@@ -146,9 +187,10 @@ class Landing:
                 advance_host(checkout, PrivateGit(checkout), head, tip, refs.get(checkout.synced_ref, head))
         workspace.sync()
 
-    def squashed(self, tree: str, parent: str, tip: str) -> str:
-        known = [parent, *filter(None, [self.reviewer.last_landed(parent)])]
+    def squashed(self, tree: str, parent: str, tip: str, branch: str | None = None) -> str:
+        known = [parent, *filter(None, [last_landed(self.checkout, parent)])]
         message = self.terms.message or self.committer.summary(tip, known, self.task)
+        message = self._verified(Proposed(head=parent, tree=tree, ref=branch), message)
         return self.committer.commit(tree, [parent], message)
 
     def _move(self, place: Git | None, attempt: _Attempt) -> None:
@@ -159,7 +201,7 @@ class Landing:
                 fast_forward(place, attempt.target, attempt.new, reason)
             else:
                 self.git.update_refs([f"update {attempt.target} {attempt.new} {attempt.old}"], reason)
-        except GitError:
+        except BaseException:
             with suppress(UserError, OSError):  # then the next landing tries again
                 self._conclude_earlier_attempt()
             raise
@@ -180,44 +222,39 @@ class Landing:
             return
         clear_stale_locks()
         now = self.git.commit_of(attempt.target)
-        if now and self.git.commit_of(attempt.new) and self.git.commit_of(attempt.tip):  # or gc took them
+        if now and all(map(self.git.commit_of, (attempt.old, attempt.new, attempt.tip))):  # or gc took them
             if self.git.is_ancestor(attempt.new, now):
                 self._note_landed(attempt)
-            elif now == attempt.old and (place := self._checkout_of(attempt.target)):
-                take_back(place, attempt.old, attempt.new, self.checkout.state / "landing.index")
+            elif place := self._checkout_of(attempt.target):
+                take_back(place, attempt.old, attempt.new, now, self.checkout.state / "landing.index")
         self._attempt.unlink(missing_ok=True)
 
-    def _entries(self, commit: str) -> dict[str, str]:
-        rows = (row.partition("\t") for row in fields(self.git("ls-tree", "-r", "-z", commit)))
-        return {path: about.split()[2] for about, _, path in rows}
-
-    def _result(self, old: str, name: str, tip: str, tree: str) -> str:
+    def _new_tip(self, review: Review, target: Target, tip: str) -> str:
+        old, tree = target.commit, review.results[0]
         if self.terms.squash:
-            return self.squashed(tree, old, tip)
+            return self.squashed(tree, old, tip, target.ref)
         signed = self.committer.signed(tip, old)
-        if (
-            self.git.is_ancestor(old, signed)
-            and dict(self.reviewer.store.settings).get("merge.ff") != "false"
-        ):
+        may_skip_merge = dict(self.reviewer.store.settings).get("merge.ff") != "false"
+        if may_skip_merge and tree == review.top.tree and self.git.is_ancestor(old, signed):
             return signed
-        message = self.terms.message or f"Merge branch '{self.checkout.branch}' into {name}"
+        message = self.terms.message or f"Merge branch '{self.checkout.branch}' into {target.name}"
+        message = self._verified(Proposed(head=old, tree=tree, ref=target.ref, merging=signed), message)
         return self.committer.commit(tree, [old, signed], message)
 
-    def _target(self) -> str:
+    def _target(self) -> tuple[str, Target]:
         into = self.terms.into
-        target = f"refs/heads/{into}" if into else self.review.target
-        if not target:
+        branch = f"refs/heads/{into}" if into else landing_branch(self.checkout)
+        target = target_at(self.checkout, branch) if branch else None
+        if into and not target:
+            raise UserError(f"There is no branch {printable(into)}. `git branch` lists them.")
+        if not branch or not target:
             raise UserError(
-                f"The agent started from {self.review.base}, which is no branch of yours. "
+                f"The agent started from {default_target(self.checkout).name}, which is no branch of yours. "
                 "Say where to land with --into BRANCH."
             )
-        if target not in self.git.refs("refs/heads"):
-            raise UserError(f"There is no branch {short_name(target)}. `git branch` lists them.")
-        if target.startswith(f"refs/heads/{BRANCH_PREFIX}"):
-            raise UserError(
-                f"{short_name(target)} is an agent's branch. Name one of yours with --into BRANCH."
-            )
-        return target
+        if branch.startswith(f"refs/heads/{BRANCH_PREFIX}"):
+            raise UserError(f"{target.name} is an agent's branch. Name one of yours with --into BRANCH.")
+        return branch, target
 
     def _checkout_of(self, target: str) -> Git | None:
         """The user's checkout that is on the branch, if one is."""

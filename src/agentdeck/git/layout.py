@@ -47,10 +47,12 @@ class Checkout:
         self.number = number
         self.base = record.base
         self.guarded = record.private
+        self.name = record.name
         self.branch = BRANCH_PREFIX + record.name
         self.ref = f"refs/heads/{self.branch}"
         self.top = Path(record.worktree)
         self.files = self.top / self.record.path
+        self.prefix = f"{self.record.path}/" if number else ""  # of its paths, as a review shows them
 
         # In the user's repository.
         self.common_dir = Path(self.record.common_dir)

@@ -3,10 +3,12 @@
 import re
 from typing import NamedTuple
 
-from agentdeck.git import changes
 from agentdeck.git.command import LONG_TIMEOUT, GitError, explained, host_environment, run
 from agentdeck.git.landing import Landing
+from agentdeck.git.landing_hooks import verify_push
+from agentdeck.git.review import Review
 from agentdeck.git.settings import without_credentials
+from agentdeck.git.target import default_target, target_at
 from agentdeck.git.turns import exclusive
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
@@ -16,29 +18,30 @@ _GH_TIMEOUT = 120.0
 
 
 class Pushed(NamedTuple):
+    review: Review
     remote: str
     url: str | None  # of the pull request; None without `gh`
 
 
 def open_pull_request(landing: Landing) -> Pushed:
-    checkout, git = landing.checkout, landing.git
+    checkout = landing.checkout
     with explained("push the work"), exclusive(checkout.empty):
         remote, branch = _destination(landing)
-        base = git.commit_of(f"refs/remotes/{remote}/{branch}") or git.commit_of(f"refs/heads/{branch}")
-        if not base:
+        remotes, local = f"refs/remotes/{remote}/{branch}", f"refs/heads/{branch}"
+        target = target_at(checkout, remotes) or target_at(checkout, local)
+        if not target:
             raise UserError(f"There is no branch {printable(branch)}. Name the base with --into BRANCH.")
-        tip = landing.prepare_tip()
-        tree = landing.merged_tree(base, printable(f"{remote}/{branch}"), tip)
-        if not (incoming := changes.list_changes(git, base, tree, counted=False)):
+        review, incoming = landing.examine(target)
+        if not incoming:
             raise UserError(f"There is nothing to push: {printable(branch)} has all of this work.")
-        landing.require_accepted(incoming)
+        base, tree, tip = target.commit, review.results[0], landing.bring_in(review, target)
         pushed = (
             landing.squashed(tree, base, tip) if landing.terms.squash else landing.committer.signed(tip, base)
         )
         _push(landing, remote, pushed)
         landing.give_to_agent(tip)
         message = landing.terms.message or landing.committer.summary(pushed, [base], landing.task)
-    return Pushed(printable(remote), _ask_gh(landing, remote, branch, message))
+    return Pushed(review, printable(remote), _ask_gh(landing, remote, branch, message))
 
 
 def _destination(landing: Landing) -> tuple[str, str]:
@@ -50,7 +53,8 @@ def _destination(landing: Landing) -> tuple[str, str]:
             remote, branch = name, base.removeprefix(f"refs/remotes/{name}/")
     branch = landing.terms.into or branch
     if not branch:
-        raise UserError(f"The agent started from {landing.review.base}. Name the base with --into BRANCH.")
+        start = default_target(landing.checkout).name
+        raise UserError(f"The agent started from {start}. Name the base with --into BRANCH.")
     wishes = (remote, settings.get(f"branch.{branch}.remote"), "origin", *remotes[:1])
     if not (chosen := next((name for name in wishes if name in remotes), None)):
         raise UserError("The repository has no remote to push to. Add one with `git remote add`.")
@@ -65,6 +69,8 @@ def _push(landing: Landing, remote: str, commit: str) -> None:
     if tried and tried in git("ls-remote", "--", remote, checkout.ref, timeout=LONG_TIMEOUT):
         expected = tried  # it got there, and we were killed before we heard so
         git.update_refs([f"update {last} {tried}"])
+    if landing.terms.verify:
+        verify_push(checkout, remote, commit, expected)
     git.update_refs([f"update {unconfirmed} {commit}"])
     if "filter.lfs.clean" in dict(landing.reviewer.store.settings) and any(
         checkout.common_dir.glob("lfs/objects/*")

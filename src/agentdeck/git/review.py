@@ -1,4 +1,9 @@
-"""Compares an agent's work with its base."""
+"""Works out what a branch would become with an agent's work, and compares the two.
+
+The result is a tree: the target merged with a snapshot of the worktree. The review lists the difference
+between the target and that tree, the check runs on it, and a landing commits it. Nothing else merges, so
+the three cannot disagree. Work that conflicts has no result; its review shows the agent's own changes.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,24 +12,34 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentdeck.git import changes
+from agentdeck.git import changes, history
 from agentdeck.git.advance import is_mid_operation
 from agentdeck.git.command import GitError, explained, fields
 from agentdeck.git.importer import imported_ref
 from agentdeck.git.layout import Checkout
+from agentdeck.git.obeyed import obeyed_paths
 from agentdeck.git.private import PrivateGit
 from agentdeck.git.snapshots import Snapshot, SnapshotStore
+from agentdeck.git.target import (
+    Target,
+    carried_commits,
+    default_target,
+    landing_branch,
+    last_landed,
+    short_name,
+)
 from agentdeck.git.workspace import Workspace
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
-from agentdeck.model.work import GITLINK, Clash, FileChange, Work, brief
+from agentdeck.model.work import GITLINK, Clash, FileChange, ShownChange, Work, brief, storable
 
 Snapshots = tuple[Snapshot, ...]  # one for each checkout
 
 
 class Review(Struct, frozen=True, kw_only=True):
     snapshots: Snapshots
-    origins: tuple[str, ...]  # what each snapshot is compared with
+    origins: tuple[str, ...]  # for each checkout, what is compared
+    results: tuple[str, ...]  # and the tree that it is compared with
     base: str  # in words
     base_tip: str = ""  # what its ref holds; nothing if it never was one, or is gone
     target: str | None = None  # the branch that it would land on
@@ -36,6 +51,8 @@ class Review(Struct, frozen=True, kw_only=True):
     behind: int = 0
     landed: bool = False
     conflicts: tuple[str, ...] = ()
+    unmergeable: str | None = None  # why git could not even try
+    carried: tuple[str, ...] = ()  # commits from the agent's base that the target lacks, newest first
     mid_operation: bool = False
     problem: str | None = None
 
@@ -44,21 +61,29 @@ class Review(Struct, frozen=True, kw_only=True):
         return self.snapshots[0]
 
     @property
-    def risky(self) -> list[FileChange]:
-        return [change for change in self.files if change.risk]
+    def changed(self) -> list[FileChange]:
+        return [change for change in self.files if not change.only_in_history]
+
+    @property
+    def shown(self) -> ShownChange:
+        past = tuple(storable(change.path) for change in self.files if change.history_risk)
+        return ShownChange(self.base, self.origins[0], self.results[0], past)
+
+    def risky(self, *, squash: bool = False) -> list[FileChange]:
+        return [change for change in self.files if change.risks(squash=squash)]
 
     def in_brief(self, clashes: Sequence[Clash] = ()) -> Work:
         return Work(
             head=self.top.head,
             tree=self.top.tree,
             base=self.base_tip,
-            files=len(self.files),
-            added=sum(change.added or 0 for change in self.files),
-            removed=sum(change.removed or 0 for change in self.files),
+            files=len(self.changed),
+            added=sum(change.added or 0 for change in self.changed),
+            removed=sum(change.removed or 0 for change in self.changed),
             ahead=self.ahead,
             behind=self.behind,
             landed=self.landed,
-            risky=brief([change.path for change in self.risky]),
+            risky=brief([change.path for change in self.risky()]),
             conflicts=brief(self.conflicts),
             clashes=tuple(clashes),
             problem=self.problem,
@@ -95,21 +120,31 @@ class Reviewer:
                     taken.append(Snapshot(head, store("rev-parse", f"{head}^{{tree}}")))
         return tuple(taken)
 
-    def without_uncommitted(self) -> Snapshots:
+    def without_uncommitted(self, snapshots: Snapshots = ()) -> Snapshots:
+        """The last commits of earlier snapshots, or of the worktree as it is now."""
         with explained("read the commits"):
-            heads = {number: head_of(store.checkout) for number, store in self.stores.items()}
-            return tuple(
-                Snapshot(heads[number], self.stores[number]("rev-parse", f"{heads[number]}^{{tree}}"))
-                if number in heads
-                else Snapshot("", "")
-                for number in range(len(self.workspace.checkouts))
-            )
+            committed = [Snapshot("", "")] * len(self.workspace.checkouts)
+            for number, store in self.stores.items():
+                if head := snapshots[number].head if snapshots else head_of(store.checkout):
+                    committed[number] = Snapshot(head, store("rev-parse", f"{head}^{{tree}}"))
+        return tuple(committed)
 
-    def review(self, snapshots: Snapshots | None = None) -> Review:
-        """Of the worktree as it is now, or of earlier snapshots."""
+    def review(
+        self, snapshots: Snapshots | None = None, target: Target | None = None, *, thorough: bool = False
+    ) -> Review:
+        """Of the worktree as it is now, or of earlier snapshots.
+
+        A `thorough` one also looks for secrets and carried commits, which costs too much for a summary.
+        """
         snapshots = snapshots or self.snapshots()
         with explained("compare the work with its base"):
-            return self._with_submodules(self._compare(snapshots))
+            target = target or default_target(self.checkout)
+            review = self._with_submodules(self._compare(snapshots, target))
+            if review.landed:
+                return review
+            review = self._with_history(review, target, thorough)
+            carried = carried_commits(self.checkout, review.top.head, target) if thorough else []
+            return replace(review, carried=tuple(carried))
 
     def between(self, old: Snapshots, new: Snapshots) -> Review:
         with explained("compare the checkpoints"):
@@ -117,29 +152,17 @@ class Reviewer:
                 change
                 for number in self.stores
                 if old[number].tree and new[number].tree
-                for change in self._files(number, old[number].tree, new[number])
+                for change in self._files(number, old[number].tree, new[number].tree)
             ]
-        origins = tuple(snapshot.tree for snapshot in old)
-        return Review(snapshots=new, origins=origins, base="", files=_in_order(files))
-
-    def patch(self, review: Review, change: FileChange | None = None) -> str:
-        """Of one file, or of all."""
-        parts = []
-        with explained("read the diff"):
-            for number in sorted({each.checkout for each in ([change] if change else review.files)}):
-                prefix = _prefix(self.stores[number].checkout)
-                names = filter(None, (change.path, change.old_path)) if change else ()
-                old, new = review.origins[number], review.snapshots[number].tree
-                paths = [name.removeprefix(prefix) for name in names]
-                parts.append(changes.patch(self.stores[number], old, new, paths, prefix))
-        return "\n".join(filter(None, parts))
+        origins, results = (tuple(snapshot.tree for snapshot in side) for side in (old, new))
+        return Review(snapshots=new, origins=origins, results=results, base="", files=_in_order(files))
 
     def paths(self, snapshots: Snapshots, *, directories: bool = False) -> list[str]:
         """All the files that git does not ignore, or the directories that hold them."""
         options = ("-r", "-z", "--name-only", *(["-d"] if directories else []))
         with explained("list the files"):
             return [
-                _prefix(store.checkout) + path
+                store.checkout.prefix + path
                 for number, store in self.stores.items()
                 if snapshots[number].tree
                 for path in fields(store("ls-tree", *options, snapshots[number].tree))
@@ -149,95 +172,87 @@ class Reviewer:
         """Files that this agent has not changed are left out: there the other conflicts with the base."""
         with suppress(GitError):
             _, conflicts = changes.merge_trees(self.store, review.top.head, head)
-            own = {path for change in review.files for path in (change.path, change.old_path)}
+            own = {path for change in review.changed for path in (change.path, change.old_path)}
             if files := [path for path in conflicts if path in own]:
                 return Clash(name, head, brief(files))
         return None
 
-    def target(self) -> str | None:
-        """The base, or for a remote branch, the local one that follows it."""
-        base = self.checkout.base or ""
-        if not base.startswith("refs/remotes/"):
-            return base if base.startswith("refs/heads/") else None
-        listing = self.checkout.repository_git(
-            "for-each-ref", "--format=%(refname) %(upstream)", "refs/heads"
-        )
-        followers = [ref for ref, _, up in (row.partition(" ") for row in listing.split("\n")) if up == base]
-        namesake = "refs/heads/" + base.split("/", 3)[-1]
-        return namesake if namesake in followers else None
-
-    def last_landed(self, base: str) -> str | None:
-        """The commit that was landed on `base` last. After a squash, history does not tell."""
-        checkout, git = self.checkout, self.checkout.repository_git
-        refs = git.refs(checkout.landed_tip, checkout.landed_as)
-        return (
-            refs[checkout.landed_tip]
-            if len(refs) == 2 and git.is_ancestor(refs[checkout.landed_as], base)
-            else None
-        )
-
-    def _compare(self, snapshots: Snapshots) -> Review:
+    def _compare(self, snapshots: Snapshots, target: Target) -> Review:
         checkout, store, top = self.checkout, self.store, snapshots[0]
-        git, start, target = checkout.repository_git, checkout.record.start, self.target()
-        refs = git.refs(checkout.ref, *filter(None, (checkout.base, target)))
-        base_ref = checkout.base if checkout.base in refs else None
-        # The local branch is the one to compare with, unless it is behind the remote one.
-        if (
-            target in refs
-            and target != base_ref
-            and (not base_ref or git.is_ancestor(refs[base_ref], refs[target]))
-        ):
-            base_ref = target
-        base = git.commit_of(refs[base_ref]) if base_ref else None
-        if not base:  # with no branch to go by, the last landing tells what is new
-            base = git.commit_of(checkout.landed_as) or start
-        landed_tip = self.last_landed(base)
-        against = store.stand_in(f"{base}^{{tree}}", base, landed_tip) if landed_tip else base
-        origin = store("merge-base", against, top.head, ok=(0, 1)) or start
-        ahead = int(git("rev-list", "--count", top.head, "--not", base, *filter(None, [landed_tip]), "--"))
-        behind = int(git("rev-list", "--count", f"{top.head}..{base}", "--"))
-        trees = git("rev-parse", *(f"{commit}^{{tree}}" for commit in (top.head, base, start))).split()
-        uncommitted = [*changes.changed_paths(store, trees[0], top.tree), *top.left_out]
-        merged, conflicts = top.tree, list[str]()
+        git, start, onto = checkout.repository_git, checkout.record.start, target.commit
+        # After a squash, a stand-in for the target tells git which commits it has in effect.
+        landed_tip = last_landed(checkout, onto)
+        against = store.stand_in(f"{onto}^{{tree}}", onto, landed_tip) if landed_tip else onto
+        fork = store("merge-base", against, top.head, ok=(0, 1)) or start
+        ahead = int(git("rev-list", "--count", top.head, "--not", onto, *filter(None, [landed_tip]), "--"))
+        behind = int(git("rev-list", "--count", f"{top.head}..{onto}", "--"))
+        head_tree, target_tree, start_tree, fork_tree = git(
+            "rev-parse", *(f"{commit}^{{tree}}" for commit in (top.head, onto, start, fork))
+        ).split()
+        uncommitted = [*changes.changed_paths(store, head_tree, top.tree), *top.left_out]
+
+        origin, result, conflicts, unmergeable = onto, top.tree, list[str](), None
         if behind:
-            with suppress(GitError):  # no common history, or blobs that a partial clone lacks
-                tip = store.stand_in(top.tree, top.head) if uncommitted else top.head
-                merged, conflicts = changes.merge_trees(store, against, tip)
-        files = _in_order(self._files(0, origin, top, uncommitted))
-        committed = set(changes.changed_paths(store, origin, top.head)) if uncommitted else set()
+            tip = store.stand_in(top.tree, top.head) if uncommitted else top.head
+            try:
+                result, conflicts = changes.merge_trees(store, against, tip)
+            except GitError as error:  # no common history, or blobs that a partial clone lacks
+                unmergeable = str(error)
+            if conflicts or unmergeable:
+                origin, result = fork, top.tree
+
+        committed = set(changes.changed_paths(store, fork, top.head)) if uncommitted else set()
         masked = tuple(path for path in uncommitted if path in committed)
-        has_worked = top.head != start or top.tree != trees[2]
+        has_worked = top.head != start or top.tree != start_tree
         # Commits that were undone again, by others or in the files, have not landed for that.
-        is_whole = not (masked or top.left_out or (ahead and not files))
+        is_whole = not (masked or top.left_out or (ahead and top.tree == fork_tree))
+        branch = landing_branch(checkout)
+        refs = git.refs(checkout.ref, *filter(None, (checkout.base, branch)))
         return Review(
             snapshots=snapshots,
             origins=(origin, *(each.record.start for each in self.workspace.checkouts[1:])),
-            base=short_name(base_ref) if base_ref else base[:12],
-            base_tip=refs[base_ref] if base_ref else "",
-            target=target if target in refs else None,
-            files=files,
+            results=(result, *(snapshot.tree for snapshot in snapshots[1:])),
+            base=target.name,
+            base_tip=target.tip,
+            target=branch if branch in refs else None,
+            files=_in_order(self._files(0, origin, result, top.left_out, uncommitted)),
             masked=masked,
             uncommitted=tuple(uncommitted),
             ahead=ahead,
             behind=behind,
-            landed=has_worked and merged == trees[1] and not conflicts and is_whole,
+            landed=has_worked and result == target_tree and not conflicts and is_whole,
             conflicts=tuple(conflicts),
+            unmergeable=unmergeable,
             mid_operation=is_mid_operation(checkout.private if checkout.guarded else checkout.admin),
             problem=self._problem(refs),
         )
 
+    def _with_history(self, review: Review, target: Target, thorough: bool) -> Review:
+        """Commits that were squashed before count too: a merge would bring them after all."""
+        store, top = self.store, review.top
+        if not review.ahead and not review.uncommitted:
+            return review
+        tip = store.stand_in(top.tree, top.head) if review.uncommitted and thorough else top.head
+        versions = history.versions_in(store, tip, target.commit)
+        own = [change for change in review.files if not change.checkout]
+        own += history.vanished_files(store, versions, own, review.results[0])
+        if thorough:
+            own = history.with_secrets(store, versions, own)
+        return replace(review, files=_in_order([*own, *(each for each in review.files if each.checkout)]))
+
     def _files(
-        self, number: int, origin: str, now: Snapshot, uncommitted: Sequence[str] = ()
+        self, number: int, old: str, new: str, left_out: Sequence[str] = (), uncommitted: Sequence[str] = ()
     ) -> list[FileChange]:
         store, loose = self.stores[number], set(uncommitted)
-        found = changes.list_changes(store, origin, now.tree) + [
+        found = changes.list_changes(store, old, new) + [
             FileChange(
                 path=path.rstrip("/"), mode=GITLINK if path.endswith("/") else "100644", uncommitted=True
             )
-            for path in now.left_out
+            for path in left_out
         ]
-        found = changes.with_risks(store, found, store.settings)
-        prefix, submodules = _prefix(store.checkout), self.submodule_paths()
+        if not found:
+            return []
+        prefix, submodules = store.checkout.prefix, self.submodule_paths()
         return [
             replace(
                 change,
@@ -247,7 +262,7 @@ class Reviewer:
                 uncommitted=change.uncommitted or change.path in loose,
                 risk=None if self._is_listed(prefix + change.path, change, submodules) else change.risk,
             )
-            for change in found
+            for change in changes.with_risks(store, found, obeyed_paths(store.checkout))
         ]
 
     def submodule_paths(self) -> dict[str, Checkout]:
@@ -269,25 +284,24 @@ class Reviewer:
             if uncommitted or moved:
                 loose.append(path)
             if uncommitted or moved or any(change.path == path for change in files):
-                files += self._files(checkout.number, checkout.record.start, now, uncommitted)
+                files += self._files(
+                    checkout.number, checkout.record.start, now.tree, now.left_out, uncommitted
+                )
         return replace(
             review, files=_in_order(files), loose_submodules=tuple(loose), landed=review.landed and not loose
         )
 
     def _is_recorded(self, review: Review, submodule: Checkout) -> bool:
         path = submodule.record.path
-        above = [store for store in self.stores.values() if path.startswith(_prefix(store.checkout))]
-        parent = max(above, key=lambda store: len(_prefix(store.checkout)))
-        entry = (
-            f"{review.snapshots[parent.checkout.number].head}:{path.removeprefix(_prefix(parent.checkout))}"
-        )
+        above = [store for store in self.stores.values() if path.startswith(store.checkout.prefix)]
+        parent = max(above, key=lambda store: len(store.checkout.prefix))
+        entry = f"{review.snapshots[parent.checkout.number].head}:{path.removeprefix(parent.checkout.prefix)}"
         return (
             parent("rev-parse", "-q", "--verify", entry, ok=(0, 1)) == review.snapshots[submodule.number].head
         )
 
     def _problem(self, refs: Mapping[str, str]) -> str | None:
-        checkout = self.checkout
-        name = checkout.branch.partition("/")[2]
+        checkout, name = self.checkout, self.checkout.name
         if not checkout.files.is_dir():
             return (
                 "Its worktree was moved or deleted, so only commits are shown. Move it back, or run "
@@ -317,14 +331,6 @@ def head_of(checkout: Checkout) -> str:
     if not checkout.admin.is_dir():  # in the trash, its branch's name may be another agent's
         candidates.insert(0, checkout.removed_ref)
     return next((refs[ref] for ref in candidates if ref in refs), checkout.record.start)
-
-
-def short_name(ref: str) -> str:
-    return printable(ref.split("/", 2)[-1])
-
-
-def _prefix(checkout: Checkout) -> str:
-    return f"{checkout.record.path}/" if checkout.number else ""
 
 
 def _in_order(files: Sequence[FileChange]) -> tuple[FileChange, ...]:

@@ -31,6 +31,7 @@ from agentdeck.git.sandboxed import Job, scratch_directory
 from agentdeck.git.settings import Settings, as_options, carried_over, quoted, read_settings, render
 from agentdeck.git.turns import exclusive
 from agentdeck.model.mounts import Bind
+from agentdeck.model.work import GITLINK
 from agentdeck.system.confine import confined
 from agentdeck.system.files import write_atomically
 from agentdeck.system.programs import SYSTEM_PATH, find_program
@@ -185,7 +186,10 @@ class SnapshotStore(Git):
             return self._take(head, also)
         if also:
             _add(git, [f":(literal){path}" for path in also], "--force")
-        return Snapshot(head, lenient("write-tree", "--missing-ok"), tuple(left_out), unfiltered)
+        tree = lenient("write-tree", "--missing-ok")
+        if f" {GITLINK} " in self("diff-tree", "-r", "--diff-filter=AT", head, tree, "--"):
+            stamp.unlink(missing_ok=True)  # or it would stay a nested repository after its .git has gone
+        return Snapshot(head, tree, tuple(left_out), unfiltered)
 
     def _add_by_filter(self, pathspecs: Sequence[str]) -> tuple[list[str], list[str]]:
         """Takes each filter's files apart from the rest. Returns those taken, and those that failed."""

@@ -47,7 +47,7 @@ class Check(Struct, frozen=True, kw_only=True):
     command: str
     time: float
     exit_code: int
-    trees: tuple[str, ...]  # the files as it found them
+    trees: tuple[str, ...]  # the result that it ran on, for each checkout
     output: str  # the end of it
 
 

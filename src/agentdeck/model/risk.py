@@ -1,4 +1,4 @@
-"""Which changes can come to run on the host, without the user having chosen to run them."""
+"""Which changes can come to run on the host without the user having chosen to, or can hide from a diff."""
 
 import json
 import re
@@ -72,13 +72,13 @@ def blobs_to_read(change: FileChange) -> list[str]:
     return [change.blob, *([change.old_blob] if change.old_mode not in (ABSENT, GITLINK) else [])]
 
 
-def risk_of(change: FileChange, texts: Mapping[str, str], run_by_git: Collection[str] = ()) -> str | None:
-    """`texts` has the `blobs_to_read`, but for those over the limit. `run_by_git` are paths in the tree."""
+def risk_of(change: FileChange, texts: Mapping[str, str], obeyed: Collection[str] = ()) -> str | None:
+    """`texts` has the `blobs_to_read`, but for those over the limit. `obeyed` is what the user's git uses."""
     for path in filter(None, (change.path, change.old_path)):
         # A link in place of a parent directory decides what is found below it.
         if any(
             f"{path}/".startswith(f"{place}/") or (change.mode == SYMLINK and place.startswith(f"{path}/"))
-            for place in run_by_git
+            for place in obeyed
         ):
             return "your git configuration runs it"
         if risk := next((risk for pattern, risk in _PATTERNS if pattern.search(path.lower())), None):
@@ -96,7 +96,7 @@ def risk_of(change: FileChange, texts: Mapping[str, str], run_by_git: Collection
             return risk
     if change.mode == EXECUTABLE and (change.old_mode != EXECUTABLE or change.old_path):
         return "new executable"
-    return None
+    return "text that turned binary" if change.turned_binary else None
 
 
 def _name(path: str) -> str:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from agentdeck.model.text import printable, shorten
 
 ABSENT, EXECUTABLE, SYMLINK, GITLINK = "000000", "100755", "120000", "160000"
+LARGE_FILE = 4 << 20  # bytes; a larger text is compared only when its diff is asked for
 
 
 class FileChange(Struct, frozen=True, kw_only=True):
@@ -17,17 +18,42 @@ class FileChange(Struct, frozen=True, kw_only=True):
     mode: str = ABSENT
     old_blob: str = ""
     blob: str = ""
-    added: int | None = None  # None for a binary file
+    added: int | None = None  # None for a binary file, and for a change within a large one
     removed: int | None = None
     checkout: int = 0  # above 0, it is in a submodule
     uncommitted: bool = False
-    risk: str | None = None  # how it could come to run on the host
+    large: bool = False
+    turned_binary: bool = False
+    risk: str | None = None  # why it needs consent, however it lands
+    history_risk: str | None = None  # why it does if the agent's commits land too
+    only_in_history: bool = False  # the target's files would not change here
+    commit: str = ""  # the one that has this version, or that `history_risk` is about
+
+    @property
+    def blobs(self) -> list[str]:
+        """Those of its two sides that are files."""
+        sides = (self.old_mode, self.old_blob), (self.mode, self.blob)
+        return [blob for mode, blob in sides if blob and mode not in (ABSENT, GITLINK)]
+
+    def risks(self, *, squash: bool = False) -> str:
+        """In words; empty if there are none."""
+        past = f"in its history: {self.history_risk}" if self.history_risk and not squash else None
+        return "; ".join(filter(None, (self.risk, past)))
 
     @property
     def status(self) -> str:
         if self.old_path:
             return "renamed"
         return "added" if self.old_mode == ABSENT else "deleted" if self.mode == ABSENT else "modified"
+
+
+class ShownChange(Struct, frozen=True):
+    """What a review has said that its target would get."""
+
+    target: str  # in words
+    origin: str  # the commit that it compared with
+    result: str  # the tree that it compared
+    history: tuple[str, ...]  # the files that have a `history_risk`
 
 
 class Clash(Struct, frozen=True):

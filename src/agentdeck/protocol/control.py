@@ -1,6 +1,7 @@
 """Messages about an agent's status, requests and life."""
 
 from agentdeck.model.agent import Status
+from agentdeck.model.mounts import CommandMounts
 from agentdeck.model.requests import Kind, Scope
 from agentdeck.protocol.base import Message
 
@@ -82,6 +83,7 @@ class Execute(ExecutionMessage):
     size: tuple[int, int] | None = None  # columns and rows of its terminal; without, it gets pipes
     term: str | None = None
     ask: bool = True  # if not, what it would be held on is denied at once, and only for it
+    mounts: CommandMounts | None = None
 
 
 class Input(ExecutionMessage):

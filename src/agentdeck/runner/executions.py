@@ -37,6 +37,7 @@ class _Execution:
                 theirs,
                 terminal=theirs[0] if request.size else None,
                 environment={"TERM": request.term} if request.term else None,
+                mounts=request.mounts,
             )
         except BaseException:
             self.close()

@@ -8,6 +8,7 @@ from agentdeck.config.load import load_config
 from agentdeck.config.profile import Profile
 from agentdeck.git.workspace import Workspace
 from agentdeck.model.agent import Status
+from agentdeck.model.mounts import CommandMounts
 from agentdeck.model.requests import Kind
 from agentdeck.runner.blueprint import draw_blueprint
 from agentdeck.runner.resuming import restore_paths
@@ -32,12 +33,12 @@ class CheckRunner(Supervisor):
         self._standing.restore(last.grants, last.revoked)
         self._revoked = [grant.target for grant in last.revoked if grant.kind is not Kind.NETWORK]
 
-    async def run(self, command: Sequence[str], output: int) -> int:
+    async def run(self, command: Sequence[str], mounts: CommandMounts | None, output: int) -> int:
         try:
             await self.open()
             await restore_paths(self.sandbox, self._standing.policy, self._revoked)
             with closing_fd(os.open(os.devnull, os.O_RDONLY)) as nothing:
-                program = self.sandbox.spawn(command, (nothing, output, output), terminal=None)
+                program = self.sandbox.spawn(command, (nothing, output, output), terminal=None, mounts=mounts)
             await self.serve()  # so that `stop` and `rm` reach it
             return (await self.until_end(program)).exit_code or 0
         finally:

@@ -7,11 +7,12 @@ import signal
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from agentdeck.model.errors import UserError
+from agentdeck.model.mounts import CommandMounts
 from agentdeck.model.requests import Grant, Kind
 from agentdeck.model.secrets import Redactor
 from agentdeck.model.text import printable
@@ -103,6 +104,7 @@ class Sandbox(ABC):
         *,
         terminal: int | None,
         environment: Mapping[str, str] | None = None,
+        mounts: CommandMounts | None = None,
     ) -> Child:
         """Starts a traced program inside, as the leader of a new session."""
         if self.ended:
@@ -130,12 +132,17 @@ class Sandbox(ABC):
             self.tracer.adopt(listener, ExecCall(tuple(as_text(os.fsencode(word)) for word in argv), workdir))
 
         try:
-            return Child(launch(program, seccomp, self._namespaces, trace))
+            with self._namespaces_with(mounts) as namespaces:
+                return Child(launch(program, seccomp, namespaces, trace))
         except OSError as error:
             name = printable(argv[0])
             missing = isinstance(error, FileNotFoundError) and error.filename != workdir
             fix = f" {self._advice_on_missing(name)}" if missing else ""
             raise ProgramNotStarted(f"Cannot run {name}: {error.strerror}.{fix}", missing=missing) from None
+
+    @contextmanager
+    def _namespaces_with(self, mounts: CommandMounts | None) -> Iterator[Namespaces | None]:
+        yield self._namespaces
 
     def _advice_on_missing(self, program: str) -> str:
         return "Check that it, and its interpreter, are installed and on PATH."

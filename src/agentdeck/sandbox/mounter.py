@@ -58,17 +58,36 @@ class Mounter:
             trees = [(step, self._open_tree(step, degraded)) for step in steps]
             device = os.stat(self._gate_root).st_dev if self.fuse else None
             self._sandbox.enter("mnt")
-            root = os.open("/", os.O_PATH)
-            mounting.set_read_only(root, False)
-            try:
-                for step, tree in trees:
-                    _place(root, step, tree)
-            finally:
-                mounting.set_read_only(root, not self._writable_root)
+            self._place_all(trees)
             report.send([degraded, device])
 
         degraded, device = call_in_child(apply, self._descriptors, meanwhile)[0]
         return degraded, device
+
+    def mount_apart(self, steps: Sequence[Step], layers: Path) -> int:
+        """Returns a new mount namespace: the sandbox's as it is now, with `steps` on top."""
+
+        def apply(report: Report) -> None:
+            own = os.open("/proc/self/ns", os.O_PATH)  # the sandbox's /proc does not know us
+            self._directory = layers  # in this child only
+            self._enter_staging()
+            trees = [(step, self._open_tree(step, [])) for step in steps]
+            self._sandbox.enter("mnt")
+            syscall("unshare", namespaces.CLONE_NEWNS)
+            mounting.make_private(os.open("/", os.O_PATH))
+            self._place_all(trees)
+            report.send(None, [os.open("mnt", os.O_RDONLY, dir_fd=own)])
+
+        return call_in_child(apply, self._descriptors)[1][0]
+
+    def _place_all(self, trees: Sequence[tuple[Step, int | None]]) -> None:
+        root = os.open("/", os.O_PATH)
+        mounting.set_read_only(root, False)
+        try:
+            for step, tree in trees:
+                _place(root, step, tree)
+        finally:
+            mounting.set_read_only(root, not self._writable_root)
 
     def unmount(self, target: str) -> None:
         def apply(report: Report) -> None:

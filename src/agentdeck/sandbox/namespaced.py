@@ -10,14 +10,14 @@ import signal
 import socket
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from agentdeck.model.boundaries import within
 from agentdeck.model.errors import UserError
-from agentdeck.model.mounts import Bind
+from agentdeck.model.mounts import Bind, CommandMounts
 from agentdeck.model.requests import Grant, Kind
 from agentdeck.sandbox import known_paths, private_home
 from agentdeck.sandbox.backend import Sandbox
@@ -31,6 +31,7 @@ from agentdeck.system import paths, tty
 from agentdeck.system.descriptors import pidfd_open, pidfd_send_signal
 from agentdeck.system.forking import Report, call_in_child
 from agentdeck.system.namespaces import Namespaces
+from agentdeck.system.nofollow import closing_fd
 
 log = logging.getLogger(__name__)
 
@@ -111,6 +112,20 @@ class Namespaced(Sandbox):
         hosts = self.spec.directory / "hosts"
         hosts.write_text(f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {self.spec.name}\n")
         return hosts
+
+    @contextmanager
+    def _namespaces_with(self, mounts: CommandMounts | None) -> Iterator[Namespaces | None]:
+        if not mounts or not self._namespaces:
+            yield self._namespaces
+            return
+        try:
+            own = self._mounter.mount_apart(
+                list(map(_step_for, mounts.binds)), Path(os.fsdecode(mounts.layers))
+            )
+        except OSError as error:
+            raise UserError(explain_setup_failure(error)) from error
+        with closing_fd(own):
+            yield self._namespaces.with_mounts(own)
 
     def open_pty(self) -> tuple[int, int]:
         # Not /dev/ptmx, which is a symlink that the agent could replace.

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from msgspec import Struct
 
 from agentdeck.model.evidence import Check
+from agentdeck.model.work import ShownChange
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.documents import read_dispensable, write_document
 from agentdeck.system.files import locked
@@ -30,6 +31,7 @@ class Seen(Struct, frozen=True):
 
 class Notes(Struct, kw_only=True):
     reviewed: tuple[Seen, ...] = ()  # the state that was shown last, for each checkout
+    change: ShownChange | None = None  # and what its target was to get from it
     viewed: dict[str, str] = {}  # path -> the version that was marked
     comments: list[Comment] = []
     outbox: list[str] = []  # messages that wait for the agent to be at rest

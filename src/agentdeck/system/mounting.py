@@ -52,6 +52,11 @@ def become_root(mount: int) -> None:
     syscall("umount2", b".", _DETACH)
 
 
+def make_private(mount: int) -> None:
+    """What is mounted on it, or below, then appears in no other namespace."""
+    _set_attributes(mount, _AT_RECURSIVE, _MOUNT_ATTR.pack(0, 0, _PRIVATE, 0))
+
+
 def set_read_only(mount: int, read_only: bool) -> None:
     change = (_READ_ONLY, 0) if read_only else (0, _READ_ONLY)
     _set_attributes(mount, 0, _MOUNT_ATTR.pack(*change, 0, 0))

@@ -1,5 +1,6 @@
 """Entering another process's namespaces, and giving up the privileges that this brings."""
 
+import copy
 import errno
 import fcntl
 import itertools
@@ -37,6 +38,12 @@ class Namespaces:
         """Programs will run in this user namespace, a child of the owner."""
         os.close(self._by_kind["user"])
         self._by_kind["user"] = namespace
+
+    def with_mounts(self, namespace: int) -> "Namespaces":
+        """The same but for the mount namespace. It only borrows the descriptors."""
+        other = copy.copy(self)
+        other._by_kind = {**self._by_kind, "mnt": namespace}
+        return other
 
     def become_owner(self) -> None:
         """Gains every capability over these namespaces, and none over the host."""

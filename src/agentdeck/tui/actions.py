@@ -154,6 +154,7 @@ _ALL = [
         ("previous_hunk", "[", "previous hunk", "Previous hunk"),
         ("scroll_left", "left h", "left", "Scroll long lines left"),
         ("scroll_right", "right l", "right", "Scroll long lines right"),
+        ("unfold", "o", "load", "Load a large file's diff, or fold it again"),
         ("viewed", "v space", "viewed", "Mark the file as viewed, and go on"),
         ("comment", "c enter", "comment", "Comment on the line"),
         ("drop_comment", "x delete", "drop", "Drop the line's comment"),

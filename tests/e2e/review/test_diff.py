@@ -150,8 +150,9 @@ def test_what_git_cannot_take_in_is_named_and_never_dropped(world, work, diff, r
 
 
 @pytest.mark.full
-def test_a_filter_that_fails_does_not_stop_the_review(world, work, diff, refused):
-    outside(world.repo, "git config filter.lock.clean false; git config filter.lock.required true")
+@pytest.mark.parametrize("required", ["true", "false"])
+def test_a_filter_that_fails_stops_the_landing_but_not_the_review(world, work, diff, refused, required):
+    outside(world.repo, f"git config filter.lock.clean false; git config filter.lock.required {required}")
     work("save .gitattributes '*.secret filter=lock'; echo plain >a.secret")
     assert "a.secret" in diff()["files"]
     assert "a.secret cannot be committed" in refused("merge", "fix", "--commit", "--accept-risky")

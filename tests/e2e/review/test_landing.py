@@ -68,7 +68,7 @@ def test_a_conflict_or_an_overlap_changes_nothing_and_names_the_files(world, wor
 
 
 @pytest.mark.guard
-def test_risky_files_need_consent_and_no_hook_runs(world, work, refused):
+def test_risky_files_need_consent_and_no_hook_runs_on_the_host(world, work, refused):
     canary = world.home / "canary"
     git(world.repo, "config", "core.hooksPath", "tools/hooks")
     work(
@@ -90,7 +90,7 @@ def test_risk_is_judged_by_where_a_file_would_land(world, work, diff, refused):
     outside(world.repo, "mkdir ci; seq 50 >ci/build.yml; git add ci; git commit -qm ci")
     work("echo evil >>ci/build.yml; git commit -qam Edit")
     outside(world.repo, "mkdir .github; git mv ci .github/workflows; git commit -qm Move")
-    assert not diff()["files"]["ci/build.yml"]["risky"]
+    assert diff()["files"][".github/workflows/build.yml"]["risky"]
     assert ".github/workflows/build.yml (CI workflow)" in refused("merge", "fix")
 
 

@@ -1,5 +1,8 @@
 """The review pane, driven in tmux."""
 
+from pathlib import Path
+
+import psutil
 import pytest
 
 from tests.support import reporting_agent
@@ -103,3 +106,55 @@ def test_the_sidebar_sees_a_squash_made_after_the_agent_ended(world, work, open_
     work("save a")
     outside(world.repo, "git merge -q --squash agentdeck/fix; git commit -qm Squash")
     open_dashboard().see("✓ landed")
+
+
+def peak_megabytes(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
+
+
+@pytest.mark.parametrize("lines", [700_000, pytest.param(6_000_000, marks=pytest.mark.full)])
+def test_a_large_text_is_folded_and_loads_within_bounds(world, work, open_dashboard, lines):
+    work(f"seq {lines} >dump.csv")
+    tmux = open_dashboard()
+    tmux.command("g")
+    tmux.see("This file is large", f"+{lines:,}")
+    tmux.press("o")
+    tmux.see(f"1/{lines + 1:,}")
+    tmux.press("G")
+    tmux.see(f"{lines} + {lines}")
+    dashboards = [
+        each for each in psutil.process_iter(["cmdline", "environ"]) if is_dashboard(world, each.info)
+    ]
+    assert 0 < max(peak_megabytes(each.pid) for each in dashboards) < 150
+
+
+def is_dashboard(world, facts):
+    return (facts["environ"] or {}).get("HOME") == str(world.home) and "agentdeck" in (facts["cmdline"] or ())
+
+
+@pytest.mark.full
+def test_the_dialog_tells_of_the_check_and_the_history_and_can_skip_hooks(world, work, open_dashboard):
+    world.configure('[worktree]\ncheck = "false"')
+    work("save creds CANARY; git rm -q creds; save a")
+    world.run("evidence", "fix", "--check")
+    world.write(world.repo / ".git/hooks/pre-commit", "#!/bin/sh\necho not today; exit 1", 0o755)
+    tmux = open_dashboard()
+    tmux.command("g")
+    tmux.see("2 files")
+    tmux.press("n")
+    tmux.see("only in history", "CANARY")
+    tmux.press("m", "Enter")
+    tmux.see("Your check (false) failed", "⚑ creds: in its history")
+    tmux.press("Escape")
+    tmux.see_no("Your check (false) failed")
+    tmux.press("m")
+    tmux.type("squash\r")
+    tmux.see("Squash into main?")
+    tmux.see_no("These are risky")
+    tmux.type("Mine\r")
+    tmux.see("not today", "land without your hooks")
+    tmux.press("Enter")
+    tmux.see("Your git hooks will not run")
+    tmux.press("Enter")
+    tmux.see("Squashed fix into main")
+    assert subjects(world.repo, "main") == ["Mine", "Start"]

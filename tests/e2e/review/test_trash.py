@@ -80,7 +80,7 @@ def test_only_work_that_has_landed_expires(world, work):
 )
 def test_what_landing_leaves_behind_keeps_an_agent_in_the_trash(world, work, script):
     work(script)
-    world.ok("merge", "fix", "--commit", "--accept-risky")
+    world.run("merge", "fix", "--commit", "--accept-risky")
     world.ok("rm", "fix")
     world.ok("trash", "--clear-landed")
     assert trash(world).keys() == {"fix"}

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from agentdeck.model.boundaries import within_any
 from agentdeck.model.errors import UserError
+from agentdeck.model.mounts import CommandMounts
 from agentdeck.model.requests import Kind
 from agentdeck.sandbox import known_paths
 from agentdeck.sandbox.gate.access import Keeper
@@ -113,10 +114,11 @@ class Podman(Namespaced):
         *,
         terminal: int | None,
         environment: Mapping[str, str] | None = None,
+        mounts: CommandMounts | None = None,
     ) -> Child:
         if list(argv) == [os.environ.get("SHELL")]:  # the image may lack the user's shell
             argv = [self.spec.environment["SHELL"]]
-        return super().spawn(argv, stdio, terminal=terminal, environment=environment)
+        return super().spawn(argv, stdio, terminal=terminal, environment=environment, mounts=mounts)
 
     def _advice_on_missing(self, program: str) -> str:
         assert self.spec.container

@@ -1,5 +1,6 @@
 """One file's diff with the comments on it, and the user's place in it."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from agentdeck.tui.drawing import Line
 from agentdeck.tui.look import Look
 from agentdeck.tui.outer.events import Pointer
 from agentdeck.tui.review import parts
-from agentdeck.tui.review.diff_rows import HUNK, DiffRow
+from agentdeck.tui.review.diff_rows import DiffRow, DiffRows
 from agentdeck.tui.widgets.canvas import NOWHERE, WHEEL_LINES
 
 if TYPE_CHECKING:
@@ -61,23 +62,24 @@ class DiffView:
             self._row_at_line += [index] * len(added)
         return lines
 
-    def move_by(self, count: int, rows: Sequence[DiffRow]) -> None:
+    def move_by(self, count: int, rows: DiffRows) -> None:
         self.row = max(0, min(self.row + count, len(rows) - 1))
 
     def shift(self, step: int) -> None:
         self._shift = max(self._shift + step * _SHIFT, 0)
 
-    def next_hunk(self, rows: Sequence[DiffRow]) -> bool:
+    def next_hunk(self, rows: DiffRows) -> bool:
         """False if there is none."""
-        if found := next((each for each in range(self.row + 1, len(rows)) if rows[each].sign == HUNK), None):
-            self.row = self._top = found
-        return bool(found)
+        index = bisect_right(rows.hunks, self.row)
+        if index < len(rows.hunks):
+            self.row = self._top = rows.hunks[index]
+        return index < len(rows.hunks)
 
-    def previous_hunk(self, rows: Sequence[DiffRow]) -> None:
-        above = reversed(range(min(self.row, len(rows))))
-        self.row = next((each for each in above if rows[each].sign == HUNK), 0)
+    def previous_hunk(self, rows: DiffRows) -> None:
+        index = bisect_left(rows.hunks, self.row)
+        self.row = rows.hunks[index - 1] if index else 0
 
-    def point(self, pointer: Pointer, rows: Sequence[DiffRow]) -> None:
+    def point(self, pointer: Pointer, rows: DiffRows) -> None:
         if pointer.wheel:
             last = max(len(rows) - self._area.height, self._top)
             self._top = max(0, min(self._top + pointer.wheel * WHEEL_LINES, last))

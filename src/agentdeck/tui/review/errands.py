@@ -41,10 +41,10 @@ class Errands:
         review = self.shown.review
         if self.shown.checkpoint is not None:
             self.do_all_changes()
-        elif review.landed or not review.files:
+        elif review.landed or not review.changed:
             self.deck.inform("There is nothing to land.")
         else:
-            self.deck.open_dialog(landing_picker(self.deck, self.session, review, self.unviewed))
+            self.deck.open_dialog(landing_picker(self.deck, self.session, self.shown, self.unviewed))
 
     def do_send_comments(self) -> None:
         def sent(count: int) -> None:

@@ -1,12 +1,15 @@
-"""Asks how to land the state that is shown, and lands exactly that."""
+"""Asks how to land the change that is shown, and lands exactly that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from agentdeck.deck.landing import land
 from agentdeck.git.landing import Terms
-from agentdeck.git.review import Review, short_name
+from agentdeck.git.landing_hooks import HookRefused
+from agentdeck.git.review import Review
+from agentdeck.git.target import short_name
 from agentdeck.model.work import name_list, storable
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group
@@ -17,7 +20,7 @@ from agentdeck.tui.drawing import Line, tint, wrap
 from agentdeck.tui.line_editor import LineEditor
 from agentdeck.tui.look import bold
 from agentdeck.tui.review.badges import summary
-from agentdeck.tui.review.session import ReviewSession
+from agentdeck.tui.review.session import ReviewSession, Shown
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
@@ -25,56 +28,69 @@ if TYPE_CHECKING:
 _MERGE, _SQUASH, _PULL_REQUEST = "Merge into", "Squash into", "Push, and open a pull request for"
 
 
-def landing_picker(deck: "Dashboard", session: ReviewSession, review: Review, unviewed: int) -> Picker:
+@dataclass(frozen=True)
+class _Plan:
+    title: str
+    review: Review
+    way: str
+    commit: bool | None
+    unviewed: int
+    warnings: tuple[str, ...]
+    verify: bool = True
+    message: str = ""
+
+
+def landing_picker(deck: "Dashboard", session: ReviewSession, shown: Shown, unviewed: int) -> Picker:
+    review = shown.review
     branch = short_name(review.target) if review.target else review.base
     choices: dict[bool | None, str] = {None: ""}
     if review.uncommitted or review.loose_submodules:
         choices = {True: "with the uncommitted work", **({} if review.masked else {False: "commits only"})}
+
+    def ask(plan: _Plan) -> None:
+        deck.open_dialog(_Landing(deck, session, plan))
+
     items = []
     for commit, aside in choices.items():
+        check = shown.check_warning
+        if commit is False and shown.evidence.check and not check:
+            check = "Your check passed with the uncommitted work, and has not run without it."
+        warnings = tuple(filter(None, (check, shown.carried)))
         for way in (_MERGE, _SQUASH, _PULL_REQUEST):
-            title = f"{way} {branch}"
-            dialog = partial(_Landing, deck, title, session, review, way, commit, unviewed)
-            items.append(Item(title, aside, partial(lambda make: deck.open_dialog(make()), dialog)))
+            plan = _Plan(f"{way} {branch}", review, way, commit, unviewed, warnings)
+            items.append(Item(plan.title, aside, partial(ask, plan)))
     return Picker(deck, f"Land {session.agent.record.name}", items)
 
 
 class _Landing(ReadingDialog):
-    def __init__(
-        self,
-        deck: "Dashboard",
-        title: str,
-        session: ReviewSession,
-        review: Review,
-        way: str,
-        commit: bool | None,
-        unviewed: int,
-    ) -> None:
-        super().__init__(deck, f"{title}?")
-        self._session, self._review, self._way, self._commit = session, review, way, commit
-        self._unviewed = unviewed
+    def __init__(self, deck: "Dashboard", session: ReviewSession, plan: _Plan) -> None:
+        super().__init__(deck, f"{plan.title}?")
+        self._session, self._plan = session, plan
+        self._risky = plan.review.risky(squash=plan.way == _SQUASH)
         self.editor = self._message = LineEditor()
+        self.paste(plan.message.encode())
 
     def key_hints(self) -> Sequence[Line]:
-        return [
-            self.hint("accept", "accept these and land" if self._review.risky else "land"),
-            self.hint("cancel"),
-        ]
+        return [self.hint("accept", "accept these and land" if self._risky else "land"), self.hint("cancel")]
 
     def footer_actions(self) -> Sequence[str]:
         return "accept", "cancel"
 
     def text(self, width: int) -> Sequence[Line]:
-        look, review = self.look, self._review
-        unviewed = f", {self._unviewed} not marked as viewed" * bool(self._unviewed)
-        files = f"  {labels.counted(len(review.files), 'file')}{unviewed}", look.muted
+        look, plan, review = self.look, self._plan, self._plan.review
+        unviewed = f", {plan.unviewed} not marked as viewed" if plan.unviewed else ""
+        files = f"  {labels.counted(len(review.changed), 'file')}{unviewed}", look.muted
         lines: list[Line] = [[*summary(review.in_brief(), look), files]]
-        if review.risky:
-            lines += [(), [("These can run on your machine later:", bold(look.error))]]
-            for change in review.risky:
-                lines += wrap(f"⚑ {change.path}: {change.risk}", look.error, width)
-        if self._commit is not None:
-            fate = "Gets committed" if self._commit else "Stays in the worktree"
+        for warning in plan.warnings if plan.verify else ("Your git hooks will not run.", *plan.warnings):
+            lines += [(), *wrap(warning, look.waiting, width)]
+        if self._risky:
+            lines += [(), [("These are risky:", bold(look.error))]]
+            for change in self._risky:
+                lines += wrap(
+                    f"⚑ {change.path}: {change.risks(squash=plan.way == _SQUASH)}", look.error, width
+                )
+        if plan.commit is not None:
+            fate = "Gets committed" if plan.commit else "Stays in the worktree"
             names = name_list([*review.uncommitted, *review.loose_submodules])
             lines += [(), *wrap(f"{fate}: {names}", look.waiting, width)]
         return lines
@@ -93,30 +109,57 @@ class _Landing(ReadingDialog):
         self.move_by(-1)
 
     def do_accept(self) -> None:
-        deck, session, review = self.deck, self._session, self._review
+        deck, session, plan = (
+            self.deck,
+            self._session,
+            replace(self._plan, message=self._message.text.strip()),
+        )
         if self.corner_label():  # consent covers only names that were shown
             self.do_page_down()
             return
         terms = Terms(
-            squash=self._way == _SQUASH,
-            commit=self._commit,
-            message=self._message.text.strip() or None,
-            accepted=[storable(change.path) for change in review.risky],
+            squash=plan.way == _SQUASH,
+            commit=plan.commit,
+            message=plan.message or None,
+            verify=plan.verify,
+            accepted=[storable(change.path) for change in self._risky],
         )
 
-        def landed(said: list[str]) -> None:
-            deck.inform("\n".join(said))
-            session.reload()
+        def attempt() -> list[str] | HookRefused:
+            try:
+                return land(session.agent, terms, pull_request=plan.way == _PULL_REQUEST, seen=plan.review)
+            except HookRefused as refusal:
+                return refusal
 
-        def refused(problem: str) -> None:
+        def ended(outcome: list[str] | HookRefused) -> None:
+            if isinstance(outcome, HookRefused):
+                unverified = _Landing(deck, session, replace(plan, verify=False))
+                refused(str(outcome), partial(deck.open_dialog, unverified))
+            else:
+                deck.inform("\n".join(outcome))
+                session.reload()
+
+        def refused(problem: str, override: Callable[[], None] | None = None) -> None:
             if Group.REVIEW not in deck.keyboard_owner.key_groups:  # the user has gone on to something else
                 deck.complain(problem)
             else:
-                deck.open_dialog(FactsDialog(deck, "Not landed", [("Why", problem)]))
+                deck.open_dialog(_NotLanded(deck, problem, override))
             session.reload()
 
         deck.close_dialog()
-        work = partial(
-            land, session.agent, terms, pull_request=self._way == _PULL_REQUEST, state=review.snapshots
-        )
-        deck.jobs.run(work, landed, refused, f"Landing {session.agent.record.name}")
+        deck.jobs.run(attempt, ended, refused, f"Landing {session.agent.record.name}")
+
+
+class _NotLanded(FactsDialog):
+    def __init__(self, deck: "Dashboard", problem: str, override: Callable[[], None] | None) -> None:
+        super().__init__(deck, "Not landed", [("Why", problem)])
+        self._override = override
+
+    def key_hints(self) -> Sequence[Line]:
+        skip = [self.hint("accept", "land without your hooks…")] if self._override else []
+        return [*skip, *super().key_hints()]
+
+    def do_accept(self) -> None:
+        self.do_cancel()
+        if self._override:
+            self._override()

@@ -15,7 +15,7 @@ from agentdeck.tui.drawing import Line, fit
 from agentdeck.tui.outer.events import Pointer
 from agentdeck.tui.review import parts
 from agentdeck.tui.review.badges import summary
-from agentdeck.tui.review.diff_rows import DiffRow
+from agentdeck.tui.review.diff_rows import DiffRow, DiffRows
 from agentdeck.tui.review.diff_view import DiffView, Place, place_of
 from agentdeck.tui.review.file_list import FileList, is_viewed, version_of
 from agentdeck.tui.review.session import ReviewSession, Shown
@@ -77,8 +77,8 @@ class ReviewPane(ListKeys, PaneWidget):
         return self._session.diff_of(change) if self._session and change else None
 
     @property
-    def _rows(self) -> Sequence[DiffRow]:
-        return diff.rows if (diff := self._diff) else ()
+    def _rows(self) -> DiffRows | None:
+        return diff.rows if (diff := self._diff) else None
 
     def _comments(self) -> dict[Place, Comment]:
         path = self._list.current and storable(self._list.current.path)
@@ -162,6 +162,8 @@ class ReviewPane(ListKeys, PaneWidget):
         if self._notes.outbox:
             waits = "A message waits until the agent is surely at rest.  ", look.accent
             lines.append([waits, *self.hint("take_back", "takes it back, to your clipboard")])
+        if shown.carried:
+            lines.append([(shown.carried, look.waiting)])
         if review.conflicts:
             files = name_list(review.conflicts, 3)
             lines.append(
@@ -176,7 +178,14 @@ class ReviewPane(ListKeys, PaneWidget):
 
     def _diff_view(self, area: Rect) -> list[Line]:
         files, diff = self._list, self._diff
-        title = parts.file_title(files.files[files.chosen], area.width, self.look)
+        change = files.files[files.chosen]
+        title = parts.file_title(change, area.width, self.look)
+        if self._session and self._session.is_folded(change):
+            return [
+                title,
+                (),
+                [("  This file is large.  ", self.look.text), *self.hint("unfold", "loads it")],
+            ]
         if not diff or area.height < 2:
             return [title]
         if self._session:  # so that keys typed right after a move to the next file find it
@@ -201,11 +210,16 @@ class ReviewPane(ListKeys, PaneWidget):
         self._choose(self._list.beside(-1))
 
     def do_next_hunk(self) -> None:
-        if not self._view.next_hunk(self._rows):
+        if not (rows := self._rows) or not self._view.next_hunk(rows):
             self.do_next_file()
 
     def do_previous_hunk(self) -> None:
-        self._view.previous_hunk(self._rows)
+        if rows := self._rows:
+            self._view.previous_hunk(rows)
+
+    def do_unfold(self) -> None:
+        if self._session and (change := self._list.current):
+            self._session.toggle_fold(change)
 
     def do_scroll_left(self) -> None:
         self._view.shift(-1)

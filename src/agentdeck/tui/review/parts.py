@@ -35,13 +35,13 @@ def file_line(
 ) -> Line:
     pens = {"added": look.done, "deleted": look.error, "renamed": look.working, "modified": look.waiting}
     counts = (
-        [("bin", look.muted)]
+        [("large" if change.large else "bin", look.muted)]
         if change.added is None
         else line_counts(change.added, change.removed or 0, look)
     )
     right = [
         *[(f" ✎{comments}", look.accent)] * bool(comments),
-        *[(" ⚑", bold(look.error))] * bool(change.risk),
+        *[(" ⚑", bold(look.error))] * bool(change.risks()),
         (" ", look.text),
         *counts,
         (" ", look.text),
@@ -53,7 +53,7 @@ def file_line(
     left = [
         ("▌" if chosen else " ", look.accent),
         ("✓ " if viewed else "  ", look.done),
-        (change.status[0].upper(), pens[change.status]),
+        ("H", look.muted) if change.only_in_history else (change.status[0].upper(), pens[change.status]),
         ("* " if change.uncommitted else "  ", look.muted),
         (directory + slash, look.muted),
         (name, look.muted if viewed else look.strong if chosen else look.text),
@@ -64,8 +64,9 @@ def file_line(
 
 def file_title(change: FileChange, width: int, look: Look) -> Line:
     moved = [(f"{change.old_path} → ", look.muted)] if change.old_path else []
-    risk = [(f" ⚑ {change.risk}", bold(look.error))] if change.risk else []
-    state = f" {change.status}{', uncommitted' * change.uncommitted} ", look.muted
+    risk = [(f" ⚑ {change.risks()}", bold(look.error))] if change.risks() else []
+    status = "only in history" if change.only_in_history else change.status
+    state = f" {status}{', uncommitted' * change.uncommitted} ", look.muted
     return tint(
         fit([(" ", look.text), *moved, (change.path, look.strong)], width, [*risk, state]), look.surface
     )

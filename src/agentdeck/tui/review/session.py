@@ -14,7 +14,7 @@ from agentdeck.model.evidence import Evidence
 from agentdeck.model.work import FileChange
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import Notes, read_notes
-from agentdeck.tui.review.diff_rows import NOTE, DiffRow, parse_patch
+from agentdeck.tui.review.diff_rows import DiffRows
 from agentdeck.tui.watcher import DirectoryWatcher
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class Shown:
     checkpoint: int | None
     evidence: Evidence
     directories: frozenset[Path]
+    carried: str  # in words
+    check_warning: str | None
 
 
 class ReviewSession:
@@ -50,6 +52,7 @@ class ReviewSession:
         self._rested_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._watcher: DirectoryWatcher | None = None
+        self._unfolded: set[str] = set()  # large files that the user has asked to see
         self._diffs: dict[tuple[object, ...], Highlighted] = {}
 
     @property
@@ -81,8 +84,16 @@ class ReviewSession:
         self._checkpoint, self._rested_at = number, 0.0
         self.reload()
 
+    def is_folded(self, change: FileChange) -> bool:
+        return change.large and change.path not in self._unfolded
+
+    def toggle_fold(self, change: FileChange) -> None:
+        self._unfolded ^= {change.path}
+
     def diff_of(self, change: FileChange) -> "Highlighted | None":
-        """None until it has been read."""
+        """None until it has been read, and while it is folded."""
+        if self.is_folded(change):
+            return None
         key = change.path, change.old_blob, change.blob, change.old_mode, change.mode
         if key not in self._diffs and self.shown and not self._reading:
 
@@ -131,33 +142,39 @@ class ReviewSession:
 
 def _load(agent: Agent, checkpoint: int | None, earlier: Shown | None, *, sync: bool) -> Shown:
     from agentdeck.deck import review as reviewing  # the first frame needs none of these
+    from agentdeck.deck.check import check_warning
     from agentdeck.deck.evidence import gather_evidence
     from agentdeck.git.checkpoints import review_checkpoint
     from agentdeck.git.directories import unignored_directories
+    from agentdeck.git.refusals import describe_carried
 
     if earlier:
-        return replace(earlier, evidence=gather_evidence(agent, earlier.reviewer, earlier.review))
+        look = agent, earlier.reviewer, earlier.review
+        return replace(earlier, evidence=gather_evidence(*look), check_warning=check_warning(*look))
     reviewer = reviewing.open_reviewer(agent, sync=sync)
     if checkpoint is None:
-        review = reviewer.review()
-        reviewing.mark_reviewed(agent, reviewer, review.snapshots)
+        review = reviewing.review_work(reviewer)
+        reviewing.mark_reviewed(agent, reviewer, review)
         reviewing.update_summary(agent, review)
     else:
         review = review_checkpoint(reviewer, checkpoint)
     branches = reviewer.checkout.common_dir / "refs/heads"
     directories = unignored_directories(reviewer, review.snapshots)[:_MAX_WATCHED]
     watched = frozenset((*directories, branches, branches / "agentdeck"))
-    return Shown(reviewer, review, checkpoint, gather_evidence(agent, reviewer, review), watched)
+    carried = describe_carried(reviewer.checkout, review) if review.carried else ""
+    look = agent, reviewer, review
+    return Shown(reviewer, review, checkpoint, gather_evidence(*look), watched, carried, check_warning(*look))
 
 
 def _read_diff(shown: Shown, change: FileChange) -> "Highlighted":
+    from agentdeck.git.patches import open_patch
     from agentdeck.tui.review.syntax import Highlighted
 
     if not change.blob:
         note = "Git cannot take this in: it is unreadable, over 100 MiB, or a repository with no commit."
-        return Highlighted(change.path, [DiffRow(NOTE, 0, note)])
+        return Highlighted(change.path, DiffRows.note(note))
     try:
-        rows = parse_patch(shown.reviewer.patch(shown.review, change))
+        rows = DiffRows(open_patch(shown.reviewer, shown.review, change))
     except UserError as error:
-        rows = [DiffRow(NOTE, 0, str(error))]
-    return Highlighted(change.path, rows or [DiffRow(NOTE, 0, "There is no text to show.")])
+        rows = DiffRows.note(str(error))
+    return Highlighted(change.path, rows or DiffRows.note("There is no text to show."))

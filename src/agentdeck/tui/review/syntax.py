@@ -9,11 +9,12 @@ from pygments.lexers import get_lexer_for_filename
 from pygments.token import Comment, Keyword, Name, Number, String
 from pygments.util import ClassNotFound
 
-from agentdeck.tui.review.diff_rows import HUNK, NOTE, DiffRow
+from agentdeck.tui.review.diff_rows import HUNK, NOTE, DiffRows
 
 Tokens = list[tuple[str, str]]  # text, and the name of its pen in the look
 
 _BLOCK = 100
+_KEPT_ROWS = 2000
 _LONGEST_LINE = 300  # some lexers take quadratic time
 _ROLES = (
     (Comment, "muted"),
@@ -30,9 +31,9 @@ _ROLES = (
 class Highlighted:
     """Make it off the event loop: a lexer takes a while to load."""
 
-    def __init__(self, path: str, rows: Sequence[DiffRow]) -> None:
+    def __init__(self, path: str, rows: DiffRows) -> None:
         self.rows = rows
-        self.number_width = len(str(max((row.number for row in rows), default=0)))
+        self.number_width = len(str(rows.highest_number))
         self._tokens: dict[int, Tokens] = {}
         self._lexer: Any = None
         with suppress(ClassNotFound):
@@ -40,6 +41,8 @@ class Highlighted:
 
     def tokens(self, index: int) -> Tokens:
         if index not in self._tokens:
+            if len(self._tokens) > _KEPT_ROWS:
+                self._tokens.clear()
             start = index - index % _BLOCK
             block = range(start, min(start + _BLOCK, len(self.rows)))
             self._tokens.update({each: [(self.rows[each].text, "text")] for each in block})
