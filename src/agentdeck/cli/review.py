@@ -265,5 +265,7 @@ def rollback(name: str, number: int) -> None:
     Example:
       agentdeck rollback refunds 2
     """
-    before = reviewing.roll_back(agent_named(name), number)
-    say(f"Rolled back to checkpoint {number}. `agentdeck rollback {name} {before.number}` undoes that.")
+    done = reviewing.roll_back(agent_named(name), number)
+    say(f"Rolled back to checkpoint {number}. `agentdeck rollback {name} {done.undo}` undoes that.")
+    for remark in done.remarks:
+        say(remark)

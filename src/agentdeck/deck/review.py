@@ -7,7 +7,7 @@ from msgspec.structs import astuple, replace
 
 from agentdeck.client.blocking import Connection
 from agentdeck.deck.half_made import require_whole
-from agentdeck.git import checkpoints
+from agentdeck.git import rollback
 from agentdeck.git.command import explained
 from agentdeck.git.review import Review, Reviewer, Snapshots
 from agentdeck.git.snapshots import Snapshot
@@ -97,16 +97,15 @@ def update_ended(agents: Iterable[Agent]) -> None:
                     update_summary(agent)
 
 
-def roll_back(agent: Agent, number: int) -> checkpoints.Checkpoint:
-    """Returns the checkpoint that undoes it."""
+def roll_back(agent: Agent, number: int) -> rollback.RolledBack:
     status = AgentDir.for_key(agent.key).read_status()
     if status.state in (State.WORKING, State.STARTING) and not status.guessed:
         raise UserError(
             f"{agent.record.name} is {status.state}. Interrupt it or let it finish, then roll back."
         )
-    before = checkpoints.roll_back(open_reviewer(agent), number)
+    done = rollback.roll_back(open_reviewer(agent), number)
     update_summary(agent)
-    return before
+    return done
 
 
 def send_comments(agent: Agent) -> int:

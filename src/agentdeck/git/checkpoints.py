@@ -1,21 +1,22 @@
-"""Snapshots that are kept, and the way back to one."""
+"""Snapshots that are kept."""
 
 import time
+from collections.abc import Sequence
+from itertools import pairwise
 
 from msgspec import Struct
 
-from agentdeck.git import changes
 from agentdeck.git.command import explained
-from agentdeck.git.obstacles import obstacles
 from agentdeck.git.records import read_record, write_record
 from agentdeck.git.review import Review, Reviewer, Snapshots
-from agentdeck.git.snapshots import Snapshot, SnapshotStore
+from agentdeck.git.snapshots import Snapshot
 from agentdeck.git.turns import exclusive
 from agentdeck.git.workspace import Workspace
 from agentdeck.model.errors import UserError
-from agentdeck.model.work import GITLINK, name_list
+from agentdeck.model.work import storable
 
 _FORMAT = 1
+ROLLED_BACK = "rolled back to "  # starts the label of the state that a roll-back left
 
 
 class Checkpoint(Struct, frozen=True):
@@ -24,6 +25,7 @@ class Checkpoint(Struct, frozen=True):
     label: str
     heads: tuple[str, ...]  # one for each checkout
     trees: tuple[str, ...]
+    left_out: tuple[str, ...] = ()  # files that it could not take, from the top of the worktree
 
     @property
     def snapshots(self) -> Snapshots:
@@ -53,6 +55,11 @@ def find_checkpoint(workspace: Workspace, number: int) -> Checkpoint:
     return known[number]
 
 
+def rolled_back_from(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """The states that roll-backs have replaced."""
+    return [before for before, after in pairwise(checkpoints) if after.label.startswith(ROLLED_BACK)]
+
+
 def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str) -> Checkpoint:
     """Returns the last one instead, if the files are still as they were then."""
     workspace, trees = reviewer.workspace, tuple(snapshot.tree for snapshot in snapshots)
@@ -63,7 +70,12 @@ def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str) -> Che
         for number, store in reviewer.stores.items():
             store.keep(trees[number], filter(None, [known[-1].trees[number]]))
         heads = tuple(snapshot.head for snapshot in snapshots)
-        known.append(Checkpoint(len(known), time.time(), label, heads, trees))
+        left_out = tuple(
+            storable(checkout.from_top(path))
+            for checkout, snapshot in zip(workspace.checkouts, snapshots, strict=True)
+            for path in snapshot.left_out
+        )
+        known.append(Checkpoint(len(known), time.time(), label, heads, trees, left_out))
         write_record(workspace.state / "checkpoints.json", known, version=_FORMAT)
     return known[-1]
 
@@ -72,36 +84,3 @@ def review_checkpoint(reviewer: Reviewer, number: int) -> Review:
     """What changed between the one before and this one."""
     new = find_checkpoint(reviewer.workspace, number)
     return reviewer.between(find_checkpoint(reviewer.workspace, max(number - 1, 0)).snapshots, new.snapshots)
-
-
-def roll_back(reviewer: Reviewer, number: int) -> Checkpoint:
-    """Changes files only, and no commit. Returns the checkpoint that undoes it."""
-    goal = find_checkpoint(reviewer.workspace, number)
-    if not reviewer.workspace.worktree.is_dir():
-        raise UserError("The worktree was moved or deleted. Remove the agent and restore it for a fresh one.")
-    stores = {index: store for index, store in reviewer.stores.items() if goal.trees[index]}
-    now = reviewer.snapshots()
-    with explained("roll back"):
-        # A file that is ignored by now may be in the way, and has to be saved too.
-        in_the_way = {
-            index: _in_the_way(store, now[index].tree, goal.trees[index]) for index, store in stores.items()
-        }
-        now = reviewer.snapshots(in_the_way)
-        before = save_checkpoint(reviewer, now, f"before the roll-back to {number}")
-    with explained(f"finish the roll-back (checkpoint {before.number} has the files as they were)"):
-        for index, store in stores.items():
-            if now[index].tree != goal.trees[index]:
-                store.put_back(now[index], goal.trees[index])
-    save_checkpoint(reviewer, reviewer.snapshots(), f"rolled back to {number}")
-    return before
-
-
-def _in_the_way(store: SnapshotStore, now: str, goal: str) -> list[str]:
-    files = [each for each in changes.list_changes(store, now, goal, counted=False) if each.mode != GITLINK]
-    found = obstacles(store.checkout.files, files)
-    if nested := [path.rstrip("/") for path in found if path.endswith("/")]:
-        raise UserError(
-            f"Nothing was changed: the nested repository {name_list(nested)} is in the way,"
-            " and no checkpoint can hold it. Move it first."
-        )
-    return found

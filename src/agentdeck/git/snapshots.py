@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from agentdeck.git import pruning
 from agentdeck.git.command import (
     ENVIRONMENT,
     OPTIONS,
@@ -26,17 +27,17 @@ from agentdeck.git.command import (
 from agentdeck.git.filters import Filter, files_by_filter, filters_in
 from agentdeck.git.git_crypt import link_keys
 from agentdeck.git.layout import Checkout, Record
+from agentdeck.git.oversized import oversized
 from agentdeck.git.private import object_stores, users_rule_files
 from agentdeck.git.sandboxed import Job, scratch_directory
 from agentdeck.git.settings import Settings, as_options, carried_over, quoted, read_settings, render
 from agentdeck.git.turns import exclusive
 from agentdeck.model.mounts import Bind
-from agentdeck.model.work import GITLINK
+from agentdeck.model.work import GITLINK, FileChange
 from agentdeck.system.confine import confined
 from agentdeck.system.files import write_atomically
 from agentdeck.system.programs import SYSTEM_PATH, find_program
 
-SIZE_LIMIT = 100 << 20  # or each look at a growing file would copy it
 _TIMEOUT = 300.0
 _DIRECTORIES = (
     "",
@@ -50,6 +51,7 @@ _DIRECTORIES = (
     "data/objects/pack",
 )
 _SETTINGS = ("core.", "extensions.objectformat", "diff.algorithm")
+_PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
 _FIXED_DATES = {"GIT_AUTHOR_DATE": "@0 +0000", "GIT_COMMITTER_DATE": "@0 +0000"}
 
 
@@ -73,6 +75,7 @@ class SnapshotStore(Git):
         self.data = self.git_dir / "data"  # all that git may write
         self._stores = object_stores(checkout)
         self._set_up()
+        self._lease = pruning.Lease(self.git_dir)
 
     def prepare(
         self, arguments: Sequence[str], environment: Mapping[str, str], files: Bind | None = None
@@ -109,25 +112,37 @@ class SnapshotStore(Git):
         return command, binds, variables
 
     def take(self, head: str, also: Collection[str] = ()) -> Snapshot:
-        """`also` are paths to take even if they are ignored."""
+        """It lasts as long as this object, unless it is held or kept. `also` are ignored paths to take."""
         with exclusive(self.git_dir):
-            return self._take(head, also)
+            snapshot = self._take(head, also)
+            self._lease.add(snapshot.tree)
+            with suppress(GitError, OSError):  # the next snapshot tries again
+                if pruning.is_worth_pruning(self.git_dir, self.data):
+                    pruning.prune(self, self.data, self.checkout.record.start)
+        return snapshot
 
-    def put_back(self, now: Snapshot, tree: str) -> None:
-        """Changes the files from `now` to `tree`. Fails, changing nothing, if one has changed meanwhile."""
+    def put_back(self, now: Snapshot, changes: Iterable[FileChange]) -> None:
+        """Makes the changes to the files. Fails, changing nothing, if one differs from `now` meanwhile."""
         foreign = [each for each in self.filters if each.needs_sandbox and self.checkout.guarded]
         git = _WithTools(self, foreign, writable=True) if foreign else _WithFiles(self, writable=True)
+        entries = lines((f"{change.mode} {change.blob}\t{change.path}" for change in changes), "\0")
         with exclusive(self.git_dir):
             (self.git_dir / "indexed").unlink(missing_ok=True)
             options = ("--no-recurse-submodules", "--no-sparse-checkout")
+            planned = {"GIT_INDEX_FILE": str(self.data / "planned")}
+            (self.data / "planned.lock").unlink(missing_ok=True)
+            git("read-tree", *options, now.tree, environment=planned, timeout=_TIMEOUT)
+            git("update-index", "-z", "--index-info", input=entries, environment=planned, timeout=_TIMEOUT)
+            tree = git("write-tree", "--missing-ok", environment=planned, timeout=_TIMEOUT)
             git("read-tree", *options, "--reset", "-i", now.tree, timeout=_TIMEOUT)
             git("update-index", "-q", "--refresh", timeout=_TIMEOUT, ok=(0, 1))
             git("read-tree", *options, "-m", "-u", now.tree, tree, timeout=_TIMEOUT)
 
-    def ignored(self, paths: Iterable[str]) -> set[str]:
+    def ignored(self, paths: Iterable[str], rules: Path | None = None) -> set[str]:
+        """By the worktree's `.gitignore` files, or by those in the directory `rules`."""
         names = lines((f"./{path}" for path in paths), "\0")
         options = ("--no-index", "-z", "--stdin")
-        git, variables = _WithFiles(self), {"GIT_LITERAL_PATHSPECS": "0"}
+        git, variables = _WithFiles(self, instead=rules), {"GIT_LITERAL_PATHSPECS": "0"}
         listing = git("check-ignore", *options, input=names, environment=variables, ok=(0, 1))
         return {path.removeprefix("./") for path in fields(listing)}
 
@@ -142,12 +157,8 @@ class SnapshotStore(Git):
         )
 
     def hold(self, name: str, tree: str) -> None:
+        """Saves it from pruning, until another is held under that name."""
         write_atomically(self.git_dir / "refs/tags" / name, f"{tree}\n".encode(), durable=False)
-
-    def tidy(self) -> None:
-        """Drops what passing snapshots left. Packs stay, as does what is held or in the index."""
-        with exclusive(self.git_dir), suppress(GitError):
-            self("prune", "--expire=1.hour.ago", environment={"GIT_INDEX_FILE": str(self.data / "index")})
 
     def stand_in(self, tree: str, *parents: str) -> str:
         """A commit for git to compare or merge with."""
@@ -170,8 +181,8 @@ class SnapshotStore(Git):
         if not fresh or self.checkout.record.sparse:
             self._reset_index(lenient, head)
             write_atomically(stamp, basis(), durable=False)
-        left_out = [path for path in _unindexed(lenient) if _size(self.checkout.files / path) > SIZE_LIMIT]
-        pathspecs = [".", *(f":(exclude,literal){path}" for path in left_out)]
+        left_out = too_large = oversized(self.checkout, [*_unindexed(lenient), *also])
+        pathspecs = [".", *(f":(exclude,literal){path}" for path in too_large)]
         unfiltered = False
         try:
             _add(git, pathspecs)
@@ -180,12 +191,14 @@ class SnapshotStore(Git):
                 raise
             # 1 says that it passed over some files. Else a filter failed, or a file went while git looked.
             taken, failed = ([], []) if error.status == 1 else self._add_by_filter(pathspecs)
-            left_out = sorted(set(_unindexed(lenient)).difference(taken))
+            left_out = sorted({*too_large, *_unindexed(lenient)}.difference(taken))
             unfiltered = bool(failed)
         if self._rules_have_changed():
             return self._take(head, also)
-        if also:
-            _add(git, [f":(literal){path}" for path in also], "--force")
+        if left_out:  # or the tree would have them as an earlier look found them
+            lenient("reset", "--quiet", "--no-refresh", head, *_PATHS_ON_STDIN, input=lines(left_out, "\0"))
+        if forced := [f":(literal){path}" for path in also if path not in too_large]:
+            _add(git, forced, "--force")
         tree = lenient("write-tree", "--missing-ok")
         if f" {GITLINK} " in self("diff-tree", "-r", "--diff-filter=AT", head, tree, "--"):
             stamp.unlink(missing_ok=True)  # or it would stay a nested repository after its .git has gone
@@ -282,19 +295,27 @@ class SnapshotStore(Git):
 
 
 class _WithFiles(Git):
-    def __init__(self, store: SnapshotStore, *, writable: bool = False, lenient: bool = False) -> None:
+    def __init__(
+        self,
+        store: SnapshotStore,
+        *,
+        writable: bool = False,
+        lenient: bool = False,
+        instead: Path | None = None,
+    ) -> None:
         """With `lenient`, a filter may fail. Git runs filters whenever it writes an index."""
         super().__init__(store.git_dir)
         optional = (each.with_values(required="false") for each in store.filters if lenient)
         self._options = as_options([entry for entries in optional for entry in entries])
         self._store = store
-        self._files = Bind(store.checkout.files, store.checkout.files, writable)
+        files = instead or store.checkout.files
+        self._files = Bind(files, files, writable)
 
     def prepare(
         self, arguments: Sequence[str], environment: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
         checkout, arguments = self._store.checkout, [*self._options, *arguments]
-        if not checkout.number or not checkout.guarded:
+        if not checkout.number or not checkout.guarded or self._files.source != checkout.files:
             return self._store.prepare(arguments, environment, self._files)
         # The agent may put a link in a submodule's place. Inside, it leads nowhere.
         top = Bind(checkout.top, checkout.top, self._files.writable)
@@ -336,7 +357,7 @@ class _WithTools(Git):
 def _add(git: Git, pathspecs: Sequence[str], *options: str, ok: Collection[int] = (0,)) -> None:
     git(
         *("add", "--all", "--sparse", "--ignore-errors", *options),
-        *("--pathspec-from-file=-", "--pathspec-file-nul"),
+        *_PATHS_ON_STDIN,
         input=lines(pathspecs, "\0"),
         environment={"GIT_LITERAL_PATHSPECS": "0"},
         timeout=_TIMEOUT,
@@ -347,12 +368,6 @@ def _add(git: Git, pathspecs: Sequence[str], *options: str, ok: Collection[int] 
 def _unindexed(git: Git) -> list[str]:
     options = ("--others", "--modified", "--exclude-standard", "-z")
     return fields(git("ls-files", *options, timeout=_TIMEOUT))
-
-
-def _size(path: Path) -> int:
-    with suppress(OSError):
-        return path.lstat().st_size
-    return 0
 
 
 def _lfs_program(settings: Settings) -> str | None:

@@ -22,7 +22,6 @@ from agentdeck.system.causes import cause_of
 _SETTLE = 0.15
 # Each look earns a rest, so that looking takes a tenth of the time at most. A short burst may owe it.
 _REST_FACTOR, _REST_OWED, _LONGEST_REST = 9, 20.0, 60.0
-_TIDY_SECONDS = 3600
 # After a failed look, or with nothing to tell of changes, it looks unasked: ever less often.
 _FIRST_RETRY, _SLOWEST_RETRY = 2.0, 60.0
 
@@ -39,7 +38,6 @@ class WorkKeeper:
         self._watch = WorktreeWatch(self.look_again)
         self._clashes: dict[tuple[str, str], Clash | None] = {}
         self._unsaved = True
-        self._tidied = time.monotonic()
 
     def look_again(self) -> None:
         self._unsaved = True
@@ -95,10 +93,6 @@ class WorkKeeper:
             if label:
                 save_checkpoint(reviewer, snapshots, label)
             review = reviewer.review(snapshots)
-            if time.monotonic() > self._tidied + _TIDY_SECONDS:
-                self._tidied = time.monotonic()
-                for store in reviewer.stores.values():
-                    store.tidy()
             directories = unignored_directories(reviewer, snapshots) if watching else []
             return review.in_brief(self._find_clashes(reviewer, review)), directories
         except Exception as error:  # nothing here is worth the agent's life

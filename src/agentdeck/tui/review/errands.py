@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from agentdeck.deck import review as reviewing
 from agentdeck.deck.check import check_command
-from agentdeck.git.checkpoints import Checkpoint, list_checkpoints
+from agentdeck.git.checkpoints import list_checkpoints
+from agentdeck.git.rollback import RolledBack
 from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
 from agentdeck.tui import labels
@@ -120,9 +121,10 @@ class Errands:
             self.do_checkpoints()
             return
 
-        def done(before: Checkpoint) -> None:
+        def done(result: RolledBack) -> None:
             self.do_all_changes()
-            deck.inform(f"Rolled back. To undo that, roll back to checkpoint {before.number}.")
+            undo = f"Rolled back. To undo that, roll back to checkpoint {result.undo}."
+            deck.inform("\n".join([undo, *result.remarks]))
 
         start = partial(
             deck.jobs.run, partial(reviewing.roll_back, self._agent, number), done, label="Rolling back"

@@ -171,7 +171,7 @@ def _read_diff(shown: Shown, change: FileChange) -> "Highlighted":
     from agentdeck.tui.review.syntax import Highlighted
 
     if not change.blob:
-        note = "Git cannot take this in: it is unreadable, over 100 MiB, or a repository with no commit."
+        note = "Git cannot take this in: it is unreadable, too large, or a repository with no commit."
         return Highlighted(change.path, DiffRows.note(note))
     try:
         rows = DiffRows(open_patch(shown.reviewer, shown.review, change))
