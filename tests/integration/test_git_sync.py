@@ -236,3 +236,35 @@ def test_a_locked_branch_leaves_the_index_as_it_was(repo, workspace):
     lock.unlink()
     assert workspace.sync() == []
     assert_agreed(workspace)
+
+
+def delete_object(repo, revision):
+    """As a `git gc --prune=now` does, if it looked before the import had moved its ref."""
+    name = git(repo, "rev-parse", revision)
+    (repo / ".git/objects" / name[:2] / name[2:]).unlink()
+
+
+@pytest.mark.parametrize("pruned", ["agentdeck/fix", "agentdeck/fix~", "agentdeck/fix:a"])
+def test_what_a_racing_gc_pruned_is_imported_again(repo, workspace, pruned):
+    inside(workspace, "save a; save b")
+    workspace.sync()
+    delete_object(repo, pruned)
+    assert subprocess.run(["git", "-C", repo, "fsck"], capture_output=True).returncode
+    inside(workspace, "save c")
+    assert workspace.sync() == []
+    assert subjects(repo) == ["c", "b", "a", "Start"]
+    git(repo, "fsck")
+    prune(repo)
+    assert_agreed(workspace)
+
+
+def test_refs_to_commits_that_nobody_has_go_or_get_advice(repo, workspace):
+    inside(workspace, "save a")
+    workspace.sync()
+    checkout = workspace.checkouts[0]
+    for ref in (checkout.ref, checkout.synced_ref, checkout.pins + "gone"):
+        (repo / ".git" / ref).write_text("1" * 40 + "\n")
+    outside(repo, workspace.sync()[0].partition("agent's: ")[2])
+    assert workspace.sync() == []
+    prune(repo)
+    assert_agreed(workspace)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from agentdeck.git import guard, mirror
 from agentdeck.git.advance import Busy, Elsewhere, advance_host, advance_private, is_mid_operation
+from agentdeck.git.broken_refs import mend_refs
 from agentdeck.git.command import GitError
 from agentdeck.git.git_crypt import link_keys, share_encrypted_copies
 from agentdeck.git.importer import import_work, imported_ref
@@ -51,7 +52,7 @@ class _Round:
         return self._attempt(self._read_refs)
 
     def act(self) -> None:
-        for step in (self._import, self._reconcile, self._mirror):
+        for step in (self._mend, self._import, self._reconcile, self._mirror):
             self._attempt(step)
 
     def _attempt(self, step: Callable[[], None]) -> bool:
@@ -86,6 +87,14 @@ class _Round:
         self.host = self.git.refs(*mirror.SHOWN, self.checkout.namespace)
         mirror.update_shallow(self.checkout, self.view)
         self.private = self.inside.refs(*mirror.SHOWN)
+
+    def _mend(self) -> None:
+        checkout = self.checkout
+        if not mend_refs(checkout, self.inside, self.host):
+            self._tell(
+                f"The last commit of {checkout.branch} is missing from your repository. To go back to the "
+                f"agent's: git update-ref {checkout.ref} {imported_ref(checkout, checkout.ref)}"
+            )
 
     def _import(self) -> None:
         checkout = self.checkout
