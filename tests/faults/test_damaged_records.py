@@ -147,7 +147,7 @@ def test_a_workspace_record_with_no_spare_leaves_the_worktree_and_the_branch(wor
 @pytest.mark.full
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_the_trash(world, state, damage):
-    world.new("sound", "true")
+    world.new("sound", "touch unlanded")
     world.ok("merge", "fix", "--commit")
     for name in ("sound", "fix"):
         world.ok("rm", name)

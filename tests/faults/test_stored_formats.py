@@ -14,7 +14,7 @@ import msgspec
 import pytest
 
 from agentdeck.config import trust
-from agentdeck.deck import expiry
+from agentdeck.deck import losses
 from agentdeck.git.checkpoints import list_checkpoints
 from agentdeck.git.layout import Record
 from agentdeck.git.mirror import View
@@ -23,7 +23,6 @@ from agentdeck.sandbox.private_home import read_manifest
 from agentdeck.store import event_log, last_screen
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.choices import load_choices
-from agentdeck.store.documents import read_document
 from agentdeck.store.pane_colors import recall_colors
 from agentdeck.store.review_notes import read_notes
 from agentdeck.store.saved_layout import load_layout
@@ -49,7 +48,7 @@ READERS = {
     "workspace.json": Record.read,
     "checkpoints.json": lambda place: list_checkpoints(SimpleNamespace(state=place)),
     "view.json": lambda place: View.read(SimpleNamespace(state=place)),
-    "remains.json": lambda place: read_document(place / "remains.json", expiry._Remains, version=1),
+    "remains.json": losses.read_remains,
     "home.json": read_manifest,
     "layout.json": lambda place: load_layout(),
     "choices.json": lambda place: load_choices(),

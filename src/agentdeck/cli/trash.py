@@ -1,17 +1,21 @@
 import os
+import sys
 import time
 
 import click
 
 from agentdeck.cli.arguments import agent_named, json_option, name_argument, names_starting
 from agentdeck.cli.output import here, print_json, print_table, say
-from agentdeck.deck.expiry import expire
+from agentdeck.deck.expiry import Trashed, delete_trashed, tidy_trash
 from agentdeck.deck.lookup import DamagedAgent
 from agentdeck.deck.salvage import salvage
-from agentdeck.deck.trash import Trashed, list_trash, remove_agent, restore_agent
+from agentdeck.deck.trash import find_trashed, remove_agent, restore_agent
 from agentdeck.deck.trash_places import trash_dir, trashed_agents
 from agentdeck.model.text import format_duration, format_size
+from agentdeck.model.work import name_list
 from agentdeck.store.agent_dir import list_agents
+
+_NAMED = 8  # losses in a row of the list
 
 
 @click.command()
@@ -39,11 +43,14 @@ def _complete_trashed(_context: click.Context, _parameter: click.Parameter, type
     return names_starting(typed, trashed_agents())
 
 
-@click.command()
-@click.argument("name", shell_complete=_complete_trashed)
-@click.option(
+_older_option = click.option(
     "--older", count=True, help="Not the last one of that name, but the one before. Repeat for more."
 )
+
+
+@click.command()
+@click.argument("name", shell_complete=_complete_trashed)
+@_older_option
 def restore(name: str, older: int) -> None:
     """Bring a removed agent back from the trash, stopped.
 
@@ -58,18 +65,33 @@ def restore(name: str, older: int) -> None:
 
 @click.command()
 @json_option
-@click.option("--clear-landed", is_flag=True, help="First delete those whose work has all landed.")
-def trash(as_json: bool, clear_landed: bool) -> None:
-    """List the removed agents, and the space that they take.
+@click.option("--clear-landed", is_flag=True, help="First delete those that would expire, without waiting.")
+@click.option(
+    "--delete", "name", metavar="NAME", shell_complete=_complete_trashed, help="Delete one for good."
+)
+@click.option("--force", is_flag=True, help="With --delete: even if work is lost.")
+@_older_option
+def trash(as_json: bool, clear_landed: bool, name: str | None, force: bool, older: int) -> None:
+    """List the removed agents, the space that they take, and what keeps each.
 
     \b
     Examples:
       agentdeck trash
       agentdeck trash --clear-landed
+      agentdeck trash --delete refunds
     """
-    for agent in expire(early=clear_landed):
-        say(f"Deleted {agent.record.name}, whose work has landed.")
-    found, problems = list_trash(), list_agents(trash_dir())[1]
+    if name is not None:
+        agent = find_trashed(name, here(), older)
+        losses = delete_trashed(agent, None if force else ())
+        say(f"Deleted {agent.record.name} for good" + (f", with: {name_list(losses)}." if losses else "."))
+        if not (as_json or clear_landed):
+            return
+    elif force or older:
+        raise click.UsageError(f"--{'force' if force else 'older'} goes with --delete NAME.")
+    deleted, found = tidy_trash(early=clear_landed)
+    for agent in deleted:
+        say(f"Deleted {agent.record.name}. No work was lost.")
+    problems = list_agents(trash_dir())[1]
     for problem in problems:
         say(
             problem
@@ -80,7 +102,10 @@ def trash(as_json: bool, clear_landed: bool) -> None:
         print_json(list(map(_fields, found)))
     elif found:
         print_table(("NAME", "REPO", "REMOVED", "SIZE", ""), map(_row, found))
+        sys.stdout.flush()
         say(f"The trash takes {format_size(sum(each.size for each in found))}.")
+        if any(each.losses for each in found):
+            say("What is kept never expires. `agentdeck trash --delete NAME` deletes one for good.")
     elif not problems:
         say("The trash is empty.")
 
@@ -88,12 +113,20 @@ def trash(as_json: bool, clear_landed: bool) -> None:
 def _fields(item: Trashed) -> dict[str, object]:
     record = item.agent.record
     place = {"name": record.name, "repo": record.repo, "removed": item.agent.status.since}
-    return {**place, "size": item.size, "landed": item.landed, "expires": item.expires}
+    return {
+        **place,
+        "size": item.size,
+        "landed": item.landed,
+        "expires": item.expires,
+        "kept_for": item.losses,
+    }
 
 
 def _row(item: Trashed) -> tuple[str, ...]:
     record, now = item.agent.record, time.time()
     fate = f"expires in {format_duration(item.expires - now)}" if item.expires else "kept"
+    if item.losses:
+        fate = f"kept for: {name_list(item.losses, _NAMED)}"
     return (
         record.name,
         record.repo_name,

@@ -152,6 +152,7 @@ class Profile(_Table, frozen=True, kw_only=True):
     env: dict[str, str] = field(default_factory=dict)
 
     state: tuple[str, ...] = ()  # private to each agent
+    own_files: tuple[str, ...] = ()  # patterns for what else it makes for itself, in the home or in /tmp
     state_variable: str = ""  # moves the first of `state`, and the others into it
     copy: tuple[str, ...] = ()  # files that are copied, and directories that are copy-on-write
     scripts: tuple[Setting, ...] = ()  # commands, whose scripts have to be there too

@@ -1,93 +1,130 @@
-"""Deletes from the trash. Only work that has landed ever leaves it this way."""
+"""Deletes from the trash: unasked only where nothing is lost, and otherwise only what the user names."""
 
+import subprocess
 import time
+from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from agentdeck.config.load import load_config
-from agentdeck.deck.trash_places import trash_dir, trashed_agents, trashed_worktree
-from agentdeck.git.changes import list_changes
-from agentdeck.git.review import Reviewer
-from agentdeck.git.snapshots import Snapshot
-from agentdeck.git.trash import has_side_work
-from agentdeck.git.workspace import Workspace
+from agentdeck.deck.losses import assess
+from agentdeck.deck.trash_places import trash_dir, trashed_agents, trashed_worktree, workspace_of
+from agentdeck.git.command import explained
 from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
-from agentdeck.model.work import GITLINK
+from agentdeck.model.work import name_list
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.store.documents import read_document, write_document
 from agentdeck.system.nofollow import closing_fd
+from agentdeck.system.programs import find_program
 from agentdeck.system.trees import remove_tree
 
-_FORMAT = 1
 _DAY = 86400
 _EXPIRED = ".expired."  # before the key of one that is being deleted, which hides it from the list
+_PASSING_SECONDS = 0.25  # after these, `rm` begins on no further agent
 
 
-class _Remains(Struct):
-    """The state at removal, if it is all the work there is. It may land later, through a pull request."""
-
-    states: list[tuple[str, str]]  # the head and the tree of each checkout
-
-
-def note_remains(directory: AgentDir, workspace: Workspace | None) -> None:
-    """With no note, an agent never expires."""
-    record = directory.path / "remains.json"
-    record.unlink(missing_ok=True)
-    with suppress(UserError, OSError):
-        if workspace and workspace.worktree.is_dir():
-            workspace.sync()
-            reviewer = Reviewer(workspace)
-            snapshots, start = reviewer.snapshots(), reviewer.checkout.record.start
-            since_start = list_changes(reviewer.store, start, snapshots[0].tree, counted=False)
-            elsewhere = any(change.mode == GITLINK for change in since_start) or any(
-                snapshot.left_out or has_side_work(checkout, snapshot.head)
-                for checkout, snapshot in zip(workspace.checkouts, snapshots, strict=True)
-            )
-            if not elsewhere:
-                states = [(snapshot.head, snapshot.tree) for snapshot in snapshots]
-                write_document(record, _Remains(states), version=_FORMAT)
+class Trashed(NamedTuple):
+    agent: Agent
+    size: int
+    landed: bool
+    losses: list[str]  # what keeps it in the trash
+    expires: float | None
 
 
-def has_landed(agent: Agent) -> bool:
-    """Asked of the base as it is now, so that work which was taken out of it again stays."""
-    directory = AgentDir(trash_dir() / agent.key)
-    with suppress(UserError, OSError):
-        remains = read_document(directory.path / "remains.json", _Remains, version=_FORMAT)
-        reviewer = Reviewer(Workspace.open(directory.git))
-        review = reviewer.review(tuple(Snapshot(*state) for state in remains.states))
-        return review.landed and bool(review.base_tip)
+def tidy_trash(*, early: bool = False) -> tuple[list[Agent], list[Trashed]]:
+    """Deletes what has expired, or with `early` all that will. Returns those and the rest, oldest first."""
+    deleted, kept = [], []
+    for agent in trashed_agents():
+        landed, losses = assess(agent)
+        expires = None if losses else _expiry_of(agent, _trash_days(agent.record.repo))
+        is_due = not losses and (early or (expires is not None and expires <= time.time()))
+        if is_due and _hide(agent):
+            deleted.append(agent)
+        else:
+            kept.append(Trashed(agent, _size(agent), landed, losses, expires))
+    _delete_hidden()
+    return deleted, kept
+
+
+def expire_in_passing() -> None:
+    """For `rm`, which must not slow down as the trash grows. One that has to stay is let be for a day."""
+    days_in, deadline = cache(_trash_days), None
+    for agent in trashed_agents():
+        expires = _expiry_of(agent, days_in(agent.record.repo))
+        stamp = trash_dir() / agent.key / "assessed"
+        if expires is None or expires > time.time() or _is_from_today(stamp):
+            continue
+        deadline = deadline or time.monotonic() + _PASSING_SECONDS
+        if time.monotonic() > deadline:
+            break
+        if assess(agent).losses or not _hide(agent):
+            with suppress(OSError):
+                stamp.touch()
+    _delete_hidden()
+
+
+def delete_trashed(agent: Agent, accepted: Collection[str] | None) -> list[str]:
+    """Refuses if more would be lost than is `accepted`; None accepts anything. Returns what was lost."""
+    name, losses = agent.record.name, assess(agent).losses
+    if accepted is not None and not set(losses) <= set(accepted):
+        raise UserError(
+            f"Deleting {name} would lose: {name_list(losses)}.\n"
+            f"`agentdeck restore {name}` brings it back. To delete it all the same, add --force."
+        )
+    if not _hide(agent):
+        raise UserError(f"{name} is in use or has left the trash, so it was not deleted. Try again.")
+    with explained(f"delete all of {name}"), suppress(BlockingIOError):  # then another command is at it
+        _delete(AgentDir(trash_dir() / (_EXPIRED + agent.key)))
+    return losses
+
+
+def _trash_days(repo: str) -> float:
+    try:
+        return load_config(Path(repo)).worktree.trash_days
+    except UserError:
+        return 0
+
+
+def _expiry_of(agent: Agent, days: float) -> float | None:
+    return agent.status.since + days * _DAY if days else None
+
+
+def _is_from_today(stamp: Path) -> bool:
+    with suppress(OSError):
+        return abs(time.time() - stamp.stat().st_mtime) < _DAY
     return False
 
 
-def expiry_of(agent: Agent) -> float | None:
-    with suppress(UserError):
-        if days := load_config(Path(agent.record.repo)).worktree.trash_days:
-            return agent.status.since + days * _DAY
-    return None
+def _hide(agent: Agent) -> bool:
+    """The one step that deletes it. False if it is in use, or was restored since it was listed."""
+    directory = AgentDir(trash_dir() / agent.key)
+    with suppress(OSError, UserError), closing_fd(directory.take_lock(wait=False)):
+        workspace_of(directory)  # one of a later release may have parts that this one would leave behind
+        if directory.read_status().since == agent.status.since:
+            directory.path.rename(trash_dir() / (_EXPIRED + agent.key))
+            return True
+    return False
 
 
-def expire(*, early: bool = False) -> list[Agent]:
-    """Deletes what has landed and has had its time, or with `early` all that has landed."""
-    deleted = []
-    for agent in trashed_agents():
-        if (early or (expiry_of(agent) or float("inf")) <= time.time()) and has_landed(agent):
-            directory = AgentDir(trash_dir() / agent.key)
-            with suppress(OSError), closing_fd(directory.take_lock(wait=False)):
-                directory.path.rename(trash_dir() / (_EXPIRED + agent.key))
-                deleted.append(agent)
+def _delete_hidden() -> None:
     for path in list(trash_dir().glob(f"{_EXPIRED}*")):  # also what a killed run left
         with suppress(OSError, UserError):
             _delete(AgentDir(path))
-    return deleted
 
 
 def _delete(directory: AgentDir) -> None:
     with closing_fd(directory.take_lock(wait=False)):
         if directory.record.exists():  # it goes once nothing outside is left
             remove_tree(trashed_worktree(directory.key.removeprefix(_EXPIRED)))
-            Workspace.open(directory.git).forget()
+            if workspace := workspace_of(directory):
+                workspace.forget()
             directory.record.unlink()
         directory.delete()
+
+
+def _size(agent: Agent) -> int:
+    places = trash_dir() / agent.key, trashed_worktree(agent.key)
+    done = subprocess.run([find_program("du"), "-sck", "--", *places], capture_output=True, cwd="/")
+    return int(done.stdout.splitlines()[-1].split()[0]) << 10 if done.stdout else 0

@@ -1,35 +1,27 @@
 """Moves agents to the trash and back. Either can be repeated after a kill."""
 
 import os
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from agentdeck.deck.expiry import expire, expiry_of, has_landed, note_remains
+from agentdeck.deck.expiry import expire_in_passing
 from agentdeck.deck.half_made import is_half_made
 from agentdeck.deck.lifecycle import stop_agent
 from agentdeck.deck.lookup import choose, damaged_named
+from agentdeck.deck.losses import note_remains
 from agentdeck.deck.salvage import salvage
-from agentdeck.deck.trash_places import trash_dir, trash_key, trashed_agents, trashed_worktree
+from agentdeck.deck.trash_places import trash_dir, trash_key, trashed_agents, trashed_worktree, workspace_of
+from agentdeck.git.command import explained
+from agentdeck.git.moved import move_back
 from agentdeck.git.stale_locks import clear_stale_locks
 from agentdeck.git.workspace import Workspace
 from agentdeck.model.agent import Agent
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.store.agent_dir import AgentDir, agents_dir, announce_change, list_agents
-from agentdeck.store.documents import NewerDocument, UnreadableDocument
 from agentdeck.system.files import make_private_dir
 from agentdeck.system.nofollow import closing_fd
-from agentdeck.system.programs import find_program
-
-
-class Trashed(NamedTuple):
-    agent: Agent
-    size: int
-    landed: bool
-    expires: float | None
 
 
 def remove_agent(agent: Agent) -> bool:
@@ -41,15 +33,17 @@ def remove_agent(agent: Agent) -> bool:
         return False
     with closing_fd(directory.take_lock()):
         kept = put_away(agent)
-    expire()
+    expire_in_passing()
     return kept
 
 
 def put_away(agent: Agent) -> bool:
     """`remove_agent`, for a caller that holds the agent's lock."""
     directory, key = AgentDir.for_key(agent.key), trash_key(agent)
-    workspace, half_made = _workspace_of(directory), is_half_made(directory)
+    workspace, half_made = workspace_of(directory), is_half_made(directory)
     has_moved = os.path.lexists(trashed_worktree(key))
+    if workspace and not half_made and not has_moved:
+        _move_back(workspace)
     kept = not half_made or has_moved or bool(workspace and not workspace.is_empty())
     if kept:
         make_private_dir(trash_dir())
@@ -73,13 +67,17 @@ def put_away(agent: Agent) -> bool:
 
 
 def restore_agent(reference: str, current_directory: Path, older: int = 0) -> Agent:
-    """Brings back the one of that name that was removed last, or `older` places before it."""
     clear_stale_locks()  # a try that was killed at its last step left nothing else to do
     halfway = [agent for agent in list_agents()[0] if _is_halfway(agent)]
     if agent := choose(reference, halfway, current_directory):
         with closing_fd((directory := AgentDir.for_key(agent.key)).take_lock()):
             finish_restoring(agent)
         return directory.read()
+    return restore_trashed(find_trashed(reference, current_directory, older))
+
+
+def find_trashed(reference: str, current_directory: Path, older: int = 0) -> Agent:
+    """The one of that name that was removed last, or `older` places before it."""
     for directory, _ in damaged_named(reference, list_agents(trash_dir())[1], trash_dir()):
         salvage(directory)
     trashed = trashed_agents()
@@ -93,7 +91,7 @@ def restore_agent(reference: str, current_directory: Path, older: int = 0) -> Ag
         raise UserError(
             f"The trash has no {agent.record.name} that old: it holds {len(namesakes)} of that name."
         )
-    return restore_trashed(namesakes[-1 - older])
+    return namesakes[-1 - older]
 
 
 def restore_trashed(agent: Agent) -> Agent:
@@ -125,15 +123,6 @@ def finish_restoring(agent: Agent) -> None:
         _bring_back(AgentDir.for_key(agent.key), trash_key(agent))
 
 
-def list_trash() -> list[Trashed]:
-    """Oldest first."""
-    found = []
-    for agent in trashed_agents():
-        landed = has_landed(agent)
-        found.append(Trashed(agent, _size(agent), landed, expiry_of(agent) if landed else None))
-    return found
-
-
 def _time_of_removal(agent: Agent) -> float:
     """After that of each namesake, even if the clock was set back: `restore` goes by it."""
     earlier = (each.status.since + 0.001 for each in trashed_agents() if _live_key(each) == agent.key)
@@ -141,11 +130,17 @@ def _time_of_removal(agent: Agent) -> float:
 
 
 def _bring_back(directory: AgentDir, key: str) -> None:
-    if workspace := _workspace_of(directory):
+    if workspace := workspace_of(directory):
         make_private_dir(workspace.worktree.parent)
         workspace.restore_from_trash(trashed_worktree(key))
+        _move_back(workspace)
     directory.write_status(directory.read_status().stopped(time.time(), "restored from the trash"))
     announce_change()
+
+
+def _move_back(workspace: Workspace) -> None:
+    with explained("bring the moved worktree back"):
+        move_back(workspace.checkouts[0])
 
 
 def _is_halfway(agent: Agent) -> bool:
@@ -165,19 +160,3 @@ def _is_untouched(directory: AgentDir) -> bool:
 
 def _live_key(trashed: Agent) -> str:
     return trashed.key.rpartition(".")[0]
-
-
-def _size(agent: Agent) -> int:
-    places = trash_dir() / agent.key, trashed_worktree(agent.key)
-    done = subprocess.run([find_program("du"), "-sck", "--", *places], capture_output=True, cwd="/")
-    return int(done.stdout.splitlines()[-1].split()[0]) << 10 if done.stdout else 0
-
-
-def _workspace_of(directory: AgentDir) -> Workspace | None:
-    """None if it never got one, or its record is beyond repair. Then git's part is left as it is."""
-    try:
-        return Workspace.open(directory.git)
-    except NewerDocument:
-        raise
-    except (FileNotFoundError, UnreadableDocument):
-        return None

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from agentdeck.git.workspace import Workspace
 from agentdeck.model.agent import Agent
-from agentdeck.store.agent_dir import list_agents
+from agentdeck.store.agent_dir import AgentDir, list_agents
+from agentdeck.store.documents import NewerDocument, UnreadableDocument
 from agentdeck.system import paths
 
 
@@ -24,3 +26,13 @@ def trash_key(agent: Agent) -> str:
 def trashed_agents() -> list[Agent]:
     """Oldest first."""
     return sorted(list_agents(trash_dir())[0], key=lambda agent: agent.status.since)
+
+
+def workspace_of(directory: AgentDir) -> Workspace | None:
+    """None if it never got one, or its record is beyond repair. Then git's part is left as it is."""
+    try:
+        return Workspace.open(directory.git)
+    except NewerDocument:
+        raise
+    except (FileNotFoundError, UnreadableDocument):
+        return None

@@ -18,7 +18,9 @@ _TIMEOUT = 300.0
 def mend_refs(checkout: Checkout, inside: Git, host: dict[str, str]) -> bool:
     """Our own refs that are beyond mending are deleted, also from `host`. False if the branch is."""
     git = checkout.repository_git
-    ours = {ref: tip for ref, tip in host.items() if ref == checkout.ref or ref.startswith(checkout.namespace)}
+    ours = {
+        ref: tip for ref, tip in host.items() if ref == checkout.ref or ref.startswith(checkout.namespace)
+    }
     # A pin is a commit of the user's, with a long history that the agent only borrows.
     tips = {tip for ref, tip in ours.items() if not ref.startswith(checkout.pins)}
     users = [checkout.record.start, *filter(None, [host.get(checkout.base or "")])]

@@ -17,6 +17,7 @@ from agentdeck.git.advance import is_mid_operation
 from agentdeck.git.command import GitError, explained, fields
 from agentdeck.git.importer import imported_ref
 from agentdeck.git.layout import Checkout
+from agentdeck.git.moved import advice_on_missing
 from agentdeck.git.obeyed import obeyed_paths
 from agentdeck.git.private import PrivateGit
 from agentdeck.git.snapshots import Snapshot, SnapshotStore
@@ -303,10 +304,8 @@ class Reviewer:
     def _problem(self, refs: Mapping[str, str]) -> str | None:
         checkout, name = self.checkout, self.checkout.name
         if not checkout.files.is_dir():
-            return (
-                "Its worktree was moved or deleted, so only commits are shown. Move it back, or run "
-                f"`agentdeck rm {name}` and `agentdeck restore {name}` for a fresh one."
-            )
+            advice = advice_on_missing(checkout)
+            return f"Its worktree was moved or deleted, so only commits are shown. {advice}"
         if checkout.ref not in refs:
             return (
                 "Its branch was deleted or renamed. To bring it back: "

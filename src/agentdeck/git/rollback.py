@@ -23,6 +23,7 @@ from agentdeck.git.checkpoints import (
     save_checkpoint,
 )
 from agentdeck.git.command import explained, fields
+from agentdeck.git.moved import advice_on_missing
 from agentdeck.git.obstacles import obstacles
 from agentdeck.git.review import Reviewer
 from agentdeck.git.snapshots import Snapshot, SnapshotStore
@@ -45,7 +46,7 @@ def roll_back(reviewer: Reviewer, number: int) -> RolledBack:
     """Changes files only, and no commit."""
     goal = find_checkpoint(reviewer.workspace, number)
     if not reviewer.workspace.worktree.is_dir():
-        raise UserError("The worktree was moved or deleted. Remove the agent and restore it for a fresh one.")
+        raise UserError(f"The worktree was moved or deleted. {advice_on_missing(reviewer.checkout)}")
     stores = {index: store for index, store in reviewer.stores.items() if goal.trees[index]}
     now = reviewer.snapshots()
     with explained("roll back"):

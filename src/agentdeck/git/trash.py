@@ -46,17 +46,6 @@ def put_away(checkout: Checkout) -> None:
         git.update_refs(f"delete {ref}" for ref in refs if ref.startswith((checkout.pins, checkout.imports)))
 
 
-def has_side_work(checkout: Checkout, head: str) -> bool:
-    """Whether there are stashes, or commits that `head` lacks. The agent may have left its own branch."""
-    git = checkout.repository_git
-    own = set(git.refs(checkout.imports, checkout.namespace + "staged", checkout.ref).values())
-    if checkout.guarded:  # or else its other refs are the user's, and stay
-        view = View.read(checkout)
-        own |= {tip for ref, tip in PrivateGit(checkout).refs().items() if view.given(ref) != tip}
-    tips = lines([*own, f"^{head}", *([f"^{checkout.base}"] if checkout.base else [])])
-    return bool(git("rev-list", "-1", "--stdin", input=tips))  # it fails on a commit that was never imported
-
-
 def require_restorable(checkout: Checkout) -> None:
     if not checkout.has_repository():
         where = printable(str(checkout.common_dir))

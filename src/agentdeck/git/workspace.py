@@ -13,6 +13,7 @@ from agentdeck.git.hooks import UsersHooks
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, Record
 from agentdeck.git.linked import Source
 from agentdeck.git.mirror import start_view
+from agentdeck.git.moved import advice_on_missing
 from agentdeck.git.private import create_private_dir, git_binds
 from agentdeck.git.repository import Repository, resolve_base
 from agentdeck.git.settings import is_true, read_settings
@@ -111,7 +112,7 @@ class Workspace:
                     continue  # the agent moved the submodule, and may have left a link in its place
                 raise UserError(
                     f"The worktree {printable(str(self.worktree))} or its .git file is gone. "
-                    "Move it back, or remove the agent."
+                    + advice_on_missing(checkout)
                 ) from None
             binds.append(Bind(checkout.pointer, checkout.files / ".git"))
         return binds

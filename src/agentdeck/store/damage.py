@@ -15,7 +15,7 @@ def with_damage(agent: Agent, workspace_state: Path) -> Agent:
     if not os.path.isdir(record.repo):
         message = f"its repository was moved or deleted: move it back to {record.repo}"
     elif not os.path.isdir(record.worktree):
-        message = "its worktree was moved or deleted: move it back, or `rm` and `restore` it for a fresh one"
+        message = "its worktree was moved or deleted: move it back, or `rm` and `restore` it"
     else:
         return agent
     return replace(agent, status=replace(agent.status, message=message))

@@ -19,6 +19,7 @@ class Group(StrEnum):
     TRACE = "Trace"
     REVIEW = "Review"
     ACCESS = "Access"
+    TRASH = "Trash"
     COPY = "Scrollback"
     LISTS = "Lists and scrollback"
     DIALOGS = "Dialogs and filters"
@@ -169,6 +170,7 @@ _ALL = [
         ("all_changes", "escape", "all changes", "Back to all changes"),
     ),
     *_group(Group.ACCESS, ("revoke", "r delete", "revoke", "Revoke the grant")),
+    *_group(Group.TRASH, ("delete_for_good", "ctrl+d", "delete", "Delete the agent for good")),
     *_group(
         Group.COPY,
         ("select", "v space", "select", "Start or drop a selection"),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agentdeck.deck.expiry import expire
+from agentdeck.deck.expiry import tidy_trash
 from agentdeck.deck.landing import land
 from agentdeck.deck.lifecycle import stop_agent
 from agentdeck.deck.lookup import find_agent
@@ -109,7 +109,7 @@ class Walk:
 
     def collect_garbage(self, _):
         prune(self.world.repo)
-        assert expire() == []
+        assert tidy_trash()[0] == []
 
     def check_commits(self, agent):
         assert set(agent.commits) <= set(git(self.world.repo, "rev-list", f"agentdeck/{agent.name}").split())

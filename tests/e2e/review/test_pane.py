@@ -86,6 +86,19 @@ def test_a_conflict_a_rebase_a_roll_back_and_the_trash(world, open_dashboard):
     eventually(worktree.exists, "the restore")
 
 
+def test_the_trash_names_what_a_deletion_would_lose(world, work, open_dashboard):
+    work("echo x >~/'[bold]report'")
+    world.ok("rm", "fix")
+    tmux = open_dashboard()
+    tmux.command("U")
+    tmux.see("Restore fix", "Kept for: ~/[bold]report.", "^d delete")
+    tmux.press("C-d")
+    tmux.see("Delete fix for good?", "You would lose", "~/[bold]report")
+    tmux.press("Enter")
+    tmux.see("Deleted fix for good.")
+    assert world.ok("trash", "--json") == "[]\n"
+
+
 @pytest.mark.full
 def test_a_huge_diff_of_an_ended_agent_opens_and_stays_live(world, work, open_dashboard):
     worktree = work(r"seq -f 'value_%g = 1' 50000 >big.py; printf '\033[2J[bold]x\n' >>big.py")

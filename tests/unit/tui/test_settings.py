@@ -10,6 +10,7 @@ from agentdeck.tui.look import Look
 from agentdeck.tui.outer.alerts import alert_sequence
 from agentdeck.tui.review.errands import Errands
 from agentdeck.tui.review.pane import ReviewPane
+from agentdeck.tui.review.trash import TrashPicker
 from agentdeck.tui.settings import Settings
 from agentdeck.tui.terminal_rows import row_codes
 from agentdeck.tui.themes import load_theme, plain_theme, theme_files
@@ -22,6 +23,7 @@ OWNERS = {
     Group.INBOX: [InboxPane],
     Group.TRACE: [TracePane],
     Group.ACCESS: [AccessPane],
+    Group.TRASH: [TrashPicker],
     Group.COPY: [CopyMode],
     Group.LISTS: [InboxPane, TracePane, AccessPane, CopyMode],
     Group.DIALOGS: [Picker],

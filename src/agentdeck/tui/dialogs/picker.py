@@ -43,10 +43,15 @@ class Picker(Dialog):
         self._items = self._matches = items
         self._searched = ""
         self._selected, self._top = selected, 0
+        self._visible = range(0)
+
+    @property
+    def selection(self) -> Item | None:
+        return self._matches[self._selected] if self._matches else None
 
     @property
     def preview(self) -> Theme | None:
-        return self._matches[self._selected].preview if self._matches else None
+        return self.selection.preview if self.selection else None
 
     def edited(self) -> None:
         if (wanted := self._search.text.lower().strip()) != self._searched:
@@ -68,8 +73,9 @@ class Picker(Dialog):
             [("─" * width, look.border)],
         ]
         self._top = scrolled(self._top, self._selected, rows, len(self._matches))
-        for number, item in enumerate(self._matches[self._top : self._top + rows], self._top):
-            chosen = number == self._selected
+        self._visible = range(self._top, min(self._top + rows, len(self._matches)))
+        for number in self._visible:
+            item, chosen = self._matches[number], number == self._selected
             left = [
                 ("▌ " if chosen else "  ", look.accent),
                 (item.title, look.strong if chosen else look.text),
@@ -86,9 +92,7 @@ class Picker(Dialog):
         number = self._top + pointer.y - 1 - _HEAD_LINES
         if pointer.wheel:
             self._step(pointer.wheel)
-        elif (
-            pointer.clicked and _HEAD_LINES < pointer.y < self.box.height - 1 and number < len(self._matches)
-        ):
+        elif pointer.clicked and number in self._visible:
             self._selected = number
             self.do_accept()
 

@@ -1,34 +1,103 @@
-"""The trash, as a list to restore from."""
+"""The trash, as a list to restore and delete from."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentdeck.deck.trash import Trashed, list_trash, restore_trashed
+from agentdeck.deck.expiry import Trashed, delete_trashed, tidy_trash
+from agentdeck.deck.trash import restore_trashed
 from agentdeck.model.agent import Agent
-from agentdeck.model.text import format_duration, format_size
+from agentdeck.model.text import format_duration, format_size, printable
+from agentdeck.model.work import name_list
+from agentdeck.tui.actions import Group
 from agentdeck.tui.dialogs.picker import Item, Picker
+from agentdeck.tui.dialogs.questions import Confirmation
+from agentdeck.tui.drawing import Line, wrap
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
+
+_FATE_LINES = 3
 
 
 def open_trash(deck: "Dashboard") -> None:
     key_count = deck.router.key_count
 
-    def restore(agent: Agent) -> None:
-        label = f"Restoring {agent.record.name}"
-        deck.jobs.run(partial(restore_trashed, agent), lambda _: deck.roster.rescan(), label=label)
-
-    def item(each: Trashed) -> Item:
-        record, age = each.agent.record, format_duration(deck.now() - each.agent.status.since)
-        aside = f"{record.repo_name} · {'landed · ' * each.landed}{age} ago · {format_size(each.size)}"
-        return Item(f"Restore {record.name}", aside, partial(restore, each.agent))
-
     def offer(found: list[Trashed]) -> None:
         size = format_size(sum(each.size for each in found))
         if found and deck.router.key_count == key_count:  # never take the keyboard from one who types
-            deck.open_dialog(Picker(deck, f"Trash, {size}", [item(each) for each in reversed(found)]))
+            deck.open_dialog(TrashPicker(deck, f"Trash, {size}", found[::-1]))
         else:
             deck.inform(f"The trash takes {size}." if found else "The trash is empty.")
 
-    deck.jobs.run(list_trash, offer, label="Measuring the trash")
+    deck.jobs.run(lambda: tidy_trash()[1], offer, label="Measuring the trash")
+
+
+class TrashPicker(Picker):
+    GROUPS = (Group.TRASH, Group.DIALOGS)
+
+    def __init__(self, deck: "Dashboard", heading: str, entries: Sequence[Trashed]) -> None:
+        self._entries = {self._item(deck, entry): entry for entry in entries}
+        super().__init__(deck, heading, list(self._entries))
+
+    @property
+    def key_groups(self) -> tuple[Group, ...]:
+        return self.GROUPS
+
+    def key_hints(self) -> Sequence[Line]:
+        return [self.hint("accept", "restore"), self.hint("delete_for_good"), self.hint("cancel")]
+
+    def footer_actions(self) -> Sequence[str]:
+        return "accept", "delete_for_good", "cancel"
+
+    def body(self, width: int, height: int) -> Sequence[Line]:
+        if not self.selection or height < 3 * _FATE_LINES:
+            return super().body(width, height)
+        look = self.look
+        fate = wrap(self._fate(self._entries[self.selection]), look.muted, width - 4)
+        if len(fate) > _FATE_LINES:
+            fate[_FATE_LINES - 1 :] = [[("… and more", look.muted)]]
+        return [
+            *super().body(width, height - _FATE_LINES - 1),
+            [("─" * width, look.border)],
+            *([("  ", look.text), *line] for line in fate),
+        ]
+
+    def do_delete_for_good(self) -> None:
+        if not self.selection:
+            return
+        deck, entry = self.deck, self._entries[self.selection]
+        name = entry.agent.record.name
+
+        def deleted(_: list[str]) -> None:
+            deck.inform(f"Deleted {name} for good.")
+
+        delete = partial(delete_trashed, entry.agent, entry.losses)
+        start = partial(deck.jobs.run, delete, deleted, label=f"Deleting {name}")
+        text = "This cannot be undone. " + ("You would lose:" if entry.losses else "No work is lost.")
+        losses = "\n".join(map(printable, entry.losses))
+        deck.close_dialog()
+        deck.open_dialog(Confirmation(deck, f"Delete {name} for good?", text, "delete", start, losses))
+
+    def _fate(self, entry: Trashed) -> str:
+        if entry.losses:
+            return f"Kept for: {name_list(entry.losses)}."
+        if entry.expires is None:
+            return "Deleting it would lose no work."
+        return f"Expires in {format_duration(entry.expires - self.deck.now())}. No work is lost then."
+
+    @staticmethod
+    def _item(deck: "Dashboard", entry: Trashed) -> Item:
+        record, age = entry.agent.record, format_duration(deck.now() - entry.agent.status.since)
+        facts = [
+            record.repo_name,
+            *(["landed"] if entry.landed else []),
+            f"{age} ago",
+            format_size(entry.size),
+        ]
+        return Item(f"Restore {record.name}", " · ".join(facts), partial(_restore, deck, entry.agent))
+
+
+def _restore(deck: "Dashboard", agent: Agent) -> None:
+    label = f"Restoring {agent.record.name}"
+    deck.jobs.run(partial(restore_trashed, agent), lambda _: deck.roster.rescan(), label=label)
