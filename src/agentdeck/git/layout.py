@@ -56,6 +56,7 @@ class Checkout:
 
         # In the user's repository.
         self.common_dir = Path(self.record.common_dir)
+        self.top_common_dir = Path(record.checkouts[0].common_dir)
         prefix = GUARDED_PREFIX if record.private else "agentdeck-"
         self.admin = self.common_dir / "worktrees" / f"{prefix}{record.name}-{record.id}"
         self.admin_aside = self.common_dir / f"{self.admin.name}.partial"  # while it is made or deleted

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
 
 _FATE_LINES = 3
+_LEAST_HEIGHT = _FATE_LINES + 4  # with the search field, one agent and two rules
 
 
 def open_trash(deck: "Dashboard") -> None:
@@ -51,12 +52,13 @@ class TrashPicker(Picker):
         return "accept", "delete_for_good", "cancel"
 
     def body(self, width: int, height: int) -> Sequence[Line]:
-        if not self.selection or height < 3 * _FATE_LINES:
+        if not self.selection or height < _LEAST_HEIGHT:
             return super().body(width, height)
         look = self.look
         fate = wrap(self._fate(self._entries[self.selection]), look.muted, width - 4)
         if len(fate) > _FATE_LINES:
             fate[_FATE_LINES - 1 :] = [[("… and more", look.muted)]]
+        fate += [[]] * (_FATE_LINES - len(fate))  # so that the dialog keeps its size
         return [
             *super().body(width, height - _FATE_LINES - 1),
             [("─" * width, look.border)],
