@@ -94,15 +94,15 @@ def _assess_work(agent: Agent, directory: AgentDir) -> Assessment:
     if beside is None:
         beside = unreferenced_work(reviewer.store, snapshots[0])
     losses = list(beside)
-    if not landed and (review.files or review.uncommitted):
-        paths = [change.path for change in review.files] or review.uncommitted
+    if not landed and (review.changed or review.uncommitted):
+        paths = [change.path for change in review.changed] or review.uncommitted
         losses.insert(0, f"unlanded changes to {name_list(paths, _NAMED)}")
     elif not landed and not _is_on_a_branch(reviewer, review.top.head):
         losses.insert(0, "commits that no branch has")
     elif undone := _undone_checkpoints(reviewer, snapshots, landed=landed):
         losses.append(f"undone work in checkpoint {name_list(list(map(str, undone)), _NAMED)}")
 
-    pointers = [checkout.from_top(".git") for checkout in reviewer.workspace.checkouts]
+    pointers = [f"{checkout.prefix}.git" for checkout in reviewer.workspace.checkouts]
     losses += leftovers.in_worktree(
         trashed_worktree(agent.key),
         in_git={*reviewer.paths(snapshots), *pointers},

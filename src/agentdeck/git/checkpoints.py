@@ -71,7 +71,7 @@ def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str) -> Che
             store.keep(trees[number], filter(None, [known[-1].trees[number]]))
         heads = tuple(snapshot.head for snapshot in snapshots)
         left_out = tuple(
-            storable(checkout.from_top(path))
+            storable(checkout.prefix + path)
             for checkout, snapshot in zip(workspace.checkouts, snapshots, strict=True)
             for path in snapshot.left_out
         )

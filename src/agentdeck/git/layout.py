@@ -86,9 +86,5 @@ class Checkout:
             return True
         return (self.common_dir / "HEAD").is_file() and bool(self.repository_git.refs(self.namespace))
 
-    def from_top(self, path: str) -> str:
-        """One of its paths, as seen from the top of the worktree."""
-        return f"{self.record.path}/{path}" if self.number else path
-
     def about(self, sentence: str) -> str:
         return f"Submodule {self.record.path}: {sentence}" if self.number else sentence

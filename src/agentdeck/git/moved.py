@@ -26,8 +26,7 @@ def moved_to(checkout: Checkout) -> Path | None:
 
 def advice_on_missing(checkout: Checkout) -> str:
     """A sentence on how to get a worktree back that is not in its place."""
-    name = checkout.branch.partition("/")[2]
-    trash_and_back = f"`agentdeck rm {name}` and `agentdeck restore {name}`"
+    trash_and_back = f"`agentdeck rm {checkout.name}` and `agentdeck restore {checkout.name}`"
     if place := moved_to(checkout):
         command = shlex.join(["git", "worktree", "move", "-f", "-f", str(place), str(checkout.files)])
         return printable(f"To bring it back, run `{command}`, or {trash_and_back}.")

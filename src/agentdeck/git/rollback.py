@@ -64,10 +64,10 @@ def roll_back(reviewer: Reviewer, number: int) -> RolledBack:
 
     stuck, ignored, replaced = list(goal.left_out), list[str](), list[str]()
     for index, plan in plans.items():
-        from_top = stores[index].checkout.from_top
-        stuck += map(from_top, plan.stuck)
-        ignored += map(from_top, plan.ignored)
-        replaced += (from_top(change.path) for change in plan.changes if change.path in covered[index])
+        prefix = stores[index].checkout.prefix
+        stuck += (prefix + path for path in plan.stuck)
+        ignored += (prefix + path for path in plan.ignored)
+        replaced += (prefix + change.path for change in plan.changes if change.path in covered[index])
     remarks = {
         "Not put back, as a checkpoint cannot hold them or an ignored file is in their way": stuck,
         "Left in place, as they are or were ignored": ignored,
@@ -102,7 +102,7 @@ def _plan(store: SnapshotStore, now: Snapshot, goal: Checkpoint, rules: Sequence
     stuck = set(now.left_out)
     for change in changes:
         is_nested = GITLINK in (change.old_mode, change.mode)
-        if is_nested or storable(checkout.from_top(change.path)) in goal.left_out:
+        if is_nested or storable(checkout.prefix + change.path) in goal.left_out:
             stuck.add(change.path)
     changes = [change for change in changes if change.path not in stuck]
 
