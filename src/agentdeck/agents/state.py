@@ -1,8 +1,6 @@
 """What an agent is given of the user's own settings and login for it."""
 
 import os
-import re
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,9 +16,9 @@ from agentdeck.model.hosts import join_target, normalise_host, normalise_target
 from agentdeck.model.scrubbing import is_secret_key
 from agentdeck.system import paths
 from agentdeck.system.nofollow import read_regular
+from agentdeck.system.programs import programs_named
 
 _MAX_SETTINGS_BYTES = 1 << 20
-_SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb")
 
 
 class AgentState(Struct):
@@ -119,16 +117,8 @@ def _expanded(profile: Profile) -> Iterator[str]:
 
 
 def _scripts(profile: Profile) -> Iterator[Path]:
-    home = paths.home()
     for command in _texts_of(profile, profile.scripts):
-        with suppress(ValueError, OSError):
-            for word in shlex.split(command):
-                path = Path(
-                    os.path.normpath(re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/)", lambda _: str(home), word))
-                )
-                is_users = path.is_relative_to(home) and path.is_file()
-                if is_users and (path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)):
-                    yield path
+        yield from (path for path in programs_named(command) if path.is_relative_to(paths.home()))
 
 
 def _values_of(profile: Profile, setting: Setting) -> list[Any]:

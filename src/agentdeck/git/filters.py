@@ -26,8 +26,8 @@ _ENCRYPT_ONCE = (
 ENCRYPTED_COPIES = "encrypted"  # in the private directory, named by the SHA-256 of their plain text
 _NO_KEY = (
     f'cat "$(git rev-parse --git-dir)/{ENCRYPTED_COPIES}/$(sha256sum | cut -c-64)" 2>/dev/null || '
-    "{ echo agentdeck: %f has to be encrypted, and the key of git-crypt stays outside the sandbox."
-    " Leave the file uncommitted: it is encrypted when the user commits or lands it. >&2; exit 1; }"
+    '{ echo "agentdeck: $1 has to be encrypted, and the key of git-crypt stays outside the sandbox.'
+    ' Leave the file uncommitted: it is encrypted when the user commits or lands it." >&2; exit 1; }'
 )
 
 
@@ -60,9 +60,14 @@ class Filter(NamedTuple):
     def in_sandboxed_worktree(self, *, has_key: bool) -> Settings:
         if not self.is_git_crypt:
             return self.required()
-        clean = _ENCRYPT_ONCE.replace("ENCRYPT", self.clean if has_key else _NO_KEY)
-        settings = self._replace(clean=clean, smudge="cat").required()
-        return settings if has_key else [*settings, (f"diff.{self.name}.textconv", "cat")]
+        if has_key:
+            return self._replace(clean=_ENCRYPT_ONCE.replace("ENCRYPT", self.clean), smudge="cat").required()
+        return [
+            # By way of an alias, since git's complaint would quote the whole script.
+            ("alias.encrypt-without-key", f"!{_ENCRYPT_ONCE.replace('ENCRYPT', _NO_KEY)} #"),
+            (f"diff.{self.name}.textconv", "cat"),
+            *self._replace(clean="git encrypt-without-key %f", smudge="cat").required(),
+        ]
 
     def with_values(self, **values: str) -> Settings:
         return [(f"filter.{self.name}.{key}", value) for key, value in values.items()]

@@ -109,10 +109,12 @@ def trim_worktree_config(admin: Path) -> None:
 
 
 def uninstall_if_unused(common_dir: Path) -> None:
-    if (common_dir / _FILE).exists() and not any(common_dir.glob(f"worktrees/{GUARDED_PREFIX}*")):
+    if any(common_dir.glob(f"worktrees/{GUARDED_PREFIX}*")):
+        return
+    shutil.rmtree(common_dir / _HOOKS, ignore_errors=True)
+    if (common_dir / _FILE).exists():
         if Git(common_dir)("config", "--local", _INCLUDE, ok=(0, 1)):
             _configure(common_dir, "--remove-section", _SECTION)
-        shutil.rmtree(common_dir / _HOOKS, ignore_errors=True)
         (common_dir / _FILE).unlink()
 
 

@@ -7,6 +7,7 @@ commit message, and what the hook has staged. Those objects are checked as an ag
 """
 
 import fnmatch
+import itertools
 import os
 import shlex
 import shutil
@@ -20,6 +21,7 @@ from msgspec import Struct
 
 from agentdeck.git.advance import changed_entries, set_entries
 from agentdeck.git.command import NO_HOOKS, GitError, explained
+from agentdeck.git.filters import filters_in
 from agentdeck.git.guard import hide_submodules
 from agentdeck.git.hooks import UsersHooks
 from agentdeck.git.importer import BRANCH_LIMIT, transfer
@@ -28,7 +30,7 @@ from agentdeck.git.lfs import import_large_files
 from agentdeck.git.private import OBJECT_ID, PrivateGit
 from agentdeck.git.repository import main_checkout
 from agentdeck.git.sandboxed import run_sandboxed, scratch_directory
-from agentdeck.git.settings import read_settings
+from agentdeck.git.settings import Settings, as_options, read_settings
 from agentdeck.git.stand_in import StandIn
 from agentdeck.model.text import printable
 from agentdeck.system.nofollow import read_regular
@@ -108,7 +110,7 @@ def run_hook(
                 stand_in.write(_MESSAGE, message)
                 arguments = [str(checkout.inside / _MESSAGE), *arguments]
             stand_in.write("HOOK_INPUT", stdin)
-            before, preparation = _enter(stand_in, checkout, state)
+            before, preparation = _enter(stand_in, checkout, settings, state)
             script = preparation + _script(hooks, event, checkout.inside / "HOOK_INPUT", bool(arguments))
             command = stand_in.command_line(
                 ["/bin/sh", "-c", script, event, *arguments],
@@ -136,13 +138,17 @@ def run_hook(
             return HookResult(0, output, message, staged)
 
 
-def _enter(stand_in: StandIn, checkout: Checkout, state: Proposed | Underway) -> tuple[str | None, str]:
+def _enter(
+    stand_in: StandIn, checkout: Checkout, settings: Settings, state: Proposed | Underway
+) -> tuple[str | None, str]:
     """Returns the tree that is staged, unless there are conflicts, and what is left to do inside."""
     if isinstance(state, Proposed):
         stand_in.set_head(state.ref or checkout.ref, state.head)
         if state.merging:
             stand_in.write("MERGE_HEAD", f"{state.merging}\n")
-        quiet = shlex.join(["git", *NO_HOOKS])
+        # It only looks at the files that it replaces, and has no key for those.
+        keyless = (each.with_values(required="false") for each in filters_in(settings) if each.is_git_crypt)
+        quiet = shlex.join(["git", *NO_HOOKS, *as_options(itertools.chain(*keyless))])
         check_out = f"{quiet} read-tree --reset -u --no-recurse-submodules {shlex.quote(state.tree)}"
         return state.tree, f"{check_out} && {quiet} clean -fdq || exit\n"
     git = checkout.worktree_git
@@ -151,11 +157,13 @@ def _enter(stand_in: StandIn, checkout: Checkout, state: Proposed | Underway) ->
         for path in checkout.admin.glob(pattern):
             copy = shutil.copytree if path.is_dir() else shutil.copy2
             copy(path, stand_in.directory / path.name)
-    index = stand_in.directory / "index"
-    with suppress(FileNotFoundError):
-        shutil.copy2(state.index, index)
+    # Git rewrites the second copy, and would lose track of which files changed as the index was written.
+    copies = [stand_in.directory / "index", stand_in.checkout.state / "index"]
+    for index in copies:
+        with suppress(FileNotFoundError):
+            shutil.copy2(state.index, index)
     try:
-        return git("write-tree", "--missing-ok", environment={"GIT_INDEX_FILE": str(index)}), ""
+        return git("write-tree", "--missing-ok", environment={"GIT_INDEX_FILE": str(copies[1])}), ""
     except GitError:
         return None, ""
 

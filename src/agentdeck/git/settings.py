@@ -55,7 +55,7 @@ def without_credentials(url: str) -> str:
     return match["scheme"] + user + match["rest"]
 
 
-def as_options(settings: Settings) -> list[str]:
+def as_options(settings: Iterable[tuple[str, str]]) -> list[str]:
     return [word for key, value in settings for word in ("-c", f"{key}={value}")]
 
 

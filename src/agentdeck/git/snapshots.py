@@ -164,7 +164,7 @@ class SnapshotStore(Git):
         """A commit for git to compare or merge with."""
         return self("commit-tree", *(word for parent in parents for word in ("-p", parent)), "-m", "-", tree)
 
-    def _take(self, head: str, also: Collection[str]) -> Snapshot:
+    def _take(self, head: str, also: Collection[str], *, is_first_try: bool = True) -> Snapshot:
         git, lenient, stamp = _WithFiles(self), _WithFiles(self, lenient=True), self.git_dir / "indexed"
         (self.data / "index.lock").unlink(missing_ok=True)  # we take turns, so it is left from a crash
 
@@ -193,8 +193,8 @@ class SnapshotStore(Git):
             taken, failed = ([], []) if error.status == 1 else self._add_by_filter(pathspecs)
             left_out = sorted({*too_large, *_unindexed(lenient)}.difference(taken))
             unfiltered = bool(failed)
-        if self._rules_have_changed():
-            return self._take(head, also)
+        if self._rules_have_changed() and is_first_try:
+            return self._take(head, also, is_first_try=False)
         if left_out:  # or the tree would have them as an earlier look found them
             lenient("reset", "--quiet", "--no-refresh", head, *_PATHS_ON_STDIN, input=lines(left_out, "\0"))
         if forced := [f":(literal){path}" for path in also if path not in too_large]:

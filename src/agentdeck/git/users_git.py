@@ -35,8 +35,8 @@ def _hook(checkout: Checkout, event: str, arguments: list[str]) -> int:
         file = Path(arguments[0])
         given = os.fsdecode(file.read_bytes())
         result = run_hook(checkout, event, state, arguments[1:], message=given)
-        if result.message is not None and result.message != given:
-            file.write_bytes(os.fsencode(result.message))
+        if result.message not in (None, given) and file.resolve().is_relative_to(checkout.admin):
+            file.write_bytes(os.fsencode(result.message or ""))
     else:
         result = run_hook(checkout, event, state, arguments, stdin=stdin)
     if event == "pre-push" and not result.status:

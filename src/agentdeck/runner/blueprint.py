@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from agentdeck.agents.api_keys import Shielding, shield_keys
 from agentdeck.agents.state import state_for
@@ -53,6 +54,8 @@ def draw_blueprint(
     boundaries = boundaries_for(
         settings.files, (*read_only, *map(Path, settings.env.files), *secret_files.values())
     )
+    if repo != workdir and (keys := repo / ".git/git-crypt").is_dir():
+        boundaries = replace(boundaries, credentials={**boundaries.credentials, str(keys): "decryption keys"})
     given = {**from_files, "PWD": str(workdir), "AGENTDECK_AGENT": record.name}
 
     def spec(variables: dict[str, str], **rest: object) -> SandboxSpec:

@@ -14,7 +14,7 @@ from agentdeck.sandbox.known_paths import SYSTEM
 from agentdeck.sandbox.scanning import entries_of
 from agentdeck.sandbox.toolchains import needed_by_command
 from agentdeck.system import paths
-from agentdeck.system.programs import find_program
+from agentdeck.system.programs import find_program, programs_named
 
 # Logins and signing cannot work inside, and includes have already been followed.
 _DROPPED = re.compile(
@@ -32,7 +32,6 @@ _NAMING_FILES = (
 _COMMAND = re.compile(
     r"filter\..+\.(clean|smudge|process)|hook\..+\.command|merge\..+\.driver|diff\..+\.textconv"
 )
-_FULL_PATH = re.compile(r"(?<![\w.})/])(?:~|\$HOME|\$\{HOME\})?/[\w./+@-]+")
 _HOOK_START = 8192
 
 
@@ -68,22 +67,14 @@ def _programs_run_by_git(repo: Path, settings: Mapping[str, str]) -> Iterator[Pa
     texts = [command for key, command in settings.items() if _COMMAND.fullmatch(key)]
     hooks = settings.get("core.hookspath", ".git/hooks" if (repo / ".git").exists() else "hooks")
     for hook in entries_of(str(repo / os.path.expanduser(hooks))):
-        if "." not in hook.name:
-            texts.append(os.fsdecode(_start_of_program(hook.path, _HOOK_START)))
-    for written in {path for text in texts for path in _FULL_PATH.findall(text)}:
-        home, _, rest = written.partition("/")
-        path = os.path.normpath(os.path.join(paths.home() if home else "/", rest))
-        # A key that a filter names is no program, whatever its mode.
-        if not within_any(path, SYSTEM) and _start_of_program(path, 4).startswith((b"#!", b"\x7fELF")):
-            yield from needed_by_command(path, os.environ.get("PATH", ""), paths.home())
-
-
-def _start_of_program(path: str, size: int) -> bytes:
-    with suppress(OSError):
-        if os.path.isfile(path) and os.access(path, os.X_OK):
-            with open(path, "rb") as file:
-                return file.read(size)
-    return b""
+        with suppress(OSError):
+            if "." not in hook.name and hook.is_file() and os.access(hook, os.X_OK):
+                with open(hook, errors="replace") as file:
+                    texts.append(file.read(_HOOK_START))
+    for program in {path for text in texts for path in programs_named(text)}:
+        if not within_any(str(program), SYSTEM):
+            yield program
+            yield from needed_by_command(str(program), os.environ.get("PATH", ""), paths.home())
 
 
 def _quoted(text: str) -> str:

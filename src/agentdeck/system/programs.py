@@ -1,13 +1,20 @@
-"""Finds the programs that agentdeck itself runs."""
+"""Finds the programs that agentdeck itself runs, and those that the user's commands name."""
 
 import os
+import re
+import shlex
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from agentdeck.model.errors import UserError
 from agentdeck.system import paths
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb")
+_FULL_PATH = re.compile(r"(?:\w+=)?(~|\$HOME|\$\{HOME\})?/(.+)")
 _PACKAGES = {"bwrap": "bubblewrap"}
 
 
@@ -22,3 +29,23 @@ def find_program(name: str) -> str:
             return found
     package = _PACKAGES.get(name, name)
     raise UserError(f"{name} is not installed. Install it (Debian and Ubuntu: sudo apt install {package}).")
+
+
+def programs_named(script: str) -> Iterator[Path]:
+    """The programs and scripts that shell code names by their full paths, but not the data that it names."""
+    for line in script.split("\n"):
+        words = shlex.shlex(line, posix=True, punctuation_chars=True)
+        words.whitespace_split = True
+        with suppress(ValueError):  # a quote that goes on in the next line
+            for word in words:
+                if match := _FULL_PATH.fullmatch(word):
+                    path = Path(os.path.normpath(os.path.join(paths.home() if match[1] else "/", match[2])))
+                    if os.path.isfile(path) and (path.suffix in _SCRIPT_SUFFIXES or _is_program(path)):
+                        yield path
+
+
+def _is_program(path: Path) -> bool:
+    """On some file systems every file is executable, and so is a key."""
+    with suppress(OSError), path.open("rb") as file:
+        return os.access(path, os.X_OK) and file.read(4).startswith((b"#!", b"\x7fELF"))
+    return False

@@ -68,6 +68,7 @@ def test_a_filter_that_cannot_run_stores_nothing_anywhere(world, use_filter, dif
     assert is_stored_in_clear(world)
 
 
+@pytest.mark.full
 def test_a_filter_with_the_users_tools_works_in_reviews_and_roll_backs(world, work, use_filter):
     use_filter(str(world.write("tools/crypt", f"#!/bin/sh\n{ROT13}", 0o755)))
     worktree = work(f"echo {PLAIN} >new.secret; echo more >>old.secret")
@@ -119,6 +120,11 @@ def test_git_crypt_stays_encrypted_and_its_key_outside(world, git_crypt):
     assert world.inside("fix", f"({look}) 2>&1 | grep -ac {PLAIN}").output == "0\n"
     assert world.outside(f"({look}) 2>&1 | grep -ac {PLAIN}", worktree).output == "2\n"
 
+    world.ok("allow", "fix", "--read", world.repo)
+    key = world.repo / ".git/git-crypt/keys/default"
+    done = world.inside("fix", f"cat {world.repo}/old.secret {key}", "deny")
+    assert done.output.startswith(PLAIN) and done.asked == [("read", str(key))]
+
     done = world.inside("fix", f"echo {PLAIN} agents >agents.secret; git add -A")
     assert done.code and "agents.secret has to be encrypted" in done.output
     world.ok("diff", "fix")
@@ -136,6 +142,7 @@ def test_git_crypt_stays_encrypted_and_its_key_outside(world, git_crypt):
     assert world.inside("fix", "echo more >>users.secret; git commit -am More").code
 
 
+@pytest.mark.full
 def test_git_crypt_works_as_usual_with_no_sandbox(world, work, git_crypt):
     work(
         f"cat old.secret >a.secret; git add -A; git commit -qm A; echo {PLAIN} >b.secret",

@@ -105,7 +105,7 @@ def test_a_hook_has_the_users_tools_and_the_agents_grants(world, hook, monkeypat
 
 
 @pytest.mark.parametrize("place", [".husky/_", pytest.param(".husky", marks=pytest.mark.full)])
-def test_the_agent_cannot_switch_off_hooks_that_lie_in_the_tree(world, work, hook, place):
+def test_hooks_in_the_tree_run_even_if_the_agent_has_deleted_them(world, work, hook, place):
     hook("scan", SCANNER, ".husky/_")
     world.write(world.repo / ".husky/_/.gitignore", "*")
     hook("pre-commit", "exec .husky/_/scan", place)
