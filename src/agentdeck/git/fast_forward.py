@@ -9,7 +9,9 @@ from pathlib import Path, PurePath
 
 from agentdeck.git.advance import changed_entries
 from agentdeck.git.command import LONG_TIMEOUT, Git, fields, lines
+from agentdeck.git.filters import filters_in
 from agentdeck.git.obstacles import obstacles
+from agentdeck.git.settings import as_options, read_settings
 from agentdeck.model.errors import UserError
 from agentdeck.model.text import printable
 from agentdeck.model.work import ABSENT, FileChange, name_list
@@ -24,6 +26,7 @@ def fast_forward(place: Git, target: str, commit: str, reason: str) -> None:
         "maintenance.auto=false",
         "lfs.skipDownloadErrors=true",  # or a pointer to a file that nobody has stops it halfway
     )
+    required = [entry for each in filters_in(read_settings(place)) for entry in each.required()]
     deadline = time.monotonic() + _INDEX_WAIT
     # An editor refreshes the index just after each landing, and git does not wait for that lock.
     while place.path_of("index.lock").exists() and time.monotonic() < deadline:
@@ -31,6 +34,7 @@ def fast_forward(place: Git, target: str, commit: str, reason: str) -> None:
     with place.claiming(*_LOCKS, instructions=[f"update {target}"]):
         place(
             *(word for setting in settings for word in ("-c", setting)),
+            *as_options(required),
             *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
             *("--no-verify-signatures", commit),
             environment={"GIT_NO_LAZY_FETCH": "0", "GIT_REFLOG_ACTION": reason},

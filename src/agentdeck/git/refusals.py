@@ -25,13 +25,16 @@ def require_settled(review: Review, commit: bool | None) -> None:
             f"There is uncommitted work in {name_list(loose)}. "
             "Take it along with --commit, or leave it in the worktree with --committed-only."
         )
+    if commit and review.top.unfiltered:
+        raise UserError(
+            f"One of your git filters fails on {name_list(review.top.left_out or review.uncommitted)}. "
+            "`git add` in the worktree shows why. Mend that, or land with --committed-only."
+        )
     if commit and (beyond := [*review.loose_submodules, *review.top.left_out]):
         raise UserError(
             f"The work in {name_list(beyond)} cannot be committed from outside. "
             "Have the agent commit it, or land with --committed-only."
         )
-    if commit and review.uncommitted and review.top.unfiltered:
-        raise UserError("One of your git filters fails on the uncommitted work. Have the agent commit it.")
 
 
 def require_merged(review: Review, upshot: str = "Nothing was changed") -> None:

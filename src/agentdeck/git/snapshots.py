@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 
@@ -24,13 +23,13 @@ from agentdeck.git.command import (
     lines,
     users_environment,
 )
-from agentdeck.git.filters import Filter, files_by_filter, filters_in
+from agentdeck.git.filters import files_by_filter, filters_in
 from agentdeck.git.git_crypt import link_keys
-from agentdeck.git.layout import Checkout, Record
+from agentdeck.git.layout import Checkout
 from agentdeck.git.oversized import oversized
 from agentdeck.git.private import object_stores, users_rule_files
-from agentdeck.git.sandboxed import Job, scratch_directory
 from agentdeck.git.settings import Settings, as_options, carried_over, quoted, read_settings, render
+from agentdeck.git.snapshot_tools import WithTools
 from agentdeck.git.turns import exclusive
 from agentdeck.model.mounts import Bind
 from agentdeck.model.work import GITLINK, FileChange
@@ -124,7 +123,7 @@ class SnapshotStore(Git):
     def put_back(self, now: Snapshot, changes: Iterable[FileChange]) -> None:
         """Makes the changes to the files. Fails, changing nothing, if one differs from `now` meanwhile."""
         foreign = [each for each in self.filters if each.needs_sandbox and self.checkout.guarded]
-        git = _WithTools(self, foreign, writable=True) if foreign else _WithFiles(self, writable=True)
+        git = WithTools(self, foreign, writable=True) if foreign else _WithFiles(self, writable=True)
         entries = lines((f"{change.mode} {change.blob}\t{change.path}" for change in changes), "\0")
         with exclusive(self.git_dir):
             (self.git_dir / "indexed").unlink(missing_ok=True)
@@ -218,7 +217,7 @@ class SnapshotStore(Git):
         taken: list[str] = []
         failed: list[str] = []
         for each, paths in groups.items():
-            git = _WithTools(self, [each]) if self.checkout.guarded else _WithFiles(self)
+            git = WithTools(self, [each]) if self.checkout.guarded else _WithFiles(self)
             try:
                 _add(git, [f":(literal){path}" for path in paths])
             except GitError:
@@ -320,38 +319,6 @@ class _WithFiles(Git):
         # The agent may put a link in a submodule's place. Inside, it leads nowhere.
         top = Bind(checkout.top, checkout.top, self._files.writable)
         return self._store.prepare(["-C", checkout.record.path, *arguments], environment, top)
-
-
-class _WithTools(Git):
-    """For filters that need the user's tools or git-crypt's key. No other filter sees that key."""
-
-    def __init__(self, store: SnapshotStore, filters: Sequence[Filter], *, writable: bool = False) -> None:
-        super().__init__(store.git_dir)
-        self._store = store
-        self._filters = filters
-        self._writable = writable
-
-    def __call__(self, *arguments: str, **options: Any) -> str:
-        with scratch_directory() as self._scratch:
-            return super().__call__(*arguments, **options)
-
-    def prepare(
-        self, arguments: Sequence[str], environment: Mapping[str, str]
-    ) -> tuple[list[str], dict[str, str]]:
-        checkout = self._store.checkout
-        others = [each for each in self._store.filters if each not in self._filters and not self._writable]
-        off = [entry for each in others for entry in each.with_values(process="", required="false")]
-        arguments = ["-C", checkout.record.path, *as_options(off), *arguments]
-        top = Bind(checkout.top, checkout.top, self._writable)
-        command, binds, variables = self._store.invocation(arguments, environment, top)
-        pointers = [
-            checkout.top / each.path / ".git" for each in Record.read(checkout.state.parent).checkouts
-        ]
-        binds += [Bind(path, path) for path in pointers if path.resolve() == path and path.is_file()]
-        if all(each.is_git_crypt for each in self._filters) and (self.git_dir / "git-crypt").is_dir():
-            binds.append(Bind((self.git_dir / "git-crypt").resolve(), checkout.common_dir / "git-crypt"))
-        job = Job(command, variables, checkout.top, checkout.top, binds, checkout.state.parent)
-        return job.command_line(self._scratch), users_environment()
 
 
 def _add(git: Git, pathspecs: Sequence[str], *options: str, ok: Collection[int] = (0,)) -> None:

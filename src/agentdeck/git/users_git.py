@@ -14,6 +14,7 @@ from agentdeck.git.filters import Filter, filters_in
 from agentdeck.git.guard import workspace_of
 from agentdeck.git.hooks import UsersHooks
 from agentdeck.git.layout import Checkout
+from agentdeck.git.moved import advice_on_missing
 from agentdeck.git.repository import main_checkout
 from agentdeck.git.run_hook import Underway, run_hook
 from agentdeck.git.sandboxed import run_sandboxed, scratch_directory
@@ -73,9 +74,13 @@ def _current_checkout() -> Checkout:
     """Git starts hooks and filters at the top of the work tree, which the sandbox will make writable."""
     admin = Path(os.environ["GIT_DIR"]).resolve()
     for checkout in Workspace.open(workspace_of(admin)).checkouts:
-        if checkout.admin == admin and Path.cwd() in (checkout.files, trash.aside(checkout.files)):
+        if checkout.admin == admin:
+            if Path.cwd() not in (checkout.files, trash.aside(checkout.files)):
+                raise UserError(
+                    f"Hooks and filters run only in the worktree's own place. {advice_on_missing(checkout)}"
+                )
             return checkout
-    raise UserError(f"{printable(os.getcwd())} is not where this agent's worktree belongs. Move it back.")
+    raise UserError(f"{printable(str(admin))} belongs to no agent. Move the repository back to where it was.")
 
 
 def main(kind: str, name: str, *arguments: str) -> int:

@@ -155,4 +155,4 @@ def test_a_filter_that_fails_stops_the_landing_but_not_the_review(world, work, d
     outside(world.repo, f"git config filter.lock.clean false; git config filter.lock.required {required}")
     work("save .gitattributes '*.secret filter=lock'; echo plain >a.secret")
     assert "a.secret" in diff()["files"]
-    assert "a.secret cannot be committed" in refused("merge", "fix", "--commit", "--accept-risky")
+    assert "filters fails on a.secret" in refused("merge", "fix", "--commit", "--accept-risky")

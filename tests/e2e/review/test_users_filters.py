@@ -98,6 +98,15 @@ def test_an_agent_that_starts_from_anothers_commit_gets_filtered_files(world, wo
     assert (worktree / "new.secret").read_text() == f"{PLAIN}\n"
 
 
+def test_a_landing_stops_if_the_filter_fails_in_the_users_checkout(world, work, refused):
+    outside(
+        world.repo, f"git config filter.crypt.clean '{ROT13}'; save .gitattributes '*.secret filter=crypt'"
+    )
+    work(f"save a; save b.secret {PLAIN}")
+    git(world.repo, "config", "filter.crypt.smudge", "false")
+    assert "filter" in refused("merge", "fix")
+
+
 @pytest.fixture
 def git_crypt(world):
     outside(
@@ -105,6 +114,7 @@ def git_crypt(world):
         f"""git-crypt init; save .gitattributes '*.secret filter=git-crypt diff=git-crypt'
         save old.secret {PLAIN}""",
     )
+    world.write(world.repo / ".git/hooks/pre-commit", "#!/bin/sh\ngit diff --cached --check", 0o755)
 
 
 @pytest.mark.guard
