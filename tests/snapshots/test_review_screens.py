@@ -47,8 +47,8 @@ def reviewed(home, monkeypatch):
     outside(repo, f"save src/refunds.py '{REFUNDS}'; save notes.txt")
     events = [
         ran(1, None, "claude", None, None),
-        ran(2, 1, "pytest -q"),
-        ran(3, 1, "ruff check", 1),
+        replace(ran(2, 1, "pytest -q"), cwd=str(home / "w")),
+        replace(ran(3, 1, "ruff check", 1), cwd=str(home / "w")),
         Event(type=EventType.NETWORK, time=NOW, target="docs.example.test:443", verdict=Verdict.ALLOWED),
     ]
     status = Status(state=State.STOPPED, since=NOW, grants=(Grant(Kind.READ, "/srv/lib", True, Scope.AGENT),))

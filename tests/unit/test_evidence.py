@@ -1,6 +1,6 @@
 import pytest
 
-from agentdeck.model.evidence import classify
+from agentdeck.model.run_commands import classify
 
 
 @pytest.mark.parametrize(
@@ -16,6 +16,27 @@ from agentdeck.model.evidence import classify
         ("ruff check .", "lint"),
         ("go build ./...", "build"),
         ("make -j4 CC=clang", "build"),
+        ("make -j 4 test", "test"),
+        ("make -C api -f ci.mk clean test", "test"),
+        ("make -j 4", "build"),
+        ("npm --prefix web test", "test"),
+        ("yarn workspace web run lint", "lint"),
+        ("cargo +nightly test", "test"),
+        ("./gradlew clean :app:test", "test"),
+        ("python3 -u -m pytest -n 4", "test"),
+        ("bash -ex test.sh", "test"),
+        ("make -n test", None),
+        ("make -kn test", None),
+        ("make test --dry-run", None),
+        ("make -i test", None),
+        ("make -C test clean", None),
+        ("pytest " + "a " * 50 + "--collect-only", None),
+        ("cargo test --no-run", None),
+        ("go test -list .", None),
+        ("mvn verify -DskipTests", None),
+        ("playwright install", None),
+        ("ruff format", None),
+        ("bash -n test.sh", None),
         ("/usr/bin/test -f x", None),
         ("bash -c pytest", None),
         ("grep pytest README.md", None),

@@ -229,7 +229,7 @@ def evidence(name: str, as_json: bool, run_first: bool, committed_only: bool, in
 
 
 def _describe(run: Run) -> str:
-    return f"{run.command} {describe_end(run.exit_code, run.ended, _clock(run.time), run.changed_since)}"
+    return f"{run.title} {describe_end(run.exit_code, run.ended, _clock(run.time), run.changed_since)}"
 
 
 def _clock(moment: float) -> str:

@@ -13,7 +13,7 @@ With no sandbox there are no mounts, so the copy is complete, and is used where 
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +29,11 @@ from agentdeck.model.work import GITLINK
 _COPIED_FILES, _COPIED_BYTES = 500, 100 << 20  # for one ignored entry; a larger one is mounted
 _ALTERNATES = "objects/info/alternates"
 _GIT_FILES = "HEAD config refs packed-refs reftable logs info hooks shallow git-crypt"
+
+
+def is_check(argv: Sequence[str]) -> bool:
+    """Whether a traced program is a `ResultCopy.command_line`."""
+    return len(argv) > 1 and argv[0] == "/bin/sh" and argv[1].endswith("/notes/prepare")
 
 
 class ResultCopy:

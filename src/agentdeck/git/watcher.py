@@ -104,7 +104,7 @@ class _Watches:
         self._watcher.close()
 
     def _on_change(self, change: Change) -> None:
-        watch, name = change
+        watch, name = change.watch, change.name
         matters = self._filters.get(watch)
         if watch == OVERFLOW or (matters and matters(name)) or (self._locks_too and name == "index.lock"):
             self._changed.set()

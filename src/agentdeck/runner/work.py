@@ -35,7 +35,7 @@ class WorkKeeper:
         self._workspace = workspace
         self._changed = changed
         self._stale, self._turn_ended = asyncio.Event(), asyncio.Event()
-        self._watch = WorktreeWatch(self.look_again)
+        self._watch = WorktreeWatch(workspace.worktree, directory.path, self.look_again)
         self._clashes: dict[tuple[str, str], Clash | None] = {}
         self._unsaved = True
 

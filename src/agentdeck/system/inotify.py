@@ -11,10 +11,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x8, 0x40, 0x80, 0x100, 0x200
-_ATTRIB, _MOVE_SELF = 0x4, 0x800
+_ATTRIB, _MOVE_SELF, _IS_DIRECTORY = 0x4, 0x800, 1 << 30
 ENTRIES = _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
 MODES = _ATTRIB | _MOVE_SELF
-ONCE = 1 << 31  # the watch ends with its first change, so a flood of them costs nothing
 OVERFLOW = -1  # in place of a watch: the kernel has dropped events
 _HEADER = struct.Struct("iIII")  # watch, mask, cookie, length of the name
 
@@ -24,6 +23,24 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Change(NamedTuple):
     watch: int
     name: str  # empty if the change is to the watch itself
+    mask: int
+
+    @property
+    def is_creation(self) -> bool:
+        return bool(self.mask & _CREATE)
+
+    @property
+    def is_arrival(self) -> bool:
+        """By renaming."""
+        return bool(self.mask & _MOVED_TO)
+
+    @property
+    def is_removal(self) -> bool:
+        return bool(self.mask & (_DELETE | _MOVED_FROM))
+
+    @property
+    def is_directory(self) -> bool:
+        return bool(self.mask & _IS_DIRECTORY)
 
 
 class Inotify:
@@ -50,9 +67,9 @@ class Inotify:
             return []
         changes, offset = [], 0
         while offset < len(data):
-            watch, _, _, length = _HEADER.unpack_from(data, offset)
+            watch, mask, _, length = _HEADER.unpack_from(data, offset)
             offset += _HEADER.size + length
-            changes.append(Change(watch, os.fsdecode(data[offset - length : offset].rstrip(b"\0"))))
+            changes.append(Change(watch, os.fsdecode(data[offset - length : offset].rstrip(b"\0")), mask))
         return changes
 
     def close(self) -> None:

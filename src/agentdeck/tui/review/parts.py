@@ -81,7 +81,7 @@ def outcome_mark(exit_code: int | None, ended: bool, changed: int, look: Look) -
 
 def evidence_items(evidence: Evidence, look: Look) -> list[tuple[Span, str, str]]:
     """A mark, a command and how it ended. The user's own check comes first."""
-    items = [(run.command, run.exit_code, run.ended, run.time, run.changed_since) for run in evidence.runs]
+    items = [(run.title, run.exit_code, run.ended, run.time, run.changed_since) for run in evidence.runs]
     if check := evidence.check:
         items.insert(
             0, (f"check: {check.command}", check.exit_code, True, check.time, evidence.changed_since_check)
