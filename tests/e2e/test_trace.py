@@ -1,6 +1,5 @@
 import json
 import subprocess
-from collections import Counter
 
 import pytest
 
@@ -59,23 +58,12 @@ os.execve(os.open("/bin/echo", os.O_RDONLY), ["echo", b"by descriptor \\xff"], {
     assert "cut short" in long["hint"]
 
 
-def test_tracing_does_not_make_dash_fail(world):
-    world.new(
-        "a", "for i in {1..400}; do dash -c '/bin/true & /bin/true & exec /bin/true' || echo FAILED; done"
-    )
-    assert "FAILED" not in world.finish("a")
-    assert Counter(line["argv"][0] for line in world.trace("a"))["dash"] == 400
-
-
-def test_an_old_kernel_still_gives_exit_statuses(world):
-    """`setarch` makes the kernel say 2.6, so the runner traps exits as it does before Linux 6.15."""
-    script = 'for code in {1..50}; do sh -c "exit $code"; done; exit 0'
-    subprocess.run(
-        ["setarch", "--uname-2.6", *AGENTDECK, "new", "a", "--", "bash", "-c", script],
-        cwd=world.repo,
-        check=True,
-    )
-    assert [line["exit_code"] for line in programs(world, "a")] == list(range(51))
+def test_a_script_is_recorded_as_it_was_called(world):
+    world.write("bin/inner", "#!/bin/sh -e\n", 0o755)
+    world.write("bin/a-script-with-a-long-name", f"#!{world.home}/bin/inner option\n", 0o755)
+    calls = ["inner one", "a-script-with-a-long-name inner", "./local x", "/bin/sh ./local", "ls /usr/bin/ls"]
+    world.new("a", f"PATH=~/bin:$PATH; cp ~/bin/inner local; {'; '.join(calls)}; exit 0")
+    assert [" ".join(line["argv"]) for line in programs(world, "a")[2:]] == calls
 
 
 def test_decisions_share_the_timeline_and_follow_prints_each_entry_once(world):

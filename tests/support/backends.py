@@ -39,6 +39,7 @@ _BUBBLEWRAP_ONLY = {
     "test_a_worktree_that_cannot_be_written_fails",
     # These use a program in the host's ~/bin.
     "test_a_failed_docker_command_gets_a_hint",
+    "test_a_script_is_recorded_as_it_was_called",
     "test_doctor_reports_a_sandbox_that_does_not_start",
     # It hides /dev/fuse from within a user namespace, where Podman cannot run.
     "test_without_fuse_paths_stay_hidden_and_allow_still_works",

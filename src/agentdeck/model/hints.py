@@ -7,6 +7,10 @@ NESTED_NAMESPACE_HINT = (
     "It tried to create a user namespace, which the sandbox refuses."
     " To allow that, set `nested = true` under [sandbox]."
 )
+DEBUGGER_HINT = (
+    "A debugger, a tracer or a leak check took over here."
+    " Programs that started under it are not in this trace."
+)
 CONTAINER_HINT = (
     "No container engine can be reached from the sandbox. Run the stack outside,"
     " then allow its ports: agentdeck allow NAME --host localhost:PORT"

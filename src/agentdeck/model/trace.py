@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from agentdeck.model.requests import Verdict
 
+TRACER_NAME = b"agentdeck-trace"  # of the runner's child that follows its programs
+
 
 class EventType(StrEnum):
     EXEC = "exec"

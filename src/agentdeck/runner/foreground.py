@@ -75,6 +75,11 @@ class ForegroundRunner(Supervisor):
                         f"Some of the command's output is lost: {streams.lost_output[0].strerror}."
                     )
 
+    def notice(self, sentence: str) -> None:
+        if sentence not in self._notices:
+            self._say(sentence)
+        super().notice(sentence)
+
     def observe(self) -> Status:
         held = any(request.held for request in self.approvals.requests())
         return Status(state=State.WAITING if held else State.WORKING, since=0)

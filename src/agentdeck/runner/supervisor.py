@@ -80,7 +80,9 @@ class Supervisor(ABC):
         spec = blueprint.spec
         log = EventLog(directory.events, throwaway=record.branch is None)
         self._recorder = Recorder(log, self._trace_changed, self.notice)
-        self.sandbox = _sandbox_class(record.sandbox)(spec, self._recorder.record, blueprint.redactor)
+        self.sandbox = _sandbox_class(record.sandbox)(
+            spec, self._recorder.record, self._warn, blueprint.redactor
+        )
         self._standing = Standing(
             config,
             reload_config,
@@ -112,6 +114,7 @@ class Supervisor(ABC):
         """Builds the sandbox. Whether or not this succeeds, `close` has to follow."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop, "stopped by a signal")
         self._watchdog.start()
+        self.sandbox.tracer.start()
         await self.sandbox.start(FileKeeper(self.sandbox, self._standing, self.approvals), self.network.start)
         self._notices += self.sandbox.notices
         if self.sandbox.confined:
@@ -149,6 +152,10 @@ class Supervisor(ABC):
         if sentence not in self._notices:
             self._notices = [*self._notices, sentence][-_MAX_NOTICES:]
             self.changed()
+
+    def _warn(self, sentence: str) -> None:
+        """A notice, from any thread."""
+        self._stop_reason.get_loop().call_soon_threadsafe(self.notice, sentence)
 
     def retract(self, sentence: str) -> None:
         """Takes back a notice whose cause has passed."""

@@ -17,17 +17,15 @@ from agentdeck.model.requests import Grant, Kind
 from agentdeck.model.secrets import Redactor
 from agentdeck.model.text import printable
 from agentdeck.model.trace import Event
-from agentdeck.sandbox.exec_call import ExecCall, as_text
 from agentdeck.sandbox.gate.access import Keeper
 from agentdeck.sandbox.launch import Child, Program, launch
 from agentdeck.sandbox.processes import ProcessTable
 from agentdeck.sandbox.spec import SandboxSpec
 from agentdeck.sandbox.syscall_filter import filter_for_programs
-from agentdeck.sandbox.tracer import Tracer
+from agentdeck.sandbox.tracing.tracer import Tracer
 from agentdeck.system import procfs
 from agentdeck.system.cgroups import Cgroup
 from agentdeck.system.namespaces import Namespaces
-from agentdeck.system.seccomp import Listener
 
 STOP_GRACE_SECONDS = 3.0
 
@@ -45,16 +43,23 @@ class Sandbox(ABC):
     _capabilities: Sequence[int] = ()
     _further_filters: Sequence[bytes] = ()
 
-    def __init__(self, spec: SandboxSpec, record: Callable[[Event], None], redactor: Redactor) -> None:
+    def __init__(
+        self,
+        spec: SandboxSpec,
+        record: Callable[[Event], None],
+        warn: Callable[[str], None],
+        redactor: Redactor,
+    ) -> None:
         self.spec = spec
         self.notices: list[str] = []
         self.ended = False
         self.cgroup: Cgroup | None = None
         self.grace_seconds = STOP_GRACE_SECONDS
         depth = len(procfs.identity(os.getpid()).pids_by_depth) if self.confined else 0
-        self.tracer = Tracer(record, redactor, pid_depth=depth)
+        self.tracer = Tracer(record, warn, redactor, depth)
         self.processes = ProcessTable(self.tracer)
-        # The runner holds a descriptor for each traced process. Programs get the user's own limit.
+        # The runner holds a descriptor for each connection and each granted file that is open.
+        # Programs get the user's own limit.
         self.rlimits = {resource.RLIMIT_NOFILE: resource.getrlimit(resource.RLIMIT_NOFILE)}
         most = self.rlimits[resource.RLIMIT_NOFILE][1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -122,23 +127,17 @@ class Sandbox(ABC):
             capabilities=self._capabilities,
             further_filters=self._further_filters,
         )
-        seccomp = filter_for_programs(
-            confined=self.confined,
-            nested=self.spec.config.nested,
-            trap_exits=not procfs.kernel_keeps_exit_status(),
-        )
-
-        def trace(listener: Listener) -> None:
-            self.tracer.adopt(listener, ExecCall(tuple(as_text(os.fsencode(word)) for word in argv), workdir))
-
+        seccomp = filter_for_programs(confined=self.confined, nested=self.spec.config.nested)
         try:
             with self._namespaces_with(mounts) as namespaces:
-                return Child(launch(program, seccomp, namespaces, trace))
+                child = Child(launch(program, seccomp, self.tracer.adopt, namespaces, self.tracer))
         except OSError as error:
             name = printable(argv[0])
             missing = isinstance(error, FileNotFoundError) and error.filename != workdir
             fix = f" {self._advice_on_missing(name)}" if missing else ""
             raise ProgramNotStarted(f"Cannot run {name}: {error.strerror}.{fix}", missing=missing) from None
+        self.processes.add(child)
+        return child
 
     @contextmanager
     def _namespaces_with(self, mounts: CommandMounts | None) -> Iterator[Namespaces | None]:

@@ -75,7 +75,7 @@ class Bubblewrap(Namespaced):
                 argv=argv, cwd="/", environment={}, stdio=(null.fileno(), null.fileno(), errors_in)
             )
             try:
-                self._bwrap = Child(launch(program, filter_for_bubblewrap(), None, resume_bwrap))
+                self._bwrap = Child(launch(program, filter_for_bubblewrap(), resume_bwrap))
             finally:
                 os.close(errors_in)
             (self._listener,) = listeners

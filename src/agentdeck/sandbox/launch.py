@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from agentdeck.sandbox.tracing.tracer import Tracer
 from agentdeck.system import namespaces, procfs
 from agentdeck.system.descriptors import pidfd_open
 from agentdeck.system.forking import Forked, Report, reap_later
@@ -41,11 +42,15 @@ class Child:
         self._exit_code: asyncio.Future[int] = self._loop.create_future()
         self._loop.add_reader(self._pidfd, self._reap)
 
+    @property
+    def ended(self) -> bool:
+        return self._exit_code.done()
+
     async def wait(self) -> int:
         return await asyncio.shield(self._exit_code)
 
     def signal_group(self, number: int) -> None:
-        if not self._exit_code.done():
+        if not self.ended:
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, number)
 
@@ -56,15 +61,22 @@ class Child:
 
 
 def launch(
-    program: Program, seccomp: bytes, inside: Namespaces | None, on_listener: Callable[[Listener], None]
+    program: Program,
+    seccomp: bytes,
+    on_listener: Callable[[Listener], None],
+    inside: Namespaces | None = None,
+    tracer: Tracer | None = None,
 ) -> int:
     """Returns the pid once the program runs, and raises OSError if it cannot.
 
-    `on_listener` has to see to it that the first `execve` is resumed. Call from the main thread: the
+    `on_listener` has to resume the calls that the filter pauses. Call from the main thread: the
     kernel takes the end of the forking thread for the death of the parent.
     """
 
     def start(report: Report) -> None:
+        if tracer:
+            tracer.follow_me()  # first: nothing can attach once the memory is hidden
+            tracer.orders.close()
         if program.cgroup:
             (program.cgroup / "cgroup.procs").write_bytes(b"0")
         if inside:
@@ -76,7 +88,10 @@ def launch(
             namespaces.drop_capabilities(program.capabilities)
         _become(program, seccomp, report)
 
-    forked = Forked(start, {*program.stdio, program.terminal or 0, *(inside.descriptors if inside else ())})
+    keep = {*program.stdio, program.terminal or 0, *(inside.descriptors if inside else ())}
+    if tracer:
+        keep.add(tracer.orders.fileno())
+    forked = Forked(start, keep)
     pids, failure = [forked.pid], None
     while True:
         try:

@@ -47,22 +47,19 @@ class Mounter:
         self._staging = descriptors[0]
         self.fuse = descriptors[1] if len(descriptors) > 1 else None
 
-    def mount(
-        self, steps: Sequence[Step], meanwhile: Callable[[], None] | None = None
-    ) -> tuple[list[str], int | None]:
-        """Returns the targets that could not be made copy-on-write, and the gate's device number."""
+    def mount(self, steps: Sequence[Step], meanwhile: Callable[[], None] | None = None) -> list[str]:
+        """Returns the targets that could not be made copy-on-write."""
 
         def apply(report: Report) -> None:
             self._enter_staging()
             degraded: list[str] = []
             trees = [(step, self._open_tree(step, degraded)) for step in steps]
-            device = os.stat(self._gate_root).st_dev if self.fuse else None
             self._sandbox.enter("mnt")
             self._place_all(trees)
-            report.send([degraded, device])
+            report.send(degraded)
 
-        degraded, device = call_in_child(apply, self._descriptors, meanwhile)[0]
-        return degraded, device
+        degraded: list[str] = call_in_child(apply, self._descriptors, meanwhile)[0]
+        return degraded
 
     def mount_apart(self, steps: Sequence[Step], layers: Path) -> int:
         """Returns a new mount namespace: the sandbox's as it is now, with `steps` on top."""

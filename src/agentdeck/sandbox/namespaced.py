@@ -96,7 +96,7 @@ class Namespaced(Sandbox):
         steps += private_home.scrubbed_in_place(spec, layout)
         steps += self._system_steps(self._hosts_file())
         steps += map(_step_for, spec.binds)
-        degraded, self.tracer.gate_device = self._mounter.mount(steps, meanwhile)
+        degraded = self._mounter.mount(steps, meanwhile)
         if degraded:
             self.notices.append(
                 f"Copy-on-write does not work here for {', '.join(degraded[:3])}{'…' * (len(degraded) > 3)}."

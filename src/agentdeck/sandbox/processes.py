@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from agentdeck.model.status import chain_of
 from agentdeck.model.text import shorten
-from agentdeck.sandbox.tracer import Tracer
+from agentdeck.sandbox.launch import Child
+from agentdeck.sandbox.tracing.tracer import Tracer
 from agentdeck.system import procfs
 
 _MAX_COMMAND_LENGTH = 500
@@ -38,10 +39,15 @@ class ProcessTable:
         self.init: int | None = None  # the sandbox's pid 1, which adopts its orphans
         self.unasked: set[int] = set()  # nothing is held for these processes and their descendants
         self._tracer = tracer
+        self._spawned: list[Child] = []  # known even where nothing can be traced
+
+    def add(self, child: Child) -> None:
+        self._spawned = [*(each for each in self._spawned if not each.ended), child]
 
     def pids(self) -> list[int]:
         """Host pids of all that the agent started, newest programs first."""
         found = [event.host_pid for event in reversed(self._tracer.running()) if event.host_pid]
+        found += [child.pid for child in self._spawned if not child.ended]
         if self.init:
             found += procfs.children(self.init)[1:]  # the first is bubblewrap's placeholder
         seen = dict.fromkeys(found)

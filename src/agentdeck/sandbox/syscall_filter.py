@@ -1,10 +1,10 @@
 """Which syscalls the runner hears of, and which a sandbox refuses."""
 
 import errno
-import signal
 import socket
 import termios
 
+from agentdeck.system import ptrace
 from agentdeck.system.libc import NUMBER
 from agentdeck.system.namespaces import CLONE_NEWUSER
 from agentdeck.system.seccomp import ALLOW, EQUALS, HAS_BITS, NOTIFY, Rule, compile_filter, refuse
@@ -31,17 +31,14 @@ _REFUSED = [
     *(Rule(name, refuse(errno.EAFNOSUPPORT)) for name in ("socket", "socketpair")),
 ]
 
-# The tracer mends dash's handler of SIGCHLD. bash sets one before each exec, but also asks for the old one.
-_CHILD_HANDLERS = [
-    Rule("rt_sigaction", ALLOW, (2, HAS_BITS, 0xFFFFFFFF)),
-    Rule("rt_sigaction", NOTIFY, (0, EQUALS, signal.SIGCHLD)),
+# The tracer has to make way for these.
+_DEBUGGERS = [
+    Rule("ptrace", NOTIFY, (0, EQUALS, request)) for request in (ptrace.TRACEME, ptrace.ATTACH, ptrace.SEIZE)
 ]
 
 
-def filter_for_programs(*, confined: bool, nested: bool, trap_exits: bool) -> bytes:
-    rules = _EXECS + _CHILD_HANDLERS
-    if trap_exits:
-        rules.append(Rule("exit_group", NOTIFY))
+def filter_for_programs(*, confined: bool, nested: bool) -> bytes:
+    rules = list(_DEBUGGERS)
     if not confined:
         return compile_filter(rules, foreign_abi=ALLOW)
     if not nested:  # heard of only to explain the failure; it is the kernel that refuses

@@ -1,4 +1,4 @@
-"""Reads another process's memory. Unlike /proc/PID/mem, this works on one that is not dumpable."""
+"""Another process's memory. Unlike /proc/PID/mem, this works on one that is not dumpable."""
 
 import ctypes
 import struct

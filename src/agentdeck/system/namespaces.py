@@ -8,6 +8,7 @@ import os
 import signal
 import struct
 from collections.abc import Collection
+from contextlib import suppress
 
 from agentdeck.system.libc import syscall
 
@@ -15,7 +16,8 @@ CLONE_NEWNS = 0x00020000
 CLONE_NEWUSER = 0x10000000
 _CLONE_PARENT = 0x00008000
 _NS_GET_USERNS = 0xB701
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP = 1, 4, 24
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_CAPBSET_DROP = 1, 4, 15, 24
+_PR_SET_PTRACER = 0x59616D61
 _CAPABILITY_VERSION_3 = 0x20080522
 CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SETFCAP = 1, 3, 31
 
@@ -76,6 +78,16 @@ def fork_sibling() -> int:
 def hide_memory() -> None:
     """Until the next exec, no process of the same user can trace this one or read its memory."""
     syscall("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def set_name(name: bytes) -> None:
+    syscall("prctl", _PR_SET_NAME, name, 0, 0, 0)
+
+
+def allow_tracer(pid: int) -> None:
+    """Yama otherwise lets only an ancestor attach."""
+    with suppress(OSError):  # a kernel without Yama
+        syscall("prctl", _PR_SET_PTRACER, pid, 0, 0, 0)
 
 
 def die_with_parent() -> None:

@@ -27,8 +27,8 @@ _SET_MODE_FILTER = 1
 _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1 << 2, 1 << 3, 1 << 5
 _PR_SET_NO_NEW_PRIVS = 38
 
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
-_SYNC_WAKE_UP = _CONTINUE = 1
+_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_CONTINUE = 1
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")  # id, thread, flags, number, architecture, address, arguments
 _RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
 
@@ -92,8 +92,6 @@ class Notification(NamedTuple):
 class Listener:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        with suppress(OSError):  # a speed-up, since Linux 6.6
-            fcntl.ioctl(descriptor, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def receive(self) -> Notification | None:
         """Call when readable. None if the caller was interrupted or killed meanwhile."""
@@ -105,13 +103,15 @@ class Listener:
         fields = _NOTIFICATION.unpack(buffer)
         return Notification(fields[0], fields[1], fields[3], fields[6:])
 
-    def resume(self, notification: Notification) -> bool:
-        """Lets the call go on. False if nobody waits for it any more."""
-        try:
-            fcntl.ioctl(self.descriptor, _SEND, bytearray(_RESPONSE.pack(notification.id, 0, 0, _CONTINUE)))
-        except FileNotFoundError:
-            return False
-        return True
+    def resume(self, notification: Notification) -> None:
+        self._respond(_RESPONSE.pack(notification.id, 0, 0, _CONTINUE))
+
+    def fail(self, notification: Notification, code: int) -> None:
+        self._respond(_RESPONSE.pack(notification.id, 0, -code, 0))
+
+    def _respond(self, response: bytes) -> None:
+        with suppress(OSError):  # nobody waits for it any more
+            fcntl.ioctl(self.descriptor, _SEND, bytearray(response))
 
     def close(self) -> None:
         os.close(self.descriptor)

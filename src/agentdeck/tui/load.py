@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from agentdeck.model.agent import Agent, State
+from agentdeck.model.trace import TRACER_NAME
 from agentdeck.system import procfs
 
 if TYPE_CHECKING:
@@ -39,7 +40,10 @@ def _measure(runner: int) -> tuple[float, int]:
         pid = pending.pop()
         pending += procfs.children(pid)
         with suppress(OSError, IndexError):
-            fields = procfs.read(pid, "stat").rpartition(b") ")[2].split()
+            start, _, rest = procfs.read(pid, "stat").rpartition(b") ")
+            if start.endswith(TRACER_NAME):  # ours, and most of its memory is the runner's
+                continue
+            fields = rest.split()
             ticks += sum(map(int, fields[_CPU_TICKS]))
             pages += int(fields[_RESIDENT_PAGES])
     return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE")

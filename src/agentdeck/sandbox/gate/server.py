@@ -18,8 +18,10 @@ from agentdeck.sandbox.gate.access import Access, Keeper
 from agentdeck.sandbox.gate.mirror import Held, Mirror
 from agentdeck.system import procfs
 
-# EINTR for any other signal would fail the reads of every program that has a timer or children.
-_ENDING_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGTERM}
+# These end a held call even if handled. EINTR for any handled signal would fail
+# the reads of every program that has a timer or children.
+_ENDING_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+_STOPPING_SIGNALS = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 _SIGNAL_CHECK_MS = 100
 
 log = logging.getLogger(__name__)
@@ -115,7 +117,9 @@ class GateServer:
 
     def _end_if_signalled(self, waiting: _Waiting) -> None:
         with suppress(OSError):
-            if not procfs.pending_signals(waiting.request.thread) & _ENDING_SIGNALS:
+            signals = procfs.signals(waiting.request.thread)
+            harmless = signals.ignored | _STOPPING_SIGNALS | (signals.handled - _ENDING_SIGNALS)
+            if signals.pending <= harmless:
                 return
         del self._waiting[waiting.request.unique]
         waiting.withdraw()
