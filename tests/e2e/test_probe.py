@@ -1,6 +1,8 @@
 import json
+import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -38,13 +40,18 @@ def probe(world, *name, **options):
 
 def files_of(world):
     state = {".local", "cni"}  # ours and Podman's
-    found = (path for path in world.home.rglob("*") if state.isdisjoint(path.parts) and path.is_file())
+    found = []
+    for directory, below, names in os.walk(world.home):
+        below[:] = set(below) - state  # never entered, since a runner's files come and go
+        found += (path for name in names if (path := Path(directory, name)).is_file())
     # git touches an object that it would have written again, as the runner's look at the changes does.
     return {path: (path.read_bytes(), "objects" in path.parts or path.stat().st_mtime_ns) for path in found}
 
 
 def canaries(world):
-    return list(world.home.rglob("*agentdeck-probe-*"))
+    """Unlike `rglob`, `os.walk` passes over a directory that a runner removes meanwhile."""
+    names = (name for _, directories, files in os.walk(world.home) for name in directories + files)
+    return [name for name in names if "agentdeck-probe-" in name]
 
 
 def test_a_throwaway_sandbox_passes_every_line_and_leaves_nothing(world):

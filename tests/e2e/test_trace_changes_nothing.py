@@ -68,7 +68,7 @@ def test_an_ignored_signal_cuts_no_call_short(world, backend):
 def test_job_control_stops_and_continues(world, backend):
     world.ok("new", "a", "--sandbox", backend, "--", "bash", "--norc")
     count = world.worktree("a") / "count"
-    world.ok("send", "a", "sh -c 'while :; do echo >> count; sleep 0.01; done'", "--enter")
+    world.ok("send", "a", "bash -c 'while :; do echo >> count; sleep 0.01; done'", "--enter")
     eventually(count.exists)
     world.ok("send", "a", "\x1a")
     world.see("a", "Stopped")
@@ -79,7 +79,7 @@ def test_job_control_stops_and_continues(world, backend):
     world.ok("send", "a", "fg", "--enter")
     eventually(lambda: count.stat().st_size > stopped_at + 3)
     world.ok("send", "a", "\x03")
-    assert entry(world, "a", "sh")["exit_code"] == 128 + signal.SIGINT
+    assert entry(world, "a", "bash", "-c")["exit_code"] == 128 + signal.SIGINT
 
 
 @both_backends

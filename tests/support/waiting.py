@@ -3,9 +3,9 @@ import time
 DEADLINE = 60
 
 
-def eventually(check, what="the condition", timeout=DEADLINE):
+def eventually(check, what="the condition", timeout=None):
     """Returns the first truthy result of `check`. `what` may be a function, to describe a failure."""
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + (timeout or DEADLINE)
     while not (result := check()):
         if time.monotonic() > deadline:
             raise AssertionError(f"timed out waiting for {what() if callable(what) else what}")

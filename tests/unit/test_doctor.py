@@ -10,7 +10,8 @@ from tests.support.machines import lay_out
 VERSIONS = {"bwrap": "0.8.0", "git": "2.39.5", "podman": "4.3.1", "newuidmap": ""}
 RESTRICTED = {"/proc/sys/kernel/apparmor_restrict_unprivileged_userns": "1\n"}
 KILLS = {"/etc/systemd/logind.conf.d/kill.conf": "[Login]\nKillUserProcesses=yes\n"}
-PROFILE = "profile bwrap /usr/bin/bwrap flags=(unconfined) {\n  userns,\n}\n"
+PROFILE = "profile bwrap /usr/bin/bwrap flags=(attach_disconnected) {\n  allow userns,\n}\n"
+DESKTOP = {"/proc/self/cgroup": "0::/user.slice/user-1000.slice/user@1000.service/app.slice/terminal.scope"}
 DELEGATED = "/sys/fs/cgroup/user.slice/user-1000.slice/user@1000.service/cgroup.controllers"
 
 
@@ -44,6 +45,7 @@ def faults(tmp_path):
         {},
         RESTRICTED | {"/etc/apparmor.d/bwrap": PROFILE},
         KILLS | {"/var/lib/systemd/linger/dev": ""},
+        DESKTOP | {"/var/lib/systemd/linger/dev": ""},
         KILLS | {"/etc/systemd/logind.conf.d/spare.conf": "[Login]\nKillExcludeUsers=root dev\n"},
         {"/etc/subuid": "1000:100000:65536\r\nnonsense\n"},
         {"/proc/sys/kernel/osrelease": "6.6.87.2-microsoft-standard-WSL2", "/proc/filesystems": "overlay"},
@@ -59,7 +61,11 @@ def test_a_sound_machine_has_no_fault(faults, changes):
         ({"/proc/sys/user/max_user_namespaces": "0\n"}, "problem user namespaces.*max_user_namespaces=15000"),
         ({"/proc/sys/user/max_user_namespaces": None}, "problem user namespaces.*CONFIG_USER_NS"),
         ({"/proc/sys/kernel/unprivileged_userns_clone": "0\n"}, "problem user namespaces.*userns_clone=1"),
-        (RESTRICTED, "problem AppArmor.*profile bwrap /usr/bin/bwrap.*apparmor_parser"),
+        (RESTRICTED, "problem AppArmor.*bwrap-userns-restrict.*whole machine.*profile bwrap /usr/bin/bwrap"),
+        (
+            RESTRICTED | {"/etc/apparmor.d/bwrap": PROFILE.replace("attach_disconnected", "unconfined")},
+            "warning AppArmor.*any program.*bwrap-userns-restrict",
+        ),
         (
             RESTRICTED | {"/etc/apparmor.d/bwrap": PROFILE, "/etc/apparmor.d/disable/bwrap": ""},
             "problem AppArmor",
@@ -73,6 +79,7 @@ def test_a_sound_machine_has_no_fault(faults, changes):
         ({DELEGATED: "pids"}, "warning cgroups.*Delegate=memory pids"),
         ({"/run/user/1000/bus": None}, "warning cgroups.*dbus-user-session"),
         ({"/run/systemd/system/": None}, "warning cgroups.*no systemd"),
+        (DESKTOP, "warning logout.*desktop.*sudo loginctl enable-linger dev"),
         (KILLS, "warning logout.*enable-linger dev"),
         ({"/etc/systemd/logind.conf": "[Login]\n#KillUserProcesses=yes\n"}, "warning logout"),
         ({"/etc/subgid": "dev:100000:1000\n"}, "warning subordinate ids.* in /etc/subgid.*165536-231071 dev"),

@@ -34,6 +34,8 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii":  # no accented path, prompt or setting could be used
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     _fill_closed_streams()
     if sys.stdout.encoding != "utf-8":  # a legacy locale has no arrows
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

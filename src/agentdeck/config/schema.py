@@ -65,6 +65,12 @@ class Limits(_Table, frozen=True, kw_only=True):
     def min_free_disk_bytes(self) -> int:
         return parse_size(self.min_free_disk)
 
+    def min_free_on(self, disk_size: int) -> int:
+        """The default would count a small disk, such as a tmpfs, as full even when it is empty."""
+        if self.min_free_disk == Limits().min_free_disk:
+            return min(self.min_free_disk_bytes, disk_size // 4)
+        return self.min_free_disk_bytes
+
 
 class PodmanConfig(_Table, frozen=True, kw_only=True):
     image: str | None = None

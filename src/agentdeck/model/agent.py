@@ -89,6 +89,7 @@ class Status(Struct, frozen=True, kw_only=True):
     ports: tuple[Port, ...] = ()
     work: Work | None = None  # None until it has been looked at
     queued: int = 0  # messages that wait for the agent to be at rest
+    boot: str | None = None  # the machine's boot id, while it runs and if a signal has stopped it
 
     def stopped(self, since: float, message: str | None) -> "Status":
         """With only what outlasts a run."""

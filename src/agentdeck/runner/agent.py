@@ -25,6 +25,7 @@ from agentdeck.runner.activity import Activity
 from agentdeck.runner.blueprint import draw_blueprint
 from agentdeck.runner.feed import Feed
 from agentdeck.runner.first_prompt import type_first_prompt
+from agentdeck.runner.logout import arrange_to_outlive_login
 from agentdeck.runner.meter import Meter
 from agentdeck.runner.notifier import Notifier
 from agentdeck.runner.own_code import copy_own_code, discard_own_code
@@ -45,6 +46,8 @@ _TERMINAL_VARIABLES = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
 
 
 class AgentRunner(Supervisor):
+    resumable = True
+
     def __init__(self, directory: AgentDir) -> None:
         record = directory.read_record()
         has_run = directory.feed.exists()  # not told by the trace, which the user may delete
@@ -88,6 +91,8 @@ class AgentRunner(Supervisor):
         """Raises UserError, before `on_running`, if the agent cannot start."""
         last = None
         try:
+            if not self.record.scripted and (sentence := arrange_to_outlive_login()):
+                self._notices.append(sentence)
             await self.open()
             if self._last_run:
                 await self._take_over(self._last_run)

@@ -56,7 +56,9 @@ def draw_blueprint(
     )
     if repo != workdir and (keys := repo / ".git/git-crypt").is_dir():
         boundaries = replace(boundaries, credentials={**boundaries.credentials, str(keys): "decryption keys"})
-    given = {**from_files, "PWD": str(workdir), "AGENTDECK_AGENT": record.name}
+    # Programs get the file's own bytes, also under a locale that is not UTF-8.
+    given = {name: os.fsdecode(value.encode()) for name, value in from_files.items()}
+    given |= {"PWD": str(workdir), "AGENTDECK_AGENT": record.name}
 
     def spec(variables: dict[str, str], **rest: object) -> SandboxSpec:
         return SandboxSpec(

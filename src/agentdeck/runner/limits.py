@@ -9,7 +9,15 @@ from contextlib import suppress
 
 from agentdeck.model.text import format_size
 from agentdeck.sandbox.backend import Sandbox
-from agentdeck.sandbox.consumption import Consumption, Totals, is_tmpfs, machine_totals, measure
+from agentdeck.sandbox.consumption import (
+    Consumption,
+    Totals,
+    is_tmpfs,
+    machine_totals,
+    measure,
+    smallest_disk,
+)
+from agentdeck.system import logins
 from agentdeck.system.cgroups import Cgroup, Placement
 
 WRITE_ALLOWANCE = 32 << 20  # what an agent may still write once the disk is low
@@ -33,7 +41,8 @@ class Watchdog:
     ) -> None:
         limits = sandbox.spec.config.limits
         self._memory, self._tasks = limits.memory_bytes, limits.processes
-        self._min_free = limits.min_free_disk_bytes
+        self._places = (sandbox.spec.workdir, sandbox.spec.directory.parent)
+        self._min_free = limits.min_free_on(smallest_disk(self._places))
         self._sandbox = sandbox
         self._stop = stop
         self._notice = notice
@@ -67,6 +76,10 @@ class Watchdog:
             self._placement = None
             placement.close()
 
+    def is_shutting_down(self) -> bool:
+        """Blocks."""
+        return logins.is_shutting_down(own_manager=bool(self._placement and self._placement.in_scope))
+
     def enforced(self) -> str | None:
         """The limit that the kernel has held the agent to, if any, as a reason for stopping it."""
         if self._cgroup and self._cgroup.ran_out_of_memory():
@@ -95,7 +108,7 @@ class Watchdog:
         return None
 
     def _until_breach(self, glances: int) -> str | None:
-        places = (self._sandbox.spec.workdir, self._sandbox.spec.directory)
+        places = self._places
         self._on_tmpfs = bool(self._min_free) and is_tmpfs(places[0])
         before = machine_totals(places)
         most = Consumption()  # as measured last, plus all that the whole machine has gained since

@@ -38,8 +38,12 @@ from agentdeck.sandbox.bubblewrap import Bubblewrap
 from agentdeck.sandbox.unconfined import Unconfined
 from agentdeck.store.agent_dir import AgentDir, announce_change
 from agentdeck.store.event_log import EventLog
+from agentdeck.system import procfs
 
 _MAX_NOTICES = 10
+_SIGNAL_LAG_SECONDS = 1
+_SIGNALLED = "stopped by a signal"
+_SHUT_DOWN = "stopped by a logout or a shutdown"
 
 
 def _sandbox_class(backend: Backend) -> type[Sandbox]:
@@ -57,6 +61,8 @@ class Ending(Protocol):
 class Supervisor(ABC):
     """A subclass starts the program, and says what state it is in."""
 
+    resumable = False
+
     def __init__(
         self,
         directory: AgentDir,
@@ -70,7 +76,9 @@ class Supervisor(ABC):
     ) -> None:
         self.directory = directory
         self.record = record
-        self.status = Status(state=State.STARTING, since=time.time(), runner_pid=os.getpid())
+        self.status = Status(
+            state=State.STARTING, since=time.time(), runner_pid=os.getpid(), boot=procfs.boot_id()
+        )
         self._notices: list[str] = []
         self._ports: tuple[Port, ...] = ()
         self._publishing: asyncio.Handle | None = None
@@ -112,7 +120,7 @@ class Supervisor(ABC):
 
     async def open(self) -> None:
         """Builds the sandbox. Whether or not this succeeds, `close` has to follow."""
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop, "stopped by a signal")
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop, _SIGNALLED)
         self._watchdog.start()
         self.sandbox.tracer.start()
         await self.sandbox.start(FileKeeper(self.sandbox, self._standing, self.approvals), self.network.start)
@@ -132,9 +140,29 @@ class Supervisor(ABC):
         exited = asyncio.ensure_future(program.wait())
         await asyncio.wait((exited, self._stop_reason), return_when=asyncio.FIRST_COMPLETED)
         reason = self._watchdog.enforced() if exited.done() else self._stop_reason.result()
-        await self._end_sandbox()
-        state = State.STOPPED if reason else State.EXITED
-        return replace(self.status.stopped(time.time(), reason), state=state, exit_code=await exited)
+        if reason in (None, _SIGNALLED):
+            reason = await self._reason_from_outside(exited)
+        await self._end_sandbox(asked_already=reason == _SHUT_DOWN)
+        return replace(
+            self.status.stopped(time.time(), reason),
+            state=State.STOPPED if reason else State.EXITED,
+            exit_code=await exited,
+            boot=procfs.boot_id() if reason in (_SIGNALLED, _SHUT_DOWN) else None,
+        )
+
+    async def _reason_from_outside(self, exited: asyncio.Future[int]) -> str | None:
+        """None if the program has ended by itself.
+
+        A shutdown signals every process, in no fixed order. So the program can end before we are told.
+        """
+        if not self.resumable:
+            return None if exited.done() else _SIGNALLED
+        if await asyncio.to_thread(self._watchdog.is_shutting_down):
+            return _SHUT_DOWN
+        if exited.done() and exited.result() - 128 in (signal.SIGTERM, signal.SIGHUP):
+            await asyncio.wait([self._stop_reason], timeout=_SIGNAL_LAG_SECONDS)
+        was_signalled = self._stop_reason.done() and self._stop_reason.result() == _SIGNALLED
+        return _SIGNALLED if was_signalled else None
 
     async def close(self, last: Status | None) -> None:
         await self._end_sandbox()
@@ -180,6 +208,7 @@ class Supervisor(ABC):
                 status,
                 since=self.status.since if status.state is self.status.state else time.time(),
                 runner_pid=os.getpid(),
+                boot=procfs.boot_id(),
                 sandbox_pid=self.sandbox.processes.init or status.sandbox_pid,
                 notices=tuple(self._notices),
                 requests=tuple(
@@ -224,10 +253,10 @@ class Supervisor(ABC):
     def peer_left(self, peer: Peer) -> None:
         self._executions.drop(peer)
 
-    async def _end_sandbox(self) -> None:
+    async def _end_sandbox(self, *, asked_already: bool = False) -> None:
         if not self.sandbox.ended:
             self.approvals.close()
-            await self.sandbox.stop()
+            await self.sandbox.stop(asked_already=asked_already)
             self._watchdog.close()
             self._credentials.close()
             await self.network.close()

@@ -135,7 +135,9 @@ class Sandbox(ABC):
             name = printable(argv[0])
             missing = isinstance(error, FileNotFoundError) and error.filename != workdir
             fix = f" {self._advice_on_missing(name)}" if missing else ""
-            raise ProgramNotStarted(f"Cannot run {name}: {error.strerror}.{fix}", missing=missing) from None
+            raise ProgramNotStarted(
+                f"Cannot run {name}: {error.strerror or error}.{fix}", missing=missing
+            ) from None
         self.processes.add(child)
         return child
 
@@ -146,9 +148,11 @@ class Sandbox(ABC):
     def _advice_on_missing(self, program: str) -> str:
         return "Check that it, and its interpreter, are installed and on PATH."
 
-    async def stop(self) -> None:
+    async def stop(self, *, asked_already: bool = False) -> None:
         """Asks all its programs to end, as a closing terminal would, then kills what is left."""
         self.ended = True
+        if asked_already:  # a second signal would cut short the cleaning up that the first began
+            await self._until_empty(self.grace_seconds)
         self._signal_all(signal.SIGHUP, signal.SIGTERM, signal.SIGCONT)
         await self._until_empty(self.grace_seconds)
         await self._destroy()

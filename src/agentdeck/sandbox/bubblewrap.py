@@ -22,6 +22,7 @@ from agentdeck.sandbox.namespaced import Namespaced
 from agentdeck.sandbox.planner import Planner
 from agentdeck.sandbox.syscall_filter import filter_for_bubblewrap
 from agentdeck.system import procfs
+from agentdeck.system.accounts import completed_account_files
 from agentdeck.system.descriptors import pidfd_open
 from agentdeck.system.namespaces import Namespaces
 from agentdeck.system.programs import find_program
@@ -72,7 +73,12 @@ class Bubblewrap(Namespaced):
         with open(os.devnull, "r+b") as null, open(errors, "rb") as messages:
             argv = [path, *bwrap_arguments(self.spec.name, nested=self.spec.config.nested)]
             program = Program(
-                argv=argv, cwd="/", environment={}, stdio=(null.fileno(), null.fileno(), errors_in)
+                argv=argv,
+                cwd="/",
+                environment={},
+                stdio=(null.fileno(), null.fileno(), errors_in),
+                # A shutdown sends these to every process. If bubblewrap died, the agent could not clean up.
+                ignored_signals=(signal.SIGTERM, signal.SIGHUP),
             )
             try:
                 self._bwrap = Child(launch(program, filter_for_bubblewrap(), resume_bwrap))
@@ -108,7 +114,13 @@ class Bubblewrap(Namespaced):
 
     def _system_steps(self, hosts: Path) -> list[Step]:
         covers = [Step(Show.COVER, path, path) for path in _system_secrets()]
-        return [*covers, Step(Show.READ, os.path.realpath("/etc/hosts"), str(hosts))]
+        replacements = {"/etc/hosts": hosts}
+        for path, content in completed_account_files().items():
+            replacements[path] = self.spec.directory / os.path.basename(path)
+            replacements[path].write_bytes(content)
+        return covers + [
+            Step(Show.READ, os.path.realpath(path), str(ours)) for path, ours in replacements.items()
+        ]
 
     async def _release(self) -> None:
         if self._bwrap:

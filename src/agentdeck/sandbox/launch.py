@@ -28,6 +28,7 @@ class Program(Struct, frozen=True, kw_only=True):
     terminal: int | None = None  # the slave that becomes its controlling terminal
     limits: Mapping[int, tuple[int, int]] = {}
     cgroup: Path | None = None
+    ignored_signals: Sequence[int] = ()
     capabilities: Sequence[int] = ()  # that it keeps inside a sandbox
     further_filters: Sequence[bytes] = ()  # among two refusals of a call, the later filter's counts
 
@@ -128,6 +129,8 @@ def _become(program: Program, seccomp: bytes, report: Report) -> None:
     for limit, values in program.limits.items():
         resource.setrlimit(limit, values)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    for number in program.ignored_signals:
+        signal.signal(number, signal.SIG_IGN)
     for further in program.further_filters:
         install_filter(further, listen=False)
     report.send(None, [install_filter(seccomp)])

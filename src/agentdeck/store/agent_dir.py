@@ -18,7 +18,7 @@ from agentdeck.store.documents import (
     read_document,
     write_document,
 )
-from agentdeck.system import paths
+from agentdeck.system import paths, procfs
 from agentdeck.system.files import make_private_dir
 
 RECORD_FORMAT = 1
@@ -160,6 +160,8 @@ class AgentDir:
         status = stored or Status(state=State.STARTING, since=self.path.stat().st_mtime)
         if alive:
             return status
+        if status.boot and status.boot != procfs.boot_id():
+            return status.stopped(status.since, "the machine restarted")
         if status.state.ended:
             return replace(status, runner_pid=None)
         return status.stopped(status.since, why or self._describe_crash())

@@ -82,6 +82,7 @@ class Placement:
 
     def __init__(self, root: Path = Path("/")) -> None:
         self.cgroup: Cgroup | None = None
+        self.in_scope = False
         self._root = root
         self._anchor: subprocess.Popen[bytes] | None = None
         with suppress(OSError, UserError, subprocess.SubprocessError):
@@ -114,6 +115,7 @@ class Placement:
             if time.monotonic() > deadline:
                 return None
             time.sleep(0.002)
+        self.in_scope = True
         if not scope or not CONTROLLERS.issubset(_words(scope / "cgroup.controllers")):
             return None
         # A cgroup that hands controllers down may hold no process itself.

@@ -1,11 +1,7 @@
-"""Calls that `os` and `signal` lack, at least in a Python built for old systems, as conda's can be."""
-
-import signal
-import struct
+"""Calls that `os` and `signal` lack in a Python built for old systems, as conda's and uv's can be."""
 
 from agentdeck.system.libc import syscall
 
-SIGNAL_INFO_BYTES = 128
 _MFD_CLOEXEC = 1
 
 
@@ -15,13 +11,6 @@ def pidfd_open(pid: int) -> int:
 
 def pidfd_send_signal(pidfd: int, number: int) -> None:
     syscall("pidfd_send_signal", pidfd, number, None, 0)
-
-
-def signalfd(number: int) -> int:
-    """From now on the signal is read from this descriptor, instead of being delivered."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
-    mask = struct.pack("Q", 1 << (number - 1))
-    return syscall("signalfd4", -1, mask, len(mask), 0)
 
 
 def memfd_create(name: str) -> int:

@@ -51,7 +51,6 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "semtimedop": (220, 192),
     "sendto": (44, 206),
     "setns": (308, 268),
-    "signalfd4": (289, 74),
     "socket": (41, 198),
     "socketpair": (53, 199),
     "umount2": (166, 39),

@@ -6,6 +6,7 @@ import re
 import signal
 import struct
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from agentdeck.system.libc import NUMBER
@@ -98,6 +99,12 @@ def signals(thread: int) -> Signals:
         {number for number in range(1, 65) if mask >> (number - 1) & 1} for mask in masks
     )
     return Signals((own | shared) - blocked, ignored | (_IGNORED_BY_DEFAULT - handled), handled)
+
+
+@cache
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
 
 
 def exit_code(wait_status: int) -> int:

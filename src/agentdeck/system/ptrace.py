@@ -1,12 +1,13 @@
 """The ptrace requests that a tracer needs. All are for the thread that attached, and raise OSError."""
 
 import ctypes
+import errno
 import os
+import struct
+from contextlib import suppress
 from functools import partial
 
-ALL_CHILDREN = 0x40000000  # for waitpid: threads too
-
-EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_STOP = 1, 2, 3, 4, 6, 128
+EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_STOP = 1, 2, 3, 4, 128
 SYSCALL_STOP = 0x85  # the stop signal of a thread that enters or leaves a syscall
 
 # Requests that attach a debugger.
@@ -14,11 +15,16 @@ TRACEME, ATTACH, SEIZE = 0, 16, 0x4206
 _CONTINUE, _GET_REGISTERS, _SET_REGISTERS, _DETACH, _SYSCALL = 7, 12, 13, 17, 24
 _GET_EVENT_MESSAGE, _INTERRUPT, _LISTEN = 0x4201, 0x4207, 0x4208
 _MARK_SYSCALL_STOPS = 1
+_THREADS_TOO = 0x40000000
+_SIGNAL_INFO = struct.Struct("16xi108x")  # only the pid
 
 # Results that the kernel keeps from programs: it runs the call again instead.
 RESTART_IF_HANDLER_ALLOWS, RESTART_ALWAYS, RESTART_UNLESS_HANDLED = 512, 513, 514
 
-_ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+_libc = ctypes.CDLL(None, use_errno=True)
+_status = ctypes.c_int()
+_status_pointer = ctypes.byref(_status)
+_ptrace = _libc.ptrace
 _ptrace.argtypes = [ctypes.c_long] * 4
 _ptrace.restype = ctypes.c_long
 
@@ -40,9 +46,41 @@ def _request(request: int, thread: int, data: int = 0) -> None:
         raise OSError(code, os.strerror(code))
 
 
-def seize(thread: int, *further_events: int) -> None:
+def wait(which: int = -1) -> list[tuple[int, int]]:
+    """The next thread that stops or ends, with its wait status. Unlike `os.waitpid`, a signal ends it."""
+    thread = _libc.waitpid(which, _status_pointer, _THREADS_TOO)
+    if thread < 0:
+        _raise_if_childless()
+        return []
+    return [(thread, _status.value)]
+
+
+def peek() -> int:
+    """The same thread, or 0. It stays to be waited for, so its parent does not yet hear of an end."""
+    info = ctypes.create_string_buffer(_SIGNAL_INFO.size)
+    if _libc.waitid(os.P_ALL, 0, info, os.WEXITED | os.WNOWAIT | _THREADS_TOO) < 0:
+        _raise_if_childless()
+    thread: int = _SIGNAL_INFO.unpack(info)[0]
+    return thread
+
+
+def _raise_if_childless() -> None:
+    if ctypes.get_errno() == errno.ECHILD:
+        raise ChildProcessError
+
+
+def all_changes() -> list[tuple[int, int]]:
+    """All threads that have stopped or ended by now, with their wait statuses."""
+    changes = []
+    with suppress(ChildProcessError):
+        while (change := os.waitpid(-1, _THREADS_TOO | os.WNOHANG))[0]:
+            changes.append(change)
+    return changes
+
+
+def seize(thread: int) -> None:
     """Follows it and all that it starts from now on, without stopping it."""
-    events = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, *further_events)
+    events = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC)
     _request(SEIZE, thread, _MARK_SYSCALL_STOPS | sum(1 << event for event in events))
 
 

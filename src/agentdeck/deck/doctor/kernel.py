@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 from agentdeck.deck.doctor.finding import Finding, Level
 from agentdeck.deck.doctor.machine import Machine, at_least, sysctl_fix
-from agentdeck.sandbox.diagnosis import apparmor_fix
+from agentdeck.model.agent import Backend
+from agentdeck.sandbox.diagnosis import RESTRICTED_PROFILE_FIX, SECCOMP_CAUSE, SECCOMP_FIX, apparmor_fix
 
+_PACKAGED_BWRAP = "/usr/bin/bwrap"
 _APPARMOR_SWITCH = "kernel.apparmor_restrict_unprivileged_userns"
 
 
@@ -44,21 +46,31 @@ def user_namespaces(machine: Machine) -> Iterator[Finding]:
     elif machine.uid and machine.sysctl("kernel.unprivileged_userns_clone") == "0":
         fix = sysctl_fix("kernel.unprivileged_userns_clone=1")
         yield Finding(name, Level.PROBLEM, "Only root may create them.", fix)
+    elif machine.filter_refuses_namespaces:
+        yield Finding(name, Level.PROBLEM, SECCOMP_CAUSE, SECCOMP_FIX)
     else:
         yield Finding(name, Level.OK, "allowed")
 
 
 def apparmor(machine: Machine) -> Iterator[Finding]:
-    bwrap = machine.programs["bwrap"].path if "bwrap" in machine.programs else "/usr/bin/bwrap"
+    bwrap = machine.programs["bwrap"].path if "bwrap" in machine.programs else _PACKAGED_BWRAP
     if not machine.uid or machine.sysctl(_APPARMOR_SWITCH) != "1":
         yield Finding("AppArmor", Level.OK, "does not restrict user namespaces")
         return
     for file in sorted(machine.path("/etc/apparmor.d").glob("*")):
         profile = re.sub(r"#.*", "", machine.read(f"/etc/apparmor.d/{file.name}"))
         disabled = os.path.lexists(file.parent / "disable" / file.name)
-        if re.search(rf"{re.escape(bwrap)}\s[^{{]*{{.*\buserns\b", profile, re.DOTALL) and not disabled:
-            yield Finding("AppArmor", Level.OK, f"/etc/apparmor.d/{file.name} allows bubblewrap")
-            return
+        found = re.search(rf"{re.escape(bwrap)}\s([^{{]*){{.*\buserns\b", profile, re.DOTALL)
+        if not found or disabled:
+            continue
+        path = f"/etc/apparmor.d/{file.name}"
+        if "unconfined" in found[1] and bwrap == _PACKAGED_BWRAP:
+            detail = f"{path} lets any program get user namespaces, by way of bubblewrap."
+            fix = f"sudo apparmor_parser --remove {path} && sudo rm {path}\n{RESTRICTED_PROFILE_FIX}"
+            yield Finding("AppArmor", Level.WARNING, detail, fix)
+        else:
+            yield Finding("AppArmor", Level.OK, f"{path} allows bubblewrap")
+        return
     yield Finding("AppArmor", Level.PROBLEM, "It restricts user namespaces.", apparmor_fix(bwrap))
 
 
@@ -82,7 +94,10 @@ def seccomp(machine: Machine) -> Iterator[Finding]:
         yield Finding("seccomp", Level.PROBLEM, "The kernel cannot filter or pause syscalls.", fix)
     elif machine.sysctl("kernel.yama.ptrace_scope") == "3":
         fix = "Set kernel.yama.ptrace_scope to 2 or less in /etc/sysctl.d, and reboot."
-        yield Finding("seccomp", Level.WARNING, "Yama hides programs' arguments from the trace.", fix)
+        yield Finding("seccomp", Level.WARNING, "Yama forbids ptrace, so the trace lists no programs.", fix)
+    elif machine.sysctl("kernel.yama.ptrace_scope") == "2" and machine.backend is Backend.NONE:
+        detail = "Yama allows ptrace only inside a sandbox, so the trace lists no programs."
+        yield Finding("seccomp", Level.WARNING, detail, sysctl_fix("kernel.yama.ptrace_scope=1"))
     else:
         yield Finding("seccomp", Level.OK, "filters and user notification")
 

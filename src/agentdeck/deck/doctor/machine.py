@@ -25,6 +25,7 @@ class Machine:
     home: str
     directory: str  # the repository, or else the current directory
     backend: Backend = Backend.BWRAP
+    filter_refuses_namespaces: bool = False
     same_ports: tuple[int, ...] = ()
     programs: Mapping[str, Program] = field(default_factory=dict)  # those that are installed
     variables: Mapping[str, str] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Runs every check on this machine, and then really starts a sandbox."""
 
+import errno
 import os
-import pwd
 import re
 import subprocess
 from collections.abc import Iterator
@@ -19,7 +19,12 @@ from agentdeck.deck.probe.places import Inside
 from agentdeck.deck.throwaway import with_throwaway_sandbox
 from agentdeck.model.agent import Agent, Backend
 from agentdeck.model.errors import UserError
+from agentdeck.sandbox.diagnosis import has_seccomp_filter
 from agentdeck.system import paths
+from agentdeck.system.accounts import user_name
+from agentdeck.system.forking import Report, call_in_child
+from agentdeck.system.libc import syscall
+from agentdeck.system.namespaces import CLONE_NEWUSER
 from agentdeck.system.programs import find_program
 
 _CHECKS = (
@@ -45,25 +50,38 @@ def examine(directory: Path) -> list[Finding]:
 
 
 def _this_machine(repo: Path, config: Config) -> Machine:
-    user = str(os.getuid())
-    with suppress(KeyError):
-        user = pwd.getpwuid(os.getuid()).pw_name
     programs = {}
     for name in ("bwrap", "git", "podman", "newuidmap"):
         with suppress(UserError):
             programs[name] = Program(os.path.realpath(find_program(name)), _version(find_program(name)))
     return Machine(
         root=Path("/"),
-        user=user,
+        user=user_name(),
         uid=os.getuid(),
         groups=(os.getgid(), *os.getgroups()),
         home=str(paths.home()),
         directory=str(repo),
         backend=config.sandbox.backend,
+        filter_refuses_namespaces=_filter_refuses_namespaces(),
         same_ports=config.sandbox.network.same_port,
         programs=programs,
         variables=os.environ,
     )
+
+
+def _filter_refuses_namespaces() -> bool:
+    """A filter cannot be read, only tried."""
+
+    def attempt(report: Report) -> None:
+        syscall("unshare", CLONE_NEWUSER)
+        report.send()
+
+    try:
+        if has_seccomp_filter(Path("/proc/self/status").read_text(errors="replace")):
+            call_in_child(attempt)
+    except OSError as error:
+        return error.errno in (errno.EPERM, errno.ENOSYS)
+    return False
 
 
 def _version(program: str) -> str:

@@ -1,16 +1,20 @@
 """Limits, and what becomes of agents when the login ends."""
 
-import re
 from collections.abc import Iterator
 
 from agentdeck.deck.doctor.finding import Finding, Level
 from agentdeck.deck.doctor.machine import Machine
 from agentdeck.system import cgroups
+from agentdeck.system.logins import Logout, logout_for_runner
 
 _DELEGATE = """Save this as /etc/systemd/system/user@.service.d/delegate.conf, and log in again:
 
   [Service]
   Delegate=memory pids"""
+_LOGOUT_EFFECTS = {
+    Logout.ENDS_MANAGER: "Agents started from here stop when you log out, as all of a desktop's programs do.",
+    Logout.KILLS_SESSION: "logind ends your processes when you log out, agents too.",
+}
 
 
 def limits(machine: Machine) -> Iterator[Finding]:
@@ -45,28 +49,14 @@ def limits(machine: Machine) -> Iterator[Finding]:
 def logout(machine: Machine) -> Iterator[Finding]:
     if not cgroups.runs_systemd(machine.root):
         return
-    lingers = machine.path(f"/var/lib/systemd/linger/{machine.user}").exists()
-    if not _logind_kills(machine) or (lingers and cgroups.has_user_manager(machine.root, machine.uid)):
-        yield Finding("logout", Level.OK, "agents outlive your login")
-    else:
-        detail = "logind ends your processes when you log out, agents too."
-        yield Finding("logout", Level.WARNING, detail, f"loginctl enable-linger {machine.user}")
-
-
-def _logind_kills(machine: Machine) -> bool:
-    directories = ("/usr/lib/systemd", "/run/systemd", "/etc/systemd")
-    drop_ins = {
-        file.name: f"{directory}/logind.conf.d/{file.name}"
-        for directory in directories
-        for file in machine.path(directory).glob("logind.conf.d/*.conf")
-    }
-    main = machine.read("/etc/systemd/logind.conf") or machine.read("/usr/lib/systemd/logind.conf")
-    text = "\n".join((main, *(machine.read(drop_ins[name]) for name in sorted(drop_ins))))
-    # The file as shipped states the distribution's default in a comment.
-    settings = dict(re.findall(r"^#(KillUserProcesses)=(.*)", main, re.MULTILINE))
-    settings |= dict(re.findall(r"^[ \t]*(Kill\w+)[ \t]*=(.*)", text, re.MULTILINE))
-    if machine.user in settings.get("KillExcludeUsers", "root").split():
-        return False
-    if only := settings.get("KillOnlyUsers", "").split():
-        return machine.user in only
-    return settings.get("KillUserProcesses", "").strip().lower() in ("yes", "true", "on", "1")
+    effect = logout_for_runner(machine.root, machine.user, machine.uid)
+    if effect is Logout.HARMLESS:
+        yield Finding("logout", Level.OK, "agents started from here outlive your login")
+        return
+    fix = (
+        f"sudo loginctl enable-linger {machine.user}\n"
+        "Where the machine allows that without sudo, agentdeck does it once, when you start an agent."
+    )
+    if not cgroups.has_user_manager(machine.root, machine.uid):
+        fix += "\nIt also takes a systemd user session: install dbus-user-session, and log in again."
+    yield Finding("logout", Level.WARNING, _LOGOUT_EFFECTS[effect], fix)

@@ -27,7 +27,8 @@ _ISOLATION = (
     "--entrypoint=/bin/sh",
 )
 # `wait` reaps orphans. Descriptor 3 leads to the runner, and the container ends when that does.
-_PLACEHOLDER = "(echo >&3; read -r line <&3) & wait $!"
+# It outlasts the signals of a shutdown, so that the agent can clean up.
+_PLACEHOLDER = "trap '' TERM HUP; (echo >&3; read -r line <&3) & wait $!"
 
 
 class IdleContainer:

@@ -14,7 +14,7 @@ from agentdeck.system.seccomp import Listener, Notification
 
 
 class Debuggers:
-    def __init__(self, followed: Collection[int], follow: Callable[..., None]) -> None:
+    def __init__(self, followed: Collection[int], follow: Callable[[int], None]) -> None:
         self._followed = followed
         self._follow = follow
         self._wanted: dict[int, list[tuple[Listener, Notification]]] = {}  # by the thread that is to stop
@@ -41,10 +41,14 @@ class Debuggers:
         for listener, call in self._wanted.pop(thread, ()):
             listener.resume(call)
 
-    def take_back_from(self, debugger: int) -> None:
-        """Call when a thread ends."""
-        if not (pending := list(self._loans.pop(debugger, ()))):
+    @property
+    def have_loans(self) -> bool:
+        return bool(self._loans)
+
+    def take_back_if_ended(self, debugger: int) -> None:
+        if debugger not in self._loans or procfs.start_time(debugger) is not None:
             return
+        pending = list(self._loans.pop(debugger))
         seen = set[int]().union(*self._loans.values())  # other debuggers may be about to attach to these
         while pending:
             if (thread := pending.pop()) not in seen:
@@ -56,11 +60,12 @@ class Debuggers:
     def _lend(self, thread: int, debugger: int) -> None:
         ptrace.interrupt(thread)
         self._wanted.setdefault(thread, [])
-        # LeakSanitizer's helper hides from tracers. Its program waits for it to exit, and then exits too.
+        # We have to hear of the debugger's end, and LeakSanitizer's helper starts out untraced.
         if not any(debugger in loan for loan in self._loans.values()):
             with suppress(OSError):
-                self._follow(debugger, ptrace.EVENT_EXIT)
-        self._loans.setdefault(debugger, set()).add(thread)
+                self._follow(debugger)
+        if debugger in self._followed:
+            self._loans.setdefault(debugger, set()).add(thread)
 
     def _find(self, debugger: int, number: int) -> int:
         """The live thread of another process that the debugger knows by this number."""

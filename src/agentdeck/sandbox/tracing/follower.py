@@ -15,6 +15,7 @@ these true:
 If this process dies, the kernel detaches, and all programs go on untraced.
 """
 
+import itertools
 import os
 import select
 import signal
@@ -24,17 +25,19 @@ from contextlib import suppress
 
 from agentdeck.model.trace import TRACER_NAME
 from agentdeck.sandbox.tracing.debuggers import Debuggers
+from agentdeck.sandbox.tracing.doorbell import Doorbell
 from agentdeck.sandbox.tracing.interruptions import Interruptions
 from agentdeck.sandbox.tracing.news import Debugged, Ended, News, TriedNamespace, Unfollowed, pack
 from agentdeck.sandbox.tracing.programs import Programs
 from agentdeck.system import namespaces, procfs, ptrace
-from agentdeck.system.descriptors import SIGNAL_INFO_BYTES, pidfd_open, signalfd
+from agentdeck.system.descriptors import pidfd_open
 from agentdeck.system.libc import NUMBER
 from agentdeck.system.seccomp import Listener
 
 # An order comes with one descriptor. Any other order is a pid to follow, with a pipe to close when we do.
 LISTEN = b"listen"
 
+_FAIR_TURN = 64
 _BIRTHS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
 
 
@@ -48,7 +51,7 @@ class Follower:
         self._lent: dict[int, int] = {}  # the pid for each pidfd: we hear of their ends in no other way
         self._interruptions = Interruptions()
         self._debuggers = Debuggers(self._last_stops, self._follow)
-        self._poll = select.poll()
+        self._doorbell = Doorbell()
 
     def run(self) -> None:
         """Returns when the runner has closed its end of the orders, or died."""
@@ -56,29 +59,46 @@ class Follower:
         namespaces.set_name(TRACER_NAME)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # at a shutdown, programs' last steps are traced too
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        stops = signalfd(signal.SIGCHLD)
-        self._poll.register(stops, select.POLLIN)
-        self._poll.register(self._orders, select.POLLIN)
-        while True:
-            # Stops come last: answering them opens and closes descriptors that may be in this list.
-            for descriptor, events in reversed(self._poll.poll()):
-                if descriptor == stops:
-                    os.read(stops, SIGNAL_INFO_BYTES)
-                    self._answer_stops()
-                elif descriptor in self._listeners:
-                    self._answer_call(self._listeners[descriptor], events)
-                elif descriptor in self._lent:
-                    self._end(self._lent[descriptor], procfs.exit_code_of(descriptor, self._lent[descriptor]))
-                elif descriptor == self._orders.fileno() and not self._take_order():
-                    self._answer_stops()
-                    return
+        self._doorbell.watch(self._orders.fileno())
+        for turn in itertools.count():
+            try:
+                changes = self._next_changes(turn)
+            except ChildProcessError:
+                changes = None
+            for thread, status in changes or ():
+                self._answer_change(thread, status)
+            if (changes is None or self._doorbell.is_ringing) and not self._answer_door(wait=changes is None):
+                break
+        for thread, status in ptrace.all_changes():
+            self._answer_change(thread, status)
+
+    def _next_changes(self, turn: int) -> list[tuple[int, int]]:
+        if self._debuggers.have_loans:
+            if not (thread := ptrace.peek()):
+                return []
+            self._debuggers.take_back_if_ended(thread)  # before whoever waits for the debugger goes on
+            return ptrace.wait(thread)
+        # `waitpid` looks at threads in a fixed order, so a few busy ones could starve the rest.
+        return ptrace.all_changes() if turn % _FAIR_TURN == 0 else ptrace.wait()
+
+    def _answer_door(self, *, wait: bool) -> bool:
+        """False once the runner is gone."""
+        for descriptor, events in self._doorbell.ready(wait=wait):
+            if descriptor in self._listeners:
+                self._answer_call(self._listeners[descriptor], events)
+            elif descriptor in self._lent:
+                self._end(self._lent[descriptor], procfs.exit_code_of(descriptor, self._lent[descriptor]))
+            elif not self._take_order():
+                return False
+        self._doorbell.answered()
+        return True
 
     def _take_order(self) -> bool:
         order, descriptors, _, _ = socket.recv_fds(self._orders, 32, 1)
         for descriptor in descriptors:
             if order == LISTEN:
                 self._listeners[descriptor] = Listener(descriptor)
-                self._poll.register(descriptor, select.POLLIN)
+                self._doorbell.watch(descriptor)
                 continue
             try:
                 self._follow(int(order))
@@ -87,30 +107,24 @@ class Follower:
             os.close(descriptor)
         return bool(order)
 
-    def _follow(self, thread: int, *further_events: int) -> None:
-        ptrace.seize(thread, *further_events)
+    def _follow(self, thread: int) -> None:
+        ptrace.seize(thread)
         self._last_stops[thread] = 0
         self._stop_watching(thread)
 
-    def _answer_stops(self) -> None:
-        changes = []  # all are collected first, or a few busy threads could starve the rest
-        with suppress(ChildProcessError):
-            while (change := os.waitpid(-1, ptrace.ALL_CHILDREN | os.WNOHANG))[0]:
-                changes.append(change)
-        for thread, status in changes:
-            if not os.WIFSTOPPED(status):
-                self._last_stops.pop(thread, None)
-                self._interruptions.forget(thread)
-                self._debuggers.released(thread)
-                self._debuggers.take_back_from(thread)
-                self._end(thread, procfs.exit_code(status))
-                continue
-            event, number = status >> 16, os.WSTOPSIG(status)
-            try:
-                self._answer_stop(thread, event, number)
-            except OSError:  # it was killed meanwhile, or hides its memory
-                with suppress(OSError):
-                    ptrace.resume(thread, 0 if event else number)
+    def _answer_change(self, thread: int, status: int) -> None:
+        if not os.WIFSTOPPED(status):
+            self._last_stops.pop(thread, None)
+            self._interruptions.forget(thread)
+            self._debuggers.released(thread)
+            self._end(thread, procfs.exit_code(status))
+            return
+        event, number = status >> 16, os.WSTOPSIG(status)
+        try:
+            self._answer_stop(thread, event, number)
+        except OSError:  # it was killed meanwhile, or hides its memory
+            with suppress(OSError):
+                ptrace.resume(thread, 0 if event else number)
 
     def _answer_stop(self, thread: int, event: int, number: int) -> None:
         last_stop = self._last_stops.get(thread)
@@ -119,8 +133,6 @@ class Follower:
             self._last_stops.setdefault(ptrace.other_thread(thread), now)
         elif event == ptrace.EVENT_EXEC:
             self._begin(thread)
-        elif event == ptrace.EVENT_EXIT:
-            self._debuggers.take_back_from(thread)
         elif number == ptrace.SYSCALL_STOP and self._interruptions.enters_retry(thread):
             if self._debuggers.wants(thread):
                 ptrace.interrupt(thread)  # this stop has used up the last one
@@ -160,7 +172,7 @@ class Follower:
         if thread == program:
             with suppress(OSError):
                 self._lent[pidfd := pidfd_open(thread)] = thread
-                self._poll.register(pidfd, select.POLLIN)
+                self._doorbell.watch(pidfd)
         ptrace.detach(thread, number)
         del self._last_stops[thread]
         self._debuggers.released(thread)
@@ -168,11 +180,11 @@ class Follower:
     def _stop_watching(self, pid: int) -> None:
         for pidfd in [pidfd for pidfd, lent in self._lent.items() if lent == pid]:
             del self._lent[pidfd]
-            self._poll.unregister(pidfd)
+            self._doorbell.unwatch(pidfd)
             os.close(pidfd)
 
     def _answer_call(self, listener: Listener, events: int) -> None:
-        if events & select.POLLIN:
+        if events & select.EPOLLIN:
             if not (call := listener.receive()):
                 return
             if call.number == NUMBER["ptrace"]:
@@ -181,8 +193,8 @@ class Follower:
             if program := self._programs.nearest(call.thread):
                 self._tell(TriedNamespace(program))
             listener.resume(call)
-        elif events & select.POLLHUP:  # POLLERR alone is a wait that a signal cut short
-            self._poll.unregister(listener.descriptor)
+        elif events & select.EPOLLHUP:  # EPOLLERR alone is a wait that a signal cut short
+            self._doorbell.unwatch(listener.descriptor)
             self._listeners.pop(listener.descriptor).close()
 
     def _tell(self, news: News) -> None:
