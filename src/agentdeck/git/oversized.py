@@ -23,7 +23,8 @@ def oversized(checkout: Checkout, paths: Iterable[str]) -> list[str]:
             sizes[path] = (checkout.files / path).lstat().st_size
     if sum(sizes.values()) <= _ALWAYS_ALLOWED:
         return []
-    spare = shutil.disk_usage(checkout.state).free - _limits(checkout).min_free_disk_bytes
+    disk = shutil.disk_usage(checkout.state)
+    spare = disk.free - _limits(checkout).min_free_on(disk.total)
     room, left_out = max(spare // _COPIES, _ALWAYS_ALLOWED), []
     for path in sorted(sizes, key=sizes.__getitem__):
         if sizes[path] > min(room, SIZE_LIMIT):
