@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Iterator
+from itertools import chain
 
 import psutil
 
 from agentdeck.store.agent_dir import list_agents
 from benchmarks.figures import Figure
-from benchmarks.rig import cpu_share, medians, output_of, runners, timed
+from benchmarks.rig import cpu_share, medians, output_of, pss, runners, timed, with_tracer
 from benchmarks.terminal import write_output
 from benchmarks.window import ECHO, Window, dashboard
 from tests.support.world import AGENTDECK, World
@@ -42,13 +43,12 @@ def _with_agents(count: int) -> Iterator[Figure]:
     yield Figure("`ls --json`", ours, "`python -c pass`", python, 8)
     with dashboard() as window:
         window.rest(10)
-        deck, others = psutil.Process(window.process.pid), runners()
+        deck, others = psutil.Process(window.process.pid), list(map(with_tracer, runners()))
         assert len(others) == count
-        share = cpu_share([deck, *others], lambda: window.rest(IDLE_SECONDS))
+        share = cpu_share([deck, *chain(*others)], lambda: window.rest(IDLE_SECONDS))
         yield Figure("CPU of one core, dashboard and runners", share, target=0.01, unit="%")
-        yield Figure("PSS of the dashboard", deck.memory_full_info().pss, target=70e6, unit="MB")
-        fullest = others[0].memory_full_info().pss
-        yield Figure("PSS of a runner with full scrollback", fullest, target=40e6, unit="MB")
+        yield Figure("PSS of the dashboard", pss([deck]), target=70e6, unit="MB")
+        yield Figure("PSS of a runner with full scrollback", pss(others[0]), target=40e6, unit="MB")
         yield Figure("Key to echo", window.echo_time())
 
 

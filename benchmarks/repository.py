@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentdeck.store.agent_dir import list_agents
 from benchmarks.figures import Figure
-from benchmarks.rig import cpu_share, fill, runners, timed, until
+from benchmarks.rig import cpu_share, fill, pss, runners, timed, until, with_tracer
 from benchmarks.sandbox import GIT_STATUS, beside_no_sandbox, refresh_indexes
 from benchmarks.startup import new_beyond_checkout
 from benchmarks.window import ECHO, dashboard
@@ -46,8 +46,9 @@ def _with_files(world: World, rest: float) -> Iterator[Figure]:
     refresh_indexes(world, "a")
     yield beside_no_sandbox(world, "a", "`git status`", GIT_STATUS, None)
     time.sleep(2 * rest)
-    yield Figure("CPU of one core, an idle runner", cpu_share(runners(), lambda: time.sleep(15)), unit="%")
-    yield Figure("PSS of a lone runner", runners()[0].memory_full_info().pss, unit="MB")
+    runner = with_tracer(runners()[0])
+    yield Figure("CPU of one core, an idle runner", cpu_share(runner, lambda: time.sleep(15)), unit="%")
+    yield Figure("PSS of a lone runner", pss(runner), unit="MB")
     yield Figure(
         "A commit reaches your branch", _from_rest(rest, lambda number: _commit_crosses(world, number))
     )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from agentdeck.model.trace import TRACER_NAME
 from agentdeck.store.agent_dir import list_agents
 from agentdeck.system.trees import remove_tree
 from tests.support.waiting import DEADLINE
@@ -85,6 +86,15 @@ def until(check: Callable[[], object]) -> None:
 
 def runners() -> list[psutil.Process]:
     return [psutil.Process(agent.status.runner_pid) for agent in list_agents()[0]]
+
+
+def with_tracer(runner: psutil.Process) -> list[psutil.Process]:
+    """The tracer is a process of its own, but its cost is the runner's."""
+    return [runner, *(child for child in runner.children() if child.name() == TRACER_NAME.decode())]
+
+
+def pss(processes: list[psutil.Process]) -> int:
+    return sum(process.memory_full_info().pss for process in processes)
 
 
 def cpu_share(processes: list[psutil.Process], wait: Callable[[], None]) -> float:

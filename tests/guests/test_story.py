@@ -51,8 +51,9 @@ def tell_the_story(guest, home):
         tmux.press("m")
         tmux.see("Squash")
         tmux.press("Enter")
-        guest.until("test -e shop/rules.txt")
-        tmux.see("landed")
+        tmux.see("Merge into main?")
+        tmux.press("Enter")
+        tmux.see("✓ landed")
         tmux.command("d")
         assert tmux.wait_for_exit() == 0
     assert guest.ok("cd shop; git show main:plan.txt main:rules.txt") == "the plan\nthe rules"
