@@ -110,15 +110,15 @@ class Landing:
         if not incoming:
             return review, []
         squash, own = self.terms.squash, list(review.files)
-        pulled = self._unpulled(target, upstream)
-        if pulled and squash:
+        pulled, source = self._unpulled(target, upstream), short_name(upstream or "")
+        if pulled and (squash or (self._shown and self._shown.target == source)):
             raise UserError(
-                f"Nothing was changed: the squash would fold in commits of {short_name(upstream or '')} that "
-                f"{target.name} lacks: {describe_commits(self.checkout, pulled)}. Pull them first."
+                f"Nothing was changed: the work is built on commits of {source} that {target.name} lacks: "
+                f"{describe_commits(self.checkout, pulled)}. Pull them first."
             )
         if self._shown:
             refusals.require_as_shown(
-                self.reviewer, review, self._shown, squash=squash, staying=self.left_behind
+                self.reviewer, review, target, self._shown, squash=squash, staying=self.left_behind
             )
         elif pulled and upstream == self.checkout.base and review.carried[:1] == (pulled[0],):
             own = self._beyond(pulled[0], review)  # the rest is what `git pull` would bring

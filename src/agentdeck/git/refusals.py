@@ -48,7 +48,13 @@ def require_merged(review: Review, upshot: str = "Nothing was changed") -> None:
 
 
 def require_as_shown(
-    reviewer: Reviewer, review: Review, shown: ShownChange, *, squash: bool, staying: Collection[str]
+    reviewer: Reviewer,
+    review: Review,
+    target: Target,
+    shown: ShownChange,
+    *,
+    squash: bool,
+    staying: Collection[str],
 ) -> None:
     """The target may have moved, as long as it gets the same lines. `staying` is work that is to stay out."""
     try:
@@ -76,7 +82,7 @@ def require_as_shown(
         cause = "the agent's commits have changed since your review"
     raise UserError(
         f"Nothing was changed: {cause}, and what would land differs in {name_list(unseen)}. "
-        + _how_to_review(reviewer.checkout, review)
+        + _way_on(reviewer.checkout, review, target)
     )
 
 
@@ -85,7 +91,7 @@ def require_only_own_work(reviewer: Reviewer, review: Review, target: Target) ->
     if review.carried:
         tree, conflicts = changes.merge_trees(reviewer.store, target.commit, review.carried[0])
         if conflicts or changes.changed_paths(reviewer.store, target.commit, tree):
-            raise UserError(f"Nothing was changed. {_how_to_review(reviewer.checkout, review)}")
+            raise UserError(f"Nothing was changed. {_way_on(reviewer.checkout, review, target)}")
 
 
 def describe_carried(checkout: Checkout, review: Review) -> str:
@@ -95,12 +101,13 @@ def describe_carried(checkout: Checkout, review: Review) -> str:
     )
 
 
-def _how_to_review(checkout: Checkout, review: Review) -> str:
+def _way_on(checkout: Checkout, review: Review, target: Target) -> str:
     command = f"`agentdeck diff {checkout.name} --into {review.base}`"
     if not review.carried:
         return f"Review it with {command}, then land again."
+    first = "Push them first, or review" if (target.ref or "").startswith("refs/remotes/") else "Review"
     return (
-        f"{describe_carried(checkout, review)} Review that with {command}, "
+        f"{describe_carried(checkout, review)} {first} that with {command}, "
         f"or have the agent run `git rebase --onto {review.base} {review.carried[0][:12]}`."
     )
 

@@ -43,7 +43,8 @@ def test_a_squash_never_folds_in_upstream_commits(world, work, diff, refused):
     world.repo = world.repo.with_name("copy")
     work("save a", "fix", "--base", "origin/main")
     assert diff()["files"].keys() == {"a"}
-    assert "differs in colleague" in refused("merge", "fix")
+    assert "colleague. Pull them first" in refused("merge", "fix")
+    assert diff("fix", "--into", "main")["files"].keys() == {"a", "colleague"}
     assert "Pull them first" in refused("merge", "fix", "--squash")
     git(world.repo, "pull", "-q")
     world.ok("merge", "fix", "--squash")
