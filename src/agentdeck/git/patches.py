@@ -3,12 +3,11 @@
 import os
 import tempfile
 from collections.abc import Sequence
-from functools import partial
 from typing import IO, BinaryIO, cast
 
-from agentdeck.git.blobs import read_blobs
 from agentdeck.git.changes import DIFF, SPARING_LARGE
-from agentdeck.git.command import explained
+from agentdeck.git.command import explained, lines
+from agentdeck.git.large_diff import write_hunks
 from agentdeck.git.review import Review, Reviewer
 from agentdeck.git.snapshots import SnapshotStore
 from agentdeck.model.text import printable
@@ -20,75 +19,58 @@ _TIMEOUT = 300.0
 
 def open_patch(reviewer: Reviewer, review: Review, change: FileChange | None = None) -> IO[bytes]:
     """Of one file, or of all that the target would get. The caller closes it."""
-    patch = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(reviewer.checkout.state))  # noqa: SIM115
-    wanted = [change] if change else review.changed
+    patch, wanted = _temporary_file(reviewer.store), [change] if change else review.changed
     with explained("read the diff"):
         for number in sorted({each.checkout for each in wanted}):
-            writer = _Writer(reviewer.stores[number], review.origins[number], review.results[number], patch)
+            store, trees = reviewer.stores[number], (review.origins[number], review.results[number])
             files = [each for each in wanted if each.checkout == number]
-            # Git would say no more of these than that they are binary.
+            # Git would say only that these are binary, or would not find them in the trees.
             apart = [each for each in files if each.large or each.turned_binary or each.only_in_history]
             if len(apart) < len(files):
-                specs = writer.pathspecs(files) if change else writer.pathspecs(apart, "exclude,")
-                writer.compare(SPARING_LARGE, specs)
+                _write_by_git(store, trees, files if change else apart, patch, exclude=not change)
             for each in apart:
-                writer.write_as_text(each)
+                _write_ourselves(store, each, patch)
         patch.seek(0)
     return patch
 
 
-class _Writer:
-    def __init__(self, store: SnapshotStore, old: str, new: str, patch: IO[bytes]) -> None:
-        self._store, self._trees, self._patch = store, (old, new), patch
-        self._prefix = store.checkout.prefix
-
-    def pathspecs(self, files: Sequence[FileChange], magic: str = "") -> list[str]:
-        names = (name for change in files for name in (change.path, change.old_path) if name)
-        return [f":({magic}literal){name.removeprefix(self._prefix)}" for name in names]
-
-    def compare(self, settings: Sequence[str], pathspecs: Sequence[str], *options: str) -> None:
-        names = (f"--src-prefix=a/{self._prefix}", f"--dst-prefix=b/{self._prefix}")
-        self._store(
-            *("-c", "core.quotePath=false", *settings, *DIFF, "-p", "-M", *options, *names),
-            *(*self._trees, "--", *pathspecs),
-            environment={"GIT_LITERAL_PATHSPECS": "0"},
-            output=cast(BinaryIO, self._patch),
-            timeout=_TIMEOUT,
-        )
-
-    def write_as_text(self, change: FileChange) -> None:
-        if ABSENT not in (change.old_mode, change.mode):
-            self.compare((), self.pathspecs([change]), "--text")
-            return
-        # A whole file needs no comparing, which spares git many times its size in memory.
-        path = printable(change.path)
-        if change.mode == ABSENT:
-            header = f"deleted file mode {change.old_mode}\n--- a/{path}\n+++ /dev/null\n"
-            hunk, sign = f"@@ -1,{change.removed} +0,0 @@\n", b"-"
-        else:
-            header = f"new file mode {change.mode}\n--- /dev/null\n+++ b/{path}\n"
-            hunk, sign = f"@@ -0,0 +1,{change.added} @@\n", b"+"
-        self._patch.write(os.fsencode(f"diff --git a/{path} b/{path}\n{header}"))
-        if change.added is None:
-            self._patch.write(b"Binary files differ\n")
-        else:
-            self._patch.write(hunk.encode())
-            read_blobs(self._store, change.blobs, partial(_Signed, self._patch, sign))
+def _temporary_file(store: SnapshotStore) -> IO[bytes]:
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(store.checkout.state))  # /tmp may be memory too
 
 
-class _Signed:
-    """Writes a blob with a sign before each line."""
+def _write_by_git(
+    store: SnapshotStore, trees: Sequence[str], files: Sequence[FileChange], patch: IO[bytes], exclude: bool
+) -> None:
+    """For these files, or with `exclude` for all others."""
+    prefix, magic = store.checkout.prefix, ":(exclude,literal)" if exclude else ":(literal)"
+    names = (name for change in files for name in (change.path, change.old_path) if name)
+    store(
+        *("-c", "core.quotePath=false", *SPARING_LARGE, *DIFF, "-p", "-M"),
+        *(f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}", *trees, "--"),
+        *(magic + name.removeprefix(prefix) for name in names),
+        environment={"GIT_LITERAL_PATHSPECS": "0"},
+        output=cast(BinaryIO, patch),
+        timeout=_TIMEOUT,
+    )
 
-    def __init__(self, patch: IO[bytes], sign: bytes) -> None:
-        self._patch, self._sign, self._at_line_start = patch, sign, True
 
-    def feed(self, piece: bytes) -> None:
-        if piece and self._at_line_start:
-            self._patch.write(self._sign)
-        if piece:
-            self._patch.write(piece[:-1].replace(b"\n", b"\n" + self._sign) + piece[-1:])
-            self._at_line_start = piece.endswith(b"\n")
-
-    def finish(self) -> None:
-        if not self._at_line_start:
-            self._patch.write(b"\n\\ No newline at end of file\n")
+def _write_ourselves(store: SnapshotStore, change: FileChange, patch: IO[bytes]) -> None:
+    old_name, new_name = f"a/{printable(change.old_path or change.path)}", f"b/{printable(change.path)}"
+    header = [f"diff --git {old_name} {new_name}"]
+    if change.old_mode == ABSENT:
+        header += [f"new file mode {change.mode}", "--- /dev/null", f"+++ {new_name}"]
+    elif change.mode == ABSENT:
+        header += [f"deleted file mode {change.old_mode}", f"--- {old_name}", "+++ /dev/null"]
+    else:
+        if change.mode != change.old_mode:
+            header += [f"old mode {change.old_mode}", f"new mode {change.mode}"]
+        header += [f"--- {old_name}", f"+++ {new_name}"]
+    patch.write(os.fsencode(lines(header)))
+    if change.only_in_history and change.added is None:
+        patch.write(b"Binary files differ\n")
+        return
+    with _temporary_file(store) as old, _temporary_file(store) as new:
+        for blob, file in ((change.old_blob, old), (change.blob, new)):
+            if blob in change.blobs:
+                store("cat-file", "blob", blob, output=cast(BinaryIO, file), timeout=_TIMEOUT)
+        write_hunks(old, new, patch)

@@ -30,8 +30,10 @@ _NAME_PARTS = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
 _SECRET_ENDING = re.compile(
     r"(token|secret|passw(or)?d|(api|access|secret|private|auth)_?key)$", re.IGNORECASE
 )
-# One quick pass picks the lines that the rules then see. Each of them needs one of these.
-_CANDIDATE = re.compile(rb"[\w+/=-]{12}|PRIVATE KEY|://[^\s:/@]{0,200}:")
+# The rules are slow, so they see only lines with a long word or a marker. Each of them needs one.
+_WORD_AS_W = bytes(ord("w") if re.match(rb"[\w+/=-]", bytes([byte])) else ord(" ") for byte in range(256))
+_LONG_WORD, _MARKERS = b"w" * 12, (b"PRIVATE KEY", b"://")
+_PROMISING = re.compile(r"\d|[\w+/=-]{20}|PRIVATE KEY")
 _LONGEST_LINE, _OVERLAP = 4000, 300  # a longer one is searched in overlapping parts
 _MOST_FOUND = 1000
 
@@ -61,16 +63,27 @@ class SecretSearch:
         return tuple(self._found.values())
 
     def _search(self, data: bytes) -> None:
-        counted = position = 0
-        while len(self._found) < _MOST_FOUND and (candidate := _CANDIDATE.search(data, position)):
-            start = data.rfind(b"\n", 0, candidate.start()) + 1
-            position = data.find(b"\n", start) + 1 or len(data)
+        counted = 0
+        for start, end in _candidate_lines(data):
             self._line, counted = self._line + data.count(b"\n", counted, start), start
-            for offset in range(start, position, _LONGEST_LINE - _OVERLAP):
-                part = data[offset : min(offset + _LONGEST_LINE, position)].decode("latin-1")
-                for kind, text in _secrets_in(part.rstrip("\n")):
-                    self._found.setdefault(text, Secret(kind, self._line, text))
+            for offset in range(start, end, _LONGEST_LINE - _OVERLAP):
+                part = data[offset : min(offset + _LONGEST_LINE, end)].decode("latin-1")
+                if len(self._found) < _MOST_FOUND and _PROMISING.search(part):
+                    for kind, text in _secrets_in(part):
+                        self._found.setdefault(text, Secret(kind, self._line, text))
         self._line += data.count(b"\n", counted)
+
+
+def _candidate_lines(data: bytes) -> list[tuple[int, int]]:
+    spans = set()
+    for text, sign in ((data.translate(_WORD_AS_W), _LONG_WORD), *((data, marker) for marker in _MARKERS)):
+        position = text.find(sign)
+        while position >= 0:
+            end = data.find(b"\n", position)
+            end = len(data) if end < 0 else end
+            spans.add((data.rfind(b"\n", 0, position) + 1, end))
+            position = text.find(sign, end)
+    return sorted(spans)
 
 
 def _secrets_in(line: str) -> Iterator[tuple[str, str]]:

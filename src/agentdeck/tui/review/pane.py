@@ -181,17 +181,17 @@ class ReviewPane(ListKeys, PaneWidget):
         change = files.files[files.chosen]
         title = parts.file_title(change, area.width, self.look)
         if self._session and self._session.is_folded(change):
-            return [
-                title,
-                (),
-                [("  This file is large.  ", self.look.text), *self.hint("unfold", "loads it")],
-            ]
-        if not diff or area.height < 2:
-            return [title]
+            folded = [("  This file is large.  ", self.look.text), *self.hint("unfold", "loads it")]
+            return [*title, (), folded]
+        if not diff or area.height <= len(title):
+            return title
         if self._session:  # so that keys typed right after a move to the next file find it
             self._session.diff_of(files.files[files.beside(1)])
-        below = area._replace(y=area.y + 1, height=area.height - 1)
-        return [title, *self._view.lines(diff, below, self._comments(), self.look, focused=self.has_keyboard)]
+        below = area._replace(y=area.y + len(title), height=area.height - len(title))
+        return [
+            *title,
+            *self._view.lines(diff, below, self._comments(), self.look, focused=self.has_keyboard),
+        ]
 
     # Moving about.
 

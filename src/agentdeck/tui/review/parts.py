@@ -62,14 +62,19 @@ def file_line(
     return tint(line, look.selection) if chosen else line
 
 
-def file_title(change: FileChange, width: int, look: Look) -> Line:
+def file_title(change: FileChange, width: int, look: Look) -> list[Line]:
+    """A risk that would crowd out the name goes below it."""
     moved = [(f"{change.old_path} → ", look.muted)] if change.old_path else []
-    risk = [(f" ⚑ {change.risks()}", bold(look.error))] if change.risks() else []
+    name = [(" ", look.text), *moved, (change.path, look.strong)]
     status = "only in history" if change.only_in_history else change.status
     state = f" {status}{', uncommitted' * change.uncommitted} ", look.muted
-    return tint(
-        fit([(" ", look.text), *moved, (change.path, look.strong)], width, [*risk, state]), look.surface
-    )
+    risk = f" ⚑ {change.risks()}" if change.risks() else "", bold(look.error)
+    if not change.risks() or width_of([*name, risk, state]) <= width:
+        lines = [fit(name, width, [risk, state])]
+    else:
+        below = wrap(risk[0].lstrip(), risk[1], width - 2)
+        lines = [fit(name, width, [state]), *(fit([(" ", look.text), *line], width) for line in below)]
+    return [tint(line, look.surface) for line in lines]
 
 
 def outcome_mark(exit_code: int | None, ended: bool, changed: int, look: Look) -> Span:
