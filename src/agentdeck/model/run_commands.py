@@ -71,7 +71,12 @@ _INCONCLUSIVE = {
 }
 
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|php|(ba|da|z)?sh")
-_PLAIN_OPTION = re.compile(r"-[BEIOSbesux]+")  # of an interpreter: it takes no value, and the script runs
+# An interpreter's options with which the script still runs. `-c` and `sh -n` are not among them.
+_PLAIN_OPTION = re.compile(
+    r"-[BEIOPSbesux]+|-[WX].+|--(experimental-|no-|trace-|enable-|expose-|max-|import=|require=|env-file=).+"
+)
+_OPTION_WITH_A_VALUE = re.compile(r"-[WX]|-[eux]*o|--(import|require|env-file)")
+_MODULE_OPTION = re.compile(r"-[BEIOPSbsu]*m(.*)")
 _SCRIPT = re.compile(r"(?:run[_-])?(?P<task>tests?|lint|build)(\.\w+)?|test_.*\.py")
 # For a first, rough pick in the log.
 HINTS = re.compile("|".join(map(re.escape, (*_KINDS, *_ONE_TASK, *_MANY_TASKS, "test", "lint", "build"))))
@@ -86,13 +91,9 @@ class Command(NamedTuple):
 def classify(argv: Sequence[str]) -> Command | None:
     words = list(argv)
     if words and _INTERPRETER.fullmatch(os.path.basename(words[0])):
-        if words[1:2] == ["--test"]:
-            return Command("test", _spelled(words))
-        words.pop(0)
-        while words and _PLAIN_OPTION.fullmatch(words[0]):
-            words.pop(0)
-        if words[:1] == ["-m"]:
-            words.pop(0)
+        words = _interpreted(words[1:])
+        if words[:1] == ["--test"]:
+            return Command("test", _spelled(argv))
     if not words or words[0].startswith("-"):
         return None
     program, arguments = os.path.basename(words[0]), words[1:]
@@ -113,6 +114,21 @@ def classify(argv: Sequence[str]) -> Command | None:
 
 def is_make(argv: Sequence[str]) -> bool:
     return os.path.basename(argv[0]) in ("make", "gmake")
+
+
+def _interpreted(arguments: list[str]) -> list[str]:
+    """The script or the module that an interpreter runs, with its own arguments."""
+    while arguments:
+        first, *rest = arguments
+        if _OPTION_WITH_A_VALUE.fullmatch(first):
+            arguments = rest[1:]
+        elif _PLAIN_OPTION.fullmatch(first):
+            arguments = rest
+        elif module := _MODULE_OPTION.fullmatch(first):
+            return [module[1], *rest] if module[1] else rest
+        else:
+            break
+    return arguments
 
 
 def _is_inconclusive(program: str, arguments: Sequence[str]) -> bool:
