@@ -79,7 +79,7 @@ class _Landing(ReadingDialog):
     def text(self, width: int) -> Sequence[Line]:
         look, plan, review = self.look, self._plan, self._plan.review
         unviewed = f", {plan.unviewed} not marked as viewed" if plan.unviewed else ""
-        files = f"  {labels.counted(len(review.changed), 'file')}{unviewed}", look.muted
+        files = f"  {labels.counted(len(review.files), 'file')}{unviewed}", look.muted
         lines: list[Line] = [[*summary(review.in_brief(), look), files]]
         for warning in plan.warnings if plan.verify else ("Your git hooks will not run.", *plan.warnings):
             lines += [(), *wrap(warning, look.waiting, width)]
