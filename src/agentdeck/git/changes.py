@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agentdeck.git.blobs import Survey, read_blobs, sizes_of
 from agentdeck.git.command import Git, GitError, fields
-from agentdeck.model.risk import CONTENT_LIMIT, blobs_to_read, risk_of
+from agentdeck.model.risk import CONTENT_LIMIT, SCRIPT_ENDINGS, blobs_to_read, risk_of
 from agentdeck.model.work import ABSENT, LARGE_FILE, FileChange
 
 DIFF = ("diff-tree", "-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
@@ -76,7 +76,9 @@ def measured(git: Git, changes: Sequence[FileChange]) -> list[FileChange]:
         old, new = shapes.get(change.old_blob, _Shape()), shapes.get(change.blob, _Shape())
         change = replace(change, large=max(old.size, new.size) > LARGE_FILE)
         if new.is_binary:
-            turned_binary = change.old_blob in shapes and not old.is_binary
+            # A new script counts too: a NUL byte hides it from the diff, and it still runs.
+            is_meant_as_text = change.old_blob in shapes or change.path.endswith(SCRIPT_ENDINGS)
+            turned_binary = is_meant_as_text and not old.is_binary
             return replace(change, turned_binary=turned_binary, large=change.large and turned_binary)
         if old.is_binary:
             return replace(change, large=False)

@@ -8,6 +8,7 @@ from agentdeck.git.layout import BRANCH_PREFIX, Checkout
 from agentdeck.git.records import read_record, write_record
 from agentdeck.git.settings import Settings, is_true
 from agentdeck.model.errors import UserError
+from agentdeck.model.secret_search import secrets_in
 from agentdeck.system.causes import cause_of
 
 _SIGNED_FORMAT = 1
@@ -69,11 +70,9 @@ class Committer:
     def summary(self, tip: str, known: Sequence[str], task: str) -> str:
         """A message for all of these commits together."""
         options = ("--reverse", "--no-merges", "--no-show-signature", "-z", "--format=%B")
-        messages = [
-            text.strip()
-            for text in fields(self._git("log", *options, tip, "--not", *known, "--") + "\0")
-            if text.strip()
-        ]
+        texts = fields(self._git("log", *options, tip, "--not", *known, "--") + "\0")
+        # A squash is the way to leave a secret in the history behind, so it must not repeat one.
+        messages = [text.strip() for text in texts if text.strip() and not secrets_in(text)]
         if len(messages) == 1:
             return messages[0]
         return "\n\n".join([task, *(f"* {message}" for message in messages if message != task)])

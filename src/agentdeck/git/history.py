@@ -1,7 +1,8 @@
 """What a merge would put into the target's history, beyond the change that a diff shows.
 
 A file that one commit adds and the next removes is in no diff, yet anyone who gets the branch can read
-it. The same holds for a key that was pasted into a file and taken out again. A squash leaves both behind.
+it. The same holds for a key that was pasted into a file and taken out again, or into a commit's message.
+A squash leaves all of these behind.
 """
 
 from collections.abc import Sequence
@@ -11,8 +12,8 @@ from msgspec.structs import replace
 from agentdeck.git.blobs import Survey
 from agentdeck.git.changes import DIFF, measured
 from agentdeck.git.command import Git, fields
-from agentdeck.model.secret_search import SecretSearch
-from agentdeck.model.work import ABSENT, FileChange
+from agentdeck.model.secret_search import SecretSearch, secrets_in
+from agentdeck.model.work import ABSENT, GITLINK, FileChange
 
 _secrets = Survey(SecretSearch)
 
@@ -48,6 +49,7 @@ def vanished_files(
     git: Git, versions: Sequence[FileChange], files: Sequence[FileChange], result: str
 ) -> list[FileChange]:
     """The last version of each file that was added and is gone again, unless it was only renamed."""
+    versions = [version for version in versions if version.mode != GITLINK]  # those have no content
     added = {version.path for version in versions if version.old_mode == ABSENT}
     gone = added - {path for change in files for path in (change.path, change.old_path)}
     if gone:
@@ -61,10 +63,12 @@ def vanished_files(
 
 def with_secrets(git: Git, versions: Sequence[FileChange], files: Sequence[FileChange]) -> list[FileChange]:
     """Flags each file that a commit has put a secret in, and adds those that `files` lacks."""
+    brought = {version.blob for version in versions if version.mode != GITLINK}
+    if not any(_secrets.of(git, brought).values()):
+        return list(files)
     found = _secrets.of(git, {blob for change in (*versions, *files) for blob in change.blobs})
     by_path = {change.path: change for change in files}
     # Those that the target has already are not news, wherever they move.
-    brought = {version.blob for version in versions}
     had = {change.old_blob for change in files} | ({each.old_blob for each in versions} - brought)
     old = {secret.text for blob in had for secret in found.get(blob, ())}
     staying = {
@@ -81,6 +85,20 @@ def with_secrets(git: Git, versions: Sequence[FileChange], files: Sequence[FileC
             else:
                 by_path[version.path] = replace(change, history_risk=past, commit=version.commit)
     return measured(git, list(by_path.values()))
+
+
+def messages_with_secrets(git: Git, tip: str, known: str) -> list[FileChange]:
+    """Each is stored and listed as if it were a file, so that it is shown and accepted like one."""
+    listing = git("log", "--no-show-signature", "-z", "--format=%H%n%B", tip, "--not", known, "--")
+    found = []
+    for entry in fields(listing):
+        commit, _, message = entry.partition("\n")
+        if secrets := secrets_in(message):
+            blob = git("hash-object", "-w", "--stdin", input=message)
+            version = FileChange(path=f"(message of {commit[:12]})", mode="100644", blob=blob, commit=commit)
+            risk = f"looks like a secret ({secrets[0].kind}) on line {secrets[0].line}"
+            found.append(_only_in_history(version, risk))
+    return measured(git, found)
 
 
 def _only_in_history(version: FileChange, risk: str) -> FileChange:

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from agentdeck.git.command import Git, GitError, fields
 from agentdeck.git.layout import Checkout
+from agentdeck.model.risk import SCRIPT_ENDINGS
 
 _INCLUDE = re.compile(r"include(if\..+)?\.path")
 # These hold names of refs, people and other repositories, which only look like paths.
 _NO_PATHS = re.compile(r"(user|author|committer|branch|url|safe|maintenance)\.|.*\.(url|pushurl|fetch|push)$")
 # After `$ROOT` or `$(...)`, a path goes on from a place that is most likely the top.
 _WORD = re.compile(r"""(?:\$\w+|[)}])["']?/([\w./@+-]+)|([\w./@+~-]+)""")
-_SCRIPT_ENDINGS = (".sh", ".bash", ".zsh", ".py", ".js", ".cjs", ".mjs", ".ts", ".rb", ".pl", ".php", ".lua")
 _SCRIPT_LIMIT = 1 << 16
 _MOST_LINKS = 40  # as in the kernel
 
@@ -126,4 +126,4 @@ def _settings_with_origins(git: Git, *source: str) -> list[tuple[Path, str, str]
 
 
 def _is_script(path: Path) -> bool:
-    return os.path.isfile(path) and (path.suffix in _SCRIPT_ENDINGS or os.access(path, os.X_OK))
+    return os.path.isfile(path) and (path.suffix in SCRIPT_ENDINGS or os.access(path, os.X_OK))

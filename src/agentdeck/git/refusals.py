@@ -30,6 +30,9 @@ def require_settled(review: Review, commit: bool | None) -> None:
             f"One of your git filters fails on {name_list(review.top.left_out or review.uncommitted)}. "
             "`git add` in the worktree shows why. Mend that, or land with --committed-only."
         )
+    nested = [path.rstrip("/") for path in review.top.left_out if path.endswith("/")]
+    if commit and nested:
+        raise _nested_repository(nested)
     if commit and (beyond := [*review.loose_submodules, *review.top.left_out]):
         raise UserError(
             f"The work in {name_list(beyond)} cannot be committed from outside. "
@@ -129,11 +132,15 @@ def require_no_nested_repository(reviewer: Reviewer, review: Review, files: Sequ
     """Git stores only a commit's id for one. Unless that can be fetched, only an empty folder lands."""
     links = [change for change in files if change.mode == GITLINK and not change.checkout]
     if lost := [change.path for change in links if not _can_be_fetched(reviewer, review, change)]:
-        raise UserError(
-            f"Nothing was changed: {name_list(lost)} is a git repository of its own, and would land as an "
-            "empty folder. To land its files, have the agent move its .git away, run `git rm --cached` on "
-            "the folder and add it again. To land a submodule, push its commit and name it in .gitmodules."
-        )
+        raise _nested_repository(lost)
+
+
+def _nested_repository(paths: Sequence[str]) -> UserError:
+    return UserError(
+        f"Nothing was changed: {name_list(paths)} is a git repository of its own, and would land as an "
+        "empty folder. To land its files, have the agent move its .git away, run `git rm --cached` on "
+        "the folder and add it again. To land a submodule, push its commit and name it in .gitmodules."
+    )
 
 
 def _can_be_fetched(reviewer: Reviewer, review: Review, link: FileChange) -> bool:

@@ -239,6 +239,7 @@ class Reviewer:
         own += history.vanished_files(store, versions, own, review.results[0])
         if thorough:
             own = history.with_secrets(store, versions, own)
+            own += history.messages_with_secrets(store, top.head, target.commit)
         return replace(review, files=_in_order([*own, *(each for each in review.files if each.checkout)]))
 
     def _files(

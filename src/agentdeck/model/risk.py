@@ -10,6 +10,7 @@ from agentdeck.model.warnings import AUTO_RUN_NAMES
 from agentdeck.model.work import ABSENT, EXECUTABLE, GITLINK, SYMLINK, FileChange
 
 CONTENT_LIMIT = 1 << 20
+SCRIPT_ENDINGS = (".sh", ".bash", ".zsh", ".py", ".js", ".cjs", ".mjs", ".ts", ".rb", ".pl", ".php", ".lua")
 
 # Each matches whole parts of a lower-case path, at any depth. The first that matches wins.
 _PLACES = {

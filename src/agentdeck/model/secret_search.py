@@ -1,5 +1,6 @@
 """Finds the lines of a file that look like secrets, mostly by the rules of detect-secrets."""
 
+import os
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -23,17 +24,18 @@ _MORE_SHAPES = {
 _MIXED = r"(?=[\w+/=-]*\d)(?=[\w+/=-]*[a-zA-Z])"  # letters and digits: no plain word or number
 _URL_PASSWORD = re.compile(rf"://[^\s:/@]*:{_MIXED}[\w+=%-]{{8,}}@")
 _ASSIGNMENT = re.compile(
-    rf"""(?<![\w-])([\w-]+)["']?[ \t]*[:=][ \t]*["']?{_MIXED}[\w+/=-]{{12,}}(?:["']|[ \t\r]*$)"""
+    rf"""(?<![\w-])([\w-]+)["']?[ \t]*[:=][ \t]*["']?{_MIXED}[\w+/=-]{{12,}}(?:["']|[ \t\r]*$)""",
+    re.MULTILINE,
 )
 _NAME_PARTS = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
 # `key` alone, or as in `cache_key`, is seldom a secret.
 _SECRET_ENDING = re.compile(
     r"(token|secret|passw(or)?d|(api|access|secret|private|auth)_?key)$", re.IGNORECASE
 )
+_SECRET_WORDS = ("token", "secret", "passw", "key")
 # The rules are slow, so they see only lines with a long word or a marker. Each of them needs one.
 _WORD_AS_W = bytes(ord("w") if re.match(rb"[\w+/=-]", bytes([byte])) else ord(" ") for byte in range(256))
 _LONG_WORD, _MARKERS = b"w" * 12, (b"PRIVATE KEY", b"://")
-_PROMISING = re.compile(r"\d|[\w+/=-]{20}|PRIVATE KEY")
 _LONGEST_LINE, _OVERLAP = 4000, 300  # a longer one is searched in overlapping parts
 _MOST_FOUND = 1000
 
@@ -63,15 +65,23 @@ class SecretSearch:
         return tuple(self._found.values())
 
     def _search(self, data: bytes) -> None:
-        counted = 0
+        parts, counted = [], 0
         for start, end in _candidate_lines(data):
             self._line, counted = self._line + data.count(b"\n", counted, start), start
             for offset in range(start, end, _LONGEST_LINE - _OVERLAP):
-                part = data[offset : min(offset + _LONGEST_LINE, end)].decode("latin-1")
-                if len(self._found) < _MOST_FOUND and _PROMISING.search(part):
-                    for kind, text in _secrets_in(part):
-                        self._found.setdefault(text, Secret(kind, self._line, text))
+                parts.append((self._line, data[offset : min(offset + _LONGEST_LINE, end)].decode("latin-1")))
         self._line += data.count(b"\n", counted)
+        # Most text has no secret. One search of all parts together shows that much faster than one of each.
+        if parts and len(self._found) < _MOST_FOUND and any(_matches("\n".join(part for _, part in parts))):
+            for line, part in parts:
+                for kind, text in _matches(part):
+                    self._found.setdefault(text, Secret(kind, line, text))
+
+
+def secrets_in(text: str) -> tuple[Secret, ...]:
+    search = SecretSearch()
+    search.feed(os.fsencode(text))
+    return search.finish()
 
 
 def _candidate_lines(data: bytes) -> list[tuple[int, int]]:
@@ -86,13 +96,16 @@ def _candidate_lines(data: bytes) -> list[tuple[int, int]]:
     return sorted(spans)
 
 
-def _secrets_in(line: str) -> Iterator[tuple[str, str]]:
+def _matches(text: str) -> Iterator[tuple[str, str]]:
     for kind, pattern in _shapes():
-        if match := pattern.search(line):
+        if match := pattern.search(text):
             yield kind, match[0]
-    if match := _URL_PASSWORD.search(line):
+    if match := _URL_PASSWORD.search(text):
         yield "password in a URL", match[0]
-    for match in _ASSIGNMENT.finditer(line):
+    lower = text.lower()
+    if not any(word in lower for word in _SECRET_WORDS):  # the slowest rule needs one of these
+        return
+    for match in _ASSIGNMENT.finditer(text):
         if _SECRET_ENDING.search(_NAME_PARTS.sub("_", match[1])):
             yield "password or token", match[0]
 

@@ -42,10 +42,10 @@ def test_a_squash_never_folds_in_upstream_commits(world, work, diff, refused):
     outside(world.repo, "git clone -q . ../copy; save colleague; git -C ../copy fetch -q")
     world.repo = world.repo.with_name("copy")
     work("save a", "fix", "--base", "origin/main")
-    assert diff()["files"].keys() == {"a"}
-    assert "colleague. Pull them first" in refused("merge", "fix")
     assert diff("fix", "--into", "main")["files"].keys() == {"a", "colleague"}
     assert "Pull them first" in refused("merge", "fix", "--squash")
+    assert diff()["files"].keys() == {"a"}
+    assert "colleague. Pull them first" in refused("merge", "fix")
     git(world.repo, "pull", "-q")
     world.ok("merge", "fix", "--squash")
     assert git(world.repo, "show", "--name-only", "--format=") == "a"
@@ -95,6 +95,15 @@ def test_a_nested_repository_never_lands_as_an_empty_folder(world, work, refused
     assert (world.repo / "app/main.py").exists()
 
 
+def test_a_committed_nested_repository_lands_by_the_advice(world, work, refused):
+    worktree = work(f"{NESTED}; git add app; git commit -qm Nest; git init -q empty; touch empty/file")
+    assert "empty is a git repository of its own" in refused("merge", "fix", "--commit")
+    assert "app is a git repository of its own" in refused("merge", "fix", "--committed-only")
+    outside(worktree, "rm -rf app/.git empty/.git; git rm -q --cached --sparse app; git add .")
+    world.ok("merge", "fix", "--commit")
+    assert files_on(world.repo, "main") == ["README.md", "app/main.py", "empty/file"]
+
+
 @pytest.mark.full
 def test_a_submodule_that_can_be_fetched_lands(world, work):
     world.idle("fix")
@@ -107,13 +116,15 @@ def test_a_submodule_that_can_be_fetched_lands(world, work):
 
 def test_a_text_that_turns_binary_is_flagged_and_still_shown(world, work, diff, refused):
     outside(world.repo, r"save build.sh; printf '\0a' >logo; git add logo; git commit -qm logo")
-    work(r"printf '#\0\necho hidden\n' >>build.sh; printf '\0b' >logo; git commit -qam Edit")
+    work(r"printf '#\0\necho hidden\n' | tee new.sh >>build.sh; printf '\0b' | tee icon >logo")
     assert {path: entry["risk"] for path, entry in diff()["files"].items()} == {
         "build.sh": "text that turned binary",
+        "new.sh": "text that turned binary",
         "logo": None,
+        "icon": None,
     }
-    assert world.ok("diff", "fix").count("+echo hidden") == 1
-    assert "build.sh (text that turned binary)" in refused("merge", "fix")
+    assert world.ok("diff", "fix").count("+echo hidden") == 2
+    assert "build.sh (text that turned binary)" in refused("merge", "fix", "--commit")
 
 
 @pytest.mark.parametrize("count", [3, pytest.param(12, marks=pytest.mark.full)])

@@ -48,6 +48,19 @@ def test_lines_that_look_like_secrets_are_found_in_every_version(world, work, di
     assert TOKEN not in refused("merge", "fix")
 
 
+def test_a_secret_in_a_commit_message_is_risky_and_a_squash_does_not_repeat_it(world, work, diff, refused):
+    git(world.repo, "branch", "old")
+    work(f"save a; save b; git commit -q --amend -m 'Log in' -m 'Tried with {TOKEN}'")
+    commit = git(world.repo, "rev-parse", "agentdeck/fix")[:12]
+    assert past(diff()) == {"a": (False, False), "b": (False, False), f"(message of {commit})": (True, True)}
+    assert "looks like a secret (GitHub Token) on line 3" in refused("merge", "fix")
+    world.ok("merge", "fix", "--squash")
+    assert TOKEN not in git(world.repo, "log", "main")
+
+    world.ok("merge", "fix", "--accept-risky", "--into", "old")
+    assert TOKEN in git(world.repo, "log", "old")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     "script",
