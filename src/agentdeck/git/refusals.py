@@ -139,7 +139,7 @@ def _nested_repository(paths: Sequence[str]) -> UserError:
     return UserError(
         f"Nothing was changed: {name_list(paths)} is a git repository of its own, and would land as an "
         "empty folder. To land its files, have the agent move its .git away, run `git rm --cached` on "
-        "the folder and add it again. To land a submodule, push its commit and name it in .gitmodules."
+        "the folder and commit them. To land a submodule, push its commit and name it in .gitmodules."
     )
 
 

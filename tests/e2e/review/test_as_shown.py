@@ -100,7 +100,8 @@ def test_a_committed_nested_repository_lands_by_the_advice(world, work, refused)
     assert "empty is a git repository of its own" in refused("merge", "fix", "--commit")
     assert "app is a git repository of its own" in refused("merge", "fix", "--committed-only")
     outside(worktree, "rm -rf app/.git empty/.git; git rm -q --cached --sparse app; git add .")
-    world.ok("merge", "fix", "--commit")
+    git(worktree, "commit", "-qm", "Files")
+    world.ok("merge", "fix")
     assert files_on(world.repo, "main") == ["README.md", "app/main.py", "empty/file"]
 
 
