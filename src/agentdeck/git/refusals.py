@@ -30,6 +30,9 @@ def require_settled(review: Review, commit: bool | None) -> None:
             f"One of your git filters fails on {name_list(review.top.left_out or review.uncommitted)}. "
             "`git add` in the worktree shows why. Mend that, or land with --committed-only."
         )
+    nested = [path.rstrip("/") for path in review.top.left_out if path.endswith("/")]
+    if commit and nested:
+        raise _nested_repository(nested)
     if commit and (beyond := [*review.loose_submodules, *review.top.left_out]):
         raise UserError(
             f"The work in {name_list(beyond)} cannot be committed from outside. "
@@ -48,7 +51,13 @@ def require_merged(review: Review, upshot: str = "Nothing was changed") -> None:
 
 
 def require_as_shown(
-    reviewer: Reviewer, review: Review, shown: ShownChange, *, squash: bool, staying: Collection[str]
+    reviewer: Reviewer,
+    review: Review,
+    target: Target,
+    shown: ShownChange,
+    *,
+    squash: bool,
+    staying: Collection[str],
 ) -> None:
     """The target may have moved, as long as it gets the same lines. `staying` is work that is to stay out."""
     try:
@@ -76,7 +85,7 @@ def require_as_shown(
         cause = "the agent's commits have changed since your review"
     raise UserError(
         f"Nothing was changed: {cause}, and what would land differs in {name_list(unseen)}. "
-        + _how_to_review(reviewer.checkout, review)
+        + _way_on(reviewer.checkout, review, target)
     )
 
 
@@ -85,7 +94,7 @@ def require_only_own_work(reviewer: Reviewer, review: Review, target: Target) ->
     if review.carried:
         tree, conflicts = changes.merge_trees(reviewer.store, target.commit, review.carried[0])
         if conflicts or changes.changed_paths(reviewer.store, target.commit, tree):
-            raise UserError(f"Nothing was changed. {_how_to_review(reviewer.checkout, review)}")
+            raise UserError(f"Nothing was changed. {_way_on(reviewer.checkout, review, target)}")
 
 
 def describe_carried(checkout: Checkout, review: Review) -> str:
@@ -95,12 +104,13 @@ def describe_carried(checkout: Checkout, review: Review) -> str:
     )
 
 
-def _how_to_review(checkout: Checkout, review: Review) -> str:
+def _way_on(checkout: Checkout, review: Review, target: Target) -> str:
     command = f"`agentdeck diff {checkout.name} --into {review.base}`"
     if not review.carried:
         return f"Review it with {command}, then land again."
+    first = "Push them first, or review" if (target.ref or "").startswith("refs/remotes/") else "Review"
     return (
-        f"{describe_carried(checkout, review)} Review that with {command}, "
+        f"{describe_carried(checkout, review)} {first} that with {command}, "
         f"or have the agent run `git rebase --onto {review.base} {review.carried[0][:12]}`."
     )
 
@@ -122,11 +132,15 @@ def require_no_nested_repository(reviewer: Reviewer, review: Review, files: Sequ
     """Git stores only a commit's id for one. Unless that can be fetched, only an empty folder lands."""
     links = [change for change in files if change.mode == GITLINK and not change.checkout]
     if lost := [change.path for change in links if not _can_be_fetched(reviewer, review, change)]:
-        raise UserError(
-            f"Nothing was changed: {name_list(lost)} is a git repository of its own, and would land as an "
-            "empty folder. To land its files, have the agent move its .git away, run `git rm --cached` on "
-            "the folder and add it again. To land a submodule, push its commit and name it in .gitmodules."
-        )
+        raise _nested_repository(lost)
+
+
+def _nested_repository(paths: Sequence[str]) -> UserError:
+    return UserError(
+        f"Nothing was changed: {name_list(paths)} is a git repository of its own, and would land as an "
+        "empty folder. To land its files, have the agent move its .git away, run `git rm --cached` on "
+        "the folder and commit them. To land a submodule, push its commit and name it in .gitmodules."
+    )
 
 
 def _can_be_fetched(reviewer: Reviewer, review: Review, link: FileChange) -> bool:
