@@ -4,7 +4,7 @@ import os
 import statistics
 from collections.abc import Iterator
 
-from agentdeck.proxy.server import PROXY_HOST, PROXY_PORT
+from agentdeck.security.network.server import PROXY_HOST, PROXY_PORT
 from benchmarks.figures import Figure
 from benchmarks.window import dashboard
 from tests.support.world import World

@@ -23,11 +23,11 @@ from typing import NamedTuple
 
 import psutil
 
-from agentdeck.deck import talk
-from agentdeck.model.errors import UserError
-from agentdeck.model.requests import Kind, Scope
-from agentdeck.protocol.control import SendText
-from agentdeck.protocol.terminal import View
+from agentdeck.api.errors import UserError
+from agentdeck.api.protocol.control import SendText
+from agentdeck.api.protocol.terminal import View
+from agentdeck.api.requests import AccessKind, Scope
+from agentdeck.machine import control as talk
 from agentdeck.store.agent_dir import list_agents
 from agentdeck.store.event_log import reading
 from agentdeck.system.paths import state_dir
@@ -191,7 +191,7 @@ class User:
     def _answer(self) -> None:
         for request in (request for agent in list_agents()[0] for request in agent.status.requests):
             with suppress(UserError):
-                talk.answer(request.id, allow=request.kind is Kind.READ, scope=Scope.ONCE)
+                talk.answer(request.id, allow=request.kind is AccessKind.READ, scope=Scope.ONCE)
                 self.tally["requests answered"] += 1
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from itertools import count
 
-from agentdeck.sandbox.podman.container import RUNTIMES
+from agentdeck.security.sandbox.podman.container import RUNTIMES
 from benchmarks.figures import Figure
 from benchmarks.rig import SRT, medians, output_of, timed
 from tests.support import images

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from agentdeck.deck.trash import remove_agent
+from agentdeck.machine.trash.moves import remove_agent
 from agentdeck.store.agent_dir import list_agents
 from benchmarks.figures import Figure
 from benchmarks.rig import medians, output_of

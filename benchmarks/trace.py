@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from agentdeck.model.trace import Event, EventType
+from agentdeck.api.trace import Event, EventType
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.event_log import EventLog
 from benchmarks.figures import Figure

@@ -4,7 +4,7 @@ import subprocess
 from html import escape
 from pathlib import Path
 
-from agentdeck.model.screen import RGB, Attribute, Colors, Cursor, Row
+from agentdeck.api.screen import RGB, Attribute, Colors, Cursor, Row
 
 CELL_WIDTH, CELL_HEIGHT, FONT_SIZE, MARGIN = 9, 19, 15, 14
 # Fonts leave gaps between box characters, so these are drawn as paths from the cell's centre.

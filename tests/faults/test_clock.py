@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from agentdeck.agents.login_files import BACKUPS_KEPT, LoginFiles
+from agentdeck.api.trace import Event, EventType
 from agentdeck.config.login import Login
 from agentdeck.config.profile import Profile
-from agentdeck.model.trace import Event, EventType
+from agentdeck.profiles.login_files import BACKUPS_KEPT, LoginFiles
 from agentdeck.store.event_log import EventLog
 from agentdeck.store.trace_queries import Query, Source, read_window
 from tests.support import reporting_agent

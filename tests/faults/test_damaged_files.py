@@ -5,14 +5,14 @@ import random
 
 import pytest
 
-from agentdeck.model.errors import UserError
-from agentdeck.model.trace import Event, EventType
-from agentdeck.store.choices import load_choices, save_choices
+from agentdeck.api.errors import UserError
+from agentdeck.api.trace import Event, EventType
 from agentdeck.store.event_log import EventLog
 from agentdeck.store.pane_colors import recall_colors, remember_colors
-from agentdeck.store.saved_layout import load_layout, save_layout
 from agentdeck.store.trace_queries import Query, Source, read_window
 from agentdeck.system import paths
+from agentdeck.tui.state.choices import load_choices, save_choices
+from agentdeck.tui.state.saved_layout import load_layout, save_layout
 from tests.support import reporting_agent
 from tests.support.faults import (
     assert_clear,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agentdeck.deck.trash_places import trash_dir
+from agentdeck.machine.trash.places import trash_dir
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from tests.support.git_lab import PRELUDE, subjects
 from tests.support.waiting import eventually

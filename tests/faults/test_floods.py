@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from agentdeck.client.blocking import Connection, NotRunning
-from agentdeck.deck import talk
-from agentdeck.model.requests import Scope
-from agentdeck.protocol import control, terminal
+from agentdeck.api.protocol import control, terminal
+from agentdeck.api.requests import Scope
+from agentdeck.machine import control as talk
+from agentdeck.machine.link.blocking import Connection, NotRunning
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.event_log import reading
 from tests.support import flooder

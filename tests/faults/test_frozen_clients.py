@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from agentdeck.client.blocking import Connection
-from agentdeck.protocol.control import WorkChanged
+from agentdeck.api.protocol.control import WorkChanged
+from agentdeck.machine.link.blocking import Connection
 from agentdeck.store.review_notes import editing_notes
 from tests.support import reporting_agent
 from tests.support.faults import assert_no_crash, dashboard, directory_of, isolated, status_of

@@ -18,7 +18,7 @@ from tests.support.world import AGENTDECK, git
 DIE_HOLDING_LOCKS = """import os, pathlib, sys
 from agentdeck.git.command import Git
 from agentdeck.git.transaction import update_refs_after
-from agentdeck.system.procfs import children
+from agentdeck.system.linux.procfs import children
 
 def die():
     for pid in (*children(os.getpid()), os.getpid()):

@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 
 from agentdeck.config.load import load_config
-from agentdeck.deck.lifecycle import stop_agent
-from agentdeck.deck.trash import remove_agent, restore_agent
-from agentdeck.deck.trash_places import trash_dir
-from agentdeck.git.checkpoints import list_checkpoints
-from agentdeck.git.workspace import Workspace
+from agentdeck.git.snapshots.checkpoints import list_checkpoints
+from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.machine.stop import stop_agent
+from agentdeck.machine.trash.moves import remove_agent, restore_agent
+from agentdeck.machine.trash.places import trash_dir
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system import paths
 from tests.support.git_lab import PRELUDE, create, inside, outside, subjects

@@ -13,21 +13,21 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from agentdeck.api.trace import Event, EventType
 from agentdeck.config import trust
-from agentdeck.deck import losses
-from agentdeck.git.checkpoints import list_checkpoints
 from agentdeck.git.layout import Record
-from agentdeck.git.mirror import View
-from agentdeck.model.trace import Event, EventType
-from agentdeck.sandbox.private_home import read_manifest
+from agentdeck.git.snapshots.checkpoints import list_checkpoints
+from agentdeck.git.sync.mirror import View
+from agentdeck.machine.trash import losses
+from agentdeck.security.sandbox.private_home import read_manifest
 from agentdeck.store import event_log, last_screen
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.store.choices import load_choices
 from agentdeck.store.pane_colors import recall_colors
 from agentdeck.store.review_notes import read_notes
-from agentdeck.store.saved_layout import load_layout
 from agentdeck.system import paths
-from agentdeck.system.nofollow import closing_fd
+from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.tui.state.choices import load_choices
+from agentdeck.tui.state.saved_layout import load_layout
 
 FILES = Path(__file__).with_name("format_1")
 

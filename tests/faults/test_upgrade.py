@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 import msgspec
 import pytest
 
-from agentdeck.client.blocking import Connection
-from agentdeck.model.agent import AgentRecord, Backend, State, Status
-from agentdeck.model.errors import UserError
-from agentdeck.protocol import control, frames
+from agentdeck.api.agent import AgentRecord, Backend, State, Status
+from agentdeck.api.errors import UserError
+from agentdeck.api.protocol import control, frames
+from agentdeck.machine.link.blocking import Connection
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.files import socket_address
-from agentdeck.system.nofollow import closing_fd
+from agentdeck.system.linux.nofollow import closing_fd
 from tests.support import reporting_agent
 from tests.support.faults import assert_no_crash, dashboard, directory_of, refusal, status_of, wait_for_commit
 from tests.support.installation import Installation

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from agentdeck.sandbox.diagnosis import RESTRICTED_PROFILE_FIX
+from agentdeck.security.sandbox.linux.diagnosis import RESTRICTED_PROFILE_FIX
 
 pytestmark = [pytest.mark.guests, pytest.mark.timeout(3600)]
 debian_13_only = pytest.mark.parametrize("machine", ["debian-13"], indirect=True)
@@ -30,8 +30,8 @@ def findings(guest):
 
 def test_tracing_changes_nothing_and_misses_nothing(guest):
     guest.admin("sysctl kernel.yama.ptrace_scope=0")  # or no debugger could attach, outside or inside
-    passes(guest, "tests/e2e/test_trace_changes_nothing.py")
-    passes(guest, "tests/e2e/test_trace.py -k 'status_duration or failed_attempts or threads or script'")
+    passes(guest, "tests/security/test_trace_changes_nothing.py")
+    passes(guest, "tests/security/test_trace.py -k 'status_duration or failed_attempts or threads or script'")
 
 
 @pytest.mark.parametrize(("scope", "backend"), [(1, "bwrap"), (1, "none"), (2, "bwrap")])

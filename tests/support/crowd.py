@@ -9,11 +9,11 @@ from contextlib import asynccontextmanager, closing
 
 from msgspec.structs import replace
 
-from agentdeck.model.agent import State, Status
-from agentdeck.model.requests import Kind, Request
-from agentdeck.model.trace import Event, EventType
-from agentdeck.model.work import Clash, Work
-from agentdeck.protocol import control
+from agentdeck.api.agent import State, Status
+from agentdeck.api.protocol import control
+from agentdeck.api.requests import AccessKind, Request
+from agentdeck.api.trace import Event, EventType
+from agentdeck.api.work import Clash, Work
 from agentdeck.store.event_log import EventLog
 from agentdeck.tui.app import Dashboard
 from agentdeck.tui.outer.parser import InputParser
@@ -36,7 +36,7 @@ class LiveAgent(StagedAgent):
         self._server.broadcast(control.StatusChanged(self.status))
 
     def ask(self, target):
-        request = Request(id=target, kind=Kind.NETWORK, target=target, since=NOW)
+        request = Request(id=target, kind=AccessKind.NETWORK, target=target, since=NOW)
         self.change(state=State.WAITING, requests=(*self.status.requests, request))
 
     def run(self, *argv):

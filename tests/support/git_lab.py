@@ -2,10 +2,10 @@
 
 import subprocess
 
+from agentdeck.api.mounts import Bind
 from agentdeck.git.repository import discover
-from agentdeck.git.workspace import Workspace
-from agentdeck.model.mounts import Bind
-from agentdeck.system.confine import confined
+from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.security.sandbox.confine import confined
 from tests.support.waiting import DEADLINE
 from tests.support.world import git
 

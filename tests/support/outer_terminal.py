@@ -7,7 +7,7 @@ import subprocess
 import termios
 import threading
 
-from agentdeck.model.screen import Colors, rows_as_text
+from agentdeck.api.screen import Colors, rows_as_text
 from agentdeck.terminal.emulator import Emulator
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import AGENTDECK

@@ -5,11 +5,11 @@ import socket
 import threading
 from functools import partial
 
-from agentdeck.model.hosts import host_matches
-from agentdeck.model.requests import Ruling, Verdict
-from agentdeck.proxy.gateway import Gateway
-from agentdeck.proxy.listeners import Listeners, listen
-from agentdeck.proxy.server import serve_proxy
+from agentdeck.api.requests import Ruling, Verdict
+from agentdeck.security.network.gateway import Gateway
+from agentdeck.security.network.listeners import Listeners, listen
+from agentdeck.security.network.server import serve_proxy
+from agentdeck.security.policy.hosts import host_matches
 from tests.support.servers import dial
 from tests.support.waiting import DEADLINE, eventually
 

@@ -2,11 +2,11 @@
 
 import os
 
-from agentdeck.model.agent import AgentRecord, Backend
-from agentdeck.protocol import control
-from agentdeck.protocol.terminal import TerminalMessage
+from agentdeck.api.agent import AgentRecord, Backend
+from agentdeck.api.protocol import control
+from agentdeck.api.protocol.terminal import TerminalMessage
 from agentdeck.runner.server import Server
-from agentdeck.runner.terminal import TerminalSession
+from agentdeck.runner.terminal.session import TerminalSession
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.event_log import EventLog
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from agentdeck.deck.lookup import find_agent
-from agentdeck.model.agent import Agent
+from agentdeck.api.agent import Agent
+from agentdeck.machine.lookup import find_agent
 from agentdeck.store.agent_dir import list_agents
 
 

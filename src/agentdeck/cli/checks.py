@@ -4,10 +4,10 @@ import textwrap
 
 import click
 
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
 from agentdeck.cli.arguments import agent_named, complete_name, json_option
 from agentdeck.cli.output import here, print_json, print_table, say
-from agentdeck.model.errors import UserError
-from agentdeck.model.text import printable
 
 
 @click.command()
@@ -23,7 +23,7 @@ def probe(name: str | None) -> None:
       agentdeck probe
       agentdeck probe refunds
     """
-    from agentdeck.deck.probe.report import probe_agent, probe_configuration
+    from agentdeck.diagnostics.probe.report import probe_agent, probe_configuration
 
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the canaries are cleared away
         signal.signal(number, signal.default_int_handler)
@@ -61,8 +61,8 @@ def doctor(as_json: bool) -> None:
       agentdeck doctor
       agentdeck doctor --json
     """
-    from agentdeck.deck.doctor.finding import Level
-    from agentdeck.deck.doctor.report import examine
+    from agentdeck.diagnostics.doctor.finding import Level
+    from agentdeck.diagnostics.doctor.report import examine
 
     findings = examine(here())
     if as_json:

@@ -5,8 +5,8 @@ from contextlib import suppress
 import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ShellComplete, ZshComplete
 
+from agentdeck.api.errors import UserError
 from agentdeck.cli.arguments import names_starting
-from agentdeck.model.errors import UserError
 from agentdeck.store.agent_dir import list_agents
 
 VARIABLE = "_AGENTDECK_COMPLETE"

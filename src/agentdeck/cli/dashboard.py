@@ -2,9 +2,9 @@ import sys
 
 import click
 
+from agentdeck.api.errors import UserError
 from agentdeck.cli.arguments import agent_named
 from agentdeck.cli.output import here
-from agentdeck.model.errors import UserError
 
 
 def _require_terminal() -> None:
@@ -34,7 +34,7 @@ def demo() -> None:
       agentdeck demo
     """
     _require_terminal()
-    from agentdeck.deck.demo import running_demo
+    from agentdeck.diagnostics.demo.stage import running_demo
     from agentdeck.tui.launch import open_dashboard
 
     with running_demo() as repo:

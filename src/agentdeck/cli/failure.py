@@ -2,9 +2,9 @@
 
 import traceback
 
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import shorten
 from agentdeck.cli.output import say
-from agentdeck.model.errors import UserError
-from agentdeck.model.text import shorten
 from agentdeck.system.causes import cause_of
 from agentdeck.system.crash_log import save_crash
 

@@ -14,7 +14,7 @@ def run_and_exit(command: Sequence[str], *, ask: bool = True, srt_settings: Path
     with loading(), without("bz2", "lzma", "typing_extensions"):  # for shutil and msgspec
         from agentdeck.cli.failure import report_failure
         from agentdeck.cli.output import here, say
-        from agentdeck.deck.run import run_in_sandbox
+        from agentdeck.machine.run import run_in_sandbox
 
     try:
         status = run_in_sandbox(command, here(), ask=ask, srt_settings=srt_settings, say=say)

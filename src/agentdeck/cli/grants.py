@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from agentdeck.api import attention
+from agentdeck.api.errors import UserError
+from agentdeck.api.protocol.control import Allow, Revoke
+from agentdeck.api.requests import AccessKind, Scope
+from agentdeck.api.text import printable, shorten
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
 from agentdeck.cli.output import here, print_json, print_table, say
-from agentdeck.deck import talk
-from agentdeck.model import attention
-from agentdeck.model.errors import UserError
-from agentdeck.model.requests import Kind, Scope
-from agentdeck.model.text import printable, shorten
-from agentdeck.protocol.control import Allow, Revoke
+from agentdeck.machine import control as talk
 from agentdeck.store.agent_dir import AgentDir, list_agents
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def _complete_request(
     return [
         CompletionItem(ask.request.id, help=describe(ask))
         for ask in attention.inbox(list_agents()[0])
-        if ask.request.kind is not Kind.AGENT and ask.request.id.startswith(typed)
+        if ask.request.kind is not AccessKind.AGENT and ask.request.id.startswith(typed)
     ]
 
 
@@ -85,16 +85,20 @@ def _grant_parameters(function: Function) -> Function:
     return name_argument(read(write(host(function))))
 
 
-def _targets(read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]) -> list[tuple[Kind, str]]:
-    from agentdeck.model.hosts import normalise_target
+def _targets(
+    read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]
+) -> list[tuple[AccessKind, str]]:
+    from agentdeck.security.policy.hosts import normalise_target
 
     if not (read or write or host):
         raise click.UsageError("Give --read PATH, --write PATH or --host HOST[:PORT].")
     if "" in (*read, *write):
         raise UserError("A path is empty. For the current directory, write a dot.")
-    paths = [(kind, path) for kind, given in ((Kind.READ, read), (Kind.WRITE, write)) for path in given]
+    paths = [
+        (kind, path) for kind, given in ((AccessKind.READ, read), (AccessKind.WRITE, write)) for path in given
+    ]
     targets = [(kind, os.path.realpath(os.path.expanduser(path))) for kind, path in paths]
-    return targets + [(Kind.NETWORK, normalise_target(pattern)) for pattern in host]
+    return targets + [(AccessKind.NETWORK, normalise_target(pattern)) for pattern in host]
 
 
 @click.command()
@@ -109,7 +113,7 @@ def allow(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple[
     targets, agent = _targets(read, write, host), agent_named(name)
     for kind, target in targets:
         talk.call(agent, Allow(kind, target))
-        say(f"{agent.record.name} may now {'reach' if kind is Kind.NETWORK else kind} {target}.")
+        say(f"{agent.record.name} may now {'reach' if kind is AccessKind.NETWORK else kind} {target}.")
 
 
 @click.command()
@@ -136,7 +140,7 @@ def home(name: str, as_json: bool) -> None:
     Example:
       agentdeck home refunds
     """
-    from agentdeck.sandbox import private_home
+    from agentdeck.security.sandbox import private_home
 
     agent = agent_named(name)
     directory = AgentDir.for_key(agent.key).sandbox
@@ -163,6 +167,6 @@ def trust() -> None:
       agentdeck trust
     """
     from agentdeck.config import trust as trusting
-    from agentdeck.deck.lookup import project_of
+    from agentdeck.machine.lookup import project_of
 
     say(f"Trusted {trusting.trust(project_of(here()))} until it changes.")

@@ -1,10 +1,10 @@
 import click
 
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
 from agentdeck.cli.arguments import agent_named, complete_name, name_argument
 from agentdeck.cli.output import say
-from agentdeck.deck.lifecycle import stop_agent
-from agentdeck.model.agent import Agent
-from agentdeck.model.errors import UserError
+from agentdeck.machine.stop import stop_agent
 from agentdeck.store.agent_dir import list_agents
 
 
@@ -31,7 +31,7 @@ def resume(name: str | None, everything: bool) -> None:
       agentdeck resume refunds
       agentdeck resume --all
     """
-    from agentdeck.deck.resume import resume_agent, resume_stopped
+    from agentdeck.machine.resume import resume_agent, resume_stopped
 
     def report(agent: Agent) -> None:
         for notice in agent.status.notices:

@@ -2,13 +2,13 @@ import time
 
 import click
 
+from agentdeck.api import attention
+from agentdeck.api.agent import Agent, Backend
+from agentdeck.api.text import format_duration
+from agentdeck.api.usage import describe_total
+from agentdeck.api.work import describe_work
 from agentdeck.cli.arguments import json_option
 from agentdeck.cli.output import print_json, print_table, say
-from agentdeck.model import attention
-from agentdeck.model.agent import Agent, Backend
-from agentdeck.model.text import format_duration
-from agentdeck.model.usage import describe_total
-from agentdeck.model.work import describe_work
 from agentdeck.store.agent_dir import list_agents
 
 

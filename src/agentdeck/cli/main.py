@@ -3,7 +3,7 @@
 import os
 import sys
 
-from agentdeck.model.errors import UserError
+from agentdeck.api.errors import UserError
 from agentdeck.system.loading import loading
 
 

@@ -1,13 +1,13 @@
 import click
 
-from agentdeck.agents.catalog import load_profiles
+from agentdeck.api.agent import Backend
+from agentdeck.api.text import printable
 from agentdeck.cli.arguments import complete_list
 from agentdeck.cli.output import here, say
-from agentdeck.deck.create import NewAgent, Plan, carry_out, plan_agent
-from agentdeck.deck.lookup import project_of
-from agentdeck.deck.names import check_name, names_for
-from agentdeck.model.agent import Backend
-from agentdeck.model.text import printable
+from agentdeck.machine.create import NewAgent, Plan, create_agent, plan_agent
+from agentdeck.machine.lookup import project_of
+from agentdeck.machine.names import check_name, names_for
+from agentdeck.profiles.catalog import load_profiles
 
 
 class _New(click.Command):
@@ -111,7 +111,7 @@ def new(
 
 
 def _start(plan: Plan, base: str | None) -> None:
-    started = carry_out(plan, base, say)
+    started = create_agent(plan, base, say)
     for notice in started.status.notices:
         say(notice)
     name, unconfined = started.record.name, " with NO SANDBOX" * (started.record.sandbox is Backend.NONE)
@@ -119,7 +119,7 @@ def _start(plan: Plan, base: str | None) -> None:
 
 
 def _print_plan(plan: Plan, base: str | None, *, apart: bool) -> None:
-    from agentdeck.deck.preview import describe_plan
+    from agentdeck.machine.preview import describe_plan
 
     lines = [f"{label:<9} {printable(text)}" for label, text in describe_plan(plan, base).items()]
     print("\n" * apart + "\n".join(lines))
@@ -128,7 +128,7 @@ def _print_plan(plan: Plan, base: str | None, *, apart: bool) -> None:
 def _warn_if_unsafe(plan: Plan) -> None:
     profile, record = plan.profile, plan.record
     if profile.unsafe and record.command == profile.command and not record.container:
-        from agentdeck.agents.versions import installed_version, version_warning
+        from agentdeck.profiles.versions import installed_version, version_warning
 
         if warning := version_warning(profile, installed_version(profile)):
             say(warning)

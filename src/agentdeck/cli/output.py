@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from agentdeck.model.errors import UserError
-from agentdeck.model.text import printable
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
 
 
 def say(message: str) -> None:

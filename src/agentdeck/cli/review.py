@@ -6,19 +6,19 @@ from typing import IO
 
 import click
 
+from agentdeck.api.clashes import clashes_of
+from agentdeck.api.errors import UserError
+from agentdeck.api.evidence import Run, describe_end
+from agentdeck.api.text import printable
+from agentdeck.api.work import FileChange, name_list, storable
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
 from agentdeck.cli.output import print_json, print_table, say
-from agentdeck.deck import review as reviewing
-from agentdeck.git.checkpoints import list_checkpoints, review_checkpoint
-from agentdeck.git.landing import Terms
-from agentdeck.git.patches import open_patch
-from agentdeck.git.refusals import describe_carried
-from agentdeck.git.review import Review
-from agentdeck.model.clashes import clashes_of
-from agentdeck.model.errors import UserError
-from agentdeck.model.evidence import Run, describe_end
-from agentdeck.model.text import printable
-from agentdeck.model.work import FileChange, name_list, storable
+from agentdeck.git.merge.landing import Terms
+from agentdeck.git.merge.refusals import describe_carried
+from agentdeck.git.review.patches import open_patch
+from agentdeck.git.review.reviewer import Review
+from agentdeck.git.snapshots.checkpoints import list_checkpoints, review_checkpoint
+from agentdeck.machine.review import work as reviewing
 from agentdeck.store.agent_dir import list_agents
 
 _COLORS = {"+": "green", "-": "red", "@": "cyan"}
@@ -167,7 +167,7 @@ def merge(
       agentdeck merge refunds --squash -m "Add partial refunds"
       agentdeck merge refunds --commit --pr
     """
-    from agentdeck.deck.landing import land
+    from agentdeck.machine.review.landing import land
 
     terms = Terms(
         squash=squash,
@@ -196,8 +196,8 @@ def evidence(name: str, as_json: bool, run_first: bool, committed_only: bool, in
     Example:
       agentdeck evidence refunds --check
     """
-    from agentdeck.deck.check import run_check
-    from agentdeck.deck.evidence import gather_evidence
+    from agentdeck.machine.review.check import run_check
+    from agentdeck.machine.review.evidence import gather_evidence
 
     agent, pending = agent_named(name), bytearray()
 

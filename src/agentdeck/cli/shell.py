@@ -3,8 +3,8 @@ import sys
 import click
 
 from agentdeck.cli.arguments import agent_named, name_argument
-from agentdeck.client.blocking import NotRunning
-from agentdeck.client.execution import execute
+from agentdeck.cli.execution import execute
+from agentdeck.machine.link.blocking import NotRunning
 from agentdeck.store.agent_dir import AgentDir
 
 

@@ -2,10 +2,10 @@ import sys
 
 import click
 
+from agentdeck.api.agent import State
+from agentdeck.api.protocol.control import SendText
 from agentdeck.cli.arguments import agent_named, complete_list, name_argument
-from agentdeck.deck import talk
-from agentdeck.model.agent import State
-from agentdeck.protocol.control import SendText
+from agentdeck.machine import control as talk
 
 
 @click.command()

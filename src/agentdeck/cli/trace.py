@@ -4,11 +4,11 @@ import time
 
 import click
 
+from agentdeck.api.text import printable
+from agentdeck.api.trace import Event, EventType
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
 from agentdeck.cli.output import print_json
-from agentdeck.deck.tracing import follow_trace, read_trace
-from agentdeck.model.text import printable
-from agentdeck.model.trace import Event, EventType
+from agentdeck.machine.tracing import follow_trace, read_trace
 
 _COMMON_FIELDS = ("type", "time", "id", "parent", "duration", "hint")
 _EXEC_FIELDS = (*_COMMON_FIELDS, "pid", "ppid", "argv", "cwd", "exit_code")

@@ -4,15 +4,15 @@ import time
 
 import click
 
+from agentdeck.api.text import format_duration, format_size
+from agentdeck.api.work import name_list
 from agentdeck.cli.arguments import agent_named, json_option, name_argument, names_starting
 from agentdeck.cli.output import here, print_json, print_table, say
-from agentdeck.deck.expiry import Trashed, delete_trashed, tidy_trash
-from agentdeck.deck.lookup import DamagedAgent
-from agentdeck.deck.salvage import salvage
-from agentdeck.deck.trash import find_trashed, remove_agent, restore_agent
-from agentdeck.deck.trash_places import trash_dir, trashed_agents
-from agentdeck.model.text import format_duration, format_size
-from agentdeck.model.work import name_list
+from agentdeck.machine.lookup import DamagedAgent
+from agentdeck.machine.trash.expiry import Trashed, delete_trashed, tidy_trash
+from agentdeck.machine.trash.moves import find_trashed, remove_agent, restore_agent
+from agentdeck.machine.trash.places import trash_dir, trashed_agents
+from agentdeck.machine.trash.salvage import salvage
 from agentdeck.store.agent_dir import list_agents
 
 _NAMED = 8  # losses in a row of the list

@@ -1,1 +1,1 @@
-"""The calling end of a runner's socket."""
+"""Connects the commands and the dashboard to a machine."""

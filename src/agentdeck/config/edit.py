@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from agentdeck.api.errors import UserError
+from agentdeck.api.requests import AccessKind
+from agentdeck.api.text import printable
 from agentdeck.config.load import answers_path, config_path
 from agentdeck.config.text_files import decode, encode_like, file_error, read_bytes
 from agentdeck.config.toml_files import TomlFile
 from agentdeck.config.values import absolute_path, checked_table
-from agentdeck.model.errors import UserError
-from agentdeck.model.hosts import normalise_target
-from agentdeck.model.requests import Kind
-from agentdeck.model.text import printable
+from agentdeck.security.policy.hosts import normalise_target
 from agentdeck.system import paths
 from agentdeck.system.files import locked, make_private_dir, write_atomically
 
@@ -22,20 +22,20 @@ if TYPE_CHECKING:
 
 # The table, its list for "allow" and its list for "deny".
 _ANSWER_LISTS = {
-    Kind.NETWORK: ("network", "allow", "deny"),
-    Kind.READ: ("files", "read", "deny"),
-    Kind.WRITE: ("files", "write", "read_only"),
+    AccessKind.NETWORK: ("network", "allow", "deny"),
+    AccessKind.READ: ("files", "read", "deny"),
+    AccessKind.WRITE: ("files", "write", "read_only"),
 }
 
 
-def remember_answer(kind: Kind, target: str, allowed: bool, repo: Path | None) -> None:
+def remember_answer(kind: AccessKind, target: str, allowed: bool, repo: Path | None) -> None:
     """Stores an answer for one project or, with no `repo`, for all. It replaces the opposite answer."""
     section, allow, deny = _ANSWER_LISTS[kind]
     wanted, opposite = (allow, deny) if allowed else (deny, allow)
     base = repo or paths.config_dir()
 
     def normalise(entry: str) -> str:
-        return normalise_target(entry) if kind is Kind.NETWORK else absolute_path(entry, base)
+        return normalise_target(entry) if kind is AccessKind.NETWORK else absolute_path(entry, base)
 
     target = normalise(target)
 

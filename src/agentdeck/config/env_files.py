@@ -41,7 +41,7 @@ def _assignments(path: Path, text: str) -> Iterator[tuple[str, str]]:
 def _assignment(text: str, position: int) -> tuple[str, str, int]:
     name = _NAME.match(text, position)
     if not name:
-        from agentdeck.config.slips import slip_in_text
+        from agentdeck.config.syntax_hints import slip_in_text
 
         slip = slip_in_text(text[position:])
         raise ValueError(f"expected NAME=value, where NAME is letters, digits and underscores.{slip}")

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from agentdeck.api.agent import Backend
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable, shorten
 from agentdeck.config.dashboard import Keys, Notify
 from agentdeck.config.profile import Profile
-from agentdeck.model.agent import Backend
-from agentdeck.model.errors import UserError
-from agentdeck.model.text import printable, shorten
 
 
 def parse_size(size: str | int) -> int:

@@ -11,13 +11,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentdeck.api.errors import UserError
 from agentdeck.config.schema import Config
-from agentdeck.config.slips import slip_in_json
+from agentdeck.config.syntax_hints import slip_in_json
 from agentdeck.config.text_files import file_error, read_required
 from agentdeck.config.toml_files import nearest
 from agentdeck.config.values import absolute_path
-from agentdeck.model.errors import UserError
-from agentdeck.model.hosts import normalise_target
+from agentdeck.security.policy.hosts import normalise_target
 
 _LISTS = {
     "network": ("allowedDomains", "deniedDomains"),

@@ -6,8 +6,8 @@ import re
 import stat
 from pathlib import Path
 
-from agentdeck.model.errors import UserError
-from agentdeck.model.text import printable
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
 
 SIZE_LIMIT = 1024 * 1024
 

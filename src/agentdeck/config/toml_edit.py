@@ -9,8 +9,8 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
+from agentdeck.api.errors import UserError
 from agentdeck.config.toml_files import statements
-from agentdeck.model.errors import UserError
 
 Change = Callable[[Any, str], None]  # given the table (plain, or tomlkit's) and the key in it
 

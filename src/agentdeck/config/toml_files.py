@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import shorten
 from agentdeck.config.text_files import file_error
-from agentdeck.model.errors import UserError
-from agentdeck.model.text import shorten
 
 T = TypeVar("T")
 Table = dict[str, Any]
@@ -40,7 +40,7 @@ class TomlFile:
             raise self._syntax_error(error) from None
 
     def _syntax_error(self, error: ValueError) -> UserError:
-        from agentdeck.config.slips import slip_in_toml
+        from agentdeck.config.syntax_hints import slip_in_toml
 
         cause, _, place = str(error).partition(" (at ")
         line, rest = self.text.rstrip().count("\n") + 1, ""

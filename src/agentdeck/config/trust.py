@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
+from agentdeck.api.errors import UserError
 from agentdeck.config.text_files import decode, read_bytes
 from agentdeck.config.toml_files import TomlFile
 from agentdeck.config.values import checked_table
-from agentdeck.model.errors import UserError
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir, write_atomically
 

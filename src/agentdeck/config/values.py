@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
+from agentdeck.api.errors import UserError
 from agentdeck.config.schema import Config, parse_size
 from agentdeck.config.toml_files import KeyPath, Table, TomlFile
-from agentdeck.model.errors import UserError
-from agentdeck.model.hosts import normalise_target
+from agentdeck.security.policy.hosts import normalise_target
 from agentdeck.system import paths
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from agentdeck.api.agent import Agent, AgentRecord, Backend
 from agentdeck.config.schema import Config
-from agentdeck.deck.containers import choose_container, with_image
-from agentdeck.deck.names import agent_dir_for
-from agentdeck.deck.preflight import check_backend
-from agentdeck.model.agent import Agent, AgentRecord, Backend
+from agentdeck.machine.containers import choose_container, with_image
+from agentdeck.machine.names import agent_dir_for
+from agentdeck.machine.preflight import check_backend
 from agentdeck.runner.vacant import VacantRunner
-from agentdeck.system.nofollow import closing_fd
+from agentdeck.system.linux.nofollow import closing_fd
 
 T = TypeVar("T")
 

@@ -14,12 +14,12 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-from agentdeck.git import turns
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable, shorten
+from agentdeck.git import locks as turns
 from agentdeck.git.stale_locks import Claim, clear_stale_locks
-from agentdeck.model.errors import UserError
-from agentdeck.model.text import printable, shorten
 from agentdeck.system.causes import cause_of
-from agentdeck.system.descriptors import memfd_create
+from agentdeck.system.linux.descriptors import memfd_create
 from agentdeck.system.programs import find_program
 
 TIMEOUT = 30.0

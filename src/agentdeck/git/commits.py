@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from agentdeck.api.errors import UserError
 from agentdeck.git.command import LONG_TIMEOUT, GitError, fields
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout
 from agentdeck.git.records import read_record, write_record
+from agentdeck.git.review.secret_search import secrets_in
 from agentdeck.git.settings import Settings, is_true
-from agentdeck.model.errors import UserError
-from agentdeck.model.secret_search import secrets_in
 from agentdeck.system.causes import cause_of
 
 _SIGNED_FORMAT = 1

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from agentdeck.store.documents import NewerDocument, UnreadableDocument, read_document, write_document
+from agentdeck.system.documents import NewerDocument, UnreadableDocument, read_document, write_document
 
 T = TypeVar("T")
 

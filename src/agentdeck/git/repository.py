@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
 from agentdeck.git.command import OPTIONS, Git, GitError, git_version, host_environment, run
-from agentdeck.model.errors import UserError
-from agentdeck.model.text import printable
 from agentdeck.system import paths
 from agentdeck.system.programs import find_program
 

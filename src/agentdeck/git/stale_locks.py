@@ -11,9 +11,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from agentdeck.git.turns import exclusive
-from agentdeck.system import paths, procfs
-from agentdeck.system.nofollow import closing_fd, open_nofollow
+from agentdeck.git.locks import exclusive
+from agentdeck.system import paths
+from agentdeck.system.linux import procfs
+from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 
 _SETTLE = 1.0  # an editor's own git library holds a lock for less than this
 _PATIENCE = 5.0

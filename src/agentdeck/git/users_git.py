@@ -8,21 +8,22 @@ import subprocess
 import sys
 from pathlib import Path
 
-from agentdeck.git import filter_server, trash
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
+from agentdeck.git import filter_server
 from agentdeck.git.command import explained
-from agentdeck.git.filters import Filter, filters_in
-from agentdeck.git.guard import workspace_of
-from agentdeck.git.hooks import UsersHooks
+from agentdeck.git.hooks.discovery import UsersHooks
+from agentdeck.git.hooks.filters import Filter, filters_in
+from agentdeck.git.hooks.run import Underway, run_hook
+from agentdeck.git.hooks.sandboxed import run_sandboxed, scratch_directory
+from agentdeck.git.hooks.stand_in import StandIn
 from agentdeck.git.layout import Checkout
-from agentdeck.git.moved import advice_on_missing
 from agentdeck.git.repository import main_checkout
-from agentdeck.git.run_hook import Underway, run_hook
-from agentdeck.git.sandboxed import run_sandboxed, scratch_directory
 from agentdeck.git.settings import read_settings
-from agentdeck.git.stand_in import StandIn
-from agentdeck.git.workspace import Workspace
-from agentdeck.model.errors import UserError
-from agentdeck.model.text import printable
+from agentdeck.git.worktree import trash
+from agentdeck.git.worktree.guard import workspace_of
+from agentdeck.git.worktree.moved import advice_on_missing
+from agentdeck.git.worktree.workspace import Workspace
 
 _PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _GIVEN_INPUT = ("pre-push", "post-rewrite", "reference-transaction")

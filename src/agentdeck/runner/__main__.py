@@ -21,7 +21,7 @@ with loading():
     from contextlib import suppress
     from pathlib import Path
 
-    from agentdeck.model.errors import UserError
+    from agentdeck.api.errors import UserError
     from agentdeck.runner.agent import AgentRunner
     from agentdeck.store.agent_dir import AgentDir, announce_change
     from agentdeck.system.causes import cause_of

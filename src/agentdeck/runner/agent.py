@@ -8,37 +8,37 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.agents.catalog import find_profile, user_shell
-from agentdeck.agents.command import Opening, launch_for
-from agentdeck.agents.records import value_at
-from agentdeck.agents.signs import common_screens
+from agentdeck.api.agent import State, Status
+from agentdeck.api.errors import UserError
+from agentdeck.api.protocol import control
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.protocol.terminal import AGENT_TERMINAL, TerminalMessage
+from agentdeck.api.requests import AccessKind
 from agentdeck.config.load import load_config
-from agentdeck.git.watcher import keep_in_sync
-from agentdeck.git.workspace import Workspace
-from agentdeck.model.agent import State, Status
-from agentdeck.model.errors import UserError
-from agentdeck.model.requests import Kind
-from agentdeck.protocol import control
-from agentdeck.protocol.base import Message
-from agentdeck.protocol.terminal import AGENT_TERMINAL, TerminalMessage
-from agentdeck.runner.activity import Activity
-from agentdeck.runner.blueprint import draw_blueprint
-from agentdeck.runner.feed import Feed
-from agentdeck.runner.first_prompt import type_first_prompt
+from agentdeck.git.sync.watcher import keep_in_sync
+from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.profiles.catalog import find_profile, user_shell
+from agentdeck.profiles.command import Opening, launch_for
+from agentdeck.profiles.records import value_at
+from agentdeck.profiles.signs import common_screens
 from agentdeck.runner.logout import arrange_to_outlive_login
-from agentdeck.runner.meter import Meter
-from agentdeck.runner.notifier import Notifier
 from agentdeck.runner.own_code import copy_own_code, discard_own_code
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.resuming import reopening, restore_paths
-from agentdeck.runner.screen_keeper import ScreenKeeper
 from agentdeck.runner.server import Reply
+from agentdeck.runner.spec import build_spec
+from agentdeck.runner.status.activity import Activity
+from agentdeck.runner.status.feed import Feed
+from agentdeck.runner.status.notifier import Notifier
+from agentdeck.runner.status.usage import Meter
 from agentdeck.runner.supervisor import Supervisor
-from agentdeck.runner.terminal import TerminalSession
-from agentdeck.runner.work import WorkKeeper
-from agentdeck.runner.work_outbox import Outbox
-from agentdeck.runner.work_setup import Setup
-from agentdeck.sandbox.launch import Child
+from agentdeck.runner.terminal.first_prompt import type_first_prompt
+from agentdeck.runner.terminal.session import TerminalSession
+from agentdeck.runner.terminal.snapshots import ScreenSnapshots
+from agentdeck.runner.work.diff_monitor import DiffMonitor
+from agentdeck.runner.work.outbox import Outbox
+from agentdeck.runner.work.setup import Setup
+from agentdeck.security.sandbox.linux.launch import Child
 from agentdeck.store.agent_dir import AgentDir
 
 COLUMNS, ROWS = 120, 40  # until a pane shows it
@@ -57,7 +57,7 @@ class AgentRunner(Supervisor):
         self._profile = find_profile(record.agent, repo)
         self._workspace = Workspace.open(directory.git)
         self._feed = Feed(directory.feed, self._profile)
-        blueprint = draw_blueprint(
+        blueprint = build_spec(
             directory,
             record,
             self._config,
@@ -73,13 +73,13 @@ class AgentRunner(Supervisor):
         self._last_terminal = AGENT_TERMINAL
         self._shells: set[asyncio.Task[None]] = set()
         self._activity: Activity | None = None
-        self._screen_keeper = ScreenKeeper(
+        self._screen_keeper = ScreenSnapshots(
             lambda: self._terminals[AGENT_TERMINAL].save(directory.last_screen, history=False)
         )
         private_home = blueprint.spec.private_home if self.sandbox.confined else None
         self._meter = Meter(self._profile, record, private_home, self._last_run, self.changed)
         self._typing: asyncio.Task[None] | None = None
-        self._work = WorkKeeper(directory, self._workspace, self.changed)
+        self._work = DiffMonitor(directory, self._workspace, self.changed)
         self._outbox = Outbox(directory, self.changed)
         self._setup: Setup | None = None
         self._opening = Opening(record.prompt)
@@ -177,7 +177,7 @@ class AgentRunner(Supervisor):
         self._opening, remark = reopening(self._profile, self.record, self.sandbox, last)
         if self._workspace.setup_due.exists():  # so the agent has never run
             self._opening, remark = Opening(self.record.prompt), ""
-        revoked = [grant.target for grant in last.revoked if grant.kind is not Kind.NETWORK]
+        revoked = [grant.target for grant in last.revoked if grant.kind is not AccessKind.NETWORK]
         for sentence in filter(
             None, (remark, *await restore_paths(self.sandbox, self._standing.policy, revoked))
         ):

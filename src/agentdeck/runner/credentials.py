@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from agentdeck.agents.login_files import LoginFiles
 from agentdeck.config.profile import Profile
-from agentdeck.runner.approvals import Approvals
-from agentdeck.runner.blueprint import Blueprint
+from agentdeck.profiles.login_files import LoginFiles
 from agentdeck.runner.login_sync import LoginSync, LoginWatcher
-from agentdeck.runner.network import Network
+from agentdeck.runner.spec import Blueprint
+from agentdeck.security.approvals import Approvals
+from agentdeck.security.network.access import Network
 
 
 class Credentials:

@@ -6,12 +6,12 @@ import signal
 from collections.abc import Awaitable
 from contextlib import suppress
 
-from agentdeck.agents.catalog import user_shell
-from agentdeck.model.errors import UserError
-from agentdeck.protocol import control
+from agentdeck.api.errors import UserError
+from agentdeck.api.protocol import control
+from agentdeck.profiles.catalog import user_shell
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.server import Reply
-from agentdeck.sandbox.backend import ProgramNotStarted, Sandbox
+from agentdeck.security.sandbox.backend import ProgramNotStarted, Sandbox
 from agentdeck.system import tty
 
 _CHUNK = 1 << 16

@@ -5,17 +5,17 @@ import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from agentdeck.api.agent import AgentRecord, State, Status
+from agentdeck.api.attention import describe_wish
+from agentdeck.api.errors import UserError
+from agentdeck.api.mounts import Bind
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
-from agentdeck.model.agent import AgentRecord, State, Status
-from agentdeck.model.attention import describe_wish
-from agentdeck.model.errors import UserError
-from agentdeck.model.mounts import Bind
-from agentdeck.runner.blueprint import draw_blueprint
 from agentdeck.runner.own_code import copy_own_code
+from agentdeck.runner.spec import build_spec
 from agentdeck.runner.streams import Streams
 from agentdeck.runner.supervisor import Supervisor
-from agentdeck.sandbox.backend import ProgramNotStarted
+from agentdeck.security.sandbox.backend import ProgramNotStarted
 from agentdeck.store.agent_dir import AgentDir
 
 _LONG_RUN_SECONDS = 2  # only a command that lasts has to outlive an upgrade
@@ -38,7 +38,7 @@ class ForegroundRunner(Supervisor):
         say: Callable[[str], None],
     ) -> None:
         profile = Profile()
-        blueprint = draw_blueprint(directory, record, config, profile, binds=binds, read_only=read_only)
+        blueprint = build_spec(directory, record, config, profile, binds=binds, read_only=read_only)
         super().__init__(directory, record, blueprint, config, profile, reload_config=reload_config, ask=ask)
         self._say = say
 

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from agentdeck.agents.login_files import Held, LoginFiles, is_plain
-from agentdeck.model.hosts import host_matches, normalise_target
-from agentdeck.model.requests import Kind, Ruling, Verdict
-from agentdeck.runner.approvals import Approvals
-from agentdeck.system.inotify import Change, Watcher
-from agentdeck.system.nofollow import closing_fd, make_dirs
+from agentdeck.api.requests import AccessKind, Ruling, Verdict
+from agentdeck.profiles.login_files import Held, LoginFiles, is_plain
+from agentdeck.security.approvals import Approvals
+from agentdeck.security.policy.hosts import host_matches, normalise_target
+from agentdeck.system.linux.inotify import Change, Watcher
+from agentdeck.system.linux.nofollow import closing_fd, make_dirs
 
 CONTACT_SECONDS = 600  # how long after reaching the login host an agent's new tokens may come from it
 _RACE_SECONDS = 60  # an agent that loses a race to refresh throws its login away soon after
@@ -98,7 +98,7 @@ class LoginSync:
     async def _ask_about(self, inside: Held, *, replaces: bool) -> None:
         self._apart = True
         allowed = await self._approvals.confirm(
-            Kind.WRITE,
+            AccessKind.WRITE,
             str(self.files.outside),
             intent="pass its new login out",
             note="If you have just logged in in its pane, allow this to use that login everywhere.",
@@ -129,7 +129,7 @@ class LoginSync:
         self._record(Verdict.DENIED, reason)
 
     def _record(self, verdict: Verdict, reason: str) -> None:
-        self._approvals.log(Kind.WRITE, str(self.files.outside), Ruling(verdict, reason), lambda: None)
+        self._approvals.log(AccessKind.WRITE, str(self.files.outside), Ruling(verdict, reason), lambda: None)
 
 
 class LoginWatcher:

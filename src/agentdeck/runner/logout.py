@@ -4,9 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from agentdeck.system import logins, paths
+from agentdeck.system import paths
 from agentdeck.system.accounts import user_name
-from agentdeck.system.logins import Logout
+from agentdeck.system.linux import logins
+from agentdeck.system.linux.logins import Logout
 
 _TURNED_ON = (
     "Lingering is now on for your account, so that agents go on after you log out."

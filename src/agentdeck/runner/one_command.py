@@ -1,6 +1,6 @@
 """Builds the sandbox for a hook or a filter: `python -I -m agentdeck.runner.one_command SCRATCH`.
 
-`agentdeck.git.sandboxed` describes the job. Nobody is asked anything, since an editor may have started it;
+`agentdeck.git.hooks.sandboxed` describes the job. Nobody is asked anything, since an editor may have started it;
 what the command was denied is named afterwards. The command gets our stdin and stdout, which have to be
 pipes or files. Its errors are passed on as plain text.
 """
@@ -19,22 +19,22 @@ with loading():
     from contextlib import suppress
     from pathlib import Path
 
+    from agentdeck.api.agent import AgentRecord, Backend, State, Status
+    from agentdeck.api.errors import UserError
+    from agentdeck.api.requests import AccessKind, Verdict
+    from agentdeck.api.text import printable
+    from agentdeck.api.trace import Event
     from agentdeck.config.load import load_config
     from agentdeck.config.profile import Profile
+    from agentdeck.git.hooks.sandboxed import Job
     from agentdeck.git.layout import Record
     from agentdeck.git.repository import main_checkout
-    from agentdeck.git.sandboxed import Job
-    from agentdeck.model.agent import AgentRecord, Backend, State, Status
-    from agentdeck.model.errors import UserError
-    from agentdeck.model.requests import Kind, Verdict
-    from agentdeck.model.text import printable
-    from agentdeck.model.trace import Event
-    from agentdeck.runner.blueprint import draw_blueprint
     from agentdeck.runner.resuming import restore_paths
+    from agentdeck.runner.spec import build_spec
     from agentdeck.runner.supervisor import Supervisor
     from agentdeck.store.agent_dir import AgentDir
     from agentdeck.system.causes import cause_of
-    from agentdeck.system.nofollow import closing_fd
+    from agentdeck.system.linux.nofollow import closing_fd
 
 _NOT_RUN = 126
 _LONGEST_LINE = 1 << 16
@@ -63,7 +63,7 @@ class OneCommand(Supervisor):
         )
         directory, config = AgentDir(scratch), load_config(Path(repo))
         read_only = [Path(checkout.common_dir) for checkout in workspace.checkouts]
-        blueprint = draw_blueprint(directory, record, config, Profile(), binds=job.binds, read_only=read_only)
+        blueprint = build_spec(directory, record, config, Profile(), binds=job.binds, read_only=read_only)
         super().__init__(
             directory, record, blueprint, config, Profile(), reload_config=lambda: config, ask=False
         )
@@ -75,7 +75,9 @@ class OneCommand(Supervisor):
         try:
             with closing_fd(writing):
                 await self.open()
-                revoked = [grant.target for grant in self._last.revoked if grant.kind is not Kind.NETWORK]
+                revoked = [
+                    grant.target for grant in self._last.revoked if grant.kind is not AccessKind.NETWORK
+                ]
                 await restore_paths(self.sandbox, self._standing.policy, revoked)
                 command = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(job.start), *job.command]
                 program = self.sandbox.spawn(

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from typing import cast
 
-from agentdeck.protocol import frames
-from agentdeck.protocol.base import Message
-from agentdeck.protocol.control import Hello, Stop
+from agentdeck.api.protocol import frames
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.protocol.control import Hello, Stop
 
 
 class Peer(asyncio.Protocol):

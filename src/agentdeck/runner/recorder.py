@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 
-from agentdeck.model.trace import Event, EventType
+from agentdeck.api.trace import Event, EventType
 from agentdeck.runner.pace import Pace
 from agentdeck.store.event_log import EventLog
 

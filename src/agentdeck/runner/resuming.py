@@ -4,14 +4,14 @@ import asyncio
 import os
 from collections.abc import Iterable
 
-from agentdeck.agents.command import Opening
-from agentdeck.agents.conversations import latest_conversation
+from agentdeck.api.agent import AgentRecord, Status
+from agentdeck.api.errors import UserError
+from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.config.profile import Profile
-from agentdeck.model.agent import AgentRecord, Status
-from agentdeck.model.errors import UserError
-from agentdeck.model.policy import Policy
-from agentdeck.model.requests import Kind, Scope
-from agentdeck.sandbox.backend import Sandbox
+from agentdeck.profiles.command import Opening
+from agentdeck.profiles.conversations import latest_conversation
+from agentdeck.security.policy.rules import Policy
+from agentdeck.security.sandbox.backend import Sandbox
 
 
 def reopening(profile: Profile, record: AgentRecord, sandbox: Sandbox, last: Status) -> tuple[Opening, str]:
@@ -31,7 +31,7 @@ async def restore_paths(sandbox: Sandbox, policy: Policy, revoked: Iterable[str]
     for path in revoked:
         await asyncio.to_thread(sandbox.withdraw, path, policy.grants)
     for grant in sorted(policy.grants, key=lambda grant: grant.target):
-        is_users = grant.allowed and grant.scope is Scope.AGENT and grant.kind is not Kind.NETWORK
+        is_users = grant.allowed and grant.scope is Scope.AGENT and grant.kind is not AccessKind.NETWORK
         if not is_users or policy.prohibition(grant.kind, grant.target):
             continue
         if os.path.realpath(grant.target) != grant.target:  # the agent may have put it there

@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from agentdeck.model.errors import UserError
-from agentdeck.protocol.base import Message
-from agentdeck.protocol.control import Failure, Ok
+from agentdeck.api.errors import UserError
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.protocol.control import Failure, Ok
 from agentdeck.runner.listening import Listening
 from agentdeck.runner.peer import Peer
 

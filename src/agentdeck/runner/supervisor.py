@@ -10,35 +10,35 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from agentdeck.agents.state import model_hosts
+from agentdeck.api.agent import AgentRecord, Backend, Port, State, Status
+from agentdeck.api.errors import UserError
+from agentdeck.api.protocol import control
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.requests import AccessKind, Grant, Scope
+from agentdeck.api.trace import Event
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
-from agentdeck.model.agent import AgentRecord, Backend, Port, State, Status
-from agentdeck.model.errors import UserError
-from agentdeck.model.hosts import normalise_target
-from agentdeck.model.requests import Grant, Kind, Scope
-from agentdeck.model.trace import Event
-from agentdeck.protocol import control
-from agentdeck.protocol.base import Message
-from agentdeck.runner.approvals import Approvals, Conduct
-from agentdeck.runner.blueprint import Blueprint
+from agentdeck.profiles.state import model_hosts
 from agentdeck.runner.credentials import Credentials
 from agentdeck.runner.executions import Executions
-from agentdeck.runner.file_keeper import FileKeeper
-from agentdeck.runner.limits import Watchdog
-from agentdeck.runner.network import Network
 from agentdeck.runner.pace import Pace
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.recorder import Recorder
 from agentdeck.runner.server import Reply, Server
-from agentdeck.runner.standing import Standing
-from agentdeck.runner.status_keeper import StatusKeeper
-from agentdeck.sandbox.backend import Sandbox
-from agentdeck.sandbox.bubblewrap import Bubblewrap
-from agentdeck.sandbox.unconfined import Unconfined
+from agentdeck.runner.spec import Blueprint
+from agentdeck.runner.status.writer import StatusWriter
+from agentdeck.security.approvals import ApprovalOptions, Approvals
+from agentdeck.security.gate.file_policy import FilePolicy
+from agentdeck.security.grants import GrantStore
+from agentdeck.security.network.access import Network
+from agentdeck.security.policy.hosts import normalise_target
+from agentdeck.security.sandbox.backend import Sandbox
+from agentdeck.security.sandbox.limits import Watchdog
+from agentdeck.security.sandbox.linux.bubblewrap import Bubblewrap
+from agentdeck.security.sandbox.unconfined import Unconfined
 from agentdeck.store.agent_dir import AgentDir, announce_change
 from agentdeck.store.event_log import EventLog
-from agentdeck.system import procfs
+from agentdeck.system.linux import procfs
 
 _MAX_NOTICES = 10
 _SIGNAL_LAG_SECONDS = 1
@@ -48,7 +48,7 @@ _SHUT_DOWN = "stopped by a logout or a shutdown"
 
 def _sandbox_class(backend: Backend) -> type[Sandbox]:
     if backend is Backend.PODMAN:
-        from agentdeck.sandbox.podman.backend import Podman  # most runners never need it
+        from agentdeck.security.sandbox.podman.backend import Podman  # most runners never need it
 
         return Podman
     return Bubblewrap if backend is Backend.BWRAP else Unconfined
@@ -84,14 +84,14 @@ class Supervisor(ABC):
         self._publishing: asyncio.Handle | None = None
         self._pace = Pace(burst=30, gap=0.2)  # each change costs a write, and work in every dashboard
         self._stop_reason: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._status_keeper = StatusKeeper(directory, self.notice, self.retract)
+        self._status_keeper = StatusWriter(directory, self.notice, self.retract)
         spec = blueprint.spec
         log = EventLog(directory.events, throwaway=record.branch is None)
         self._recorder = Recorder(log, self._trace_changed, self.notice)
         self.sandbox = _sandbox_class(record.sandbox)(
             spec, self._recorder.record, self._warn, blueprint.redactor
         )
-        self._standing = Standing(
+        self._standing = GrantStore(
             config,
             reload_config,
             boundaries=spec.boundaries,
@@ -99,7 +99,7 @@ class Supervisor(ABC):
             workdir=spec.workdir,
             model_hosts=model_hosts(profile),
         )
-        conduct = Conduct(
+        conduct = ApprovalOptions(
             ask=ask,
             timeout=config.sandbox.ask_timeout,
             own_program=os.path.basename(record.command[0]),
@@ -123,7 +123,7 @@ class Supervisor(ABC):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.stop, _SIGNALLED)
         self._watchdog.start()
         self.sandbox.tracer.start()
-        await self.sandbox.start(FileKeeper(self.sandbox, self._standing, self.approvals), self.network.start)
+        await self.sandbox.start(FilePolicy(self.sandbox, self._standing, self.approvals), self.network.start)
         self._notices += self.sandbox.notices
         if self.sandbox.confined:
             self._credentials.start()
@@ -233,7 +233,9 @@ class Supervisor(ABC):
                 self._server.watchers.add(peer)
                 peer.send(control.StatusChanged(self.status))
             case control.Answer(request_id, allow, scope, target):
-                if any(each.id == request_id and each.kind is Kind.AGENT for each in self.status.requests):
+                if any(
+                    each.id == request_id and each.kind is AccessKind.AGENT for each in self.status.requests
+                ):
                     raise UserError(f"That is {self.record.name}'s own prompt. Answer it in its pane.")
                 self.approvals.answer(request_id, allow, scope, target)
                 self.publish()
@@ -261,19 +263,19 @@ class Supervisor(ABC):
             self._credentials.close()
             await self.network.close()
 
-    async def _allow(self, kind: Kind, target: str) -> None:
+    async def _allow(self, kind: AccessKind, target: str) -> None:
         self._require_sandbox()
         if refusal := self._standing.policy.prohibition(kind, target):
             raise UserError(f"This cannot be allowed: {refusal.reason}.")
-        if kind is not Kind.NETWORK:
+        if kind is not AccessKind.NETWORK:
             await asyncio.to_thread(self.sandbox.expose, kind, target)
         self._standing.add(Grant(kind, target, True, Scope.AGENT))
         self.publish()
 
-    async def _revoke(self, kind: Kind, target: str) -> None:
+    async def _revoke(self, kind: AccessKind, target: str) -> None:
         self._require_sandbox()
         self._standing.remove(kind, target)
-        if kind is not Kind.NETWORK:
+        if kind is not AccessKind.NETWORK:
             await asyncio.to_thread(self.sandbox.withdraw, target, self._standing.policy.grants)
         self.publish()
 

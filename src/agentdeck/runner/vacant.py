@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
+from agentdeck.api.agent import AgentRecord, State, Status
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
-from agentdeck.model.agent import AgentRecord, State, Status
-from agentdeck.runner.blueprint import draw_blueprint
+from agentdeck.runner.spec import build_spec
 from agentdeck.runner.supervisor import Supervisor
 from agentdeck.store.agent_dir import AgentDir
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 class VacantRunner(Supervisor):
     def __init__(self, directory: AgentDir, record: AgentRecord, config: Config) -> None:
-        blueprint = draw_blueprint(directory, record, config, Profile())
+        blueprint = build_spec(directory, record, config, Profile())
         super().__init__(directory, record, blueprint, config, Profile(), reload_config=lambda: config)
 
     async def run(self, client: Callable[[], T]) -> T:

@@ -8,18 +8,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.model.agent import Agent, AgentRecord, State, Status
+from agentdeck.api.agent import Agent, AgentRecord, State, Status
 from agentdeck.store import live_status
 from agentdeck.store.damage import with_damage
-from agentdeck.store.documents import (
+from agentdeck.system import paths
+from agentdeck.system.documents import (
     NewerDocument,
     UnreadableDocument,
     decode_document,
     read_document,
     write_document,
 )
-from agentdeck.system import paths, procfs
 from agentdeck.system.files import make_private_dir
+from agentdeck.system.linux import procfs
 
 RECORD_FORMAT = 1
 STATUS_FORMAT = 1

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.model.agent import Agent
+from agentdeck.api.agent import Agent
 
 
 def with_damage(agent: Agent, workspace_state: Path) -> Agent:

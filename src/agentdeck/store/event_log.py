@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from agentdeck.model.errors import UserError
-from agentdeck.model.requests import Verdict
-from agentdeck.model.trace import Event, EventType
-from agentdeck.store.documents import NewerDocument
+from agentdeck.api.errors import UserError
+from agentdeck.api.requests import Verdict
+from agentdeck.api.trace import Event, EventType
 from agentdeck.store.sqlite_files import Stamp, connect_to_read, is_damage, spoilt_since, stamp_of
 from agentdeck.system.causes import cause_of
+from agentdeck.system.documents import NewerDocument
 
 FORMAT = 1
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.model.screen import Row, rows_as_text
-from agentdeck.store.documents import read_dispensable, write_document
+from agentdeck.api.screen import Row, rows_as_text
+from agentdeck.system.documents import read_dispensable, write_document
 
 FORMAT = 1
 

@@ -5,11 +5,11 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from agentdeck.model.boundaries import within
-from agentdeck.model.evidence import Run
-from agentdeck.model.run_commands import HINTS, Command, classify, is_make
-from agentdeck.model.trace import Event
+from agentdeck.api.evidence import Run
+from agentdeck.api.trace import Event
+from agentdeck.security.policy.boundaries import within
 from agentdeck.store.event_log import COLUMNS, event_from_row, reading
+from agentdeck.store.run_commands import HINTS, Command, classify, is_make
 
 _NEWEST = 100_000  # events that are searched for runs
 _MAX_RUNS, _MAX_OLDER_FAILURES, _MAX_TARGETS, _MAX_DEPTH = 12, 12, 100, 30

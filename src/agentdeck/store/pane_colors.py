@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from agentdeck.model.screen import Colors
-from agentdeck.store.documents import read_convenience, write_convenience
+from agentdeck.api.screen import Colors
 from agentdeck.system import paths
+from agentdeck.system.documents import read_convenience, write_convenience
 
 FORMAT = 1
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.store.documents import read_convenience, write_convenience
+from agentdeck.system.documents import read_convenience, write_convenience
 
 _FORMAT = 1
 

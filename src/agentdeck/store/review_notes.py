@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from msgspec import Struct
 
-from agentdeck.model.evidence import Check
-from agentdeck.model.work import ShownChange
+from agentdeck.api.evidence import Check
+from agentdeck.api.work import ShownChange
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.store.documents import read_dispensable, write_document
+from agentdeck.system.documents import read_dispensable, write_document
 from agentdeck.system.files import locked
 
 _FORMAT = 1

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.model.command_lines import is_housekeeping, shell_script
-from agentdeck.model.errors import UserError
-from agentdeck.model.requests import Verdict
-from agentdeck.model.trace import Event, EventType
+from agentdeck.api.command_lines import is_housekeeping, shell_script
+from agentdeck.api.errors import UserError
+from agentdeck.api.requests import Verdict
+from agentdeck.api.trace import Event, EventType
 from agentdeck.store.event_log import COLUMNS, event_from_row, reading
 from agentdeck.store.trace_search import Search, matching
 

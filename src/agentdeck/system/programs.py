@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from agentdeck.model.errors import UserError
+from agentdeck.api.errors import UserError
 from agentdeck.system import paths
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"

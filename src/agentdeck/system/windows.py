@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from agentdeck.model.wsl import windows_drives, wsl_version
+from agentdeck.system.wsl import windows_drives, wsl_version
 
 _NOBODYS = ("All Users", "Default", "Default User", "Public")
 

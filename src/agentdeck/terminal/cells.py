@@ -16,7 +16,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from agentdeck.model.screen import DEFAULT_COLOR, PLAIN, RGB, Cursor, Pen, Row, Run
+from agentdeck.api.screen import DEFAULT_COLOR, PLAIN, RGB, Cursor, Pen, Row, Run
 from agentdeck.terminal import ghostty as g
 
 MAX_LINK_BYTES = 2048

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ctypes import byref, c_bool, c_int, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p, string_at
 from typing import Any, Protocol
 
-from agentdeck.model.screen import Colors, Cursor, Modes, Row
+from agentdeck.api.screen import Colors, Cursor, Modes, Row
 from agentdeck.terminal import ghostty as g
 from agentdeck.terminal.cells import CellReader
 

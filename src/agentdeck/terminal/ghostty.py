@@ -26,7 +26,7 @@ from typing import Any
 
 import msgspec
 
-from agentdeck.model.errors import UserError
+from agentdeck.api.errors import UserError
 
 _REINSTALL = "Reinstall agentdeck, which pins the version of pyghostty that it needs."
 

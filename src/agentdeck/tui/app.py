@@ -14,12 +14,10 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.worker import WorkerFailed
 
-from agentdeck.model.agent import State
-from agentdeck.model.layout import View
-from agentdeck.protocol.control import Seen
-from agentdeck.protocol.terminal import Alert
+from agentdeck.api.agent import State
+from agentdeck.api.protocol.control import Seen
+from agentdeck.api.protocol.terminal import Alert
 from agentdeck.store.agent_dir import agents_dir
-from agentdeck.store.saved_layout import load_layout
 from agentdeck.system.files import make_private_dir
 from agentdeck.tui.commands import Commands
 from agentdeck.tui.compositing import WholeLineScreen
@@ -36,6 +34,8 @@ from agentdeck.tui.painter import Painter
 from agentdeck.tui.roster import Roster
 from agentdeck.tui.router import Router
 from agentdeck.tui.settings import Settings
+from agentdeck.tui.state.layout import View
+from agentdeck.tui.state.saved_layout import load_layout
 from agentdeck.tui.themes import user_themes_dir
 from agentdeck.tui.wardrobe import Wardrobe
 from agentdeck.tui.watcher import DirectoryWatcher

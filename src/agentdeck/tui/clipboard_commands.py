@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentdeck.model.agent import Agent
+from agentdeck.api.agent import Agent
 from agentdeck.tui import labels
 from agentdeck.tui.dialogs.questions import Confirmation, TextQuestion
 from agentdeck.tui.outer import clipboard

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentdeck.model.agent import Agent
-from agentdeck.model.layout import Axis, Content, View
-from agentdeck.protocol.base import Message
-from agentdeck.protocol.control import OpenShell, ShellOpened
+from agentdeck.api.agent import Agent
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.protocol.control import OpenShell, ShellOpened
 from agentdeck.tui import menus
 from agentdeck.tui.clipboard_commands import ClipboardCommands
 from agentdeck.tui.dialogs.help import HelpDialog
 from agentdeck.tui.lifecycle_commands import LifecycleCommands
+from agentdeck.tui.state.layout import Axis, Content, View
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from agentdeck.model.screen import DEFAULT_COLOR, PLAIN, Pen
-from agentdeck.model.text import printable
+from agentdeck.api.screen import DEFAULT_COLOR, PLAIN, Pen
+from agentdeck.api.text import printable
 
 Span = tuple[str, Pen]
 Line = Sequence[Span]

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from agentdeck.model.errors import UserError
+from agentdeck.api.errors import UserError
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard

@@ -2,10 +2,10 @@
 
 import os.path
 
-from agentdeck.model.agent import Agent, Backend, State
-from agentdeck.model.attention import waiting_since
-from agentdeck.model.screen import Pen
-from agentdeck.model.text import format_duration
+from agentdeck.api.agent import Agent, Backend, State
+from agentdeck.api.attention import waiting_since
+from agentdeck.api.screen import Pen
+from agentdeck.api.text import format_duration
 from agentdeck.tui.drawing import Span, clip, width_of
 from agentdeck.tui.look import Look, bold
 

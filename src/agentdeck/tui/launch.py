@@ -5,7 +5,7 @@ import time
 import traceback
 from pathlib import Path
 
-from agentdeck.model.errors import UserError
+from agentdeck.api.errors import UserError
 from agentdeck.system import log_file, paths
 from agentdeck.system.heap import share_one_heap
 from agentdeck.system.loading import loading

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentdeck.model.agent import Agent
-from agentdeck.model.errors import UserError
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
 from agentdeck.tui import labels
 from agentdeck.tui.dialogs.questions import Confirmation
 from agentdeck.tui.jobs import Progress
@@ -56,14 +56,14 @@ class LifecycleCommands:
         deck.jobs.run(partial(draft.start, show_progress), started, failed, progress)
 
     def do_resume_agent(self) -> None:
-        from agentdeck.deck.resume import resume_agent
+        from agentdeck.machine.resume import resume_agent
 
         if agent := self._deck.workspace.require_agent():
             resume, label = partial(resume_agent, agent), f"Resuming {agent.record.name}"
             self._deck.jobs.run(resume, lambda _: self._deck.roster.rescan(), label=label)
 
     def do_resume_all(self) -> None:
-        from agentdeck.deck.resume import resume_stopped
+        from agentdeck.machine.resume import resume_stopped
 
         deck, agents = self._deck, list(self._deck.roster.agents)
 
@@ -81,14 +81,14 @@ class LifecycleCommands:
         deck.jobs.run(lambda: list(resume_stopped(agents)), resumed, label="Resuming")
 
     def do_stop_agent(self) -> None:
-        from agentdeck.deck.lifecycle import stop_agent
+        from agentdeck.machine.stop import stop_agent
 
         self._confirm(
             "Stop", "Stopping", "All that it started ends too. Its worktree and branch stay.", stop_agent
         )
 
     def do_remove_agent(self) -> None:
-        from agentdeck.deck.trash import remove_agent
+        from agentdeck.machine.trash.moves import remove_agent
 
         self._confirm(
             "Remove",
@@ -101,7 +101,7 @@ class LifecycleCommands:
         """No runner looks at their work, and the user may have merged or pulled while they were elsewhere."""
 
         def update() -> None:
-            from agentdeck.deck.review import update_ended
+            from agentdeck.machine.review.work import update_ended
 
             update_ended(ended)
 

@@ -4,7 +4,7 @@ import re
 
 from rich.cells import cell_len
 
-from agentdeck.model.text import printable
+from agentdeck.api.text import printable
 from agentdeck.tui.outer.events import Key
 
 

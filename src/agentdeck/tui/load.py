@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from agentdeck.model.agent import Agent, State
-from agentdeck.model.trace import TRACER_NAME
-from agentdeck.system import procfs
+from agentdeck.api.agent import Agent, State
+from agentdeck.api.trace import TRACER_NAME
+from agentdeck.system.linux import procfs
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rich.color import Color, ColorSystem
 from rich.style import Style
 
-from agentdeck.model.screen import DEFAULT_COLOR, PLAIN, RGB, Attribute, Colors, Pen
+from agentdeck.api.screen import DEFAULT_COLOR, PLAIN, RGB, Attribute, Colors, Pen
 from agentdeck.tui.outer.events import BACKGROUND, FOREGROUND
 from agentdeck.tui.themes import Theme
 

@@ -4,13 +4,13 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
 from agentdeck.config.edit import set_value
-from agentdeck.model.agent import Agent
-from agentdeck.model.errors import UserError
-from agentdeck.model.layout import Content, View
 from agentdeck.tui import labels
 from agentdeck.tui.actions import ACTIONS, Group
 from agentdeck.tui.dialogs.picker import Item, Picker
+from agentdeck.tui.state.layout import Content, View
 from agentdeck.tui.themes import Theme, load_theme, theme_files
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from agentdeck.model import attention
-from agentdeck.model.layout import Content, Pane, View
-from agentdeck.model.requests import Kind
+from agentdeck.api import attention
+from agentdeck.api.requests import AccessKind
+from agentdeck.tui.state.layout import Content, Pane, View
 from agentdeck.tui.widgets.inbox_pane import InboxPane
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Navigator:
             return
         self._workspace.show_agent(agent.key)
         oldest = next((request for request in agent.status.requests if request.held), None)
-        if oldest and oldest.kind is not Kind.AGENT:
+        if oldest and oldest.kind is not AccessKind.AGENT:
             had_inbox = self._workspace.find(View.INBOX)
             inbox = self.open_inbox()
             inbox.choose_agent(agent.key)

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from agentdeck.model.layout import Rect
-from agentdeck.model.screen import Cursor, Modes
+from agentdeck.api.screen import Cursor, Modes
+from agentdeck.tui.state.layout import Rect
 from agentdeck.tui.widgets.canvas import NOWHERE, Canvas
 from agentdeck.tui.widgets.terminal_pane import TerminalPane
 

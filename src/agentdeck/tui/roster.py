@@ -8,12 +8,12 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from agentdeck.client.blocking import NotRunning
-from agentdeck.client.streaming import Stream
-from agentdeck.model.agent import Agent, State, Status
-from agentdeck.protocol import control
-from agentdeck.protocol.base import Message
-from agentdeck.protocol.terminal import Alert, WatchAlerts
+from agentdeck.api.agent import Agent, State, Status
+from agentdeck.api.protocol import control
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.protocol.terminal import Alert, WatchAlerts
+from agentdeck.machine.link.blocking import NotRunning
+from agentdeck.machine.link.streaming import Stream
 from agentdeck.store.agent_dir import AgentDir, list_agents
 
 _FIRST_RETRY, _SLOWEST_RETRY, _SLOWEST_REREAD = 0.1, 3.0, 60.0

@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from agentdeck.model.layout import Axis, Divider
 from agentdeck.tui.actions import Action
 from agentdeck.tui.outer import events
 from agentdeck.tui.outer.events import InputEvent, Key, Pointer
 from agentdeck.tui.outer.parser import MAX_PASTE_BYTES
+from agentdeck.tui.state.layout import Axis, Divider
 from agentdeck.tui.widgets.canvas import Canvas
 from agentdeck.tui.widgets.pane import PaneWidget
 from agentdeck.tui.widgets.terminal_pane import TerminalPane

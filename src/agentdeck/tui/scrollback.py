@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from agentdeck.model.screen import PLAIN, Pen, Row, Run, rows_as_text
+from agentdeck.api.screen import PLAIN, Pen, Row, Run, rows_as_text
 
 
 class Position(NamedTuple):

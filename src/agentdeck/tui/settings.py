@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from agentdeck.api.errors import UserError
 from agentdeck.config.load import config_path, load_config
 from agentdeck.config.schema import Config
 from agentdeck.config.text_files import read_required
 from agentdeck.config.toml_files import KeyPath, TomlFile, nearest
-from agentdeck.model.errors import UserError
 from agentdeck.system.causes import cause_of
 from agentdeck.tui.keymap import BadBinding, Keymap
 from agentdeck.tui.themes import FALLBACK_THEME, Theme, load_theme, plain_theme, theme_files, user_themes_dir

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.cells import cell_len, set_cell_size
 from rich.segment import ControlType, Segment
 
-from agentdeck.model.screen import PLAIN, Row, Run
+from agentdeck.api.screen import PLAIN, Row, Run
 from agentdeck.tui.look import Look, safe_link
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
+from agentdeck.api.screen import DEFAULT_COLOR, RGB
 from agentdeck.config.text_files import read_required
 from agentdeck.config.toml_files import TomlFile
-from agentdeck.model.screen import DEFAULT_COLOR, RGB
 from agentdeck.system import paths
 
 FALLBACK_THEME = "terminal"

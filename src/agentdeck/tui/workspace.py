@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from agentdeck.model import layout as tree
-from agentdeck.model.agent import Agent
-from agentdeck.model.layout import Axis, Content, Divider, Layout, Node, Pane, Rect, Split, View
-from agentdeck.protocol.terminal import Hangup
-from agentdeck.store.saved_layout import save_layout
+from agentdeck.api.agent import Agent
+from agentdeck.api.protocol.terminal import Hangup
+from agentdeck.tui.state import layout as tree
+from agentdeck.tui.state.layout import Axis, Content, Divider, Layout, Node, Pane, Rect, Split, View
+from agentdeck.tui.state.saved_layout import save_layout
 from agentdeck.tui.widgets.access_pane import AccessPane
 from agentdeck.tui.widgets.canvas import NOWHERE
 from agentdeck.tui.widgets.empty_pane import EmptyPane

@@ -1,11 +1,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from agentdeck.model.layout import Rect
 from agentdeck.tui.actions import Group
 from agentdeck.tui.drawing import Line, box, joined, tint
 from agentdeck.tui.look import bold
 from agentdeck.tui.outer.events import Key, Pointer
+from agentdeck.tui.state.layout import Rect
 from agentdeck.tui.widgets.canvas import WHEEL_LINES, Canvas, ListKeys
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from agentdeck.model.agent import State
+from agentdeck.api.agent import State
 from agentdeck.tui.actions import Group
 from agentdeck.tui.dialogs.base import ReadingDialog
 from agentdeck.tui.drawing import Line, fit, flow, wrap

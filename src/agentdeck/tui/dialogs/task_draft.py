@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from agentdeck.api.agent import Agent, Backend
+from agentdeck.api.errors import UserError
 from agentdeck.config.profile import OWN_SETTING, SANDBOX_ONLY, Profile
-from agentdeck.model.agent import Agent, Backend
-from agentdeck.model.errors import UserError
-from agentdeck.store.choices import Choices, load_choices, save_choices
 from agentdeck.tui import labels
 from agentdeck.tui.line_editor import LineEditor
+from agentdeck.tui.state.choices import Choices, load_choices, save_choices
 
 if TYPE_CHECKING:
-    from agentdeck.deck.create import NewAgent
+    from agentdeck.machine.create import NewAgent
 
 _PER_AGENT = ("permissions", "model", "effort")
 _TYPED = ("task", "name", "image", "model", "base", "repository")
@@ -40,9 +40,9 @@ class Offer(NamedTuple):
 
 def read_offer(directory: Path) -> Offer:
     """Blocks."""
-    from agentdeck.agents.catalog import load_profiles
     from agentdeck.config.load import load_config
-    from agentdeck.deck.lookup import project_of
+    from agentdeck.machine.lookup import project_of
+    from agentdeck.profiles.catalog import load_profiles
 
     repo = project_of(directory)
     profiles, config, remembered = load_profiles(repo), load_config(repo), load_choices()
@@ -151,8 +151,8 @@ class Draft:
         directory = self.directory
 
         def build() -> "list[NewAgent]":
-            from agentdeck.deck.create import NewAgent
-            from agentdeck.deck.names import names_for
+            from agentdeck.machine.create import NewAgent
+            from agentdeck.machine.names import names_for
 
             names = names_for(shared["name"], shared["task"], list(own), directory)
             return [
@@ -175,13 +175,13 @@ class Draft:
 
     def start(self, progress: Callable[[str], Any]) -> list[Agent]:
         """Blocks. After a failure the draft holds only the agents that have not started."""
-        from agentdeck.deck.create import carry_out, plan_agent
+        from agentdeck.machine.create import create_agent, plan_agent
 
         started: list[Agent] = []
         planned = [(plan_agent(wish), wish.base) for wish in self.wishes()()]
         for number, (plan, base) in enumerate(planned):
             try:
-                started.append(carry_out(plan, base, progress))
+                started.append(create_agent(plan, base, progress))
             except UserError as error:
                 if not started:
                     raise

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from agentdeck.api.errors import UserError
 from agentdeck.config.profile import Profile
-from agentdeck.model.errors import UserError
 
 if TYPE_CHECKING:
-    from agentdeck.deck.create import NewAgent
+    from agentdeck.machine.create import NewAgent
 
 
 class Version(NamedTuple):
@@ -22,7 +22,7 @@ class Preview(NamedTuple):
 
 
 def read_version(profile: Profile) -> Version:
-    from agentdeck.agents.versions import installed_version, version_warning
+    from agentdeck.profiles.versions import installed_version, version_warning
 
     number = installed_version(profile)
     return Version(number, version_warning(profile, number))
@@ -30,8 +30,8 @@ def read_version(profile: Profile) -> Version:
 
 def read_preview(wishes: "Callable[[], list[NewAgent]]", agent: str) -> Preview:
     """Of that one agent, if the task goes to several."""
-    from agentdeck.deck.create import plan_agent
-    from agentdeck.deck.preview import describe_plan
+    from agentdeck.machine.create import plan_agent
+    from agentdeck.machine.preview import describe_plan
 
     built = wishes()
     names = tuple(wish.name for wish in built)
@@ -44,7 +44,7 @@ def read_preview(wishes: "Callable[[], list[NewAgent]]", agent: str) -> Preview:
 
 
 def read_image(reference: str) -> str:
-    from agentdeck.deck.containers import DIFFERENCES, describe_image
+    from agentdeck.machine.containers import DIFFERENCES, describe_image
 
     try:
         return f"{describe_image(reference)}. {DIFFERENCES}" if reference else DIFFERENCES

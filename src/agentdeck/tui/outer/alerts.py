@@ -2,8 +2,8 @@
 
 import os
 
+from agentdeck.api.text import printable
 from agentdeck.config.dashboard import Notify
-from agentdeck.model.text import printable
 
 
 def alert_sequence(settings: Notify, title: str, body: str) -> str:

@@ -8,8 +8,8 @@ import subprocess
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from agentdeck.model.agent import Agent, Backend
-from agentdeck.model.errors import UserError
+from agentdeck.api.agent import Agent, Backend
+from agentdeck.api.errors import UserError
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.files import make_private_dir
 from agentdeck.system.programs import find_program

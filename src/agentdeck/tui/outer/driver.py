@@ -16,7 +16,7 @@ from textual.app import App
 from textual.driver import Driver
 from textual.geometry import Size
 
-from agentdeck.model.screen import Cursor, Modes
+from agentdeck.api.screen import Cursor, Modes
 from agentdeck.tui.outer.events import InputEvent
 from agentdeck.tui.outer.parser import InputParser
 from agentdeck.tui.outer.restorer import Restorer

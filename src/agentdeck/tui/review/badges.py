@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from agentdeck.model.agent import Agent
-from agentdeck.model.clashes import clashes_of
-from agentdeck.model.work import Work, name_list
+from agentdeck.api.agent import Agent
+from agentdeck.api.clashes import clashes_of
+from agentdeck.api.work import Work, name_list
 from agentdeck.tui.drawing import Line, Span, joined
 from agentdeck.tui.look import Look, bold
 

@@ -4,13 +4,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from agentdeck.model.layout import Rect
 from agentdeck.store.review_notes import Comment
 from agentdeck.tui.drawing import Line
 from agentdeck.tui.look import Look
 from agentdeck.tui.outer.events import Pointer
 from agentdeck.tui.review import parts
 from agentdeck.tui.review.diff_rows import DiffRow, DiffRows
+from agentdeck.tui.state.layout import Rect
 from agentdeck.tui.widgets.canvas import NOWHERE, WHEEL_LINES
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentdeck.deck import review as reviewing
-from agentdeck.deck.check import check_command
-from agentdeck.git.checkpoints import list_checkpoints
-from agentdeck.git.rollback import RolledBack
-from agentdeck.model.agent import Agent
-from agentdeck.model.errors import UserError
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
+from agentdeck.git.snapshots.checkpoints import list_checkpoints
+from agentdeck.git.snapshots.rollback import RolledBack
+from agentdeck.machine.review import work as reviewing
+from agentdeck.machine.review.check import check_command
 from agentdeck.tui import labels
 from agentdeck.tui.dialogs.facts import FactsDialog
 from agentdeck.tui.dialogs.picker import Item, Picker
@@ -28,7 +28,7 @@ _CHECK_LINES = 60
 
 
 @dataclass
-class Errands:
+class ReviewActions:
     deck: "Dashboard"
     session: ReviewSession
     shown: Shown

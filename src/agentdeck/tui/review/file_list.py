@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from agentdeck.model.layout import Rect
-from agentdeck.model.work import FileChange, storable
+from agentdeck.api.work import FileChange, storable
 from agentdeck.store.review_notes import Notes
 from agentdeck.tui import labels
 from agentdeck.tui.drawing import Line, scrolled
 from agentdeck.tui.look import Look
 from agentdeck.tui.outer.events import Pointer
 from agentdeck.tui.review import parts
+from agentdeck.tui.state.layout import Rect
 from agentdeck.tui.widgets.canvas import NOWHERE
 
 

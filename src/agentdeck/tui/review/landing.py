@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentdeck.deck.landing import land
-from agentdeck.git.landing import Terms
-from agentdeck.git.landing_hooks import HookRefused
-from agentdeck.git.review import Review
-from agentdeck.git.target import short_name
-from agentdeck.model.work import name_list, storable
+from agentdeck.api.work import name_list, storable
+from agentdeck.git.merge.hooks import HookRefused
+from agentdeck.git.merge.landing import Terms
+from agentdeck.git.review.reviewer import Review
+from agentdeck.git.review.target import short_name
+from agentdeck.machine.review.landing import land
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group
 from agentdeck.tui.dialogs.base import ReadingDialog

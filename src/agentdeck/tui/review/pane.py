@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from agentdeck.model.clashes import clashes_of
-from agentdeck.model.errors import UserError
-from agentdeck.model.layout import Content, Rect
-from agentdeck.model.work import name_list, storable
+from agentdeck.api.clashes import clashes_of
+from agentdeck.api.errors import UserError
+from agentdeck.api.work import name_list, storable
 from agentdeck.store.review_notes import Comment, Notes, editing_notes
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group
@@ -19,6 +18,7 @@ from agentdeck.tui.review.diff_rows import DiffRow, DiffRows
 from agentdeck.tui.review.diff_view import DiffView, Place, place_of
 from agentdeck.tui.review.file_list import FileList, is_viewed, version_of
 from agentdeck.tui.review.session import ReviewSession, Shown
+from agentdeck.tui.state.layout import Content, Rect
 from agentdeck.tui.widgets.canvas import ListKeys
 from agentdeck.tui.widgets.pane import Labels, PaneWidget
 
@@ -284,10 +284,10 @@ class ReviewPane(ListKeys, PaneWidget):
         if hasattr(self, f"do_{action}"):
             super().perform(action)
         elif self._session and (shown := self._shown):
-            from agentdeck.tui.review.errands import Errands  # the first frame does not need it
+            from agentdeck.tui.review.errands import ReviewActions  # the first frame does not need it
 
             unviewed = sum(not is_viewed(change, self._notes) for change in self._list.files)
-            getattr(Errands(self.deck, self._session, shown, unviewed), f"do_{action}")()
+            getattr(ReviewActions(self.deck, self._session, shown, unviewed), f"do_{action}")()
 
 
 def _swap(notes: Notes, old: Comment | None, new: Comment | None) -> None:

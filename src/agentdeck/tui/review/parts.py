@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
-from agentdeck.model.evidence import Evidence, describe_end
-from agentdeck.model.screen import RGB, Pen
-from agentdeck.model.work import FileChange
+from agentdeck.api.evidence import Evidence, describe_end
+from agentdeck.api.screen import RGB, Pen
+from agentdeck.api.work import FileChange
 from agentdeck.tui import labels
 from agentdeck.tui.drawing import Line, Span, fit, tint, width_of, wrap
 from agentdeck.tui.look import Look, bold

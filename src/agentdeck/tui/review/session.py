@@ -8,17 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentdeck.model.agent import Agent
-from agentdeck.model.errors import UserError
-from agentdeck.model.evidence import Evidence
-from agentdeck.model.work import FileChange
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
+from agentdeck.api.evidence import Evidence
+from agentdeck.api.work import FileChange
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import Notes, read_notes
 from agentdeck.tui.review.diff_rows import DiffRows
 from agentdeck.tui.watcher import DirectoryWatcher
 
 if TYPE_CHECKING:
-    from agentdeck.git.review import Review, Reviewer
+    from agentdeck.git.review.reviewer import Review, Reviewer
     from agentdeck.tui.app import Dashboard
     from agentdeck.tui.review.syntax import Highlighted
 
@@ -141,12 +141,12 @@ class ReviewSession:
 
 
 def _load(agent: Agent, checkpoint: int | None, earlier: Shown | None, *, sync: bool) -> Shown:
-    from agentdeck.deck import review as reviewing  # the first frame needs none of these
-    from agentdeck.deck.check import check_warning
-    from agentdeck.deck.evidence import gather_evidence
-    from agentdeck.git.checkpoints import review_checkpoint
-    from agentdeck.git.directories import unignored_directories
-    from agentdeck.git.refusals import describe_carried
+    from agentdeck.git.merge.refusals import describe_carried
+    from agentdeck.git.review.directories import unignored_directories
+    from agentdeck.git.snapshots.checkpoints import review_checkpoint
+    from agentdeck.machine.review import work as reviewing  # the first frame needs none of these
+    from agentdeck.machine.review.check import check_warning
+    from agentdeck.machine.review.evidence import gather_evidence
 
     if earlier:
         look = agent, earlier.reviewer, earlier.review
@@ -167,7 +167,7 @@ def _load(agent: Agent, checkpoint: int | None, earlier: Shown | None, *, sync: 
 
 
 def _read_diff(shown: Shown, change: FileChange) -> "Highlighted":
-    from agentdeck.git.patches import open_patch
+    from agentdeck.git.review.patches import open_patch
     from agentdeck.tui.review.syntax import Highlighted
 
     if not change.blob:

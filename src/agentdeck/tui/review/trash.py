@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentdeck.deck.expiry import Trashed, delete_trashed, tidy_trash
-from agentdeck.deck.trash import restore_trashed
-from agentdeck.model.agent import Agent
-from agentdeck.model.text import format_duration, format_size, printable
-from agentdeck.model.work import name_list
+from agentdeck.api.agent import Agent
+from agentdeck.api.text import format_duration, format_size, printable
+from agentdeck.api.work import name_list
+from agentdeck.machine.trash.expiry import Trashed, delete_trashed, tidy_trash
+from agentdeck.machine.trash.moves import restore_trashed
 from agentdeck.tui.actions import Group
 from agentdeck.tui.dialogs.picker import Item, Picker
 from agentdeck.tui.dialogs.questions import Confirmation

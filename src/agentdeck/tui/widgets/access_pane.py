@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from agentdeck.model.agent import Agent, Backend
-from agentdeck.model.layout import Content
-from agentdeck.model.requests import Grant, Kind, Scope
-from agentdeck.model.screen import Pen
-from agentdeck.protocol.control import Revoke
+from agentdeck.api.agent import Agent, Backend
+from agentdeck.api.protocol.control import Revoke
+from agentdeck.api.requests import AccessKind, Grant, Scope
+from agentdeck.api.screen import Pen
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group
 from agentdeck.tui.drawing import Line, fit, scrolled, tint, wrap
 from agentdeck.tui.outer.events import Pointer
+from agentdeck.tui.state.layout import Content
 from agentdeck.tui.widgets.canvas import ListKeys
 from agentdeck.tui.widgets.pane import Labels, PaneWidget
 
@@ -70,7 +70,7 @@ class AccessPane(ListKeys, PaneWidget):
                 ("No grants yet", look.strong), "What you allow or deny in the inbox is listed here."
             )
         for number, grant in enumerate(self._grants):
-            verb = "reach" if grant.kind is Kind.NETWORK else grant.kind.value
+            verb = "reach" if grant.kind is AccessKind.NETWORK else grant.kind.value
             verdict = (f"✓ {verb:<6}", look.done) if grant.allowed else (f"✗ {verb:<6}", look.error)
             selected = number == self._selected and self.has_keyboard
             left = [

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentdeck.model.agent import Agent, State
-from agentdeck.model.attention import jump_order, waiting_since
-from agentdeck.model.text import format_duration, shorten
-from agentdeck.model.usage import describe_total
+from agentdeck.api.agent import Agent, State
+from agentdeck.api.attention import jump_order, waiting_since
+from agentdeck.api.text import format_duration, shorten
+from agentdeck.api.usage import describe_total
 from agentdeck.tui import labels
 from agentdeck.tui.actions import ACTIONS
 from agentdeck.tui.drawing import Line, Span, fit, tint, width_of, wrap

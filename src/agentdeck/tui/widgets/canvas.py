@@ -12,14 +12,14 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from agentdeck.model.layout import Rect
-from agentdeck.model.screen import Cursor
+from agentdeck.api.screen import Cursor
 from agentdeck.tui.actions import ACTIONS, Group
 from agentdeck.tui.compositing import CuttableStrip
 from agentdeck.tui.drawing import Line, Span, fit
 from agentdeck.tui.line_editor import LineEditor
 from agentdeck.tui.look import Look, bold
 from agentdeck.tui.outer.events import Key, Pointer
+from agentdeck.tui.state.layout import Rect
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard

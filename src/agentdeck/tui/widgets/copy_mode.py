@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from agentdeck.model.screen import Cursor, Row
+from agentdeck.api.screen import Cursor, Row
 from agentdeck.tui.actions import Group
 from agentdeck.tui.drawing import Line
 from agentdeck.tui.line_editor import LineEditor

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentdeck.model import attention
-from agentdeck.model.attention import Ask
-from agentdeck.model.layout import Content
-from agentdeck.model.requests import Choice, Kind, Scope
-from agentdeck.protocol.base import Message
-from agentdeck.protocol.control import Answer, Failure
+from agentdeck.api import attention
+from agentdeck.api.attention import Ask
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.protocol.control import Answer, Failure
+from agentdeck.api.requests import AccessKind, Choice, Scope
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group
 from agentdeck.tui.dialogs.facts import FactsDialog
 from agentdeck.tui.drawing import Line, fit, flow, scrolled, tint
 from agentdeck.tui.look import pill
 from agentdeck.tui.outer.events import Key, Pointer
+from agentdeck.tui.state.layout import Content
 from agentdeck.tui.widgets import request_card
 from agentdeck.tui.widgets.canvas import ListKeys
 from agentdeck.tui.widgets.pane import Labels, PaneWidget
@@ -72,7 +72,7 @@ class InboxPane(ListKeys, PaneWidget):
 
     def choose_agent(self, key: str) -> None:
         self.catch_up()
-        own = [ask for ask in self._asks if ask.agent.key == key and ask.request.kind is not Kind.AGENT]
+        own = [ask for ask in self._asks if ask.agent.key == key and ask.request.kind is not AccessKind.AGENT]
         if own:
             self.choose(max(own, key=lambda ask: bool(ask.request.held)))
 
@@ -95,7 +95,7 @@ class InboxPane(ListKeys, PaneWidget):
 
     def _keys(self, ask: Ask, width: int) -> list[tuple[int, Line]]:
         look = self.look
-        if ask.request.kind is Kind.AGENT:
+        if ask.request.kind is AccessKind.AGENT:
             words = "answer it in the agent's own pane"
             return [(2, self.hint("visit", words) if self.has_keyboard else [(words, look.muted)])]
         if not self.has_keyboard:
@@ -178,7 +178,7 @@ class InboxPane(ListKeys, PaneWidget):
         if self._refused:
             self._armed_at = max(self._armed_at, now + DOUBLE_PRESS_SECONDS)  # a held key never gets through
             return None
-        return ask if ask and ask.request.kind is not Kind.AGENT else None
+        return ask if ask and ask.request.kind is not AccessKind.AGENT else None
 
     def _answer(self, allow: bool, scope: Scope = Scope.AGENT) -> None:
         if ask := self._answerable():

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from textual.timer import Timer
 
-from agentdeck.model.layout import Rect
 from agentdeck.tui.actions import Group
 from agentdeck.tui.drawing import Line, box, fit, tint, width_of, wrap
 from agentdeck.tui.keymap import show_key
 from agentdeck.tui.look import bold
 from agentdeck.tui.outer.events import Pointer
+from agentdeck.tui.state.layout import Rect
 from agentdeck.tui.widgets.canvas import NOWHERE, Canvas
 
 if TYPE_CHECKING:

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from agentdeck.model.agent import Agent
-from agentdeck.model.layout import Content
-from agentdeck.model.screen import Pen
+from agentdeck.api.agent import Agent
+from agentdeck.api.screen import Pen
 from agentdeck.tui.drawing import Line, Span, box, centered, fit, width_of, wrap
 from agentdeck.tui.look import bold, pill
+from agentdeck.tui.state.layout import Content
 from agentdeck.tui.widgets.canvas import Canvas
 
 if TYPE_CHECKING:

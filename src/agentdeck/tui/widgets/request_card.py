@@ -1,8 +1,8 @@
 """How a request reads in the inbox."""
 
-from agentdeck.model.attention import Ask, describe_wish
-from agentdeck.model.requests import Choice, Kind, Request
-from agentdeck.model.text import format_duration, printable
+from agentdeck.api.attention import Ask, describe_wish
+from agentdeck.api.requests import AccessKind, Choice, Request
+from agentdeck.api.text import format_duration, printable
 from agentdeck.tui import labels
 from agentdeck.tui.drawing import Line, Span, fit, wrap
 from agentdeck.tui.look import Look, bold, pill
@@ -60,7 +60,7 @@ def card(
         details.append((5, [(f" $ {request.command}", look.muted)]))
     if request.note:
         details += [(4, line) for line in wrap(request.note, look.working, inner)]
-    if not request.held and request.kind is not Kind.AGENT:
+    if not request.held and request.kind is not AccessKind.AGENT:
         details.append((5, [("The caller gave up. An answer still counts for its next try.", look.muted)]))
     warned = [("▲ ", look.error)] if chosen.warning and height < 3 else []
     heading = fit(warned + _asker(ask, look, with_repo), width, _age(ask, look, now))

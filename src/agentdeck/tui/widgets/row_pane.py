@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from rich.segment import Segment
 from textual.strip import Strip
 
-from agentdeck.model.layout import Content, Rect
-from agentdeck.model.screen import Row
+from agentdeck.api.screen import Row
 from agentdeck.tui.compositing import CuttableStrip
+from agentdeck.tui.state.layout import Content, Rect
 from agentdeck.tui.terminal_rows import row_codes, row_segments
 from agentdeck.tui.widgets.pane import PaneWidget
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from agentdeck.model.agent import Agent, State
-from agentdeck.model.usage import Usage
+from agentdeck.api.agent import Agent, State
+from agentdeck.api.usage import Usage
 from agentdeck.tui import labels
 from agentdeck.tui.drawing import Line, fit, scrolled, tint
 from agentdeck.tui.line_editor import LineEditor

@@ -3,10 +3,10 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from agentdeck.model.agent import Agent, State
-from agentdeck.model.attention import describe_wish
-from agentdeck.model.requests import Kind
-from agentdeck.model.usage import Usage, describe_figures
+from agentdeck.api.agent import Agent, State
+from agentdeck.api.attention import describe_wish
+from agentdeck.api.requests import AccessKind
+from agentdeck.api.usage import Usage, describe_figures
 from agentdeck.tui import labels
 from agentdeck.tui.drawing import Line, Span, fit, joined, tint, width_of
 from agentdeck.tui.load import Load
@@ -86,7 +86,7 @@ class Entry(NamedTuple):
     def _activity(self) -> list[Span]:
         agent, look, status = self.agent, self.look, self.agent.status
         if request := next((request for request in status.requests if request.held), None):
-            verb = "" if request.kind is Kind.AGENT else describe_wish(request).split()[2] + " "
+            verb = "" if request.kind is AccessKind.AGENT else describe_wish(request).split()[2] + " "
             return [(verb + labels.home_relative(request.target), look.waiting)]
         if status.command and not status.state.ended:
             return [("$ ", look.muted), (status.command, look.text)]

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from agentdeck.client.blocking import NotRunning
-from agentdeck.client.streaming import Stream
-from agentdeck.model.screen import Cursor, Modes, Row
-from agentdeck.protocol import terminal as messages
-from agentdeck.protocol.base import Message
-from agentdeck.protocol.control import Failure
+from agentdeck.api.protocol import terminal as messages
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.protocol.control import Failure
+from agentdeck.api.screen import Cursor, Modes, Row
+from agentdeck.machine.link.blocking import NotRunning
+from agentdeck.machine.link.streaming import Stream
 from agentdeck.store.agent_dir import AgentDir
 
 # A pane that is costly to draw gets fewer frames, rather than the time that other panes need.

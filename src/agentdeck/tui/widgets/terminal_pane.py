@@ -5,12 +5,11 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentdeck.model.agent import Agent, State, Status
-from agentdeck.model.attention import describe_wish
-from agentdeck.model.layout import Content, View
-from agentdeck.model.requests import Kind
-from agentdeck.model.screen import Cursor, Modes, Pen, Row
-from agentdeck.protocol import terminal as messages
+from agentdeck.api.agent import Agent, State, Status
+from agentdeck.api.attention import describe_wish
+from agentdeck.api.protocol import terminal as messages
+from agentdeck.api.requests import AccessKind
+from agentdeck.api.screen import Cursor, Modes, Pen, Row
 from agentdeck.store import last_screen
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.tui import labels
@@ -18,6 +17,7 @@ from agentdeck.tui.actions import Group
 from agentdeck.tui.drawing import Line, width_of
 from agentdeck.tui.outer.events import Key, Pointer
 from agentdeck.tui.scrollback import rewrap
+from agentdeck.tui.state.layout import Content, View
 from agentdeck.tui.widgets import copy_mode
 from agentdeck.tui.widgets.copy_mode import CopyMode
 from agentdeck.tui.widgets.pane import Labels
@@ -183,7 +183,7 @@ class TerminalPane(RowPane):
             return (), ()
         look, status = self.look, agent.status
         if asked := [
-            request for request in status.requests if request.kind is not Kind.AGENT and request.held
+            request for request in status.requests if request.kind is not AccessKind.AGENT and request.held
         ]:
             wish = f"◆ {describe_wish(asked[0])} {labels.home_relative(asked[0].target)}"
             more = f" and {len(asked) - 1} more" if len(asked) > 1 else ""

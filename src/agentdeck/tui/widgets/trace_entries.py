@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-from agentdeck.model.agent import Agent
-from agentdeck.model.command_lines import command_words
-from agentdeck.model.requests import Verdict
-from agentdeck.model.text import format_duration
-from agentdeck.model.trace import Event, EventType
+from agentdeck.api.agent import Agent
+from agentdeck.api.command_lines import command_words
+from agentdeck.api.requests import Verdict
+from agentdeck.api.text import format_duration
+from agentdeck.api.trace import Event, EventType
 from agentdeck.store.trace_queries import MAX_COUNT, Entry
 from agentdeck.tui import labels
 from agentdeck.tui.drawing import Line, Span, fit, width_of

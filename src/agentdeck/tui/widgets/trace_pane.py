@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from agentdeck.model.agent import Agent
-from agentdeck.model.errors import UserError
-from agentdeck.model.layout import Content, View
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.trace_queries import Entry, Only, Query, Source, read_window
 from agentdeck.store.trace_search import Search
@@ -20,6 +19,7 @@ from agentdeck.tui.drawing import Line, Span, fit, joined, scrolled, tint, width
 from agentdeck.tui.line_editor import LineEditor
 from agentdeck.tui.look import pill
 from agentdeck.tui.outer.events import Pointer
+from agentdeck.tui.state.layout import Content, View
 from agentdeck.tui.widgets import trace_entries
 from agentdeck.tui.widgets.canvas import WHEEL_LINES, ListKeys
 from agentdeck.tui.widgets.pane import Labels, PaneWidget

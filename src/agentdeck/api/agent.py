@@ -1,0 +1,111 @@
+"""An agent: what it was started as, and how it is now."""
+
+import os.path
+from enum import StrEnum
+
+from msgspec import Struct
+
+from agentdeck.api.requests import Grant, Request
+from agentdeck.api.usage import Usage
+from agentdeck.api.work import Work
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    WORKING = "working"
+    WAITING = "waiting"
+    DONE = "done"
+    IDLE = "idle"
+    ERROR = "error"
+    EXITED = "exited"
+    STOPPED = "stopped"
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.EXITED, State.STOPPED)
+
+
+class Backend(StrEnum):
+    BWRAP = "bwrap"
+    PODMAN = "podman"
+    NONE = "none"
+
+
+class Container(Struct, frozen=True, kw_only=True):
+    image: str  # as the user named it
+    image_id: str = ""  # known once it is pulled; the name may later come to mean another image
+    runtime: str | None = None  # None for Podman's default
+
+
+class AgentRecord(Struct, frozen=True, kw_only=True):
+    """What is fixed when an agent is created."""
+
+    name: str
+    repo: str  # the user's checkout, or the bare repository
+    branch: str | None  # None for `agentdeck run`, which has no worktree of its own
+    worktree: str
+    agent: str | None  # the profile's name; None for a plain command
+    command: tuple[str, ...]
+    sandbox: Backend
+    created: float
+    prompt: str | None = None
+    permission_mode: str | None = None  # these three: None leaves it to the agent's own settings
+    model: str | None = None
+    effort: str | None = None
+    scripted: bool = False  # part of the demo
+    container: Container | None = None  # with the Podman back end
+
+    @property
+    def repo_name(self) -> str:
+        return os.path.basename(self.repo).removesuffix(".git") or self.repo
+
+    @property
+    def program(self) -> str:
+        """What to call the thing that runs."""
+        return self.agent or os.path.basename(self.command[0])
+
+
+class Port(Struct, frozen=True):
+    inside: int
+    host: int
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    state: State
+    since: float
+    guessed: bool = False
+    turn_finished: bool = False  # `done`, or `idle` only because the user has looked
+    exit_code: int | None = None
+    runner_pid: int | None = None
+    sandbox_pid: int | None = None  # host pid of the root of the agent's process tree
+    command: str | None = None  # what the agent is running now
+    message: str | None = None  # the agent's own words on its state, or why it was stopped
+    notices: tuple[str, ...] = ()  # lasting things that the user should know
+    requests: tuple[Request, ...] = ()  # oldest first
+    grants: tuple[Grant, ...] = ()
+    revoked: tuple[Grant, ...] = ()  # of the configuration's and the profile's
+    conversation: str | None = None  # its id
+    usage: Usage = Usage()
+    ports: tuple[Port, ...] = ()
+    work: Work | None = None  # None until it has been looked at
+    queued: int = 0  # messages that wait for the agent to be at rest
+    boot: str | None = None  # the machine's boot id, while it runs and if a signal has stopped it
+
+    def stopped(self, since: float, message: str | None) -> "Status":
+        """With only what outlasts a run."""
+        return Status(
+            state=State.STOPPED,
+            since=since,
+            message=message,
+            grants=self.grants,
+            revoked=self.revoked,
+            work=self.work,
+            conversation=self.conversation,
+            usage=self.usage,
+        )
+
+
+class Agent(Struct, frozen=True):
+    key: str  # the name of its state directory; unique across repositories
+    record: AgentRecord
+    status: Status

@@ -1,0 +1,99 @@
+"""Who needs the user, and in what order."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from agentdeck.api.agent import Agent, State, Status
+from agentdeck.api.requests import AccessKind, Request
+
+_VERBS = {AccessKind.NETWORK: "reach", AccessKind.READ: "read", AccessKind.WRITE: "write to"}
+
+
+class Ask(Struct, frozen=True):
+    agent: Agent
+    request: Request
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.agent.key, self.request.id
+
+
+def inbox(agents: Iterable[Agent]) -> list[Ask]:
+    """All that waits, across repositories, oldest first."""
+    asks = [Ask(agent, request) for agent in agents for request in agent.status.requests]
+    return sorted(asks, key=lambda ask: (_age_order(ask.request), ask.identity))
+
+
+def _age_order(request: Request) -> tuple[float, float]:
+    return request.uptime, request.since  # an older release's runner gives only the second
+
+
+def equal_asks(asks: Iterable[Ask], like: Ask) -> list[Ask]:
+    """Sandbox requests for the same thing, from any agent."""
+    wanted = like.request.kind, like.request.target, like.request.warning
+    return [
+        ask
+        for ask in asks
+        if (ask.request.kind, ask.request.target, ask.request.warning) == wanted
+        and ask.request.kind is not AccessKind.AGENT
+    ]
+
+
+def burst(asks: Iterable[Ask], like: Ask) -> list[Ask]:
+    """Sandbox requests of the same kind from the same agent."""
+    return [
+        ask
+        for ask in asks
+        if (ask.agent.key, ask.request.kind) == (like.agent.key, like.request.kind)
+        and ask.request.kind is not AccessKind.AGENT
+    ]
+
+
+def waiting_since(status: Status) -> float | None:
+    if status.state is not State.WAITING:
+        return None
+    return min((request.since for request in status.requests if request.held), default=status.since)
+
+
+def _waiting_order(status: Status) -> tuple[float, float]:
+    return min(
+        (_age_order(request) for request in status.requests if request.held), default=(0, status.since)
+    )
+
+
+def jump_order(agents: Sequence[Agent]) -> list[Agent]:
+    """Those that wait, longest first. If none does, those with a turn that the user has not seen."""
+    if waiting := [agent for agent in agents if agent.status.state is State.WAITING]:
+        return sorted(waiting, key=lambda agent: _waiting_order(agent.status))
+    unseen = [agent for agent in agents if agent.status.state is State.DONE]
+    return sorted(unseen, key=lambda agent: agent.status.since)
+
+
+def next_to_visit(agents: Sequence[Agent], just_visited: str | None) -> Agent | None:
+    """`just_visited` is the key of the agent that the last jump led to, if the user is still there."""
+    order = jump_order(agents)
+    keys = [agent.key for agent in order]
+    if just_visited in keys:
+        return order[(keys.index(just_visited) + 1) % len(order)]
+    return order[0] if order else None
+
+
+def describe_wish(request: Request) -> str:
+    """The words between an agent's name and the request's target."""
+    return "asks" if request.kind is AccessKind.AGENT else f"wants to {_VERBS[request.kind]}"
+
+
+def describe_need(status: Status) -> str | None:
+    """Why the user should hear of this status; None if they should not. The text is untrusted."""
+    match status.state:
+        case State.WAITING:
+            request = next((request for request in status.requests if request.held), None)
+            return f"{describe_wish(request)} {request.target}" if request else "is waiting for you"
+        case State.DONE if not status.guessed:  # a guess is made anew at every pause in the output
+            return "finished its turn"
+        case State.ERROR:
+            return f"failed: {status.message}" if status.message else "reported a failure"
+        case State.EXITED:
+            return f"exited with status {status.exit_code}" if status.exit_code else "exited"
+    return None

@@ -1,0 +1,106 @@
+"""Messages about an agent's status, requests and life."""
+
+from agentdeck.api.agent import Status
+from agentdeck.api.mounts import CommandMounts
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.requests import AccessKind, Scope
+
+
+class Hello(Message):
+    version: int
+
+
+class Ok(Message):
+    pass
+
+
+class Failure(Message):
+    reason: str
+
+
+class Watch(Message):
+    """Asks for `StatusChanged`, now and on every change, and for `TraceChanged`."""
+
+
+class StatusChanged(Message):
+    status: Status
+
+
+class TraceChanged(Message):
+    """The event log has new or changed rows."""
+
+
+class Seen(Message):
+    """The user is looking at the agent, so `done` becomes `idle`."""
+
+
+class Answer(Message):
+    id: str
+    allow: bool
+    scope: Scope = Scope.AGENT
+    target: str | None = None  # one of the request's choices; by default its own target
+
+
+class Allow(Message):
+    kind: AccessKind
+    target: str
+
+
+class Revoke(Message):
+    kind: AccessKind
+    target: str
+
+
+class SendText(Message):
+    """Types into the agent."""
+
+    text: str
+    enter: bool = False
+
+
+class WorkChanged(Message):
+    """A client has changed the worktree, landed work, or left a message for the agent."""
+
+
+class OpenShell(Message):
+    """Starts a shell in the agent's sandbox, on a terminal of its own. Replied to with `ShellOpened`."""
+
+
+class ShellOpened(Message):
+    terminal: int
+
+
+class Stop(Message):
+    """Ends the agent and all that it started. The runner then exits."""
+
+
+class ExecutionMessage(Message):
+    """About the one command that a connection may run inside the sandbox."""
+
+
+class Execute(ExecutionMessage):
+    argv: tuple[str, ...]  # none for the user's shell
+    size: tuple[int, int] | None = None  # columns and rows of its terminal; without, it gets pipes
+    term: str | None = None
+    ask: bool = True  # if not, what it would be held on is denied at once, and only for it
+    mounts: CommandMounts | None = None
+
+
+class Input(ExecutionMessage):
+    """Replied to once it is written; wait for that before sending more. Empty data ends the input."""
+
+    data: bytes
+
+
+class Resize(ExecutionMessage):
+    columns: int
+    rows: int
+
+
+class Output(ExecutionMessage):
+    descriptor: int  # 1 or 2
+    data: bytes
+
+
+class Exited(ExecutionMessage):
+    code: int

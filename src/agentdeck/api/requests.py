@@ -1,0 +1,70 @@
+"""What waits for the user, and the answers to it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class AccessKind(StrEnum):
+    NETWORK = "network"
+    READ = "read"
+    WRITE = "write"
+    AGENT = "agent"  # the agent's own prompt, which is answered in its pane
+
+
+class Scope(StrEnum):
+    ONCE = "once"
+    AGENT = "agent"
+    PROJECT = "project"
+    ALWAYS = "always"
+
+
+class Verdict(StrEnum):
+    ALLOWED = "allowed"
+    DENIED = "denied"
+    TIMEOUT = "timeout"
+    CANCELLED = "cancelled"
+
+
+class Choice(Struct, frozen=True):
+    """A target that the user may answer for in place of the one asked for."""
+
+    label: str  # such as "directory" or "repository"
+    target: str
+    warning: str | None = None
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    id: str
+    kind: AccessKind
+    target: str  # `host:port`, a path, or what the agent's own prompt says
+    since: float
+    uptime: float = 0  # the monotonic clock at `since`, which orders requests whatever the wall clock does
+    chain: tuple[str, ...] = ()  # the programs that asked, outermost first
+    command: str | None = None  # the command line of the last of them
+    intent: str | None = None  # such as "list" or "delete notes.txt"
+    note: str | None = None
+    warning: str | None = None
+    choices: tuple[Choice, ...] = ()
+    suggested_scope: Scope = Scope.AGENT
+    held: int = 1  # calls paused on it; 0 once they have all given up
+
+
+class Grant(Struct, frozen=True):
+    """A standing answer, for or against."""
+
+    kind: AccessKind
+    target: str
+    allowed: bool
+    scope: Scope
+
+
+class Ruling(Struct, frozen=True):
+    """How one held or checked operation ends."""
+
+    verdict: Verdict
+    reason: str
+
+    @property
+    def allowed(self) -> bool:
+        return self.verdict is Verdict.ALLOWED

@@ -1,0 +1,1 @@
+"""Commands that test or show off this machine: doctor, probe and demo."""

@@ -1,0 +1,1 @@
+"""A throwaway deck with scripted agents."""

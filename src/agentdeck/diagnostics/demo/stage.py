@@ -1,0 +1,111 @@
+"""A throwaway deck, with scripted agents in real sandboxes."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from agentdeck.api.agent import Backend
+from agentdeck.api.errors import UserError
+from agentdeck.config.edit import set_value
+from agentdeck.config.load import load_config
+from agentdeck.machine.create import NewAgent, create_agent, plan_agent
+from agentdeck.system import paths
+from agentdeck.system.programs import SYSTEM_PATH, find_program
+
+AGENTS = ("refunds", "cleanup", "types", "readme")
+
+_PYTHON = os.path.realpath(sys.executable)  # not our virtual environment's, which leads to our own source
+_PROJECT = {
+    "README.md": "# orders-api\n\nTotals for a small shop.\n",
+    "orders.py": "def total(prices):\n    return sum(prices)\n",
+    "test_orders.py": (
+        "import unittest\n\nimport orders\n\n\nclass Totals(unittest.TestCase):\n"
+        "    def test_total(self):\n        self.assertEqual(orders.total([2, 3]), 5)\n"
+    ),
+    "build/stale.txt": "left over\n",
+    ".gitignore": "__pycache__/\n",
+}
+_HOME = {
+    ".gitconfig": "[user]\nname = agentdeck demo\nemail = demo@example.test\n[init]\ndefaultBranch = main\n",
+    "notes/style.md": "Annotate every public function.\n",
+    ".ssh/id_ed25519": "not a real key\n",
+}
+
+
+@contextmanager
+def running_demo() -> Iterator[Path]:
+    """Yields the demo's repository. Meanwhile this process has the demo's home, and sees no other agents."""
+    find_program("bwrap")
+    looks: dict[str, object] = {}
+    with suppress(UserError):
+        config = load_config(None)
+        looks = {"theme": config.theme, "keys": config.keys}
+    users_themes = paths.config_dir() / "themes"
+    root = Path(tempfile.mkdtemp(prefix="agentdeck-demo-")).resolve()
+    with _environment_for(root / "home"), _backstage(root) as port:
+        os.environ["http_proxy"] = f"http://127.0.0.1:{port}"
+        repo = _make_home(root / "home")
+        for key, value in {**looks, "default_agent": "shell"}.items():
+            set_value((key,), value)
+        set_value(("notify", "desktop"), "never")
+        with suppress(OSError):
+            shutil.copytree(users_themes, paths.config_dir() / "themes")
+        wishes = [
+            NewAgent(
+                name=name,
+                directory=repo,
+                sandbox=Backend.BWRAP,
+                command=(_PYTHON, "-I", "tools/scripted_agent.py", name),
+                scripted=True,
+            )
+            for name in AGENTS
+        ]
+        plans = list(map(plan_agent, wishes))  # one by one, which settles their order in the sidebar
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda plan: create_agent(plan, None, lambda _: None), plans))
+        yield repo
+
+
+@contextmanager
+def _environment_for(home: Path) -> Iterator[None]:
+    before = dict(os.environ)
+    for name in before:
+        if name.lower().endswith("_proxy") or name.startswith("GIT_") or name.endswith("_HOME"):
+            del os.environ[name]
+    os.environ["HOME"] = str(home)
+    os.environ["PATH"] = f"{os.path.dirname(_PYTHON)}:{SYSTEM_PATH}:{os.environ.get('PATH', '')}"
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+@contextmanager
+def _backstage(root: Path) -> Iterator[int]:
+    """Yields the port of the demo's web server, whose process also clears up, even if ours is killed."""
+    command = [sys.executable, "-I", "-m", "agentdeck.diagnostics.demo.backstage", str(root)]
+    with subprocess.Popen(
+        command, cwd="/", stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+    ) as process:
+        assert process.stdout
+        yield int(process.stdout.readline())
+
+
+def _make_home(home: Path) -> Path:
+    repo = home / "src/orders-api"
+    for base, files in ((home, _HOME), (repo, _PROJECT)):
+        for name, text in files.items():
+            (base / name).parent.mkdir(parents=True, exist_ok=True)
+            (base / name).write_text(text)
+    (repo / "tools").mkdir()
+    shutil.copy(Path(__file__).with_name("scripted_agent.py"), repo / "tools")
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add order totals"]):
+        subprocess.run([find_program("git"), *arguments], cwd=repo, check=True)
+    return repo

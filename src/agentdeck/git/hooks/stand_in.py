@@ -1,0 +1,66 @@
+"""The repository as a confined hook or filter sees it.
+
+The user's git directory stays outside: its config may hold tokens, and it may hold keys. The agent's
+would not do either, since it has the agent's index and settings. So the command gets a new private
+directory, which borrows the user's objects, has the user's refs, and is deleted afterwards. Whatever is
+read back from it is as suspect as what an agent wrote.
+"""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from agentdeck.api.mounts import Bind
+from agentdeck.git.command import lines
+from agentdeck.git.hooks.discovery import UsersHooks
+from agentdeck.git.hooks.sandboxed import Job
+from agentdeck.git.layout import Checkout, Record
+from agentdeck.git.settings import Settings
+from agentdeck.git.sync.mirror import SHOWN
+from agentdeck.git.worktree.private import create_private_dir, git_binds
+from agentdeck.git.worktree.workspace import Workspace
+
+
+class StandIn:
+    def __init__(self, checkout: Checkout, settings: Settings, scratch: Path, hooks: UsersHooks) -> None:
+        self._original = checkout
+        self._scratch = scratch
+        self._record = Record.read(checkout.state.parent)
+        self.checkout = Checkout(scratch, self._record, checkout.number)  # the same, but for its state
+        self.directory = self.checkout.private
+        self.checkout.empty.mkdir(parents=True)
+        create_private_dir(self.checkout, settings, hooks)
+        self.refs = checkout.repository_git.refs(*SHOWN)
+        self.set_head(checkout.ref, self.refs.get(checkout.ref, checkout.record.start))
+        with suppress(FileNotFoundError):
+            shutil.copyfile(checkout.common_dir / "shallow", self.directory / "shallow")
+
+    def set_head(self, ref: str | None, commit: str | None) -> None:
+        """With no `ref`, HEAD is detached. With no `commit`, the branch is unborn."""
+        if ref and commit:
+            self.refs[ref] = commit
+        self.write("packed-refs", lines(f"{tip} {name}" for name, tip in self.refs.items()))
+        self.write("HEAD", f"ref: {ref}\n" if ref else f"{commit}\n")
+
+    def write(self, name: str, text: str) -> None:
+        """Only before the command runs."""
+        (self.directory / name).write_bytes(os.fsencode(text))
+
+    def command_line(
+        self, command: Sequence[str], environment: Mapping[str, str], *, keep_changes: bool, files: Path
+    ) -> list[str]:
+        """Runs `command` at the top of `files`, the checkout's own or those that will become them."""
+        original = self._original
+        top = original.top if files == original.files else files
+        binds = [] if keep_changes else [Bind(top, top, copy_on_write=True)]
+        if top == original.top and len(self._record.checkouts) > 1:
+            # The other repositories of the worktree. Their `.git` files must not be replaced either.
+            others = Workspace(original.state.parent, self._record).binds()
+            binds += [replace(bind, writable=False) for bind in others]
+        own = [*git_binds(self.checkout), Bind(self.checkout.pointer, files / ".git")]
+        binds = list({bind.target: bind for bind in (*binds, *own)}.values())
+        return Job(command, environment, top, files, binds, original.state.parent).command_line(self._scratch)

@@ -1,0 +1,1 @@
+"""Lands reviewed work."""

@@ -1,0 +1,337 @@
+"""Works out what a branch would become with an agent's work, and compares the two.
+
+The result is a tree: the target merged with a snapshot of the worktree. The review lists the difference
+between the target and that tree, the check runs on it, and a landing commits it. Nothing else merges, so
+the three cannot disagree. Work that conflicts has no result; its review shows the agent's own changes.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
+from agentdeck.api.work import GITLINK, Clash, FileChange, ShownChange, Work, brief, storable
+from agentdeck.git.command import GitError, explained, fields
+from agentdeck.git.hooks.obeyed import obeyed_paths
+from agentdeck.git.layout import Checkout
+from agentdeck.git.review import changes, history
+from agentdeck.git.review.target import (
+    Target,
+    carried_commits,
+    default_target,
+    landing_branch,
+    last_landed,
+    short_name,
+)
+from agentdeck.git.snapshots.store import Snapshot, SnapshotStore
+from agentdeck.git.sync.advance import is_mid_operation
+from agentdeck.git.sync.importer import imported_ref
+from agentdeck.git.worktree.moved import advice_on_missing
+from agentdeck.git.worktree.private import PrivateGit
+from agentdeck.git.worktree.workspace import Workspace
+
+Snapshots = tuple[Snapshot, ...]  # one for each checkout
+
+
+class Review(Struct, frozen=True, kw_only=True):
+    snapshots: Snapshots
+    origins: tuple[str, ...]  # for each checkout, what is compared
+    results: tuple[str, ...]  # and the tree that it is compared with
+    base: str  # in words
+    base_tip: str = ""  # what its ref holds; nothing if it never was one, or is gone
+    target: str | None = None  # the branch that it would land on
+    files: tuple[FileChange, ...] = ()
+    uncommitted: tuple[str, ...] = ()
+    masked: tuple[str, ...] = ()  # committed and changed again, so the committed version does not show
+    loose_submodules: tuple[str, ...] = ()  # with work that the commits above them do not record
+    ahead: int = 0
+    behind: int = 0
+    landed: bool = False
+    conflicts: tuple[str, ...] = ()
+    unmergeable: str | None = None  # why git could not even try
+    carried: tuple[str, ...] = ()  # commits from the agent's base that the target lacks, newest first
+    mid_operation: bool = False
+    problem: str | None = None
+
+    @property
+    def top(self) -> Snapshot:
+        return self.snapshots[0]
+
+    @property
+    def changed(self) -> list[FileChange]:
+        return [change for change in self.files if not change.only_in_history]
+
+    @property
+    def shown(self) -> ShownChange:
+        past = tuple(storable(change.path) for change in self.files if change.history_risk)
+        return ShownChange(self.base, self.origins[0], self.results[0], past)
+
+    def risky(self, *, squash: bool = False) -> list[FileChange]:
+        return [change for change in self.files if change.risks(squash=squash)]
+
+    def in_brief(self, clashes: Sequence[Clash] = ()) -> Work:
+        return Work(
+            head=self.top.head,
+            tree=self.top.tree,
+            base=self.base_tip,
+            files=len(self.changed),
+            added=sum(change.added or 0 for change in self.changed),
+            removed=sum(change.removed or 0 for change in self.changed),
+            ahead=self.ahead,
+            behind=self.behind,
+            landed=self.landed,
+            risky=brief([change.path for change in self.risky()]),
+            conflicts=brief(self.conflicts),
+            clashes=tuple(clashes),
+            problem=self.problem,
+        )
+
+
+class Reviewer:
+    """Holds the user's settings as they were when it was made, so make one for each look."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.checkout, *submodules = workspace.checkouts
+        with explained("read the repository"):
+            if not self.checkout.has_repository():
+                raise UserError(
+                    f"The repository {printable(str(self.checkout.common_dir))} was moved or deleted. "
+                    f"Move it back. The agent's files are still in {printable(str(workspace.worktree))}."
+                )
+            self.store = SnapshotStore(self.checkout)
+            self.stores = {0: self.store} | {
+                each.number: SnapshotStore(each) for each in submodules if each.has_repository()
+            }
+
+    def snapshots(self, also: Mapping[int, Sequence[str]] | None = None) -> Snapshots:
+        taken = []
+        with explained("read the worktree"):
+            for checkout in self.workspace.checkouts:
+                if not (store := self.stores.get(checkout.number)):
+                    taken.append(Snapshot("", ""))
+                elif os.path.isdir(checkout.files) and not os.path.islink(checkout.files):
+                    taken.append(store.take(head_of(checkout), (also or {}).get(checkout.number, ())))
+                else:
+                    head = head_of(checkout)
+                    taken.append(Snapshot(head, store("rev-parse", f"{head}^{{tree}}")))
+        return tuple(taken)
+
+    def without_uncommitted(self, snapshots: Snapshots = ()) -> Snapshots:
+        """The last commits of earlier snapshots, or of the worktree as it is now."""
+        with explained("read the commits"):
+            committed = [Snapshot("", "")] * len(self.workspace.checkouts)
+            for number, store in self.stores.items():
+                if head := snapshots[number].head if snapshots else head_of(store.checkout):
+                    committed[number] = Snapshot(head, store("rev-parse", f"{head}^{{tree}}"))
+        return tuple(committed)
+
+    def review(
+        self, snapshots: Snapshots | None = None, target: Target | None = None, *, thorough: bool = False
+    ) -> Review:
+        """Of the worktree as it is now, or of earlier snapshots.
+
+        A `thorough` one also looks for secrets and carried commits, which costs too much for a summary.
+        """
+        snapshots = snapshots or self.snapshots()
+        with explained("compare the work with its base"):
+            target = target or default_target(self.checkout)
+            review = self._with_submodules(self._compare(snapshots, target))
+            if review.landed:
+                return review
+            review = self._with_history(review, target, thorough)
+            carried = carried_commits(self.checkout, review.top.head, target) if thorough else []
+            return replace(review, carried=tuple(carried))
+
+    def between(self, old: Snapshots, new: Snapshots) -> Review:
+        with explained("compare the checkpoints"):
+            files = [
+                change
+                for number in self.stores
+                if old[number].tree and new[number].tree
+                for change in self._files(number, old[number].tree, new[number].tree)
+            ]
+        origins, results = (tuple(snapshot.tree for snapshot in side) for side in (old, new))
+        return Review(snapshots=new, origins=origins, results=results, base="", files=_in_order(files))
+
+    def paths(self, snapshots: Snapshots, *, directories: bool = False) -> list[str]:
+        """All the files that git does not ignore, or the directories that hold them."""
+        options = ("-r", "-z", "--name-only", *(["-d"] if directories else []))
+        with explained("list the files"):
+            return [
+                store.checkout.prefix + path
+                for number, store in self.stores.items()
+                if snapshots[number].tree
+                for path in fields(store("ls-tree", *options, snapshots[number].tree))
+            ]
+
+    def clash_with(self, review: Review, name: str, head: str) -> Clash | None:
+        """Files that this agent has not changed are left out: there the other conflicts with the base."""
+        with suppress(GitError):
+            _, conflicts = changes.merge_trees(self.store, review.top.head, head)
+            own = {path for change in review.changed for path in (change.path, change.old_path)}
+            if files := [path for path in conflicts if path in own]:
+                return Clash(name, head, brief(files))
+        return None
+
+    def _compare(self, snapshots: Snapshots, target: Target) -> Review:
+        checkout, store, top = self.checkout, self.store, snapshots[0]
+        git, start, onto = checkout.repository_git, checkout.record.start, target.commit
+        # After a squash, a stand-in for the target tells git which commits it has in effect.
+        landed_tip = last_landed(checkout, onto)
+        against = store.stand_in(f"{onto}^{{tree}}", onto, landed_tip) if landed_tip else onto
+        fork = store("merge-base", against, top.head, ok=(0, 1)) or start
+        ahead = int(git("rev-list", "--count", top.head, "--not", onto, *filter(None, [landed_tip]), "--"))
+        behind = int(git("rev-list", "--count", f"{top.head}..{onto}", "--"))
+        head_tree, target_tree, start_tree, fork_tree = git(
+            "rev-parse", *(f"{commit}^{{tree}}" for commit in (top.head, onto, start, fork))
+        ).split()
+        uncommitted = [*changes.changed_paths(store, head_tree, top.tree), *top.left_out]
+
+        origin, result, conflicts, unmergeable = onto, top.tree, list[str](), None
+        if behind:
+            tip = store.stand_in(top.tree, top.head) if uncommitted else top.head
+            try:
+                result, conflicts = changes.merge_trees(store, against, tip)
+            except GitError as error:  # no common history, or blobs that a partial clone lacks
+                unmergeable = str(error)
+            if conflicts or unmergeable:
+                origin, result = fork, top.tree
+
+        committed = set(changes.changed_paths(store, fork, top.head)) if uncommitted else set()
+        masked = tuple(path for path in uncommitted if path in committed)
+        has_worked = top.head != start or top.tree != start_tree
+        # Commits that were undone again, by others or in the files, have not landed for that.
+        is_whole = not (masked or top.left_out or (ahead and top.tree == fork_tree))
+        branch = landing_branch(checkout)
+        refs = git.refs(checkout.ref, *filter(None, (checkout.base, branch)))
+        return Review(
+            snapshots=snapshots,
+            origins=(origin, *(each.record.start for each in self.workspace.checkouts[1:])),
+            results=(result, *(snapshot.tree for snapshot in snapshots[1:])),
+            base=target.name,
+            base_tip=target.tip,
+            target=branch if branch in refs else None,
+            files=_in_order(self._files(0, origin, result, top.left_out, uncommitted)),
+            masked=masked,
+            uncommitted=tuple(uncommitted),
+            ahead=ahead,
+            behind=behind,
+            landed=has_worked and result == target_tree and not conflicts and is_whole,
+            conflicts=tuple(conflicts),
+            unmergeable=unmergeable,
+            mid_operation=is_mid_operation(checkout.private if checkout.guarded else checkout.admin),
+            problem=self._problem(refs),
+        )
+
+    def _with_history(self, review: Review, target: Target, thorough: bool) -> Review:
+        """Commits that were squashed before count too: a merge would bring them after all."""
+        store, top = self.store, review.top
+        if not review.ahead and not review.uncommitted:
+            return review
+        tip = store.stand_in(top.tree, top.head) if review.uncommitted and thorough else top.head
+        versions = history.versions_in(store, tip, target.commit)
+        own = [change for change in review.files if not change.checkout]
+        own += history.vanished_files(store, versions, own, review.results[0])
+        if thorough:
+            own = history.with_secrets(store, versions, own)
+            own += history.messages_with_secrets(store, top.head, target.commit)
+        return replace(review, files=_in_order([*own, *(each for each in review.files if each.checkout)]))
+
+    def _files(
+        self, number: int, old: str, new: str, left_out: Sequence[str] = (), uncommitted: Sequence[str] = ()
+    ) -> list[FileChange]:
+        store, loose = self.stores[number], set(uncommitted)
+        found = changes.list_changes(store, old, new) + [
+            FileChange(
+                path=path.rstrip("/"), mode=GITLINK if path.endswith("/") else "100644", uncommitted=True
+            )
+            for path in left_out
+        ]
+        if not found:
+            return []
+        prefix, submodules = store.checkout.prefix, self.submodule_paths()
+        return [
+            replace(
+                change,
+                path=prefix + change.path,
+                old_path=change.old_path and prefix + change.old_path,
+                checkout=number,
+                uncommitted=change.uncommitted or change.path in loose,
+                risk=None if self._is_listed(prefix + change.path, change, submodules) else change.risk,
+            )
+            for change in changes.with_risks(store, found, obeyed_paths(store.checkout))
+        ]
+
+    def submodule_paths(self) -> dict[str, Checkout]:
+        return {store.checkout.record.path: store.checkout for number, store in self.stores.items() if number}
+
+    @staticmethod
+    def _is_listed(path: str, change: FileChange, submodules: Mapping[str, Checkout]) -> bool:
+        """Whether it moves a submodule to the very commit whose files the review shows."""
+        return change.mode == GITLINK and path in submodules and head_of(submodules[path]) == change.blob
+
+    def _with_submodules(self, review: Review) -> Review:
+        files, loose = list(review.files), []
+        for path, checkout in self.submodule_paths().items():
+            now, store = review.snapshots[checkout.number], self.stores[checkout.number]
+            if not now.tree:
+                continue
+            uncommitted = [*changes.changed_paths(store, now.head, now.tree), *now.left_out]
+            moved = now.head != checkout.record.start and not self._is_recorded(review, checkout)
+            if uncommitted or moved:
+                loose.append(path)
+            if uncommitted or moved or any(change.path == path for change in files):
+                files += self._files(
+                    checkout.number, checkout.record.start, now.tree, now.left_out, uncommitted
+                )
+        return replace(
+            review, files=_in_order(files), loose_submodules=tuple(loose), landed=review.landed and not loose
+        )
+
+    def _is_recorded(self, review: Review, submodule: Checkout) -> bool:
+        path = submodule.record.path
+        above = [store for store in self.stores.values() if path.startswith(store.checkout.prefix)]
+        parent = max(above, key=lambda store: len(store.checkout.prefix))
+        entry = f"{review.snapshots[parent.checkout.number].head}:{path.removeprefix(parent.checkout.prefix)}"
+        return (
+            parent("rev-parse", "-q", "--verify", entry, ok=(0, 1)) == review.snapshots[submodule.number].head
+        )
+
+    def _problem(self, refs: Mapping[str, str]) -> str | None:
+        checkout, name = self.checkout, self.checkout.name
+        if not checkout.files.is_dir():
+            advice = advice_on_missing(checkout)
+            return f"Its worktree was moved or deleted, so only commits are shown. {advice}"
+        if checkout.ref not in refs:
+            return (
+                "Its branch was deleted or renamed. To bring it back: "
+                f"git branch {checkout.branch} {head_of(checkout)[:12]}"
+            )
+        if checkout.base and checkout.base not in refs:
+            return (
+                f"Its base {short_name(checkout.base)} is gone. To land: agentdeck merge {name} --into BRANCH"
+            )
+        return None
+
+
+def head_of(checkout: Checkout) -> str:
+    """The commit that the agent stands on, as far as it has reached the user's repository."""
+    candidates = [checkout.ref, imported_ref(checkout, checkout.ref), checkout.synced_ref]
+    if not checkout.guarded:
+        if checkout.admin.is_dir() and (head := checkout.worktree_git.commit_of("HEAD")):
+            return head
+    elif (own := PrivateGit(checkout).head()) != checkout.ref:
+        candidates.insert(0, imported_ref(checkout, own if own.startswith("refs/") else "HEAD"))
+    refs = checkout.repository_git.refs(checkout.ref, checkout.namespace)
+    if not checkout.admin.is_dir():  # in the trash, its branch's name may be another agent's
+        candidates.insert(0, checkout.removed_ref)
+    return next((refs[ref] for ref in candidates if ref in refs), checkout.record.start)
+
+
+def _in_order(files: Sequence[FileChange]) -> tuple[FileChange, ...]:
+    return tuple(sorted({change.path: change for change in files}.values(), key=lambda change: change.path))

@@ -1,0 +1,125 @@
+"""Which changes can come to run on the host without the user having chosen to, or can hide from a diff."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from agentdeck.api.work import ABSENT, EXECUTABLE, GITLINK, SYMLINK, FileChange
+from agentdeck.security.policy.warnings import AUTO_RUN_NAMES
+
+CONTENT_LIMIT = 1 << 20
+SCRIPT_ENDINGS = (".sh", ".bash", ".zsh", ".py", ".js", ".cjs", ".mjs", ".ts", ".rb", ".pl", ".php", ".lua")
+
+# Each matches whole parts of a lower-case path, at any depth. The first that matches wins.
+_PLACES = {
+    r"\.husky|\.git-?hooks|\.hooks|\.lefthook|\.?lefthook(-local)?\.\w+"
+    r"|\.pre-commit-config\.ya?ml": "git hook",
+    r"\.github/(workflows|actions)|\.(forgejo|gitea)/workflows|\.gitlab-ci\.ya?ml|\.gitlab/ci|\.circleci"
+    r"|\.buildkite|\.woodpecker(\.ya?ml)?|\.(travis|drone)\.yml|jenkinsfile"
+    r"|(azure|bitbucket)-pipelines\.ya?ml": "CI workflow",
+    r"\.vscode|\.idea|\.zed|\.devcontainer(\.json)?|[^/]+\.code-workspace|\.exrc|\.nvim\.lua"
+    r"|\.dir-locals\.el": "editor settings",
+    r"\.mcp\.json|\.claude|\.codex|\.cursor|\.gemini|\.pi|\.opencode|opencode\.jsonc?|\.agents"
+    r"|\.aider\.conf\.yml": "agent settings",
+    r"\.agentdeck\.toml|\.worktreeinclude": "agentdeck settings",
+    r"\.gitmodules|\.lfsconfig": "tells git what to fetch",
+    r"setup\.py|build\.rs|binding\.gyp|[^/]+\.gemspec|\.pnpmfile\.[cm]?js": "install script",
+    r"\.npmrc|\.yarnrc(\.yml)?|\.yarn/(plugins|releases)|\.cargo/config(\.toml)?": "package manager settings",
+    "|".join(map(re.escape, (*AUTO_RUN_NAMES, ".direnv"))): "runs on entering the directory",
+}
+_PATTERNS = [(re.compile(f"(?:^|/)(?:{names})(?:/|$)"), risk) for names, risk in _PLACES.items()]
+_NPM_LIFECYCLE = re.compile(r"(pre|post)?(install|uninstall|prepare|dependencies)|prepublish")
+
+
+def _npm_install_scripts(text: str) -> dict[str, str]:
+    """With the scripts that they name, as in `npm run build`."""
+    scripts = json.loads(text).get("scripts", {})
+    names = {name for name in scripts if _NPM_LIFECYCLE.fullmatch(name)}
+    pending = list(names)
+    while pending:
+        words = re.findall(r"[\w:.-]+", scripts[pending.pop()])
+        called = {stage + word for word in words for stage in ("", "pre", "post")} & scripts.keys()
+        pending += called - names
+        names |= called
+    return {name: scripts[name] for name in names}
+
+
+def _python_build_code(text: str) -> list[Any]:
+    project = tomllib.loads(text)
+    system, tool = project.get("build-system", {}), project.get("tool", {})
+    hooks = tool.get("hatch", {}).get("build", {}).get("hooks"), tool.get("poetry", {}).get("build")
+    return list(filter(None, [system.get("backend-path"), *hooks]))
+
+
+def _driver_lines(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n") if re.search(r"\s(filter|diff|merge)=", line)]
+
+
+# File name -> what of its content can run, and the risk if that changes.
+_CONTENTS: dict[str, tuple[Callable[[str], object], str]] = {
+    "package.json": (_npm_install_scripts, "install script"),
+    "composer.json": (lambda text: json.loads(text).get("scripts"), "install script"),
+    "pyproject.toml": (_python_build_code, "install script"),
+    "cargo.toml": (lambda text: tomllib.loads(text).get("package", {}).get("build"), "install script"),
+    ".gitattributes": (_driver_lines, "git filter or driver"),
+}
+
+
+def blobs_to_read(change: FileChange) -> list[str]:
+    if change.mode != SYMLINK and (change.mode in (ABSENT, GITLINK) or _name(change.path) not in _CONTENTS):
+        return []
+    return [change.blob, *([change.old_blob] if change.old_mode not in (ABSENT, GITLINK) else [])]
+
+
+def risk_of(change: FileChange, texts: Mapping[str, str], obeyed: Collection[str] = ()) -> str | None:
+    """`texts` has the `blobs_to_read`, but for those over the limit. `obeyed` is what the user's git uses."""
+    for path in filter(None, (change.path, change.old_path)):
+        # A link in place of a parent directory decides what is found below it.
+        if any(
+            f"{path}/".startswith(f"{place}/") or (change.mode == SYMLINK and place.startswith(f"{path}/"))
+            for place in obeyed
+        ):
+            return "your git configuration runs it"
+        if risk := next((risk for pattern, risk in _PATTERNS if pattern.search(path.lower())), None):
+            return risk
+    if change.mode == GITLINK:
+        return "nested repository"
+    if change.mode == SYMLINK:
+        if change.blob not in texts or _leaves_tree(change.path, texts[change.blob]):
+            return "symlink that leaves the tree"
+        if _name(change.path) in (*_CONTENTS, ".github", ".cargo", ".yarn"):
+            return "symlink in place of settings"
+    elif change.mode != ABSENT and _name(change.path) in _CONTENTS:
+        part, risk = _CONTENTS[_name(change.path)]
+        if _runnable_part_changed(change, texts, part):
+            return risk
+    if change.mode == EXECUTABLE and (change.old_mode != EXECUTABLE or change.old_path):
+        return "new executable"
+    return "text that turned binary" if change.turned_binary else None
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2].lower()
+
+
+def _leaves_tree(path: str, target: str) -> bool:
+    parts = [part for part in target.lower().split("/") if part not in ("", ".")]
+    ups = next((index for index, part in enumerate(parts) if part != ".."), len(parts))
+    # After a name, `..` depends on whether that name is a link too.
+    return target.startswith("/") or ups > path.count("/") or ".." in parts[ups:] or ".git" in parts
+
+
+def _runnable_part_changed(
+    change: FileChange, texts: Mapping[str, str], part: Callable[[str], object]
+) -> bool:
+    def read(blob: str) -> object:
+        try:
+            return part(texts[blob].removeprefix("\ufeff")) or None
+        except (KeyError, ValueError, AttributeError, TypeError, RecursionError):
+            return blob  # what cannot be understood may hold anything
+
+    now = read(change.blob)
+    is_new = change.old_mode == ABSENT or change.old_path
+    return now is not None and (bool(is_new) or now != read(change.old_blob))

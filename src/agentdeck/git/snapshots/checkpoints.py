@@ -1,0 +1,86 @@
+"""Snapshots that are kept."""
+
+import time
+from collections.abc import Sequence
+from itertools import pairwise
+
+from msgspec import Struct
+
+from agentdeck.api.errors import UserError
+from agentdeck.api.work import storable
+from agentdeck.git.command import explained
+from agentdeck.git.locks import exclusive
+from agentdeck.git.records import read_record, write_record
+from agentdeck.git.review.reviewer import Review, Reviewer, Snapshots
+from agentdeck.git.snapshots.store import Snapshot
+from agentdeck.git.worktree.workspace import Workspace
+
+_FORMAT = 1
+ROLLED_BACK = "rolled back to "  # starts the label of the state that a roll-back left
+
+
+class Checkpoint(Struct, frozen=True):
+    number: int  # 0 is the start
+    time: float
+    label: str
+    heads: tuple[str, ...]  # one for each checkout
+    trees: tuple[str, ...]
+    left_out: tuple[str, ...] = ()  # files that it could not take, from the top of the worktree
+
+    @property
+    def snapshots(self) -> Snapshots:
+        return tuple(map(Snapshot, self.heads, self.trees))
+
+
+def list_checkpoints(workspace: Workspace) -> list[Checkpoint]:
+    way_out = "Delete it to begin the checkpoints anew. The worktree and the commits stay as they are."
+    try:
+        return read_record(
+            workspace.state / "checkpoints.json", list[Checkpoint], version=_FORMAT, way_out=way_out
+        )
+    except FileNotFoundError:
+        checkouts = workspace.checkouts
+        starts = tuple(checkout.record.start for checkout in checkouts)
+        trees = tuple(
+            checkout.repository_git("rev-parse", f"{start}^{{tree}}") if checkout.has_repository() else ""
+            for checkout, start in zip(checkouts, starts, strict=True)
+        )
+        return [Checkpoint(0, checkouts[0].empty.stat().st_mtime, "start", starts, trees)]
+
+
+def find_checkpoint(workspace: Workspace, number: int) -> Checkpoint:
+    known = list_checkpoints(workspace)
+    if not 0 <= number < len(known):
+        raise UserError(f"There is no checkpoint {number}. They go from 0 to {len(known) - 1}.")
+    return known[number]
+
+
+def rolled_back_from(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """The states that roll-backs have replaced."""
+    return [before for before, after in pairwise(checkpoints) if after.label.startswith(ROLLED_BACK)]
+
+
+def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str) -> Checkpoint:
+    """Returns the last one instead, if the files are still as they were then."""
+    workspace, trees = reviewer.workspace, tuple(snapshot.tree for snapshot in snapshots)
+    with explained("save a checkpoint"), exclusive(reviewer.store.data):
+        known = list_checkpoints(workspace)
+        if known[-1].trees == trees:
+            return known[-1]
+        for number, store in reviewer.stores.items():
+            store.keep(trees[number], filter(None, [known[-1].trees[number]]))
+        heads = tuple(snapshot.head for snapshot in snapshots)
+        left_out = tuple(
+            storable(checkout.prefix + path)
+            for checkout, snapshot in zip(workspace.checkouts, snapshots, strict=True)
+            for path in snapshot.left_out
+        )
+        known.append(Checkpoint(len(known), time.time(), label, heads, trees, left_out))
+        write_record(workspace.state / "checkpoints.json", known, version=_FORMAT)
+    return known[-1]
+
+
+def review_checkpoint(reviewer: Reviewer, number: int) -> Review:
+    """What changed between the one before and this one."""
+    new = find_checkpoint(reviewer.workspace, number)
+    return reviewer.between(find_checkpoint(reviewer.workspace, max(number - 1, 0)).snapshots, new.snapshots)

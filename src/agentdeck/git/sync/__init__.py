@@ -1,0 +1,1 @@
+"""Keeps an agent's git directory and the user's repository in step."""

@@ -1,0 +1,174 @@
+"""Shows the user's branches and tags to the agent, and keeps what it borrows from being pruned."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import PurePath
+
+from msgspec import Struct
+
+from agentdeck.git.command import GitError, lines
+from agentdeck.git.layout import BRANCH_PREFIX, Checkout
+from agentdeck.git.worktree.private import PrivateGit
+from agentdeck.system.documents import UnreadableDocument, read_document, write_document
+from agentdeck.system.linux.nofollow import replace_file
+
+SHOWN = ("refs/heads/", "refs/remotes/", "refs/tags/")
+# A pin is a ref, and thousands for each agent would slow the user's git. An older branch is safe
+# from the moment that the agent builds on it, as its work is then imported.
+PIN_LIMIT = 100
+_SINGLE_UPDATES = 50
+_VIEW_FORMAT = 1
+
+
+class View(Struct):
+    """What the agent was last given. A private ref that differs from it is the agent's own."""
+
+    refs: dict[str, str] = {}  # names go through `_key`
+    shallow: str = ""
+
+    def given(self, ref: str) -> str | None:
+        return self.refs.get(_key(ref))
+
+    def write(self, checkout: Checkout) -> None:
+        write_document(checkout.state / "view.json", self, version=_VIEW_FORMAT, durable=False)
+
+    @classmethod
+    def read(cls, checkout: Checkout) -> "View":
+        try:
+            return read_document(checkout.state / "view.json", cls, version=_VIEW_FORMAT)
+        except (FileNotFoundError, UnreadableDocument):
+            return cls()  # refs that match the user's are taken up again, and the rest are left alone
+
+
+def start_view(checkout: Checkout) -> None:
+    """Fills a private directory that the agent has not had yet."""
+    git = checkout.repository_git
+    refs = _shown(checkout, git.refs(*SHOWN))
+    pin(checkout, {checkout.record.start, *_worth_pinning(checkout, refs)})
+    packed = lines(f"{tip} {ref}" for ref, tip in refs.items())
+    (checkout.private / "packed-refs").write_bytes(os.fsencode(packed))
+    loose = {checkout.ref: checkout.record.start}
+    if any(ref.startswith("refs/remotes/") for ref in refs):
+        for line in git("for-each-ref", "--format=%(refname) %(symref)", "refs/remotes/*/HEAD").split("\n"):
+            ref, _, target = line.partition(" ")
+            if target:
+                loose[ref] = f"ref: {target}"
+    for ref, content in loose.items():
+        replace_file(checkout.private / ref, os.fsencode(content + "\n"), 0o644)
+    view = View({_key(ref): tip for ref, tip in refs.items()})
+    update_shallow(checkout, view)
+    view.write(checkout)
+
+
+def update_shallow(checkout: Checkout, view: View) -> None:
+    try:
+        shallow = (checkout.common_dir / "shallow").read_text()
+    except FileNotFoundError:
+        shallow = ""
+    if shallow != view.shallow:
+        if shallow:
+            replace_file(PurePath(checkout.private / "shallow"), shallow.encode(), 0o644)
+        else:
+            (checkout.private / "shallow").unlink(missing_ok=True)
+        view.shallow = shallow
+        view.write(checkout)
+
+
+def update_view(
+    checkout: Checkout, inside: PrivateGit, view: View, host: dict[str, str], private: dict[str, str]
+) -> None:
+    """Moves each private ref to where the user's is, unless the agent has moved it or is standing on it."""
+    wanted, head = _shown(checkout, host), inside.head()
+    follows = {
+        ref
+        for ref in wanted.keys() | private.keys()
+        if ref not in (head, checkout.ref)
+        and wanted.get(ref) != private.get(ref)
+        and private.get(ref) in (None, view.given(ref))
+    }
+    moved = {ref: wanted[ref] for ref in follows if ref in wanted}
+    pinned = {tip for ref, tip in host.items() if ref.startswith(checkout.pins)}
+    fresh = _worth_pinning(checkout, moved)
+    pin(checkout, fresh - pinned)
+    null = "0" * len(checkout.record.start)
+    # Deletions first: one transaction cannot replace `a` with `a/b`.
+    deleted = _apply(inside, {ref: f"delete {ref} {private[ref]}" for ref in follows - moved.keys()})
+    updated = _apply(
+        inside, {ref: f"update {ref} {tip} {private.get(ref, null)}" for ref, tip in moved.items()}
+    )
+
+    refs = view.refs | {
+        _key(ref): tip for ref, tip in wanted.items() if ref in updated or private.get(ref) == tip
+    }
+    for ref in deleted:
+        refs.pop(_key(ref), None)
+    if refs != view.refs:
+        view.refs = refs
+        view.write(checkout)
+    steps = {
+        private[ref]: moved[ref] for ref in updated if private.get(ref) in pinned and moved[ref] in fresh
+    }
+    unpin_superseded(checkout, steps)
+    if stuck := len(follows) - len(deleted) - len(updated):
+        raise GitError(f"{stuck} of your branches and tags could not be updated for the agent")
+
+
+def pin(checkout: Checkout, tips: Collection[str]) -> None:
+    checkout.repository_git.update_refs(f"update {checkout.pins}{tip} {tip}" for tip in tips)
+
+
+def unpin_superseded(checkout: Checkout, steps: dict[str, str]) -> None:
+    """Drops the pin on each old tip that its new, pinned tip descends from."""
+    git = checkout.repository_git
+    with suppress(GitError):  # a tag of a blob has no ancestry, and a spare pin does no harm
+        covered = [
+            old for old, new in steps.items() if not git.is_ancestor(new, old) and git.is_ancestor(old, new)
+        ]
+        git.update_refs(f"delete {checkout.pins}{tip}" for tip in covered)
+
+
+def _shown(checkout: Checkout, refs: dict[str, str]) -> dict[str, str]:
+    """Other agents' branches are left out, but for the one that this agent started from."""
+    agents = f"refs/heads/{BRANCH_PREFIX}"
+    return {
+        ref: tip
+        for ref, tip in refs.items()
+        if ref.startswith(SHOWN)
+        and ref != checkout.ref
+        and (ref == checkout.base or not ref.startswith(agents))
+    }
+
+
+def _worth_pinning(checkout: Checkout, refs: dict[str, str]) -> set[str]:
+    if len(set(refs.values())) <= PIN_LIMIT:
+        return set(refs.values())
+    newest = checkout.repository_git("for-each-ref", "--sort=-creatordate", "--format=%(refname)", *SHOWN)
+    chosen = [ref for ref in (checkout.base, *newest.split("\n")) if ref in refs][:PIN_LIMIT]
+    return {refs[ref] for ref in chosen if ref}
+
+
+def _apply(inside: PrivateGit, instructions: dict[str, str]) -> set[str]:
+    """Returns the refs that took their update. One that the agent has locked or blocked holds up no other."""
+
+    def attempt(refs: Collection[str]) -> bool:
+        orders = [instructions[ref] for ref in refs]
+        # With a reflog, the trash would have to keep every commit that was ever shown.
+        update = ("-c", "core.logAllRefUpdates=false", "update-ref", "--no-deref", "--stdin")
+        try:
+            with inside.claiming(instructions=orders):
+                inside(*update, input=lines(orders))
+        except GitError as error:
+            if error.status is None:
+                raise
+            return False
+        return True
+
+    if not instructions or attempt(instructions):
+        return set(instructions)
+    return {ref for ref in sorted(instructions)[:_SINGLE_UPDATES] if attempt([ref])}
+
+
+def _key(ref: str) -> str:
+    """JSON cannot hold the bytes that git allows in a name."""
+    return ref if ref.isascii() else os.fsencode(ref).decode("latin-1")

@@ -1,0 +1,1 @@
+"""An agent's worktree and git directories, from creation to the trash."""

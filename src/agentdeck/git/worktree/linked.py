@@ -1,0 +1,164 @@
+"""The host's half of a checkout: a branch and a linked worktree in the user's repository."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
+from agentdeck.api.work import GITLINK
+from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, fields
+from agentdeck.git.hooks.filters import filters_in, in_use
+from agentdeck.git.hooks.git_crypt import link_keys
+from agentdeck.git.layout import BRANCH_PREFIX, Checkout
+from agentdeck.git.locks import exclusive
+from agentdeck.git.settings import Settings, as_options
+from agentdeck.git.worktree import guard
+from agentdeck.system.files import make_private_dir
+
+
+class Source(NamedTuple):
+    """What a checkout is made from."""
+
+    path: PurePath  # where it goes, relative to the worktree
+    common_dir: Path
+    git_dir: Path  # of the user's checkout, which has the sparse patterns and the submodules
+    files: Path  # the user's main checkout
+    commit: str
+
+
+def require_free_branch(checkout: Checkout) -> None:
+    parent = f"refs/heads/{BRANCH_PREFIX}".rstrip("/")
+    for ref in checkout.repository_git.refs(parent):
+        if ref in (parent, checkout.ref) or ref.startswith(f"{checkout.ref}/"):
+            taken = printable(ref.removeprefix("refs/heads/"))
+            problem = "exists already" if ref == checkout.ref else f"is in the way of {checkout.branch}"
+            other = "" if ref == parent else "choose another name, or "
+            raise UserError(
+                checkout.about(f"The branch {taken} {problem}: {other}rename it with `git branch -m`.")
+            )
+
+
+def add_worktree(checkout: Checkout, source: Source) -> None:
+    """Creates the branch, and a worktree with no files yet."""
+    with exclusive(checkout.common_dir):  # git reads other worktrees' half-written files, and fails
+        require_free_branch(checkout)
+        make_private_dir(checkout.files.parent)
+        checkout.repository_git.update_refs(  # `synced` first, which marks the branch as ours
+            [f"create {ref} {source.commit}" for ref in (checkout.synced_ref, checkout.ref)],
+            "agentdeck: created",
+        )
+        Git(source.git_dir, checkout.empty)(
+            *("worktree", "add", "--quiet", "--no-checkout", "--lock", "--reason", lock_reason(checkout)),
+            *(str(checkout.files), checkout.branch),
+        )
+        pointer = checkout.files / ".git"
+        chosen = os.path.basename(os.fsdecode(pointer.read_bytes()).removesuffix("\n"))
+        checkout.admin.with_name(chosen).rename(checkout.admin)
+        pointer.write_bytes(b"gitdir: %s\n" % bytes(checkout.admin))
+        if checkout.guarded:
+            guard.trim_worktree_config(checkout.admin)
+            guard.install(checkout)
+
+
+def check_out(checkout: Checkout, settings: Settings, directory: Path) -> None:
+    """Writes the files. No agent has been in the directory yet, but one may have made the commit."""
+    filters, overrides = filters_in(settings), []
+    link_keys(checkout.admin, checkout.common_dir)
+    if not checkout.guarded:
+        overrides += [entry for each in filters for entry in each.required()]
+    if filters and not _is_users_commit(checkout):  # its `.lfsconfig` would choose a host for us to contact
+        overrides += [("lfs.url", "file:///dev/null"), ("lfs.skipDownloadErrors", "true")]
+    elif checkout.guarded:  # with only the user's files to run, a filter may reach the user's keys
+        server = [sys.executable, "-I", "-m", "agentdeck.git.filter_server"]
+        for each in filters:
+            if each.needs_sandbox:
+                overrides += each.replaced_by(shlex.join(each.as_process(server)))
+    git = Git(checkout.admin, directory)
+    with git.claiming("index.lock"):
+        git(
+            *as_options(overrides),
+            *("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"),
+            environment={"GIT_NO_LAZY_FETCH": "0"},
+            timeout=LONG_TIMEOUT,
+        )
+    if checkout.guarded and in_use(git, [each for each in filters if each.needs_sandbox]):
+        # Git reads a file again that is as young as the index. In a sandbox its filter may fail.
+        time.sleep(1.02 - time.time() % 1)
+        (checkout.admin / "index").touch()
+
+
+def submodules(checkout: Checkout, source: Source) -> Iterator[tuple[str, Source | None]]:
+    """Each one's path, and where it comes from if the user has cloned it and has the commit."""
+    if not os.path.lexists(checkout.files / ".gitmodules"):
+        return
+    git = checkout.worktree_git
+    entries = (entry.partition("\t") for entry in fields(git("ls-files", "--stage", "-z")))
+    commits = {path: about.split()[1] for about, _, path in entries if about.startswith(GITLINK)}
+    query = ("--blob", f"{source.commit}:.gitmodules", "-z", "--get-regexp", r"^submodule\..*\.path$")
+    for entry in fields(git("config", "--no-includes", *query, ok=(0, 1, 128))):
+        key, _, path = entry.partition("\n")
+        name = PurePath(key.removeprefix("submodule.").removesuffix(".path"))
+        commit = commits.pop(path, None)
+        if not commit or name.is_absolute() or ".." in name.parts or not (checkout.files / path).is_dir():
+            continue
+        files = source.files / path
+        clones = [source.git_dir / "modules" / name, source.common_dir / "modules" / name]
+        if files.resolve() == files:  # as `git submodule add` leaves a clone that was there already
+            clones.append(files / ".git")
+        for directory in clones:
+            if (directory / "HEAD").is_file() and Git(directory, checkout.empty).commit_of(commit):
+                yield path, Source(source.path / path, directory, directory, files, commit)
+                break
+        else:
+            yield path, None
+
+
+def is_checked_out_by_user(checkout: Checkout) -> bool:
+    """Whether a worktree other than the agent's is on the branch."""
+    worktrees = checkout.repository_git("worktree", "list", "--porcelain", "-z").split("\0\0")
+    return any(
+        f"branch {checkout.ref}" in facts and f"worktree {checkout.files}" not in facts
+        for facts in (worktree.split("\0") for worktree in worktrees)
+    )
+
+
+def remove_worktree(checkout: Checkout) -> None:
+    """Unregisters it, also if git had not finished adding it. The files stay."""
+    with exclusive(checkout.common_dir):
+        shutil.rmtree(checkout.admin_aside, ignore_errors=True)
+        for admin in list(checkout.common_dir.glob("worktrees/*")):
+            if _is_ours(checkout, admin):
+                admin.rename(checkout.admin_aside)  # half of one would be taken for the whole
+                shutil.rmtree(checkout.admin_aside)
+        with suppress(OSError):
+            checkout.admin.parent.rmdir()
+        with suppress(GitError):  # an include that matches nothing does no harm
+            guard.uninstall_if_unused(checkout.common_dir)
+
+
+def lock_reason(checkout: Checkout) -> str:
+    return f"in use by {checkout.namespace.removeprefix('refs/').rstrip('/')}; remove with `agentdeck rm`"
+
+
+def _is_ours(checkout: Checkout, admin: Path) -> bool:
+    """Git names it after the worktree, and writes the lock's reason before anything else."""
+    with suppress(OSError):
+        if reason := (admin / "locked").exists() and os.fsdecode((admin / "locked").read_bytes()).strip():
+            return admin == checkout.admin or reason == lock_reason(checkout)
+        is_bare = set(os.listdir(admin)) <= {"locked"}
+        if is_bare and re.fullmatch(rf"{re.escape(checkout.files.name)}\d*", admin.name):
+            return True
+    return admin == checkout.admin
+
+
+def _is_users_commit(checkout: Checkout) -> bool:
+    theirs = (f"--exclude={BRANCH_PREFIX}*", "--branches", "--remotes", "--tags")
+    return not checkout.worktree_git("rev-list", "-1", "HEAD", "--not", *theirs, "--")

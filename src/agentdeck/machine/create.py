@@ -1,0 +1,193 @@
+"""Starts a new agent, or leaves nothing behind."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from agentdeck.api.agent import Agent, AgentRecord, Backend, Container
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
+from agentdeck.config.load import load_config
+from agentdeck.config.profile import OWN_SETTING, Profile
+from agentdeck.config.schema import Config
+from agentdeck.git.locks import exclusive
+from agentdeck.git.repository import Repository, discover
+from agentdeck.machine.containers import choose_container, with_image
+from agentdeck.machine.incomplete import is_half_made, mark_of
+from agentdeck.machine.names import agent_dir_for, check_name
+from agentdeck.machine.preflight import check_backend, check_texts, project_warnings
+from agentdeck.machine.starting import StartingRunner
+from agentdeck.profiles.catalog import find_profile
+from agentdeck.profiles.command import Launch, Opening, check_choices, launch_for
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system import paths
+from agentdeck.system.files import make_private_dir
+from agentdeck.system.linux.nofollow import closing_fd
+
+_LETTING_GO_SECONDS = 5  # the runner of a killed `new` has the lock until it has loaded
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewAgent:
+    name: str
+    directory: Path
+    agent: str | None = None
+    prompt: str | None = None
+    base: str | None = None
+    sandbox: Backend | None = None
+    permission_mode: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    command: tuple[str, ...] = ()
+    scripted: bool = False
+    image: str | None = None
+    runtime: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    repository: Repository
+    record: AgentRecord
+    directory: AgentDir
+    profile: Profile
+    warnings: tuple[str, ...]
+
+    @property
+    def launch(self) -> Launch:
+        return launch_for(self.profile, self.record, Opening(self.record.prompt), self.directory.feed, {})
+
+
+def plan_agent(wish: NewAgent) -> Plan:
+    """Checks all that can be checked without changing anything."""
+    check_name(wish.name)
+    repository = discover(wish.directory)
+    repo = repository.root
+    config = load_config(repo)
+    agent = wish.agent or (None if wish.command else config.default_agent)
+    profile = find_profile(agent, repo)
+    backend = wish.sandbox or config.sandbox.backend
+    check_backend(backend)
+    record = AgentRecord(
+        name=wish.name,
+        repo=str(repo),
+        branch=f"agentdeck/{wish.name}",
+        worktree=str(paths.data_dir() / "worktrees" / paths.repo_key(repo) / wish.name),
+        agent=agent,
+        command=wish.command or profile.command,
+        sandbox=backend,
+        container=_container_for(wish, backend, config),
+        created=time.time(),
+        prompt=wish.prompt or None,
+        permission_mode=None if wish.permission_mode == OWN_SETTING else wish.permission_mode or None,
+        model=wish.model or None,
+        effort=wish.effort or None,
+        scripted=wish.scripted,
+    )
+    check_texts(record)
+    check_command(record, profile)
+    check_choices(profile, record)
+    directory = agent_dir_for(repo, wish.name)
+    if directory.path.exists() and not is_half_made(directory):
+        raise _taken(record)
+    return Plan(repository, record, directory, profile, project_warnings(repo))
+
+
+def _container_for(wish: NewAgent, backend: Backend, config: Config) -> Container | None:
+    if backend is Backend.PODMAN:
+        return choose_container(config.sandbox.podman, wish.image, wish.runtime)
+    if wish.image or wish.runtime:
+        raise UserError(f"--{'image' if wish.image else 'runtime'} goes with --sandbox podman.")
+    return None
+
+
+def create_agent(plan: Plan, base: str | None, progress: Callable[[str], None]) -> Agent:
+    """`progress` hears of the steps that take a while."""
+    directory, record = plan.directory, plan.record
+    if record.container:
+        record = replace(record, container=with_image(record.container, progress))
+    lock = _take_name(directory, record)
+    workspace = runner = None
+    try:
+        with StartingRunner(directory, lock) as runner:
+            from agentdeck.git.worktree.workspace import Workspace
+            from agentdeck.machine.ready import make_ready  # after the runner, which takes longer to load
+
+            mark_of(directory).touch()
+            workspace = Workspace.create(
+                plan.repository,
+                record.name,
+                worktree=Path(record.worktree),
+                state=directory.git,
+                base=base,
+                private=record.sandbox is not Backend.NONE,
+                progress=progress,
+            )
+            make_ready(plan.repository, workspace, progress)
+            mark_of(directory).unlink()
+            runner.go()
+    except BaseException:
+        if not (runner and runner.may_be_running):
+            with suppress(OSError):
+                mark_of(directory).touch()
+            if workspace:
+                workspace.discard()
+            directory.delete()
+            with suppress(OSError):
+                Path(record.worktree).parent.rmdir()
+        raise
+    return directory.read()
+
+
+def _take_name(directory: AgentDir, record: AgentRecord) -> int:
+    """Returns the new agent's lock. What a killed `new` left under that name gives way."""
+    deadline = time.monotonic() + _LETTING_GO_SECONDS
+    while is_half_made(directory) and directory.is_locked() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    make_private_dir(directory.path.parent)
+    try:
+        with exclusive(directory.path.parent):  # a new directory is half made too, and not locked at once
+            if is_half_made(directory):
+                _clear_half_made(directory)
+            return directory.create(record)
+    except (FileExistsError, BlockingIOError):
+        raise _taken(record) from None
+
+
+def _clear_half_made(directory: AgentDir) -> None:
+    from agentdeck.machine.trash.moves import remove
+
+    with closing_fd(directory.take_lock(wait=False)):
+        if directory.record.exists() or directory.git.exists():
+            remove(directory.read())
+        else:
+            directory.delete()
+
+
+def check_command(record: AgentRecord, profile: Profile) -> None:
+    if not record.command:
+        raise UserError(
+            f"The profile {record.agent} has no command. Set `command` under [agents.{record.agent}]."
+        )
+    program = record.command[0]
+    in_worktree = "/" in program and not os.path.isabs(program)
+    if not in_worktree and not record.container and not shutil.which(program):
+        own = profile.install and record.command == profile.command
+        fix = (
+            f"Install it ({profile.install}), or choose another with --agent."
+            if own
+            else "Check its name and PATH."
+        )
+        raise UserError(f'The command "{printable(program)}" was not found. {fix}')
+
+
+def _taken(record: AgentRecord) -> UserError:
+    return UserError(
+        f"{printable(record.repo_name)} already has an agent {record.name}."
+        f" Choose another name, or run `agentdeck rm {record.name}`."
+    )

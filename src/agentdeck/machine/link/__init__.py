@@ -1,0 +1,1 @@
+"""The calling end of a runner's socket."""

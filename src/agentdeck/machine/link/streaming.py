@@ -1,0 +1,115 @@
+"""A connection to a runner for the dashboard, which never waits for one."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from agentdeck.api.errors import UserError
+from agentdeck.api.protocol import frames
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.protocol.control import Hello
+from agentdeck.machine.link.blocking import NotRunning, check_version, connect_socket, not_understood
+from agentdeck.store.agent_dir import AgentDir
+
+_PARTING_SECONDS = 10
+
+
+class Stream:
+    """Usable as soon as it is made, so that keys typed right after a switch keep their order.
+
+    Raises NotRunning. `on_close` is called when the runner's side ends it, with the reason if there is one.
+    """
+
+    def __init__(
+        self,
+        directory: AgentDir,
+        on_message: Callable[[Message], None],
+        on_close: Callable[[str | None], None],
+    ) -> None:
+        try:
+            self._socket = connect_socket(directory)
+        except UserError as error:  # whatever the cause, the dashboard tries again
+            raise NotRunning(str(error)) from None
+        self._socket.setblocking(False)
+        self._on_message = on_message
+        self._on_close = on_close
+        self._reader = frames.FrameReader()
+        self._unsent = bytearray()
+        self._replies: dict[int, Callable[[Message], None]] = {}
+        self._last_call = 0
+        self._open = True
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._socket, self._receive)
+
+    def send(self, message: Message, on_reply: Callable[[Message], None] | None = None) -> None:
+        if not self._open:
+            return
+        call = 0
+        if on_reply:
+            call = self._last_call = self._last_call + 1
+            self._replies[call] = on_reply
+        backlogged = bool(self._unsent)
+        self._unsent += frames.encode(message, call)
+        if not backlogged:
+            self._write()
+            if self._unsent:
+                self._loop.add_writer(self._socket, self._write_backlog)
+
+    def close(self) -> None:
+        """What was sent still arrives. The runner closes first, or a failed write of its would lose that."""
+        if self._open:
+            self._open = False
+            self._loop.call_later(_PARTING_SECONDS, self._release)
+            self._write_backlog()
+
+    def _release(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket)
+            self._loop.remove_writer(self._socket)
+            self._socket.close()
+
+    def _write(self) -> None:
+        try:
+            del self._unsent[: self._socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent.clear()  # the reader finds the connection closed
+
+    def _write_backlog(self) -> None:
+        self._write()
+        if not self._unsent:
+            self._loop.remove_writer(self._socket)
+            if not self._open:
+                with suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_WR)
+
+    def _receive(self) -> None:
+        try:
+            data = self._socket.recv(1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._end(None)
+            return
+        try:
+            for call, message in self._reader.feed(data):
+                if not self._open:
+                    return
+                if isinstance(message, Hello):
+                    check_version(message)
+                else:
+                    self._replies.pop(call, self._on_message)(message)
+        except frames.ProtocolError as error:
+            self._end(str(not_understood(error)))
+        except UserError as error:
+            self._end(str(error))
+
+    def _end(self, reason: str | None) -> None:
+        was_open, self._open = self._open, False
+        self._release()
+        if was_open:
+            self._on_close(reason)

@@ -1,0 +1,39 @@
+"""What an agent would run, and what it could touch."""
+
+import shlex
+
+from agentdeck.api.agent import Backend
+from agentdeck.config.load import load_config
+from agentdeck.git.repository import resolve_base
+from agentdeck.machine.create import Plan
+from agentdeck.profiles.state import model_hosts
+
+
+def describe_plan(plan: Plan, base: str | None) -> dict[str, str]:
+    """By label. Raises UserError for a base that does not exist."""
+    record, profile, settings = plan.record, plan.profile, load_config(plan.repository.root).sandbox
+    commit, _ = resolve_base(plan.repository, base)
+    launch = plan.launch
+    lines = {"command": shlex.join(launch.argv)}
+    if overlay := launch.environment.get(profile.overlay.variable):
+        lines["with"] = f"{profile.overlay.variable}={shlex.quote(overlay)}"
+    lines["branch"] = f"{record.branch}, from {commit[:12]}"
+    if record.sandbox is Backend.NONE:
+        return lines | {
+            "worktree": record.worktree,
+            "sandbox": "none: it can write, read and reach all that you can",
+        }
+    lines["sandbox"] = f"{record.sandbox}, with a {settings.home} home"
+    if record.container:
+        lines["image"] = record.container.image
+    system = ["its image"] if record.container else ["system directories", "toolchains"]
+    own = ["your home, but for known secrets"] if settings.home == "casual" and not record.container else []
+    own += [f"a copy of your {profile.title} settings and login"] if profile.copy else []
+    lines |= {
+        "writes": ", ".join((record.worktree, "a private home and /tmp", *settings.files.write)),
+        "reads": ", ".join((*system, "the repository's history", *own, *settings.files.read)),
+        "reaches": ", ".join((*model_hosts(profile), *settings.network.allow)) or "nothing",
+    }
+    if denied := (*settings.network.deny, *settings.files.deny, *settings.files.hide):
+        lines["but never"] = ", ".join(denied)
+    return lines | {"all else": "is held until you answer"}

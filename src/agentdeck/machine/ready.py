@@ -1,0 +1,27 @@
+"""Makes a new worktree ready for its agent."""
+
+from collections.abc import Callable
+
+from agentdeck.config.load import load_config
+from agentdeck.git.command import explained
+from agentdeck.git.repository import Repository
+from agentdeck.git.worktree.ignored_files import copy_ignored
+from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.security.policy.boundaries import within_any
+
+
+def make_ready(repository: Repository, workspace: Workspace, progress: Callable[[str], None]) -> None:
+    config = load_config(repository.root)
+    withheld = (*config.sandbox.files.hide, *config.sandbox.files.deny)
+    with explained("copy the ignored files"):
+        problems = copy_ignored(
+            repository,
+            workspace.worktree,
+            config.worktree.copy,
+            lambda path: within_any(path, withheld),
+        )
+    for problem in problems[:10]:
+        progress(problem)
+    if config.worktree.setup:
+        workspace.setup_due.touch()
+        progress("The agent starts once the set-up command has succeeded. Its output is in the agent's pane.")

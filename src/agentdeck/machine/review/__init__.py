@@ -1,0 +1,1 @@
+"""Reviews, checks and lands an agent's work."""

@@ -1,0 +1,130 @@
+"""Runs the project's check on what the target would become with an agent's work."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
+from agentdeck.api.evidence import Check
+from agentdeck.api.mounts import CommandMounts
+from agentdeck.api.protocol import control
+from agentdeck.api.text import printable
+from agentdeck.config.load import load_config
+from agentdeck.git.command import GitError
+from agentdeck.git.hooks.sandboxed import scratch_directory
+from agentdeck.git.merge.refusals import require_merged
+from agentdeck.git.review.changes import changed_paths
+from agentdeck.git.review.result_copy import ResultCopy
+from agentdeck.git.review.reviewer import Review, Reviewer
+from agentdeck.machine.link.blocking import Connection, NotRunning
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.review_notes import editing_notes, read_notes
+from agentdeck.system.linux.nofollow import closing_fd
+
+_KEPT_OUTPUT = 32 << 10
+
+
+def check_command(agent: Agent) -> str:
+    if command := load_config(Path(agent.record.repo)).worktree.check:
+        return command
+    raise UserError(
+        'This project has no check command. Set one, such as check = "make test", under [worktree] in '
+        ".agentdeck.toml, and run `agentdeck trust`."
+    )
+
+
+def run_check(agent: Agent, reviewer: Reviewer, review: Review, on_output: Callable[[bytes], None]) -> Check:
+    """Call it from the main thread: for an agent that has ended, it builds the sandbox itself."""
+    command, directory, tail = check_command(agent), AgentDir.for_key(agent.key), bytearray()
+    require_merged(review, "There is no result to check")
+
+    def collect(data: bytes) -> None:
+        tail[:] = (tail + data)[-_KEPT_OUTPUT:]
+        on_output(data)
+
+    with scratch_directory() as scratch:
+        copy = ResultCopy(reviewer, review, scratch)
+        run = _run_afresh if directory.read_status().state.ended else _run_beside_agent
+        code = run(directory, copy.command_line(command), copy.mounts, collect)
+        if not copy.was_made:
+            raise UserError(
+                f"The check did not run, since the work could not be copied for it (status {code}). "
+                "If the agent was started before an upgrade of agentdeck, stop and resume it."
+            )
+    for number, store in reviewer.stores.items():
+        store.hold("checked", review.results[number])
+    output = tail.decode(errors="replace")
+    check = Check(command=command, time=time.time(), exit_code=code, trees=review.results, output=output)
+    with editing_notes(directory) as notes:
+        notes.check = check
+    return check
+
+
+def check_warning(agent: Agent, reviewer: Reviewer, review: Review) -> str | None:
+    """What to say before landing this, unless the project has no check or it has passed on this result."""
+    try:
+        command = load_config(Path(agent.record.repo)).worktree.check
+    except UserError as error:
+        return f"Whether your check has passed is unknown: {error}"
+    if not command:
+        return None
+    check, name = read_notes(AgentDir.for_key(agent.key)).check, f"Your check ({printable(command)})"
+    if not check or check.command != command:
+        return f"{name} has not run on this work."
+    if changed := changed_since_check(reviewer, review, check):
+        last = f"It had failed, with status {check.exit_code}." if check.exit_code else "It had passed."
+        files = "1 file differs" if changed == 1 else f"{changed:,} files differ"
+        return f"{name} is out of date: {files} from what it ran on. {last}"
+    return f"{name} failed on this work, with status {check.exit_code}." if check.exit_code else None
+
+
+def _run_beside_agent(
+    directory: AgentDir, argv: tuple[str, ...], mounts: CommandMounts | None, collect: Callable[[bytes], None]
+) -> int:
+    with suppress(NotRunning), Connection(directory) as connection:
+        connection.call(control.Execute(argv, mounts=mounts))
+        connection.send(control.Input(b""))
+        while not isinstance(message := connection.receive(), control.Exited):
+            if isinstance(message, control.Output):
+                collect(message.data)
+        return message.code
+    raise UserError("The agent started or ended meanwhile. Run the check again.")
+
+
+def _run_afresh(
+    directory: AgentDir, argv: Sequence[str], mounts: CommandMounts | None, collect: Callable[[bytes], None]
+) -> int:
+    import asyncio
+
+    from agentdeck.runner.work.check import CheckRunner
+
+    async def run(reading: int, writing: int) -> int:
+        def read() -> None:
+            with suppress(BlockingIOError):
+                collect(os.read(reading, 1 << 20))
+
+        os.set_blocking(reading, False)
+        asyncio.get_running_loop().add_reader(reading, read)
+        code = await CheckRunner(directory, last).run(argv, mounts, writing)
+        read()
+        return code
+
+    last = directory.read_status()
+    with closing_fd(directory.take_lock()):
+        directory.write_status(last)  # after a crash, the file still says that it runs
+        reading, writing = os.pipe()
+        with closing_fd(reading), closing_fd(writing):
+            return asyncio.run(run(reading, writing))
+
+
+def changed_since_check(reviewer: Reviewer, review: Review, check: Check) -> int:
+    try:
+        return sum(
+            len(changed_paths(store, check.trees[number], review.results[number]))
+            for number, store in reviewer.stores.items()
+        )
+    except GitError:  # that state is gone
+        return max(len(review.files), 1)

@@ -1,0 +1,35 @@
+"""What is known to have run on an agent's work."""
+
+from msgspec.structs import replace
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.evidence import Evidence
+from agentdeck.api.requests import AccessKind
+from agentdeck.git.review.result_copy import is_check
+from agentdeck.git.review.reviewer import Review, Reviewer
+from agentdeck.machine.review.changed_since import WorktreeTimes
+from agentdeck.machine.review.check import changed_since_check
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.observations import read_allowed, read_runs
+from agentdeck.store.removals import read_removals
+from agentdeck.store.review_notes import read_notes
+
+
+def gather_evidence(agent: Agent, reviewer: Reviewer, review: Review) -> Evidence:
+    directory = AgentDir.for_key(agent.key)
+    runs = read_runs(directory.events, agent.record.worktree, is_check)
+    allowed = read_allowed(directory.events)
+    if runs:
+        times = WorktreeTimes(reviewer, review, read_removals(directory.path))
+        runs = [replace(run, changed_since=times.changed_since(run)) for run in runs]
+    granted = [(str(grant.kind), grant.target) for grant in agent.status.grants if grant.allowed]
+    check = read_notes(directory).check
+    return Evidence(
+        runs=tuple(runs),
+        hosts=tuple(target for kind, target in allowed if kind == AccessKind.NETWORK),
+        paths=tuple(
+            dict.fromkeys(f"{kind} {path}" for kind, path in granted + allowed if kind != AccessKind.NETWORK)
+        ),
+        check=check,
+        changed_since_check=changed_since_check(reviewer, review, check) if check else 0,
+    )

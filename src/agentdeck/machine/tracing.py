@@ -1,0 +1,52 @@
+"""Reads an agent's trace from first to last."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.protocol.control import TraceChanged, Watch
+from agentdeck.api.trace import Event
+from agentdeck.machine.link.blocking import Connection, NotRunning
+from agentdeck.store import event_log
+from agentdeck.store.agent_dir import AgentDir
+
+_PAGE = 2000  # a reader that holds one query open for long keeps the log from being compacted
+
+
+def read_trace(agent: Agent, after: int = 0) -> Iterator[Event]:
+    while page := _select(agent, f"id > {after} ORDER BY id LIMIT {_PAGE}"):
+        yield from page
+        after = page[-1].id
+
+
+def follow_trace(agent: Agent) -> Iterator[Event]:
+    """Each event once: when it has ended, or at the end of the agent if it never does."""
+    last = 0
+    unfinished: dict[int, Event] = {}
+
+    def news() -> Iterator[Event]:
+        nonlocal last
+        earlier = (
+            _select(agent, f"id IN ({', '.join(map(str, unfinished))}) ORDER BY id") if unfinished else []
+        )
+        for events in (earlier, read_trace(agent, last)):
+            for event in events:
+                last = max(last, event.id)
+                unfinished[event.id] = event
+                if event.duration is not None:
+                    yield unfinished.pop(event.id)
+
+    with suppress(NotRunning), Connection(AgentDir.for_key(agent.key)) as connection:
+        connection.send(Watch())
+        while True:
+            yield from news()
+            while not isinstance(connection.receive(), TraceChanged):
+                pass
+    yield from news()
+    yield from unfinished.values()
+
+
+def _select(agent: Agent, condition: str) -> list[Event]:
+    with event_log.reading(AgentDir.for_key(agent.key).events) as database:
+        rows = database.execute(f"SELECT {event_log.COLUMNS} FROM events WHERE {condition}")
+        return list(map(event_log.event_from_row, rows))

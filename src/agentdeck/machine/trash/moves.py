@@ -1,0 +1,168 @@
+"""Moves agents to the trash and back. Either can be repeated after a kill."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
+from agentdeck.git.command import explained
+from agentdeck.git.stale_locks import clear_stale_locks
+from agentdeck.git.worktree.moved import move_back
+from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.machine.incomplete import is_half_made
+from agentdeck.machine.lookup import choose, damaged_named
+from agentdeck.machine.stop import stop_agent
+from agentdeck.machine.trash.expiry import expire_in_passing
+from agentdeck.machine.trash.losses import note_remains
+from agentdeck.machine.trash.places import (
+    trash_dir,
+    trash_key,
+    trashed_agents,
+    trashed_worktree,
+    workspace_of,
+)
+from agentdeck.machine.trash.salvage import salvage
+from agentdeck.store.agent_dir import AgentDir, agents_dir, announce_change, list_agents
+from agentdeck.system.files import make_private_dir
+from agentdeck.system.linux.nofollow import closing_fd
+
+
+def remove_agent(agent: Agent) -> bool:
+    """Its state and its worktree are moved, and its commits stay pinned. False if it had nothing to keep."""
+    stop_agent(agent)
+    directory = AgentDir.for_key(agent.key)
+    if agent.record.branch is None:  # `agentdeck run` clears up after itself
+        directory.delete()
+        return False
+    with closing_fd(directory.take_lock()):
+        kept = remove(agent)
+    expire_in_passing()
+    return kept
+
+
+def remove(agent: Agent) -> bool:
+    """`remove_agent`, for a caller that holds the agent's lock."""
+    directory, key = AgentDir.for_key(agent.key), trash_key(agent)
+    workspace, half_made = workspace_of(directory), is_half_made(directory)
+    has_moved = os.path.lexists(trashed_worktree(key))
+    if workspace and not half_made and not has_moved:
+        _move_back(workspace)
+    kept = not half_made or has_moved or bool(workspace and not workspace.is_empty())
+    if kept:
+        make_private_dir(trash_dir())
+        make_private_dir(trashed_worktree(key).parent)
+        if not has_moved or os.path.lexists(agent.record.worktree):
+            note_remains(directory, None if half_made else workspace)
+        if workspace:
+            workspace.move_to_trash(trashed_worktree(key))
+        directory.write_status(
+            directory.read_status().stopped(_time_of_removal(agent), "removed by the user")
+        )
+        directory.path.rename(trash_dir() / key)
+    else:
+        if workspace:
+            workspace.discard()
+        directory.delete()
+    with suppress(OSError):
+        Path(agent.record.worktree).parent.rmdir()
+    announce_change()
+    return kept
+
+
+def restore_agent(reference: str, current_directory: Path, older: int = 0) -> Agent:
+    clear_stale_locks()  # a try that was killed at its last step left nothing else to do
+    halfway = [agent for agent in list_agents()[0] if _is_halfway(agent)]
+    if agent := choose(reference, halfway, current_directory):
+        with closing_fd((directory := AgentDir.for_key(agent.key)).take_lock()):
+            finish_restoring(agent)
+        return directory.read()
+    return restore_trashed(find_trashed(reference, current_directory, older))
+
+
+def find_trashed(reference: str, current_directory: Path, older: int = 0) -> Agent:
+    """The one of that name that was removed last, or `older` places before it."""
+    for directory, _ in damaged_named(reference, list_agents(trash_dir())[1], trash_dir()):
+        salvage(directory)
+    trashed = trashed_agents()
+    latest = {(agent.record.repo, agent.record.name): agent for agent in trashed}
+    agent = choose(reference, list(latest.values()), current_directory)
+    if not agent:
+        names = ", ".join(sorted({agent.record.name for agent in trashed})) or "nothing"
+        raise UserError(f'The trash has no agent "{printable(reference)}". It holds {names}.')
+    namesakes = [each for each in trashed if _live_key(each) == _live_key(agent)]
+    if older >= len(namesakes):
+        raise UserError(
+            f"The trash has no {agent.record.name} that old: it holds {len(namesakes)} of that name."
+        )
+    return namesakes[-1 - older]
+
+
+def restore_trashed(agent: Agent) -> Agent:
+    source, directory = AgentDir(trash_dir() / agent.key), AgentDir.for_key(_live_key(agent))
+    with closing_fd(source.take_lock()):
+        make_private_dir(agents_dir())
+        try:
+            source.path.rename(directory.path)
+        except OSError:
+            if not os.path.lexists(directory.path):
+                raise
+            name = agent.record.name
+            raise UserError(
+                f"There is another agent {name} now."
+                f" Remove that one, then run `agentdeck restore {name} --older`."
+            ) from None
+        try:
+            _bring_back(directory, agent.key)
+        except UserError:
+            if _is_untouched(directory):
+                directory.path.rename(source.path)
+            raise
+    return directory.read()
+
+
+def finish_restoring(agent: Agent) -> None:
+    """Brings back what a killed `rm` or `restore` left in the trash. The caller holds the agent's lock."""
+    if _is_halfway(agent):
+        _bring_back(AgentDir.for_key(agent.key), trash_key(agent))
+
+
+def _time_of_removal(agent: Agent) -> float:
+    """After that of each namesake, even if the clock was set back: `restore` goes by it."""
+    earlier = (each.status.since + 0.001 for each in trashed_agents() if _live_key(each) == agent.key)
+    return max([time.time(), *earlier])
+
+
+def _bring_back(directory: AgentDir, key: str) -> None:
+    if workspace := workspace_of(directory):
+        make_private_dir(workspace.worktree.parent)
+        workspace.restore_from_trash(trashed_worktree(key))
+        _move_back(workspace)
+    directory.write_status(directory.read_status().stopped(time.time(), "restored from the trash"))
+    announce_change()
+
+
+def _move_back(workspace: Workspace) -> None:
+    with explained("bring the moved worktree back"):
+        move_back(workspace.checkouts[0])
+
+
+def _is_halfway(agent: Agent) -> bool:
+    """Whether it is listed among the agents, yet its worktree or its branch is in the trash."""
+    with suppress(UserError, OSError):
+        is_marked = Workspace.open(AgentDir.for_key(agent.key).git).trashed
+        return is_marked or os.path.lexists(trashed_worktree(trash_key(agent)))
+    return False
+
+
+def _is_untouched(directory: AgentDir) -> bool:
+    """Once its files are back, it must not return to the trash without them: it could expire there."""
+    with suppress(UserError, OSError):
+        return Workspace.open(directory.git).trashed
+    return True
+
+
+def _live_key(trashed: Agent) -> str:
+    return trashed.key.rpartition(".")[0]

@@ -1,0 +1,38 @@
+"""Reads an agent's state off its title or its screen."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from agentdeck.api.text import shorten
+from agentdeck.config.profile import Sign
+
+_MAX_LINE = 300  # so that no pattern can take long
+_FRAME = re.compile(r"[\u2500-\u259f]")
+
+
+class Reading(NamedTuple):
+    state: str
+    text: str | None  # what the rule's groups caught
+
+
+@cache
+def common_screens() -> tuple[Sign, ...]:
+    table = tomllib.loads(Path(__file__).with_name("screens.toml").read_text())
+    return msgspec.convert(table["screens"], tuple[Sign, ...])
+
+
+def read_signs(signs: Sequence[Sign], text: str) -> Reading | None:
+    """By the first rule that fits. Rules see no frames, no blank lines, and single spaces."""
+    lines = [" ".join(_FRAME.sub(" ", line).split())[:_MAX_LINE] for line in text.split("\n")]
+    lines = [line for line in lines if line]
+    for sign in signs:
+        if found := re.search(sign.match, "\n".join(lines[-sign.lines :]), re.MULTILINE):
+            caught = " ".join(" ".join(filter(None, found.groups())).split())
+            return Reading(sign.state, shorten(caught, _MAX_LINE) or None)
+    return None

@@ -1,0 +1,1 @@
+"""Works out what state an agent is in, and tells the user."""

@@ -1,0 +1,83 @@
+"""Tells the user, once, that an agent needs them. It lives in the runner so that it works while detached."""
+
+import asyncio
+import html
+import logging
+import os
+import subprocess
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from agentdeck.api.agent import AgentRecord, State, Status
+from agentdeck.api.attention import describe_need
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable, shorten
+from agentdeck.config.dashboard import Notify
+from agentdeck.runner.pace import Pace
+from agentdeck.runner.terminal.session import TerminalSession
+from agentdeck.system.programs import find_program
+
+SETTLE_SECONDS = 0.5  # agents pass through states that are gone before anyone could act on them
+_MAX_BODY = 200
+
+log = logging.getLogger(__name__)
+
+
+class Notifier:
+    def __init__(self, record: AgentRecord, settings: Notify, session: TerminalSession) -> None:
+        self._record = record
+        self._settings = settings
+        self._session = session
+        self._need: State | None = None
+        self._told: State | None = None
+        self._pace = Pace(burst=10, gap=30)  # a need that lasts is still told, only later
+        self._timer: asyncio.TimerHandle | None = None
+
+    def status_changed(self, status: Status) -> None:
+        self._status = status
+        need = status.state if describe_need(status) else None
+        if need is self._need:
+            return
+        told, self._need, self._told = self._told, need, None
+        if self._timer:
+            self._timer.cancel()
+        if need and not need.ended:
+            delay = max(SETTLE_SECONDS, self._pace.delay())
+            self._timer = asyncio.get_running_loop().call_later(delay, self._tell)
+        elif need and told not in (State.DONE, State.ERROR):
+            self._tell()  # at once: the runner is about to exit
+
+    def _tell(self) -> None:
+        self._told = self._need
+        if self._session.watched:
+            return
+        self._pace.take_turn()
+        title = f"agentdeck: {self._record.name}"
+        body = shorten(printable(describe_need(self._status) or ""), _MAX_BODY)
+        attached = self._session.alert(title, body)
+        if self._settings.desktop == "always" or (self._settings.desktop == "detached" and not attached):
+            with suppress(UserError):
+                # Notification servers read the body as markup.
+                self._run(
+                    [find_program("notify-send"), "--app-name=agentdeck", "--", title, html.escape(body)]
+                )
+        if self._settings.command:
+            program, *arguments = self._settings.command
+            self._run(
+                [os.path.expanduser(program), *arguments],
+                AGENTDECK_NAME=self._record.name,
+                AGENTDECK_REPO=self._record.repo,
+                AGENTDECK_STATE=self._status.state.value,
+                AGENTDECK_MESSAGE=body,
+            )
+
+    def _run(self, command: Sequence[str], **variables: str) -> None:
+        try:
+            process = subprocess.Popen(
+                command, cwd="/", env=os.environ | variables, stdin=subprocess.DEVNULL, start_new_session=True
+            )
+        except OSError as error:
+            log.warning("cannot run the notification command: %s", error)
+        else:
+            threading.Thread(target=process.wait, daemon=True).start()

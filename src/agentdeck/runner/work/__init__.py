@@ -1,0 +1,1 @@
+"""Follows an agent's worktree while it runs."""

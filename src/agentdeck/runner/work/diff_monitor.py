@@ -1,0 +1,124 @@
+"""Keeps the summary of an agent's changes current, and saves a checkpoint after each turn."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.api.agent import State, Status
+from agentdeck.api.clashes import rivals_of
+from agentdeck.api.errors import UserError
+from agentdeck.api.work import Clash, Work
+from agentdeck.git.review.directories import unignored_directories
+from agentdeck.git.review.reviewer import Review, Reviewer
+from agentdeck.git.snapshots.checkpoints import save_checkpoint
+from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.runner.work.watch import WorktreeWatch
+from agentdeck.store.agent_dir import AgentDir, list_agents
+from agentdeck.system.causes import cause_of
+
+_SETTLE = 0.15
+# Each look earns a rest, so that looking takes a tenth of the time at most. A short burst may owe it.
+_REST_FACTOR, _REST_OWED, _LONGEST_REST = 9, 20.0, 60.0
+# After a failed look, or with nothing to tell of changes, it looks unasked: ever less often.
+_FIRST_RETRY, _SLOWEST_RETRY = 2.0, 60.0
+
+log = logging.getLogger(__name__)
+
+
+class DiffMonitor:
+    def __init__(self, directory: AgentDir, workspace: Workspace, changed: Callable[[], None]) -> None:
+        self.work: Work | None = None
+        self._directory = directory
+        self._workspace = workspace
+        self._changed = changed
+        self._stale, self._turn_ended = asyncio.Event(), asyncio.Event()
+        self._watch = WorktreeWatch(workspace.worktree, directory.path, self.look_again)
+        self._clashes: dict[tuple[str, str], Clash | None] = {}
+        self._unsaved = True
+
+    def look_again(self) -> None:
+        self._unsaved = True
+        self._stale.set()
+
+    def status_changed(self, previous: Status, status: Status) -> None:
+        was_busy = previous.state in (State.WORKING, State.WAITING)
+        at_rest = status.state in (State.DONE, State.IDLE, State.ERROR)
+        ended = (was_busy and at_rest) or (status.turn_finished and not previous.turn_finished)
+        if ended and (self._unsaved or not status.guessed):  # a guess is made anew at every pause
+            self._turn_ended.set()
+            self._stale.set()
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._keep_current())
+
+    async def _keep_current(self) -> None:
+        """It sleeps while nothing changes."""
+        try:
+            rest, rested, retry = 2 * _SETTLE, 0.0, _FIRST_RETRY
+            label = None
+            while True:
+                await _wait(self._turn_ended, rest)
+                self._watch.rearm()
+                label = "turn" if self._turn_ended.is_set() else label
+                self._unsaved = not label and self._unsaved
+                self._stale.clear()
+                self._turn_ended.clear()
+                began, before = time.monotonic(), self.work
+                self.work, directories = await asyncio.to_thread(self._look, label)
+                label = label if self.work.problem else None  # a checkpoint that failed is still owed
+                self._changed()
+                self._watch.cover(directories)
+                rested = max(rested, time.monotonic()) + min(
+                    _REST_FACTOR * (time.monotonic() - began), _LONGEST_REST
+                )
+                retry = min(retry * 2, _SLOWEST_RETRY) if self.work == before else _FIRST_RETRY
+                self._unsaved |= not self._watch.complete
+                await _wait(self._stale, retry if self.work.problem or not self._watch.complete else None)
+                rest = max(rested - _REST_OWED - time.monotonic(), _SETTLE)
+        finally:
+            self._watch.close()
+
+    async def finish(self) -> None:
+        """Once the agent has ended, and its commits are imported."""
+        self._task.cancel()
+        self.work, _ = await asyncio.to_thread(self._look, "end of the run", watching=False)
+
+    def _look(self, label: str | None, *, watching: bool = True) -> tuple[Work, list[Path]]:
+        try:
+            reviewer = Reviewer(self._workspace)
+            snapshots = reviewer.snapshots()
+            if label:
+                save_checkpoint(reviewer, snapshots, label)
+            review = reviewer.review(snapshots)
+            directories = unignored_directories(reviewer, snapshots) if watching else []
+            return review.in_brief(self._find_clashes(reviewer, review)), directories
+        except Exception as error:  # nothing here is worth the agent's life
+            if not isinstance(error, UserError | OSError):
+                log.exception("could not look at the worktree")
+            return Work(problem=str(error) if isinstance(error, UserError) else cause_of(error)), [
+                self._workspace.worktree
+            ]
+
+    def _find_clashes(self, reviewer: Reviewer, review: Review) -> list[Clash]:
+        known, self._clashes = self._clashes, {}
+        rivals = (
+            rivals_of(self._directory.read(), list_agents()[0]) if review.ahead and not review.landed else []
+        )
+        # Their branches, since a status lags: of two agents that commit at once, one has to see both.
+        tips = reviewer.checkout.repository_git.refs("refs/heads/agentdeck") if rivals else {}
+        for rival in rivals:
+            if tip := tips.get(f"refs/heads/{rival.record.branch}"):
+                pair = review.top.head, f"{rival.record.name} {tip}"
+                self._clashes[pair] = (
+                    known[pair] if pair in known else reviewer.clash_with(review, rival.record.name, tip)
+                )
+        return list(filter(None, self._clashes.values()))
+
+
+async def _wait(event: asyncio.Event, seconds: float | None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -1,0 +1,1 @@
+"""The boundary between agents and the machine."""

@@ -1,0 +1,1 @@
+"""Keeps the user's keys outside the sandbox."""

@@ -1,0 +1,27 @@
+"""What the gate asks, and of whom."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from agentdeck.api.requests import AccessKind, Ruling
+from agentdeck.security.policy.rules import Policy
+
+
+class Access(NamedTuple):
+    kind: AccessKind
+    path: str
+    verb: str  # such as "list" or "delete"
+    thread: int
+
+
+class Keeper(Protocol):
+    """Called from the gate's thread."""
+
+    @property
+    def policy(self) -> Policy: ...
+
+    def check(self, access: Access) -> Ruling | None:
+        """The standing answer, if there is one."""
+
+    def hold(self, access: Access, done: Callable[[Ruling], None]) -> Callable[[], object]:
+        """Asks the user. Returns a function that withdraws the question."""

@@ -1,0 +1,171 @@
+"""The one way out of a sandbox: ask about the name, look it up, ask about the address, connect to it."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Protocol
+
+from msgspec import Struct
+
+from agentdeck.api.requests import Ruling
+from agentdeck.security.network.resolver import LOOPBACK, Resolver, own_addresses
+from agentdeck.security.network.sockets import (
+    CONNECT_TIMEOUT,
+    cancelled_by_hangup,
+    connect,
+    describe,
+    reset_on_close,
+)
+from agentdeck.security.network.upstream import Upstream, choose_upstream
+from agentdeck.security.policy.hosts import AddressClass, address_class, is_localhost, join_target
+
+_LOOKUP_BESIDE_UPSTREAM = 2  # seconds; behind a proxy, the local name server often knows no outside name
+
+
+class Resolution(Struct, frozen=True):
+    """Why an address is asked about."""
+
+    name: str  # the `host:port` that was allowed
+    leads_to: str  # such as "a private address"
+
+
+class Policy(Protocol):
+    async def decide(self, target: str, client: socket.socket, resolution: Resolution | None) -> Ruling: ...
+
+    def standing(self, target: str) -> Ruling | None: ...
+
+
+class Denied(Exception):
+    pass
+
+
+class Unreachable(Exception):
+    pass
+
+
+class Way(Struct, frozen=True):
+    socket: socket.socket
+    http_proxy: Upstream | None = None  # set if the socket leads to a proxy and not to the host
+
+
+class _Use(Struct, eq=False):
+    client: socket.socket
+    task: asyncio.Task[object]
+    targets: dict[str, bool] = {}  # and whether a standing rule has allowed each
+
+
+def choose_addresses(
+    addresses: list[str], own: set[str], allows: Callable[[str], bool | None]
+) -> tuple[list[str], bool]:
+    """Which of a name's addresses to try, and whether that needs a ruling on the first of them."""
+    candidates = [a for a in addresses if allows(a) is not False]
+    if public := [a for a in candidates if address_class(a) is AddressClass.PUBLIC and a not in own]:
+        return public, False
+    first = next(filter(allows, candidates), (candidates or addresses)[0])
+    return [first, *(a for a in candidates if a != first and is_localhost(a) and is_localhost(first))], True
+
+
+class Gateway:
+    def __init__(self, policy: Policy, environ: Mapping[str, str]) -> None:
+        self.on_reached: Callable[[str], None] = lambda target: None
+        self._policy = policy
+        self._environ = environ
+        self._resolver = Resolver()
+        self._uses: set[_Use] = set()
+
+    @asynccontextmanager
+    async def open(
+        self, client: socket.socket, host: str, port: int, *, plain: bool = False
+    ) -> AsyncIterator[Way]:
+        """Raises Denied or Unreachable. Cancels the task if the client leaves while held, or on revocation.
+
+        `plain` is for one HTTP request, which the user's proxy takes without a tunnel.
+        """
+        task = asyncio.current_task()
+        assert task
+        use = _Use(client, task)
+        self._uses.add(use)
+        try:
+            target = join_target(host, port)
+            await self._ask(use, target)
+            try:
+                way = await self._connect(use, host, port, plain)
+            except OSError as error:
+                raise Unreachable(f"cannot reach {target}: {describe(error)}") from error
+            with way.socket:
+                self.on_reached(target)
+                yield way
+        finally:
+            self._uses.discard(use)
+
+    def cut_revoked(self) -> None:
+        """Ends the connections that are now denied, or have lost the rule that allowed them."""
+        for use in list(self._uses):
+            for target, was_allowed in use.targets.items():
+                allowed = self._allows(target)
+                if allowed is False or (allowed is None and was_allowed):
+                    self._uses.remove(use)
+                    reset_on_close(use.client)
+                    use.task.cancel()
+                    break
+                use.targets[target] = bool(allowed)
+
+    def _allows(self, target: str) -> bool | None:
+        ruling = self._policy.standing(target)
+        return None if ruling is None else ruling.allowed
+
+    async def _ask(self, use: _Use, target: str, resolution: Resolution | None = None) -> None:
+        with cancelled_by_hangup(use.client):
+            ruling = await self._policy.decide(target, use.client, resolution)
+        if not ruling.allowed:
+            # The sandbox learns that the address was refused, but not what the user's network calls it.
+            subject = f"{resolution.name}, which leads to {resolution.leads_to}," if resolution else target
+            raise Denied(f"{subject} is blocked: {ruling.reason}")
+        use.targets[target] = bool(self._allows(target))
+
+    async def _connect(self, use: _Use, host: str, port: int, plain: bool) -> Way:
+        if is_localhost(host):
+            return Way(await connect(LOOPBACK if host == "localhost" else [LOOPBACK[":" in host]], port))
+        upstream = choose_upstream(self._environ, host, port, plain=plain)
+        addresses: list[str] = []
+        if upstream is None:
+            addresses = await self._resolver.addresses(host)
+        else:
+            with suppress(OSError):
+                addresses = await asyncio.wait_for(self._resolver.addresses(host), _LOOKUP_BESIDE_UPSTREAM)
+        if addresses and not address_class(host):
+            addresses = await self._vet(use, join_target(host, port), addresses, port)
+            if address_class(addresses[0]) is AddressClass.LOOPBACK:
+                upstream = None  # the user approved this machine, not the proxy's
+        if upstream is None:
+            return Way(await connect(addresses, port))
+        try:
+            return await self._through(upstream, host, port, plain)
+        except OSError as error:
+            raise OSError(f"the user's proxy failed: {describe(error)}") from None
+
+    async def _vet(self, use: _Use, name: str, addresses: list[str], port: int) -> list[str]:
+        """Those of a name's addresses that may be used."""
+        own = own_addresses()
+        chosen, must_ask = choose_addresses(addresses, own, lambda a: self._allows(join_target(a, port)))
+        if not must_ask:
+            return chosen
+        address = chosen[0]
+        kind = address_class(address)
+        mine = address in own and kind is not AddressClass.LOOPBACK
+        resolution = Resolution(name, "an address of this machine" if mine else f"a {kind} address")
+        await self._ask(use, join_target(address, port), resolution)
+        return chosen
+
+    async def _through(self, upstream: Upstream, host: str, port: int, plain: bool) -> Way:
+        sock = await connect(await self._resolver.addresses(upstream.host), upstream.port)
+        if plain and upstream.speaks_http:
+            return Way(sock, upstream)
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                await upstream.tunnel(sock, host, port)
+        except BaseException:
+            sock.close()
+            raise
+        return Way(sock)

@@ -1,0 +1,84 @@
+"""Finds the package indexes that the user's tools are set to use.
+
+Only the user's own files count. Were a worktree's read too, an agent could have any host called an index.
+"""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from string import Template
+
+import msgspec
+
+from agentdeck.api.errors import UserError
+from agentdeck.config.text_files import decode, read_bytes
+from agentdeck.security.policy.hosts import join_target, normalise_host, split_target
+
+_URL = re.compile(r"""(https?)://(?:[^/\s"']*@)?([^/\s"',|?#]+)""")
+
+
+class _Manager(msgspec.Struct):
+    name: str
+    variables: list[str]
+    files: list[str]
+    keys: str
+    default: str
+
+
+class _Catalogue(msgspec.Struct):
+    manager: list[_Manager]
+    downloads: dict[str, str]
+
+
+class Indexes:
+    def __init__(self, environ: Mapping[str, str], home: Path) -> None:
+        text = Path(__file__).with_name("indexes.toml").read_text()
+        catalogue = msgspec.convert(tomllib.loads(text), _Catalogue)
+        self._downloads = catalogue.downloads
+        self._configured: dict[str, list[str]] = {}  # index -> the tools that use it
+        self._defaults: dict[str, list[str]] = {}
+        for manager in catalogue.manager:
+            self._defaults.setdefault(manager.default, []).append(manager.name)
+            for target in set(_configured(manager, environ, home)):
+                self._configured.setdefault(target, []).append(manager.name)
+
+    def index_behind(self, target: str) -> str | None:
+        """The index, if `target` is where it keeps its downloads."""
+        return self._downloads.get(target)
+
+    def note(self, target: str) -> str | None:
+        """What the prompt should say, if `target` is an index or its download host."""
+        index = self._downloads.get(target, target)
+        if not (tools := self._configured.get(index) or self._defaults.get(index)):
+            return None
+        which = "configured" if index in self._configured else "default"
+        subject = f"the {which} package index of {' and '.join(tools)}"
+        if index != target:
+            return f"Downloads from {subject}."
+        downloads = [host for host, owner in self._downloads.items() if owner == index]
+        return f"This is {subject}." + "".join(f" Allowing it also allows {host}." for host in downloads)
+
+
+def _configured(manager: _Manager, environ: Mapping[str, str], home: Path) -> Iterator[str]:
+    values = [environ.get(variable, "") for variable in manager.variables]
+    # A value goes on over indented lines that set no key of their own, in INI and in TOML lists alike.
+    setting = re.compile(
+        rf"""(?m)^[ \t]*["']?(?:{manager.keys})["']?[ \t=:](?P<value>.*(?:\n[ \t]+[^=\n]*$)*)"""
+    )
+    for name in manager.files:
+        with suppress(UserError, KeyError):
+            path = _locate(name, environ, home)
+            text = re.sub(r"(?m)(^|[ \t])[#;].*", "", decode(path, read_bytes(path) or b""))
+            values += [match["value"] for match in setting.finditer(text)]
+    for scheme, authority in _URL.findall(" ".join(values)):
+        with suppress(ValueError):
+            host, port = split_target(authority)
+            yield join_target(normalise_host(host), port or (443 if scheme == "https" else 80))
+
+
+def _locate(name: str, environ: Mapping[str, str], home: Path) -> Path:
+    if environ.get("XDG_CONFIG_HOME"):
+        name = name.replace("~/.config", "$XDG_CONFIG_HOME")
+    return home / Template(name).substitute(environ).removeprefix("~/")

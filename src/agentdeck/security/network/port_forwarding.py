@@ -1,0 +1,129 @@
+"""Forwards the ports that an agent listens on to the host's loopback."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import cached_property, partial
+
+from agentdeck.api.agent import Port
+from agentdeck.security.network.listeners import Listeners, listen
+from agentdeck.security.network.ports import host_port_choices
+from agentdeck.security.network.relay import relay
+from agentdeck.security.network.sandbox_sockets import SandboxSockets
+from agentdeck.security.network.socket_table import Listener
+from agentdeck.security.network.sockets import family_of, prepare
+from agentdeck.store.agent_dir import AgentDir
+
+PORT_LIMIT = 32
+INCOMING_LIMIT = 128
+_INTERNAL_LIMIT = 32  # finding a port's owner takes a scan of all descriptors
+# The kernel announces no new listener. Looks follow the agent's activity, and thin out when it rests.
+_SOONEST, _LATEST = 0.25, 10.0
+_KERNEL_CHOSEN_PORTS = range(32768, 61000)
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh"})
+
+log = logging.getLogger(__name__)
+
+
+class ForwardedPorts:
+    def __init__(
+        self,
+        sockets: SandboxSockets,
+        directory: AgentDir,
+        *,
+        same_port: Collection[int],
+        not_the_agents: Callable[[], set[int]],
+        on_change: Callable[[tuple[Port, ...]], None],
+        on_closed: Callable[[], None],
+    ) -> None:
+        self._sockets = sockets
+        self._directory = directory
+        self._same_port = same_port
+        self._not_the_agents = not_the_agents
+        self._on_change = on_change
+        self._on_closed = on_closed
+        self._listeners = Listeners(INCOMING_LIMIT)
+        self._listening: dict[int, Listener] = {}  # inside, at the last look
+        self._internal: set[Listener] = set()
+        self._forwarded: dict[int, socket.socket] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._delay = _LATEST
+
+    def look_soon(self) -> None:
+        if self._delay > _SOONEST:
+            self._look_after(_SOONEST)
+
+    async def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._delay = 0  # so that nothing schedules another look
+        await self._listeners.close()
+
+    def _look_after(self, delay: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._delay = delay
+        self._timer = asyncio.get_running_loop().call_later(delay, self._look)
+
+    def _look(self) -> None:
+        self._look_after(min(self._delay * 1.5, _LATEST))
+        ours = self._not_the_agents()
+        earlier = self._listening
+        self._listening = {
+            port: found for port, found in self._sockets.listening().items() if port not in ours
+        }
+        self._internal.intersection_update(self._listening.values())
+        shown = self._ports()
+        for port in self._forwarded.keys() - self._listening.keys():
+            self._listeners.remove(self._forwarded.pop(port))
+        for port in sorted(self._listening.keys() - self._forwarded.keys()):
+            if port in _KERNEL_CHOSEN_PORTS and port not in earlier:
+                self.look_soon()  # test suites open these by the hundred; wait for one that lasts
+            elif len(self._forwarded) < PORT_LIMIT and not self._is_internal(port):
+                self._forward(port)
+        if earlier.keys() - self._listening.keys():
+            self._on_closed()
+        if (ports := self._ports()) != shown:
+            self._on_change(ports)
+
+    def _is_internal(self, port: int) -> bool:
+        """Agent CLIs open control ports for themselves. What they run for the user goes through a shell."""
+        listener = self._listening[port]
+        if port in _KERNEL_CHOSEN_PORTS and port not in self._same_port and listener not in self._internal:
+            if len(self._internal) >= _INTERNAL_LIMIT:
+                return True
+            owner = self._sockets.owner(listener)
+            if self._runs_agent_cli and not (owner and _SHELLS.intersection(owner.chain)):
+                self._internal.add(listener)
+        return listener in self._internal
+
+    @cached_property
+    def _runs_agent_cli(self) -> bool:
+        return self._directory.read_record().agent is not None
+
+    def _ports(self) -> tuple[Port, ...]:
+        return tuple(Port(port, self._forwarded[port].getsockname()[1]) for port in sorted(self._forwarded))
+
+    def _forward(self, inside: int) -> None:
+        requested = [inside] if inside in self._same_port else []
+        for port in (*requested, *host_port_choices(self._directory.key, inside)):
+            with suppress(OSError):
+                self._forwarded[inside] = listen(socket.socket(), "127.0.0.1", port)
+                self._listeners.add(self._forwarded[inside], partial(self._serve, inside))
+                return
+        log.warning("no port of the host is free for port %d", inside)
+
+    async def _serve(self, port: int, client: socket.socket) -> None:
+        # Never into a listener of our own: the proxy would lend the agent's grants to whoever connected.
+        if port not in self._listening or port in self._not_the_agents():
+            return
+        address = self._listening[port].address
+        with prepare(self._sockets.take(family_of(address))) as server:
+            try:
+                await asyncio.get_running_loop().sock_connect(server, (address, port))
+            except OSError:
+                self.look_soon()
+                raise
+            await relay(client, server)

@@ -1,0 +1,1 @@
+"""The rules that decide what an agent may do, with no I/O."""

@@ -1,0 +1,94 @@
+"""Decides an operation from the standing answers, or leaves it to the user."""
+
+from msgspec import Struct
+
+from agentdeck.api.requests import AccessKind, Grant, Ruling, Scope, Verdict
+from agentdeck.security.policy.boundaries import Boundaries, within
+from agentdeck.security.policy.hosts import host_matches
+
+_SCOPE_WORDS = {
+    Scope.ONCE: "once",
+    Scope.AGENT: "for this agent",
+    Scope.PROJECT: "for this project",
+    Scope.ALWAYS: "by the configuration",
+}
+
+
+def ruling_of(grant: Grant) -> Ruling:
+    verdict = Verdict.ALLOWED if grant.allowed else Verdict.DENIED
+    return Ruling(verdict, f"{grant.target} is {verdict} {_SCOPE_WORDS[grant.scope]}")
+
+
+def is_configured_denial(grant: Grant) -> bool:
+    return not grant.allowed and grant.scope in (Scope.PROJECT, Scope.ALWAYS)
+
+
+def lies_under(grant: Grant, kind: AccessKind, target: str) -> bool:
+    """Whether the grant is about `target`, or a part of it. Reading and writing count as one."""
+    if AccessKind.NETWORK in (kind, grant.kind):
+        return kind is grant.kind and (grant.target == target or host_matches(target, grant.target))
+    return within(grant.target, target)
+
+
+class Policy(Struct, frozen=True):
+    boundaries: Boundaries
+    grants: tuple[Grant, ...] = ()
+
+    def ruling(self, kind: AccessKind, target: str) -> Ruling | None:
+        """None means: ask."""
+        return self.prohibition(kind, target) or self._by_grants(kind, target)
+
+    def prohibition(self, kind: AccessKind, target: str) -> Ruling | None:
+        """Why no answer in the inbox could allow this."""
+        if kind is not AccessKind.NETWORK and self.boundaries.is_hidden(target):
+            return Ruling(Verdict.DENIED, f"{target} is hidden from every agent")
+        if kind is AccessKind.WRITE and self.boundaries.is_read_only(target):
+            return Ruling(Verdict.DENIED, f"{target} is never writable from a sandbox")
+        for grant in self.grants:
+            if is_configured_denial(grant) and self.covers(grant, kind, target):
+                return ruling_of(grant)
+        return None
+
+    def covers(self, grant: Grant, kind: AccessKind, target: str) -> bool:
+        if AccessKind.NETWORK in (kind, grant.kind):
+            return kind is grant.kind and host_matches(grant.target, target, denying=not grant.allowed)
+        if not within(target, grant.target):
+            return False
+        if not grant.allowed:
+            return kind is AccessKind.WRITE or grant.kind is AccessKind.READ
+        sensitive = self.boundaries.sensitive_root(kind, target)
+        return (kind is AccessKind.READ or grant.kind is AccessKind.WRITE) and within(
+            grant.target, sensitive or "/"
+        )
+
+    def allows_all_of(self, grant: Grant) -> bool:
+        """Whether a grant of a path still holds, with no part of it denied."""
+        ruling = self.ruling(grant.kind, grant.target)
+        parts = (
+            other.target
+            for other in self.grants
+            if not other.allowed and lies_under(other, grant.kind, grant.target)
+        )
+        answers = [ruling, *(self.ruling(grant.kind, part) for part in parts)]
+        return all(answer and answer.allowed for answer in answers)
+
+    def is_pinned(self, path: str) -> bool:
+        """Whether moving or replacing `path` would carry something out from under its rule."""
+        denied = (
+            grant.target
+            for grant in self.grants
+            if not grant.allowed and grant.kind is not AccessKind.NETWORK
+        )
+        return any(
+            len(other) != len(path) and self.boundaries.lies_in(other, path)
+            for other in (*self.boundaries.named_paths(), *denied)
+        )
+
+    def _by_grants(self, kind: AccessKind, target: str) -> Ruling | None:
+        """Among hosts a denial wins. Among paths the narrowest answer does, and a denial breaks a tie."""
+        matching = [grant for grant in self.grants if self.covers(grant, kind, target)]
+        by_depth = kind is not AccessKind.NETWORK
+        deciding = max(
+            matching, key=lambda grant: (by_depth * len(grant.target), not grant.allowed), default=None
+        )
+        return ruling_of(deciding) if deciding else None

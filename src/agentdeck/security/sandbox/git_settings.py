@@ -1,0 +1,81 @@
+"""The user's global git configuration, rebuilt for a sandbox."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from agentdeck.security.credentials.scrubbing import is_secret_key, scrub_urls
+from agentdeck.security.policy.boundaries import within_any
+from agentdeck.security.sandbox.known_paths import SYSTEM
+from agentdeck.security.sandbox.scanning import entries_of
+from agentdeck.security.sandbox.toolchains import needed_by_command
+from agentdeck.system import paths
+from agentdeck.system.programs import find_program, programs_named
+
+# Logins and signing cannot work inside, and includes have already been followed.
+_DROPPED = re.compile(
+    r"(credential|include|includeif|sendemail|gpg|maintenance|trace2)\..*"
+    r"|http\.(.*\.)?(extraheader|cookiefile|proxy|sslkey|sslcert)"
+    r"|user\.signingkey|(commit|tag|push)\.gpgsign|core\.(fsmonitor|askpass|sshcommand)"
+)
+_NAMING_FILES = (
+    "core.excludesfile",
+    "core.attributesfile",
+    "core.hookspath",
+    "commit.template",
+    "init.templatedir",
+)
+_COMMAND = re.compile(
+    r"filter\..+\.(clean|smudge|process)|hook\..+\.command|merge\..+\.driver|diff\..+\.textconv"
+)
+_HOOK_START = 8192
+
+
+class GitSettings(NamedTuple):
+    content: bytes
+    needs: tuple[Path, ...]  # the files that it names, and the programs that hooks and filters do
+
+
+def global_git_settings(repo: Path) -> GitSettings:
+    """One flat file. Conditional includes are decided by `repo`, since its path is not the worktree's."""
+    command = [find_program("git"), "config", "--list", "--includes", "--show-scope", "--null"]
+    listing = subprocess.run(command, cwd=repo, capture_output=True, stdin=subprocess.DEVNULL).stdout
+    fields = os.fsdecode(listing).split("\0")
+    lines, settings = [], {}
+    needs = [Path(command[0]).resolve().parent.parent / "etc/gitconfig"]  # of conda's git, say
+    for scope, entry in zip(fields[0::2], fields[1::2], strict=False):
+        key, has_value, value = entry.partition("\n")
+        settings[key] = value
+        if scope != "global" or _DROPPED.fullmatch(key) or is_secret_key(key) or scrub_urls(key) != key:
+            continue
+        section, _, rest = key.partition(".")
+        subsection, dot, name = rest.rpartition(".")
+        lines.append(f"[{section} {_quoted(subsection)}]" if dot else f"[{section}]")
+        lines.append(f"\t{name} = {_quoted(scrub_urls(value))}" if has_value else f"\t{name}")
+        if key in _NAMING_FILES and value.startswith(("/", "~/")):
+            needs.append(Path(value).expanduser())
+    needs += _programs_run_by_git(repo, settings)
+    return GitSettings(os.fsencode("".join(f"{line}\n" for line in lines)), tuple(needs))
+
+
+def _programs_run_by_git(repo: Path, settings: Mapping[str, str]) -> Iterator[Path]:
+    """Installers write a full path into a hook or a filter, often that of a virtual environment's Python."""
+    texts = [command for key, command in settings.items() if _COMMAND.fullmatch(key)]
+    hooks = settings.get("core.hookspath", ".git/hooks" if (repo / ".git").exists() else "hooks")
+    for hook in entries_of(str(repo / os.path.expanduser(hooks))):
+        with suppress(OSError):
+            if "." not in hook.name and hook.is_file() and os.access(hook, os.X_OK):
+                with open(hook, errors="replace") as file:
+                    texts.append(file.read(_HOOK_START))
+    for program in {path for text in texts for path in programs_named(text)}:
+        if not within_any(str(program), SYSTEM):
+            yield program
+            yield from needed_by_command(str(program), os.environ.get("PATH", ""), paths.home())
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

@@ -1,0 +1,142 @@
+"""What agentdeck knows about the places on a user's machine."""
+
+import os
+import sys
+import tomllib
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+import agentdeck
+from agentdeck.config.schema import Files
+from agentdeck.security.policy.boundaries import Boundaries, within
+from agentdeck.system import paths, wsl
+from agentdeck.system.windows import Windows, find_windows
+
+# bubblewrap builds these itself.
+SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+KERNEL = ("/proc", "/sys", "/dev")
+
+# Shown read-only, where they exist.
+SYSTEM_DATA = (
+    "/sys/devices/system",
+    "/sys/kernel/mm/transparent_hugepage",
+    "/var/lib/dpkg",
+    "/var/lib/apt/lists",
+    "/var/lib/rpm",
+    "/var/lib/alternatives",
+    "/var/lib/ca-certificates",
+    "/var/cache/fontconfig",
+    "/var/cache/man",
+    "/nix/store",
+    "/nix/var/nix/profiles",
+    "/gnu/store",
+    "/snap",
+    "/home/linuxbrew/.linuxbrew",
+)
+# The user's files, in system directories that are otherwise absent.
+USER_DATA = ("/var/www", "/var/log", "/var/mnt", "/run/media")
+
+
+class HomeRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    split: tuple[str, ...]
+    split_absent: tuple[str, ...]
+    toolchains: tuple[str, ...]
+    caches: tuple[str, ...]
+    copied: tuple[str, ...]
+    scrubbed: tuple[str, ...]
+    absent: tuple[str, ...]
+    start_up: tuple[str, ...]
+    moved_by: dict[str, str]
+    credentials: dict[str, str]
+
+
+@cache
+def home_rules() -> HomeRules:
+    return msgspec.convert(tomllib.loads(Path(__file__).with_name("home.toml").read_text()), HomeRules)
+
+
+class _RealPaths(dict[str, str]):
+    """`os.path.realpath` for many paths at one moment: a directory that they share is looked at once."""
+
+    def __missing__(self, path: str) -> str:
+        parent, _, name = path.rpartition("/")
+        real = f"{self[parent].rstrip('/')}/{name}" if parent and name not in ("", ".", "..") else None
+        self[path] = real if real and not os.path.islink(real) else os.path.realpath(path)
+        return self[path]
+
+
+def spellings(places: Iterable[str | Path]) -> tuple[str, ...]:
+    """Each path as written, and where its symlinks lead."""
+    resolve = _RealPaths()
+    return tuple(dict.fromkeys(form for place in map(str, places) for form in (place, resolve[place])))
+
+
+def boundaries_for(files: Files, read_only: Iterable[Path] = ()) -> Boundaries:
+    home = paths.home()
+    own = (paths.state_dir(), paths.config_dir(), paths.data_dir())
+    # Other variables may lead to another deck of the same user.
+    default_own = [home / base / "agentdeck" for base in (".local/state", ".config", ".local/share")]
+    # An editable install imports from its checkout's `src`, and would run any module planted there.
+    installation = (Path(agentdeck.__file__).parents[1], sys.prefix, sys.base_prefix)
+    windows, rules, resolve = find_windows(), home_rules(), _RealPaths()
+    moved = {
+        default: place
+        for default, variable in rules.moved_by.items()
+        if os.path.isabs(place := os.environ.get(variable, ""))
+    }
+
+    def in_home(name: str) -> list[str]:
+        return [form for place in _places_of(name, str(home), moved) for form in (place, resolve[place])]
+
+    boundaries = Boundaries(
+        hidden=(*KERNEL, *spellings((*own, *default_own, *_engine_sockets(), *files.hide))),
+        read_only=spellings((*installation, *read_only)),
+        credentials={form: holds for name, holds in rules.credentials.items() for form in in_home(name)},
+        start_up=tuple(dict.fromkeys(form for name in rules.start_up for form in in_home(name))),
+    )
+    return with_windows(boundaries, windows) if windows else boundaries
+
+
+def _places_of(name: str, home: str, moved: Mapping[str, str]) -> list[str]:
+    """Where an entry of the home is by default, and where the user's variables have moved it."""
+    places = [os.path.join(home, name)]
+    for default, place in moved.items():
+        if within(f"/{name}", f"/{default}"):
+            places.append(str(Path(place + name[len(default) :])))
+    return [place for place in places if not within(home, place)]
+
+
+def with_windows(boundaries: Boundaries, windows: Windows) -> Boundaries:
+    """Each profile is one more home."""
+    secrets, start_up = (
+        home_rules().credentials | wsl.PROFILE_CREDENTIALS,
+        (*home_rules().start_up, *wsl.PROFILE_START_UP),
+    )
+    in_profiles = {f"{home}/{name}": holds for home in windows.profiles for name, holds in secrets.items()}
+    return msgspec.structs.replace(
+        boundaries,
+        hidden=(*boundaries.hidden, *wsl.INTEROP),
+        credentials={**boundaries.credentials, **in_profiles},
+        start_up=(
+            *boundaries.start_up,
+            *(f"{home}/{name}" for home in windows.profiles for name in start_up),
+        ),
+        caseless=windows.drives,
+    )
+
+
+def _engine_sockets() -> list[str]:
+    """Whoever reaches one of these can start a container that mounts the whole host."""
+    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    names = ("docker.sock", "docker", "podman", "containerd", "crio", "buildkit")
+    sockets = [f"{base}/{name}" for base in ("/run", runtime) for name in names]
+    sockets += [str(paths.home() / name) for name in (".docker/run", ".docker/desktop", ".rd/docker.sock")]
+    sockets.append(str(paths.data_dir().with_name("containers")))  # and with Podman's store, any container
+    sockets += ["/var/lib/incus/unix.socket", "/var/snap/lxd/common/lxd/unix.socket"]
+    for variable in ("DOCKER_HOST", "CONTAINER_HOST"):
+        if os.environ.get(variable, "").startswith("unix:///"):
+            sockets.append(os.environ[variable].removeprefix("unix://"))
+    return sockets

@@ -1,0 +1,50 @@
+"""A sandbox's file system, as a value: what appears at each path."""
+
+import os
+from enum import Enum, auto
+
+from msgspec import Struct
+
+
+class MountKind(Enum):
+    PRIVATE = auto()  # a directory of the sandbox's own
+    ABSENT = auto()
+    ASK = auto()  # through the gate
+    COPY = auto()
+    LINK = auto()  # a symlink, whose text is the step's source
+    TOOLCHAIN = auto()  # copy-on-write, or else read-only
+    CACHE = auto()  # copy-on-write, or else empty
+    SEALED = auto()  # read-only, and its sockets lead nowhere
+    READ = auto()
+    WRITE = auto()
+    FIXED_LINK = auto()  # a symlink of the host's, mounted on itself so that it cannot be replaced
+    COVER = auto()  # something empty, over what a wider mount would show
+
+
+HOST_CONTENT = (MountKind.TOOLCHAIN, MountKind.CACHE, MountKind.SEALED, MountKind.READ, MountKind.WRITE)
+
+
+class Mount(Struct, frozen=True):
+    show: MountKind
+    target: str
+    source: str
+
+
+class Layout(Struct):
+    """Steps by target. Applied from the shallowest to the deepest, each on top of those above it."""
+
+    steps: dict[str, Mount] = {}
+    split: dict[str, MountKind] = {}  # private directory -> how its entries appear
+
+    def ordered(self) -> list[Mount]:
+        return sorted(self.steps.values(), key=lambda step: step.target.count("/"))
+
+    def at(self, path: str) -> Mount | None:
+        """The step that decides what is seen at `path`."""
+        while path not in self.steps and path not in self.split:
+            path = os.path.dirname(path)
+        return self.steps.get(path)
+
+    def shows(self, path: str) -> MountKind:
+        step = self.at(path)
+        return step.show if step else MountKind.ABSENT

@@ -1,0 +1,194 @@
+"""What the confining back ends share.
+
+A back end provides namespaces with a system in them, and a pid 1 whose first child only waits. The gate
+and all other mounts are attached from here, and every program is started from outside.
+"""
+
+import logging
+import os
+import signal
+import socket
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from agentdeck.api.errors import UserError
+from agentdeck.api.mounts import Bind, CommandMounts
+from agentdeck.api.requests import AccessKind, Grant
+from agentdeck.security.gate.access import Keeper
+from agentdeck.security.gate.server import GateServer
+from agentdeck.security.policy.boundaries import within
+from agentdeck.security.sandbox import known_paths, private_home
+from agentdeck.security.sandbox.backend import Sandbox
+from agentdeck.security.sandbox.layout import Mount, MountKind
+from agentdeck.security.sandbox.linux.diagnosis import explain_setup_failure
+from agentdeck.security.sandbox.linux.mounter import FUSE_DEVICE, Mounter
+from agentdeck.security.sandbox.planner import Planner
+from agentdeck.system import paths, tty
+from agentdeck.system.linux.descriptors import pidfd_open, pidfd_send_signal
+from agentdeck.system.linux.forking import Report, call_in_child
+from agentdeck.system.linux.namespaces import Namespaces
+from agentdeck.system.linux.nofollow import closing_fd
+
+log = logging.getLogger(__name__)
+
+
+class Namespaced(Sandbox):
+    confined = True
+    root_is_writable: bool
+    _home_changed = 0
+    _init_pidfd: int | None = None
+    _gate: GateServer | None = None
+
+    @abstractmethod
+    async def _create_namespaces(self) -> Namespaces:
+        """Calls `_adopt_init` on the way."""
+
+    @abstractmethod
+    def _new_planner(self, *, gate: bool) -> Planner: ...
+
+    @abstractmethod
+    def _system_steps(self, hosts: Path) -> list[Mount]:
+        """What to lay over the system's own files. `hosts` goes to /etc/hosts."""
+
+    @abstractmethod
+    async def _release(self) -> None:
+        """Returns once nothing of it is left. Its pid 1 has been killed, if the start got that far."""
+
+    async def start(self, keeper: Keeper, connect: Callable[[], None]) -> None:
+        self._layout_lock = threading.Lock()
+        try:
+            self._namespaces = await self._create_namespaces()
+            self._build_root(self._namespaces, keeper, connect)
+        except OSError as error:
+            raise UserError(explain_setup_failure(error)) from error
+
+    def _adopt_init(self, pid: int) -> int:
+        """Returns its pidfd."""
+        self._init_pidfd = pidfd_open(pid)
+        self.processes.init = pid
+        return self._init_pidfd
+
+    def _build_root(self, namespaces: Namespaces, keeper: Keeper, meanwhile: Callable[[], None]) -> None:
+        spec = self.spec
+        for name in ("home", "tmp", "var-tmp"):
+            (spec.directory / name).mkdir(0o700, parents=True, exist_ok=True)
+        self._mounter = Mounter(
+            namespaces,
+            spec.directory,
+            writable_root=self.root_is_writable,
+            meanwhile=partial(self._plan, gate=True),
+        )
+        if self._mounter.fuse:
+            self._gate = GateServer(self._mounter.fuse, keeper, (self._mounter.uid, self._mounter.gid))
+        else:
+            self.notices.append(
+                f"No file prompts, since {FUSE_DEVICE} cannot be used ({self._mounter.gate_error})."
+                f" Your files stay hidden; `agentdeck allow {spec.name} --read PATH` shows one."
+            )
+            self._plan(gate=False)
+        layout = self._planner.layout
+        private_home.fill(spec, layout)
+        steps = [step for step in layout.ordered() if step.target not in known_paths.SYSTEM]
+        steps += private_home.scrubbed_in_place(spec, layout)
+        steps += self._system_steps(self._hosts_file())
+        steps += map(_step_for, spec.binds)
+        degraded = self._mounter.mount(steps, meanwhile)
+        if degraded:
+            self.notices.append(
+                f"Copy-on-write does not work here for {', '.join(degraded[:3])}{'…' * (len(degraded) > 3)}."
+                " Such toolchains are read-only, and such caches start empty."
+            )
+
+    def _plan(self, *, gate: bool) -> None:
+        self._planner = self._new_planner(gate=gate)
+        self._planner.plan()
+
+    def _hosts_file(self) -> Path:
+        """Some programs look up their own host name. The host's file would also name the user's network."""
+        hosts = self.spec.directory / "hosts"
+        hosts.write_text(f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {self.spec.name}\n")
+        return hosts
+
+    @contextmanager
+    def _namespaces_with(self, mounts: CommandMounts | None) -> Iterator[Namespaces | None]:
+        if not mounts or not self._namespaces:
+            yield self._namespaces
+            return
+        try:
+            own = self._mounter.mount_apart(
+                list(map(_step_for, mounts.binds)), Path(os.fsdecode(mounts.layers))
+            )
+        except OSError as error:
+            raise UserError(explain_setup_failure(error)) from error
+        with closing_fd(own):
+            yield self._namespaces.with_mounts(own)
+
+    def open_pty(self) -> tuple[int, int]:
+        # Not /dev/ptmx, which is a symlink that the agent could replace.
+        return tty.open_pty(f"/proc/{self.processes.init}/root/dev/pts/ptmx")
+
+    def sockets(
+        self, family: int, count: int = 1, kind: int = socket.SOCK_STREAM, protocol: int = 0
+    ) -> list[socket.socket]:
+        namespaces = self._namespaces
+        assert namespaces
+
+        def create(report: Report) -> None:
+            namespaces.become_owner()
+            namespaces.enter("net")
+            report.send(None, [socket.socket(family, kind, protocol).detach() for _ in range(count)])
+
+        return [
+            socket.socket(fileno=descriptor)
+            for descriptor in call_in_child(create, namespaces.descriptors)[1]
+        ]
+
+    def expose(self, kind: AccessKind, path: str) -> None:
+        with self._layout_lock:
+            if not os.path.lexists(path) and self._planner.layout.shows(path) is not MountKind.ASK:
+                raise UserError(f"{path} does not exist. Create it first, or grant its directory.")
+            if steps := self._planner.grant(path, writable=kind is AccessKind.WRITE):
+                self._mounter.mount(steps)
+
+    def catch_up(self) -> None:
+        if self._gate and not self.ended and self._layout_lock.acquire(blocking=False):
+            try:
+                if (changed := paths.home().stat().st_mtime_ns) != self._home_changed:
+                    self._home_changed = changed
+                    if steps := self._planner.newcomers():
+                        self._mounter.mount(steps)
+            except OSError as error:
+                log.warning("could not show a new entry of the home: %s", error)
+            finally:
+                self._layout_lock.release()
+
+    def withdraw(self, path: str, remaining: Sequence[Grant]) -> None:
+        with self._layout_lock:
+            for target, replaced in self._planner.revoke(path):
+                self._mounter.unmount(target)
+                if replaced and replaced.show is MountKind.ASK:
+                    self._mounter.mount([replaced])
+        for grant in remaining:
+            if grant.allowed and grant.kind is not AccessKind.NETWORK and within(grant.target, path):
+                with suppress(UserError):
+                    self.expose(grant.kind, grant.target)
+
+    def is_split(self, directory: str) -> bool:
+        return directory in self._planner.layout.split
+
+    async def _destroy(self) -> None:
+        if self._gate:  # first: not even SIGKILL ends a process that waits for the gate's reply
+            self._gate.close()
+        if self._init_pidfd is not None:
+            with suppress(ProcessLookupError):
+                pidfd_send_signal(self._init_pidfd, signal.SIGKILL)
+        await self._release()
+
+
+def _step_for(bind: Bind) -> Mount:
+    show = MountKind.TOOLCHAIN if bind.copy_on_write else MountKind.WRITE if bind.writable else MountKind.READ
+    return Mount(show, str(bind.target), str(bind.source))

@@ -1,0 +1,100 @@
+"""The live processes of one sandbox."""
+
+import os
+import shlex
+from contextlib import suppress
+
+from msgspec import Struct
+
+from agentdeck.api.text import shorten
+from agentdeck.runner.status.rules import chain_of
+from agentdeck.security.sandbox.linux.launch import Child
+from agentdeck.security.tracing.tracer import Tracer
+from agentdeck.system.linux import procfs
+
+_MAX_COMMAND_LENGTH = 500
+
+
+class Asker(Struct, frozen=True):
+    """The process behind a request."""
+
+    pid: int
+    started: int | None
+    chain: tuple[str, ...]
+    argv: tuple[str, ...]
+    event: int | None
+    may_ask: bool = True
+
+    @property
+    def alive(self) -> bool:
+        return self.started is not None and procfs.start_time(self.pid) == self.started
+
+    @property
+    def command(self) -> str | None:
+        return shorten(shlex.join(self.argv), _MAX_COMMAND_LENGTH) or None
+
+
+class ProcessTable:
+    def __init__(self, tracer: Tracer) -> None:
+        self.init: int | None = None  # the sandbox's pid 1, which adopts its orphans
+        self.unasked: set[int] = set()  # nothing is held for these processes and their descendants
+        self._tracer = tracer
+        self._spawned: list[Child] = []  # known even where nothing can be traced
+
+    def add(self, child: Child) -> None:
+        self._spawned = [*(each for each in self._spawned if not each.ended), child]
+
+    def pids(self) -> list[int]:
+        """Host pids of all that the agent started, newest programs first."""
+        found = [event.host_pid for event in reversed(self._tracer.running()) if event.host_pid]
+        found += [child.pid for child in self._spawned if not child.ended]
+        if self.init:
+            found += procfs.children(self.init)[1:]  # the first is bubblewrap's placeholder
+        seen = dict.fromkeys(found)
+        while found:
+            fresh = [child for child in procfs.children(found.pop()) if child not in seen]
+            seen.update(dict.fromkeys(fresh))
+            found += fresh
+        return list(seen)
+
+    def by_host_pid(self, thread: int) -> Asker | None:
+        try:
+            identity = procfs.identity(thread)
+        except OSError:
+            return None
+        lineage = self._lineage(identity)
+        programs = [event for pid in lineage for event in self._tracer.programs_of(pid)]
+        return Asker(
+            pid=identity.pid,
+            started=procfs.start_time(identity.pid),
+            chain=chain_of([event.argv[0] for event in programs]),
+            argv=programs[-1].argv if programs else (),
+            event=programs[-1].id if programs else None,
+            may_ask=self.unasked.isdisjoint(lineage),
+        )
+
+    def owner_of_socket(self, inode: int) -> Asker | None:
+        for pid in self.pids():
+            with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+                for descriptor in descriptors:
+                    with suppress(OSError):
+                        if os.readlink(descriptor.path) == f"socket:[{inode}]":
+                            return self.by_host_pid(pid)
+        return None
+
+    def read_net(self, name: str) -> str:
+        """The sandbox's /proc/net/NAME; empty once the sandbox is gone."""
+        try:
+            with open(f"/proc/{self.init or 'self'}/net/{name}") as file:
+                return file.read()
+        except OSError:
+            return ""
+
+    def _lineage(self, identity: procfs.Identity) -> list[int]:
+        """From the outermost ancestor to the process itself."""
+        lineage = [identity.pid]
+        with suppress(OSError):
+            while identity.parent not in (0, 1, os.getpid()):
+                identity = procfs.identity(identity.parent)
+                lineage.append(identity.pid)
+        return lineage[::-1]

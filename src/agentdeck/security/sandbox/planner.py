@@ -1,0 +1,331 @@
+"""Plans a sandbox's file system: what appears at each path."""
+
+import itertools
+import os
+from pathlib import Path
+
+from agentdeck.api.requests import AccessKind
+from agentdeck.security.policy.boundaries import in_git_directory, within, within_any
+from agentdeck.security.sandbox import known_paths, toolchains
+from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
+from agentdeck.security.sandbox.scanning import (
+    MAX_SCANNED_ENTRIES,
+    entries_of,
+    git_directories,
+    is_ordinary,
+    walk,
+)
+from agentdeck.security.sandbox.spec import SandboxSpec
+from agentdeck.system import paths
+
+_MAX_COPIED_BYTES = 1 << 20
+_TEMPORARY = ("/tmp", "/var/tmp")
+
+
+class Planner:
+    def __init__(self, spec: SandboxSpec, *, gate: bool) -> None:
+        self.layout = Layout()
+        self._spec = spec
+        self._boundaries = spec.boundaries
+        self._gate = gate
+        self._home = paths.home()
+        self._rules: dict[str, MountKind] = {}
+        self._beneath_grants: dict[str, Mount | None] = {}  # what each real mount of a grant lies on
+        files = spec.config.files
+        self._writable = (str(spec.workdir), *files.write)
+        self._denied = known_paths.spellings(files.deny)
+        self._unwritable = (*self._boundaries.read_only, *known_paths.spellings(files.read_only))
+
+    def plan(self) -> Layout:
+        spec = self._spec
+        self._describe_system()
+        self._describe_home()
+        for directory in list(self.layout.split):
+            self._show_entries(directory)
+        for path, show in self._rules.items():
+            if path not in self.layout.steps and os.path.dirname(path) not in self.layout.split:
+                self._add(show, path, os.path.realpath(path))
+        if spec.repo != spec.workdir and not self._is_bare_home(str(spec.repo)):
+            self._gate_unless_gated(str(spec.repo))
+        self._show_programs()
+        for place, source in spec.borrowed.items():
+            self._add(MountKind.TOOLCHAIN, str(place), str(source))
+        for grant in sorted(spec.granted, key=lambda grant: grant.target):
+            self._grant(grant.target, writable=grant.kind is AccessKind.WRITE, native=True)
+        self._clear_below(str(spec.workdir))
+        self.layout.steps[str(spec.workdir)] = Mount(MountKind.WRITE, str(spec.workdir), str(spec.workdir))
+        self._drop_steps_on_host_links()
+        for step in self.layout.ordered():
+            self._protect(step)
+        return self.layout
+
+    def grant(self, path: str, *, writable: bool) -> list[Mount]:
+        """Adds what it takes to reach a path in a running sandbox, and returns the new steps."""
+        before = dict(self.layout.steps)
+        self._grant(path, writable, native=not self._gate)
+        for step in before.values():  # an absent symlink that leads there
+            if step.show is MountKind.ABSENT and step.target != step.source and within(path, step.source):
+                self._add(MountKind.LINK, step.target, step.source)
+        for step in self._changed_since(before):
+            self._protect(step)
+        return self._changed_since(before)
+
+    def newcomers(self) -> list[Mount]:
+        """Adds what the user has put in the home since the start. Dotfiles come and go by themselves."""
+        before = dict(self.layout.steps)
+        for entry in (
+            entries_of(str(self._home)) if self._gate and str(self._home) in self.layout.split else ()
+        ):
+            known = entry.path in before or entry.path in self.layout.split or entry.name.startswith(".")
+            if known or os.path.lexists(self._spec.private_home / entry.name):
+                continue
+            if entry.is_symlink():
+                self._add(MountKind.LINK, entry.path, os.path.realpath(entry.path))
+            elif is_ordinary(entry):
+                self._add(MountKind.ASK, entry.path, entry.path)
+        return self._changed_since(before)
+
+    def revoke(self, path: str) -> list[tuple[str, Mount | None]]:
+        """Removes the real mounts of grants at or below `path`. Returns each with what it replaced."""
+        removed = []
+        for target in sorted(self._beneath_grants, reverse=True):
+            if within(target, path):
+                removed.append((target, self._beneath_grants[target]))
+                self._clear_below(target)
+                if beneath := self._beneath_grants.pop(target):
+                    self.layout.steps[target] = beneath
+        return removed
+
+    def _clear_below(self, directory: str) -> None:
+        for table in (self.layout.steps, self.layout.split):
+            for path in [path for path in table if within(path, directory)]:
+                del table[path]
+
+    def _drop_steps_on_host_links(self) -> None:
+        """Where the host's own files show, a mount point cannot be made without changing them."""
+        for step in self.layout.ordered():
+            around = self.layout.at(os.path.dirname(step.target))
+            if (
+                around
+                and around.show in (MountKind.ASK, *HOST_CONTENT)
+                and step.show is not MountKind.PRIVATE
+            ):
+                on_host = around.source + step.target[len(around.target) :]
+                if os.path.realpath(on_host) != on_host:
+                    del self.layout.steps[step.target]
+
+    def _changed_since(self, before: dict[str, Mount]) -> list[Mount]:
+        return [step for step in self.layout.ordered() if before.get(step.target) != step]
+
+    def _grant(self, path: str, writable: bool, native: bool) -> None:
+        """`native` prefers a real mount to the gate, which is slower."""
+        shown = self.layout.shows(path)
+        if self._boundaries.is_hidden(path) or shown is MountKind.WRITE or not os.path.exists(path):
+            return
+        if not writable and (shown in HOST_CONTENT or within_any(path, known_paths.SYSTEM)):
+            return
+        if path in self.layout.split or any(within(own, path) for own in self._own_places()):
+            # Mounting the whole directory would bury the worktree or the private home.
+            for entry in entries_of(path):
+                keeps_rule = entry.path in self._rules or self._is_credential(entry.path)
+                if not keeps_rule and not entry.is_symlink() and (entry.is_dir() or entry.is_file()):
+                    self._grant(entry.path, writable, native and not self._gate)
+        elif native and not (self._gate and self._needs_gate(path, writable)):
+            writable = writable and not self._boundaries.is_read_only(path)
+            self._beneath_grants.setdefault(path, self.layout.steps.get(path))
+            if writable:
+                self._clear_below(path)
+            self._add(MountKind.WRITE if writable else MountKind.READ, path, path)
+            for git_directory in git_directories(path) if writable else ():
+                self._hold_read_only(git_directory, self.layout.steps[path])
+        elif shown is not MountKind.ASK:
+            self._add(MountKind.ASK, path, path)
+
+    def _own_places(self) -> tuple[str, ...]:
+        return (str(self._spec.workdir), str(self._home), "/run/agentdeck", *_TEMPORARY)
+
+    def _needs_gate(self, path: str, writable: bool) -> bool:
+        """Only the gate protects a path that does not exist yet, or that the host replaces."""
+        if any(other != path and within(other, path) for other in self._boundaries.named_paths()):
+            return True
+        entries = list(itertools.islice(walk(path), MAX_SCANNED_ENTRIES))
+        # A socket can be connected to through any real mount, even a read-only one.
+        if not (is_ordinary(Path(path)) and all(map(is_ordinary, entries))):
+            return True
+        may_hold_git = len(entries) == MAX_SCANNED_ENTRIES or any(
+            in_git_directory(each.name) for each in entries
+        )
+        return writable and (in_git_directory(path) or may_hold_git)
+
+    def _describe_system(self) -> None:
+        self.layout.split.update({"/": MountKind.ASK, "/var": MountKind.ABSENT, "/run": MountKind.ABSENT})
+        self._rules.update(dict.fromkeys(("/boot", "/lost+found", "/init", "/nix", "/gnu"), MountKind.ABSENT))
+        self._rules.update(dict.fromkeys(known_paths.SYSTEM_DATA, MountKind.READ))
+        self._rules.update(dict.fromkeys(known_paths.USER_DATA, MountKind.ASK))
+        self._rules["/opt"] = MountKind.SEALED
+        for path in known_paths.SYSTEM:
+            if not os.path.islink(path):
+                self.layout.steps[path] = Mount(MountKind.READ, path, path)
+        private = {"/tmp": "tmp", "/var/tmp": "var-tmp", str(self._home): "home"}
+        for path, name in private.items():
+            self.layout.steps[path] = Mount(MountKind.PRIVATE, path, str(self._spec.directory / name))
+        # The way to the worktree and the home is kept clear of the gate, for speed.
+        for parent in (*self._home.parents, *paths.data_dir().parents):
+            if not within_any(str(parent), (*_TEMPORARY, *known_paths.SYSTEM, "/opt", str(self._home))):
+                self.layout.split.setdefault(str(parent), MountKind.ASK)
+
+    def _describe_home(self) -> None:
+        mode, home, known = self._spec.config.home, self._home, known_paths.home_rules()
+        self._rules.update({str(place): MountKind.ABSENT for place in self._spec.agent_state})
+        if mode == "bare":
+            return
+        default = MountKind.TOOLCHAIN if mode == "casual" else MountKind.ASK
+        leading_to_data = [parent for parent in paths.data_dir().parents if parent.is_relative_to(home)]
+        for directory in (home, *(home / name for name in known.split), *leading_to_data):
+            self.layout.split[str(directory)] = default
+        for name in known.split_absent:
+            self.layout.split[str(home / name)] = default if mode == "casual" else MountKind.ABSENT
+        lists = {
+            MountKind.TOOLCHAIN: known.toolchains,
+            MountKind.CACHE: known.caches,
+            MountKind.COPY: known.copied,
+            MountKind.ABSENT: known.absent,
+        }
+        for show, names in lists.items():
+            for name in names:
+                for path in home.glob(name) if name.endswith("*") else [f"{home}/{name}"]:
+                    self._rules.setdefault(str(path), show)
+
+    def _show_entries(self, directory: str) -> None:
+        """A split directory may itself be a symlink, as into a dotfiles repository."""
+        real_directory = os.path.realpath(directory)
+        for entry in entries_of(directory):
+            path, source = entry.path, os.path.join(real_directory, entry.name)
+            if path in self.layout.split or path in self.layout.steps:
+                continue
+            if within_any(path, (*known_paths.SYSTEM, *known_paths.KERNEL)):
+                continue
+            if path in self._rules:
+                self._add(self._rules[path], path, os.path.realpath(source))
+            elif (default := self.layout.split[directory]) is MountKind.ABSENT:
+                if within(path, str(self._home)):
+                    self._add(MountKind.ABSENT, path, source)
+            elif entry.is_symlink():
+                self._show_link(path, os.path.realpath(source))
+            elif entry.is_dir():
+                self._add(MountKind.ASK if self._is_credential(source) else default, path, source)
+            elif entry.is_file() and directory != "/":
+                small = default is MountKind.TOOLCHAIN and entry.stat().st_size <= _MAX_COPIED_BYTES
+                self._add(
+                    MountKind.COPY if small and not self._is_credential(source) else MountKind.ASK,
+                    path,
+                    source,
+                )
+
+    def _show_link(self, path: str, destination: str) -> None:
+        self._add(MountKind.LINK, path, destination)
+        # Dotfiles kept outside the home are still the user's files.
+        outside = within_any(destination, ("/opt", "/usr/local", *_TEMPORARY))
+        if outside and within(path, str(self._home)) and not within(destination, str(self._home)):
+            self._gate_unless_gated(destination)
+
+    def _gate_unless_gated(self, path: str) -> None:
+        casual = self._spec.config.home == "casual" and within(path, str(self._home))
+        # A directory of the user's can be mounted on top of the gate. A worktree, which it hides, cannot.
+        own = [place for place in self._own_places() if place != str(self._spec.workdir)]
+        buries = path in self.layout.split or any(
+            within(place, path) for place in (*own, str(paths.data_dir()))
+        )
+        if self.layout.shows(path) is not MountKind.ASK and not casual and not buries:
+            self._add(MountKind.ASK, path, path)
+
+    def _programs_need(self) -> list[Path]:
+        search_path = self._spec.environment.get("PATH", "")
+        needed = toolchains.needed_by_command(self._spec.program, search_path, self._home)
+        for directory in toolchains.usable_path(search_path):
+            if not self._is_bare_home(directory) and not self._under_agent_control(directory):
+                needed += toolchains.needed_by_directory(Path(directory), self._home)
+                if within(directory, str(self._home)):
+                    linked = toolchains.linked_programs(Path(directory))
+                    needed += [path for path in linked if not self._is_credential(str(path))]
+        return needed
+
+    def _show_programs(self) -> None:
+        needed = self._programs_need()
+        needed += [path for path in self._spec.needs if not self._is_bare_home(str(path))]
+        for path in sorted(set(map(str, needed))):
+            if not self._under_agent_control(path):
+                self._show_program_part(path)
+
+    def _show_program_part(self, path: str) -> None:
+        real = os.path.realpath(path)
+        too_wide = real in self.layout.split or any(within(own, real) for own in self._own_places())
+        if too_wide or real in self._boundaries.credentials or self._under_agent_control(real):
+            return
+        if self.layout.shows(real) not in HOST_CONTENT and not within_any(real, known_paths.SYSTEM):
+            self._add(MountKind.READ, real, real)
+        # The gate shows links as they are; elsewhere the link itself has to be made.
+        unseen = self.layout.shows(path) in (MountKind.ABSENT, MountKind.PRIVATE)
+        if path != real and unseen and not within_any(path, known_paths.SYSTEM):
+            self._add(MountKind.LINK, path, real)
+
+    def _under_agent_control(self, path: str) -> bool:
+        """An earlier run may have left a symlink there, so such a path must not be resolved."""
+        return any(within(path, place) and path != place for place in self._writable)
+
+    def _is_bare_home(self, path: str) -> bool:
+        return self._spec.config.home == "bare" and within(path, str(self._home))
+
+    def _is_credential(self, path: str) -> bool:
+        return within_any(path, self._boundaries.credentials)
+
+    def _add(self, show: MountKind, target: str, source: str) -> None:
+        hidden = self._boundaries.is_hidden(source) or self._boundaries.is_hidden(target)
+        if not os.path.exists(source) or (hidden and target not in known_paths.SYSTEM_DATA):
+            return
+        if show in (*HOST_CONTENT, MountKind.COPY) and within_any(source, self._denied):
+            show = MountKind.ASK
+        if show in (MountKind.TOOLCHAIN, MountKind.CACHE) and not os.path.isdir(source):
+            show = MountKind.COPY
+        if show is MountKind.ASK and not self._gate:
+            show = MountKind.COVER if self.layout.shows(target) in HOST_CONTENT else MountKind.ABSENT
+        self.layout.steps[target] = Mount(show, target, source)
+
+    def _protect(self, step: Mount) -> None:
+        """Covers what a real mount would show or open beyond its due."""
+        if step.show not in HOST_CONTENT:
+            return
+        guarded = [(MountKind.COVER, path) for path in self._boundaries.hidden]
+        guarded += [(MountKind.ASK, path) for path in (*self._boundaries.credentials, *self._denied)]
+        for show, path in guarded:
+            if inside := self._seen_through(step, path):
+                show_as = show if self._gate else MountKind.COVER
+                self._pin_parents(inside, step)
+                self.layout.steps[inside] = Mount(show_as, inside, path)
+        if step.show is MountKind.WRITE:
+            for path in (*self._unwritable, *self._boundaries.start_up):
+                self._hold_read_only(path, step)
+
+    def _seen_through(self, step: Mount, path: str, *, or_link: bool = False) -> str | None:
+        """Where `step` shows the host's `path`, if it does."""
+        if path == step.source or not within(path, step.source) or not os.path.lexists(path):
+            return None
+        plain = os.path.dirname(path) if or_link else path
+        if os.path.realpath(plain) != plain:
+            return None
+        inside = step.target + path[len(step.source) :]
+        seen = self.layout.at(inside)
+        return inside if seen and seen.show is step.show and within(seen.target, step.target) else None
+
+    def _hold_read_only(self, path: str, step: Mount) -> None:
+        if inside := self._seen_through(step, path, or_link=True):
+            self._pin_parents(inside, step)
+            self.layout.steps[inside] = Mount(
+                MountKind.FIXED_LINK if os.path.islink(path) else MountKind.READ, inside, path
+            )
+            self._protect(self.layout.steps[inside])
+
+    def _pin_parents(self, path: str, step: Mount) -> None:
+        """A mount point cannot be renamed, so nothing of the agent's can take a protected path's place."""
+        while step.show is MountKind.WRITE and (path := os.path.dirname(path)) != step.target:
+            self.layout.steps.setdefault(path, Mount(MountKind.WRITE, path, path))

@@ -1,0 +1,43 @@
+"""`--sandbox none`: traced, and nothing more."""
+
+import signal
+import socket
+from collections.abc import Callable, Sequence
+
+from agentdeck.api.requests import AccessKind, Grant
+from agentdeck.security.gate.access import Keeper
+from agentdeck.security.sandbox.backend import Sandbox
+from agentdeck.system import tty
+
+_KILL_ROUNDS = 50
+
+
+class Unconfined(Sandbox):
+    confined = False
+
+    async def start(self, keeper: Keeper, connect: Callable[[], None]) -> None:
+        pass
+
+    def open_pty(self) -> tuple[int, int]:
+        return tty.open_pty()
+
+    def sockets(
+        self, family: int, count: int = 1, kind: int = socket.SOCK_STREAM, protocol: int = 0
+    ) -> list[socket.socket]:
+        return [socket.socket(family, kind, protocol) for _ in range(count)]
+
+    def expose(self, kind: AccessKind, path: str) -> None:
+        pass
+
+    def withdraw(self, path: str, remaining: Sequence[Grant]) -> None:
+        pass
+
+    def is_split(self, directory: str) -> bool:
+        return False
+
+    async def _destroy(self) -> None:
+        # With no pid namespace to end them all at once, some may fork while others are killed.
+        for _ in range(_KILL_ROUNDS):
+            self._signal_all(signal.SIGKILL)
+            if await self._until_empty(0.1):
+                return

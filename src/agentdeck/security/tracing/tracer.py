@@ -1,0 +1,192 @@
+"""The runner's end of the trace: turns what the following process reports into events."""
+
+import logging
+import os
+import select
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+from agentdeck.api.trace import Event, EventType
+from agentdeck.security.credentials.secrets import Redactor
+from agentdeck.security.tracing import news
+from agentdeck.security.tracing.follower import LISTEN, Follower
+from agentdeck.security.tracing.hints import DEBUGGER_HINT, NESTED_NAMESPACE_HINT, hint_for_failure
+from agentdeck.security.tracing.programs import MAX_ARGUMENT_BYTES, Programs
+from agentdeck.system.linux import namespaces
+from agentdeck.system.linux.forking import Forked, Report, reap_later
+from agentdeck.system.linux.seccomp import Listener
+
+MAX_ARGUMENTS = 4096
+_MAX_EXECS_KEPT_OPEN = 32  # for a process that executes itself in a loop
+_PIPE_BYTES = 1 << 16
+_GATHER_SECONDS = 0.02  # waking for each program would take a core from the programs themselves
+
+log = logging.getLogger(__name__)
+
+
+class Tracer:
+    """Calls `record` for each new or changed event, and `warn` with a sentence, both from any thread."""
+
+    def __init__(
+        self,
+        record: Callable[[Event], None],
+        warn: Callable[[str], None],
+        redactor: Redactor,
+        pid_depth: int,
+    ) -> None:
+        self.redactor = redactor
+        self._record = record
+        self._warn = warn
+        self._pid_depth = pid_depth
+        # A program that executes another keeps its pid, so all in one list end together.
+        self._programs: dict[int, list[tuple[Event, float]]] = {}
+        self._unread = bytearray()
+        self._reading = threading.Lock()
+        self._news: int | None = None  # while the following process runs
+        self._reader: threading.Thread | None = None
+        self._closing = threading.Event()
+
+    def start(self) -> None:
+        self.orders, their_orders = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._news, their_news = os.pipe()
+        os.set_blocking(self._news, False)
+        programs = Programs(os.getpid(), self._pid_depth)
+
+        def follow(_: Report) -> None:
+            try:
+                Follower(their_orders, their_news, programs).run()
+            except Exception:
+                os.write(2, traceback.format_exc().encode())
+
+        with their_orders:
+            process = Forked(follow, (their_orders.fileno(), their_news))
+        os.close(their_news)
+        process.close()
+        self._follower = process.pid
+        self._reader = threading.Thread(target=self._read_on, args=[self._news], name="tracer", daemon=True)
+        self._reader.start()
+
+    def follow_me(self) -> None:
+        """For a fork of the runner that has kept `orders`. Returns once it is followed, or cannot be."""
+        namespaces.allow_tracer(self._follower)
+        done, theirs = os.pipe()
+        self._order(b"%d" % os.getpid(), theirs)
+        os.read(done, 1)
+        os.close(done)
+
+    def adopt(self, listener: Listener) -> None:
+        """Takes over the listener of a program's seccomp filter."""
+        self._order(LISTEN, listener.descriptor)
+
+    def running(self) -> list[Event]:
+        """The current program of each live process, oldest first."""
+        with self._reading:
+            self._catch_up()
+            return sorted((programs[-1][0] for programs in self._programs.values()), key=lambda each: each.id)
+
+    def programs_of(self, pid: int) -> list[Event]:
+        with self._reading:
+            self._catch_up()
+            return [event for event, _ in self._programs.get(pid, ())]
+
+    def close(self) -> None:
+        """Call once all traced processes have ended."""
+        if self._reader:
+            self._closing.set()
+            self.orders.close()
+            self._reader.join()
+
+    def _order(self, order: bytes, descriptor: int) -> None:
+        with suppress(ConnectionError):  # it has died, which `_read_on` reports
+            socket.send_fds(self.orders, [order], [descriptor], socket.MSG_NOSIGNAL)
+        os.close(descriptor)
+
+    def _read_on(self, pipe: int) -> None:
+        poll = select.poll()
+        poll.register(pipe, select.POLLIN)
+        while self._news is not None:
+            poll.poll()
+            with self._reading:
+                size = self._catch_up()
+            if size < _PIPE_BYTES / 2:
+                self._closing.wait(_GATHER_SECONDS)
+        os.close(pipe)
+        reap_later(self._follower)
+        with self._reading:
+            for pid in list(self._programs):
+                self._finish(pid, None, time.monotonic())
+        if not self._closing.is_set():
+            self._warn("Its tracer has died, so programs are no longer traced. Stop and resume it.")
+
+    def _catch_up(self) -> int:
+        """Returns how many bytes were waiting."""
+        try:
+            data = b"" if self._news is None else os.read(self._news, _PIPE_BYTES)
+        except BlockingIOError:
+            return 0
+        if not data:
+            self._news = None
+        self._unread += data
+        for each in news.unpack(self._unread):
+            try:
+                self._take(each)
+            except Exception:
+                log.exception("could not trace a program")
+        return len(data)
+
+    def _take(self, report: news.News) -> None:
+        match report:
+            case news.Started():
+                self._begin(report)
+            case news.Ended():
+                self._finish(report.pid, report.exit_code, report.clock)
+            case news.Debugged():
+                self._explain(report.pid, DEBUGGER_HINT)
+            case news.TriedNamespace():
+                self._explain(report.pid, NESTED_NAMESPACE_HINT)
+            case news.Unfollowed():
+                self._warn(f"Its programs cannot be traced ({report.cause}). Run `agentdeck doctor`.")
+
+    def _begin(self, started: news.Started) -> None:
+        words = started.arguments[:MAX_ARGUMENT_BYTES].removesuffix(b"\0").split(b"\0", MAX_ARGUMENTS)
+        is_cut = len(words) > MAX_ARGUMENTS or len(started.arguments) > MAX_ARGUMENT_BYTES
+        before = self._programs.get(started.pid) or self._programs.get(started.ancestor or 0)
+        event = Event(
+            type=EventType.EXEC,
+            time=started.time,
+            parent=before[-1][0].id if before else None,
+            pid=started.inner_pid,
+            ppid=started.inner_ppid,
+            host_pid=started.pid,
+            argv=tuple(map(self._as_text, words[:MAX_ARGUMENTS])),
+            cwd=self._as_text(started.cwd) if started.cwd else None,
+            hint="the arguments are cut short here" if is_cut else None,
+        )
+        self._record(event)
+        programs = self._programs.setdefault(started.pid, [])
+        programs.append((event, started.clock))
+        if len(programs) > _MAX_EXECS_KEPT_OPEN:
+            earlier, clock = programs.pop(1)
+            self._end(earlier, None, started.clock - clock)
+
+    def _finish(self, pid: int, exit_code: int | None, ended: float) -> None:
+        for event, started in self._programs.pop(pid):
+            self._end(event, exit_code, ended - started)
+
+    def _end(self, event: Event, exit_code: int | None, duration: float) -> None:
+        event.exit_code, event.duration = exit_code, duration
+        if exit_code and self._pid_depth:
+            event.hint = event.hint or hint_for_failure(event.argv)
+        self._record(event)
+
+    def _explain(self, pid: int, hint: str) -> None:
+        event = self._programs[pid][-1][0]
+        event.hint = hint
+        self._record(event)
+
+    def _as_text(self, data: bytes) -> str:
+        return self.redactor.redact(data.decode(errors="backslashreplace"))

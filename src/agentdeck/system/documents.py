@@ -1,0 +1,81 @@
+"""Versioned JSON files: `{"format": N, "data": ...}`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from agentdeck.api.errors import UserError
+from agentdeck.system.files import write_atomically
+
+T = TypeVar("T")
+
+
+class _Envelope(msgspec.Struct):
+    format: int
+    data: msgspec.Raw
+
+
+class UnreadableDocument(UserError):
+    pass
+
+
+class NewerDocument(UnreadableDocument):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} was written by a newer agentdeck. Upgrade to read it.")
+
+
+def encode_document(value: object, *, version: int) -> bytes:
+    return msgspec.json.encode({"format": version, "data": value})
+
+
+def decode_document(content: bytes, path: Path, shape: type[T], *, version: int) -> T:
+    try:
+        envelope = msgspec.json.decode(content, type=_Envelope)
+        if envelope.format > version:
+            raise NewerDocument(path)
+        return msgspec.json.decode(envelope.data, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UnreadableDocument(f"{path} is damaged: {error}") from None
+
+
+def write_document(path: Path, value: object, *, version: int, durable: bool = True) -> None:
+    write_atomically(path, encode_document(value, version=version), durable=durable)
+
+
+def read_document(path: Path, shape: type[T], *, version: int) -> T:
+    """Raises FileNotFoundError if there is none."""
+    return decode_document(path.read_bytes(), path, shape, version=version)
+
+
+def read_dispensable(path: Path, shape: type[T], *, version: int, holds: str) -> T:
+    """The defaults if there is none. For a damaged one, the error says what deleting it costs."""
+    try:
+        return read_document(path, shape, version=version)
+    except FileNotFoundError:
+        return shape()
+    except NewerDocument:
+        raise
+    except UnreadableDocument as error:
+        raise UnreadableDocument(f"{error}. Delete it: it holds only {holds}.") from None
+
+
+def read_convenience(path: Path, shape: type[T], *, version: int) -> T:
+    """For what the user would hardly miss: one that cannot be read gives way to the defaults."""
+    try:
+        return read_document(path, shape, version=version)
+    except (OSError, UnreadableDocument):
+        return shape()
+
+
+def write_convenience(path: Path, value: object, *, version: int) -> None:
+    """Where it can, and not over one of a later release."""
+    try:
+        read_document(path, msgspec.Raw, version=version)
+    except NewerDocument:
+        return
+    except (OSError, UnreadableDocument):
+        pass
+    with suppress(OSError):
+        write_document(path, value, version=version, durable=False)

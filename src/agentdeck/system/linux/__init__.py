@@ -1,0 +1,1 @@
+"""The Linux calls that Python does not wrap."""
