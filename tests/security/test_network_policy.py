@@ -12,7 +12,7 @@ from agentdeck.security.grants import GrantStore
 from agentdeck.security.network.policy import NetworkPolicy
 from agentdeck.security.policy.boundaries import Boundaries
 
-DOWNLOADS = tomllib.loads((files("agentdeck.proxy") / "indexes.toml").read_text())["downloads"]
+DOWNLOADS = tomllib.loads((files("agentdeck.security.network") / "indexes.toml").read_text())["downloads"]
 DOWNLOAD, INDEX = next(iter(DOWNLOADS.items()))
 
 

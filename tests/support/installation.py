@@ -55,7 +55,7 @@ class Installation(Environment):
         for name in _PACKAGES[1:]:
             shutil.rmtree(self.packages / name)
         for file in [file for file in self.packages.rglob("*") if file.is_file()]:
-            if file.suffix == ".pyc" or file.parent.name == "proxy":
+            if file.suffix == ".pyc" or file.parent.name == "network":
                 file.unlink()
             else:
                 file.write_text("raise SystemError('this is the next release')\n")

@@ -13,7 +13,7 @@ from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.api.text import printable, shorten
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
 from agentdeck.cli.output import here, print_json, print_table, say
-from agentdeck.machine import control as talk
+from agentdeck.machine import control
 from agentdeck.store.agent_dir import AgentDir, list_agents
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def approve(request_id: str, scope: str, target: str | None) -> None:
       agentdeck approve 3f9c2a1b07
       agentdeck approve 3f9c2a1b07 --scope project
     """
-    talk.answer(request_id, allow=True, scope=Scope(scope), target=target)
+    control.answer(request_id, allow=True, scope=Scope(scope), target=target)
 
 
 @click.command()
@@ -74,7 +74,7 @@ def deny(request_id: str, scope: str, target: str | None) -> None:
       agentdeck deny 3f9c2a1b07
       agentdeck deny 3f9c2a1b07 --scope always
     """
-    talk.answer(request_id, allow=False, scope=Scope(scope), target=target)
+    control.answer(request_id, allow=False, scope=Scope(scope), target=target)
 
 
 def _grant_parameters(function: Function) -> Function:
@@ -112,7 +112,7 @@ def allow(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple[
     """
     targets, agent = _targets(read, write, host), agent_named(name)
     for kind, target in targets:
-        talk.call(agent, Allow(kind, target))
+        control.call(agent, Allow(kind, target))
         say(f"{agent.record.name} may now {'reach' if kind is AccessKind.NETWORK else kind} {target}.")
 
 
@@ -127,7 +127,7 @@ def revoke(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple
     """
     targets, agent = _targets(read, write, host), agent_named(name)
     for kind, target in targets:
-        talk.call(agent, Revoke(kind, target))
+        control.call(agent, Revoke(kind, target))
 
 
 @click.command()

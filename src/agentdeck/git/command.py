@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable, shorten
-from agentdeck.git import locks as turns
+from agentdeck.git import locks
 from agentdeck.git.stale_locks import Claim, clear_stale_locks
 from agentdeck.system.causes import cause_of
 from agentdeck.system.linux.descriptors import memfd_create
@@ -98,7 +98,7 @@ class Git:
             arguments = (*self._each_hook_off(), *arguments)
         command, variables = self.prepare(arguments, environment or {})
         # A subclass runs confined, where a directory's descriptor would be a way out.
-        inherited = turns.held.get() if type(self) is Git else ()
+        inherited = locks.held.get() if type(self) is Git else ()
         return run(command, variables, self.work_tree or Path("/"), input, output, timeout, ok, inherited)
 
     def prepare(

@@ -15,7 +15,7 @@ from agentdeck.config.toml_files import nearest
 
 
 def load_profiles(repo: Path | None) -> dict[str, Profile]:
-    files = sorted(Path(__file__).with_name("profiles").glob("*.toml"))
+    files = sorted(Path(__file__).with_name("builtin").glob("*.toml"))
     tables = merge_tables(
         {file.stem: tomllib.loads(file.read_text()) for file in files}, agent_overrides(repo)
     )

@@ -13,7 +13,7 @@ from pathlib import Path
 
 LATE_PACKAGES = ("h11", "idna", "psutil", "tomlkit")
 _NEVER_NEEDED = frozenset(
-    ("cli", "tui", "deck", "client", "themes", "profiles", "plugins", "tests", "__pycache__")
+    ("cli", "tui", "diagnostics", "machine", "client", "themes", "builtin", "plugins", "tests", "__pycache__")
 )
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
-from tests.snapshots.test_screens import NOW, matches, ran  # noqa: F401
 
 from agentdeck.api.agent import State, Status
 from agentdeck.api.requests import AccessKind, Grant, Scope, Verdict
@@ -18,6 +17,7 @@ from agentdeck.store.review_notes import Comment, editing_notes
 from tests.support.git_lab import outside
 from tests.support.stage import StagedAgent, record
 from tests.support.world import make_repo
+from tests.tui.snapshots.test_screens import NOW, matches, ran  # noqa: F401
 
 REFUNDS = '''def refund(order, amount):
     """Pays back part of an order."""

@@ -12,12 +12,12 @@ from agentdeck.api.agent import Agent, Backend
 from agentdeck.api.errors import UserError
 from agentdeck.config.load import load_config
 from agentdeck.config.schema import Config
-from agentdeck.deck.throwaway import with_throwaway_sandbox
 from agentdeck.diagnostics.doctor import containers, kernel, session, windows
 from agentdeck.diagnostics.doctor.finding import Finding, Level
 from agentdeck.diagnostics.doctor.host import Machine, Program
 from agentdeck.diagnostics.doctor.start_up_files import start_up_files
 from agentdeck.diagnostics.probe.places import Inside
+from agentdeck.diagnostics.throwaway import with_throwaway_sandbox
 from agentdeck.machine.lookup import project_of
 from agentdeck.security.sandbox.linux.diagnosis import has_seccomp_filter
 from agentdeck.system import paths
