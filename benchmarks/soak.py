@@ -27,7 +27,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.control import SendText
 from agentdeck.api.protocol.terminal import View
 from agentdeck.api.requests import AccessKind, Scope
-from agentdeck.machine import control as talk
+from agentdeck.machine import control
 from agentdeck.store.agent_dir import list_agents
 from agentdeck.store.event_log import reading
 from agentdeck.system.paths import state_dir
@@ -145,8 +145,8 @@ def busy_agents(site: int) -> Iterator[dict[str, int]]:
         for name in (f"busy-{number}" for number in range(1, AGENTS + 1)):
             run(*DECK, "new", name, "--", "bash", "-c", AGENT, "bash", name, str(site))
         for agent in list_agents()[0]:
-            talk.call(agent, View(COLUMNS, LINES))  # the room for scrollback grows with the widest pane
-            talk.call(agent, SendText("\r"))
+            control.call(agent, View(COLUMNS, LINES))  # the room for scrollback grows with the widest pane
+            control.call(agent, SendText("\r"))
         yield runners()
     finally:
         processes = [psutil.Process(pid) for pid in runners().values()]
@@ -191,7 +191,7 @@ class User:
     def _answer(self) -> None:
         for request in (request for agent in list_agents()[0] for request in agent.status.requests):
             with suppress(UserError):
-                talk.answer(request.id, allow=request.kind is AccessKind.READ, scope=Scope.ONCE)
+                control.answer(request.id, allow=request.kind is AccessKind.READ, scope=Scope.ONCE)
                 self.tally["requests answered"] += 1
 
 

@@ -259,7 +259,8 @@ def test_an_edit_never_overwrites_a_broken_file_nor_breaks_a_good_one():
 def test_parallel_answers_are_all_kept():
     script = (
         "import sys\nfrom agentdeck.config.edit import AccessKind, remember_answer\n"
-        "for port in range(1, 11): remember_answer(AccessKind.NETWORK, f'{sys.argv[1]}.test:{port}', True, None)"
+        "for port in range(1, 11):\n"
+        "    remember_answer(AccessKind.NETWORK, f'{sys.argv[1]}.test:{port}', True, None)"
     )
     writers = [subprocess.Popen([sys.executable, "-c", script, name]) for name in "abcd"]
     assert [writer.wait() for writer in writers] == [0] * 4

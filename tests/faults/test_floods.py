@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agentdeck.api.protocol import control, terminal
 from agentdeck.api.requests import Scope
-from agentdeck.machine import control as talk
+from agentdeck.machine.control import answer, call
 from agentdeck.machine.link.blocking import Connection, NotRunning
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.event_log import reading
@@ -113,9 +113,9 @@ def flooding(world, kind, *arguments, memory=30 * MB, descriptors=0, disk=20 * M
     yield flood
     flood.wait_until_flooded()
 
-    talk.call(agent_named("calm"), control.SendText("\r"))
+    call(agent_named("calm"), control.SendText("\r"))
     asked = eventually(lambda: [each for each in world.inbox() if each["name"] == "calm"], "its request")
-    talk.answer(asked[0]["id"], allow=True, scope=Scope.ONCE)
+    answer(asked[0]["id"], allow=True, scope=Scope.ONCE)
     world.see("calm", "the calm one has read it")
     assert world.agent("flood")["runner_pid"] == flood.pid
 

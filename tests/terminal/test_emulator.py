@@ -199,5 +199,6 @@ def test_mouse_reports(modes, event, expected):
 
 
 def test_the_slow_binding_is_never_imported():
-    check = "import sys, agentdeck.runner.terminal.session; sys.exit('pyghostty' in sys.modules or 'cffi' in sys.modules)"
+    check = "import sys, agentdeck.runner.terminal.session\n"
+    check += "sys.exit(len({'pyghostty', 'cffi'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-I", "-c", check]).returncode == 0

@@ -1,6 +1,6 @@
 """Builds the sandbox for a hook or a filter: `python -I -m agentdeck.runner.one_command SCRATCH`.
 
-`agentdeck.git.hooks.sandboxed` describes the job. Nobody is asked anything, since an editor may have started it;
+`git/hooks/sandboxed.py` describes the job. Nobody is asked anything, since an editor may have started it;
 what the command was denied is named afterwards. The command gets our stdin and stdout, which have to be
 pipes or files. Its errors are passed on as plain text.
 """

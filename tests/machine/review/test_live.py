@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentdeck.api.clashes import clashes_of
-from agentdeck.machine.review import work as review
+from agentdeck.machine.review import work as reviewing
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.review_notes import Comment, editing_notes
 from tests.support import reporting_agent
@@ -114,7 +114,7 @@ def test_each_turn_has_a_checkpoint_and_a_roll_back_can_be_undone(world, diff, r
 def leave_comment(text):
     with editing_notes(AgentDir.for_key(agent().key)) as notes:
         notes.comments.append(Comment(path="a.py", line=3, quote="x = 1\x03", text=text))
-    review.send_comments(agent())
+    reviewing.send_comments(agent())
 
 
 def test_comments_wait_until_the_agent_is_surely_at_rest(world):
@@ -141,7 +141,7 @@ def test_comments_are_never_typed_into_a_shell_or_on_a_guess(world, how):
     leave_comment("Name it")
     time.sleep(3.5)
     assert "Name it" not in world.screen("fix")
-    assert "Name it" in review.take_back_messages(agent())
+    assert "Name it" in reviewing.take_back_messages(agent())
 
 
 @pytest.mark.full
