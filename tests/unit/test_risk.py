@@ -72,6 +72,15 @@ def test_attributes_count_when_they_choose_a_driver():
     assert risk("sub/.gitattributes", "*.py\tfilter=tidy")
 
 
+def test_attributes_count_when_they_take_a_filter_away():
+    crypt = "*.secret filter=crypt\n"
+    assert risk(".gitattributes", "* text=auto", crypt)
+    assert risk(".gitattributes", f"{crypt}old.secret -filter", crypt)
+    assert risk(".gitattributes", old=crypt, mode=ABSENT)
+    assert risk("attributes.txt", crypt, crypt, old_path=".gitattributes")
+    assert risk(".gitattributes", old="* text=auto", mode=ABSENT) is None
+
+
 @pytest.mark.parametrize(
     ("target", "leaves"),
     [

@@ -31,6 +31,8 @@ _PLACES = {
 }
 _PATTERNS = [(re.compile(f"(?:^|/)(?:{names})(?:/|$)"), risk) for names, risk in _PLACES.items()]
 _NPM_LIFECYCLE = re.compile(r"(pre|post)?(install|uninstall|prepare|dependencies)|prepublish")
+_ATTRIBUTES = ".gitattributes"
+_CHOOSES_A_DRIVER = re.compile(r"\s((filter|diff|merge)=|[-!]filter\b)")
 
 
 def _npm_install_scripts(text: str) -> dict[str, str]:
@@ -54,7 +56,7 @@ def _python_build_code(text: str) -> list[Any]:
 
 
 def _driver_lines(text: str) -> list[str]:
-    return [line.strip() for line in text.split("\n") if re.search(r"\s(filter|diff|merge)=", line)]
+    return [line.strip() for line in text.split("\n") if _CHOOSES_A_DRIVER.search(line)]
 
 
 # File name -> what of its content can run, and the risk if that changes.
@@ -63,11 +65,13 @@ _CONTENTS: dict[str, tuple[Callable[[str], object], str]] = {
     "composer.json": (lambda text: json.loads(text).get("scripts"), "install script"),
     "pyproject.toml": (_python_build_code, "install script"),
     "cargo.toml": (lambda text: tomllib.loads(text).get("package", {}).get("build"), "install script"),
-    ".gitattributes": (_driver_lines, "git filter or driver"),
+    _ATTRIBUTES: (_driver_lines, "git filter or driver"),
 }
 
 
 def blobs_to_read(change: FileChange) -> list[str]:
+    if _held_attributes(change):
+        return change.blobs
     if change.mode != SYMLINK and (change.mode in (ABSENT, GITLINK) or _name(change.path) not in _CONTENTS):
         return []
     return [change.blob, *([change.old_blob] if change.old_mode not in (ABSENT, GITLINK) else [])]
@@ -84,6 +88,8 @@ def risk_of(change: FileChange, texts: Mapping[str, str], obeyed: Collection[str
             return "your git configuration runs it"
         if risk := next((risk for pattern, risk in _PATTERNS if pattern.search(path.lower())), None):
             return risk
+    if _held_attributes(change) and _drops_a_filter(change, texts):
+        return "removes a git filter, which may be what encrypts files"
     if change.mode == GITLINK:
         return "nested repository"
     if change.mode == SYMLINK:
@@ -102,6 +108,18 @@ def risk_of(change: FileChange, texts: Mapping[str, str], obeyed: Collection[str
 
 def _name(path: str) -> str:
     return path.rpartition("/")[2].lower()
+
+
+def _held_attributes(change: FileChange) -> bool:
+    return change.old_mode not in (ABSENT, GITLINK) and _name(change.old_path or change.path) == _ATTRIBUTES
+
+
+def _drops_a_filter(change: FileChange, texts: Mapping[str, str]) -> bool:
+    if change.old_blob not in texts:  # too large to read
+        return True
+    stays_in_place = change.mode != ABSENT and not change.old_path
+    kept = _driver_lines(texts.get(change.blob, "")) if stays_in_place else []
+    return any("filter=" in line and line not in kept for line in _driver_lines(texts[change.old_blob]))
 
 
 def _leaves_tree(path: str, target: str) -> bool:
