@@ -62,7 +62,8 @@ class _Batch(io.RawIOBase, Generic[T]):
     def write(self, data: bytes) -> int:  # type: ignore[override]
         rest = data
         while rest:
-            rest = self._take_content(self._reader, rest) if self._reader else self._take_header(rest)
+            reader = self._reader  # one that is still empty may count as false
+            rest = self._take_header(rest) if reader is None else self._take_content(reader, rest)
         return len(data)
 
     def tell(self) -> int:

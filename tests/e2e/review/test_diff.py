@@ -156,3 +156,18 @@ def test_a_filter_that_fails_stops_the_landing_but_not_the_review(world, work, d
     work("save .gitattributes '*.secret filter=lock'; echo plain >a.secret")
     assert "a.secret" in diff()["files"]
     assert "filters fails on a.secret" in refused("merge", "fix", "--commit", "--accept-risky")
+
+
+def test_files_that_are_risky_by_their_content_are_read(world, work, diff):
+    scripts = """'{ "scripts": {\n"%s": "echo hello"\n}}'"""
+    work(
+        f"""mkdir safe; printf {scripts} test >safe/package.json; printf {scripts} install >package.json
+        ln -s README.md inside; ln -s ../elsewhere outside; echo 'name = "shop"' >pyproject.toml"""
+    )
+    assert {path: entry["risk"] for path, entry in diff()["files"].items()} == {
+        "safe/package.json": None,
+        "package.json": "install script",
+        "inside": None,
+        "outside": "symlink that leaves the tree",
+        "pyproject.toml": None,
+    }
