@@ -81,6 +81,16 @@ def test_attributes_count_when_they_take_a_filter_away():
     assert risk(".gitattributes", old="* text=auto", mode=ABSENT) is None
 
 
+def test_an_attribute_macro_counts_as_the_filter_that_it_stands_for():
+    macros = "[attr]private crypt\n[attr]crypt filter=crypt\n"
+    old = f"{macros}*.key private\n"
+    assert risk(".gitattributes", macros, old)
+    assert risk(".gitattributes", f"{old}old.key !filter", old)
+    assert risk(".gitattributes", f"{old}old.key -private", old)
+    assert risk("keys/.gitattributes", "", "*.key private")
+    assert risk(".gitattributes", f"{old}# no filter\ncrypt text eol=lf -diff linguist-vendored", old) is None
+
+
 @pytest.mark.parametrize(
     ("target", "leaves"),
     [

@@ -32,7 +32,12 @@ _PLACES = {
 _PATTERNS = [(re.compile(f"(?:^|/)(?:{names})(?:/|$)"), risk) for names, risk in _PLACES.items()]
 _NPM_LIFECYCLE = re.compile(r"(pre|post)?(install|uninstall|prepare|dependencies)|prepublish")
 _ATTRIBUTES = ".gitattributes"
-_CHOOSES_A_DRIVER = re.compile(r"\s((filter|diff|merge)=|[-!]filter\b)")
+_CHOOSES_A_DRIVER = re.compile(r"\s(diff|merge)=")
+# Any other bare word may be a macro for a filter, and be defined in another file.
+_PLAIN_ATTRIBUTE = re.compile(
+    r"[-!]?(text|eol|crlf|binary|diff|merge|ident|delta|whitespace|encoding|working-tree-encoding|lockable"
+    r"|conflict-marker-size|(export|linguist|gitlab)-[\w-]+)|(?!filter=).+=.*"
+)
 
 
 def _npm_install_scripts(text: str) -> dict[str, str]:
@@ -56,7 +61,12 @@ def _python_build_code(text: str) -> list[Any]:
 
 
 def _driver_lines(text: str) -> list[str]:
-    return [line.strip() for line in text.split("\n") if _CHOOSES_A_DRIVER.search(line)]
+    rules = (line.strip() for line in text.split("\n") if not line.lstrip().startswith("#"))
+    return [rule for rule in rules if _CHOOSES_A_DRIVER.search(rule) or _decides_a_filter(rule)]
+
+
+def _decides_a_filter(rule: str) -> bool:
+    return not all(map(_PLAIN_ATTRIBUTE.fullmatch, rule.split()[1:]))
 
 
 # File name -> what of its content can run, and the risk if that changes.
@@ -119,7 +129,7 @@ def _drops_a_filter(change: FileChange, texts: Mapping[str, str]) -> bool:
         return True
     stays_in_place = change.mode != ABSENT and not change.old_path
     kept = _driver_lines(texts.get(change.blob, "")) if stays_in_place else []
-    return any("filter=" in line and line not in kept for line in _driver_lines(texts[change.old_blob]))
+    return any(_decides_a_filter(rule) and rule not in kept for rule in _driver_lines(texts[change.old_blob]))
 
 
 def _leaves_tree(path: str, target: str) -> bool:

@@ -107,6 +107,16 @@ def test_a_landing_stops_if_the_filter_fails_in_the_users_checkout(world, work, 
     assert "filter" in refused("merge", "fix")
 
 
+def test_taking_a_filter_away_needs_consent(world, work, use_filter, diff, refused):
+    use_filter(ROT13)
+    worktree = work("echo '*.md text' >>.gitattributes")
+    assert diff()["files"][".gitattributes"]["risk"] is None
+    for removal in ("sed -i /crypt/d .gitattributes", "rm .gitattributes"):
+        outside(worktree, removal)
+        diff()
+        assert ".gitattributes (removes a git filter" in refused("merge", "fix", "--commit")
+
+
 @pytest.fixture
 def git_crypt(world):
     outside(
