@@ -4,7 +4,7 @@ import pytest
 
 from agentdeck.git.review import Reviewer
 from tests.support.git_lab import create, outside
-from tests.support.world import make_repo
+from tests.support.world import git, make_repo
 
 HOOK = ".git/hooks/pre-push"
 
@@ -34,3 +34,29 @@ def test_what_git_reaches_is_risky_and_nothing_else(home, setup):
     assert [(change.path, change.risk) for change in review.risky()] == [
         ("tools/x.sh", "your git configuration runs it")
     ]
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        (". ./tools/common", "tools/common"),
+        ('source "$(git rev-parse --show-toplevel)/tools/common"', "tools/common"),
+        ("if sh -e tools/common; then :; fi", "tools/common"),
+        ("/usr/bin/python3 lint", "lint"),
+        ("[ ! -f .hookrc ] || . ./.hookrc", ".hookrc"),
+        ("[ ! -f tools/local.sh ] || . tools/local.sh", "tools/local.sh"),
+        ("sh tools/outer", "tools/common"),
+    ],
+)
+@pytest.mark.parametrize("caller", ["hook", "alias"])
+def test_what_a_hook_sources_or_interprets_is_risky_whatever_its_name(home, caller, line, path):
+    repo = make_repo(home / "repo")
+    outside(repo, "save tools/common :; save lint; save tools/outer '. tools/common'; save docs/guide")
+    if caller == "hook":
+        (repo / HOOK).write_text(f"#!/bin/sh\n{line}\ngrep -q x . docs/guide README.md\n")
+        (repo / HOOK).chmod(0o755)
+    else:
+        git(repo, "config", "alias.ship", f"!{line}")
+    workspace = create(home, repo, private=False)
+    outside(workspace.worktree, f"echo '# more' | tee -a {path} docs/guide README.md")
+    assert [change.path for change in Reviewer(workspace).review().risky()] == [path]

@@ -20,6 +20,12 @@ _INCLUDE = re.compile(r"include(if\..+)?\.path")
 _NO_PATHS = re.compile(r"(user|author|committer|branch|url|safe|maintenance)\.|.*\.(url|pushurl|fetch|push)$")
 # After `$ROOT` or `$(...)`, a path goes on from a place that is most likely the top.
 _WORD = re.compile(r"""(?:\$\w+|[)}])["']?/([\w./@+-]+)|([\w./@+~-]+)""")
+# What a command sources or gives to an interpreter is code, whatever its name and its mode.
+_LOADED = re.compile(
+    r"""(?m)(?:(?:^|[;&|({!]|\b(?:if|then|else|do)\s)\s*(?:\.|source)"""
+    r"""|(?<![\w.-])(?:(?:ba|da|z)?sh|python[\d.]*|node|ruby|perl|php))"""
+    r"""(?:[ \t]+-\S+)*[ \t]+["']?(?:(?:\$\w+|\$\{.*?\}|\$\(.*?\))["']?/)?(\w[\w./@+-]*|[./~][\w./@+-]+)"""
+)
 _SCRIPT_LIMIT = 1 << 16
 _MOST_LINKS = 40  # as in the kernel
 
@@ -54,6 +60,7 @@ class _Search:
                 for path in self._paths_in(value, self._tops):
                     if not os.path.isdir(path):
                         self._follow_script(path)
+                self._follow_loaded(value, self._tops)
 
     def follow_hooks(self) -> None:
         configured = [value for _, key, value in self._settings if key == "core.hookspath" and value]
@@ -65,19 +72,27 @@ class _Search:
                 if hook.suffix != ".sample":
                     self._follow_script(hook)
 
-    def _follow_script(self, path: Path) -> None:
+    def _follow_script(self, path: Path, *, is_loaded: bool = False) -> None:
         real = self._reach(path)
-        if not _is_script(real) or not self._is_unread(real):
+        if not (is_loaded or _is_script(real)) or not self._is_unread(real):
             return
         with suppress(OSError), real.open("rb") as file:
             text = os.fsdecode(file.read(_SCRIPT_LIMIT))
             if "\0" not in text:
                 code = re.sub(r"(?m)^\s*#.*", "", text)
-                for named in filter(
-                    _is_script, self._paths_in(code, [*self._tops, path.parent, real.parent])
-                ):
-                    if any(Path(os.path.realpath(named)).is_relative_to(top) for top in self._tops):
+                starts = [*self._tops, path.parent, real.parent]
+                for named in filter(_is_script, self._paths_in(code, starts)):
+                    if self._is_in_a_checkout(named):
                         self._follow_script(named)
+                self._follow_loaded(code, starts)
+
+    def _follow_loaded(self, code: str, starts: list[Path]) -> None:
+        for path in {start / os.path.expanduser(word) for word in _LOADED.findall(code) for start in starts}:
+            if self._is_in_a_checkout(path) and not os.path.isdir(path):
+                self._follow_script(path, is_loaded=True)
+
+    def _is_in_a_checkout(self, path: Path) -> bool:
+        return any(Path(os.path.realpath(path)).is_relative_to(top) for top in self._tops)
 
     def _is_unread(self, path: Path) -> bool:
         is_new = path not in self._read and os.path.isfile(path)
