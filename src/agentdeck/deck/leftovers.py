@@ -140,7 +140,7 @@ def _inspect(place: _Place, directory: int, path: str, siblings: Collection[str]
     is_mount_point = status.st_mode == stat.S_IFREG | PLACEHOLDER_MODE and not status.st_size
     if not stat.S_ISREG(status.st_mode) or is_mount_point:  # links, sockets and pipes have no content
         return []
-    if regenerable.is_regenerable_file(name):
+    if regenerable.is_regenerable_file(name, siblings):
         return []
     if place.original and _is_copy(directory, name, status, place.original / path):
         return []

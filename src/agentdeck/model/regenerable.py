@@ -23,8 +23,13 @@ _DIRECTORIES = any_of(
     )
 )
 _FILES = any_of(("*.pyc", ".coverage", "*.tsbuildinfo", ".eslintcache", ".DS_Store"))
-# A tool puts one of these in a directory of its own, whatever the user calls that.
-_MARKERS = frozenset({"CACHEDIR.TAG", "pyvenv.cfg"})
+# A tool puts this in a directory of its own, whatever the user calls that.
+_CACHE_TAG = "CACHEDIR.TAG"
+# After `python -m venv .` an environment shares its directory with the work, so only these parts go.
+_VENV_CONFIG = "pyvenv.cfg"
+_VENV_PARTS = frozenset(
+    {"bin", "lib", "lib64", "include", "share", "etc", ".gitignore", ".lock", _VENV_CONFIG, _CACHE_TAG}
+)
 _GRADLE = ("build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
 # Anyone may use these names. They are build output only beside the build's own file.
 _OUTPUT_OF = {
@@ -55,13 +60,18 @@ IN_CONTAINER = (
 )
 
 
-def is_regenerable_file(name: str) -> bool:
-    return bool(_FILES.match(name))
+def is_regenerable_file(name: str, siblings: Collection[str]) -> bool:
+    return bool(_FILES.match(name)) or _is_part_of_a_venv(name, siblings)
 
 
 def is_regenerable_directory(name: str, entries: Collection[str], siblings: Collection[str]) -> bool:
     return (
         bool(_DIRECTORIES.match(name))
-        or not _MARKERS.isdisjoint(entries)
+        or (_CACHE_TAG in entries and _VENV_CONFIG not in entries)
+        or _is_part_of_a_venv(name, siblings)
         or any(file in siblings for file in _OUTPUT_OF.get(name, ()))
     )
+
+
+def _is_part_of_a_venv(name: str, siblings: Collection[str]) -> bool:
+    return name in _VENV_PARTS and _VENV_CONFIG in siblings

@@ -112,11 +112,21 @@ def test_files_that_no_review_showed_keep_an_agent_until_the_user_deletes_it(wor
 
 def test_an_agent_that_changed_nothing_expires_with_what_its_tools_made(world, work):
     outside(world.repo, r"""save package.json; save .gitignore "$(printf 'node_modules\ndist\nenv')" """)
-    work("mkdir node_modules dist env; touch node_modules/m dist/a.js env/{pyvenv.cfg,x} ~/.bash_history")
+    work("mkdir node_modules dist env; touch node_modules/m dist/a.js env/pyvenv.cfg ~/.bash_history")
     outside(world.repo, "save later")
     world.ok("rm", "fix")
     assert trash(world)["fix"]["expires"]
     assert kept_for(world) is None
+
+
+def test_a_virtual_environment_goes_but_not_the_work_beside_it(world, work):
+    outside(world.repo, r"""save .gitignore "$(printf 'scratch\nenv')" """)
+    work(
+        """for place in env scratch ~/study; do /usr/bin/python3 -m venv --without-pip $place; done
+        touch {env,scratch}/{CACHEDIR.TAG,.gitignore} scratch/results.csv ~/study/plot.py"""
+    )
+    world.ok("rm", "fix")
+    assert kept_for(world) == ["scratch/results.csv", "~/study/plot.py"]
 
 
 @pytest.mark.parametrize("agent", ["claude", *in_full("codex", "pi", "gemini", "opencode")])
