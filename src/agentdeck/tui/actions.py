@@ -155,7 +155,7 @@ _ALL = [
         ("previous_hunk", "[", "previous hunk", "Previous hunk"),
         ("scroll_left", "left h", "left", "Scroll long lines left"),
         ("scroll_right", "right l", "right", "Scroll long lines right"),
-        ("unfold", "o", "load", "Load a large file's diff, or fold it again"),
+        ("load_file", "o", "load", "Load a large file's diff, or fold it again"),
         ("viewed", "v space", "viewed", "Mark the file as viewed, and go on"),
         ("comment", "c enter", "comment", "Comment on the line"),
         ("drop_comment", "x delete", "drop", "Drop the line's comment"),
@@ -206,3 +206,4 @@ _ALL = [
     ),
 ]
 ACTIONS = {action.name: action for action in _ALL}
+assert len(ACTIONS) == len(_ALL), "two actions share a name, so one would take the other's keys"

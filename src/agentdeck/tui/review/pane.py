@@ -181,7 +181,7 @@ class ReviewPane(ListKeys, PaneWidget):
         change = files.files[files.chosen]
         title = parts.file_title(change, area.width, self.look)
         if self._session and self._session.is_folded(change):
-            folded = [("  This file is large.  ", self.look.text), *self.hint("unfold", "loads it")]
+            folded = [("  This file is large.  ", self.look.text), *self.hint("load_file", "loads it")]
             return [*title, (), folded]
         if not diff or area.height <= len(title):
             return title
@@ -217,7 +217,7 @@ class ReviewPane(ListKeys, PaneWidget):
         if rows := self._rows:
             self._view.previous_hunk(rows)
 
-    def do_unfold(self) -> None:
+    def do_load_file(self) -> None:
         if self._session and (change := self._list.current):
             self._session.toggle_fold(change)
 
