@@ -13,7 +13,7 @@ need_guests() {
     [ "$(cat "$dir.built" 2>/dev/null)" != "$wanted" ] || continue
     say "building the guest $name, which takes some minutes"
     mkdir -p "$(dirname "$dir")"
-    scripts/build-guest "$name" "$dir" >&2
+    unshare --mount scripts/build-guest "$name" "$dir" >&2  # an interrupted build then leaves nothing mounted
     echo "$wanted" >"$dir.built"
   done
 }

@@ -94,7 +94,8 @@ def test_every_command_that_takes_an_agents_name_completes_it(deck):
         ]
 
     taking = {name for name in COMMANDS if any(each.name == "name" for each in command_named(name).params)}
-    assert {name for name in taking if names_for(name) == ["refunds"]} == taking - {"new", "restore"}
+    completing = {name for name in taking if names_for(name) == ["refunds"]}
+    assert completing == taking - {"new", "restore", "trash"}
 
 
 def test_a_name_comes_with_its_repository_where_it_has_to(deck):
@@ -102,11 +103,11 @@ def test_a_name_comes_with_its_repository_where_it_has_to(deck):
     assert offered("agentdeck stop sh") == ["shop/nav", "shop/refunds"]
 
 
-def test_restore_completes_what_is_in_the_trash(world):
+def test_restore_and_delete_complete_what_is_in_the_trash(world):
     for name in ("gone", "going-on"):
         world.new(name, "true")
     world.ok("rm", "gone")
-    assert offered("agentdeck restore go") == ["gone"]
+    assert offered("agentdeck restore go") == offered("agentdeck trash --delete go") == ["gone"]
 
 
 def test_profiles_include_the_users_and_a_broken_file_prints_nothing(world):

@@ -74,10 +74,9 @@ class Walk:
             agent.commits.append(outside(agent.worktree, script))
 
     def merge(self, agent):
-        before, terms = (
-            git(self.world.repo, "rev-parse", "main"),
-            Terms(commit=True, squash=self.random.random() < 0.5),
-        )
+        before = git(self.world.repo, "rev-parse", "main")
+        # Random bytes turn README.md binary, which is risky.
+        terms = Terms(commit=True, squash=self.random.random() < 0.5, accepted=["README.md"])
         try:
             land(self.real(agent), terms)
         except UserError as error:
