@@ -72,6 +72,25 @@ def test_attributes_count_when_they_choose_a_driver():
     assert risk("sub/.gitattributes", "*.py\tfilter=tidy")
 
 
+def test_attributes_count_when_they_take_a_filter_away():
+    crypt = "*.secret filter=crypt\n"
+    assert risk(".gitattributes", "* text=auto", crypt)
+    assert risk(".gitattributes", f"{crypt}old.secret -filter", crypt)
+    assert risk(".gitattributes", old=crypt, mode=ABSENT)
+    assert risk("attributes.txt", crypt, crypt, old_path=".gitattributes")
+    assert risk(".gitattributes", old="* text=auto", mode=ABSENT) is None
+
+
+def test_an_attribute_macro_counts_as_the_filter_that_it_stands_for():
+    macros = "[attr]private crypt\n[attr]crypt filter=crypt\n"
+    old = f"{macros}*.key private\n"
+    assert risk(".gitattributes", macros, old)
+    assert risk(".gitattributes", f"{old}old.key !filter", old)
+    assert risk(".gitattributes", f"{old}old.key -private", old)
+    assert risk("keys/.gitattributes", "", "*.key private")
+    assert risk(".gitattributes", f"{old}# no filter\ncrypt text eol=lf -diff linguist-vendored", old) is None
+
+
 @pytest.mark.parametrize(
     ("target", "leaves"),
     [
