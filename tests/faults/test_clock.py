@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from agentdeck.api.trace import Event, EventType
+from agentdeck.api.trace import Event, EventType, Query
 from agentdeck.config.login import Login
 from agentdeck.config.profile import Profile
 from agentdeck.profiles.login_files import BACKUPS_KEPT, LoginFiles
 from agentdeck.store.event_log import EventLog
-from agentdeck.store.trace_queries import Query, Source, read_window
+from agentdeck.store.trace_queries import Source, read_window
 from tests.support import reporting_agent
 from tests.support.faults import assert_no_crash, dashboard, status_of, wait_for_commit
 from tests.support.git_lab import PRELUDE

@@ -6,10 +6,10 @@ import random
 import pytest
 
 from agentdeck.api.errors import UserError
-from agentdeck.api.trace import Event, EventType
+from agentdeck.api.trace import Event, EventType, Query
 from agentdeck.store.event_log import EventLog
 from agentdeck.store.pane_colors import recall_colors, remember_colors
-from agentdeck.store.trace_queries import Query, Source, read_window
+from agentdeck.store.trace_queries import Source, read_window
 from agentdeck.system import paths
 from agentdeck.tui.state.choices import load_choices, save_choices
 from agentdeck.tui.state.saved_layout import load_layout, save_layout

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from agentdeck.api.errors import NotRunning
 from agentdeck.api.protocol import control, terminal
 from agentdeck.api.requests import Scope
 from agentdeck.machine.control import answer, call
-from agentdeck.machine.link.blocking import Connection, NotRunning
+from agentdeck.machine.link.blocking import Connection
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.event_log import reading
 from tests.support import flooder

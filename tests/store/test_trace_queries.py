@@ -5,10 +5,10 @@ import pytest
 
 from agentdeck.api.command_lines import STATUS_LINE, command_words
 from agentdeck.api.requests import Verdict
-from agentdeck.api.trace import Event, EventType
+from agentdeck.api.trace import MAX_COUNT, Event, EventType, Only, Query
 from agentdeck.store import trace_queries
 from agentdeck.store.event_log import EventLog
-from agentdeck.store.trace_queries import MAX_CHILDREN, MAX_COUNT, WINDOW, Only, Query, Source, read_window
+from agentdeck.store.trace_queries import MAX_CHILDREN, WINDOW, Source, read_window
 
 
 class Log:

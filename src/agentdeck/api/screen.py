@@ -88,3 +88,9 @@ class Colors(Struct, frozen=True):
 def rows_as_text(rows: Iterable[Row], *, unwrap: bool) -> str:
     text = "".join(row.text if unwrap and row.wrapped else row.text + "\n" for row in rows)
     return "\n".join(line.rstrip(" ") for line in text.split("\n")).rstrip("\n")
+
+
+class LastScreen(Struct, frozen=True):
+    cols: int = 0
+    screen: tuple[Row, ...] = ()
+    scrollback: tuple[Row, ...] = ()

@@ -35,3 +35,39 @@ class Event(Struct, kw_only=True):
     # Decisions.
     target: str | None = None
     verdict: Verdict | None = None  # None while it is held
+
+
+MAX_COUNT = 1000
+
+
+class Only(StrEnum):
+    ALL = "all"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+
+
+class Query(Struct, frozen=True, kw_only=True):
+    text: str = ""
+    only: Only = Only.ALL
+    around: float | None = None  # None: the newest
+    until: float | None = None
+    unfolded: frozenset[tuple[str, int]] = frozenset()
+
+    @property
+    def filtered(self) -> bool:
+        return bool(self.text.strip()) or self.only is not Only.ALL
+
+
+class Entry(Struct, frozen=True):
+    agent: str
+    event: Event
+    argv: tuple[str, ...] = ()  # for a launcher, that of the command which took its place
+    depth: int = 0
+    descendants: int = 0  # at most MAX_COUNT
+    omitted: int = 0  # earlier children that are not listed
+    own: bool = False  # the agent itself, rather than something that it ran
+    routine: tuple[Event, ...] = ()  # if there are any, this entry stands for them, and `event` is the first
+
+    @property
+    def identity(self) -> tuple[str, int]:
+        return self.agent, -self.routine[-1].id if self.routine else self.event.id

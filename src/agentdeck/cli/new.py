@@ -1,10 +1,11 @@
 import click
 
 from agentdeck.api.agent import Backend
+from agentdeck.api.tasks import NewAgent
 from agentdeck.api.text import printable
 from agentdeck.cli.arguments import complete_list
 from agentdeck.cli.output import here, say
-from agentdeck.machine.create import NewAgent, Plan, create_agent, plan_agent
+from agentdeck.machine.create import Plan, create_agent, plan_agent
 from agentdeck.machine.lookup import project_of
 from agentdeck.machine.names import check_name, names_for
 from agentdeck.profiles.catalog import load_profiles

@@ -9,14 +9,13 @@ import click
 from agentdeck.api.clashes import clashes_of
 from agentdeck.api.errors import UserError
 from agentdeck.api.evidence import Run, describe_end
+from agentdeck.api.review import Review, Terms
 from agentdeck.api.text import printable
 from agentdeck.api.work import FileChange, name_list, storable
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
 from agentdeck.cli.output import print_json, print_table, say
-from agentdeck.git.merge.landing import Terms
 from agentdeck.git.merge.refusals import describe_carried
 from agentdeck.git.review.patches import open_patch
-from agentdeck.git.review.reviewer import Review
 from agentdeck.git.snapshots.checkpoints import list_checkpoints, review_checkpoint
 from agentdeck.machine.review import work as reviewing
 from agentdeck.store.agent_dir import list_agents

@@ -2,9 +2,9 @@ import sys
 
 import click
 
+from agentdeck.api.errors import NotRunning
 from agentdeck.cli.arguments import agent_named, name_argument
 from agentdeck.cli.execution import execute
-from agentdeck.machine.link.blocking import NotRunning
 from agentdeck.store.agent_dir import AgentDir
 
 

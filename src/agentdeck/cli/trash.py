@@ -5,11 +5,12 @@ import time
 import click
 
 from agentdeck.api.text import format_duration, format_size
+from agentdeck.api.trash import Trashed
 from agentdeck.api.work import name_list
 from agentdeck.cli.arguments import agent_named, json_option, name_argument, names_starting
 from agentdeck.cli.output import here, print_json, print_table, say
 from agentdeck.machine.lookup import DamagedAgent
-from agentdeck.machine.trash.expiry import Trashed, delete_trashed, tidy_trash
+from agentdeck.machine.trash.expiry import delete_trashed, tidy_trash
 from agentdeck.machine.trash.moves import find_trashed, remove_agent, restore_agent
 from agentdeck.machine.trash.places import trash_dir, trashed_agents
 from agentdeck.machine.trash.salvage import salvage

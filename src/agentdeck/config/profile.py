@@ -8,8 +8,6 @@ from msgspec import Meta, Struct, field
 from agentdeck.config.login import ApiKey, Login
 
 # Permission modes that mean the same for every agent.
-OWN_SETTING = "own"
-SANDBOX_ONLY = "sandbox-only"
 
 
 class _Table(Struct, frozen=True, forbid_unknown_fields=True):

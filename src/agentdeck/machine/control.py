@@ -5,13 +5,13 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from agentdeck.api.agent import Agent, State, Status
-from agentdeck.api.errors import UserError
+from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.terminal import ReadScreen, ScreenText
 from agentdeck.api.requests import Scope
 from agentdeck.api.text import printable, shorten
-from agentdeck.machine.link.blocking import Connection, NotRunning
+from agentdeck.machine.link.blocking import Connection
 from agentdeck.store import last_screen
 from agentdeck.store.agent_dir import AgentDir, list_agents
 

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent, AgentRecord, Backend, Container
 from agentdeck.api.errors import UserError
+from agentdeck.api.tasks import OWN_SETTING, NewAgent
 from agentdeck.api.text import printable
 from agentdeck.config.load import load_config
-from agentdeck.config.profile import OWN_SETTING, Profile
+from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
 from agentdeck.git.locks import exclusive
 from agentdeck.git.repository import Repository, discover
@@ -31,23 +32,6 @@ from agentdeck.system.files import make_private_dir
 from agentdeck.system.linux.nofollow import closing_fd
 
 _LETTING_GO_SECONDS = 5  # the runner of a killed `new` has the lock until it has loaded
-
-
-@dataclass(frozen=True, kw_only=True)
-class NewAgent:
-    name: str
-    directory: Path
-    agent: str | None = None
-    prompt: str | None = None
-    base: str | None = None
-    sandbox: Backend | None = None
-    permission_mode: str | None = None
-    model: str | None = None
-    effort: str | None = None
-    command: tuple[str, ...] = ()
-    scripted: bool = False
-    image: str | None = None
-    runtime: str | None = None
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.api.agent import Agent
-from agentdeck.api.errors import UserError
+from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.protocol.control import Stop
-from agentdeck.machine.link.blocking import Connection, NotRunning
+from agentdeck.machine.link.blocking import Connection
 from agentdeck.store.agent_dir import AgentDir
 
 _STOP_SECONDS = 20  # after which a runner is taken to be stuck

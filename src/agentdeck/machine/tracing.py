@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from agentdeck.api.agent import Agent
+from agentdeck.api.errors import NotRunning
 from agentdeck.api.protocol.control import TraceChanged, Watch
 from agentdeck.api.trace import Event
-from agentdeck.machine.link.blocking import Connection, NotRunning
+from agentdeck.machine.link.blocking import Connection
 from agentdeck.store import event_log
 from agentdeck.store.agent_dir import AgentDir
 

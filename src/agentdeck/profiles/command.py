@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from agentdeck.api.agent import AgentRecord, Backend
 from agentdeck.api.command_lines import STATUS_LINE, USERS_STATUS_LINE
 from agentdeck.api.errors import UserError
+from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY
 from agentdeck.api.text import printable, shorten
 from agentdeck.config.load import merge_tables
-from agentdeck.config.profile import OWN_SETTING, SANDBOX_ONLY, Mode, Profile
+from agentdeck.config.profile import Mode, Profile
 from agentdeck.profiles.state import trust_args, users_status_line
 
 FEED_INSIDE = Path("/run/agentdeck/feed")

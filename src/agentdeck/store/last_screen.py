@@ -2,18 +2,10 @@
 
 from pathlib import Path
 
-from msgspec import Struct
-
-from agentdeck.api.screen import Row, rows_as_text
+from agentdeck.api.screen import LastScreen, rows_as_text
 from agentdeck.system.documents import read_dispensable, write_document
 
 FORMAT = 1
-
-
-class LastScreen(Struct, frozen=True):
-    cols: int = 0
-    screen: tuple[Row, ...] = ()
-    scrollback: tuple[Row, ...] = ()
 
 
 def write(path: Path, last: LastScreen) -> None:

@@ -6,7 +6,6 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,13 +13,12 @@ from msgspec import Struct
 from agentdeck.api.command_lines import is_housekeeping, shell_script
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import Verdict
-from agentdeck.api.trace import Event, EventType
+from agentdeck.api.trace import MAX_COUNT, Entry, Event, EventType, Only, Query
 from agentdeck.store.event_log import COLUMNS, event_from_row, reading
 from agentdeck.store.trace_search import Search, matching
 
 WINDOW = 200  # top-level entries on each side of the anchor
 MAX_CHILDREN = 500
-MAX_COUNT = 1000
 _MAX_ROOTS = 8
 _MAX_OWN_PROCESSES = 32
 _MAX_LAUNCHERS = 4
@@ -29,43 +27,10 @@ _END = 1 << 62
 _DECISIONS = "events INDEXED BY decisions WHERE type != 'exec'"
 
 
-class Only(StrEnum):
-    ALL = "all"
-    FAILED = "failed"
-    BLOCKED = "blocked"
-
-
 class Source(Struct, frozen=True):
     log: Path
     program: str  # what the agent's own executable is called
     uses_shell: bool = False  # it hands its commands to a shell, so its other children are its own affair
-
-
-class Query(Struct, frozen=True, kw_only=True):
-    text: str = ""
-    only: Only = Only.ALL
-    around: float | None = None  # None: the newest
-    until: float | None = None
-    unfolded: frozenset[tuple[str, int]] = frozenset()
-
-    @property
-    def filtered(self) -> bool:
-        return bool(self.text.strip()) or self.only is not Only.ALL
-
-
-class Entry(Struct, frozen=True):
-    agent: str
-    event: Event
-    argv: tuple[str, ...] = ()  # for a launcher, that of the command which took its place
-    depth: int = 0
-    descendants: int = 0  # at most MAX_COUNT
-    omitted: int = 0  # earlier children that are not listed
-    own: bool = False  # the agent itself, rather than something that it ran
-    routine: tuple[Event, ...] = ()  # if there are any, this entry stands for them, and `event` is the first
-
-    @property
-    def identity(self) -> tuple[str, int]:
-        return self.agent, -self.routine[-1].id if self.routine else self.event.id
 
 
 def read_window(

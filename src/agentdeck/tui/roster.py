@@ -9,10 +9,10 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent, State, Status
+from agentdeck.api.errors import NotRunning
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.terminal import Alert, WatchAlerts
-from agentdeck.machine.link.blocking import NotRunning
 from agentdeck.machine.link.streaming import Stream
 from agentdeck.store.agent_dir import AgentDir, list_agents
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from agentdeck.api.clashes import clashes_of
+from agentdeck.api.review import Comment
 from agentdeck.machine.review import work as reviewing
 from agentdeck.store.agent_dir import AgentDir, list_agents
-from agentdeck.store.review_notes import Comment, editing_notes
+from agentdeck.store.review_notes import editing_notes
 from tests.support import reporting_agent
 from tests.support.git_lab import PRELUDE, outside, prune
 from tests.support.reporting_agent import turn

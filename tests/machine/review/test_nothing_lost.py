@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from agentdeck.api.errors import UserError
-from agentdeck.git.merge.landing import Terms
+from agentdeck.api.review import Terms
 from agentdeck.machine.lookup import find_agent
 from agentdeck.machine.review.landing import land
 from agentdeck.machine.stop import stop_agent

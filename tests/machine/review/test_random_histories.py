@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from agentdeck.api.errors import UserError
-from agentdeck.git.merge.landing import Terms
+from agentdeck.api.review import Terms
 from agentdeck.git.review.patches import open_patch
 from agentdeck.machine.lookup import find_agent
 from agentdeck.machine.review import work as reviewing

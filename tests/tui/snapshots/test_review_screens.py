@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from agentdeck.api.agent import State, Status
 from agentdeck.api.requests import AccessKind, Grant, Scope, Verdict
+from agentdeck.api.review import Comment
 from agentdeck.api.trace import Event, EventType
 from agentdeck.git.repository import discover
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.snapshots import checkpoints
 from agentdeck.git.worktree.workspace import Workspace
-from agentdeck.store.review_notes import Comment, editing_notes
+from agentdeck.store.review_notes import editing_notes
 from tests.support.git_lab import outside
 from tests.support.stage import StagedAgent, record
 from tests.support.world import make_repo

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from agentdeck.api.agent import Backend
 from agentdeck.api.errors import UserError
+from agentdeck.api.tasks import NewAgent
 from agentdeck.config.edit import set_value
 from agentdeck.config.load import load_config
-from agentdeck.machine.create import NewAgent, create_agent, plan_agent
+from agentdeck.machine.create import create_agent, plan_agent
 from agentdeck.system import paths
 from agentdeck.system.programs import SYSTEM_PATH, find_program
 

@@ -1,6 +1,6 @@
 """Runs the user's hooks for the commits and pushes that a landing makes, as git would, but confined."""
 
-from agentdeck.api.errors import UserError
+from agentdeck.api.errors import HookRefused
 from agentdeck.api.work import name_list
 from agentdeck.git.hooks.run import HookResult, Proposed, run_hook
 from agentdeck.git.layout import Checkout
@@ -8,10 +8,6 @@ from agentdeck.git.review.changes import changed_paths
 from agentdeck.git.settings import without_credentials
 
 _SHOWN_LINES = 60
-
-
-class HookRefused(UserError):
-    """`--no-verify` would get past it."""
 
 
 def verify_commit(checkout: Checkout, commit: Proposed, message: str) -> str:

@@ -6,13 +6,13 @@ anything changes, and a move that fails halfway is taken back. Landings on one r
 """
 
 import os
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import Review, Snapshots, Terms, short_name
 from agentdeck.api.text import printable
 from agentdeck.api.work import FileChange, ShownChange
 from agentdeck.git.command import Git, GitError, explained
@@ -25,14 +25,13 @@ from agentdeck.git.merge.fast_forward import fast_forward, require_no_overlap, t
 from agentdeck.git.merge.hooks import verify_commit
 from agentdeck.git.repository import discover
 from agentdeck.git.review import changes
-from agentdeck.git.review.reviewer import Review, Reviewer, Snapshots
+from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.review.target import (
     Target,
     default_target,
     describe_commits,
     landing_branch,
     last_landed,
-    short_name,
     target_at,
     upstream_of,
 )
@@ -44,15 +43,6 @@ from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.system.documents import UnreadableDocument, read_document, write_document
 
 _ATTEMPT_FORMAT = 1
-
-
-class Terms(Struct, frozen=True, kw_only=True):
-    squash: bool = False
-    into: str | None = None  # a branch, in place of the base
-    commit: bool | None = None  # whether uncommitted work goes along; None refuses if there is any
-    message: str | None = None
-    verify: bool = True  # whether the user's hooks run
-    accepted: Collection[str] | None = ()  # the risky files that the user has accepted; None for any
 
 
 class _Attempt(Struct, frozen=True):

@@ -4,12 +4,12 @@ import re
 from typing import NamedTuple
 
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import Review
 from agentdeck.api.text import printable
 from agentdeck.git.command import LONG_TIMEOUT, GitError, explained, host_environment, run
 from agentdeck.git.locks import exclusive
 from agentdeck.git.merge.hooks import verify_push
 from agentdeck.git.merge.landing import Landing
-from agentdeck.git.review.reviewer import Review
 from agentdeck.git.review.target import default_target, target_at
 from agentdeck.git.settings import without_credentials
 from agentdeck.system.programs import find_program

@@ -5,11 +5,12 @@ from collections.abc import Collection, Sequence
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
+from agentdeck.api.review import Review
 from agentdeck.api.work import GITLINK, FileChange, ShownChange, name_list, storable
 from agentdeck.git.command import ENVIRONMENT, OPTIONS, GitError, fields, host_environment, run
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review import changes
-from agentdeck.git.review.reviewer import Review, Reviewer
+from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.review.target import Target, describe_commits
 from agentdeck.git.worktree.private import git_binds
 from agentdeck.security.sandbox.confine import confined

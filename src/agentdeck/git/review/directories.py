@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from agentdeck.git.review.reviewer import Reviewer, Snapshots
+from agentdeck.api.review import Snapshots
+from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 
 LIMIT = 20_000

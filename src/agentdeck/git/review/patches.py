@@ -5,12 +5,13 @@ import tempfile
 from collections.abc import Sequence
 from typing import IO, BinaryIO, cast
 
+from agentdeck.api.review import Review
 from agentdeck.api.text import printable
 from agentdeck.api.work import ABSENT, FileChange
 from agentdeck.git.command import explained, lines
 from agentdeck.git.review.changes import DIFF, SPARING_LARGE
 from agentdeck.git.review.large_diff import write_hunks
-from agentdeck.git.review.reviewer import Review, Reviewer
+from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.snapshots.store import SnapshotStore
 
 _IN_MEMORY = 1 << 18

@@ -18,11 +18,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.api.mounts import Bind, CommandMounts
+from agentdeck.api.review import Review
 from agentdeck.api.work import GITLINK
 from agentdeck.git.command import OPTIONS, explained, fields, lines
 from agentdeck.git.layout import INSIDE
 from agentdeck.git.review.directories import unignored_directories
-from agentdeck.git.review.reviewer import Review, Reviewer
+from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.security.policy.boundaries import within_any
 

@@ -9,86 +9,23 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import Review, Snapshot, Snapshots, short_name
 from agentdeck.api.text import printable
-from agentdeck.api.work import GITLINK, Clash, FileChange, ShownChange, Work, brief, storable
+from agentdeck.api.work import GITLINK, Clash, FileChange, brief
 from agentdeck.git.command import GitError, explained, fields
 from agentdeck.git.hooks.obeyed import obeyed_paths
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review import changes, history
-from agentdeck.git.review.target import (
-    Target,
-    carried_commits,
-    default_target,
-    landing_branch,
-    last_landed,
-    short_name,
-)
-from agentdeck.git.snapshots.store import Snapshot, SnapshotStore
+from agentdeck.git.review.target import Target, carried_commits, default_target, landing_branch, last_landed
+from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.git.sync.advance import is_mid_operation
 from agentdeck.git.sync.importer import imported_ref
 from agentdeck.git.worktree.moved import advice_on_missing
 from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.git.worktree.workspace import Workspace
-
-Snapshots = tuple[Snapshot, ...]  # one for each checkout
-
-
-class Review(Struct, frozen=True, kw_only=True):
-    snapshots: Snapshots
-    origins: tuple[str, ...]  # for each checkout, what is compared
-    results: tuple[str, ...]  # and the tree that it is compared with
-    base: str  # in words
-    base_tip: str = ""  # what its ref holds; nothing if it never was one, or is gone
-    target: str | None = None  # the branch that it would land on
-    files: tuple[FileChange, ...] = ()
-    uncommitted: tuple[str, ...] = ()
-    masked: tuple[str, ...] = ()  # committed and changed again, so the committed version does not show
-    loose_submodules: tuple[str, ...] = ()  # with work that the commits above them do not record
-    ahead: int = 0
-    behind: int = 0
-    landed: bool = False
-    conflicts: tuple[str, ...] = ()
-    unmergeable: str | None = None  # why git could not even try
-    carried: tuple[str, ...] = ()  # commits from the agent's base that the target lacks, newest first
-    mid_operation: bool = False
-    problem: str | None = None
-
-    @property
-    def top(self) -> Snapshot:
-        return self.snapshots[0]
-
-    @property
-    def changed(self) -> list[FileChange]:
-        return [change for change in self.files if not change.only_in_history]
-
-    @property
-    def shown(self) -> ShownChange:
-        past = tuple(storable(change.path) for change in self.files if change.history_risk)
-        return ShownChange(self.base, self.origins[0], self.results[0], past)
-
-    def risky(self, *, squash: bool = False) -> list[FileChange]:
-        return [change for change in self.files if change.risks(squash=squash)]
-
-    def in_brief(self, clashes: Sequence[Clash] = ()) -> Work:
-        return Work(
-            head=self.top.head,
-            tree=self.top.tree,
-            base=self.base_tip,
-            files=len(self.changed),
-            added=sum(change.added or 0 for change in self.changed),
-            removed=sum(change.removed or 0 for change in self.changed),
-            ahead=self.ahead,
-            behind=self.behind,
-            landed=self.landed,
-            risky=brief([change.path for change in self.risky()]),
-            conflicts=brief(self.conflicts),
-            clashes=tuple(clashes),
-            problem=self.problem,
-        )
 
 
 class Reviewer:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import short_name
 from agentdeck.api.text import printable, shorten
 from agentdeck.git.layout import Checkout
 
@@ -17,10 +18,6 @@ class Target(Struct, frozen=True):
     @property
     def name(self) -> str:
         return short_name(self.ref) if self.ref else self.commit[:12]
-
-
-def short_name(ref: str) -> str:
-    return printable(ref.split("/", 2)[-1])
 
 
 def target_at(checkout: Checkout, ref: str) -> Target | None:

@@ -4,32 +4,17 @@ import time
 from collections.abc import Sequence
 from itertools import pairwise
 
-from msgspec import Struct
-
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import Checkpoint, Review, Snapshots
 from agentdeck.api.work import storable
 from agentdeck.git.command import explained
 from agentdeck.git.locks import exclusive
 from agentdeck.git.records import read_record, write_record
-from agentdeck.git.review.reviewer import Review, Reviewer, Snapshots
-from agentdeck.git.snapshots.store import Snapshot
+from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.worktree.workspace import Workspace
 
 _FORMAT = 1
 ROLLED_BACK = "rolled back to "  # starts the label of the state that a roll-back left
-
-
-class Checkpoint(Struct, frozen=True):
-    number: int  # 0 is the start
-    time: float
-    label: str
-    heads: tuple[str, ...]  # one for each checkout
-    trees: tuple[str, ...]
-    left_out: tuple[str, ...] = ()  # files that it could not take, from the top of the worktree
-
-    @property
-    def snapshots(self) -> Snapshots:
-        return tuple(map(Snapshot, self.heads, self.trees))
 
 
 def list_checkpoints(workspace: Workspace) -> list[Checkpoint]:

@@ -14,26 +14,21 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import Checkpoint, RolledBack, Snapshot
 from agentdeck.api.work import ABSENT, GITLINK, FileChange, name_list, storable
 from agentdeck.git.command import explained, fields
 from agentdeck.git.review.changes import list_changes
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.snapshots.checkpoints import (
     ROLLED_BACK,
-    Checkpoint,
     find_checkpoint,
     list_checkpoints,
     rolled_back_from,
     save_checkpoint,
 )
-from agentdeck.git.snapshots.store import Snapshot, SnapshotStore
+from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.git.sync.obstacles import obstacles
 from agentdeck.git.worktree.moved import advice_on_missing
-
-
-class RolledBack(NamedTuple):
-    undo: int  # the checkpoint with the files as they were
-    remarks: list[str]  # sentences on what was not put back, and on ignored files
 
 
 class _Plan(NamedTuple):

@@ -10,9 +10,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
-
 from agentdeck.api.mounts import Bind
+from agentdeck.api.review import Snapshot
 from agentdeck.api.work import GITLINK, FileChange
 from agentdeck.git.command import (
     ENVIRONMENT,
@@ -52,15 +51,6 @@ _DIRECTORIES = (
 _SETTINGS = ("core.", "extensions.objectformat", "diff.algorithm")
 _PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
 _FIXED_DATES = {"GIT_AUTHOR_DATE": "@0 +0000", "GIT_COMMITTER_DATE": "@0 +0000"}
-
-
-class Snapshot(Struct, frozen=True):
-    head: str  # the last commit
-    tree: str  # the files
-    left_out: tuple[
-        str, ...
-    ] = ()  # files that are unreadable or too large, and nested repositories with no commit
-    unfiltered: bool = False  # some are left out because their filter failed
 
 
 class SnapshotStore(Git):

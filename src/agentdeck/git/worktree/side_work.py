@@ -1,10 +1,11 @@
 """Work in git that landing an agent's last commit and its files would not take along."""
 
+from agentdeck.api.review import Snapshot
 from agentdeck.api.work import GITLINK, name_list
 from agentdeck.git.command import Git, fields, lines
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review.changes import list_changes
-from agentdeck.git.snapshots.store import Snapshot, SnapshotStore
+from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.git.sync.mirror import View
 from agentdeck.git.worktree.private import PrivateGit
 

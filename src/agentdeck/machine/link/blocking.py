@@ -6,7 +6,7 @@ from collections import deque
 from contextlib import ExitStack
 from typing import Self
 
-from agentdeck.api.errors import UserError
+from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.protocol import frames
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.control import Failure, Hello
@@ -14,11 +14,6 @@ from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.files import socket_address
 
 REPLY_TIMEOUT = 30.0
-
-
-class NotRunning(UserError):
-    def __init__(self, message: str = "The agent is not running.") -> None:
-        super().__init__(message)
 
 
 def connect_socket(directory: AgentDir) -> socket.socket:

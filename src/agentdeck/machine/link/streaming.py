@@ -5,11 +5,11 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from agentdeck.api.errors import UserError
+from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.protocol import frames
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.control import Hello
-from agentdeck.machine.link.blocking import NotRunning, check_version, connect_socket, not_understood
+from agentdeck.machine.link.blocking import check_version, connect_socket, not_understood
 from agentdeck.store.agent_dir import AgentDir
 
 _PARTING_SECONDS = 10

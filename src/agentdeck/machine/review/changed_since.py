@@ -14,9 +14,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from agentdeck.api.evidence import Run
+from agentdeck.api.review import Review
 from agentdeck.api.work import ABSENT
 from agentdeck.git.command import GitError
-from agentdeck.git.review.reviewer import Review, Reviewer
+from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.store.removals import Removals
 
 _TOP = "."

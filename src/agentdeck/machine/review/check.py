@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.api.agent import Agent
-from agentdeck.api.errors import UserError
+from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.evidence import Check
 from agentdeck.api.mounts import CommandMounts
 from agentdeck.api.protocol import control
+from agentdeck.api.review import Review
 from agentdeck.api.text import printable
 from agentdeck.config.load import load_config
 from agentdeck.git.command import GitError
@@ -18,8 +19,8 @@ from agentdeck.git.hooks.sandboxed import scratch_directory
 from agentdeck.git.merge.refusals import require_merged
 from agentdeck.git.review.changes import changed_paths
 from agentdeck.git.review.result_copy import ResultCopy
-from agentdeck.git.review.reviewer import Review, Reviewer
-from agentdeck.machine.link.blocking import Connection, NotRunning
+from agentdeck.git.review.reviewer import Reviewer
+from agentdeck.machine.link.blocking import Connection
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes, read_notes
 from agentdeck.system.linux.nofollow import closing_fd

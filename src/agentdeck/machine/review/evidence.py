@@ -5,8 +5,9 @@ from msgspec.structs import replace
 from agentdeck.api.agent import Agent
 from agentdeck.api.evidence import Evidence
 from agentdeck.api.requests import AccessKind
+from agentdeck.api.review import Review
 from agentdeck.git.review.result_copy import is_check
-from agentdeck.git.review.reviewer import Review, Reviewer
+from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.machine.review.changed_since import WorktreeTimes
 from agentdeck.machine.review.check import changed_since_check
 from agentdeck.store.agent_dir import AgentDir

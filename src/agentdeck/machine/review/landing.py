@@ -5,11 +5,11 @@ from pathlib import Path
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import Review, Snapshots, Terms
 from agentdeck.api.text import shorten
 from agentdeck.api.work import GITLINK, name_list
-from agentdeck.git.merge.landing import Landing, Terms
+from agentdeck.git.merge.landing import Landing
 from agentdeck.git.merge.pull_request import open_pull_request
-from agentdeck.git.review.reviewer import Review, Snapshots
 from agentdeck.machine.review.check import check_warning
 from agentdeck.machine.review.work import (
     forget_review,

@@ -8,18 +8,18 @@ from msgspec.structs import astuple, replace
 from agentdeck.api.agent import Agent, State
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.control import WorkChanged
+from agentdeck.api.review import Comment, Review, RolledBack, Seen, Snapshot, Snapshots, short_name
 from agentdeck.api.text import printable, shorten
 from agentdeck.api.work import ShownChange, name_list, storable
 from agentdeck.git.command import explained
-from agentdeck.git.review.reviewer import Review, Reviewer, Snapshots
-from agentdeck.git.review.target import named_target, short_name
+from agentdeck.git.review.reviewer import Reviewer
+from agentdeck.git.review.target import named_target
 from agentdeck.git.snapshots import rollback
-from agentdeck.git.snapshots.store import Snapshot
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.incomplete import require_whole
 from agentdeck.machine.link.blocking import Connection
 from agentdeck.store.agent_dir import AgentDir, announce_change
-from agentdeck.store.review_notes import Comment, Seen, editing_notes, read_notes
+from agentdeck.store.review_notes import editing_notes, read_notes
 from agentdeck.system.linux.nofollow import closing_fd
 
 
@@ -97,7 +97,7 @@ def update_ended(agents: Iterable[Agent]) -> None:
                     update_summary(agent)
 
 
-def roll_back(agent: Agent, number: int) -> rollback.RolledBack:
+def roll_back(agent: Agent, number: int) -> RolledBack:
     status = AgentDir.for_key(agent.key).read_status()
     if status.state in (State.WORKING, State.STARTING) and not status.guessed:
         raise UserError(

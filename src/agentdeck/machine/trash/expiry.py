@@ -6,10 +6,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
+from agentdeck.api.trash import Trashed
 from agentdeck.api.work import name_list
 from agentdeck.config.load import load_config
 from agentdeck.git.command import explained
@@ -23,14 +23,6 @@ from agentdeck.system.trees import remove_tree
 _DAY = 86400
 _EXPIRED = ".expired."  # before the key of one that is being deleted, which hides it from the list
 _PASSING_SECONDS = 0.25  # after these, `rm` begins on no further agent
-
-
-class Trashed(NamedTuple):
-    agent: Agent
-    size: int
-    landed: bool
-    losses: list[str]  # what keeps it in the trash
-    expires: float | None
 
 
 def tidy_trash(*, early: bool = False) -> tuple[list[Agent], list[Trashed]]:

@@ -15,11 +15,11 @@ from msgspec import Struct
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import Snapshot, Snapshots
 from agentdeck.api.work import name_list, storable
 from agentdeck.config.profile import Profile
-from agentdeck.git.review.reviewer import Reviewer, Snapshots
+from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.snapshots.checkpoints import list_checkpoints, rolled_back_from
-from agentdeck.git.snapshots.store import Snapshot
 from agentdeck.git.worktree.side_work import side_work, unreferenced_work
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.trash import leftovers

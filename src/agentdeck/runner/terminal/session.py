@@ -15,7 +15,7 @@ from typing import Protocol
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.protocol.base import Message
-from agentdeck.api.screen import Row, rows_as_text
+from agentdeck.api.screen import LastScreen, Row, rows_as_text
 from agentdeck.runner.pace import Pace
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.terminal.input import InputQueue
@@ -151,7 +151,7 @@ class TerminalSession:
 
     def save(self, path: Path, *, history: bool = True) -> None:
         screen, scrollback = tuple(self._emulator.screen()[0]), tuple(self._scrollback() if history else ())
-        last_screen.write(path, last_screen.LastScreen(self._emulator.size[0], screen, scrollback))
+        last_screen.write(path, LastScreen(self._emulator.size[0], screen, scrollback))
 
     def close(self) -> None:
         if self._closed:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Backend
-from agentdeck.config.profile import SANDBOX_ONLY
+from agentdeck.api.tasks import SANDBOX_ONLY
 from agentdeck.tui import labels
 from agentdeck.tui.dialogs import task_draft, task_facts
 from agentdeck.tui.dialogs.base import Dialog

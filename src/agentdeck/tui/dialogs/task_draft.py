@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentdeck.api.agent import Agent, Backend
 from agentdeck.api.errors import UserError
-from agentdeck.config.profile import OWN_SETTING, SANDBOX_ONLY, Profile
+from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY
+from agentdeck.config.profile import Profile
 from agentdeck.tui import labels
 from agentdeck.tui.line_editor import LineEditor
 from agentdeck.tui.state.choices import Choices, load_choices, save_choices
 
 if TYPE_CHECKING:
-    from agentdeck.machine.create import NewAgent
+    from agentdeck.api.tasks import NewAgent
 
 _PER_AGENT = ("permissions", "model", "effort")
 _TYPED = ("task", "name", "image", "model", "base", "repository")
@@ -151,7 +152,7 @@ class Draft:
         directory = self.directory
 
         def build() -> "list[NewAgent]":
-            from agentdeck.machine.create import NewAgent
+            from agentdeck.api.tasks import NewAgent
             from agentdeck.machine.names import names_for
 
             names = names_for(shared["name"], shared["task"], list(own), directory)

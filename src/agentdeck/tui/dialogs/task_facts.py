@@ -7,7 +7,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.config.profile import Profile
 
 if TYPE_CHECKING:
-    from agentdeck.machine.create import NewAgent
+    from agentdeck.api.tasks import NewAgent
 
 
 class Version(NamedTuple):

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from agentdeck.store.review_notes import Comment
+from agentdeck.api.review import Comment
 from agentdeck.tui.drawing import Line
 from agentdeck.tui.look import Look
 from agentdeck.tui.outer.events import Pointer

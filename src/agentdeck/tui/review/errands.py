@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import RolledBack
 from agentdeck.git.snapshots.checkpoints import list_checkpoints
-from agentdeck.git.snapshots.rollback import RolledBack
 from agentdeck.machine.review import work as reviewing
 from agentdeck.machine.review.check import check_command
 from agentdeck.tui import labels

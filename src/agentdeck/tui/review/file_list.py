@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from agentdeck.api.review import Notes
 from agentdeck.api.work import FileChange, storable
-from agentdeck.store.review_notes import Notes
 from agentdeck.tui import labels
 from agentdeck.tui.drawing import Line, scrolled
 from agentdeck.tui.look import Look

@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from agentdeck.api.errors import HookRefused
+from agentdeck.api.review import Review, Terms, short_name
 from agentdeck.api.work import name_list, storable
-from agentdeck.git.merge.hooks import HookRefused
-from agentdeck.git.merge.landing import Terms
-from agentdeck.git.review.reviewer import Review
-from agentdeck.git.review.target import short_name
 from agentdeck.machine.review.landing import land
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from agentdeck.api.clashes import clashes_of
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import Comment, Notes
 from agentdeck.api.work import name_list, storable
-from agentdeck.store.review_notes import Comment, Notes, editing_notes
+from agentdeck.store.review_notes import editing_notes
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group
 from agentdeck.tui.dialogs.questions import TextQuestion

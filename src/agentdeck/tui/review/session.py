@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.evidence import Evidence
+from agentdeck.api.review import Notes
 from agentdeck.api.work import FileChange
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.store.review_notes import Notes, read_notes
+from agentdeck.store.review_notes import read_notes
 from agentdeck.tui.review.diff_rows import DiffRows
 from agentdeck.tui.watcher import DirectoryWatcher
 
 if TYPE_CHECKING:
-    from agentdeck.git.review.reviewer import Review, Reviewer
+    from agentdeck.api.review import Review
+    from agentdeck.git.review.reviewer import Reviewer
     from agentdeck.tui.app import Dashboard
     from agentdeck.tui.review.syntax import Highlighted
 

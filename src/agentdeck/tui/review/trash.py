@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.text import format_duration, format_size, printable
+from agentdeck.api.trash import Trashed
 from agentdeck.api.work import name_list
-from agentdeck.machine.trash.expiry import Trashed, delete_trashed, tidy_trash
+from agentdeck.machine.trash.expiry import delete_trashed, tidy_trash
 from agentdeck.machine.trash.moves import restore_trashed
 from agentdeck.tui.actions import Group
 from agentdeck.tui.dialogs.picker import Item, Picker

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
+from agentdeck.api.errors import NotRunning
 from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.control import Failure
 from agentdeck.api.screen import Cursor, Modes, Row
-from agentdeck.machine.link.blocking import NotRunning
 from agentdeck.machine.link.streaming import Stream
 from agentdeck.store.agent_dir import AgentDir
 

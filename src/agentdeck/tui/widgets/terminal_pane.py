@@ -9,7 +9,7 @@ from agentdeck.api.agent import Agent, State, Status
 from agentdeck.api.attention import describe_wish
 from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.requests import AccessKind
-from agentdeck.api.screen import Cursor, Modes, Pen, Row
+from agentdeck.api.screen import Cursor, LastScreen, Modes, Pen, Row
 from agentdeck.store import last_screen
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.tui import labels
@@ -37,7 +37,7 @@ class TerminalPane(RowPane):
         self.link = TerminalLink(self._key, content.terminal, self)
         self.copy_mode: CopyMode | None = None
         self._gone_at: Status | None = None  # no use in connecting again until the status has changed
-        self._saved = last_screen.LastScreen()
+        self._saved = LastScreen()
         self._saved_at: Status | None = None
         self._side_pen: Pen | None = None
         self._first_row = 0
@@ -78,7 +78,7 @@ class TerminalPane(RowPane):
             self._saved_at = agent.status
             self.deck.jobs.run(partial(last_screen.read, AgentDir.for_key(self._key).last_screen), self._keep)
 
-    def _keep(self, saved: last_screen.LastScreen) -> None:
+    def _keep(self, saved: LastScreen) -> None:
         self._saved = saved
 
     def release(self) -> None:

@@ -11,8 +11,7 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.command_lines import command_words
 from agentdeck.api.requests import Verdict
 from agentdeck.api.text import format_duration
-from agentdeck.api.trace import Event, EventType
-from agentdeck.store.trace_queries import MAX_COUNT, Entry
+from agentdeck.api.trace import MAX_COUNT, Entry, Event, EventType
 from agentdeck.tui import labels
 from agentdeck.tui.drawing import Line, Span, fit, width_of
 from agentdeck.tui.look import Look

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
+from agentdeck.api.trace import Entry, Only, Query
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.store.trace_queries import Entry, Only, Query, Source, read_window
+from agentdeck.store.trace_queries import Source, read_window
 from agentdeck.store.trace_search import Search
 from agentdeck.tui import labels
 from agentdeck.tui.actions import Group
