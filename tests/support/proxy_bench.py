@@ -7,9 +7,10 @@ from functools import partial
 
 from agentdeck.api.requests import Ruling, Verdict
 from agentdeck.security.network.gateway import Gateway
-from agentdeck.security.network.listeners import Listeners, listen
 from agentdeck.security.network.server import serve_proxy
+from agentdeck.security.network.sockets import listen
 from agentdeck.security.policy.hosts import host_matches
+from agentdeck.system.listeners import Listeners
 from tests.support.servers import dial
 from tests.support.waiting import DEADLINE, eventually
 

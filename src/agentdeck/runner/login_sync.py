@@ -18,6 +18,7 @@ from agentdeck.security.approvals import Approvals
 from agentdeck.security.policy.hosts import host_matches, normalise_target
 from agentdeck.system.linux.inotify import Change, Watcher
 from agentdeck.system.linux.nofollow import closing_fd, make_dirs
+from agentdeck.system.throttle import Throttle
 
 CONTACT_SECONDS = 600  # how long after reaching the login host an agent's new tokens may come from it
 _RACE_SECONDS = 60  # an agent that loses a race to refresh throws its login away soon after
@@ -138,8 +139,7 @@ class LoginWatcher:
     def __init__(self, logins: Sequence[LoginSync]) -> None:
         self._logins = logins
         self._names = {path.name for login in logins for path in (login.files.inside, login.files.outside)}
-        self._loop = asyncio.get_running_loop()
-        self._timer: asyncio.TimerHandle | None = None
+        self._next_look = Throttle(self._look)
         self._watcher = Watcher(self._on_change)
         self._watch()
 
@@ -149,8 +149,7 @@ class LoginWatcher:
 
     def close(self) -> None:
         """Takes a last look, since the agent may have refreshed as it ended."""
-        if self._timer:
-            self._timer.cancel()
+        self._next_look.cancel()
         self._watcher.close()
         for login in self._logins:
             login.look()
@@ -166,20 +165,15 @@ class LoginWatcher:
                 ):
                     self._watcher.watch(outside)
         except OSError:
-            self._look_in(_POLL_SECONDS)
+            self._next_look.request(_POLL_SECONDS)
 
     def _on_change(self, change: Change) -> None:
         if change.name in self._names or not change.name:
-            self._look_in(_SETTLE_SECONDS)
-
-    def _look_in(self, seconds: float) -> None:
-        if not self._timer:
-            self._timer = self._loop.call_later(seconds, self._look)
+            self._next_look.request(_SETTLE_SECONDS)
 
     def _look(self) -> None:
-        self._timer = None
         for login in self._logins:
             login.look()
         self._watch()  # a directory may have been replaced
         if any(login.failure for login in self._logins):
-            self._look_in(_POLL_SECONDS)
+            self._next_look.request(_POLL_SECONDS)

@@ -12,11 +12,9 @@ from agentdeck.api.protocol.control import Hello, Stop
 class Peer(asyncio.Protocol):
     """Sending never blocks. What is pushed unasked goes through `when_ready`, so it never piles up."""
 
-    def __init__(
-        self, on_message: Callable[["Peer", int, Message], None], on_close: Callable[["Peer"], None]
-    ) -> None:
+    def __init__(self, on_message: Callable[["Peer", int, Message], None]) -> None:
+        self.gone = asyncio.Event()
         self._on_message = on_message
-        self._on_close = on_close
         self._reader = frames.FrameReader()
         self._version: int | None = None  # the client's
         self._backlogged = False
@@ -35,6 +33,11 @@ class Peer(asyncio.Protocol):
 
     def close(self) -> None:
         self._transport.close()
+
+    def abort(self) -> None:
+        """Drops what it has not been sent yet."""
+        if not self.gone.is_set():
+            self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -65,4 +68,4 @@ class Peer(asyncio.Protocol):
             self.when_ready(topic, push)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._on_close(self)
+        self.gone.set()

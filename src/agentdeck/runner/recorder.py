@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agentdeck.api.trace import Event, EventType
-from agentdeck.runner.pace import Pace
 from agentdeck.store.event_log import EventLog
+from agentdeck.system.throttle import RateLimit
 
 _BATCH_SECONDS = 0.04
 _RETRY_SECONDS = 1.0
@@ -38,7 +38,7 @@ class Recorder:
         self._on_written()
 
     async def _write_batches(self) -> None:
-        pace = Pace(burst=5, gap=0.2)  # each batch competes with the tracer, for which programs wait
+        pace = RateLimit(burst=5, gap=0.2)  # each batch competes with the tracer, for which programs wait
         while True:
             await self._due.wait()
             await asyncio.sleep(max(_BATCH_SECONDS, pace.delay()))

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -11,8 +12,9 @@ from pathlib import Path
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.control import Failure, Ok
-from agentdeck.runner.listening import Listening
 from agentdeck.runner.peer import Peer
+from agentdeck.system.files import socket_address
+from agentdeck.system.listeners import Listeners
 
 Reply = Message | None  # None stands for Ok
 Handler = Callable[[Peer, Message], Reply | Awaitable[Reply]]
@@ -30,10 +32,17 @@ class Server:
         self._on_close = on_close
         self._peers: set[Peer] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._listening: Listening | None = None
+        self._listeners = Listeners()
+        self._listener: socket.socket | None = None
 
     async def start(self) -> None:
-        self._listening = Listening(self._path, self._accept)
+        self._path.unlink(missing_ok=True)  # we hold the agent's lock, so one that is in the way is stale
+        listener = socket.socket(socket.AF_UNIX)
+        with socket_address(self._path) as address:
+            listener.bind(address)
+        listener.listen()
+        self._listeners.add(listener, self._serve)
+        self._listener = listener
 
     def broadcast(self, message: Message) -> None:
         for peer in self.watchers:
@@ -41,25 +50,31 @@ class Server:
 
     async def close(self) -> None:
         """Gives clients a moment to read the last messages. A frozen one is not waited for."""
-        if self._listening:
-            self._listening.close()
+        if self._listener:
+            self._listeners.remove(self._listener)
+            with suppress(OSError):
+                self._path.unlink()
         for peer in self._peers:
             peer.close()
         with suppress(TimeoutError):
             async with asyncio.timeout(_FAREWELL_SECONDS):
-                while self._peers:
-                    await asyncio.sleep(0.001)
+                for peer in list(self._peers):
+                    await peer.gone.wait()
+        await self._listeners.close()
 
-    def _accept(self) -> Peer:
-        return Peer(self._receive, self._forget)
-
-    def _forget(self, peer: Peer) -> None:
-        self._peers.discard(peer)
-        self.watchers.discard(peer)
-        self._on_close(peer)
+    async def _serve(self, connection: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        _, peer = await loop.connect_accepted_socket(lambda: Peer(self._receive), connection)
+        self._peers.add(peer)
+        try:
+            await peer.gone.wait()
+        finally:
+            peer.abort()
+            self._peers.discard(peer)
+            self.watchers.discard(peer)
+            self._on_close(peer)
 
     def _receive(self, peer: Peer, call: int, message: Message) -> None:
-        self._peers.add(peer)
         try:
             reply = self._handle(peer, message)
         except Exception as error:

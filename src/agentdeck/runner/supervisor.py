@@ -21,7 +21,6 @@ from agentdeck.config.schema import Config
 from agentdeck.profiles.state import model_hosts
 from agentdeck.runner.credentials import Credentials
 from agentdeck.runner.executions import Executions
-from agentdeck.runner.pace import Pace
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.recorder import Recorder
 from agentdeck.runner.server import Reply, Server
@@ -39,6 +38,7 @@ from agentdeck.security.sandbox.unconfined import Unconfined
 from agentdeck.store.agent_dir import AgentDir, announce_change
 from agentdeck.store.event_log import EventLog
 from agentdeck.system.linux import procfs
+from agentdeck.system.throttle import RateLimit
 
 _MAX_NOTICES = 10
 _SIGNAL_LAG_SECONDS = 1
@@ -82,7 +82,7 @@ class Supervisor(ABC):
         self._notices: list[str] = []
         self._ports: tuple[Port, ...] = ()
         self._publishing: asyncio.Handle | None = None
-        self._pace = Pace(burst=30, gap=0.2)  # each change costs a write, and work in every dashboard
+        self._pace = RateLimit(burst=30, gap=0.2)  # each change costs a write, and work in every dashboard
         self._stop_reason: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._status_keeper = StatusWriter(directory, self.notice, self.retract)
         spec = blueprint.spec

@@ -15,7 +15,6 @@ from agentdeck.system import paths
 from agentdeck.system.documents import (
     NewerDocument,
     UnreadableDocument,
-    decode_document,
     read_document,
     write_document,
 )
@@ -155,9 +154,7 @@ class AgentDir:
         except (UnreadableDocument, OSError):
             why = "its status was damaged: what you allowed, denied or revoked for it alone is forgotten"
         if alive and (not stored or live_status.is_outdated(self.path)):
-            with suppress(OSError, UnreadableDocument):
-                content = live_status.ask_runner(self.path)
-                return decode_document(content, self.status, Status, version=STATUS_FORMAT)
+            stored = live_status.ask_runner(self.socket) or stored
         status = stored or Status(state=State.STARTING, since=self.path.stat().st_mtime)
         if alive:
             return status

@@ -6,11 +6,12 @@ The runner flags that with a lock on the agent's directory, which takes no write
 import fcntl
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 
+from agentdeck.api.agent import Status
 from agentdeck.system.files import socket_address
 
-SOCKET_NAME = "status.sock"
 _PATIENCE_SECONDS = 2.0
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
@@ -29,14 +30,26 @@ def is_outdated(directory: Path) -> bool:
         os.close(descriptor)
 
 
-def ask_runner(directory: Path) -> bytes:
-    """What the file should hold. Raises OSError."""
-    import socket  # slow to import, and `ls` rarely gets here
+def ask_runner(socket_path: Path) -> Status | None:
+    """None if it does not answer."""
+    import socket  # slow to import, like the protocol, and `ls` rarely gets here
 
-    with socket.socket(socket.AF_UNIX) as connection, socket_address(directory / SOCKET_NAME) as address:
+    from agentdeck.api.protocol import control, frames
+
+    reader = frames.FrameReader()
+    with (
+        suppress(OSError, frames.ProtocolError),
+        socket.socket(socket.AF_UNIX) as connection,
+        socket_address(socket_path) as address,
+    ):
         connection.settimeout(_PATIENCE_SECONDS)
         connection.connect(address)
-        return b"".join(iter(lambda: connection.recv(1 << 16), b""))
+        connection.sendall(frames.encode(control.Hello(frames.VERSION)) + frames.encode(control.Watch()))
+        while data := connection.recv(1 << 16):
+            for _, message in reader.feed(data):
+                if isinstance(message, control.StatusChanged):
+                    return message.status
+    return None
 
 
 def _lock(descriptor: int, command: int, kind: int) -> int:

@@ -26,27 +26,19 @@ class NewerDocument(UnreadableDocument):
         super().__init__(f"{path} was written by a newer agentdeck. Upgrade to read it.")
 
 
-def encode_document(value: object, *, version: int) -> bytes:
-    return msgspec.json.encode({"format": version, "data": value})
+def write_document(path: Path, value: object, *, version: int, durable: bool = True) -> None:
+    write_atomically(path, msgspec.json.encode({"format": version, "data": value}), durable=durable)
 
 
-def decode_document(content: bytes, path: Path, shape: type[T], *, version: int) -> T:
+def read_document(path: Path, shape: type[T], *, version: int) -> T:
+    """Raises FileNotFoundError if there is none."""
     try:
-        envelope = msgspec.json.decode(content, type=_Envelope)
+        envelope = msgspec.json.decode(path.read_bytes(), type=_Envelope)
         if envelope.format > version:
             raise NewerDocument(path)
         return msgspec.json.decode(envelope.data, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UnreadableDocument(f"{path} is damaged: {error}") from None
-
-
-def write_document(path: Path, value: object, *, version: int, durable: bool = True) -> None:
-    write_atomically(path, encode_document(value, version=version), durable=durable)
-
-
-def read_document(path: Path, shape: type[T], *, version: int) -> T:
-    """Raises FileNotFoundError if there is none."""
-    return decode_document(path.read_bytes(), path, shape, version=version)
 
 
 def read_dispensable(path: Path, shape: type[T], *, version: int, holds: str) -> T:

@@ -1,6 +1,5 @@
 """Gathers the evidence for an agent's state from its terminal and its processes."""
 
-import asyncio
 import os
 import time
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from agentdeck.security.approvals import new_request_id
 from agentdeck.security.sandbox.backend import Sandbox
 from agentdeck.system import tty
 from agentdeck.system.linux import procfs
+from agentdeck.system.throttle import Throttle
 
 QUIET_SECONDS = 1.5  # of no output, after which a program is guessed to be at rest
 _ECHO_SECONDS = 0.2
@@ -48,7 +48,6 @@ class Activity:
         self._master = master
         self._changed = changed
         self._stirred = stirred
-        self._loop = asyncio.get_running_loop()
         self._records: dict[str, Report] = {}
         self._prompts: dict[Report, Request] = {}
         self._reporting_job: int | None = None
@@ -56,9 +55,9 @@ class Activity:
         self._started = self._last_output = time.monotonic()
         self._last_keystroke = 0.0
         self._last_before_turn = 0
-        self._timer: asyncio.TimerHandle | None = None
-        self._scan_timer: asyncio.TimerHandle | None = None
-        self._title_timer: asyncio.TimerHandle | None = None
+        self._next_look = Throttle(changed)
+        self._next_scan = Throttle(self._scan)
+        self._title_settled = Throttle(self._come_to_rest)
         self._screen: Reading | None = None
         self._interrupted = self._guessed_busy = False
         self._failure: str | None = None
@@ -86,9 +85,9 @@ class Activity:
         if now - self._last_keystroke > _ECHO_SECONDS:
             self._last_output = now
         if (ROOT not in self._records and not self._guessed_busy) or self._reporting_job:
-            self._look_in(_LOOK_SECONDS)
+            self._next_look.request(_LOOK_SECONDS)
         if self._root_state() != "working" or self._profile.titles:
-            self._scan_soon()
+            self._next_scan.request(_SCAN_SECONDS)
 
     def on_input(self, data: bytes) -> None:
         self.last_input = time.monotonic()
@@ -112,7 +111,7 @@ class Activity:
     def _take(self, report: Report) -> None:
         if report.id == ROOT and report.state != self._root_state():
             self._screen = None
-            self._scan_soon()
+            self._next_scan.request(_SCAN_SECONDS)
         if report.id == ROOT and report.state != "idle":  # Codex follows `done` with `idle` at any key
             self._turn_finished, self._seen = report.state == "done", False
         if report.state == "working" and not self._is_in_turn():
@@ -130,11 +129,9 @@ class Activity:
         if not (reading := read_signs(self._profile.titles, title)):
             return
         if reading.state == "idle":
-            self._title_timer = self._title_timer or self._loop.call_later(_TITLE_SECONDS, self._come_to_rest)
+            self._title_settled.request(_TITLE_SECONDS)
             return
-        if self._title_timer:
-            self._title_timer.cancel()
-            self._title_timer = None
+        self._title_settled.cancel()
         state = "blocked" if reading.state == "waiting" else reading.state
         if state != self._root_state():
             self._take(Report(state, ROOT, "permission" if state == "blocked" else None, reading.text))
@@ -146,7 +143,7 @@ class Activity:
             self._records = apply_report(self._records, Report("idle"))
         self._turn_finished = self._interrupted = False
         self._failure = self._screen = None
-        self._scan_soon()
+        self._next_scan.request(_SCAN_SECONDS)
         self._changed()
 
     def mark_seen(self) -> None:
@@ -179,7 +176,7 @@ class Activity:
         if self._guessed_busy:
             # It may start to read with no sign, but that grows less likely the longer it is silent.
             silent = time.monotonic() - self._last_output
-            self._look_in(min(max(QUIET_SECONDS, silent) / 3, _SLOWEST_LOOK_SECONDS))
+            self._next_look.request(min(max(QUIET_SECONDS, silent) / 3, _SLOWEST_LOOK_SECONDS))
         if self._failure and state is not State.WAITING:
             state, guessed = State.ERROR, False
         busy = state in (State.WORKING, State.WAITING)
@@ -208,11 +205,7 @@ class Activity:
         working = any(record.state == "working" for record in self._records.values())
         return working and not self._profile.titles
 
-    def _scan_soon(self) -> None:
-        self._scan_timer = self._scan_timer or self._loop.call_later(_SCAN_SECONDS, self._scan)
-
     def _scan(self) -> None:
-        self._scan_timer = None
         signs = self._profile.screens or common_screens()
         if (reading := read_signs(signs, self.read_screen())) != self._screen:
             self._screen = reading
@@ -220,7 +213,6 @@ class Activity:
 
     def _come_to_rest(self) -> None:
         """A title does not say how a turn ended. The user's keys and the screen do."""
-        self._title_timer = None
         if self._root_state() == "working" and not self._interrupted:
             reading = read_signs(self._profile.screens, self.read_screen())
             failed = reading and reading.state == "error"
@@ -254,7 +246,7 @@ class Activity:
             and now - request.uptime < _PASSING_DIALOG_SECONDS
         ]
         if passing:
-            self._look_in(_LOOK_SECONDS)
+            self._next_look.request(_LOOK_SECONDS)
         records = {
             key: Report("working", key) if record in passing else record
             for key, record in self._records.items()
@@ -279,14 +271,3 @@ class Activity:
             return True
         # A full-screen program shows when it works. A plain one works unless it waits for a line.
         return self.reads_lines and not any(map(procfs.reads_stdin, self._sandbox.processes.pids()))
-
-    def _look_in(self, seconds: float) -> None:
-        if self._timer and self._timer.when() <= self._loop.time() + seconds:
-            return
-        if self._timer:
-            self._timer.cancel()
-        self._timer = self._loop.call_later(seconds, self._look)
-
-    def _look(self) -> None:
-        self._timer = None
-        self._changed()

@@ -1,6 +1,5 @@
 """Tells the user, once, that an agent needs them. It lives in the runner so that it works while detached."""
 
-import asyncio
 import html
 import logging
 import os
@@ -14,9 +13,9 @@ from agentdeck.api.attention import describe_need
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable, shorten
 from agentdeck.config.dashboard import Notify
-from agentdeck.runner.pace import Pace
 from agentdeck.runner.terminal.session import TerminalSession
 from agentdeck.system.programs import find_program
+from agentdeck.system.throttle import RateLimit, Throttle
 
 SETTLE_SECONDS = 0.5  # agents pass through states that are gone before anyone could act on them
 _MAX_BODY = 200
@@ -31,8 +30,7 @@ class Notifier:
         self._session = session
         self._need: State | None = None
         self._told: State | None = None
-        self._pace = Pace(burst=10, gap=30)  # a need that lasts is still told, only later
-        self._timer: asyncio.TimerHandle | None = None
+        self._telling = Throttle(self._tell, RateLimit(burst=10, gap=30))  # a need that lasts is told late
 
     def status_changed(self, status: Status) -> None:
         self._status = status
@@ -40,11 +38,9 @@ class Notifier:
         if need is self._need:
             return
         told, self._need, self._told = self._told, need, None
-        if self._timer:
-            self._timer.cancel()
+        self._telling.cancel()
         if need and not need.ended:
-            delay = max(SETTLE_SECONDS, self._pace.delay())
-            self._timer = asyncio.get_running_loop().call_later(delay, self._tell)
+            self._telling.request(SETTLE_SECONDS)
         elif need and told not in (State.DONE, State.ERROR):
             self._tell()  # at once: the runner is about to exit
 
@@ -52,7 +48,7 @@ class Notifier:
         self._told = self._need
         if self._session.watched:
             return
-        self._pace.take_turn()
+        self._telling.limit.take_turn()
         title = f"agentdeck: {self._record.name}"
         body = shorten(printable(describe_need(self._status) or ""), _MAX_BODY)
         attached = self._session.alert(title, body)

@@ -1,16 +1,13 @@
 """Keeps an agent's status where commands find it, also on a disk that takes no more writes."""
 
-import asyncio
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import cast
 
 from agentdeck.api.agent import Status
-from agentdeck.runner.listening import Listening
 from agentdeck.store import live_status
-from agentdeck.store.agent_dir import STATUS_FORMAT, AgentDir
-from agentdeck.system.documents import encode_document
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system.throttle import Throttle
 
 _RETRY_SECONDS = 1.0
 _RESERVE_BYTES = 64 << 10  # for the last status, which holds the user's answers
@@ -26,15 +23,10 @@ class StatusWriter:
         self._reserve = directory.path / "reserve"
         self._descriptor = os.open(directory.path, os.O_RDONLY | os.O_DIRECTORY)
         self._status: Status | None = None
-        self._listening: Listening | None = None
-        self._retry: asyncio.TimerHandle | None = None
+        self._retry = Throttle(self._write)
         self._complaint: str | None = None
 
     def start(self) -> None:
-        self._listening = Listening(
-            self._directory.path / live_status.SOCKET_NAME,
-            lambda: _Telling(encode_document(self._status, version=STATUS_FORMAT)),
-        )
         with suppress(OSError), self._reserve.open("wb") as file:
             os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
 
@@ -45,21 +37,17 @@ class StatusWriter:
         self._write()
 
     def close(self) -> None:
-        if self._retry:
-            self._retry.cancel()
-        if self._listening:
-            self._listening.close()
+        self._retry.cancel()
         self._release_reserve()
         os.close(self._descriptor)
 
     def _write(self) -> None:
         assert self._status
-        if self._retry:
-            self._retry.cancel()
+        self._retry.cancel()
         try:
             self._directory.write_status(self._status)
         except OSError as error:
-            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._write)
+            self._retry.request(_RETRY_SECONDS)
             self._complain(f"Its state cannot be saved: {error.strerror} ({self._directory.path}).")
         else:
             self._complain(None)
@@ -78,12 +66,3 @@ class StatusWriter:
     def _release_reserve(self) -> None:
         with suppress(OSError):
             self._reserve.unlink()
-
-
-class _Telling(asyncio.Protocol):
-    def __init__(self, content: bytes) -> None:
-        self._content = content
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        cast(asyncio.Transport, transport).write(self._content)
-        transport.close()

@@ -1,6 +1,5 @@
 """A pty, its emulator, and the panes that show it."""
 
-import asyncio
 import fcntl
 import os
 import struct
@@ -16,13 +15,13 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.screen import LastScreen, Row, rows_as_text
-from agentdeck.runner.pace import Pace
 from agentdeck.runner.peer import Peer
 from agentdeck.runner.terminal.input import InputQueue
 from agentdeck.runner.terminal.output import OutputReader
 from agentdeck.runner.terminal.viewer import Viewer
 from agentdeck.store import last_screen
 from agentdeck.store.pane_colors import recall_colors
+from agentdeck.system.throttle import RateLimit, Throttle
 from agentdeck.terminal.emulator import CELL_PIXELS, FOCUS_EVENTS, Emulator
 from agentdeck.terminal.encoding import encode_mouse, encode_paste
 
@@ -53,7 +52,6 @@ class TerminalSession:
         self._id = terminal_id
         self._master = master
         self._observer = observer
-        self._loop = asyncio.get_running_loop()
         self._input = InputQueue(master)
         self._emulator = Emulator(cols, rows, self)
         self._colors = recall_colors()
@@ -64,9 +62,9 @@ class TerminalSession:
         self._focused = False
         self._closed = False
         self._held_since = 0.0
-        self._frame_timer: asyncio.TimerHandle | None = None
-        self._offer_timer: asyncio.TimerHandle | None = None
-        self._offer_pace = Pace(burst=5, gap=1)
+        self._next_frames = Throttle(self._send_frames)
+        self._clipboard = ""
+        self._offering = Throttle(self._offer_clipboard, RateLimit(burst=5, gap=1))
         os.set_blocking(master, False)
         self._resize(cols, rows)
         self._output = OutputReader(
@@ -157,9 +155,8 @@ class TerminalSession:
         if self._closed:
             return
         self._closed = True
-        for timer in (self._frame_timer, self._offer_timer):
-            if timer:
-                timer.cancel()
+        self._next_frames.cancel()
+        self._offering.cancel()
         for viewer in self._viewers.values():
             viewer.send_frame()
             viewer.peer.send(messages.TerminalClosed(terminal=self._id))
@@ -189,12 +186,11 @@ class TerminalSession:
 
     def on_clipboard_write(self, text: str) -> None:
         """Of a flood, the latest is offered."""
-        if self._offer_timer:
-            self._offer_timer.cancel()
-        if delay := self._offer_pace.delay():
-            self._offer_timer = self._loop.call_later(delay, self._offer, text)
+        self._clipboard = text
+        if self._offering.limit.delay():
+            self._offering.request()
         else:
-            self._offer(text)
+            self._offer_clipboard()
 
     def on_hold(self) -> None:
         self._held_since = time.monotonic()
@@ -204,9 +200,10 @@ class TerminalSession:
         if self._closed:
             raise UserError("This terminal has closed.")
 
-    def _offer(self, text: str) -> None:
-        self._offer_pace.take_turn()
-        offer = messages.ClipboardOffer(text, terminal=self._id)
+    def _offer_clipboard(self) -> None:
+        self._offering.cancel()
+        self._offering.limit.take_turn()
+        offer = messages.ClipboardOffer(self._clipboard, terminal=self._id)
         for peer in self._viewers:
             peer.when_ready(messages.ClipboardOffer, partial(peer.send, offer))
 
@@ -272,20 +269,10 @@ class TerminalSession:
         hold_ends = self._held_since + _MAX_HOLD_SECONDS if self._emulator.held else 0.0
         for viewer in self._viewers.values():
             if viewer.stale and not viewer.awaiting_ack:
-                if (due := max(viewer.next_frame_at, hold_ends)) > now:
-                    self._send_frames_at(due)
+                due = max(viewer.next_frame_at, hold_ends)
+                if due > now:
+                    self._next_frames.request(due - now)
                     continue
                 if self._emulator.held:
                     self._emulator.release_hold()
                 viewer.send_frame()
-
-    def _send_frames_at(self, due: float) -> None:
-        if self._frame_timer:
-            if self._frame_timer.when() <= due:
-                return
-            self._frame_timer.cancel()
-        self._frame_timer = self._loop.call_at(due, self._frame_due)
-
-    def _frame_due(self) -> None:
-        self._frame_timer = None
-        self._send_frames()

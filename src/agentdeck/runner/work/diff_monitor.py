@@ -19,6 +19,7 @@ from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.runner.work.watch import WorktreeWatch
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system.causes import cause_of
+from agentdeck.system.throttle import RateLimit
 
 _SETTLE = 0.15
 # Each look earns a rest, so that looking takes a tenth of the time at most. A short burst may owe it.
@@ -58,7 +59,8 @@ class DiffMonitor:
     async def _keep_current(self) -> None:
         """It sleeps while nothing changes."""
         try:
-            rest, rested, retry = 2 * _SETTLE, 0.0, _FIRST_RETRY
+            limit = RateLimit(credit=_REST_OWED)
+            rest, retry = 2 * _SETTLE, _FIRST_RETRY
             label = None
             while True:
                 await _wait(self._turn_ended, rest)
@@ -72,13 +74,11 @@ class DiffMonitor:
                 label = label if self.work.problem else None  # a checkpoint that failed is still owed
                 self._changed()
                 self._watch.cover(directories)
-                rested = max(rested, time.monotonic()) + min(
-                    _REST_FACTOR * (time.monotonic() - began), _LONGEST_REST
-                )
+                limit.take_turn(min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST))
                 retry = min(retry * 2, _SLOWEST_RETRY) if self.work == before else _FIRST_RETRY
                 self._unsaved |= not self._watch.complete
                 await _wait(self._stale, retry if self.work.problem or not self._watch.complete else None)
-                rest = max(rested - _REST_OWED - time.monotonic(), _SETTLE)
+                rest = max(limit.delay(), _SETTLE)
         finally:
             self._watch.close()
 

@@ -1,6 +1,5 @@
 """Types the user's review messages into the agent, once it is surely at rest."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from collections.abc import Callable
 from agentdeck.api.errors import UserError
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes, read_notes
+from agentdeck.system.throttle import Throttle
 
 _QUIET_SECONDS = 3.0  # since the last key: the user may be typing, or a turn about to begin
 _RETRY_SECONDS = 1.0
@@ -20,7 +20,7 @@ class Outbox:
         self.count = 0
         self._directory = directory
         self._changed = changed
-        self._timer: asyncio.TimerHandle | None = None
+        self._next_offer = Throttle(changed)
 
     def reload(self) -> None:
         try:
@@ -32,18 +32,17 @@ class Outbox:
 
     def offer(self, at_rest: bool, last_input: float, send: Callable[[str], None]) -> None:
         """Call it whenever the agent's state has been looked at."""
-        if self._timer:
-            self._timer.cancel()
+        self._next_offer.cancel()
         if not at_rest:
             return
         if (wait := last_input + _QUIET_SECONDS - time.monotonic()) > 0:
-            self._timer = asyncio.get_running_loop().call_later(wait, self._changed)
+            self._next_offer.request(wait)
             return
         try:
             self._deliver(send)
             self.count = 0
         except (UserError, OSError):  # it stays queued, which the user sees
-            self._timer = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._changed)
+            self._next_offer.request(_RETRY_SECONDS)
 
     def _deliver(self, send: Callable[[str], None]) -> None:
         """It never waits for the lock, since a frozen client may hold it."""

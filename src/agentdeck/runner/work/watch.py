@@ -1,6 +1,5 @@
 """Tells of changes in a worktree, and keeps a record of the files that leave it."""
 
-import asyncio
 import errno
 import os
 import time
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from agentdeck.store.removals import Removal, Removals, write_removals
 from agentdeck.system.linux.inotify import ENTRIES, MODES, OVERFLOW, Change, Watcher
 from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.throttle import Throttle
 
 _RUN_OUT = (errno.ENOSPC, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 # Beyond so many changes between two looks, each ends its directory's watch. So a flood costs little.
@@ -35,7 +35,8 @@ class WorktreeWatch:
         self._heard = 0
         self._log = _RemovalLog(worktree)
         self._state = state
-        self._saving: asyncio.TimerHandle | None = None
+        self._saving = Throttle(self._save)
+        self._unsaved = False
 
     def rearm(self) -> None:
         """Before a look, so that no change falls between the two."""
@@ -77,8 +78,9 @@ class WorktreeWatch:
             return
         elif self._heard < _CHANGES_FOR_A_LOOK:
             self._heard += 1
-            if self._log.note(self._watched[change.watch].path, change) and not self._saving:
-                self._saving = asyncio.get_running_loop().call_later(_SAVE_SECONDS, self._save)
+            if self._log.note(self._watched[change.watch].path, change):
+                self._unsaved = True
+                self._saving.request(_SAVE_SECONDS)
         else:
             self._spent.append(self._watched.pop(change.watch).path)
             self._watcher.keep_only(set(self._watched))
@@ -87,9 +89,9 @@ class WorktreeWatch:
     def _save(self) -> None:
         until = time.time()
         self._watcher.catch_up()
-        if self._saving:
-            self._saving.cancel()
-            self._saving = None
+        self._saving.cancel()
+        if self._unsaved:
+            self._unsaved = False
             write_removals(self._state, self._log.record(self._watched.values(), until))
 
 

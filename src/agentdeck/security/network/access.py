@@ -16,7 +16,6 @@ from agentdeck.security.credentials.key_routes import RELAY_PORT, KeyRoute
 from agentdeck.security.credentials.ssh_agent import serve_ssh_agent
 from agentdeck.security.network import ssh_setup
 from agentdeck.security.network.gateway import Gateway
-from agentdeck.security.network.listeners import Listeners, listen
 from agentdeck.security.network.policy import NetworkPolicy
 from agentdeck.security.network.port_forwarding import ForwardedPorts
 from agentdeck.security.network.sandbox_sockets import SandboxSockets
@@ -27,10 +26,12 @@ from agentdeck.security.network.server import (
     serve_host_port,
     serve_proxy,
 )
+from agentdeck.security.network.sockets import listen
 from agentdeck.security.sandbox.backend import Sandbox
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir, socket_address
+from agentdeck.system.listeners import Listeners
 
 OUTGOING_LIMIT = 512
 _SSH_INSIDE = Path("/run/agentdeck/ssh")

@@ -8,13 +8,13 @@ from contextlib import suppress
 from functools import cached_property, partial
 
 from agentdeck.api.agent import Port
-from agentdeck.security.network.listeners import Listeners, listen
 from agentdeck.security.network.ports import host_port_choices
 from agentdeck.security.network.relay import relay
 from agentdeck.security.network.sandbox_sockets import SandboxSockets
 from agentdeck.security.network.socket_table import Listener
-from agentdeck.security.network.sockets import family_of, prepare
+from agentdeck.security.network.sockets import family_of, listen, prepare
 from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system.listeners import Listeners
 
 PORT_LIMIT = 32
 INCOMING_LIMIT = 128

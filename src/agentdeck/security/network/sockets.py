@@ -32,6 +32,19 @@ def prepare(sock: socket.socket, *, loopback: bool = True) -> socket.socket:
     return sock
 
 
+def listen(sock: socket.socket, address: str, port: int) -> socket.socket:
+    """Closes the socket if it fails. Connections inherit its options."""
+    try:
+        prepare(sock)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.bind((address, port))
+        sock.listen(socket.SOMAXCONN)
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
 def reset_on_close(sock: socket.socket) -> None:
     """The peer then sees an error, and cannot take a cut stream for a whole one."""
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

@@ -1,41 +1,36 @@
-"""Accepts connections, up to a limit."""
+"""Accepts connections, up to a limit, and rides out a lack of descriptors.
+
+asyncio's own server has no limit, and logs a hundred tracebacks a second while it cannot accept.
+"""
 
 import asyncio
 import logging
+import math
 import socket
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from agentdeck.security.network.sockets import prepare
+from agentdeck.system.throttle import Throttle
 
 Handler = Callable[[socket.socket], Awaitable[None]]
 
-_RETRY_DELAY = 0.5
+_RETRY_SECONDS = 0.25
 
 log = logging.getLogger(__name__)
-
-
-def listen(sock: socket.socket, address: str, port: int) -> socket.socket:
-    """Closes the socket if it fails."""
-    try:
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        sock.bind((address, port))
-        sock.listen(socket.SOMAXCONN)
-    except OSError:
-        sock.close()
-        raise
-    return sock
 
 
 class Listeners:
     """Listening sockets that share one limit. Connections past it wait in the kernel's queue."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: float = math.inf) -> None:
         self._limit = limit
         self._handlers: dict[socket.socket, Handler] = {}
         self._connections: set[asyncio.Task[None]] = set()
+        self._retry = Throttle(self._resume)
+        self._failing = False
 
     def add(self, listener: socket.socket, handler: Handler) -> None:
+        """`handler` gets each connection, which is closed when it returns."""
         listener.setblocking(False)
         self._handlers[listener] = handler
         self._resume()
@@ -67,11 +62,15 @@ class Listeners:
         except (BlockingIOError, ConnectionError):
             return
         except OSError as error:  # out of descriptors; the listener stays readable, so do not spin
-            log.warning("cannot accept a connection: %s", error)
+            if not self._failing:
+                log.warning("cannot accept a connection: %s", error)
+            self._failing = True
             loop.remove_reader(listener.fileno())
-            loop.call_later(_RETRY_DELAY, self._resume)
+            self._retry.request(_RETRY_SECONDS)
             return
-        connection = asyncio.ensure_future(self._handlers[listener](prepare(client)))
+        self._failing = False
+        client.setblocking(False)
+        connection = asyncio.ensure_future(self._handlers[listener](client))
         self._connections.add(connection)
         connection.add_done_callback(partial(self._ended, client))
 
