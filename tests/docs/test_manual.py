@@ -14,9 +14,9 @@ from agentdeck.config.load import config_path, load_config
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
 from agentdeck.profiles.catalog import load_profiles
-from agentdeck.tui.actions import ACTIONS
-from agentdeck.tui.keymap import Keymap
-from agentdeck.tui.themes import Roles, load_theme, theme_files
+from agentdeck.tui.keys.actions import ACTIONS
+from agentdeck.tui.keys.keymap import Keymap
+from agentdeck.tui.theme.files import Roles, load_theme, theme_files
 from tests.support.manual import PAGES, calls_in, code_blocks, code_in, command_named, page, parse, table
 
 each_page = pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)

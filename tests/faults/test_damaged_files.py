@@ -12,7 +12,7 @@ from agentdeck.store.pane_colors import recall_colors, remember_colors
 from agentdeck.store.trace_queries import Source, read_window
 from agentdeck.system import paths
 from agentdeck.tui.state.choices import load_choices, save_choices
-from agentdeck.tui.state.saved_layout import load_layout, save_layout
+from agentdeck.tui.state.layout import load_layout, save_layout
 from tests.support import reporting_agent
 from tests.support.faults import (
     assert_clear,

@@ -16,7 +16,7 @@ from agentdeck.api.trace import Event, EventType
 from agentdeck.api.work import Clash, Work
 from agentdeck.store.event_log import EventLog
 from agentdeck.tui.app import Dashboard
-from agentdeck.tui.outer.parser import InputParser
+from agentdeck.tui.engine.parser import InputParser
 from tests.support.stage import StagedAgent, record
 from tests.support.waiting import DEADLINE
 

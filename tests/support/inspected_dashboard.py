@@ -15,10 +15,11 @@ from pathlib import Path
 from textual.strip import Strip
 
 from agentdeck.tui.app import Dashboard
+from agentdeck.tui.chrome import overlays
 from agentdeck.tui.painter import Painter
+from agentdeck.tui.panes.terminal import row_pane
+from agentdeck.tui.panes.terminal.pane import TerminalPane
 from agentdeck.tui.router import Router
-from agentdeck.tui.widgets import overlays, row_pane
-from agentdeck.tui.widgets.terminal_pane import TerminalPane
 
 FRAMES_BEFORE = {"f11": 0, "f12": 4}
 counts = {"frames": 0, "fast": 0, "under_cover": 0}

@@ -1,7 +1,7 @@
 import pytest
 from rich.segment import Segment
 
-from agentdeck.tui.compositing import CuttableStrip
+from agentdeck.tui.engine.compositing import CuttableStrip
 
 LINE = "aあ👩‍💻e\u0301❤️z"  # cells: 1, 2, 2, 1, 2, 1
 

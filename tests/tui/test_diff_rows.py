@@ -1,6 +1,6 @@
 import io
 
-from agentdeck.tui.review.diff_rows import HUNK, NOTE, DiffRow, DiffRows
+from agentdeck.tui.panes.review.diff_rows import HUNK, NOTE, DiffRow, DiffRows
 
 
 def test_rows_are_right_across_blocks_and_after_a_very_long_line():

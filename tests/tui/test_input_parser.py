@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentdeck.tui.outer import events
-from agentdeck.tui.outer.events import Key, Pasted, Pointer
-from agentdeck.tui.outer.parser import MAX_PASTE_BYTES, InputParser
+from agentdeck.tui.engine import events
+from agentdeck.tui.engine.events import Key, Pasted, Pointer
+from agentdeck.tui.engine.parser import MAX_PASTE_BYTES, InputParser
 
 
 def parse(*chunks):

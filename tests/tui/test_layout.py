@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 
 from agentdeck.system import paths
 from agentdeck.tui.state import layout as tree
-from agentdeck.tui.state.layout import Axis, Content, Layout, Pane, Rect, Split
-from agentdeck.tui.state.saved_layout import load_layout, save_layout
+from agentdeck.tui.state.layout import Axis, Content, Layout, Pane, Rect, Split, load_layout, save_layout
 
 AREA = Rect(5, 1, 120, 40)
 THREE = Split(Axis.ACROSS, Pane(1), Split(Axis.DOWN, Pane(2), Pane(3)))

@@ -1,5 +1,5 @@
 from agentdeck.terminal.emulator import Emulator
-from agentdeck.tui.scrollback import Scrollback, rewrap
+from agentdeck.tui.panes.terminal.scrollback import Scrollback, rewrap
 
 
 def rows_of(text, cols=12):

@@ -2,22 +2,22 @@ import pytest
 
 from agentdeck.api.screen import RGB, Pen, Row, Run
 from agentdeck.config.dashboard import Notify
-from agentdeck.tui.actions import ACTIONS, Group
 from agentdeck.tui.app import Dashboard
 from agentdeck.tui.dialogs.picker import Picker
-from agentdeck.tui.keymap import Keymap
-from agentdeck.tui.look import Look
-from agentdeck.tui.outer.alerts import alert_sequence
-from agentdeck.tui.review.errands import ReviewActions
-from agentdeck.tui.review.pane import ReviewPane
-from agentdeck.tui.review.trash import TrashPicker
-from agentdeck.tui.settings import Settings
-from agentdeck.tui.terminal_rows import row_codes
-from agentdeck.tui.themes import load_theme, plain_theme, theme_files
-from agentdeck.tui.widgets.access_pane import AccessPane
-from agentdeck.tui.widgets.copy_mode import CopyMode
-from agentdeck.tui.widgets.inbox_pane import InboxPane
-from agentdeck.tui.widgets.trace_pane import TracePane
+from agentdeck.tui.dialogs.trash import TrashPicker
+from agentdeck.tui.engine.alerts import alert_sequence
+from agentdeck.tui.engine.rows import row_codes
+from agentdeck.tui.keys.actions import ACTIONS, Group
+from agentdeck.tui.keys.keymap import Keymap
+from agentdeck.tui.panes.access import AccessPane
+from agentdeck.tui.panes.inbox import InboxPane
+from agentdeck.tui.panes.review.actions import ReviewActions
+from agentdeck.tui.panes.review.pane import ReviewPane
+from agentdeck.tui.panes.terminal.copy_mode import CopyMode
+from agentdeck.tui.panes.trace import TracePane
+from agentdeck.tui.state.settings import Settings
+from agentdeck.tui.theme.files import load_theme, plain_theme, theme_files
+from agentdeck.tui.theme.styles import Styles
 
 OWNERS = {
     Group.INBOX: [InboxPane],
@@ -125,7 +125,7 @@ def test_our_themes_are_legible():
 @pytest.mark.guard
 def test_only_plain_web_links_and_no_controls_are_written_out():
     def codes(text, link):
-        return row_codes(Row((Run(text, Pen(link=link)),)), 9, 0, Look(plain_theme(), {}))
+        return row_codes(Row((Run(text, Pen(link=link)),)), 9, 0, Styles(plain_theme(), {}))
 
     assert "\x1b]8;;https://example.test/a\x1b\\" in codes("a", "https://example.test/a")
     for link in (

@@ -5,7 +5,7 @@ import pytest
 import watchfiles
 from watchfiles import watch
 
-from agentdeck.tui import watcher
+from agentdeck.tui.state import watcher
 from tests.support.waiting import DEADLINE
 
 

@@ -19,30 +19,28 @@ from agentdeck.api.protocol.control import Seen
 from agentdeck.api.protocol.terminal import Alert
 from agentdeck.store.agent_dir import agents_dir
 from agentdeck.system.files import make_private_dir
-from agentdeck.tui.commands import Commands
-from agentdeck.tui.compositing import WholeLineScreen
+from agentdeck.tui.chrome.bars import Banner, Footer, Header
+from agentdeck.tui.chrome.overlays import KeyGuide, Toast
+from agentdeck.tui.chrome.sidebar import Sidebar
+from agentdeck.tui.commands.general import Commands
 from agentdeck.tui.dialogs.base import Dialog
 from agentdeck.tui.dialogs.picker import Picker
-from agentdeck.tui.jobs import Jobs
-from agentdeck.tui.load import LoadMeter
-from agentdeck.tui.look import Look
+from agentdeck.tui.engine.alerts import alert_sequence
+from agentdeck.tui.engine.canvas import NOWHERE, Canvas
+from agentdeck.tui.engine.compositing import WholeLineScreen
+from agentdeck.tui.engine.driver import ASK_COLORS, OuterTerminal
+from agentdeck.tui.engine.pacer import Due, Pacer
 from agentdeck.tui.navigator import Navigator
-from agentdeck.tui.outer.alerts import alert_sequence
-from agentdeck.tui.outer.driver import ASK_COLORS, OuterTerminal
-from agentdeck.tui.pacer import Due, Pacer
 from agentdeck.tui.painter import Painter
-from agentdeck.tui.roster import Roster
 from agentdeck.tui.router import Router
-from agentdeck.tui.settings import Settings
-from agentdeck.tui.state.layout import View
-from agentdeck.tui.state.saved_layout import load_layout
-from agentdeck.tui.themes import user_themes_dir
-from agentdeck.tui.wardrobe import Wardrobe
-from agentdeck.tui.watcher import DirectoryWatcher
-from agentdeck.tui.widgets.bars import Banner, Footer, Header
-from agentdeck.tui.widgets.canvas import NOWHERE, Canvas
-from agentdeck.tui.widgets.overlays import KeyGuide, Toast
-from agentdeck.tui.widgets.sidebar import Sidebar
+from agentdeck.tui.state.jobs import Jobs
+from agentdeck.tui.state.layout import PaneKind, load_layout
+from agentdeck.tui.state.load import LoadMeter
+from agentdeck.tui.state.roster import Roster
+from agentdeck.tui.state.settings import Settings
+from agentdeck.tui.state.watcher import DirectoryWatcher
+from agentdeck.tui.theme.files import user_themes_dir
+from agentdeck.tui.theme.styles import Styles, Themes
 from agentdeck.tui.workspace import Workspace
 
 _SPINNER_SECONDS = 0.25
@@ -68,7 +66,7 @@ class Dashboard(App[None]):
         self.now = now
         self._focus_key = focus_key
         self.settings = Settings()
-        self.wardrobe = Wardrobe(self.settings.theme)
+        self.themes = Themes(self.settings.theme)
         self.roster = Roster(self)
         self.jobs = Jobs(self)
         self.meter = LoadMeter(self)
@@ -183,8 +181,8 @@ class Dashboard(App[None]):
     # Services for the parts.
 
     @property
-    def look(self) -> Look:
-        return self.wardrobe.look
+    def look(self) -> Styles:
+        return self.themes.look
 
     @property
     def keyboard_owner(self) -> Canvas:
@@ -238,7 +236,7 @@ class Dashboard(App[None]):
             return
         if due.everything:
             preview = self.dialog.preview if isinstance(self.dialog, Picker) else None
-            self.wardrobe.wear(preview or self.settings.theme, for_good=not preview)
+            self.themes.apply(preview or self.settings.theme, remember=not preview)
             self.painter.draw_everything()
         else:
             self.painter.draw_agents(due.agents)
@@ -254,7 +252,7 @@ class Dashboard(App[None]):
             self._clock = asyncio.get_running_loop().call_later(seconds, self._tick)
 
     def _waiting(self) -> list[str]:
-        inbox = View.INBOX in self.workspace.views_shown  # it also lists requests whose callers gave up
+        inbox = PaneKind.INBOX in self.workspace.views_shown  # it also lists requests whose callers gave up
         return [
             agent.key
             for agent in self.roster.agents
@@ -269,7 +267,9 @@ class Dashboard(App[None]):
     def _mark_seen(self) -> None:
         content = self.workspace.focused.content
         agent = (
-            self.roster.get(content.agent) if content.view is View.TERMINAL and self.window_focused else None
+            self.roster.get(content.agent)
+            if content.view is PaneKind.TERMINAL and self.window_focused
+            else None
         )
         if (
             agent

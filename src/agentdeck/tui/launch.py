@@ -9,7 +9,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.system import log_file, paths
 from agentdeck.system.heap import share_one_heap
 from agentdeck.system.loading import loading
-from agentdeck.tui.outer.restorer import CRASHED
+from agentdeck.tui.engine.restorer import CRASHED
 
 _LOG = paths.state_dir() / "dashboard.log"  # found now: the demo moves to a home that it deletes afterwards
 

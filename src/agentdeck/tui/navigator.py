@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from agentdeck.api import attention
 from agentdeck.api.requests import AccessKind
-from agentdeck.tui.state.layout import Content, Pane, View
-from agentdeck.tui.widgets.inbox_pane import InboxPane
+from agentdeck.tui.panes.inbox import InboxPane
+from agentdeck.tui.state.layout import Content, Pane, PaneKind
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
@@ -32,7 +32,7 @@ class Navigator:
 
     def here(self) -> Place:
         layout = self._workspace.layout
-        return Place(layout.focus, self._workspace.find(View.TERMINAL), layout.zoomed)
+        return Place(layout.focus, self._workspace.find(PaneKind.TERMINAL), layout.zoomed)
 
     def leaving(self, place: Place) -> None:
         """Call after a move, with where it began."""
@@ -59,10 +59,10 @@ class Navigator:
         self.go_to(key)
 
     def open_inbox(self) -> InboxPane:
-        if pane := self._workspace.find(View.INBOX):
+        if pane := self._workspace.find(PaneKind.INBOX):
             self._workspace.focus(pane.id)
         else:
-            self._workspace.open_tool(Content(View.INBOX))
+            self._workspace.open_tool(Content(PaneKind.INBOX))
         inbox = self._workspace.focused
         assert isinstance(inbox, InboxPane)
         return inbox
@@ -78,7 +78,7 @@ class Navigator:
         self._workspace.show_agent(agent.key)
         oldest = next((request for request in agent.status.requests if request.held), None)
         if oldest and oldest.kind is not AccessKind.AGENT:
-            had_inbox = self._workspace.find(View.INBOX)
+            had_inbox = self._workspace.find(PaneKind.INBOX)
             inbox = self.open_inbox()
             inbox.choose_agent(agent.key)
             if not had_inbox:
@@ -94,7 +94,7 @@ class Navigator:
         if self._borrowed_inbox and workspace.id_of(self._borrowed_inbox) != place.focus:
             workspace.close(self._borrowed_inbox)
         self._borrowed_inbox = self._landing = None
-        terminals = {pane.id for pane in workspace.panes if pane.content.view is View.TERMINAL}
+        terminals = {pane.id for pane in workspace.panes if pane.content.view is PaneKind.TERMINAL}
         if place.terminal and place.terminal.id in terminals:
             workspace.show_in(place.terminal.id, place.terminal.content)
         elif place.terminal and place.terminal.content.agent:

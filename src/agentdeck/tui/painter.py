@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from agentdeck.api.screen import Cursor, Modes
+from agentdeck.tui.engine.canvas import NOWHERE, Canvas
+from agentdeck.tui.panes.terminal.pane import TerminalPane
 from agentdeck.tui.state.layout import Rect
-from agentdeck.tui.widgets.canvas import NOWHERE, Canvas
-from agentdeck.tui.widgets.terminal_pane import TerminalPane
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard

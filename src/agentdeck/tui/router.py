@@ -5,14 +5,14 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from agentdeck.tui.actions import Action
-from agentdeck.tui.outer import events
-from agentdeck.tui.outer.events import InputEvent, Key, Pointer
-from agentdeck.tui.outer.parser import MAX_PASTE_BYTES
+from agentdeck.tui.engine import events
+from agentdeck.tui.engine.canvas import Canvas
+from agentdeck.tui.engine.events import InputEvent, Key, Pointer
+from agentdeck.tui.engine.parser import MAX_PASTE_BYTES
+from agentdeck.tui.keys.actions import Action
+from agentdeck.tui.panes.base import PaneWidget
+from agentdeck.tui.panes.terminal.pane import TerminalPane
 from agentdeck.tui.state.layout import Axis, Divider
-from agentdeck.tui.widgets.canvas import Canvas
-from agentdeck.tui.widgets.pane import PaneWidget
-from agentdeck.tui.widgets.terminal_pane import TerminalPane
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
@@ -109,7 +109,7 @@ class Router:
             case events.WindowFocus(gained):
                 deck.set_window_focus(gained)
             case events.ColorReport(slot, rgb):
-                deck.wardrobe.color_reported(slot, rgb)
+                deck.themes.color_reported(slot, rgb)
             case events.SchemeChanged():
                 deck.ask_colors()
         deck.update_soon()

@@ -6,15 +6,24 @@ from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.protocol.terminal import Hangup
+from agentdeck.tui.engine.canvas import NOWHERE
+from agentdeck.tui.panes.access import AccessPane
+from agentdeck.tui.panes.base import EmptyPane, PaneWidget
+from agentdeck.tui.panes.inbox import InboxPane
+from agentdeck.tui.panes.terminal.pane import TerminalPane
 from agentdeck.tui.state import layout as tree
-from agentdeck.tui.state.layout import Axis, Content, Divider, Layout, Node, Pane, Rect, Split, View
-from agentdeck.tui.state.saved_layout import save_layout
-from agentdeck.tui.widgets.access_pane import AccessPane
-from agentdeck.tui.widgets.canvas import NOWHERE
-from agentdeck.tui.widgets.empty_pane import EmptyPane
-from agentdeck.tui.widgets.inbox_pane import InboxPane
-from agentdeck.tui.widgets.pane import PaneWidget
-from agentdeck.tui.widgets.terminal_pane import TerminalPane
+from agentdeck.tui.state.layout import (
+    Axis,
+    Content,
+    Divider,
+    Layout,
+    Node,
+    Pane,
+    PaneKind,
+    Rect,
+    Split,
+    save_layout,
+)
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
@@ -26,18 +35,18 @@ _LEAST_TOOL_WIDTH = 44
 def _widget_class(content: Content) -> type[PaneWidget]:
     """Those that are slow to import are seldom in the first frame."""
     match content.view:
-        case View.TERMINAL | View.SHELL:
+        case PaneKind.TERMINAL | PaneKind.SHELL:
             return TerminalPane if content.agent else EmptyPane
-        case View.INBOX:
+        case PaneKind.INBOX:
             return InboxPane
-        case View.ACCESS:
+        case PaneKind.ACCESS:
             return AccessPane
-        case View.TRACE | View.ALL_TRACES:
-            from agentdeck.tui.widgets.trace_pane import TracePane
+        case PaneKind.TRACE | PaneKind.ALL_TRACES:
+            from agentdeck.tui.panes.trace import TracePane
 
             return TracePane
-        case View.REVIEW:
-            from agentdeck.tui.review.pane import ReviewPane
+        case PaneKind.REVIEW:
+            from agentdeck.tui.panes.review.pane import ReviewPane
 
             return ReviewPane
 
@@ -48,7 +57,7 @@ class Workspace:
         self.layout = self._saved = layout
         self.area = Rect(0, 0, 80, 24)
         self.widgets: dict[int, PaneWidget] = {}
-        self.views_shown: set[View] = set()
+        self.views_shown: set[PaneKind] = set()
         self._recent: list[int] = []  # the focus, latest first
         self._preset = -1
 
@@ -68,7 +77,7 @@ class Workspace:
         order = {pane_id: place for place, pane_id in enumerate(self._recent)}
         return sorted(self.panes, key=lambda pane: order.get(pane.id, len(order)))
 
-    def find(self, *views: View) -> Pane | None:
+    def find(self, *views: PaneKind) -> Pane | None:
         return next((pane for pane in self.by_recency() if pane.content.view in views), None)
 
     @property
@@ -125,11 +134,11 @@ class Workspace:
         roster = self._deck.roster
         for pane in self.panes:
             agent = roster.get(pane.content.agent)
-            if pane.content.view is View.SHELL and (not agent or agent.status.state.ended):
+            if pane.content.view is PaneKind.SHELL and (not agent or agent.status.state.ended):
                 self._remove(pane.id)
             elif pane.content.agent and not agent:
                 self.apply(root=tree.put(self.layout.root, pane.id, Content(pane.content.view)))
-        terminals = [pane for pane in self.panes if pane.content.view is View.TERMINAL]
+        terminals = [pane for pane in self.panes if pane.content.view is PaneKind.TERMINAL]
         if len(terminals) == 1 and not terminals[0].content.agent and roster.agents:
             self.apply(root=tree.put(self.layout.root, terminals[0].id, Content(agent=roster.agents[0].key)))
         if not self.widgets:
@@ -171,7 +180,7 @@ class Workspace:
         """Where it already is, or else in the terminal pane that was used last."""
         content = Content(agent=key)
         pane = next((pane for pane in self.by_recency() if pane.content == content), None) or self.find(
-            View.TERMINAL
+            PaneKind.TERMINAL
         )
         if pane:
             self.show_in(pane.id, content)
@@ -186,13 +195,13 @@ class Workspace:
         if (
             not isinstance(root, Split)
             or not tools
-            or any(pane.content.view is View.TERMINAL for pane in tools)
+            or any(pane.content.view is PaneKind.TERMINAL for pane in tools)
         ):
             share = min(max(_TOOL_ROWS / max(self.area.height, 1), 0.3), 0.5)
             root = Split(Axis.DOWN, root, new, 1 - share)
         elif self.area.width // (len(tools) + 1) >= _LEAST_TOOL_WIDTH:
             root = replace(root, second=Split(Axis.ACROSS, root.second, new, len(tools) / (len(tools) + 1)))
-        elif spare := [pane for pane in tools if pane.content.view is not View.SHELL]:
+        elif spare := [pane for pane in tools if pane.content.view is not PaneKind.SHELL]:
             root = tree.map_panes(root, lambda pane: new if pane is spare[-1] else pane)
         else:
             root = replace(root, second=Split(Axis.ACROSS, root.second, new))
@@ -220,7 +229,7 @@ class Workspace:
         self.apply(root=root, focus=focus, zoomed=self.layout.zoomed and focus == self.layout.focus)
 
     def _end_shell(self, widget: PaneWidget) -> None:
-        if widget.content.view is View.SHELL and widget.content.agent:
+        if widget.content.view is PaneKind.SHELL and widget.content.agent:
             self._deck.roster.send(widget.content.agent, Hangup(terminal=widget.content.terminal), quiet=True)
 
     def move_focus(self, axis: Axis, step: int) -> None:

@@ -1,7 +1,7 @@
 """What the user's terminal sends to the dashboard."""
 
-from agentdeck.tui.outer.events import ColorReport, InputEvent, Key, Pointer
-from agentdeck.tui.outer.parser import InputParser
+from agentdeck.tui.engine.events import ColorReport, InputEvent, Key, Pointer
+from agentdeck.tui.engine.parser import InputParser
 from tests.fuzz.splits import splits
 
 _LONGEST_UNFINISHED = 80

@@ -6,7 +6,7 @@ import time
 from agentdeck.api.protocol.control import Answer
 from agentdeck.machine.link.blocking import Connection
 from agentdeck.store.agent_dir import AgentDir, list_agents
-from agentdeck.tui.widgets.inbox_pane import READING_SECONDS
+from agentdeck.tui.panes.inbox import READING_SECONDS
 from tests.support.waiting import eventually
 from tests.support.world import make_repo
 

@@ -13,7 +13,7 @@ import pytest
 
 from agentdeck.api.screen import PLAIN, Run
 from agentdeck.terminal.emulator import Emulator
-from agentdeck.tui.scrollback import characters
+from agentdeck.tui.panes.terminal.scrollback import characters
 from tests.support import inspected_dashboard
 from tests.support.outer_terminal import PlainTerminal
 from tests.support.waiting import DEADLINE

@@ -9,7 +9,7 @@ import pytest
 
 from agentdeck.api.screen import RGB, Cursor, Modes, Pen, Run
 from agentdeck.terminal.emulator import Emulator
-from agentdeck.tui.scrollback import characters
+from agentdeck.tui.panes.terminal.scrollback import characters
 from tests.support.outer_terminal import PlainTerminal
 from tests.support.tmux import Tmux
 from tests.support.waiting import eventually
@@ -164,7 +164,9 @@ def test_no_sequence_gets_through_and_the_clipboard_needs_consent(world, recorde
     terminal.until(lambda: terminal.clipboard == ["CANARY"])
 
 
-CRASHING = "import agentdeck.tui.commands as c, agentdeck.cli.main as m; c.Commands.do_zoom = None; m.main()"
+CRASHING = (
+    "import agentdeck.tui.commands.general as c, agentdeck.cli.main as m; c.Commands.do_zoom = None; m.main()"
+)
 
 
 @pytest.mark.parametrize("way", ["detach", "crash", "SIGTERM", "SIGINT", "SIGHUP", "SIGKILL", "SIGTSTP"])

@@ -14,7 +14,7 @@ LOG = ".local/state/agentdeck/dashboard.log"
 # The zoom key does the planted thing instead.
 PLANT = """
 import ctypes, logging, os, resource, subprocess, sys, threading, warnings
-import agentdeck.tui.commands as commands
+import agentdeck.tui.commands.general as commands
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 def fail(*_): raise ZeroDivisionError("PLANTED")
 def zoom(self):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from agentdeck.api.screen import DEFAULT_COLOR, RGB
-from agentdeck.tui.actions import ACTIONS
+from agentdeck.tui.keys.actions import ACTIONS
 
 LIGHT, MOSS = RGB | 0xFBFAF7, RGB | 0x121A16
 

@@ -13,14 +13,14 @@ from agentdeck.api.usage import Usage
 from agentdeck.config.load import config_path
 from agentdeck.profiles import versions
 from agentdeck.profiles.catalog import load_profiles
-from agentdeck.tui import load
 from agentdeck.tui.app import Dashboard
+from agentdeck.tui.chrome import overlays
 from agentdeck.tui.dialogs import task_draft, task_facts
-from agentdeck.tui.jobs import Progress
-from agentdeck.tui.outer.parser import InputParser
+from agentdeck.tui.engine.parser import InputParser
+from agentdeck.tui.panes.terminal.pane import TerminalPane
+from agentdeck.tui.state import load
 from agentdeck.tui.state.choices import Choices
-from agentdeck.tui.widgets import overlays
-from agentdeck.tui.widgets.terminal_pane import TerminalPane
+from agentdeck.tui.state.jobs import Progress
 from tests.support.stage import StagedAgent, record
 from tests.support.waiting import DEADLINE
 

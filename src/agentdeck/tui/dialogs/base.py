@@ -1,12 +1,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from agentdeck.tui.actions import Group
-from agentdeck.tui.drawing import Line, box, joined, tint
-from agentdeck.tui.look import bold
-from agentdeck.tui.outer.events import Key, Pointer
+from agentdeck.tui.engine.canvas import WHEEL_LINES, Canvas, ListKeys
+from agentdeck.tui.engine.drawing import Line, box, joined, tint, wrap
+from agentdeck.tui.engine.events import Key, Pointer
+from agentdeck.tui.keys.actions import Group
 from agentdeck.tui.state.layout import Rect
-from agentdeck.tui.widgets.canvas import WHEEL_LINES, Canvas, ListKeys
+from agentdeck.tui.theme.styles import bold
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard
@@ -88,3 +88,29 @@ class ReadingDialog(ListKeys, Dialog):
 
     def do_accept(self) -> None:
         self.do_cancel()
+
+
+class FactsDialog(ReadingDialog):
+    WIDTH = 92
+
+    def __init__(self, deck: "Dashboard", heading: str, facts: Sequence[tuple[str, str | None]]) -> None:
+        super().__init__(deck, heading)
+        self._facts = [(name, value) for name, value in facts if value]
+        self._wrapped: tuple[int, list[tuple[str, Line]]] = 0, []
+
+    def text(self, width: int) -> Sequence[Line]:
+        margin = max(len(name) for name, _ in self._facts) + 2
+        if self._wrapped[0] != width:  # a command line may be megabytes long
+            self._wrapped = (
+                width,
+                [
+                    ("" if number else name, line)
+                    for name, value in self._facts
+                    for number, line in enumerate(
+                        line
+                        for part in value.split("\n")
+                        for line in wrap(part, self.look.text, width - margin)
+                    )
+                ],
+            )
+        return [[(name.ljust(margin), self.look.muted), *line] for name, line in self._wrapped[1]]

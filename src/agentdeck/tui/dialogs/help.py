@@ -5,12 +5,12 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import State
-from agentdeck.tui.actions import Group
 from agentdeck.tui.dialogs.base import ReadingDialog
-from agentdeck.tui.drawing import Line, fit, flow, wrap
-from agentdeck.tui.keymap import show_key
-from agentdeck.tui.labels import SHAPES
-from agentdeck.tui.look import bold
+from agentdeck.tui.engine.drawing import Line, fit, flow, wrap
+from agentdeck.tui.keys.actions import Group
+from agentdeck.tui.keys.keymap import show_key
+from agentdeck.tui.theme.labels import SHAPES
+from agentdeck.tui.theme.styles import bold
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard

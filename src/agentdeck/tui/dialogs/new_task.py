@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Backend
 from agentdeck.api.tasks import SANDBOX_ONLY
-from agentdeck.tui import labels
 from agentdeck.tui.dialogs import task_draft, task_facts
 from agentdeck.tui.dialogs.base import Dialog
 from agentdeck.tui.dialogs.task_draft import Draft, Offer, Option
 from agentdeck.tui.dialogs.task_facts import Preview, Version
-from agentdeck.tui.drawing import Line, Span, scrolled, tint, width_of, wrap
-from agentdeck.tui.look import bold, pill
-from agentdeck.tui.outer.events import Key, Pointer
-from agentdeck.tui.widgets.canvas import WHEEL_LINES
+from agentdeck.tui.engine.canvas import WHEEL_LINES
+from agentdeck.tui.engine.drawing import Line, Span, scrolled, tint, width_of, wrap
+from agentdeck.tui.engine.events import Key, Pointer
+from agentdeck.tui.theme import labels
+from agentdeck.tui.theme.styles import bold, pill
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard

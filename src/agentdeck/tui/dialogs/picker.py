@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from agentdeck.tui.dialogs.base import Dialog
-from agentdeck.tui.drawing import Line, fit, scrolled, tint
-from agentdeck.tui.line_editor import LineEditor
-from agentdeck.tui.look import bold
-from agentdeck.tui.outer.events import Pointer
-from agentdeck.tui.themes import Theme
+from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint
+from agentdeck.tui.engine.events import Pointer
+from agentdeck.tui.engine.line_editor import LineEditor
+from agentdeck.tui.theme.files import Theme
+from agentdeck.tui.theme.styles import bold
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard

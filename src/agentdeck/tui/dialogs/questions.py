@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from agentdeck.tui.dialogs.base import Dialog
-from agentdeck.tui.drawing import Line, tint, wrap
-from agentdeck.tui.line_editor import LineEditor
+from agentdeck.tui.engine.drawing import Line, tint, wrap
+from agentdeck.tui.engine.line_editor import LineEditor
 
 if TYPE_CHECKING:
     from agentdeck.tui.app import Dashboard

@@ -11,9 +11,9 @@ from agentdeck.api.agent import Agent, Backend
 from agentdeck.api.errors import UserError
 from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY
 from agentdeck.config.profile import Profile
-from agentdeck.tui import labels
-from agentdeck.tui.line_editor import LineEditor
+from agentdeck.tui.engine.line_editor import LineEditor
 from agentdeck.tui.state.choices import Choices, load_choices, save_choices
+from agentdeck.tui.theme import labels
 
 if TYPE_CHECKING:
     from agentdeck.api.tasks import NewAgent

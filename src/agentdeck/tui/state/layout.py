@@ -1,17 +1,22 @@
-"""The tree of panes, and where each lands on the screen."""
+"""The tree of panes, where each lands on the screen, and the file that keeps it for next time."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentdeck.system import paths
+from agentdeck.system.documents import read_convenience, write_convenience
+
+FORMAT = 1
 MIN_WIDTH, MIN_HEIGHT = 12, 3
 
 
-class View(StrEnum):
+class PaneKind(StrEnum):
     TERMINAL = "terminal"
     SHELL = "shell"
     TRACE = "trace"
@@ -27,7 +32,7 @@ class Axis(StrEnum):
 
 
 class Content(Struct, frozen=True, omit_defaults=True):
-    view: View = View.TERMINAL
+    view: PaneKind = PaneKind.TERMINAL
     agent: str | None = None  # without one a terminal is empty, and other views follow the current agent
     terminal: int = 0
 
@@ -224,3 +229,17 @@ def presets(members: Sequence[Pane]) -> list[Node]:
         Split(Axis.ACROSS, main, _evenly(Axis.DOWN, rest), 0.62),
         grid(members),
     ]
+
+
+def _path() -> Path:
+    return paths.state_dir() / "layout.json"
+
+
+def load_layout() -> Layout:
+    layout = read_convenience(_path(), Layout, version=FORMAT)
+    ids = [pane.id for pane in panes(layout.root)]
+    return layout if layout.focus in ids and len(set(ids)) == len(ids) else Layout()
+
+
+def save_layout(layout: Layout) -> None:
+    write_convenience(_path(), layout, version=FORMAT)

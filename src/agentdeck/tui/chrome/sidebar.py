@@ -1,0 +1,193 @@
+"""The list of agents, by repository."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from agentdeck.api.agent import Agent, State
+from agentdeck.api.usage import Usage
+from agentdeck.tui.chrome.sidebar_entries import Density, Entry
+from agentdeck.tui.engine.canvas import WHEEL_LINES, Canvas
+from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint
+from agentdeck.tui.engine.events import Pointer
+from agentdeck.tui.engine.line_editor import LineEditor
+from agentdeck.tui.theme import badges, labels
+from agentdeck.tui.theme.styles import bold
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+_Row = tuple[Agent | None, Line | None]  # an agent's line is None until it comes into view
+
+
+class Sidebar(Canvas):
+    def __init__(self, deck: "Dashboard") -> None:
+        super().__init__(deck)
+        self._filter = LineEditor()
+        self._picked = 0
+        self._top = 0
+        self._followed: str | None = None
+        self._agent_at_line: list[Agent | None] = []
+        self._clashes = badges.ClashCache()
+        self._drawn: dict[str, tuple[Entry, list[Line]]] = {}
+        self._numbers: dict[str, int] = {}
+        self.metered: list[Agent] = []  # those whose load has a place
+
+    @property
+    def matching(self) -> list[Agent]:
+        words = self._filter.text.lower().split()
+        agents = self.deck.roster.agents
+        return (
+            [each for each in agents if all(word in _searchable(each) for word in words)] if words else agents
+        )
+
+    def _highlighted(self) -> Agent | None:
+        if not self.editor:
+            return self.deck.workspace.current_agent
+        agents = self.matching
+        return agents[self._picked % len(agents)] if agents else None
+
+    # Drawing.
+
+    def _density(self, agents: Sequence[Agent], height: int) -> Density:
+        """The most detail at which all agents fit. The highlighted one is always shown in full."""
+        if 2 * len(agents) > height:
+            return Density.SINGLE
+        height -= 2 * len({agent.record.repo for agent in agents})
+        height -= sum(bool(agent.status.ports) for agent in agents)
+        details = sum(agent.status.usage != Usage() for agent in agents)
+        details += sum(
+            len(badges.detail_lines(agent, self._clashes.of(agent), self.look)) for agent in agents
+        )
+        heights = {
+            Density.ROOMY: 4 * len(agents) + details,
+            Density.FULL: 3 * len(agents) + details,
+            Density.BRIEF: 2 * len(agents),
+        }
+        return next((density for density, lines in heights.items() if lines <= height), Density.SINGLE)
+
+    def _lines_of(self, agent: Agent, density: Density, chosen: bool = False) -> list[Line]:
+        entry = Entry(
+            agent,
+            self._numbers[agent.key],
+            labels.state_words(agent, self.deck.now()),
+            self.deck.meter.load_of(agent),
+            self._clashes.of(agent),
+            chosen,
+            density,
+            self.box.width,
+            self.look,
+        )
+        if agent.key not in self._drawn or self._drawn[agent.key][0] != entry:
+            self._drawn[agent.key] = entry, entry.lines()
+        return self._drawn[agent.key][1]
+
+    def _plain(self, line: Line) -> Line:
+        return tint(fit(line, self.box.width), self.look.surface)
+
+    def _rows(self, highlighted: Agent | None, height: int) -> list[_Row]:
+        look, agents = self.look, self.matching
+        density = self._density(agents, height)
+        rows: list[_Row] = []
+        self.metered = []
+        for _, grouped in groupby(agents, lambda agent: agent.record.repo):
+            members = list(grouped)
+            heading = [(f" {members[0].record.repo_name} ", bold(look.muted))]
+            count = [(f" {len(members)} ", look.muted)]
+            rows.append((None, self._plain(fit(heading, self.box.width, count, ("─", look.border)))))
+            for agent in members:
+                chosen = agent is highlighted
+                own = min(density, Density.FULL) if chosen else density
+                if own is Density.SINGLE:
+                    rows.append((agent, None))
+                else:
+                    self.metered.append(agent)
+                    rows += [(agent, line) for line in self._lines_of(agent, own, chosen)]
+                if density is Density.ROOMY:
+                    rows.append((None, self._plain(())))
+        return rows or [(None, self._plain([(" No agent matches.", look.muted)]))]
+
+    def _out_of_view(self, arrow: str, rows: Sequence[_Row]) -> _Row:
+        agents = {agent.key: agent for agent, _ in rows if agent}.values()
+        waiting = sum(agent.status.state is State.WAITING for agent in agents)
+        line = [(f"   {arrow} {len(agents)} more", self.look.muted)]
+        return None, self._plain(line + [(f"  ◆ {waiting} waiting", self.look.waiting)] * bool(waiting))
+
+    def _window(self, rows: list[_Row], highlighted: Agent | None, height: int) -> list[_Row]:
+        """The first and last line say what lies beyond, so the highlighted agent keeps clear of them."""
+        while rows[-1][0] is None and len(rows) > max(height, 1):
+            rows.pop()
+        if highlighted and highlighted.key != self._followed:
+            self._followed = highlighted.key
+            lines = [number for number, (agent, _) in enumerate(rows) if agent is highlighted]
+            for line in (lines[-1] + 1, lines[0] - 1) if lines else ():
+                self._top = scrolled(self._top, line, height, len(rows))
+        self._top = top = max(0, min(self._top, len(rows) - height))
+        shown = rows[top : top + height]
+        if top and height > 2:
+            shown[0] = self._out_of_view("↑", rows[: top + 1])
+        if top + height < len(rows) and height > 2:
+            shown[-1] = self._out_of_view("↓", rows[top + height - 1 :])
+        return shown
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        look, agents, highlighted = self.look, self.deck.roster.agents, self._highlighted()
+        self._clashes.follow(agents)
+        self._numbers = {agent.key: number for number, agent in enumerate(agents, 1)}
+        for key in self._drawn.keys() - self._numbers.keys():
+            del self._drawn[key]
+        rows: list[_Row] = []
+        if self.editor or self._filter.text:
+            count = f" {len(self.matching)}/{len(agents)} "
+            entry = self.field(self._filter, 3, 0, width - 3 - len(count), "name, state, branch…")
+            rows = [(None, self._plain([(" / ", bold(look.accent)), *entry, (count, look.muted)]))]
+        room = height - len(rows)
+        rows += self._window(self._rows(highlighted, room), highlighted, room)
+        self._agent_at_line = [agent for agent, _ in rows]
+        lines = [
+            self._lines_of(agent, Density.SINGLE)[0] if agent and not line else line or ()
+            for agent, line in rows
+        ]
+        return lines + [self._plain(())] * (height - len(lines))
+
+    # Input.
+
+    def begin_filter(self) -> None:
+        self.editor, self._picked = self._filter, 0
+
+    def edited(self) -> None:
+        self._picked = 0
+
+    def do_next_item(self) -> None:
+        self._picked += 1
+
+    def do_previous_item(self) -> None:
+        self._picked -= 1
+
+    def do_accept(self) -> None:
+        agent = self._highlighted()
+        if not agent:
+            self._filter = LineEditor()
+        self.editor = None
+        if agent:
+            self.deck.navigator.go_to(agent.key)
+
+    def do_cancel(self) -> None:
+        self.editor, self._filter = None, LineEditor()
+
+    def point(self, pointer: Pointer) -> None:
+        if pointer.wheel:
+            self._top += pointer.wheel * WHEEL_LINES
+        elif (
+            pointer.clicked
+            and pointer.y < len(self._agent_at_line)
+            and (agent := self._agent_at_line[pointer.y])
+        ):
+            self.editor = None
+            self.deck.navigator.go_to(agent.key)
+
+
+def _searchable(agent: Agent) -> str:
+    record = agent.record
+    parts = record.name, record.repo_name, record.branch or "", record.program, agent.status.state
+    return " ".join(parts).lower()

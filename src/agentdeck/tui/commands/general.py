@@ -1,0 +1,174 @@
+"""Carries out the actions that work everywhere: here, those that move about and open things."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.protocol.control import OpenShell, ShellOpened
+from agentdeck.tui.commands import menus
+from agentdeck.tui.commands.clipboard import ClipboardCommands
+from agentdeck.tui.commands.lifecycle import LifecycleCommands
+from agentdeck.tui.dialogs.help import HelpDialog
+from agentdeck.tui.state.layout import Axis, Content, PaneKind
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+_WAYS = {"left": (Axis.ACROSS, -1), "right": (Axis.ACROSS, 1), "up": (Axis.DOWN, -1), "down": (Axis.DOWN, 1)}
+_RESIZE_STEPS = {Axis.ACROSS: 3, Axis.DOWN: 1}
+
+
+class Commands:
+    def __init__(self, deck: "Dashboard") -> None:
+        self._deck = deck
+        self._workspace = deck.workspace
+        self._navigator = deck.navigator
+        self.lifecycle = LifecycleCommands(deck)
+        self.clipboard = ClipboardCommands(deck)
+
+    def handler(self, name: str) -> Callable[[], None]:
+        family, _, member = name.partition("_")
+        if family == "agent":
+            return partial(self._agent_by_number, int(member))
+        if family in ("focus", "resize"):
+            return partial(self._focus if family == "focus" else self._resize, *_WAYS[member])
+        owner = next(each for each in (self, self.lifecycle, self.clipboard) if hasattr(each, f"do_{name}"))
+        handler: Callable[[], None] = getattr(owner, f"do_{name}")
+        return handler
+
+    def perform(self, name: str) -> None:
+        self.handler(name)()
+
+    def _moving(self, move: Callable[[], object]) -> None:
+        origin = self._navigator.here()
+        move()
+        self._navigator.leaving(origin)
+
+    # Agents.
+
+    def do_jump(self) -> None:
+        self._navigator.jump()
+
+    def do_back(self) -> None:
+        self._navigator.go_back()
+
+    def do_next_agent(self) -> None:
+        self._navigator.step(1)
+
+    def do_previous_agent(self) -> None:
+        self._navigator.step(-1)
+
+    def _agent_by_number(self, number: int) -> None:
+        for agent in self._deck.roster.agents[number - 1 : number]:
+            self._navigator.switch_to(agent.key)
+
+    def do_filter_agents(self) -> None:
+        self._deck.sidebar.begin_filter()
+
+    # Panes.
+
+    def do_split_right(self) -> None:
+        self._moving(partial(self._workspace.split, Axis.ACROSS))
+
+    def do_split_down(self) -> None:
+        self._moving(partial(self._workspace.split, Axis.DOWN))
+
+    def _focus(self, axis: Axis, step: int) -> None:
+        self._moving(partial(self._workspace.move_focus, axis, step))
+
+    def _resize(self, axis: Axis, step: int) -> None:
+        self._workspace.resize(axis, step * _RESIZE_STEPS[axis])
+
+    def do_next_pane(self) -> None:
+        self._moving(partial(self._workspace.focus, self._workspace.beside(1).id))
+
+    def do_swap_previous(self) -> None:
+        self._workspace.swap(-1)
+
+    def do_swap_next(self) -> None:
+        self._workspace.swap(1)
+
+    def do_zoom(self) -> None:
+        self._workspace.apply(zoomed=not self._workspace.layout.zoomed)
+
+    def do_close_pane(self) -> None:
+        self._workspace.close(self._workspace.focused)
+
+    def do_next_layout(self) -> None:
+        self._workspace.next_preset()
+
+    def do_grid(self) -> None:
+        self._workspace.toggle_grid(self._deck.sidebar.matching)
+
+    # Views.
+
+    def _toggle_tool(self, *views: PaneKind) -> None:
+        """Opens it, goes to it, or closes it if the user is already there."""
+        pane = self._workspace.find(*views)
+        if not pane:
+            self._moving(partial(self._workspace.open_tool, Content(views[0])))
+        elif pane.id == self._workspace.layout.focus:
+            self.do_close_pane()
+        else:
+            self._moving(partial(self._workspace.focus, pane.id))
+
+    def do_inbox(self) -> None:
+        came_from = self._workspace.focused_pane.content
+        if came_from.view is PaneKind.INBOX:
+            self.do_close_pane()
+        else:
+            self._moving(lambda: self._navigator.open_inbox().choose_agent(came_from.agent or ""))
+
+    def do_trace(self) -> None:
+        self._toggle_tool(PaneKind.TRACE, PaneKind.ALL_TRACES)
+
+    def do_review(self) -> None:
+        """A diff needs the whole screen."""
+        self._toggle_tool(PaneKind.REVIEW)
+        if self._workspace.focused_pane.content.view is PaneKind.REVIEW:
+            self._workspace.apply(zoomed=True)
+
+    def do_access(self) -> None:
+        self._toggle_tool(PaneKind.ACCESS)
+
+    def do_shell(self) -> None:
+        if agent := self._workspace.require_agent():
+            self.open_shell(agent, self._workspace.open_tool)
+
+    def open_shell(self, agent: Agent, show: Callable[[Content], None]) -> None:
+        """Keys typed before the shell is there are meant for it, not for the agent."""
+
+        def opened(reply: Message) -> None:
+            if isinstance(reply, ShellOpened):
+                self._moving(partial(show, Content(PaneKind.SHELL, agent.key, reply.terminal)))
+            self._deck.router.resume(discard=not isinstance(reply, ShellOpened))
+
+        if self._deck.roster.send(agent.key, OpenShell(), opened):
+            self._deck.router.hold(for_new_pane=True)
+
+    def do_choose_view(self) -> None:
+        self._deck.open_dialog(menus.view_picker(self._deck))
+
+    def do_sidebar(self) -> None:
+        self._workspace.apply(sidebar=not self._deck.painter.sidebar_docked, zoomed=False)
+
+    # The rest.
+
+    def do_scrollback(self) -> None:
+        if pane := self._workspace.require_terminal():
+            pane.enter_copy_mode(casual=False)
+
+    def do_theme(self) -> None:
+        self._deck.open_dialog(menus.theme_picker(self._deck))
+
+    def do_palette(self) -> None:
+        self._deck.open_dialog(menus.palette(self._deck))
+
+    def do_help(self) -> None:
+        self._deck.open_dialog(HelpDialog(self._deck))
+
+    def do_detach(self) -> None:
+        self._deck.router.hold(for_new_pane=True)  # what follows is for the shell that we return to
+        self._deck.exit()

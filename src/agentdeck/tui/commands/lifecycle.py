@@ -1,0 +1,126 @@
+"""Starts, resumes, stops and removes agents, in the background."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
+from agentdeck.tui.dialogs.questions import Confirmation
+from agentdeck.tui.state.jobs import Progress
+from agentdeck.tui.theme import labels
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+    from agentdeck.tui.dialogs.task_draft import Draft
+
+
+class LifecycleCommands:
+    """Most of what these need is imported on use: the first frame needs none of it."""
+
+    def __init__(self, deck: "Dashboard") -> None:
+        self._deck = deck
+        self._draft: Draft | None = None
+
+    def do_new_task(self) -> None:
+        from agentdeck.tui.dialogs.new_task import NewTaskDialog
+        from agentdeck.tui.dialogs.task_draft import Draft
+
+        self._draft = self._draft or Draft.blank(self._deck.directory)
+        self._deck.open_dialog(NewTaskDialog(self._deck, self._draft))
+
+    def start(self, draft: "Draft") -> None:
+        """Neither outcome takes the keyboard from a user who has gone on typing."""
+        deck, key_count = self._deck, self._deck.router.key_count
+        self._draft = None
+
+        def started(agents: list[Agent]) -> None:
+            deck.roster.rescan()
+            if deck.router.key_count == key_count:
+                deck.navigator.switch_to(agents[0].key)
+            else:
+                deck.inform(f"Started {', '.join(agent.record.name for agent in agents)}.")
+
+        def failed(problem: str) -> None:
+            draft.problem = problem
+            self._draft = self._draft or draft
+            if deck.router.key_count == key_count:
+                self.do_new_task()
+            else:
+                deck.complain(f"{problem}\n{deck.settings.keymap.show('new_task')} brings the form back.")
+
+        def show_progress(line: str) -> None:
+            progress.detail = line  # the spinner's next turn shows it
+
+        progress = Progress(f"Starting {draft.value('name') or 'the agent'}")
+        deck.jobs.run(partial(draft.start, show_progress), started, failed, progress)
+
+    def do_resume_agent(self) -> None:
+        from agentdeck.machine.resume import resume_agent
+
+        if agent := self._deck.workspace.require_agent():
+            resume, label = partial(resume_agent, agent), f"Resuming {agent.record.name}"
+            self._deck.jobs.run(resume, lambda _: self._deck.roster.rescan(), label=label)
+
+    def do_resume_all(self) -> None:
+        from agentdeck.machine.resume import resume_stopped
+
+        deck, agents = self._deck, list(self._deck.roster.agents)
+
+        def resumed(outcomes: list[tuple[Agent, UserError | None]]) -> None:
+            deck.roster.rescan()
+            if failures := [f"{agent.record.name}: {error}" for agent, error in outcomes if error]:
+                deck.complain("\n".join(failures))
+            else:
+                deck.inform(
+                    f"Resumed {labels.counted(len(outcomes), 'agent')}."
+                    if outcomes
+                    else "No agent is stopped."
+                )
+
+        deck.jobs.run(lambda: list(resume_stopped(agents)), resumed, label="Resuming")
+
+    def do_stop_agent(self) -> None:
+        from agentdeck.machine.stop import stop_agent
+
+        self._confirm(
+            "Stop", "Stopping", "All that it started ends too. Its worktree and branch stay.", stop_agent
+        )
+
+    def do_remove_agent(self) -> None:
+        from agentdeck.machine.trash.moves import remove_agent
+
+        self._confirm(
+            "Remove",
+            "Removing",
+            "It is stopped, and its work is saved before its worktree goes.",
+            remove_agent,
+        )
+
+    def update_ended(self) -> None:
+        """No runner looks at their work, and the user may have merged or pulled while they were elsewhere."""
+
+        def update() -> None:
+            from agentdeck.machine.review.work import update_ended
+
+            update_ended(ended)
+
+        if ended := [agent for agent in self._deck.roster.agents if agent.status.state.ended]:
+            self._deck.jobs.run(update)
+
+    def do_trash(self) -> None:
+        from agentdeck.tui.dialogs.trash import open_trash
+
+        open_trash(self._deck)
+
+    def _confirm(self, verb: str, doing: str, consequence: str, act: Callable[[Agent], object]) -> None:
+        deck = self._deck
+        if agent := self._deck.workspace.require_agent():
+            name = agent.record.name
+            run = partial(
+                deck.jobs.run,
+                partial(act, agent),
+                lambda _: deck.roster.rescan(),
+                label=f"{doing} {name}",
+            )
+            deck.open_dialog(Confirmation(deck, f"{verb} {name}?", consequence, verb.lower(), run))

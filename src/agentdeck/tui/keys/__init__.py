@@ -1,0 +1,1 @@
+"""What the keys can do, and which key does what."""

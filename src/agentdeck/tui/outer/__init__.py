@@ -1,1 +1,0 @@
-"""The terminal that the dashboard itself runs in."""

@@ -1,0 +1,100 @@
+"""What all panes share: a border with a title, and a content."""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.screen import Pen
+from agentdeck.tui.engine.canvas import Canvas
+from agentdeck.tui.engine.drawing import Line, Span, box, centered, fit, width_of, wrap
+from agentdeck.tui.state.layout import Content
+from agentdeck.tui.theme.styles import bold, pill
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+Labels = tuple[Line, Line]  # left and right
+
+
+class PaneWidget(Canvas):
+    def __init__(self, deck: "Dashboard", content: Content) -> None:
+        super().__init__(deck)
+        self.content = content
+
+    @property
+    def agent(self) -> Agent | None:
+        return self.deck.roster.get(self.content.agent) or self.deck.workspace.current_agent
+
+    @property
+    def border_pen(self) -> Pen:
+        return self.look.accent if self.has_keyboard else self.look.border
+
+    @property
+    def title_pen(self) -> Pen:
+        return bold(self.look.accent) if self.has_keyboard else self.look.strong
+
+    def depends_on(self, keys: Collection[str]) -> bool:
+        """Whether a change in the status of these agents can show here."""
+        return True
+
+    def trace_changed(self, key: str) -> None:
+        """That agent's trace has."""
+
+    def catch_up(self) -> None:
+        """Called before each redraw, on screen or not."""
+
+    def release(self) -> None:
+        """The pane is going away."""
+
+    def body(self, width: int, height: int) -> Sequence[Line]:
+        raise NotImplementedError
+
+    def top_labels(self) -> Labels:
+        raise NotImplementedError
+
+    def bottom_labels(self) -> Labels:
+        return (), ()
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        body = self.body(width - 2, height - 2)
+        left, right = self.top_labels()
+        if self.deck.workspace.layout.zoomed:
+            right = [*right, (" " * bool(right), self.look.text), (" zoom ", pill(self.look.accent))]
+        return box(body, width, height, self.border_pen, (left, right), self.bottom_labels())
+
+    def explain(self, heading: Span, text: str = "", hints: Sequence[Line] = ()) -> list[Line]:
+        """The body of a pane that has nothing to show, saying what to do next."""
+        width, height = self.box.width - 2, self.box.height - 2
+        hints = [hint for hint in hints if hint]
+        widest = max(map(width_of, hints), default=0)
+        paragraph = wrap(text, self.look.muted, min(width - 2, 60)) if text else []
+        steps = [fit(hint, widest) for hint in hints]
+        lines: list[Line] = [[heading], *paragraph, *([(), *steps] if steps else [])]
+        if len(lines) > height:
+            lines = [[heading], *(steps or paragraph)]
+        return [*[()] * ((height - len(lines)) // 2), *(centered(line, width) for line in lines)]
+
+
+class EmptyPane(PaneWidget):
+    def top_labels(self) -> Labels:
+        return (), ()
+
+    def _step(self, action: str, words: str) -> Line:
+        key = self.deck.settings.keymap.show(action)
+        return [(f"{key:<6} ", bold(self.look.accent)), (words, self.look.text)] if key else []
+
+    def body(self, width: int, height: int) -> Sequence[Line]:
+        new_task = self._step("new_task", "start a new task")
+        if self.deck.roster.agents:
+            steps = [
+                self._step("choose_view", "choose what to show here"),
+                new_task,
+                self._step("close_pane", "close this pane"),
+            ]
+            return self.explain(("Empty pane", self.look.strong), hints=steps)
+        return self.explain(
+            ("No agents yet", self.look.strong),
+            "Each task gets its own worktree, branch and sandbox. To look around first, with no API key, "
+            "run: agentdeck demo",
+            [new_task, self._step("help", "see all keys"), self._step("detach", "leave")],
+        )

@@ -1,0 +1,271 @@
+"""All that waits for the user, and the keys that answer it."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from agentdeck.api import attention
+from agentdeck.api.attention import Ask
+from agentdeck.api.protocol.base import Message
+from agentdeck.api.protocol.control import Answer, Failure
+from agentdeck.api.requests import AccessKind, Choice, Scope
+from agentdeck.tui.dialogs.base import FactsDialog
+from agentdeck.tui.engine.canvas import ListKeys
+from agentdeck.tui.engine.drawing import Line, fit, flow, scrolled, tint
+from agentdeck.tui.engine.events import Key, Pointer
+from agentdeck.tui.keys.actions import Group
+from agentdeck.tui.panes import request_card
+from agentdeck.tui.panes.base import Labels, PaneWidget
+from agentdeck.tui.state.layout import Content
+from agentdeck.tui.theme import labels
+from agentdeck.tui.theme.styles import pill
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+# A key that follows a change this closely was meant for what was there before.
+READING_SECONDS = 0.7
+DOUBLE_PRESS_SECONDS = 0.2
+_WIDTH_FOR_REPO = 40
+_ALLOW_ACTIONS = {
+    Scope.AGENT: "allow",
+    Scope.ONCE: "allow_once",
+    Scope.PROJECT: "allow_project",
+    Scope.ALWAYS: "allow_always",
+}
+
+
+class InboxPane(ListKeys, PaneWidget):
+    GROUPS = (Group.INBOX, Group.LISTS)
+
+    def __init__(self, deck: "Dashboard", content: Content) -> None:
+        super().__init__(deck, content)
+        self._answered: set[tuple[str, str]] = set()
+        self._asks = attention.inbox(deck.roster.agents)
+        self._selected = next(iter(self._asks), None)
+        self._choice = 0
+        self._armed_at = 0.0
+        self._refused = False
+        self._outcome: Line = ()
+        self._top = 0
+        self._ask_at_line: list[Ask] = []
+
+    def catch_up(self) -> None:
+        """The selection follows its request. If that has gone or changed, answers wait a moment."""
+        pending = attention.inbox(self.deck.roster.agents)
+        self._answered &= {ask.identity for ask in pending}
+        self._asks = [ask for ask in pending if ask.identity not in self._answered]
+        before = self._selected
+        same = (ask for ask in self._asks if before and ask.identity == before.identity)
+        self._selected = now = next(same, None) or next(iter(self._asks), None)
+        if now and (not before or _meaning(before) != _meaning(now)):
+            self._choice = 0
+            self._armed_at = time.monotonic() + READING_SECONDS
+
+    def choose(self, ask: Ask) -> None:
+        """The user's own move, so an answer may follow at once."""
+        self.catch_up()
+        if not self._selected or self._selected.identity != ask.identity:
+            self._choice = 0
+        self._selected, self._armed_at, self._refused = ask, 0, False
+
+    def choose_agent(self, key: str) -> None:
+        self.catch_up()
+        own = [ask for ask in self._asks if ask.agent.key == key and ask.request.kind is not AccessKind.AGENT]
+        if own:
+            self.choose(max(own, key=lambda ask: bool(ask.request.held)))
+
+    def _chosen(self, ask: Ask) -> Choice:
+        return request_card.choices(ask.request)[self._choice]
+
+    # Drawing.
+
+    def top_labels(self) -> Labels:
+        count = [(f" {len(self._asks)}", self.look.waiting)] if self._asks else []
+        return [("Inbox", self.title_pen), *count], ()
+
+    def bottom_labels(self) -> Labels:
+        if self._refused and self._selected:
+            return [("That key came too soon to count. Read this, then answer.", self.look.waiting)], ()
+        return self._outcome, ()
+
+    def footer_actions(self) -> Sequence[str]:
+        return ("down", "up", "visit", "request_details") if self._selected else ()
+
+    def _keys(self, ask: Ask, width: int) -> list[tuple[int, Line]]:
+        look = self.look
+        if ask.request.kind is AccessKind.AGENT:
+            words = "answer it in the agent's own pane"
+            return [(2, self.hint("visit", words) if self.has_keyboard else [(words, look.muted)])]
+        if not self.has_keyboard:
+            return [(2, self.hint("inbox", "to answer"))]
+        hints = {scope: self.hint(action) for scope, action in _ALLOW_ACTIONS.items()}
+        if suggested := hints[ask.request.suggested_scope]:
+            suggested[:] = [(f" {''.join(text for text, _ in suggested)} ", pill(look.accent))]
+        lines: list[tuple[int, Line]] = []
+        if len(request_card.choices(ask.request)) > 1:
+            options = request_card.choice_line(ask.request, self._chosen(ask), look)
+            lines.append((2, [*options, ("  ", look.text), *self.hint("widen")]))
+        lines += [(2, line) for line in flow([*hints.values(), self.hint("deny")], width, gap=2)]
+        for group, suffix, words in (
+            (attention.equal_asks(self._asks, ask), "equal", "agents that ask this"),
+            (attention.burst(self._asks, ask), "burst", "of this agent"),
+        ):
+            if len(group) > 1:
+                both = [
+                    self.hint(f"allow_{suffix}"),
+                    self.hint(f"deny_{suffix}", f"deny all {len(group)} {words}"),
+                ]
+                lines += [(3, line) for line in flow(both, width, gap=2)]
+        return lines
+
+    def body(self, width: int, height: int) -> Sequence[Line]:
+        self._ask_at_line = []
+        if not (selected := self._selected):
+            hints = [self.hint("back", "back to where you were")] if self.deck.navigator.can_go_back else []
+            text = "An agent that needs a host, a file or an answer shows up here."
+            return self.explain(("✓ Nothing is waiting", self.look.done), text, hints)
+        look, now = self.look, self.deck.now()
+        with_repo = (
+            width >= _WIDTH_FOR_REPO and len({agent.record.repo for agent in self.deck.roster.agents}) > 1
+        )
+        ranked = request_card.card(selected, self._chosen(selected), look, width - 2, height, now, with_repo)
+        if len(ranked) + len(self._asks) + 3 <= height:
+            ranked.append((6, ()))
+        ranked += [(rank, [("  ", look.text), *line]) for rank, line in self._keys(selected, width - 4)]
+        kept = sorted(sorted(range(len(ranked)), key=lambda index: ranked[index][0])[:height])
+        bar = "▌", look.accent if self.has_keyboard else look.border
+        card = [tint(fit([bar, *ranked[index][1]], width), look.surface) for index in kept]
+        place = self._asks.index(selected)
+        owners = [*self._asks[:place], *[selected] * len(card), *self._asks[place + 1 :]]
+        self._top = scrolled(
+            scrolled(self._top, place + len(card) - 1, height, len(owners)), place, height, len(owners)
+        )
+        self._ask_at_line = owners[self._top : self._top + height]
+        return [
+            card[line - place]
+            if ask is selected
+            else [(" ", look.text), *request_card.summary(ask, look, width - 2, now, with_repo)]
+            for line, ask in enumerate(self._ask_at_line, self._top)
+        ]
+
+    # Input.
+
+    def move_by(self, count: int) -> None:
+        self.catch_up()
+        if self._selected:
+            armed_at = self._armed_at
+            self.choose(
+                self._asks[min(max(self._asks.index(self._selected) + count, 0), len(self._asks) - 1)]
+            )
+            self._armed_at = armed_at
+
+    def point(self, pointer: Pointer) -> None:
+        if pointer.wheel:
+            self.move_by(pointer.wheel)
+        elif pointer.clicked and 0 < pointer.y <= len(self._ask_at_line):
+            self.choose(self._ask_at_line[pointer.y - 1])
+
+    def stray_key(self, key: Key) -> None:
+        if key.text:  # the user takes this for an agent's pane, and the next letter must not answer
+            self._armed_at = time.monotonic() + READING_SECONDS
+
+    def _answerable(self) -> Ask | None:
+        self.catch_up()
+        ask, now = self._selected, time.monotonic()
+        self._refused = now < self._armed_at
+        if self._refused:
+            self._armed_at = max(self._armed_at, now + DOUBLE_PRESS_SECONDS)  # a held key never gets through
+            return None
+        return ask if ask and ask.request.kind is not AccessKind.AGENT else None
+
+    def _answer(self, allow: bool, scope: Scope = Scope.AGENT) -> None:
+        if ask := self._answerable():
+            self._send([ask], allow, scope)
+
+    def _answer_equal(self, allow: bool) -> None:
+        if ask := self._answerable():
+            self._send(self._seen_with(ask, attention.equal_asks(self._asks, ask)), allow, Scope.AGENT)
+
+    def _answer_burst(self, allow: bool) -> None:
+        """Denying is safe for any request. One with a warning is allowed only while its warning shows."""
+        if ask := self._answerable():
+            group = attention.burst(self._asks, ask)
+            if allow:
+                group = self._seen_with(ask, [other for other in group if not other.request.warning])
+            self._send([ask, *(other for other in group if other is not ask)], allow, Scope.AGENT)
+
+    def _seen_with(self, ask: Ask, group: Sequence[Ask]) -> list[Ask]:
+        """`ask`, and those of the group that did not join it at the last moment."""
+        first_seen = self.deck.roster.first_seen
+        cutoff = max(time.monotonic() - READING_SECONDS, first_seen[ask.identity])
+        return [ask, *(other for other in group if other is not ask and first_seen[other.identity] <= cutoff)]
+
+    def _send(self, asks: Sequence[Ask], allow: bool, scope: Scope) -> None:
+        target = self._chosen(asks[0]).target
+        for ask in asks:
+            offered = any(choice.target == target for choice in ask.request.choices)
+            answer = Answer(
+                ask.request.id, allow, scope, target if offered and target != ask.request.target else None
+            )
+            if self.deck.roster.send(
+                ask.agent.key, answer, partial(self._replied, ask), quiet=ask is not asks[0]
+            ):
+                self._answered.add(ask.identity)
+        more = f" and {len(asks) - 1} more" if len(asks) > 1 else ""
+        verb = ("✓ allowed ", self.look.done) if allow else ("✗ denied ", self.look.error)
+        self._outcome = [verb, (labels.home_relative(target) + more, self.look.muted)]
+        self.catch_up()
+        if self._selected:
+            arrived = self.deck.roster.first_seen[self._selected.identity]
+            self._armed_at = max(time.monotonic() + DOUBLE_PRESS_SECONDS, arrived + READING_SECONDS)
+
+    def _replied(self, ask: Ask, reply: Message) -> None:
+        if isinstance(reply, Failure) and ask.identity in self.deck.roster.first_seen:
+            self._answered.discard(ask.identity)
+            self._outcome = ()
+            self.deck.update_soon()
+
+    def do_allow(self) -> None:
+        self._answer(True)
+
+    def do_allow_once(self) -> None:
+        self._answer(True, Scope.ONCE)
+
+    def do_allow_project(self) -> None:
+        self._answer(True, Scope.PROJECT)
+
+    def do_allow_always(self) -> None:
+        self._answer(True, Scope.ALWAYS)
+
+    def do_deny(self) -> None:
+        self._answer(False)
+
+    def do_allow_equal(self) -> None:
+        self._answer_equal(True)
+
+    def do_deny_equal(self) -> None:
+        self._answer_equal(False)
+
+    def do_allow_burst(self) -> None:
+        self._answer_burst(True)
+
+    def do_deny_burst(self) -> None:
+        self._answer_burst(False)
+
+    def do_widen(self) -> None:
+        if self._selected:
+            self._choice = (self._choice + 1) % len(request_card.choices(self._selected.request))
+
+    def do_request_details(self) -> None:
+        if self._selected:
+            self.deck.open_dialog(FactsDialog(self.deck, "Request", request_card.facts(self._selected)))
+
+    def do_visit(self) -> None:
+        if self._selected:
+            self.deck.navigator.go_to(self._selected.agent.key)
+
+
+def _meaning(ask: Ask) -> object:
+    return ask.identity, request_card.choices(ask.request)

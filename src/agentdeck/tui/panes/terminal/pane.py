@@ -1,0 +1,264 @@
+"""A pane that shows an agent's terminal, or a shell in its sandbox."""
+
+import time
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from agentdeck.api.agent import Agent, State, Status
+from agentdeck.api.attention import describe_wish
+from agentdeck.api.protocol import terminal as messages
+from agentdeck.api.requests import AccessKind
+from agentdeck.api.screen import Cursor, LastScreen, Modes, Pen, Row
+from agentdeck.store import last_screen
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.tui.engine.drawing import Line, width_of
+from agentdeck.tui.engine.events import Key, Pointer
+from agentdeck.tui.keys.actions import Group
+from agentdeck.tui.panes.base import Labels
+from agentdeck.tui.panes.terminal import copy_mode
+from agentdeck.tui.panes.terminal.copy_mode import CopyMode
+from agentdeck.tui.panes.terminal.link import TerminalLink
+from agentdeck.tui.panes.terminal.row_pane import RowPane
+from agentdeck.tui.panes.terminal.scrollback import rewrap
+from agentdeck.tui.state.layout import Content, PaneKind
+from agentdeck.tui.theme import labels
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+_TITLE_TRIM, _LABEL_GAP = 6, 3
+
+
+class TerminalPane(RowPane):
+    def __init__(self, deck: "Dashboard", content: Content) -> None:
+        super().__init__(deck, content)
+        self._key = content.agent or ""
+        self.link = TerminalLink(self._key, content.terminal, self)
+        self.copy_mode: CopyMode | None = None
+        self._gone_at: Status | None = None  # no use in connecting again until the status has changed
+        self._saved = LastScreen()
+        self._saved_at: Status | None = None
+        self._side_pen: Pen | None = None
+        self._first_row = 0
+        self._last_click = (0.0, 0, 0)
+
+    @property
+    def agent(self) -> Agent | None:
+        return self.deck.roster.get(self._key)
+
+    @property
+    def is_shell(self) -> bool:
+        return self.content.view is PaneKind.SHELL
+
+    @property
+    def takes_raw_input(self) -> bool:
+        return self.link.connected and not self.copy_mode
+
+    @property
+    def wanted_modes(self) -> Modes:
+        return self.link.modes if not self.copy_mode or self.copy_mode.casual else Modes()
+
+    def depends_on(self, keys: Collection[str]) -> bool:
+        return self._key in keys
+
+    def catch_up(self) -> None:
+        agent = self.agent
+        if not agent or not self.on_screen:
+            self.link.close()
+            self._history_ended()
+        elif self.link.connected or (
+            self.deck.roster.is_connected(self._key) and agent.status != self._gone_at
+        ):
+            in_view = self.deck.window_focused
+            focused = in_view and self.deck.workspace.focused is self
+            size = self.box.width - 2, self.box.height - 2
+            self.link.view(messages.View(*size, focused, in_view, self.look.pane_colors))
+        elif agent.status.state.ended and not agent.status.runner_pid and agent.status != self._saved_at:
+            self._saved_at = agent.status
+            self.deck.jobs.run(partial(last_screen.read, AgentDir.for_key(self._key).last_screen), self._keep)
+
+    def _keep(self, saved: LastScreen) -> None:
+        self._saved = saved
+
+    def release(self) -> None:
+        self.link.close()
+
+    def _history_ended(self) -> None:
+        if self.copy_mode and self.copy_mode.loading:
+            self.copy_mode.add_page([], older=True, more=False)
+
+    # What the link reports.
+
+    def frame_arrived(self) -> None:
+        if not self._shown:
+            self.deck.update_soon()
+        elif not self.copy_mode:
+            self.show_rows(self._live_rows(), at_once=True)
+            self.deck.painter.settle_cursor()
+
+    def clipboard_offered(self, text: str) -> None:
+        if agent := self.agent:
+            self.deck.commands.clipboard.offer_copy(agent, text)
+
+    def input_refused(self, reason: str) -> None:
+        self.deck.complain(reason)
+
+    def terminal_gone(self) -> None:
+        self._gone_at = self.agent.status if self.agent else None
+        self._history_ended()
+        if self.is_shell:
+            self.deck.workspace.close(self)
+        self.deck.update_soon()
+
+    # Drawing.
+
+    def _live_rows(self) -> Sequence[Row]:
+        """Another dashboard may have made the terminal taller than this pane; the cursor stays in view."""
+        self._first_row = max(0, self.link.cursor.y - (self.box.height - 2) + 1)
+        self._place_caret()
+        return self.link.rows[self._first_row :]
+
+    def _place_caret(self) -> None:
+        x, y, visible, shape = (cursor := self.link.cursor).x, cursor.y, cursor.visible, cursor.shape
+        self.caret = (
+            Cursor(x + 1, y - self._first_row + 1, visible, shape) if x < self.box.width - 2 else None
+        )
+
+    def _last_rows(self) -> list[Row]:
+        rows = rewrap(self._saved.screen, self.box.width - 2) or list(self.link.rows)
+        while rows and not rows[-1].text.strip():
+            rows.pop()
+        return rows
+
+    def body(self, width: int, height: int) -> Sequence[Line]:
+        if self._side_pen != self.border_pen:
+            self._side_pen = self.border_pen
+            self.repaint(range(height + 2))
+        if self.copy_mode:
+            self.show_rows(self.copy_mode.rows())
+            self.caret = self.copy_mode.caret()
+        elif self.link.connected:
+            self.show_rows(self._live_rows())
+        elif rows := self._last_rows():
+            self.show_rows(rows[-height:])
+        else:
+            self.show_rows(None)
+            return self._explanation()
+        return ()
+
+    def _explanation(self) -> list[Line]:
+        if not (agent := self.agent):
+            return []
+        heading = f"{agent.record.name} is {agent.status.state.value}"
+        if agent.status.state is State.EXITED:
+            heading = f"{agent.record.name} has exited, and left nothing on its screen"
+        starting = "Its worktree and sandbox are being made." if agent.status.state is State.STARTING else ""
+        return self.explain((heading, self.look.strong), agent.status.message or starting)
+
+    def top_labels(self) -> Labels:
+        if not (agent := self.agent):
+            return (), ()
+        look, record = self.look, agent.record
+        position = self.copy_mode.position_label() if self.copy_mode else []
+        room = self.box.width - _TITLE_TRIM
+        if self.is_shell:
+            whose = labels.marked_name(agent, look, look.text, room - len("Shell · "))
+            return [("Shell", self.title_pen), (" · ", look.muted), *whose], position
+        shape = labels.shape(agent, look)
+        state = position or [(f"{shape[0]} {labels.state_words(agent, self.deck.now())}", shape[1])]
+        title = labels.marked_name(agent, look, self.title_pen)
+        spare = room - width_of(title) - width_of(state) - _LABEL_GAP
+        if spare < 0:
+            return [shape, (" ", look.text), *labels.marked_name(agent, look, self.title_pen, room - 2)], ()
+        for part in filter(None, (record.program, record.branch)):
+            if (spare := spare - width_of(detail := [(f" · {part}", look.muted)])) >= 0:
+                title += detail
+        return title, state
+
+    def bottom_labels(self) -> Labels:
+        if self.copy_mode:
+            return self.copy_mode.search_label(), ()
+        if not (agent := self.agent):
+            return (), ()
+        look, status = self.look, agent.status
+        if asked := [
+            request for request in status.requests if request.kind is not AccessKind.AGENT and request.held
+        ]:
+            wish = f"◆ {describe_wish(asked[0])} {labels.home_relative(asked[0].target)}"
+            more = f" and {len(asked) - 1} more" if len(asked) > 1 else ""
+            if PaneKind.INBOX not in self.deck.workspace.views_shown:
+                return [(wish + more, look.waiting)], self.hint("inbox", "answer")
+        if status.state.ended and agent.record.branch:
+            return [(status.message, look.error)] if status.message else (), self.hint("resume_agent")
+        if status.message and (status.state.ended or status.state is State.ERROR):
+            return [(status.message, look.error)], ()
+        if status.notices and not self.is_shell:
+            return [("! ", look.waiting), (status.notices[-1], look.muted)], self.hint("access", "more")
+        return (), [(" ".join(f":{port.inside}→:{port.host}" for port in status.ports), look.muted)][
+            : len(status.ports)
+        ]
+
+    # Input.
+
+    @property
+    def key_groups(self) -> tuple[Group, ...]:
+        return super().key_groups or (copy_mode.GROUPS if self.copy_mode else ())
+
+    def footer_actions(self) -> Sequence[str]:
+        if self.copy_mode and not self.copy_mode.casual and not self.editor:
+            return "search_up", "next_match", "select", "select_lines", "copy", "leave"
+        return super().footer_actions()
+
+    def handler_owner(self) -> object:
+        return self.copy_mode
+
+    def type_bytes(self, data: bytes) -> None:
+        self.link.send(messages.Keys(data))
+
+    def press(self, key: Key) -> None:
+        if self.copy_mode and self.copy_mode.casual and self.link.connected:
+            if not key.name:
+                return  # a lone modifier, or a release
+            self.copy_mode = None
+            if key.name == "escape":
+                return  # it would interrupt the agent
+        if not self.copy_mode:
+            self.type_bytes(key.raw)
+        elif not self.copy_mode.holds(key):
+            super().press(key)
+
+    def paste(self, data: bytes) -> None:
+        if self.editor:
+            super().paste(data)
+        elif self.link.connected:
+            self.copy_mode = None
+            self.link.paste(data)
+        else:
+            self.deck.complain("The agent is not running, so nothing was pasted.")
+
+    def enter_copy_mode(self, casual: bool) -> CopyMode:
+        if mode := self.copy_mode:
+            mode.casual &= casual
+        elif self.link.connected:
+            mode = self.copy_mode = CopyMode(self, self.link.rows, casual)
+            mode.text.top = self._first_row
+            mode.text.move_to(*mode.text.at(self.link.cursor.y, self.link.cursor.x))
+            self.link.read_history(mode.add_page)
+        else:
+            mode = self.copy_mode = CopyMode(self, self._last_rows(), casual)
+            mode.add_page(rewrap(self._saved.scrollback, self.box.width - 2), older=True, more=False)
+        return mode
+
+    def point(self, pointer: Pointer) -> None:
+        pointer = pointer._replace(x=pointer.x - 1, y=pointer.y - 1)
+        modes = self.link.modes
+        if not self.copy_mode and (modes.mouse or (pointer.wheel and modes.alternate_screen)):
+            self.link.send(
+                messages.Mouse(pointer.code, pointer.x, pointer.y + self._first_row, pointer.released)
+            )
+        elif self.copy_mode or pointer.clicked or pointer.wheel < 0:
+            self.enter_copy_mode(casual=True).point(pointer, self._last_click)
+            if pointer.clicked:
+                self._last_click = time.monotonic(), pointer.x, pointer.y
+            self.deck.update_soon()

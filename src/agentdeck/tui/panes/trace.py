@@ -1,0 +1,284 @@
+"""What agents ran, and what their sandboxes decided, as a live tree."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
+from agentdeck.api.trace import Entry, Only, Query
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.trace_queries import Source, read_window
+from agentdeck.store.trace_search import Search
+from agentdeck.tui.dialogs.base import FactsDialog
+from agentdeck.tui.engine.canvas import WHEEL_LINES, ListKeys
+from agentdeck.tui.engine.drawing import Line, Span, fit, joined, scrolled, tint, width_of
+from agentdeck.tui.engine.events import Pointer
+from agentdeck.tui.engine.line_editor import LineEditor
+from agentdeck.tui.keys.actions import Group
+from agentdeck.tui.panes import trace_entries
+from agentdeck.tui.panes.base import Labels, PaneWidget
+from agentdeck.tui.state.layout import Content, PaneKind
+from agentdeck.tui.theme import labels
+from agentdeck.tui.theme.styles import pill
+
+if TYPE_CHECKING:
+    from agentdeck.tui.app import Dashboard
+
+_LEAST_REST = 0.2
+_REST_PER_SECOND_OF_WORK = 8
+_WIDEST_OWNER = 24
+
+
+def _source(agent: Agent) -> Source:
+    record = agent.record
+    uses_shell = record.agent not in (None, "shell") and not record.scripted
+    return Source(AgentDir.for_key(agent.key).events, record.program, uses_shell)
+
+
+class TracePane(ListKeys, PaneWidget):
+    GROUPS = (Group.TRACE, Group.LISTS)
+
+    def __init__(self, deck: "Dashboard", content: Content) -> None:
+        super().__init__(deck, content)
+        self.question = Query()
+        self._filter = LineEditor()
+        self._sources: dict[str, Source] = {}
+        self._searches: dict[str, Search] = {}
+        self._entries: list[Entry] = []
+        self._selected = self._top = 0
+        self._answered: tuple[dict[str, Source], Query] | None = None
+        self._stale = self._reading = False
+        self._rest_until = 0.0
+        self._to_oldest = False
+        self._problem: str | None = None
+
+    @property
+    def everyone(self) -> bool:
+        return self.content.view is PaneKind.ALL_TRACES
+
+    @property
+    def following(self) -> bool:
+        return self.question.until is None
+
+    def trace_changed(self, key: str) -> None:
+        if key in self._sources:
+            self._stale = True
+            self._read_if_due()
+
+    def catch_up(self) -> None:
+        agents = self.deck.roster.agents if self.everyone else filter(None, [self.agent])
+        sources = {agent.key: _source(agent) for agent in agents}
+        if sources.keys() != self._sources.keys() and not self.everyone:
+            self._entries = []
+            self.question = Query(text=self.question.text, only=self.question.only)
+        self._sources = sources
+        self._read_if_due()
+
+    def _read_if_due(self) -> None:
+        """One read at a time. A flood of events gets a small share of the time; keys do not wait."""
+        if self._reading or not self.on_screen:
+            return
+        if self._answered != (self._sources, self.question) or (
+            self._stale and time.monotonic() >= self._rest_until
+        ):
+            self._reading, self._stale = True, False
+            self.deck.run_worker(self._read(self._sources, self.question))
+
+    async def _read(self, sources: dict[str, Source], question: Query) -> None:
+        started = time.monotonic()
+        try:
+            entries, self._problem = (
+                await asyncio.to_thread(read_window, sources, question, self._searches),
+                None,
+            )
+        except (UserError, OSError) as error:
+            entries, self._problem = [], str(error)
+        self._reading, self._answered = False, (sources, question)
+        if sources == self._sources:
+            self._take(entries)
+        rest = max(_LEAST_REST, (time.monotonic() - started) * _REST_PER_SECOND_OF_WORK)
+        self._rest_until = time.monotonic() + rest
+        asyncio.get_running_loop().call_later(rest + 0.001, self._read_if_due)
+        self.redraw()
+        self._read_if_due()
+
+    def _take(self, entries: list[Entry]) -> None:
+        """The selection keeps its entry, and its place on the screen."""
+        current = self._current
+        place = len(entries) - 1
+        if self._to_oldest:
+            place, self._to_oldest = 0, self._answered != (self._sources, self.question)
+        elif current and entries and not self.following:
+            distances = [
+                (entry.identity != current.identity, abs(entry.event.time - current.event.time))
+                for entry in entries
+            ]
+            place = distances.index(min(distances))
+        self._top += place - self._selected
+        self._entries, self._selected = entries, max(place, 0)
+
+    @property
+    def _current(self) -> Entry | None:
+        return self._entries[self._selected] if self._selected < len(self._entries) else None
+
+    # Drawing.
+
+    def top_labels(self) -> Labels:
+        look, agent = self.look, self.agent
+        whose = (
+            [("all agents", look.text)]
+            if self.everyone or not agent
+            else labels.marked_name(agent, look, look.text)
+        )
+        state = ("live", look.muted) if self.following else (" paused ", pill(look.waiting))
+        return [("Trace", self.title_pen), (" · ", look.muted), *whose], [state]
+
+    def bottom_labels(self) -> Labels:
+        look, question = self.look, self.question
+        text: list[Span] = []
+        if self.editor:
+            text = [
+                ("/", look.accent),
+                *self.field(self._filter, 4, self.box.height - 1, min(24, self.box.width - 8)),
+            ]
+        elif question.text:
+            text = [("/", look.accent), (question.text, look.text)]
+        only = [(f"only {question.only}", look.waiting)] if question.only is not Only.ALL else []
+        busy = (
+            [("searching…", look.muted)]
+            if question.filtered and self._answered != (self._sources, question)
+            else []
+        )
+        return joined([text, only], (" · ", look.muted)), busy
+
+    def footer_actions(self) -> Sequence[str]:
+        keys = "details", "unfold", "filter_text", "only_failed", "only_blocked", "all_agents", "follow"
+        return super().footer_actions() or keys
+
+    def _owner(self, entry: Entry) -> Line:
+        agent = self.deck.roster.get(entry.agent)
+        return labels.marked_name(agent, self.look, self.look.working) if agent and self.everyone else []
+
+    def body(self, width: int, height: int) -> Sequence[Line]:
+        look = self.look
+        if self._problem:
+            return self.explain(("The trace cannot be read", look.error), self._problem)
+        if not self._entries and self._answered != (self._sources, self.question):
+            return ()
+        if not self._entries and self.question.filtered:
+            return self.explain(
+                ("Nothing matches", look.strong), hints=[self.hint("clear_filters", "clear the filters")]
+            )
+        if not self._entries:
+            return self.explain(
+                ("Nothing has run yet", look.strong), "Every program that starts shows up here."
+            )
+        self._top = scrolled(self._top, self._selected, height, len(self._entries))
+        shown = self._entries[self._top : self._top + height]
+        owners = [self._owner(entry) for entry in shown]
+        owner_width = min(max(map(width_of, owners)), _WIDEST_OWNER)
+        lines: list[Line] = []
+        for number, (entry, owner) in enumerate(zip(shown, owners, strict=True), self._top):
+            column = [*fit(owner, owner_width), (" ", look.text)] if owner_width else []
+            line = trace_entries.entry_line(
+                entry, entry.identity in self.question.unfolded, column, look, width - 2
+            )
+            if number == self._selected and self.has_keyboard:
+                lines.append(tint(fit([("▌", look.accent), *line], width), look.selection))
+            else:
+                lines.append([(" ", look.text), *line])
+        return lines
+
+    # Input.
+
+    def _select(self, place: int) -> None:
+        """Pauses, and centres the window of entries on this one."""
+        if not self._entries:
+            return
+        self._selected = min(max(place, 0), len(self._entries) - 1)
+        top_level = next(entry for entry in self._entries[self._selected :: -1] if not entry.depth)
+        until = self.question.until or max(self.deck.now(), top_level.event.time)
+        self.question = replace(self.question, around=top_level.event.time, until=until)
+
+    def move_by(self, count: int) -> None:
+        if count < 0 or not self.following:
+            self._select(self._selected + count)
+
+    def point(self, pointer: Pointer) -> None:
+        if pointer.wheel:
+            self.move_by(pointer.wheel * WHEEL_LINES)
+        elif pointer.clicked and 0 <= self._top + pointer.y - 1 < len(self._entries):
+            self._select(self._top + pointer.y - 1)
+            if entry := self._current:
+                self.question = replace(self.question, unfolded=self.question.unfolded ^ {entry.identity})
+
+    def do_top(self) -> None:
+        self._select(0)
+        self._to_oldest = True
+        self.question = replace(self.question, around=0)
+
+    def do_bottom(self) -> None:
+        self._selected = max(len(self._entries) - 1, 0)
+        self.question = replace(self.question, around=None, until=None)
+
+    def do_follow(self) -> None:
+        if self.following:
+            self.question = replace(self.question, until=self.deck.now())
+        else:
+            self.do_bottom()
+
+    def do_unfold(self) -> None:
+        if (entry := self._current) and entry.descendants:
+            self._select(self._selected)
+            self.question = replace(self.question, unfolded=self.question.unfolded | {entry.identity})
+
+    def do_fold(self) -> None:
+        if not (entry := self._current):
+            return
+        if entry.identity not in self.question.unfolded and entry.depth:
+            self._select(max(n for n in range(self._selected) if self._entries[n].depth < entry.depth))
+        self.question = replace(
+            self.question, unfolded=self.question.unfolded - {self._entries[self._selected].identity}
+        )
+
+    def do_details(self) -> None:
+        if self._current and self._current.routine:
+            self.do_unfold()
+        elif (entry := self._current) and (agent := self.deck.roster.get(entry.agent)):
+            self.deck.open_dialog(
+                FactsDialog(self.deck, "Trace entry", trace_entries.facts(entry, agent, self.look))
+            )
+
+    def _filter_by(self, text: str, only: Only) -> None:
+        self.question = replace(self.question, text=text, only=only, around=None, until=None)
+
+    def do_only_failed(self) -> None:
+        self._filter_by(self.question.text, Only.ALL if self.question.only is Only.FAILED else Only.FAILED)
+
+    def do_only_blocked(self) -> None:
+        self._filter_by(self.question.text, Only.ALL if self.question.only is Only.BLOCKED else Only.BLOCKED)
+
+    def do_clear_filters(self) -> None:
+        self._filter = LineEditor()
+        self._filter_by("", Only.ALL)
+
+    def do_filter_text(self) -> None:
+        self.editor = self._filter
+
+    def edited(self) -> None:
+        self._filter_by(self._filter.text, self.question.only)
+
+    def do_accept(self) -> None:
+        self.editor = None
+
+    def do_cancel(self) -> None:
+        self.editor, self._filter = None, LineEditor()
+        self.edited()
+
+    def do_all_agents(self) -> None:
+        self.content = Content(PaneKind.TRACE if self.everyone else PaneKind.ALL_TRACES)
+        self.deck.workspace.show_here(self.content)

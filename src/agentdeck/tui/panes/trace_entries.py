@@ -1,0 +1,115 @@
+"""How an entry of the trace reads."""
+
+import os
+import shlex
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.command_lines import command_words
+from agentdeck.api.requests import Verdict
+from agentdeck.api.text import format_duration
+from agentdeck.api.trace import MAX_COUNT, Entry, Event, EventType
+from agentdeck.tui.engine.drawing import Line, Span, fit, width_of
+from agentdeck.tui.theme import labels
+from agentdeck.tui.theme.styles import Styles
+
+_VERBS = {EventType.NETWORK: "reach", EventType.READ: "read", EventType.WRITE: "write"}
+_NAMESPACES = ("user", "pid", "mnt", "net", "ipc", "uts", "cgroup")
+_WIDTH_FOR_FIGURES, _WIDTH_FOR_CLOCK = 40, 48
+_DEEPEST_INDENT = 12
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms"
+    return f"{seconds:.1f}s" if seconds < 60 else format_duration(seconds)
+
+
+def _result(event: Event, look: Styles) -> Span:
+    if event.type is not EventType.EXEC:
+        if event.verdict is None:
+            return "◆ held", look.waiting
+        return (
+            ("✓ allowed", look.done)
+            if event.verdict is Verdict.ALLOWED
+            else (f"✗ {event.verdict}", look.error)
+        )
+    if event.duration is None:
+        return "● running", look.working
+    if event.exit_code is None:
+        return "□ ended", look.muted
+    return (f"✗ {event.exit_code}", look.error) if event.exit_code else ("✓", look.done)
+
+
+def _routine_words(events: Sequence[Event]) -> str:
+    names = Counter(os.path.basename(event.argv[0]) if event.argv else event.target or "" for event in events)
+    return ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in names.most_common())
+
+
+def entry_line(entry: Entry, unfolded: bool, owner: Line, look: Styles, width: int) -> list[Span]:
+    event = entry.event
+    room = width - width_of(owner)
+    clock = time.strftime("%H:%M:%S ", time.localtime(event.time)) if room >= _WIDTH_FOR_CLOCK else ""
+    left = [(clock, look.muted), *owner, ("│ " * min(entry.depth, _DEEPEST_INDENT), look.border)]
+    result = _result(event, look)
+    arrow = ("▾ " if unfolded else "▸ ") if entry.descendants else "  "
+    if entry.routine:
+        left += [(arrow, look.muted), (f"routine: {_routine_words(entry.routine)}", look.muted)]
+        return fit(left, width, [(f" {entry.descendants:>4}", look.muted)])
+    if entry.own:
+        program, *arguments = event.argv or ("",)
+        left.append((" ".join(["·", os.path.basename(program), *arguments]), look.muted))
+    elif event.type is EventType.EXEC:
+        program, _, rest = command_words(entry.argv).partition(" ")
+        left += [
+            (arrow, look.accent),
+            (program, look.text if entry.depth else look.strong),
+            (f" {rest}", look.text),
+        ]
+        if entry.omitted:
+            left.append((f"  {entry.omitted:,} earlier children not listed", look.muted))
+    else:
+        left += [
+            (f"→ {_VERBS[event.type]} ", result[1]),
+            (labels.home_relative(event.target or ""), look.text),
+        ]
+    if event.hint and event.verdict is not Verdict.ALLOWED:
+        left.append((f"  {event.hint}", look.muted))
+    if room < _WIDTH_FOR_FIGURES:
+        return fit(left, width, [(f" {result[0][0]}", result[1])])
+    count = f"{MAX_COUNT - 1}+" if entry.descendants >= MAX_COUNT else str(entry.descendants or "")
+    timing = f" {_duration(event.duration):>5}" if event.duration or event.exit_code is not None else ""
+    return fit(left, width, [(" ", look.text), result, (timing, look.muted), (f" {count:>4}", look.muted)])
+
+
+def _namespaces(agent: Agent) -> list[tuple[str, str | None]]:
+    found: list[tuple[str, str | None]] = []
+    for name in _NAMESPACES if agent.status.sandbox_pid and not agent.status.state.ended else ():
+        with suppress(OSError):
+            theirs = os.readlink(f"/proc/{agent.status.sandbox_pid}/ns/{name}")
+            shared = "  the host's own" if theirs == os.readlink(f"/proc/self/ns/{name}") else ""
+            found.append((f"{name} ns", theirs.partition("[")[2].rstrip("]") + shared))
+    return found or [("namespaces", "gone with the sandbox")]
+
+
+def facts(entry: Entry, agent: Agent, look: Styles) -> list[tuple[str, str | None]]:
+    event = entry.event
+    inside = f"{event.pid}, child of {event.ppid}" if event.ppid is not None else str(event.pid)
+    return [
+        ("agent", "".join(text for text, _ in labels.marked_name(agent, look))),
+        ("argv", shlex.join(event.argv)),
+        (event.type.value, event.target),
+        ("directory", event.cwd),
+        ("started", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.time))),
+        ("result", _result(event, look)[0] if event.exit_code is None else f"exit status {event.exit_code}"),
+        ("hint", event.hint),
+        ("duration", _duration(event.duration)),
+        ("inner pid", inside if event.pid is not None else None),
+        ("host pid", str(event.host_pid or "")),
+        *_namespaces(agent),
+    ]

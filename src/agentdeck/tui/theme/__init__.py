@@ -1,0 +1,1 @@
+"""The colours, and how agents and their work are spelled."""

@@ -1,0 +1,71 @@
+"""How agents, states and keys are spelled wherever they appear."""
+
+import os.path
+
+from agentdeck.api.agent import Agent, Backend, State
+from agentdeck.api.attention import waiting_since
+from agentdeck.api.screen import Pen
+from agentdeck.api.text import format_duration
+from agentdeck.tui.engine.drawing import Span, clip, width_of
+from agentdeck.tui.theme.styles import Styles, bold
+
+SHAPES = {
+    State.STARTING: "◌",
+    State.WORKING: "●",
+    State.WAITING: "◆",
+    State.DONE: "✓",
+    State.IDLE: "○",
+    State.ERROR: "✗",
+    State.EXITED: "□",
+    State.STOPPED: "■",
+}
+
+
+def state_pen(agent: Agent, look: Styles) -> Pen:
+    if agent.status.state is State.EXITED and agent.status.exit_code:
+        return look.error
+    pens = {
+        State.WORKING: look.working,
+        State.WAITING: look.waiting,
+        State.DONE: look.done,
+        State.ERROR: look.error,
+    }
+    return pens.get(agent.status.state, look.muted)
+
+
+def shape(agent: Agent, look: Styles) -> Span:
+    return SHAPES[agent.status.state], state_pen(agent, look)
+
+
+def state_words(agent: Agent, now: float) -> str:
+    """A question mark says that the state is a guess."""
+    status = agent.status
+    words = status.state.value + "?" * status.guessed
+    if (since := waiting_since(status)) is not None:
+        return f"{words} {format_duration(now - since)}"
+    return f"{words} {status.exit_code}" if status.state is State.EXITED and status.exit_code else words
+
+
+def marks(agent: Agent, look: Styles) -> list[Span]:
+    """Each begins with a space."""
+    unsandboxed = [(" no sandbox", bold(look.error))] if agent.record.sandbox is Backend.NONE else []
+    return unsandboxed + ([(" (scripted)", look.muted)] if agent.record.scripted else [])
+
+
+def marked_name(agent: Agent, look: Styles, pen: Pen | None = None, width: int = 1000) -> list[Span]:
+    """Where room is short, the name gives way and the marks stay."""
+    shown = marks(agent, look)
+    return [*clip([(agent.record.name, pen or look.strong)], max(width - width_of(shown), 3)), *shown]
+
+
+def home_relative(path: str) -> str:
+    home = os.path.expanduser("~").rstrip("/")
+    return "~" + path[len(home) :] if home and (path + "/").startswith(home + "/") else path
+
+
+def size_words(size: int) -> str:
+    return f"{size / (1 << 30):.1f}G" if size >= 1000 << 20 else f"{size >> 20}M"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
