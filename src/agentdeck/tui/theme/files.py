@@ -50,7 +50,7 @@ def user_themes_dir() -> Path:
 
 def theme_files() -> dict[str, Path]:
     """By name. A theme of the user's hides one of ours."""
-    package = Path(__file__).resolve().parent.parent
+    package = Path(__file__).resolve().parents[2]
     ours = package / "themes" if (package / "themes").is_dir() else package.parent.parent / "themes"
     found = {path.stem: path for place in (ours, user_themes_dir()) for path in place.glob("[!.]*.toml")}
     return dict(sorted(found.items(), key=lambda item: (item[0] != FALLBACK_THEME, item[0])))
