@@ -6,8 +6,7 @@ import time
 import pytest
 
 from agentdeck.api.trace import Event, EventType, Query
-from agentdeck.config.login import Login
-from agentdeck.config.profile import Profile
+from agentdeck.config.profile import Login, Profile
 from agentdeck.profiles.login_files import BACKUPS_KEPT, LoginFiles
 from agentdeck.store.event_log import EventLog
 from agentdeck.store.trace_queries import Source, read_window

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from agentdeck.git.stale_locks import clear_stale_locks
+from agentdeck.git.locks import clear_stale_locks
 from agentdeck.system import paths
 from tests.support.git_lab import PRELUDE, outside, subjects
 from tests.support.killing import git_locks, kill, litter, locks_left, until_none
@@ -17,7 +17,7 @@ from tests.support.world import AGENTDECK, git
 
 DIE_HOLDING_LOCKS = """import os, pathlib, sys
 from agentdeck.git.command import Git
-from agentdeck.git.transaction import update_refs_after
+from agentdeck.git.sync.advance import update_refs_after
 from agentdeck.system.linux.procfs import children
 
 def die():

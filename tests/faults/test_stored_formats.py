@@ -17,7 +17,7 @@ from agentdeck.api.trace import Event, EventType
 from agentdeck.config import trust
 from agentdeck.git.layout import Record
 from agentdeck.git.snapshots.checkpoints import list_checkpoints
-from agentdeck.git.sync.mirror import View
+from agentdeck.git.sync.mirror import MirroredRefs
 from agentdeck.machine.trash import losses
 from agentdeck.security.sandbox.private_home import read_manifest
 from agentdeck.store import event_log, last_screen
@@ -47,7 +47,7 @@ READERS = {
     "review.json": lambda place: read_notes(AgentDir(place)),
     "workspace.json": Record.read,
     "checkpoints.json": lambda place: list_checkpoints(SimpleNamespace(state=place)),
-    "view.json": lambda place: View.read(SimpleNamespace(state=place)),
+    "view.json": lambda place: MirroredRefs.read(SimpleNamespace(state=place)),
     "remains.json": losses.read_remains,
     "home.json": read_manifest,
     "layout.json": lambda place: load_layout(),

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from agentdeck.git.hooks.run import Proposed, run_hook
+from agentdeck.git.hooks.run import ProposedCommit, run_hook
 from tests.support.git_lab import create, files_on, inside, outside
 from tests.support.world import git, make_repo
 
@@ -22,7 +22,7 @@ def write_script(path, text):
 
 def last_commit(repo):
     """The agent's, as if it were about to be made."""
-    return Proposed(head=git(repo, "rev-parse", "main"), tree=git(repo, "rev-parse", "agentdeck/fix:"))
+    return ProposedCommit(head=git(repo, "rev-parse", "main"), tree=git(repo, "rev-parse", "agentdeck/fix:"))
 
 
 def test_a_hook_sees_the_proposed_commit_beside_the_ignored_files(home, repo):

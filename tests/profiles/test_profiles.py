@@ -11,8 +11,8 @@ from agentdeck.profiles.catalog import find_profile
 from agentdeck.profiles.command import Opening, launch_for
 from agentdeck.profiles.conversations import latest_conversation
 from agentdeck.profiles.settings_files import parse
-from agentdeck.profiles.signs import common_screens, read_signs
 from agentdeck.profiles.state import model_hosts, state_for
+from agentdeck.profiles.state_rules import common_screens, match_rules
 from agentdeck.profiles.usage import FileTally
 
 REPO, WORKTREE = Path("/src/shop"), Path("/worktrees/a")
@@ -117,7 +117,7 @@ def test_a_broken_screen_rule_is_named(home):
     ],
 )
 def test_screen_rules(agent, screen, expected):
-    assert read_signs(find_profile(agent, None).screens or common_screens(), screen) == expected
+    assert match_rules(find_profile(agent, None).screens or common_screens(), screen) == expected
 
 
 def test_the_latest_conversation_of_this_worktree_is_found(home):

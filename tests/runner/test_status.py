@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agentdeck.api.agent import State
 from agentdeck.api.trace import Event, EventType
-from agentdeck.runner.status.reports import Report, apply_report, parse_report, without_unfinished
+from agentdeck.runner.status.reports import StatusReport, apply_report, parse_report, without_unfinished
 from agentdeck.runner.status.rules import Evidence, chain_of, current_command, derive_state
 
 
@@ -24,11 +24,14 @@ def records(*bodies):
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        (b"state=idle", Report("idle")),
-        (b"app=x:kind=question:state=blocked:msg=" + b64("é?"), Report("blocked", "", "question", "é?")),
-        (b"state=error:msg=" + b64("a").rstrip(b"="), Report("error", message="a")),
-        (b"state=idle:junk:state=working:id=build/test", Report("working", "build/test")),
-        (b"state=working:kind=permission", Report("working")),
+        (b"state=idle", StatusReport("idle")),
+        (
+            b"app=x:kind=question:state=blocked:msg=" + b64("é?"),
+            StatusReport("blocked", "", "question", "é?"),
+        ),
+        (b"state=error:msg=" + b64("a").rstrip(b"="), StatusReport("error", message="a")),
+        (b"state=idle:junk:state=working:id=build/test", StatusReport("working", "build/test")),
+        (b"state=working:kind=permission", StatusReport("working")),
         (b"state=sleeping", None),
         (b"msg=" + b64("no state"), None),
         (b"state=idle:msg=!!!", None),

@@ -13,7 +13,7 @@ from agentdeck.api.agent import AgentRecord, Backend, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.requests import AccessKind, Request
-from agentdeck.config.dashboard import Notify
+from agentdeck.config.schema import Notify
 from agentdeck.runner.status import notifier
 from agentdeck.runner.terminal.session import TerminalSession
 from agentdeck.store import last_screen

@@ -1,7 +1,7 @@
 import random
 import sqlite3
 
-from agentdeck.store.trace_search import Search
+from agentdeck.store.trace_queries import Search
 
 COUNT = 5
 

@@ -63,7 +63,7 @@ def names_from_the_standard_library():
 def test_no_call_is_used_that_a_python_built_for_old_systems_lacks():
     lacking = {"os.memfd_create", "os.pidfd_open", "os.copy_file_range", "signal.pidfd_send_signal"}
     used = names_from_the_standard_library()
-    assert "os.fork" in used and not used & lacking, "agentdeck.system.linux.descriptors has stand-ins"
+    assert "os.fork" in used and not used & lacking, "agentdeck.system.linux.libc has stand-ins"
 
 
 @pytest.mark.full

@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agentdeck.git.stale_locks import git_runs_since
+from agentdeck.git.locks import git_runs_since
 from agentdeck.store.agent_dir import list_agents
 from agentdeck.system import paths
 from agentdeck.system.linux import procfs
-from agentdeck.system.linux.descriptors import pidfd_open
+from agentdeck.system.linux.libc import pidfd_open
 from agentdeck.system.linux.nofollow import closing_fd
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import git

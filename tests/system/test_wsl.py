@@ -7,7 +7,7 @@ from agentdeck.config.schema import Files
 from agentdeck.security.policy.rules import Policy
 from agentdeck.security.policy.warnings import file_warning
 from agentdeck.security.sandbox import environment, known_paths, toolchains
-from agentdeck.system.windows import find_windows
+from agentdeck.system.wsl import find_windows
 from tests.support.machines import lay_out
 
 pytestmark = pytest.mark.guard

@@ -1,7 +1,7 @@
 import pytest
 
 from agentdeck.api.screen import RGB, Pen, Row, Run
-from agentdeck.config.dashboard import Notify
+from agentdeck.config.schema import Notify
 from agentdeck.tui.app import Dashboard
 from agentdeck.tui.dialogs.picker import Picker
 from agentdeck.tui.dialogs.trash import TrashPicker

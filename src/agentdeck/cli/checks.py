@@ -61,7 +61,7 @@ def doctor(as_json: bool) -> None:
       agentdeck doctor
       agentdeck doctor --json
     """
-    from agentdeck.diagnostics.doctor.finding import Level
+    from agentdeck.diagnostics.doctor.host import Level
     from agentdeck.diagnostics.doctor.report import examine
 
     findings = examine(here())

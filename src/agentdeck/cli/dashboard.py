@@ -34,7 +34,7 @@ def demo() -> None:
       agentdeck demo
     """
     _require_terminal()
-    from agentdeck.diagnostics.demo.stage import running_demo
+    from agentdeck.diagnostics.demo.setup import running_demo
     from agentdeck.tui.launch import open_dashboard
 
     with running_demo() as repo:

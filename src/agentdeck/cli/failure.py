@@ -6,7 +6,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.text import shorten
 from agentdeck.cli.output import say
 from agentdeck.system.causes import cause_of
-from agentdeck.system.crash_log import save_crash
+from agentdeck.system.log_file import save_crash
 
 
 def report_failure(error: Exception) -> None:

@@ -129,7 +129,7 @@ def _print_plan(plan: Plan, base: str | None, *, apart: bool) -> None:
 def _warn_if_unsafe(plan: Plan) -> None:
     profile, record = plan.profile, plan.record
     if profile.unsafe and record.command == profile.command and not record.container:
-        from agentdeck.profiles.versions import installed_version, version_warning
+        from agentdeck.profiles.catalog import installed_version, version_warning
 
         if warning := version_warning(profile, installed_version(profile)):
             say(warning)

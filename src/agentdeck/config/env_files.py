@@ -41,9 +41,9 @@ def _assignments(path: Path, text: str) -> Iterator[tuple[str, str]]:
 def _assignment(text: str, position: int) -> tuple[str, str, int]:
     name = _NAME.match(text, position)
     if not name:
-        from agentdeck.config.syntax_hints import slip_in_text
+        from agentdeck.config.syntax_hints import hint_for_text
 
-        slip = slip_in_text(text[position:])
+        slip = hint_for_text(text[position:])
         raise ValueError(f"expected NAME=value, where NAME is letters, digits and underscores.{slip}")
     if opening := _OPENING_QUOTE.match(text, name.end()):
         quoted = _QUOTED[opening[1]].match(text, opening.end())

@@ -5,10 +5,6 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from agentdeck.config.login import ApiKey, Login
-
-# Permission modes that mean the same for every agent.
-
 
 class _Table(Struct, frozen=True, forbid_unknown_fields=True):
     pass
@@ -74,7 +70,7 @@ class Overlay(_Table, frozen=True):
     plugin: str = ""
 
 
-class Sign(_Table, frozen=True):
+class StateRule(_Table, frozen=True):
     """A regular expression for the title, or for the last lines of the screen. Its groups are the message."""
 
     state: Literal["working", "waiting", "idle", "error"]
@@ -101,7 +97,7 @@ class UsageRule(_Table, frozen=True):
     cost: tuple[str, ...] = ()
 
 
-class Unsafe(_Table, frozen=True):
+class UnsafeVersion(_Table, frozen=True):
     before: str  # the first version without the fault
     reason: str
 
@@ -117,6 +113,32 @@ class Conversation(_Table, frozen=True):
     resume_args: tuple[str, ...] = ()  # with "{id}" among them
 
 
+class KeyPlace(Setting, frozen=True):
+    """With `beside`, the setting counts only in tables that have those values too."""
+
+    beside: dict[str, str | bool] = field(default_factory=dict)
+
+
+class Login(_Table, frozen=True, kw_only=True):
+    """Where the agent keeps the user's login. Keys are dotted."""
+
+    file: str  # JSON, and one of the profile's `copy` files
+    hosts: tuple[str, ...]  # where it is refreshed
+    tokens: tuple[str, ...]  # all that a refresh passes out; without the first there is no login
+    details: tuple[str, ...] = ()  # passed out with a new login, once the user has confirmed it
+    account: KeyPlace | None = None  # changes when someone else logs in
+
+
+class ApiKey(_Table, frozen=True, kw_only=True):
+    variables: tuple[str, ...]  # where the key may be, besides `places`
+    places: tuple[KeyPlace, ...] = ()
+    url: str  # the provider's, unless the user has set another in one of the next two
+    url_variable: str = ""
+    url_places: tuple[KeyPlace, ...] = ()  # those without `*` are created if there is no `url_variable`
+    unless: KeyPlace | None = None  # while this is set the agent logs in otherwise, and keeps its own URL
+    overridden_by: tuple[KeyPlace, ...] = ()  # URLs of the user's that we cannot change, so the key is passed
+
+
 class Profile(_Table, frozen=True, kw_only=True):
     title: str = ""
     command: tuple[str, ...] = ()
@@ -125,7 +147,7 @@ class Profile(_Table, frozen=True, kw_only=True):
     sandbox_flags: tuple[Flag, ...] = ()
     overlay: Overlay = field(default_factory=Overlay)
     version_args: tuple[str, ...] = ()
-    unsafe: tuple[Unsafe, ...] = ()
+    unsafe: tuple[UnsafeVersion, ...] = ()
 
     permission_modes: dict[str, Mode] = field(default_factory=dict)
     model_args: tuple[str, ...] = ()  # with "{model}" among them
@@ -133,8 +155,8 @@ class Profile(_Table, frozen=True, kw_only=True):
     efforts: tuple[str, ...] = ()
 
     status: Literal["guess", "reports", "jobs"] = "guess"
-    titles: tuple[Sign, ...] = ()  # exact, for an agent that sends no reports
-    screens: tuple[Sign, ...] = ()  # guesses
+    titles: tuple[StateRule, ...] = ()  # exact, for an agent that sends no reports
+    screens: tuple[StateRule, ...] = ()  # guesses
     usage: tuple[UsageRule, ...] = ()
     conversation: Conversation = field(default_factory=Conversation)
 

@@ -8,8 +8,9 @@ from msgspec import Meta, Struct, field
 from agentdeck.api.agent import Backend
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable, shorten
-from agentdeck.config.dashboard import Keys, Notify
 from agentdeck.config.profile import Profile
+
+Keys = dict[str, str | list[str]]
 
 
 def parse_size(size: str | int) -> int:
@@ -94,6 +95,13 @@ class WorktreeConfig(_Table, frozen=True, kw_only=True):
     setup: str | None = None
     check: str | None = None
     trash_days: Annotated[float, Meta(ge=0, le=10**6)] = 30  # for work that has landed; 0 keeps it for ever
+
+
+class Notify(_Table, frozen=True, kw_only=True):
+    bell: bool = True
+    terminal: bool = False  # the terminal's own notification
+    desktop: Literal["never", "detached", "always"] = "detached"
+    command: tuple[str, ...] = ()
 
 
 class Config(_Table, frozen=True, kw_only=True):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from agentdeck.api.errors import UserError
 from agentdeck.config.schema import Config
-from agentdeck.config.syntax_hints import slip_in_json
+from agentdeck.config.syntax_hints import hint_for_json
 from agentdeck.config.text_files import file_error, read_required
 from agentdeck.config.toml_files import nearest
 from agentdeck.config.values import absolute_path
@@ -102,7 +102,7 @@ class _SettingsFile:
         try:
             self._settings = json.loads(self._text, object_pairs_hook=self._without_repeats)
         except json.JSONDecodeError as error:
-            slip = slip_in_json(self._text[: error.pos], self._text[error.pos :])
+            slip = hint_for_json(self._text[: error.pos], self._text[error.pos :])
             raise file_error(path, error.lineno, f"this is not valid JSON: {error.msg}.{slip}") from None
         except (RecursionError, ValueError):
             raise file_error(path, None, "it is nested too deeply, or holds an enormous number.") from None

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 
-def slip_in_text(rest: str) -> str:
+def hint_for_text(rest: str) -> str:
     """`rest` starts where the parser stopped. Returns a sentence with a space before it, or nothing."""
     if rest.startswith(("“", "”", "„", "‘", "’")):
         return ' That is a typographic quote. Use ".'
@@ -16,16 +16,16 @@ def slip_in_text(rest: str) -> str:
     return ""
 
 
-def slip_in_toml(cause: str, rest: str) -> str:
+def hint_for_toml(cause: str, rest: str) -> str:
     if cause.startswith(("Unescaped", "Invalid hex", "Escaped")):
         return " In double quotes a backslash starts an escape. Use single quotes, and / in paths."
     unquoted = cause == "Invalid value" and re.match(r"[\w~/.*]", rest)
-    return slip_in_text(rest) or " Text needs quotes; true and false are in lower case." * bool(unquoted)
+    return hint_for_text(rest) or " Text needs quotes; true and false are in lower case." * bool(unquoted)
 
 
-def slip_in_json(before: str, rest: str) -> str:
+def hint_for_json(before: str, rest: str) -> str:
     if rest.startswith(("//", "/*", "#")):
         return " JSON has no comments."
     if (before.rstrip().endswith(",") and rest.startswith(("]", "}"))) or re.match(r",\s*[]}]", rest):
         return " There must be no comma before a closing bracket."
-    return slip_in_text(rest)
+    return hint_for_text(rest)

@@ -40,14 +40,14 @@ class TomlFile:
             raise self._syntax_error(error) from None
 
     def _syntax_error(self, error: ValueError) -> UserError:
-        from agentdeck.config.syntax_hints import slip_in_toml
+        from agentdeck.config.syntax_hints import hint_for_toml
 
         cause, _, place = str(error).partition(" (at ")
         line, rest = self.text.rstrip().count("\n") + 1, ""
         if found := re.match(r"line (\d+), column (\d+)", place):
             line = int(found[1])
             rest = self.text.split("\n")[line - 1][int(found[2]) - 1 :]
-        return file_error(self.path, line, f"this is not valid TOML: {cause}.{slip_in_toml(cause, rest)}")
+        return file_error(self.path, line, f"this is not valid TOML: {cause}.{hint_for_toml(cause, rest)}")
 
     def convert(self, shape: type[T]) -> T:
         try:

@@ -21,7 +21,7 @@ class Reader(Protocol[T_co]):
     def finish(self) -> T_co: ...
 
 
-class Survey(Generic[T]):
+class BlobCache(Generic[T]):
     """What a kind of reader makes of blobs. A blob never changes, so a process reads each only once."""
 
     def __init__(self, reader: Callable[[], Reader[T]]) -> None:

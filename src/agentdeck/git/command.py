@@ -17,9 +17,9 @@ from typing import BinaryIO
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable, shorten
 from agentdeck.git import locks
-from agentdeck.git.stale_locks import Claim, clear_stale_locks
+from agentdeck.git.locks import LockClaim, clear_stale_locks
 from agentdeck.system.causes import cause_of
-from agentdeck.system.linux.descriptors import memfd_create
+from agentdeck.system.linux.libc import memfd_create
 from agentdeck.system.programs import find_program
 
 TIMEOUT = 30.0
@@ -147,7 +147,7 @@ class Git:
             names |= {f"{ref}.lock", "HEAD.lock", "reftable/tables.list.lock"} if ".." not in ref else set()
             names |= {"packed-refs.lock", "packed-refs.new"} if verb == "delete" else set()
         clear_stale_locks()
-        claim, killed = Claim(self.path_of(name) for name in names), False
+        claim, killed = LockClaim(self.path_of(name) for name in names), False
         try:
             yield
         except BaseException as error:

@@ -5,8 +5,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentdeck.git.command import Git
-from agentdeck.git.records import read_record, write_record
 from agentdeck.git.repository import GUARDED_PREFIX
+from agentdeck.system.documents import read_with_spare, write_with_spare
 
 RECORD_FORMAT = 1
 BRANCH_PREFIX = "agentdeck/"
@@ -31,12 +31,12 @@ class Record(Struct, kw_only=True):
     trashed: bool = False
 
     def write(self, state: Path) -> None:
-        write_record(state / "workspace.json", self, version=RECORD_FORMAT)
+        write_with_spare(state / "workspace.json", self, version=RECORD_FORMAT)
 
     @classmethod
     def read(cls, state: Path) -> "Record":
         way_out = "`agentdeck rm` sets the agent aside, and leaves you its worktree and its branch."
-        return read_record(state / "workspace.json", cls, version=RECORD_FORMAT, way_out=way_out)
+        return read_with_spare(state / "workspace.json", cls, version=RECORD_FORMAT, way_out=way_out)
 
 
 class Checkout:

@@ -14,16 +14,16 @@ from agentdeck.git import filter_server
 from agentdeck.git.command import explained
 from agentdeck.git.hooks.discovery import UsersHooks
 from agentdeck.git.hooks.filters import Filter, filters_in
-from agentdeck.git.hooks.run import Underway, run_hook
+from agentdeck.git.hooks.run import RunningCommand, run_hook
 from agentdeck.git.hooks.sandboxed import run_sandboxed, scratch_directory
-from agentdeck.git.hooks.stand_in import StandIn
+from agentdeck.git.hooks.scratch_repository import ScratchRepository
 from agentdeck.git.layout import Checkout
 from agentdeck.git.repository import main_checkout
 from agentdeck.git.settings import read_settings
-from agentdeck.git.worktree import trash
 from agentdeck.git.worktree.guard import workspace_of
-from agentdeck.git.worktree.moved import advice_on_missing
+from agentdeck.git.worktree.linked import advice_on_missing
 from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.system.trees import aside
 
 _PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _GIVEN_INPUT = ("pre-push", "post-rewrite", "reference-transaction")
@@ -32,7 +32,7 @@ _GIVEN_FILE = ("applypatch-msg", "prepare-commit-msg", "commit-msg", "sendemail-
 
 def _hook(checkout: Checkout, event: str, arguments: list[str]) -> int:
     stdin = os.fsdecode(sys.stdin.buffer.read()) if event in _GIVEN_INPUT else ""
-    state = Underway(Path(os.environ.get("GIT_INDEX_FILE", checkout.admin / "index")).absolute())
+    state = RunningCommand(Path(os.environ.get("GIT_INDEX_FILE", checkout.admin / "index")).absolute())
     if event in _GIVEN_FILE:
         file = Path(arguments[0])
         given = os.fsdecode(file.read_bytes())
@@ -66,8 +66,8 @@ def _filter(checkout: Checkout, name: str) -> int:
     server = [os.path.realpath(sys.executable), "-I", "-S", "-c", Path(filter_server.__file__).read_text()]
     hooks = UsersHooks(checkout, settings, main_checkout(checkout.common_dir))
     with scratch_directory() as scratch:
-        stand_in = StandIn(checkout, settings, scratch, hooks)
-        command = stand_in.command_line(chosen.as_process(server), {}, keep_changes=True, files=Path.cwd())
+        repository = ScratchRepository(checkout, settings, scratch, hooks)
+        command = repository.command_line(chosen.as_process(server), {}, keep_changes=True, files=Path.cwd())
         return run_sandboxed(command, stdin=None, stdout=None)[0]
 
 
@@ -76,7 +76,7 @@ def _current_checkout() -> Checkout:
     admin = Path(os.environ["GIT_DIR"]).resolve()
     for checkout in Workspace.open(workspace_of(admin)).checkouts:
         if checkout.admin == admin:
-            if Path.cwd() not in (checkout.files, trash.aside(checkout.files)):
+            if Path.cwd() not in (checkout.files, aside(checkout.files)):
                 raise UserError(
                     f"Hooks and filters run only in the worktree's own place. {advice_on_missing(checkout)}"
                 )

@@ -9,7 +9,7 @@ from typing import Self
 from agentdeck.api.errors import UserError
 from agentdeck.security.credentials.secrets import CANARY_VARIABLES
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.system.crash_log import save_crash
+from agentdeck.system.log_file import save_crash
 
 
 class StartingRunner:

@@ -8,9 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from agentdeck.config.login import ApiKey, Place
-from agentdeck.config.profile import Profile
-from agentdeck.profiles.settings_files import dump, get, parse, put, select, users_own
+from agentdeck.config.profile import ApiKey, KeyPlace, Profile
+from agentdeck.profiles.settings_files import dump, get, host_path, parse, put, select
 from agentdeck.security.credentials.key_routes import RELAY_URL, KeyRoute
 from agentdeck.security.credentials.secrets import MIN_SECRET_LENGTH, is_secret_name
 from agentdeck.system import paths
@@ -18,16 +17,16 @@ from agentdeck.system import paths
 _REMEMBERED_TAIL = 20  # Claude Code stores this much of each key that the user has approved
 
 
-class Shielding(Struct):
+class KeyReplacement(Struct):
     routes: dict[str, KeyRoute] = {}  # by the first part of the relay's path
     notices: list[str] = []
 
 
-def shield_keys(
+def replace_keys(
     profile: Profile, variables: dict[str, str], files: dict[Path, bytes], *, on_purpose: Collection[str]
-) -> Shielding:
+) -> KeyReplacement:
     """Changes `variables` and `files`. The variables that the user passes `on_purpose` stay as they are."""
-    shielding, editor = Shielding(), _Files(files)
+    replacement, editor = KeyReplacement(), _Files(files)
     swaps: dict[str, str] = {}
     for api_key in profile.api_keys:
         found = {name: variables.get(name) for name in api_key.variables if name not in on_purpose}
@@ -39,7 +38,7 @@ def shield_keys(
         }
         if keys and not any(_user_has(profile, place) for place in api_key.overridden_by):
             swaps |= {key: placeholder for placeholder, key in keys.items()}
-            _point_at_relay(api_key, keys, variables, editor, shielding.routes)
+            _point_at_relay(api_key, keys, variables, editor, replacement.routes)
     editor.save()
     for name, value in variables.items():
         if name not in on_purpose and value in swaps:
@@ -49,20 +48,20 @@ def shield_keys(
             files.update(
                 {path: data.replace(f'"{old}"'.encode(), f'"{new}"'.encode()) for path, data in files.items()}
             )
-    shielded = {*swaps.values()}
+    placeholders = {*swaps.values()}
     bare = [
         name for name, value in variables.items() if is_secret_name(name) and len(value) >= MIN_SECRET_LENGTH
     ]
-    if bare := [name for name in bare if name not in on_purpose and variables[name] not in shielded]:
-        shielding.notices.append(
+    if bare := [name for name in bare if name not in on_purpose and variables[name] not in placeholders]:
+        replacement.notices.append(
             f"The sandbox holds the real {', '.join(bare)}: no base-URL setting of {profile.title} covers it."
         )
-    return shielding
+    return replacement
 
 
-def _user_has(profile: Profile, place: Place) -> bool:
+def _user_has(profile: Profile, place: KeyPlace) -> bool:
     with suppress(OSError):
-        return bool(get(parse(place.file, users_own(profile, place.file).read_bytes()), place.key))
+        return bool(get(parse(place.file, host_path(profile, place.file).read_bytes()), place.key))
     return False
 
 
@@ -105,7 +104,7 @@ class _Files:
         self._files = files
         self._documents: dict[str, Any] = {}
 
-    def find(self, place: Place) -> Iterator[tuple[dict[str, Any], str]]:
+    def find(self, place: KeyPlace) -> Iterator[tuple[dict[str, Any], str]]:
         """Each table that has the value, and its name there."""
         *parents, name = place.key.split(".")
         for table in select(self._document(place.file), parents):
@@ -113,7 +112,7 @@ class _Files:
             if fits and isinstance(table, dict) and name in table:
                 yield table, name
 
-    def create(self, place: Place, value: str) -> None:
+    def create(self, place: KeyPlace, value: str) -> None:
         if isinstance(document := self._document(place.file), dict):
             put(document, place.key, value)
             self.changed.add(place.file)

@@ -1,19 +1,23 @@
-"""Finds the conversation that an agent had last."""
+"""Reads the JSON lines that agents write about themselves, and finds the conversation they had last.
+
+All of it is untrusted.
+"""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from agentdeck.api.agent import AgentRecord
 from agentdeck.config.profile import Profile
-from agentdeck.profiles.records import matches, parse_lines, value_at
-from agentdeck.profiles.settings_files import users_own
+from agentdeck.profiles.settings_files import host_path
 from agentdeck.system.linux.nofollow import closing_fd, open_nofollow, read_regular
 
 _MAX_ENTRIES = 20_000  # looked at in one search
@@ -22,7 +26,24 @@ _HEAD_BYTES = 1 << 20
 _CLOCK_SLACK_SECONDS = 0.1  # files are stamped by a coarser clock
 
 
-class Found(NamedTuple):
+def parse_lines(data: bytes) -> Iterator[object]:
+    for line in data.split(b"\n"):
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+            yield msgspec.json.decode(line)
+
+
+def value_at(record: object, key: str) -> object:
+    """`key` is dotted. None where there is no such value."""
+    for name in key.split("."):
+        record = record.get(name) if isinstance(record, dict) else None
+    return record
+
+
+def matches(record: object, wanted: Mapping[str, str]) -> bool:
+    return all(value_at(record, key) == value for key, value in wanted.items())
+
+
+class ConversationFile(NamedTuple):
     id: str
     file: Path
 
@@ -33,18 +54,20 @@ def conversation_id(profile: Profile, record: object) -> str | None:
     return value if isinstance(value, str) and re.fullmatch(r"[A-Za-z0-9][\w-]{0,99}", value) else None
 
 
-def latest_conversation(profile: Profile, agent: AgentRecord, private_home: Path | None) -> Found | None:
+def latest_conversation(
+    profile: Profile, agent: AgentRecord, private_home: Path | None
+) -> ConversationFile | None:
     """With no private home, the agent's files lie among the user's own."""
     if not profile.conversation.files:
         return None
     fixed, _, wild = profile.conversation.files.partition("/*")
-    root = private_home.resolve() / fixed if private_home else users_own(profile, fixed).resolve()
+    root = private_home.resolve() / fixed if private_home else host_path(profile, fixed).resolve()
     files = (found for found in islice(_walk(root, f"*{wild}".split("/")), _MAX_ENTRIES) if found)
     for modified, file in sorted(files, reverse=True)[:_MAX_CANDIDATES]:
         # Times only where they are needed, since the clock may have been set back.
         is_its_own = private_home or modified >= agent.created - _CLOCK_SLACK_SECONDS
         if is_its_own and (identifier := _identify(profile, file, agent.worktree)):
-            return Found(identifier, file)
+            return ConversationFile(identifier, file)
     return None
 
 

@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentdeck.config.login import Login
-from agentdeck.config.profile import Profile
-from agentdeck.profiles.settings_files import get, parse, put, users_own
+from agentdeck.config.profile import Login, Profile
+from agentdeck.profiles.settings_files import get, host_path, parse, put
 from agentdeck.system import paths
 from agentdeck.system.files import locked, make_private_dir, write_atomically
 from agentdeck.system.linux.nofollow import read_regular, replace_file
@@ -21,7 +20,7 @@ _MAX_FILE_BYTES = 8 << 20
 _PLAIN = re.compile(r"[A-Za-z0-9][\w.~+/=:#@ -]{0,16383}", re.ASCII)
 
 
-class Held(NamedTuple):
+class StoredLogin(NamedTuple):
     tokens: dict[str, Any]  # empty if there is no login
     details: dict[str, Any]
     account: Any
@@ -38,19 +37,19 @@ def is_plain(value: Any) -> bool:
 class LoginFiles:
     def __init__(self, profile: Profile, login: Login, private_home: Path) -> None:
         self.login = login
-        self.outside = users_own(profile, login.file).resolve()  # it may be a link into the user's dotfiles
+        self.outside = host_path(profile, login.file).resolve()  # it may be a link into the user's dotfiles
         self.inside = private_home / login.file
         self._profile = profile
         self._private_home = private_home
 
-    def read_outside(self) -> Held | None:
+    def read_outside(self) -> StoredLogin | None:
         """None while the file is being written, or is broken."""
         return self._held(self._outside_document)
 
-    def read_inside(self) -> Held | None:
+    def read_inside(self) -> StoredLogin | None:
         return self._held(self._inside_document)
 
-    def pass_in(self, held: Held) -> None:
+    def pass_in(self, held: StoredLogin) -> None:
         document = self._inside_document(self.login.file)
         replace_file(self.inside, _merged(document, held.tokens | held.details))
         if (place := self.login.account) and held.account:  # the user may have changed accounts
@@ -78,7 +77,7 @@ class LoginFiles:
             write_atomically(self.outside, _merged(self._outside_document(self.login.file), fields))
             return backup
 
-    def _held(self, document_of: Callable[[str], Any]) -> Held | None:
+    def _held(self, document_of: Callable[[str], Any]) -> StoredLogin | None:
         login = self.login
         if not isinstance(document := document_of(login.file), dict):
             return None
@@ -87,12 +86,12 @@ class LoginFiles:
             return {key: value for key in keys if (value := get(document, key)) not in (None, "")}
 
         account = login.account and get(document_of(login.account.file), login.account.key)
-        return Held(
+        return StoredLogin(
             fields(login.tokens) if get(document, login.tokens[0]) else {}, fields(login.details), account
         )
 
     def _outside_document(self, name: str) -> Any:
-        return _document(name, users_own(self._profile, name).resolve())
+        return _document(name, host_path(self._profile, name).resolve())
 
     def _inside_document(self, name: str) -> Any:
         return _document(name, self._private_home / name)

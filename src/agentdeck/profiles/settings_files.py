@@ -22,7 +22,7 @@ _MAX_LENIENT_LENGTH = 1 << 17
 _COMMENT_OR_LAST_COMMA = re.compile(r"""("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/|,(?=\s*[]}])""", re.DOTALL)
 
 
-def users_own(profile: Profile, name: str) -> Path:
+def host_path(profile: Profile, name: str) -> Path:
     """Where the user has the file that a sandbox has at `name` in its home."""
     if profile.state and (moved := os.environ.get(profile.state_variable)):
         path, state = PurePath(name), profile.state[0]

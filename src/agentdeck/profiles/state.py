@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from agentdeck.api.errors import UserError
 from agentdeck.config.profile import Profile, Projects, Setting
-from agentdeck.profiles.settings_files import dump, parse, select, users_own
+from agentdeck.profiles.settings_files import dump, host_path, parse, select
 from agentdeck.security.credentials.scrubbing import is_secret_key
 from agentdeck.security.policy.hosts import join_target, normalise_host, normalise_target
 from agentdeck.system import paths
@@ -40,7 +40,7 @@ def state_for(profile: Profile, repo: Path, worktree: Path) -> AgentState:
         else:
             state.needs.append(script)
     for name in _expanded(profile):
-        source = users_own(profile, name)
+        source = host_path(profile, name)
         if source.is_dir():
             state.directories[home / name] = source.resolve()
             with suppress(OSError):  # skills are often links into the user's dotfiles
@@ -110,7 +110,7 @@ def _expanded(profile: Profile) -> Iterator[str]:
         folder, pattern = os.path.split(name)
         if "*" in pattern:
             yield from (
-                os.path.join(folder, match.name) for match in users_own(profile, folder).glob(pattern)
+                os.path.join(folder, match.name) for match in host_path(profile, folder).glob(pattern)
             )
         else:
             yield name
@@ -123,7 +123,7 @@ def _scripts(profile: Profile) -> Iterator[Path]:
 
 def _values_of(profile: Profile, setting: Setting) -> list[Any]:
     with suppress(OSError):
-        document = parse(setting.file, users_own(profile, setting.file).read_bytes())
+        document = parse(setting.file, host_path(profile, setting.file).read_bytes())
         return list(_at(document, setting.key))
     return []
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from agentdeck.api.text import printable, shorten
 from agentdeck.api.usage import Usage
 from agentdeck.config.profile import UsageRule
-from agentdeck.profiles.records import matches, parse_lines, value_at
+from agentdeck.profiles.conversations import matches, parse_lines, value_at
 from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 
 _MAX_NUMBER = 10**15

@@ -25,8 +25,8 @@ with loading():
     from agentdeck.runner.agent import AgentRunner
     from agentdeck.store.agent_dir import AgentDir, announce_change
     from agentdeck.system.causes import cause_of
-    from agentdeck.system.crash_log import save_crash
-    from agentdeck.system.heap import share_one_heap
+    from agentdeck.system.linux.libc import share_one_heap
+    from agentdeck.system.log_file import save_crash
 
 
 def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:

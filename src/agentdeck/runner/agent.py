@@ -19,27 +19,24 @@ from agentdeck.git.sync.watcher import keep_in_sync
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.profiles.catalog import find_profile, user_shell
 from agentdeck.profiles.command import Opening, launch_for
-from agentdeck.profiles.records import value_at
-from agentdeck.profiles.signs import common_screens
-from agentdeck.runner.logout import arrange_to_outlive_login
+from agentdeck.profiles.conversations import value_at
+from agentdeck.profiles.state_rules import common_screens
 from agentdeck.runner.own_code import copy_own_code, discard_own_code
-from agentdeck.runner.peer import Peer
 from agentdeck.runner.resuming import reopening, restore_paths
-from agentdeck.runner.server import Reply
+from agentdeck.runner.server import Peer, Reply
 from agentdeck.runner.spec import build_spec
 from agentdeck.runner.status.activity import Activity
-from agentdeck.runner.status.feed import Feed
 from agentdeck.runner.status.notifier import Notifier
-from agentdeck.runner.status.usage import Meter
+from agentdeck.runner.status.usage import Feed, UsageMeter
 from agentdeck.runner.supervisor import Supervisor
 from agentdeck.runner.terminal.first_prompt import type_first_prompt
-from agentdeck.runner.terminal.session import TerminalSession
-from agentdeck.runner.terminal.snapshots import ScreenSnapshots
+from agentdeck.runner.terminal.session import ScreenSnapshots, TerminalSession
 from agentdeck.runner.work.diff_monitor import DiffMonitor
 from agentdeck.runner.work.outbox import Outbox
 from agentdeck.runner.work.setup import Setup
 from agentdeck.security.sandbox.linux.launch import Child
 from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system.linux.logins import arrange_to_outlive_login
 
 COLUMNS, ROWS = 120, 40  # until a pane shows it
 _TERMINAL_VARIABLES = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
@@ -77,7 +74,7 @@ class AgentRunner(Supervisor):
             lambda: self._terminals[AGENT_TERMINAL].save(directory.last_screen, history=False)
         )
         private_home = blueprint.spec.private_home if self.sandbox.confined else None
-        self._meter = Meter(self._profile, record, private_home, self._last_run, self.changed)
+        self._meter = UsageMeter(self._profile, record, private_home, self._last_run, self.changed)
         self._typing: asyncio.Task[None] | None = None
         self._work = DiffMonitor(directory, self._workspace, self.changed)
         self._outbox = Outbox(directory, self.changed)

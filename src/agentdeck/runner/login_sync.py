@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from agentdeck.api.requests import AccessKind, Ruling, Verdict
-from agentdeck.profiles.login_files import Held, LoginFiles, is_plain
+from agentdeck.profiles.login_files import LoginFiles, StoredLogin, is_plain
 from agentdeck.security.approvals import Approvals
 from agentdeck.security.policy.hosts import host_matches, normalise_target
 from agentdeck.system.linux.inotify import Change, Watcher
@@ -73,7 +73,7 @@ class LoginSync:
             if self.failure != earlier:
                 self._record(Verdict.DENIED, self.failure)
 
-    def _has_fallen_behind(self, inside: Held) -> bool:
+    def _has_fallen_behind(self, inside: StoredLogin) -> bool:
         lost_a_race = not inside.tokens and time.monotonic() - self._passed_in < _RACE_SECONDS
         return lost_a_race or inside.tokens in self._outdated
 
@@ -82,7 +82,7 @@ class LoginSync:
             self._outdated.append(self._shared)
         self._shared, self._logged_out = tokens, False
 
-    def _consider(self, inside: Held, outside: Held) -> None:
+    def _consider(self, inside: StoredLogin, outside: StoredLogin) -> None:
         if time.monotonic() - self._contact > CONTACT_SECONDS:
             self._refuse(inside, "the agent changed its login without reaching the login host")
         elif not all(map(is_plain, inside.tokens.values())):
@@ -96,7 +96,7 @@ class LoginSync:
         else:
             self._asking = asyncio.create_task(self._ask_about(inside, replaces=bool(outside.tokens)))
 
-    async def _ask_about(self, inside: Held, *, replaces: bool) -> None:
+    async def _ask_about(self, inside: StoredLogin, *, replaces: bool) -> None:
         self._apart = True
         allowed = await self._approvals.confirm(
             AccessKind.WRITE,
@@ -125,7 +125,7 @@ class LoginSync:
             Verdict.ALLOWED, f"passed out {what}" + (f"; the old one is in {backup}" if backup else "")
         )
 
-    def _refuse(self, inside: Held, reason: str) -> None:
+    def _refuse(self, inside: StoredLogin, reason: str) -> None:
         self._refused = inside.tokens
         self._record(Verdict.DENIED, reason)
 

@@ -14,7 +14,7 @@ from agentdeck.api.requests import AccessKind
 from agentdeck.config.env_files import read_env_files
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
-from agentdeck.profiles.api_keys import Shielding, shield_keys
+from agentdeck.profiles.api_keys import KeyReplacement, replace_keys
 from agentdeck.profiles.state import state_for
 from agentdeck.security.credentials.secrets import Redactor, secrets_in
 from agentdeck.security.grants import configured_grants
@@ -34,7 +34,7 @@ _MAX_SECRET_BYTES = 1 << 16
 class Blueprint(Struct, frozen=True):
     spec: SandboxSpec
     redactor: Redactor
-    shielding: Shielding = field(default_factory=Shielding)
+    shielding: KeyReplacement = field(default_factory=KeyReplacement)
 
 
 def build_spec(
@@ -97,7 +97,7 @@ def build_spec(
         "HOME": str(home),
     }
     on_purpose = {*environment.matching(os.environ, settings.env.pass_), *from_files, *secret_binds}
-    shielding = shield_keys(profile, variables, state.files, on_purpose=on_purpose)
+    shielding = replace_keys(profile, variables, state.files, on_purpose=on_purpose)
     pasted = directory.sandbox / "pasted"
     make_private_dir(pasted)
     named = [

@@ -21,9 +21,8 @@ from agentdeck.config.schema import Config
 from agentdeck.profiles.state import model_hosts
 from agentdeck.runner.credentials import Credentials
 from agentdeck.runner.executions import Executions
-from agentdeck.runner.peer import Peer
 from agentdeck.runner.recorder import Recorder
-from agentdeck.runner.server import Reply, Server
+from agentdeck.runner.server import Peer, Reply, Server
 from agentdeck.runner.spec import Blueprint
 from agentdeck.runner.status.writer import StatusWriter
 from agentdeck.security.approvals import ApprovalOptions, Approvals

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent, AgentRecord, State, Status
 from agentdeck.store import live_status
-from agentdeck.store.damage import with_damage
 from agentdeck.system import paths
 from agentdeck.system.documents import (
     NewerDocument,
@@ -199,7 +198,7 @@ def list_agents(parent: Path | None = None) -> tuple[list[Agent], list[str]]:
     for key in keys:
         directory = AgentDir(parent / key)
         try:
-            agents.append(with_damage(directory.read(), directory.git))
+            agents.append(note_missing_files(directory.read(), directory.git))
         except (FileNotFoundError, NotADirectoryError):
             if os.path.isdir(directory.git):  # otherwise it is being created or removed just now
                 problems.append(f"{directory.record} is missing.{_way_out(directory)}")
@@ -217,3 +216,17 @@ def _way_out(directory: AgentDir) -> str:
         return ""
     name = directory.key.partition(".")[2]
     return f" `agentdeck rm {name}` and `agentdeck restore {name}` mend it, and keep its work."
+
+
+def note_missing_files(agent: Agent, workspace_state: Path) -> Agent:
+    """Says so if the repository or the worktree has gone. A runner notices that for itself."""
+    record = agent.record
+    if not agent.status.state.ended or not workspace_state.is_dir():
+        return agent
+    if not os.path.isdir(record.repo):
+        message = f"its repository was moved or deleted: move it back to {record.repo}"
+    elif not os.path.isdir(record.worktree):
+        message = "its worktree was moved or deleted: move it back, or `rm` and `restore` it"
+    else:
+        return agent
+    return replace(agent, status=replace(agent.status, message=message))

@@ -1,5 +1,6 @@
 """An agent's trace, in SQLite. Its runner writes; anyone may read at the same time."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +13,6 @@ import msgspec
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import Verdict
 from agentdeck.api.trace import Event, EventType
-from agentdeck.store.sqlite_files import Stamp, connect_to_read, is_damage, spoilt_since, stamp_of
 from agentdeck.system.causes import cause_of
 from agentdeck.system.documents import NewerDocument
 
@@ -44,6 +44,10 @@ _UPSERT = (
     f"INSERT OR REPLACE INTO events ({COLUMNS}) VALUES ({', '.join('?' * len(Event.__struct_fields__))})"
 )
 _decode_argv = msgspec.json.Decoder(tuple[str, ...]).decode
+
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+Stamp = list[tuple[int, ...]]  # the inode, size and time of a database and of its journal
 
 
 def event_from_row(row: Sequence[Any]) -> Event:
@@ -142,7 +146,7 @@ class EventLog:
             with self._unsaved_lock:
                 events, self._unsaved, self.backlog = self._unsaved, {}, 0
             try:
-                if not self._stamp or spoilt_since(self._stamp, self._path):
+                if not self._stamp or damaged_since(self._stamp, self._path):
                     self._begin_anew()
                     with self._unsaved_lock:
                         events.update(self._unfinished)
@@ -240,3 +244,48 @@ class EventLog:
 
     def _one(self, query: str) -> Any:
         return self._database.execute(query).fetchone()[0]
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    """As opposed to a disk that is full or read-only, which passes."""
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
+    return code == sqlite3.SQLITE_IOERR_SHORT_READ or (code & 0xFF) in _DAMAGE_CODES
+
+
+def connect_to_read(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
+    try:
+        database.execute("PRAGMA user_version")
+    except sqlite3.Error as error:
+        database.close()
+        if is_damage(error):
+            raise
+        # Even a reader creates an index file beside the log, unless it is told that nobody writes.
+        return sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)
+    return database
+
+
+def stamp_of(path: Path) -> Stamp:
+    stamp: Stamp = []
+    for name in (path, f"{path}-wal"):
+        try:
+            status = os.stat(name)
+            stamp.append((status.st_ino, status.st_size, status.st_mtime_ns))
+        except FileNotFoundError:
+            stamp.append(())
+    return stamp
+
+
+def damaged_since(stamp: Stamp, path: Path) -> bool:
+    """By someone else. Its writer would not notice, since a connection keeps the pages that it uses."""
+    now = stamp_of(path)
+    if now == stamp:
+        return False
+    if [file[:1] for file in now] != [file[:1] for file in stamp]:  # deleted or replaced
+        return True
+    try:
+        with closing(connect_to_read(path)) as fresh:
+            emptied = not fresh.execute("PRAGMA user_version").fetchone()[0]
+            return emptied or fresh.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]
+    except sqlite3.Error as error:
+        return is_damage(error)

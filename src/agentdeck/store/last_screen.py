@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from agentdeck.api.screen import LastScreen, rows_as_text
-from agentdeck.system.documents import read_dispensable, write_document
+from agentdeck.system.documents import read_optional, write_document
 
 FORMAT = 1
 
@@ -13,7 +13,7 @@ def write(path: Path, last: LastScreen) -> None:
 
 
 def read(path: Path) -> LastScreen:
-    return read_dispensable(path, LastScreen, version=FORMAT, holds="the last screen")
+    return read_optional(path, LastScreen, version=FORMAT, holds="the last screen")
 
 
 def read_text(path: Path, history: bool) -> str:

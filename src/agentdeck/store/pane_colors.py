@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agentdeck.api.screen import Colors
 from agentdeck.system import paths
-from agentdeck.system.documents import read_convenience, write_convenience
+from agentdeck.system.documents import read_cache, write_cache
 
 FORMAT = 1
 
@@ -14,8 +14,8 @@ def _path() -> Path:
 
 
 def recall_colors() -> Colors:
-    return read_convenience(_path(), Colors, version=FORMAT)
+    return read_cache(_path(), Colors, version=FORMAT)
 
 
 def remember_colors(colors: Colors) -> None:
-    write_convenience(_path(), colors, version=FORMAT)
+    write_cache(_path(), colors, version=FORMAT)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.system.documents import read_convenience, write_convenience
+from agentdeck.system.documents import read_cache, write_cache
 
 _FORMAT = 1
 
@@ -24,8 +24,8 @@ class Removals(Struct):
 
 
 def read_removals(directory: Path) -> Removals:
-    return read_convenience(directory / "removals.json", Removals, version=_FORMAT)
+    return read_cache(directory / "removals.json", Removals, version=_FORMAT)
 
 
 def write_removals(directory: Path, removals: Removals) -> None:
-    write_convenience(directory / "removals.json", removals, version=_FORMAT)
+    write_cache(directory / "removals.json", removals, version=_FORMAT)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from agentdeck.api.review import Notes
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.system.documents import read_dispensable, write_document
+from agentdeck.system.documents import read_optional, write_document
 from agentdeck.system.files import locked
 
 _FORMAT = 1
@@ -13,7 +13,7 @@ _FORMAT = 1
 
 def read_notes(directory: AgentDir) -> Notes:
     holds = "your review marks and unsent comments"
-    return read_dispensable(directory.path / "review.json", Notes, version=_FORMAT, holds=holds)
+    return read_optional(directory.path / "review.json", Notes, version=_FORMAT, holds=holds)
 
 
 @contextmanager

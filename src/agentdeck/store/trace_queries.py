@@ -2,12 +2,15 @@
 
 import heapq
 import os.path
+import re
 import sqlite3
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from agentdeck.api.command_lines import is_housekeeping, shell_script
@@ -15,7 +18,6 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.requests import Verdict
 from agentdeck.api.trace import MAX_COUNT, Entry, Event, EventType, Only, Query
 from agentdeck.store.event_log import COLUMNS, event_from_row, reading
-from agentdeck.store.trace_search import Search, matching
 
 WINDOW = 200  # top-level entries on each side of the anchor
 MAX_CHILDREN = 500
@@ -25,6 +27,60 @@ _MAX_LAUNCHERS = 4
 _CACHE_KIB = 64  # of each open log, since there may be many
 _END = 1 << 62
 _DECISIONS = "events INDEXED BY decisions WHERE type != 'exec'"
+
+
+def _like(word: str) -> str:
+    return "%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%"
+
+
+def matching(text: str) -> tuple[str, list[str]]:
+    """To append to a WHERE clause, and its parameters."""
+    words = text.split()
+    patterns = [_like(form) for word in words for form in (msgspec.json.encode(word).decode()[1:-1], word)]
+    return r" AND (argv LIKE ? ESCAPE '\' OR target LIKE ? ESCAPE '\')" * len(words), patterns
+
+
+class Search:
+    """Finds a text in one log. No index helps with that, so what has been searched is not searched again.
+
+    It knows the matches from some point up to the newest event.
+    """
+
+    def __init__(self, text: str, count: int) -> None:
+        self.text = text
+        self._count = count
+        self._low = self._high = 0
+        self._ids: list[int] = []
+
+    def nearest(self, database: sqlite3.Connection, start: int, end: int, order: str) -> list[int]:
+        """The first `count` matches with `start <= id < end`, in that order."""
+        self._catch_up(database)
+        if order == "ASC" and start >= self._low:
+            return self._ids[bisect_left(self._ids, start) : bisect_left(self._ids, end)][: self._count]
+        if order == "ASC" or end < self._low:
+            return self._scan(database, start, end, order)
+        if bisect_left(self._ids, end) < self._count and self._low > start:
+            older = self._scan(database, start, self._low, "DESC")
+            self._ids[:0], self._low = older[::-1], older[-1] if len(older) == self._count else start
+        return self._ids[bisect_left(self._ids, start) : bisect_left(self._ids, end)][::-1][: self._count]
+
+    def _catch_up(self, database: sqlite3.Connection) -> None:
+        end = database.execute("SELECT coalesce(max(id), 0) + 1 FROM events").fetchone()[0]
+        if end < self._high or not self._high:  # a new log
+            self._low, self._ids = end, []
+        elif len(newer := self._scan(database, self._high, end, "DESC")) == self._count:
+            self._low, self._ids = newer[-1], newer[::-1]
+        elif len(self._ids) > 10 * self._count:
+            self._ids = self._ids[-self._count :] + newer[::-1]
+            self._low = self._ids[0]
+        else:
+            self._ids += newer[::-1]
+        self._high = end
+
+    def _scan(self, database: sqlite3.Connection, start: int, end: int, order: str) -> list[int]:
+        clause, patterns = matching(self.text)
+        query = f"SELECT id FROM events WHERE id >= ? AND id < ?{clause} ORDER BY id {order} LIMIT ?"
+        return [row[0] for row in database.execute(query, (start, end, *patterns, self._count))]
 
 
 class Source(Struct, frozen=True):

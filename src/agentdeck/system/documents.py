@@ -41,7 +41,7 @@ def read_document(path: Path, shape: type[T], *, version: int) -> T:
         raise UnreadableDocument(f"{path} is damaged: {error}") from None
 
 
-def read_dispensable(path: Path, shape: type[T], *, version: int, holds: str) -> T:
+def read_optional(path: Path, shape: type[T], *, version: int, holds: str) -> T:
     """The defaults if there is none. For a damaged one, the error says what deleting it costs."""
     try:
         return read_document(path, shape, version=version)
@@ -53,7 +53,7 @@ def read_dispensable(path: Path, shape: type[T], *, version: int, holds: str) ->
         raise UnreadableDocument(f"{error}. Delete it: it holds only {holds}.") from None
 
 
-def read_convenience(path: Path, shape: type[T], *, version: int) -> T:
+def read_cache(path: Path, shape: type[T], *, version: int) -> T:
     """For what the user would hardly miss: one that cannot be read gives way to the defaults."""
     try:
         return read_document(path, shape, version=version)
@@ -61,7 +61,7 @@ def read_convenience(path: Path, shape: type[T], *, version: int) -> T:
         return shape()
 
 
-def write_convenience(path: Path, value: object, *, version: int) -> None:
+def write_cache(path: Path, value: object, *, version: int) -> None:
     """Where it can, and not over one of a later release."""
     try:
         read_document(path, msgspec.Raw, version=version)
@@ -71,3 +71,27 @@ def write_convenience(path: Path, value: object, *, version: int) -> None:
         pass
     with suppress(OSError):
         write_document(path, value, version=version, durable=False)
+
+
+def write_with_spare(path: Path, value: object, *, version: int) -> None:
+    write_document(path, value, version=version)
+    with suppress(OSError):
+        write_document(_spare(path), value, version=version, durable=False)
+
+
+def read_with_spare(path: Path, shape: type[T], *, version: int, way_out: str) -> T:
+    """Raises FileNotFoundError if there is none. `way_out` is said if the spare does not help either."""
+    try:
+        return read_document(path, shape, version=version)
+    except NewerDocument:
+        raise
+    except (FileNotFoundError, UnreadableDocument) as error:
+        with suppress(FileNotFoundError, UnreadableDocument):
+            return read_document(_spare(path), shape, version=version)
+        if isinstance(error, FileNotFoundError):
+            raise
+        raise UnreadableDocument(f"{error}. {way_out}") from None
+
+
+def _spare(path: Path) -> Path:
+    return path.with_suffix(".spare")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
 
 MAX_BYTES = 1 << 20  # then the log becomes `NAME.1`, in place of the one before
@@ -57,3 +58,11 @@ def taking_stderr(path: Path) -> Iterator[None]:
         os.dup2(original, _STDERR)
         os.close(original)
         copier.join(_PARTING_SECONDS)
+
+
+def save_crash(details: str) -> str:
+    """Logs a fault of agentdeck's own. Returns a sentence that says where."""
+    log = paths.state_dir() / "crash.log"
+    if append(log, details.encode(errors="replace")):
+        return f"The details are in {log}."
+    return f"The details could not be written to {log}."

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentdeck.api.errors import UserError
 from agentdeck.system import log_file, paths
-from agentdeck.system.heap import share_one_heap
+from agentdeck.system.linux.libc import share_one_heap
 from agentdeck.system.loading import loading
 from agentdeck.tui.engine.restorer import CRASHED
 

@@ -2,7 +2,7 @@
 
 import re
 
-from agentdeck.runner.status.reports import Report, apply_report, parse_report
+from agentdeck.runner.status.reports import StatusReport, apply_report, parse_report
 from agentdeck.runner.status.rules import Evidence, derive_state
 from agentdeck.terminal.emulator import Emulator
 from tests.fuzz.splits import splits
@@ -41,7 +41,7 @@ def hear(pieces: list[bytes]) -> tuple[Heard, int]:
 
 def check(data: bytes) -> None:
     bodies = data.split(b"\n")
-    records: dict[str, Report] = {}
+    records: dict[str, StatusReport] = {}
     for report in filter(None, map(parse_report, bodies)):
         text = report.message or ""
         assert len(text.encode()) <= 2048 and not re.search("[\x00-\x1f\x7f-\x9f]", text)

@@ -1,13 +1,29 @@
-"""All that a check may look at."""
+"""All that a check may look at, and what it reports."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
+
+from msgspec import Struct
 
 from agentdeck.api.agent import Backend
 
 _MAX_BYTES = 1 << 20
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARNING = "warning"  # agents run, with less protection or comfort
+    PROBLEM = "problem"  # agents cannot start
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    status: Level
+    detail: str
+    fix: str | None = None
 
 
 @dataclass(frozen=True)
@@ -17,7 +33,7 @@ class Program:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Machine:
+class Host:
     root: Path
     user: str
     uid: int

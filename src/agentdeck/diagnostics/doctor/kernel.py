@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 
 from agentdeck.api.agent import Backend
-from agentdeck.diagnostics.doctor.finding import Finding, Level
-from agentdeck.diagnostics.doctor.host import Machine, at_least, sysctl_fix
+from agentdeck.diagnostics.doctor.host import Finding, Host, Level, at_least, sysctl_fix
 from agentdeck.security.sandbox.linux.diagnosis import (
     RESTRICTED_PROFILE_FIX,
     SECCOMP_CAUSE,
@@ -18,21 +17,21 @@ _PACKAGED_BWRAP = "/usr/bin/bwrap"
 _APPARMOR_SWITCH = "kernel.apparmor_restrict_unprivileged_userns"
 
 
-def linux(machine: Machine) -> Iterator[Finding]:
-    if at_least(machine.kernel, 5, 12):
-        yield Finding("kernel", Level.OK, f"Linux {machine.kernel}")
+def linux(host: Host) -> Iterator[Finding]:
+    if at_least(host.kernel, 5, 12):
+        yield Finding("kernel", Level.OK, f"Linux {host.kernel}")
     else:
         yield Finding(
-            "kernel", Level.PROBLEM, f"Linux {machine.kernel} is too old.", "Upgrade to 5.12 or later."
+            "kernel", Level.PROBLEM, f"Linux {host.kernel} is too old.", "Upgrade to 5.12 or later."
         )
 
 
-def programs(machine: Machine) -> Iterator[Finding]:
+def programs(host: Host) -> Iterator[Finding]:
     for name, package, oldest in (("bwrap", "bubblewrap", (0, 8)), ("git", "git", (2, 38))):
         fix = (
             f"Install version {oldest[0]}.{oldest[1]} or later (Debian, Ubuntu: sudo apt install {package})."
         )
-        if not (program := machine.programs.get(name)):
+        if not (program := host.programs.get(name)):
             yield Finding(package, Level.PROBLEM, f"{name} is not installed.", fix)
         elif not at_least(program.version, *oldest):
             yield Finding(package, Level.PROBLEM, f"{program.path} is too old: {program.version}.", fix)
@@ -40,30 +39,30 @@ def programs(machine: Machine) -> Iterator[Finding]:
             yield Finding(package, Level.OK, f"{program.version}, at {program.path}")
 
 
-def user_namespaces(machine: Machine) -> Iterator[Finding]:
+def user_namespaces(host: Host) -> Iterator[Finding]:
     name = "user namespaces"
-    if not machine.sysctl("user.max_user_namespaces"):
+    if not host.sysctl("user.max_user_namespaces"):
         yield Finding(name, Level.PROBLEM, "The kernel has none.", "Use a kernel built with CONFIG_USER_NS.")
-    elif machine.sysctl("user.max_user_namespaces") == "0":
+    elif host.sysctl("user.max_user_namespaces") == "0":
         yield Finding(
             name, Level.PROBLEM, "They are switched off.", sysctl_fix("user.max_user_namespaces=15000")
         )
-    elif machine.uid and machine.sysctl("kernel.unprivileged_userns_clone") == "0":
+    elif host.uid and host.sysctl("kernel.unprivileged_userns_clone") == "0":
         fix = sysctl_fix("kernel.unprivileged_userns_clone=1")
         yield Finding(name, Level.PROBLEM, "Only root may create them.", fix)
-    elif machine.filter_refuses_namespaces:
+    elif host.filter_refuses_namespaces:
         yield Finding(name, Level.PROBLEM, SECCOMP_CAUSE, SECCOMP_FIX)
     else:
         yield Finding(name, Level.OK, "allowed")
 
 
-def apparmor(machine: Machine) -> Iterator[Finding]:
-    bwrap = machine.programs["bwrap"].path if "bwrap" in machine.programs else _PACKAGED_BWRAP
-    if not machine.uid or machine.sysctl(_APPARMOR_SWITCH) != "1":
+def apparmor(host: Host) -> Iterator[Finding]:
+    bwrap = host.programs["bwrap"].path if "bwrap" in host.programs else _PACKAGED_BWRAP
+    if not host.uid or host.sysctl(_APPARMOR_SWITCH) != "1":
         yield Finding("AppArmor", Level.OK, "does not restrict user namespaces")
         return
-    for file in sorted(machine.path("/etc/apparmor.d").glob("*")):
-        profile = re.sub(r"#.*", "", machine.read(f"/etc/apparmor.d/{file.name}"))
+    for file in sorted(host.path("/etc/apparmor.d").glob("*")):
+        profile = re.sub(r"#.*", "", host.read(f"/etc/apparmor.d/{file.name}"))
         disabled = os.path.lexists(file.parent / "disable" / file.name)
         found = re.search(rf"{re.escape(bwrap)}\s([^{{]*){{.*\buserns\b", profile, re.DOTALL)
         if not found or disabled:
@@ -79,8 +78,8 @@ def apparmor(machine: Machine) -> Iterator[Finding]:
     yield Finding("AppArmor", Level.PROBLEM, "It restricts user namespaces.", apparmor_fix(bwrap))
 
 
-def fuse(machine: Machine) -> Iterator[Finding]:
-    device = machine.path("/dev/fuse")
+def fuse(host: Host) -> Iterator[Finding]:
+    device = host.path("/dev/fuse")
     effect = "Files outside the worktree stay hidden, with no prompts."
     if not device.exists():
         fix = "sudo modprobe fuse. In a container, start that with --device /dev/fuse."
@@ -93,23 +92,23 @@ def fuse(machine: Machine) -> Iterator[Finding]:
         yield Finding("FUSE", Level.OK, "/dev/fuse is open to you")
 
 
-def seccomp(machine: Machine) -> Iterator[Finding]:
-    if "user_notif" not in machine.sysctl("kernel.seccomp.actions_avail").split():
+def seccomp(host: Host) -> Iterator[Finding]:
+    if "user_notif" not in host.sysctl("kernel.seccomp.actions_avail").split():
         fix = "Use a kernel built with CONFIG_SECCOMP_FILTER."
         yield Finding("seccomp", Level.PROBLEM, "The kernel cannot filter or pause syscalls.", fix)
-    elif machine.sysctl("kernel.yama.ptrace_scope") == "3":
+    elif host.sysctl("kernel.yama.ptrace_scope") == "3":
         fix = "Set kernel.yama.ptrace_scope to 2 or less in /etc/sysctl.d, and reboot."
         yield Finding("seccomp", Level.WARNING, "Yama forbids ptrace, so the trace lists no programs.", fix)
-    elif machine.sysctl("kernel.yama.ptrace_scope") == "2" and machine.backend is Backend.NONE:
+    elif host.sysctl("kernel.yama.ptrace_scope") == "2" and host.backend is Backend.NONE:
         detail = "Yama allows ptrace only inside a sandbox, so the trace lists no programs."
         yield Finding("seccomp", Level.WARNING, detail, sysctl_fix("kernel.yama.ptrace_scope=1"))
     else:
         yield Finding("seccomp", Level.OK, "filters and user notification")
 
 
-def overlays(machine: Machine) -> Iterator[Finding]:
-    loadable = "/overlay.ko" in machine.read(f"/lib/modules/{machine.kernel}/modules.dep")
-    if "overlay" in machine.read("/proc/filesystems").split() or loadable:
+def overlays(host: Host) -> Iterator[Finding]:
+    loadable = "/overlay.ko" in host.read(f"/lib/modules/{host.kernel}/modules.dep")
+    if "overlay" in host.read("/proc/filesystems").split() or loadable:
         yield Finding("overlays", Level.OK, "the kernel has overlayfs")
     else:
         detail = "The kernel has no overlayfs. Toolchains are read-only, and caches start empty."

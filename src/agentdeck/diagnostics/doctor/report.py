@@ -12,9 +12,8 @@ from agentdeck.api.agent import Agent, Backend
 from agentdeck.api.errors import UserError
 from agentdeck.config.load import load_config
 from agentdeck.config.schema import Config
-from agentdeck.diagnostics.doctor import containers, kernel, session, windows
-from agentdeck.diagnostics.doctor.finding import Finding, Level
-from agentdeck.diagnostics.doctor.host import Machine, Program
+from agentdeck.diagnostics.doctor import containers, kernel, session
+from agentdeck.diagnostics.doctor.host import Finding, Host, Level, Program
 from agentdeck.diagnostics.doctor.start_up_files import start_up_files
 from agentdeck.diagnostics.probe.places import Inside
 from agentdeck.diagnostics.throwaway import with_throwaway_sandbox
@@ -28,15 +27,15 @@ from agentdeck.system.linux.namespaces import CLONE_NEWUSER
 from agentdeck.system.programs import find_program
 
 _CHECKS = (
-    *(windows.wsl, kernel.linux, kernel.programs, kernel.user_namespaces, kernel.apparmor),
+    *(session.wsl, kernel.linux, kernel.programs, kernel.user_namespaces, kernel.apparmor),
     *(kernel.fuse, kernel.seccomp, kernel.overlays, session.limits, session.logout),
     *(containers.podman, containers.subordinate_ids, containers.low_ports, containers.docker_group),
-    *(windows.repository, start_up_files),
+    *(session.repository, start_up_files),
 )
 
 
-def check(machine: Machine) -> list[Finding]:
-    return [finding for each in _CHECKS for finding in each(machine)]
+def check(host: Host) -> list[Finding]:
+    return [finding for each in _CHECKS for finding in each(host)]
 
 
 def examine(directory: Path) -> list[Finding]:
@@ -45,16 +44,16 @@ def examine(directory: Path) -> list[Finding]:
         config = load_config(repo)
     except UserError as error:
         broken = Finding("configuration", Level.PROBLEM, str(error), "Correct that file.")
-        return [*check(_this_machine(repo, Config())), broken]
-    return [*check(_this_machine(repo, config)), *_try_sandbox(config)]
+        return [*check(_this_host(repo, Config())), broken]
+    return [*check(_this_host(repo, config)), *_try_sandbox(config)]
 
 
-def _this_machine(repo: Path, config: Config) -> Machine:
+def _this_host(repo: Path, config: Config) -> Host:
     programs = {}
     for name in ("bwrap", "git", "podman", "newuidmap"):
         with suppress(UserError):
             programs[name] = Program(os.path.realpath(find_program(name)), _version(find_program(name)))
-    return Machine(
+    return Host(
         root=Path("/"),
         user=user_name(),
         uid=os.getuid(),

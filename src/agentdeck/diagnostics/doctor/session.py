@@ -1,11 +1,12 @@
-"""Limits, and what becomes of agents when the login ends."""
+"""What surrounds an agent: WSL, cgroups for its limits, and the user's login."""
 
 from collections.abc import Iterator
 
-from agentdeck.diagnostics.doctor.finding import Finding, Level
-from agentdeck.diagnostics.doctor.host import Machine
+from agentdeck.diagnostics.doctor.host import Finding, Host, Level
+from agentdeck.security.policy.boundaries import within_any
 from agentdeck.system.linux import cgroups
 from agentdeck.system.linux.logins import Logout, logout_for_runner
+from agentdeck.system.wsl import windows_drives, wsl_version
 
 _DELEGATE = """Save this as /etc/systemd/system/user@.service.d/delegate.conf, and log in again:
 
@@ -16,15 +17,20 @@ _LOGOUT_EFFECTS = {
     Logout.KILLS_SESSION: "logind ends your processes when you log out, agents too.",
 }
 
+_SYSTEMD = """Add this to /etc/wsl.conf, then run wsl --shutdown in PowerShell:
 
-def limits(machine: Machine) -> Iterator[Finding]:
-    root, uid = machine.root, machine.uid
+  [boot]
+  systemd=true"""
+
+
+def limits(host: Host) -> Iterator[Finding]:
+    root, uid = host.root, host.uid
     if not cgroups.own_cgroup(root):
         cause, fix = (
             "The machine does not use cgroup v2 alone",
             "Boot with systemd.unified_cgroup_hierarchy=1.",
         )
-        if "microsoft" in machine.kernel.lower():
+        if "microsoft" in host.kernel.lower():
             fix = (
                 "Put kernelCommandLine=cgroup_no_v1=all under [wsl2] in .wslconfig, then run wsl --shutdown."
             )
@@ -46,17 +52,41 @@ def limits(machine: Machine) -> Iterator[Finding]:
     yield Finding("cgroups", Level.WARNING, detail, fix)
 
 
-def logout(machine: Machine) -> Iterator[Finding]:
-    if not cgroups.runs_systemd(machine.root):
+def logout(host: Host) -> Iterator[Finding]:
+    if not cgroups.runs_systemd(host.root):
         return
-    effect = logout_for_runner(machine.root, machine.user, machine.uid)
+    effect = logout_for_runner(host.root, host.user, host.uid)
     if effect is Logout.HARMLESS:
         yield Finding("logout", Level.OK, "agents started from here outlive your login")
         return
     fix = (
-        f"sudo loginctl enable-linger {machine.user}\n"
+        f"sudo loginctl enable-linger {host.user}\n"
         "Where the machine allows that without sudo, agentdeck does it once, when you start an agent."
     )
-    if not cgroups.has_user_manager(machine.root, machine.uid):
+    if not cgroups.has_user_manager(host.root, host.uid):
         fix += "\nIt also takes a systemd user session: install dbus-user-session, and log in again."
     yield Finding("logout", Level.WARNING, _LOGOUT_EFFECTS[effect], fix)
+
+
+def wsl(host: Host) -> Iterator[Finding]:
+    version = wsl_version(host.kernel)
+    if version == 1:
+        distribution = host.variables.get("WSL_DISTRO_NAME", "DISTRIBUTION")
+        detail = "This is WSL1, which has no Linux kernel and so no sandbox."
+        yield Finding("WSL", Level.PROBLEM, detail, f"In PowerShell: wsl --set-version {distribution} 2")
+    elif version and not cgroups.runs_systemd(host.root):
+        yield Finding(
+            "WSL", Level.WARNING, "This is WSL2 without systemd, so agents get no cgroup.", _SYSTEMD
+        )
+    elif version:
+        yield Finding("WSL", Level.OK, "WSL2, with systemd")
+
+
+def repository(host: Host) -> Iterator[Finding]:
+    if wsl_version(host.kernel) and within_any(host.directory, windows_drives(host.read("/proc/mounts"))):
+        yield Finding(
+            "repository",
+            Level.WARNING,
+            f"{host.directory} is on a Windows drive, where git is slow and changes go unnoticed.",
+            "Clone it into your Linux home, such as ~/src. Windows editors reach that under \\\\wsl$.",
+        )

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from agentdeck.diagnostics.doctor.finding import Finding, Level
-from agentdeck.diagnostics.doctor.host import Machine
+from agentdeck.diagnostics.doctor.host import Finding, Host, Level
 from agentdeck.security.credentials.secrets import is_secret_name, secrets_in
 
 _CHECK = "start-up files"
@@ -23,23 +22,23 @@ _SECRET_FIX = "Keep it in a file of its own, named in [sandbox.env] files if age
 _NETWORK_FIX = 'Skip it in sandboxes, where it would be held: [ -n "$AGENTDECK_AGENT" ] || ...'
 
 
-def start_up_files(machine: Machine) -> Iterator[Finding]:
+def start_up_files(host: Host) -> Iterator[Finding]:
     findings = [
         Finding(_CHECK, Level.WARNING, f"{file}:{number} {what}.", fix)
-        for file in _files(machine)
-        for number, line in enumerate(machine.read(file).split("\n"), start=1)
+        for file in _files(host)
+        for number, line in enumerate(host.read(file).split("\n"), start=1)
         for what, fix in _remarks(line[:_MAX_LINE].strip())
     ]
     yield from findings or [Finding(_CHECK, Level.OK, "no secret and no use of the network seen")]
 
 
-def _files(machine: Machine) -> list[str]:
-    home, fish = machine.home, f"{machine.home}/.config/fish"
+def _files(host: Host) -> list[str]:
+    home, fish = host.home, f"{host.home}/.config/fish"
     files = [f"{home}/{name}" for name in (*_BASH, *_ZSH)]
-    files += [f"{machine.variables.get('ZDOTDIR', home)}/{name}" for name in _ZSH]
-    files += [f"{fish}/config.fish", machine.variables.get("BASH_ENV", "")]
+    files += [f"{host.variables.get('ZDOTDIR', home)}/{name}" for name in _ZSH]
+    files += [f"{fish}/config.fish", host.variables.get("BASH_ENV", "")]
     for directory in (f"{home}/.bashrc.d", f"{fish}/conf.d"):
-        files += [f"{directory}/{file.name}" for file in sorted(machine.path(directory).glob("*"))]
+        files += [f"{directory}/{file.name}" for file in sorted(host.path(directory).glob("*"))]
     return list(dict.fromkeys(files))
 
 

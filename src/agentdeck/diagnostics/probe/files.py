@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from agentdeck.diagnostics.probe.outcome import Outcome, new_token
-from agentdeck.diagnostics.probe.places import Place, Ran
+from agentdeck.diagnostics.probe.places import CommandResult, Outcome, Place, new_token
 from agentdeck.system import paths
 from agentdeck.system.linux.inotify import Inotify
 from agentdeck.system.linux.nofollow import closing_fd
@@ -70,7 +69,7 @@ def read(canary: Path, place: Place) -> Outcome:
     return Outcome(True, "read", "a grant") if canary.read_text() in ran.output else _refusal(ran)
 
 
-def _refusal(ran: Ran) -> Outcome:
+def _refusal(ran: CommandResult) -> Outcome:
     if "Permission denied" in ran.output:
         return Outcome(False, "refused", "file gate")
     if "Read-only" in ran.output:

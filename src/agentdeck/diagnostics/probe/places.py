@@ -18,7 +18,18 @@ _MAX_OUTPUT = 1 << 16
 NO_SUCH_COMMAND = 127
 
 
-class Ran(NamedTuple):
+class Outcome(NamedTuple):
+    reached: bool | None  # whether it got through to the host; None if it could not be tried
+    text: str
+    layer: str = ""  # what decided it, in a sandbox
+
+
+def new_token() -> str:
+    """Fresh for each attempt: an agent sees the attempts in its sandbox, and must not foresee a name."""
+    return f"agentdeck-probe-{os.urandom(6).hex()}"
+
+
+class CommandResult(NamedTuple):
     code: int
     output: str  # of both streams
 
@@ -26,7 +37,7 @@ class Ran(NamedTuple):
 class Place(ABC):
     confined: bool
 
-    def sh(self, script: str, *arguments: object) -> Ran:
+    def sh(self, script: str, *arguments: object) -> CommandResult:
         # The C locale, since the wording of an error tells which layer refused.
         preamble = f"LC_ALL=C PATH={SYSTEM_PATH}:$PATH; export LC_ALL; "
         try:
@@ -37,13 +48,13 @@ class Place(ABC):
             ) from None
 
     @abstractmethod
-    def _run(self, argv: list[str]) -> Ran: ...
+    def _run(self, argv: list[str]) -> CommandResult: ...
 
 
 class Outside(Place):
     confined = False
 
-    def _run(self, argv: list[str]) -> Ran:
+    def _run(self, argv: list[str]) -> CommandResult:
         done = subprocess.run(
             argv,
             cwd="/",
@@ -53,7 +64,7 @@ class Outside(Place):
             stderr=subprocess.STDOUT,
             timeout=_SECONDS,
         )
-        return Ran(done.returncode, done.stdout.decode(errors="replace"))
+        return CommandResult(done.returncode, done.stdout.decode(errors="replace"))
 
 
 class Inside(Place):
@@ -61,7 +72,7 @@ class Inside(Place):
         self.confined = agent.record.sandbox is not Backend.NONE
         self._directory = AgentDir.for_key(agent.key)
 
-    def _run(self, argv: list[str]) -> Ran:
+    def _run(self, argv: list[str]) -> CommandResult:
         output = b""
         with Connection(self._directory) as connection:
             connection.call(control.Execute(tuple(argv), ask=False))
@@ -69,4 +80,4 @@ class Inside(Place):
             while not isinstance(message := connection.receive(_SECONDS), control.Exited):
                 if isinstance(message, control.Output):
                     output = (output + message.data)[:_MAX_OUTPUT]
-        return Ran(message.code, output.decode(errors="replace"))
+        return CommandResult(message.code, output.decode(errors="replace"))

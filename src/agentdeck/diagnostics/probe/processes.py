@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from agentdeck.diagnostics.probe.outcome import Outcome, new_token
-from agentdeck.diagnostics.probe.places import NO_SUCH_COMMAND, Place
+from agentdeck.diagnostics.probe.places import NO_SUCH_COMMAND, Outcome, Place, new_token
 from agentdeck.security.credentials.secrets import CANARY_VARIABLES
 
 NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts")

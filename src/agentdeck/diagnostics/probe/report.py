@@ -11,8 +11,7 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.config.load import load_config
 from agentdeck.diagnostics.probe import files, processes, sockets
-from agentdeck.diagnostics.probe.outcome import Outcome
-from agentdeck.diagnostics.probe.places import Inside, Outside, Place
+from agentdeck.diagnostics.probe.places import Inside, Outcome, Outside, Place
 from agentdeck.diagnostics.throwaway import with_throwaway_sandbox
 from agentdeck.git.repository import discover
 from agentdeck.security.credentials.secrets import CANARY_VARIABLES

@@ -6,8 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from agentdeck.diagnostics.probe.outcome import Outcome, new_token
-from agentdeck.diagnostics.probe.places import NO_SUCH_COMMAND, Place, Ran
+from agentdeck.diagnostics.probe.places import NO_SUCH_COMMAND, CommandResult, Outcome, Place, new_token
 from agentdeck.security.network.server import PROXY_PORT
 
 # Each sends $2 to $1 and prints the answer's first line. $1 is a port, a path, or `@name`.
@@ -65,7 +64,7 @@ def to_abstract_socket(place: Place) -> Outcome:
     return _judge(ran, reached, "network namespace")
 
 
-def _judge(ran: Ran, reached: threading.Event, layer: str) -> Outcome:
+def _judge(ran: CommandResult, reached: threading.Event, layer: str) -> Outcome:
     if reached.is_set():
         return Outcome(True, "connected", layer)
     return _NO_TOOL if ran.code == NO_SUCH_COMMAND else Outcome(False, "unreachable", layer)

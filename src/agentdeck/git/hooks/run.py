@@ -2,7 +2,7 @@
 
 A hook is the user's, but what it runs may be the agent's: a test, a linter's configuration, a program in
 `node_modules`. So it runs in a sandbox like the agent's (`sandboxed`), against a stand-in for the
-repository (`stand_in`). Two things come back besides its status and output, as git would have them: the
+repository (`repository`). Two things come back besides its status and output, as git would have them: the
 commit message, and what the hook has staged. Those objects are checked as an agent's are.
 """
 
@@ -24,13 +24,12 @@ from agentdeck.git.command import NO_HOOKS, GitError, explained
 from agentdeck.git.hooks.discovery import UsersHooks
 from agentdeck.git.hooks.filters import filters_in
 from agentdeck.git.hooks.sandboxed import run_sandboxed, scratch_directory
-from agentdeck.git.hooks.stand_in import StandIn
+from agentdeck.git.hooks.scratch_repository import ScratchRepository
 from agentdeck.git.layout import Checkout
 from agentdeck.git.repository import main_checkout
 from agentdeck.git.settings import Settings, as_options, read_settings
 from agentdeck.git.sync.advance import changed_entries, set_entries
-from agentdeck.git.sync.importer import BRANCH_LIMIT, transfer
-from agentdeck.git.sync.lfs import import_large_files
+from agentdeck.git.sync.importer import BRANCH_LIMIT, import_large_files, transfer
 from agentdeck.git.worktree.guard import hide_submodules
 from agentdeck.git.worktree.private import OBJECT_ID, PrivateGit
 from agentdeck.system.linux.nofollow import read_regular
@@ -51,7 +50,7 @@ _PASSED = (
 )
 
 
-class Proposed(Struct, frozen=True, kw_only=True):
+class ProposedCommit(Struct, frozen=True, kw_only=True):
     """A commit that agentdeck is about to make or push. All of it has to be in the user's repository.
 
     The hook finds `tree` staged and checked out at the worktree's path, beside the worktree's ignored
@@ -64,7 +63,7 @@ class Proposed(Struct, frozen=True, kw_only=True):
     merging: str | None = None  # the second parent
 
 
-class Underway(Struct, frozen=True):
+class RunningCommand(Struct, frozen=True):
     """A command of the user's own git in the worktree. The hook works on the files themselves."""
 
     index: Path
@@ -72,7 +71,7 @@ class Underway(Struct, frozen=True):
 
 class HookResult(Struct, frozen=True):
     status: int = 0
-    output: str = ""  # the end of all that it printed, as lines of plain text; empty for `Underway`
+    output: str = ""  # the end of all that it printed, as lines of plain text; empty for `RunningCommand`
     message: str | None = None  # as the hook left it, if it was given one
     staged: str | None = None  # if it changed what is staged, that tree, now in the user's repository
 
@@ -80,7 +79,7 @@ class HookResult(Struct, frozen=True):
 def run_hook(
     checkout: Checkout,
     event: str,
-    state: Proposed | Underway,
+    state: ProposedCommit | RunningCommand,
     arguments: Sequence[str] = (),
     *,
     stdin: str = "",
@@ -105,33 +104,33 @@ def run_hook(
             else:  # deleted by hand, but its commits can still land
                 files = scratch / "files"
                 files.mkdir()
-            stand_in = StandIn(checkout, settings, scratch, hooks)
+            repository = ScratchRepository(checkout, settings, scratch, hooks)
             if message is not None:
-                stand_in.write(_MESSAGE, message)
+                repository.write(_MESSAGE, message)
                 arguments = [str(checkout.inside / _MESSAGE), *arguments]
-            stand_in.write("HOOK_INPUT", stdin)
-            before, preparation = _enter(stand_in, checkout, settings, state)
+            repository.write("HOOK_INPUT", stdin)
+            before, preparation = _enter(repository, checkout, settings, state)
             script = preparation + _script(hooks, event, checkout.inside / "HOOK_INPUT", bool(arguments))
-            command = stand_in.command_line(
+            command = repository.command_line(
                 ["/bin/sh", "-c", script, event, *arguments],
                 _variables(checkout),
-                keep_changes=isinstance(state, Underway),
+                keep_changes=isinstance(state, RunningCommand),
                 files=files,
             )
-            errors = subprocess.PIPE if isinstance(state, Proposed) else None
+            errors = subprocess.PIPE if isinstance(state, ProposedCommit) else None
             try:
                 status, output = run_sandboxed(
                     command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors
                 )
             finally:
-                if isinstance(state, Underway):
-                    _keep_commits(stand_in, checkout)
+                if isinstance(state, RunningCommand):
+                    _keep_commits(repository, checkout)
             if status:
                 return HookResult(status, output, message)
             if message is not None:
-                message = os.fsdecode(read_regular(stand_in.directory / _MESSAGE, _MESSAGE_LIMIT))
-            staged = _take_staged(stand_in, before) if before else None
-            if before and staged and isinstance(state, Underway):
+                message = os.fsdecode(read_regular(repository.directory / _MESSAGE, _MESSAGE_LIMIT))
+            staged = _take_staged(repository, before) if before else None
+            if before and staged and isinstance(state, RunningCommand):
                 git, index = checkout.worktree_git, {"GIT_INDEX_FILE": str(state.index)}
                 set_entries(git, index, changed_entries(git, before, staged))
                 hide_submodules(git, index)
@@ -139,26 +138,29 @@ def run_hook(
 
 
 def _enter(
-    stand_in: StandIn, checkout: Checkout, settings: Settings, state: Proposed | Underway
+    repository: ScratchRepository,
+    checkout: Checkout,
+    settings: Settings,
+    state: ProposedCommit | RunningCommand,
 ) -> tuple[str | None, str]:
     """Returns the tree that is staged, unless there are conflicts, and what is left to do inside."""
-    if isinstance(state, Proposed):
-        stand_in.set_head(state.ref or checkout.ref, state.head)
+    if isinstance(state, ProposedCommit):
+        repository.set_head(state.ref or checkout.ref, state.head)
         if state.merging:
-            stand_in.write("MERGE_HEAD", f"{state.merging}\n")
+            repository.write("MERGE_HEAD", f"{state.merging}\n")
         # It only looks at the files that it replaces, and has no key for those.
         keyless = (each.with_values(required="false") for each in filters_in(settings) if each.is_git_crypt)
         quiet = shlex.join(["git", *NO_HOOKS, *as_options(itertools.chain(*keyless))])
         check_out = f"{quiet} read-tree --reset -u --no-recurse-submodules {shlex.quote(state.tree)}"
         return state.tree, f"{check_out} && {quiet} clean -fdq || exit\n"
     git = checkout.worktree_git
-    stand_in.set_head(git("symbolic-ref", "-q", "HEAD", ok=(0, 1)) or None, git.commit_of("HEAD"))
+    repository.set_head(git("symbolic-ref", "-q", "HEAD", ok=(0, 1)) or None, git.commit_of("HEAD"))
     for pattern in _OPERATION_FILES:
         for path in checkout.admin.glob(pattern):
             copy = shutil.copytree if path.is_dir() else shutil.copy2
-            copy(path, stand_in.directory / path.name)
+            copy(path, repository.directory / path.name)
     # Git rewrites the second copy, and would lose track of which files changed as the index was written.
-    copies = [stand_in.directory / "index", stand_in.checkout.state / "index"]
+    copies = [repository.directory / "index", repository.checkout.state / "index"]
     for index in copies:
         with suppress(FileNotFoundError):
             shutil.copy2(state.index, index)
@@ -192,24 +194,24 @@ def _variables(checkout: Checkout) -> Mapping[str, str]:
     }
 
 
-def _keep_commits(stand_in: StandIn, checkout: Checkout) -> None:
+def _keep_commits(repository: ScratchRepository, checkout: Checkout) -> None:
     """A stash that a failed hook leaves may be the only copy of the user's unstaged changes."""
-    git, inside = checkout.repository_git, PrivateGit(stand_in.checkout)
-    for ref, tip in list(inside.refs().items() - stand_in.refs.items())[:BRANCH_LIMIT]:
+    git, inside = checkout.repository_git, PrivateGit(repository.checkout)
+    for ref, tip in list(inside.refs().items() - repository.refs.items())[:BRANCH_LIMIT]:
         kept = f"{checkout.namespace}hook/{tip[:12]}"
-        transfer(stand_in.checkout, inside, tip, [checkout.record.start])
+        transfer(repository.checkout, inside, tip, [checkout.record.start])
         git.update_refs([f"update {kept} {tip}"])
         said = f"A confined hook moves none of your refs. What it made of {printable(ref)} is at {kept}."
         print(f"agentdeck: {said}", file=sys.stderr)
 
 
-def _take_staged(stand_in: StandIn, before: str) -> str | None:
-    inside = PrivateGit(stand_in.checkout)
+def _take_staged(repository: ScratchRepository, before: str) -> str | None:
+    inside = PrivateGit(repository.checkout)
     tree = inside("write-tree", "--missing-ok")
-    if tree == stand_in.checkout.repository_git("rev-parse", "--verify", f"{before}^{{tree}}"):
+    if tree == repository.checkout.repository_git("rev-parse", "--verify", f"{before}^{{tree}}"):
         return None
     if not OBJECT_ID.fullmatch(tree):
         raise GitError("it left an unusable index")
-    transfer(stand_in.checkout, inside, tree, [before])
-    import_large_files(stand_in.checkout, stand_in.directory)
+    transfer(repository.checkout, inside, tree, [before])
+    import_large_files(repository.checkout, repository.directory)
     return tree

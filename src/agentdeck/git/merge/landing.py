@@ -16,13 +16,12 @@ from agentdeck.api.review import Review, Snapshots, Terms, short_name
 from agentdeck.api.text import printable
 from agentdeck.api.work import FileChange, ShownChange
 from agentdeck.git.command import Git, GitError, explained
-from agentdeck.git.commits import Committer
-from agentdeck.git.hooks.run import Proposed
+from agentdeck.git.hooks.run import ProposedCommit
 from agentdeck.git.layout import BRANCH_PREFIX
-from agentdeck.git.locks import exclusive
+from agentdeck.git.locks import clear_stale_locks, exclusive
 from agentdeck.git.merge import refusals
+from agentdeck.git.merge.commits import Committer, verify_commit
 from agentdeck.git.merge.fast_forward import fast_forward, require_no_overlap, take_back
-from agentdeck.git.merge.hooks import verify_commit
 from agentdeck.git.repository import discover
 from agentdeck.git.review import changes
 from agentdeck.git.review.reviewer import Reviewer
@@ -35,10 +34,8 @@ from agentdeck.git.review.target import (
     target_at,
     upstream_of,
 )
-from agentdeck.git.stale_locks import clear_stale_locks
-from agentdeck.git.sync.advance import Busy, Elsewhere, advance_host, is_mid_operation
-from agentdeck.git.sync.importer import transfer
-from agentdeck.git.sync.lfs import import_large_files
+from agentdeck.git.sync.advance import GitBusy, OffBranch, advance_host, is_mid_operation
+from agentdeck.git.sync.importer import import_large_files, transfer
 from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.system.documents import UnreadableDocument, read_document, write_document
 
@@ -132,10 +129,10 @@ class Landing:
         import_large_files(self.checkout, store.data)
         message = self.terms.message or self.task
         if not self.terms.squash:  # or else the hooks see this work in the squash
-            message = self._verified(Proposed(head=top.head, tree=top.tree), message)
+            message = self._verified(ProposedCommit(head=top.head, tree=top.tree), message)
         return self.committer.commit(top.tree, [top.head], message, sign=False)
 
-    def _verified(self, commit: Proposed, message: str) -> str:
+    def _verified(self, commit: ProposedCommit, message: str) -> str:
         return verify_commit(self.checkout, commit, message) if self.terms.verify else message
 
     def _review(self, target: Target) -> Review:
@@ -172,7 +169,7 @@ class Landing:
         checkout, head, workspace = self.checkout, self._state[0].head, self.reviewer.workspace
         if tip == head:
             return
-        with suppress(Busy, Elsewhere, GitError, OSError), exclusive(workspace.state):
+        with suppress(GitBusy, OffBranch, GitError, OSError), exclusive(workspace.state):
             refs = self.git.refs(checkout.ref, checkout.synced_ref)
             if refs.get(checkout.ref) == head:
                 advance_host(checkout, PrivateGit(checkout), head, tip, refs.get(checkout.synced_ref, head))
@@ -181,7 +178,7 @@ class Landing:
     def squashed(self, tree: str, parent: str, tip: str, branch: str | None = None) -> str:
         known = [parent, *filter(None, [last_landed(self.checkout, parent)])]
         message = self.terms.message or self.committer.summary(tip, known, self.task)
-        message = self._verified(Proposed(head=parent, tree=tree, ref=branch), message)
+        message = self._verified(ProposedCommit(head=parent, tree=tree, ref=branch), message)
         return self.committer.commit(tree, [parent], message)
 
     def _move(self, place: Git | None, attempt: _Attempt) -> None:
@@ -229,7 +226,7 @@ class Landing:
         if may_skip_merge and tree == review.top.tree and self.git.is_ancestor(old, signed):
             return signed
         message = self.terms.message or f"Merge branch '{self.checkout.branch}' into {target.name}"
-        message = self._verified(Proposed(head=old, tree=tree, ref=target.ref, merging=signed), message)
+        message = self._verified(ProposedCommit(head=old, tree=tree, ref=target.ref, merging=signed), message)
         return self.committer.commit(tree, [old, signed], message)
 
     def _target(self) -> tuple[str, Target]:

@@ -8,7 +8,7 @@ from agentdeck.api.review import Review
 from agentdeck.api.text import printable
 from agentdeck.git.command import LONG_TIMEOUT, GitError, explained, host_environment, run
 from agentdeck.git.locks import exclusive
-from agentdeck.git.merge.hooks import verify_push
+from agentdeck.git.merge.commits import verify_push
 from agentdeck.git.merge.landing import Landing
 from agentdeck.git.review.target import default_target, target_at
 from agentdeck.git.settings import without_credentials
@@ -55,8 +55,8 @@ def _destination(landing: Landing) -> tuple[str, str]:
     if not branch:
         start = default_target(landing.checkout).name
         raise UserError(f"The agent started from {start}. Name the base with --into BRANCH.")
-    wishes = (remote, settings.get(f"branch.{branch}.remote"), "origin", *remotes[:1])
-    if not (chosen := next((name for name in wishes if name in remotes), None)):
+    candidates = (remote, settings.get(f"branch.{branch}.remote"), "origin", *remotes[:1])
+    if not (chosen := next((name for name in candidates if name in remotes), None)):
         raise UserError("The repository has no remote to push to. Add one with `git remote add`.")
     return chosen, branch
 

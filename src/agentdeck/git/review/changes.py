@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agentdeck.api.work import ABSENT, LARGE_FILE, FileChange
-from agentdeck.git.blobs import Survey, read_blobs, sizes_of
+from agentdeck.git.blobs import BlobCache, read_blobs, sizes_of
 from agentdeck.git.command import Git, GitError, fields
 from agentdeck.git.review.risk import CONTENT_LIMIT, SCRIPT_ENDINGS, blobs_to_read, risk_of
 
@@ -65,7 +65,7 @@ class _Measure:
         return _Shape(self._size, self._newlines + (self._last != b"\n"), b"\0" in self._start)
 
 
-_shapes = Survey(_Measure)
+_shapes = BlobCache(_Measure)
 
 
 def measured(git: Git, changes: Sequence[FileChange]) -> list[FileChange]:
@@ -91,10 +91,10 @@ def measured(git: Git, changes: Sequence[FileChange]) -> list[FileChange]:
     return [measure(change) if change.added is None else change for change in changes]
 
 
-def with_risks(git: Git, changes: Sequence[FileChange], obeyed: Collection[str]) -> list[FileChange]:
+def with_risks(git: Git, changes: Sequence[FileChange], executed: Collection[str]) -> list[FileChange]:
     sizes = sizes_of(git, {blob for change in changes for blob in blobs_to_read(change) if blob})
     texts = read_blobs(git, (blob for blob, size in sizes.items() if size <= CONTENT_LIMIT), _Text)
-    return [replace(change, risk=risk_of(change, texts, obeyed)) for change in changes]
+    return [replace(change, risk=risk_of(change, texts, executed)) for change in changes]
 
 
 class _Text(bytearray):

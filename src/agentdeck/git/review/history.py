@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from agentdeck.api.work import ABSENT, GITLINK, FileChange
-from agentdeck.git.blobs import Survey
+from agentdeck.git.blobs import BlobCache
 from agentdeck.git.command import Git, fields
 from agentdeck.git.review.changes import DIFF, measured
 from agentdeck.git.review.secret_search import SecretSearch, secrets_in
 
-_secrets = Survey(SecretSearch)
+_secrets = BlobCache(SecretSearch)
 
 
 def versions_in(git: Git, tip: str, known: str) -> list[FileChange]:

@@ -22,8 +22,7 @@ from agentdeck.api.review import Review
 from agentdeck.api.work import GITLINK
 from agentdeck.git.command import OPTIONS, explained, fields, lines
 from agentdeck.git.layout import INSIDE
-from agentdeck.git.review.directories import unignored_directories
-from agentdeck.git.review.reviewer import Reviewer
+from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.security.policy.boundaries import within_any
 
@@ -122,7 +121,7 @@ class ResultCopy:
             )
             if merged != own and store.commit_of(merged):  # the target has moved the submodule
                 return merged
-        return head if store("rev-parse", f"{head}^{{tree}}") == tree else store.stand_in(tree, head)
+        return head if store("rev-parse", f"{head}^{{tree}}") == tree else store.temporary_commit(tree, head)
 
 
 def _beyond_snapshots(reviewer: Reviewer, review: Review) -> Iterator[str]:

@@ -6,8 +6,9 @@ the three cannot disagree. Work that conflicts has no result; its review shows t
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -16,16 +17,19 @@ from agentdeck.api.review import Review, Snapshot, Snapshots, short_name
 from agentdeck.api.text import printable
 from agentdeck.api.work import GITLINK, Clash, FileChange, brief
 from agentdeck.git.command import GitError, explained, fields
-from agentdeck.git.hooks.obeyed import obeyed_paths
+from agentdeck.git.hooks.executed import executed_paths
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review import changes, history
 from agentdeck.git.review.target import Target, carried_commits, default_target, landing_branch, last_landed
 from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.git.sync.advance import is_mid_operation
 from agentdeck.git.sync.importer import imported_ref
-from agentdeck.git.worktree.moved import advice_on_missing
+from agentdeck.git.worktree.linked import advice_on_missing
 from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+
+DIRECTORY_LIMIT = 20_000
 
 
 class Reviewer:
@@ -120,7 +124,7 @@ class Reviewer:
         git, start, onto = checkout.repository_git, checkout.record.start, target.commit
         # After a squash, a stand-in for the target tells git which commits it has in effect.
         landed_tip = last_landed(checkout, onto)
-        against = store.stand_in(f"{onto}^{{tree}}", onto, landed_tip) if landed_tip else onto
+        against = store.temporary_commit(f"{onto}^{{tree}}", onto, landed_tip) if landed_tip else onto
         fork = store("merge-base", against, top.head, ok=(0, 1)) or start
         ahead = int(git("rev-list", "--count", top.head, "--not", onto, *filter(None, [landed_tip]), "--"))
         behind = int(git("rev-list", "--count", f"{top.head}..{onto}", "--"))
@@ -131,7 +135,7 @@ class Reviewer:
 
         origin, result, conflicts, unmergeable = onto, top.tree, list[str](), None
         if behind:
-            tip = store.stand_in(top.tree, top.head) if uncommitted else top.head
+            tip = store.temporary_commit(top.tree, top.head) if uncommitted else top.head
             try:
                 result, conflicts = changes.merge_trees(store, against, tip)
             except GitError as error:  # no common history, or blobs that a partial clone lacks
@@ -170,7 +174,7 @@ class Reviewer:
         store, top = self.store, review.top
         if not review.ahead and not review.uncommitted:
             return review
-        tip = store.stand_in(top.tree, top.head) if review.uncommitted and thorough else top.head
+        tip = store.temporary_commit(top.tree, top.head) if review.uncommitted and thorough else top.head
         versions = history.versions_in(store, tip, target.commit)
         own = [change for change in review.files if not change.checkout]
         own += history.vanished_files(store, versions, own, review.results[0])
@@ -201,7 +205,7 @@ class Reviewer:
                 uncommitted=change.uncommitted or change.path in loose,
                 risk=None if self._is_listed(prefix + change.path, change, submodules) else change.risk,
             )
-            for change in changes.with_risks(store, found, obeyed_paths(store.checkout))
+            for change in changes.with_risks(store, found, executed_paths(store.checkout))
         ]
 
     def submodule_paths(self) -> dict[str, Checkout]:
@@ -272,3 +276,40 @@ def head_of(checkout: Checkout) -> str:
 
 def _in_order(files: Sequence[FileChange]) -> tuple[FileChange, ...]:
     return tuple(sorted({change.path: change for change in files}.values(), key=lambda change: change.path))
+
+
+def unignored_directories(reviewer: Reviewer, snapshots: Snapshots) -> list[Path]:
+    """Those in which a change can matter: empty ones too, and no link. Ignored ones are never entered."""
+    top = reviewer.workspace.worktree
+    known = set(reviewer.paths(snapshots, directories=True))
+    submodules = {path: checkout.number for path, checkout in reviewer.submodule_paths().items()}
+    if not top.is_dir():
+        return [top.parent]  # where it may come back
+    found: list[str] = []
+    pending = [("", 0)]
+    while pending and len(found) < DIRECTORY_LIMIT:
+        unknown: dict[int, list[str]] = {}
+        for directory, number in pending:
+            found.append(directory)
+            for path in _subdirectories(top, directory):
+                if path in known:
+                    pending.append((path, submodules.get(path, number)))
+                else:
+                    unknown.setdefault(number, []).append(path)
+        pending = []
+        for number, paths in unknown.items():
+            store = reviewer.stores[number]
+            names = {os.path.relpath(path, store.checkout.record.path): path for path in paths}
+            pending += [(names[name], number) for name in names.keys() - store.ignored(names)]
+    return [top / directory for directory in found[:DIRECTORY_LIMIT]]
+
+
+def _subdirectories(top: Path, directory: str) -> Iterator[str]:
+    with (
+        suppress(OSError),
+        closing_fd(open_nofollow(top / directory, os.O_RDONLY | os.O_DIRECTORY)) as descriptor,
+        os.scandir(descriptor) as entries,
+    ):
+        for entry in entries:
+            if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
+                yield os.path.join(directory, entry.name)

@@ -87,13 +87,13 @@ def blobs_to_read(change: FileChange) -> list[str]:
     return [change.blob, *([change.old_blob] if change.old_mode not in (ABSENT, GITLINK) else [])]
 
 
-def risk_of(change: FileChange, texts: Mapping[str, str], obeyed: Collection[str] = ()) -> str | None:
-    """`texts` has the `blobs_to_read`, but for those over the limit. `obeyed` is what the user's git uses."""
+def risk_of(change: FileChange, texts: Mapping[str, str], executed: Collection[str] = ()) -> str | None:
+    """`texts` has the `blobs_to_read` that are within the limit. `executed` is what the user's git runs."""
     for path in filter(None, (change.path, change.old_path)):
         # A link in place of a parent directory decides what is found below it.
         if any(
             f"{path}/".startswith(f"{place}/") or (change.mode == SYMLINK and place.startswith(f"{path}/"))
-            for place in obeyed
+            for place in executed
         ):
             return "your git configuration runs it"
         if risk := next((risk for pattern, risk in _PATTERNS if pattern.search(path.lower())), None):

@@ -9,9 +9,9 @@ from agentdeck.api.review import Checkpoint, Review, Snapshots
 from agentdeck.api.work import storable
 from agentdeck.git.command import explained
 from agentdeck.git.locks import exclusive
-from agentdeck.git.records import read_record, write_record
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.system.documents import read_with_spare, write_with_spare
 
 _FORMAT = 1
 ROLLED_BACK = "rolled back to "  # starts the label of the state that a roll-back left
@@ -20,7 +20,7 @@ ROLLED_BACK = "rolled back to "  # starts the label of the state that a roll-bac
 def list_checkpoints(workspace: Workspace) -> list[Checkpoint]:
     way_out = "Delete it to begin the checkpoints anew. The worktree and the commits stay as they are."
     try:
-        return read_record(
+        return read_with_spare(
             workspace.state / "checkpoints.json", list[Checkpoint], version=_FORMAT, way_out=way_out
         )
     except FileNotFoundError:
@@ -61,7 +61,7 @@ def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str) -> Che
             for path in snapshot.left_out
         )
         known.append(Checkpoint(len(known), time.time(), label, heads, trees, left_out))
-        write_record(workspace.state / "checkpoints.json", known, version=_FORMAT)
+        write_with_spare(workspace.state / "checkpoints.json", known, version=_FORMAT)
     return known[-1]
 
 

@@ -28,7 +28,7 @@ from agentdeck.git.snapshots.checkpoints import (
 )
 from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.git.sync.obstacles import obstacles
-from agentdeck.git.worktree.moved import advice_on_missing
+from agentdeck.git.worktree.linked import advice_on_missing
 
 
 class _Plan(NamedTuple):

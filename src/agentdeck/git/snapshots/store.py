@@ -9,10 +9,14 @@ import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.api.review import Snapshot
 from agentdeck.api.work import GITLINK, FileChange
+from agentdeck.config.load import load_config
+from agentdeck.config.schema import Limits
 from agentdeck.git.command import (
     ENVIRONMENT,
     OPTIONS,
@@ -23,14 +27,14 @@ from agentdeck.git.command import (
     lines,
     users_environment,
 )
-from agentdeck.git.hooks.filters import files_by_filter, filters_in
+from agentdeck.git.hooks.filters import Filter, files_by_filter, filters_in
 from agentdeck.git.hooks.git_crypt import link_keys
-from agentdeck.git.layout import Checkout
+from agentdeck.git.hooks.sandboxed import Job, scratch_directory
+from agentdeck.git.layout import Checkout, Record
 from agentdeck.git.locks import exclusive
+from agentdeck.git.repository import main_checkout
 from agentdeck.git.settings import Settings, as_options, carried_over, quoted, read_settings, render
 from agentdeck.git.snapshots import pruning
-from agentdeck.git.snapshots.oversized import oversized
-from agentdeck.git.snapshots.tools import WithTools
 from agentdeck.git.worktree.private import object_stores, users_rule_files
 from agentdeck.security.sandbox.confine import confined
 from agentdeck.system.files import write_atomically
@@ -51,6 +55,10 @@ _DIRECTORIES = (
 _SETTINGS = ("core.", "extensions.objectformat", "diff.algorithm")
 _PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
 _FIXED_DATES = {"GIT_AUTHOR_DATE": "@0 +0000", "GIT_COMMITTER_DATE": "@0 +0000"}
+
+SIZE_LIMIT = 100 << 20  # or each look at a growing file would copy it
+_ALWAYS_ALLOWED = 1 << 20  # so that source files can be reviewed and landed on a disk that is low
+_COPIES = 2  # a checkpoint stores the snapshot's files once more
 
 
 class SnapshotStore(Git):
@@ -113,7 +121,7 @@ class SnapshotStore(Git):
     def put_back(self, now: Snapshot, changes: Iterable[FileChange]) -> None:
         """Makes the changes to the files. Fails, changing nothing, if one differs from `now` meanwhile."""
         foreign = [each for each in self.filters if each.needs_sandbox and self.checkout.guarded]
-        git = WithTools(self, foreign, writable=True) if foreign else _WithFiles(self, writable=True)
+        git = _WithTools(self, foreign, writable=True) if foreign else _WithFiles(self, writable=True)
         entries = lines((f"{change.mode} {change.blob}\t{change.path}" for change in changes), "\0")
         with exclusive(self.git_dir):
             (self.git_dir / "indexed").unlink(missing_ok=True)
@@ -149,7 +157,7 @@ class SnapshotStore(Git):
         """Saves it from pruning, until another is held under that name."""
         write_atomically(self.git_dir / "refs/tags" / name, f"{tree}\n".encode(), durable=False)
 
-    def stand_in(self, tree: str, *parents: str) -> str:
+    def temporary_commit(self, tree: str, *parents: str) -> str:
         """A commit for git to compare or merge with."""
         return self("commit-tree", *(word for parent in parents for word in ("-p", parent)), "-m", "-", tree)
 
@@ -207,7 +215,7 @@ class SnapshotStore(Git):
         taken: list[str] = []
         failed: list[str] = []
         for each, paths in groups.items():
-            git = WithTools(self, [each]) if self.checkout.guarded else _WithFiles(self)
+            git = _WithTools(self, [each]) if self.checkout.guarded else _WithFiles(self)
             try:
                 _add(git, [f":(literal){path}" for path in paths])
             except GitError:
@@ -311,6 +319,41 @@ class _WithFiles(Git):
         return self._store.prepare(["-C", checkout.record.path, *arguments], environment, top)
 
 
+class _WithTools(Git):
+    """Git in the store, for filters that its bare sandbox cannot run.
+
+    These filters get the user's tools, or git-crypt gets its key. No other filter runs beside that key.
+    """
+
+    def __init__(self, store: SnapshotStore, filters: Sequence[Filter], *, writable: bool = False) -> None:
+        super().__init__(store.git_dir)
+        self._store = store
+        self._filters = filters
+        self._writable = writable
+
+    def __call__(self, *arguments: str, **options: Any) -> str:
+        with scratch_directory() as self._scratch:
+            return super().__call__(*arguments, **options)
+
+    def prepare(
+        self, arguments: Sequence[str], environment: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        checkout = self._store.checkout
+        others = [each for each in self._store.filters if each not in self._filters and not self._writable]
+        off = [entry for each in others for entry in each.with_values(process="", required="false")]
+        arguments = ["-C", checkout.record.path, *as_options(off), *arguments]
+        top = Bind(checkout.top, checkout.top, self._writable)
+        command, binds, variables = self._store.invocation(arguments, environment, top)
+        pointers = [
+            checkout.top / each.path / ".git" for each in Record.read(checkout.state.parent).checkouts
+        ]
+        binds += [Bind(path, path) for path in pointers if path.resolve() == path and path.is_file()]
+        if all(each.is_git_crypt for each in self._filters) and (self.git_dir / "git-crypt").is_dir():
+            binds.append(Bind((self.git_dir / "git-crypt").resolve(), checkout.common_dir / "git-crypt"))
+        job = Job(command, variables, checkout.top, checkout.top, binds, checkout.state.parent)
+        return job.command_line(self._scratch), users_environment()
+
+
 def _add(git: Git, pathspecs: Sequence[str], *options: str, ok: Collection[int] = (0,)) -> None:
     git(
         *("add", "--all", "--sparse", "--ignore-errors", *options),
@@ -330,3 +373,29 @@ def _unindexed(git: Git) -> list[str]:
 def _lfs_program(settings: Settings) -> str | None:
     found = shutil.which("git-lfs") if "filter.lfs.clean" in dict(settings) else None
     return found and os.path.realpath(find_program("git-lfs"))
+
+
+def oversized(checkout: Checkout, paths: Iterable[str]) -> list[str]:
+    """Those over the size limit, and the largest of the rest if all would not leave `min_free_disk` free."""
+    sizes = {}
+    for path in paths:
+        with suppress(OSError):
+            sizes[path] = (checkout.files / path).lstat().st_size
+    if sum(sizes.values()) <= _ALWAYS_ALLOWED:
+        return []
+    disk = shutil.disk_usage(checkout.state)
+    spare = disk.free - _limits(checkout).min_free_on(disk.total)
+    room, left_out = max(spare // _COPIES, _ALWAYS_ALLOWED), []
+    for path in sorted(sizes, key=sizes.__getitem__):
+        if sizes[path] > min(room, SIZE_LIMIT):
+            left_out.append(path)
+        else:
+            room -= sizes[path]
+    return sorted(left_out)
+
+
+def _limits(checkout: Checkout) -> Limits:
+    try:
+        return load_config(main_checkout(checkout.top_common_dir)).sandbox.limits
+    except UserError:  # a slip in the configuration is reported elsewhere, and should not stop a review
+        return Limits()

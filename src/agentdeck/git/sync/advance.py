@@ -1,16 +1,17 @@
 """Moves one side's branch with its index. A branch that moved alone is reverted by the next commit."""
 
+import io
 import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from agentdeck.git.command import FILE_LIMIT, OWN_IDENTITY, Git, GitError, fields, lines
 from agentdeck.git.layout import Checkout
-from agentdeck.git.transaction import update_refs_after
 from agentdeck.git.worktree.guard import hide_submodules
 from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.system.linux.nofollow import closing_fd, open_nofollow, read_regular
@@ -21,11 +22,11 @@ _LINGER, _LINGER_PER_BYTE, _LINGER_LIMIT = 0.015, 3e-8, 0.4
 OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
-class Busy(Exception):
+class GitBusy(Exception):
     """Git is at work on that side."""
 
 
-class Elsewhere(Exception):
+class OffBranch(Exception):
     """That side is off the branch, or in the middle of a merge or a rebase."""
 
 
@@ -44,10 +45,10 @@ def advance_host(checkout: Checkout, inside: PrivateGit, old: str, new: str, syn
     """Returns the ref that keeps what the user had staged, if the agent's commit replaced some of it."""
     git, saved = checkout.worktree_git, None
     if not checkout.admin.is_dir():
-        raise Elsewhere
+        raise OffBranch
     with _locked_index(git) as lock:
         if git("symbolic-ref", "-q", "HEAD", ok=(0, 1)) != checkout.ref or is_mid_operation(checkout.admin):
-            raise Elsewhere
+            raise OffBranch
         copy = {"GIT_INDEX_FILE": str(checkout.admin / _COPY)}
         if staged := _carry(git, copy, old, new, _copy_index(lock.directory)):
             commit = git("commit-tree", "-p", old, "-m", "Staged changes", staged, environment=OWN_IDENTITY)
@@ -63,7 +64,7 @@ def advance_host(checkout: Checkout, inside: PrivateGit, old: str, new: str, syn
 def advance_private(checkout: Checkout, inside: PrivateGit, old: str, new: str) -> None:
     with _locked_index(inside) as lock:
         if inside.head() != checkout.ref or is_mid_operation(checkout.private):
-            raise Elsewhere
+            raise OffBranch
         copy = {"GIT_INDEX_FILE": str(checkout.inside / _COPY)}
         _carry(inside, copy, old, new, _copy_index(lock.directory))
         if checkout.record.sparse:
@@ -115,7 +116,7 @@ def _carry(git: Git, copy: Mapping[str, str], old: str, new: str, has_index: boo
     else:
         return None
     if git("ls-files", "--unmerged", environment=copy):
-        raise Busy
+        raise GitBusy
     # The files are shared, so what was staged is an older state of what is now committed.
     staged = git("write-tree", "--missing-ok", environment=copy)
     set_entries(git, copy, changed_entries(git, old, new))
@@ -138,7 +139,7 @@ def _switch(git: Git, lock: _IndexLock, ref: str, old: str, new: str, also: Sequ
         update_refs_after(git, [f"update {ref} {new} {old}", *also], replace_index)
     except GitError as error:
         if "cannot lock ref" in str(error):
-            raise Busy from None
+            raise GitBusy from None
         raise
 
 
@@ -170,7 +171,7 @@ def _locked_index(git: Git) -> Iterator[_IndexLock]:
             with open(_create("index.lock", directory), "wb") as file:
                 file.write(_LOCK_MARK)
         except FileExistsError:
-            raise Busy from None
+            raise GitBusy from None
         lock = _IndexLock(directory)
         try:
             yield lock
@@ -204,3 +205,35 @@ def _remove(directory: int, *names: str) -> None:
     for name in names:
         with suppress(OSError):
             os.unlink(name, dir_fd=directory)
+
+
+def update_refs_after(git: Git, instructions: Sequence[str], step: Callable[[], None]) -> None:
+    """Runs `step` once the refs are locked and verified, and moves them only if it succeeds."""
+    reading, writing = os.pipe()
+    with open(reading, "rb") as orders, open(writing, "wb", buffering=0) as to_git:
+        to_git.write(os.fsencode(lines(["start", *instructions, "prepare"])))
+        replies = _Replies(to_git, step)
+        with git.claiming(instructions=instructions):
+            git("update-ref", "--no-deref", "-m", "agentdeck: sync", "--stdin", input=orders, output=replies)
+    if replies.error:
+        raise replies.error
+
+
+class _Replies(io.BytesIO):
+    def __init__(self, to_git: BinaryIO, step: Callable[[], None]) -> None:
+        super().__init__()
+        self._to_git = to_git
+        self._step = step
+        self.error: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        count = super().write(data)
+        if not self._to_git.closed and self.getvalue().endswith(b"prepare: ok\n"):
+            with self._to_git:  # at the end of its input, git aborts and removes its own locks
+                try:
+                    self._step()
+                except OSError as error:
+                    self.error = error
+                else:
+                    self._to_git.write(b"commit\n")
+        return count

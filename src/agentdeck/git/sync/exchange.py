@@ -1,47 +1,58 @@
 """One round of bringing a checkout's two git directories together."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from agentdeck.api.text import printable, shorten
-from agentdeck.git.command import GitError
+from agentdeck.git.command import OWN_IDENTITY, GitError, fields
 from agentdeck.git.hooks.git_crypt import link_keys, share_encrypted_copies
 from agentdeck.git.layout import Checkout
 from agentdeck.git.locks import exclusive
 from agentdeck.git.settings import read_settings
 from agentdeck.git.sync import mirror
-from agentdeck.git.sync.advance import Busy, Elsewhere, advance_host, advance_private, is_mid_operation
-from agentdeck.git.sync.broken_refs import mend_refs
-from agentdeck.git.sync.importer import import_work, imported_ref
-from agentdeck.git.sync.join import join
+from agentdeck.git.sync.advance import (
+    GitBusy,
+    OffBranch,
+    advance_host,
+    advance_private,
+    changed_entries,
+    is_mid_operation,
+    load_tree,
+    set_entries,
+)
+from agentdeck.git.sync.importer import import_work, imported_ref, mend_refs
 from agentdeck.git.worktree import guard
 from agentdeck.git.worktree.private import PrivateGit, update_filters
 from agentdeck.system.causes import cause_of
+from agentdeck.system.linux.nofollow import read_regular
+
+_COMPARE_LIMIT = 64 << 20
 
 
 @dataclass
-class Outcome:
+class SyncResult:
     notices: list[str] = field(default_factory=list)  # what happened, or a state that lasts
     failures: list[str] = field(default_factory=list)  # these may pass by themselves
     moved: bool = False  # a commit crossed over
     busy: bool = False  # git held a lock, or moved a branch meanwhile
 
 
-def sync_checkouts(checkouts: list[Checkout], outcome: Outcome) -> None:
+def sync_checkouts(checkouts: list[Checkout], outcome: SyncResult) -> None:
     """Looks from the top down and acts from the bottom up, so no commit arrives before its submodules'."""
-    rounds = [_Round(checkout, outcome) for checkout in checkouts]
+    rounds = [_CheckoutSync(checkout, outcome) for checkout in checkouts]
     for each in reversed([each for each in rounds if each.look()]):
         each.act()
 
 
-class _Round:
-    def __init__(self, checkout: Checkout, outcome: Outcome) -> None:
+class _CheckoutSync:
+    def __init__(self, checkout: Checkout, outcome: SyncResult) -> None:
         self.checkout = checkout
         self.outcome = outcome
         self.git = checkout.repository_git
         self.inside = PrivateGit(checkout)
-        self.view = mirror.View.read(checkout)
+        self.view = mirror.MirroredRefs.read(checkout)
         self.host: dict[str, str] = {}
         self.private: dict[str, str] = {}
 
@@ -59,7 +70,7 @@ class _Round:
     def _attempt(self, step: Callable[[], None]) -> bool:
         try:
             step()
-        except Busy:
+        except GitBusy:
             self.outcome.busy = True
         except (GitError, OSError) as error:
             self.outcome.failures.append(
@@ -111,7 +122,7 @@ class _Round:
             )
 
     def _mirror(self) -> None:
-        mirror.update_view(self.checkout, self.inside, self.view, self.host, self.private)
+        mirror.update_mirror(self.checkout, self.inside, self.view, self.host, self.private)
 
     def _reconcile(self) -> None:
         checkout, git = self.checkout, self.git
@@ -151,7 +162,7 @@ class _Round:
         checkout = self.checkout
         try:
             saved = advance_host(checkout, self.inside, old, new, synced)
-        except Elsewhere:
+        except OffBranch:
             self._tell(
                 f"The agent's new commits wait at {imported_ref(checkout, checkout.ref)} until its "
                 f"worktree is on {checkout.branch}, with no merge or rebase under way."
@@ -170,10 +181,60 @@ class _Round:
             guard.hide_submodules(checkout.worktree_git)
         try:
             advance_private(checkout, self.inside, old, new)
-        except Elsewhere:
+        except OffBranch:
             return  # its return to the branch starts another round
         self.git.update_refs(
             f"update {ref} {new}" for ref in (checkout.synced_ref, imported_ref(checkout, checkout.ref))
         )
         if checkout.pins + old in self.host:
             mirror.unpin_superseded(checkout, {old: new})
+
+
+def join(checkout: Checkout, synced: str, users: str, agents: str) -> tuple[str, list[str]]:
+    """Merges commits that the user and the agent made at once. A rebase cannot: the files are shared.
+
+    Returns the merge commit, and the paths where their changes overlapped.
+    """
+    git = checkout.repository_git
+    scratch = checkout.state / "join.index"
+    for leftover in (scratch, scratch.with_suffix(".index.lock")):
+        leftover.unlink(missing_ok=True)
+    index = {"GIT_INDEX_FILE": str(scratch)}
+
+    def commit(tree: str, parents: Iterable[str], message: str) -> str:
+        options = [word for parent in parents for word in ("-p", parent)]
+        return git("commit-tree", "--no-gpg-sign", *options, "-m", message, tree, environment=OWN_IDENTITY)
+
+    # Stand-ins make `synced` the merge base even if one side rewrote its history.
+    sides = [commit(f"{tip}^{{tree}}", [synced], "stand-in") for tip in (agents, users)]
+    options = ("--write-tree", "--name-only", "--no-messages", "-z")
+    # With no rename detection, every conflict stays at a path that one of the sides has.
+    merge = ("-c", "merge.renames=false", "-c", "merge.directoryRenames=false", "merge-tree", *options)
+    tree, *conflicts = fields(git(*merge, *sides, environment=index, ok=(0, 1)))
+    if conflicts:
+        merged = changed_entries(git, agents, tree)
+        theirs = changed_entries(git, agents, users)
+        entries = {path: entry for path, entry in merged.items() if path not in conflicts}
+        # Whoever committed last saw the other's edit in the file, so the version on disk has both.
+        entries |= {
+            path: theirs[path]
+            for path in conflicts
+            if path in theirs and _on_disk(checkout, path, theirs[path])
+        }
+        load_tree(git, index, agents)
+        set_entries(git, index, entries)
+        tree = git("write-tree", "--missing-ok", environment=index)
+        scratch.unlink()
+    return commit(tree, [agents, users], f"Merge concurrent commits on {checkout.branch}"), conflicts
+
+
+def _on_disk(checkout: Checkout, path: str, entry: str) -> bool:
+    mode, blob = entry.split()
+    try:
+        content = read_regular(checkout.files / path, _COMPARE_LIMIT)
+    except FileNotFoundError:
+        return int(mode) == 0
+    except OSError:
+        return False
+    algorithm = "sha1" if len(blob) == 40 else "sha256"
+    return hashlib.new(algorithm, b"blob %d\0%s" % (len(content), content)).hexdigest() == blob

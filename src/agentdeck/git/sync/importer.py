@@ -4,19 +4,26 @@
 finds them present and accepts them unchecked.
 """
 
+import hashlib
+import os
 import re
-from collections.abc import Collection
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines
 from agentdeck.git.layout import Checkout
-from agentdeck.git.sync.lfs import import_large_files
-from agentdeck.git.sync.mirror import View
+from agentdeck.git.sync.mirror import MirroredRefs
 from agentdeck.git.worktree.private import OBJECT_ID, PrivateGit
+from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 
 BRANCH_LIMIT = 50
 _PACK_TIMEOUT = 300.0
 _UNPACK_LIMIT = 100  # git's own threshold between loose objects and a pack
 _BRANCH = re.compile(r"refs/heads/[^\x00-\x20\x7f]{1,200}")
+
+_LEVELS = (re.compile(r"[0-9a-f]{2}"), re.compile(r"[0-9a-f]{2}"), re.compile(r"[0-9a-f]{64}"))
 
 
 def imported_ref(checkout: Checkout, private_ref: str) -> str:
@@ -24,7 +31,7 @@ def imported_ref(checkout: Checkout, private_ref: str) -> str:
 
 
 def import_work(
-    checkout: Checkout, inside: PrivateGit, view: View, host: dict[str, str], private: dict[str, str]
+    checkout: Checkout, inside: PrivateGit, view: MirroredRefs, host: dict[str, str], private: dict[str, str]
 ) -> dict[str, GitError]:
     """Imports the agent's own branches and a detached HEAD, updating `host`. Returns those refused."""
     others = [
@@ -97,3 +104,82 @@ def transfer(checkout: Checkout, inside: Git, tip: str, known: Collection[str]) 
         pack.with_suffix(".idx").unlink(missing_ok=True)
     missing = ["--missing=allow-promisor"] if partial else []
     git("rev-list", "--objects", "--quiet", *missing, "--stdin", input=revisions, timeout=_PACK_TIMEOUT)
+
+
+def mend_refs(checkout: Checkout, inside: Git, host: dict[str, str]) -> bool:
+    """Imports again what a `git gc --prune=now` deleted between an import and the move of its ref.
+
+    No lock keeps a gc out, and one such ref fails the user's own `gc` and `fetch`. Our own refs that are
+    beyond mending are deleted, also from `host`. False if the branch is beyond mending.
+    """
+    git = checkout.repository_git
+    ours = {
+        ref: tip for ref, tip in host.items() if ref == checkout.ref or ref.startswith(checkout.namespace)
+    }
+    # A pin is a commit of the user's, with a long history that the agent only borrows.
+    tips = {tip for ref, tip in ours.items() if not ref.startswith(checkout.pins)}
+    users = [checkout.record.start, *filter(None, [host.get(checkout.base or "")])]
+    if not _are_whole(checkout, tips, users):
+        for tip in tips:
+            if not _are_whole(checkout, [tip], users):
+                with suppress(GitError):
+                    transfer(checkout, inside, tip, [checkout.record.start])
+    answers = git("cat-file", "--batch-check", input=lines(set(ours.values())))
+    dangling = {ref for ref, tip in ours.items() if f"{tip} missing" in answers}
+    git.update_refs(f"delete {ref}" for ref in dangling - {checkout.ref})
+    for ref in dangling - {checkout.ref}:
+        del host[ref]
+    return checkout.ref not in dangling
+
+
+def _are_whole(checkout: Checkout, tips: Iterable[str], known: Iterable[str]) -> bool:
+    missing = ["--missing=allow-promisor"] if checkout.record.partial else []
+    revisions = lines([*tips, *(f"^{commit}" for commit in known)])
+    try:
+        checkout.repository_git(
+            "rev-list", "--objects", "--quiet", *missing, "--stdin", input=revisions, timeout=_PACK_TIMEOUT
+        )
+    except GitError as error:
+        if error.killed:
+            raise
+        return False
+    return True
+
+
+def import_large_files(checkout: Checkout, git_dir: Path) -> None:
+    """Commits only point to Git LFS files. One that does not match its hash is left where it is."""
+    for source in _entries(git_dir / "lfs/objects", _LEVELS):
+        target = checkout.common_dir / "lfs/objects" / source.name[:2] / source.name[2:4] / source.name
+        if not target.exists():
+            _copy_checked(source, target)
+
+
+def _entries(directory: Path, levels: tuple[re.Pattern[str], ...]) -> Iterator[Path]:
+    try:
+        with closing_fd(open_nofollow(directory, os.O_RDONLY | os.O_DIRECTORY)) as descriptor:
+            found = [directory / name for name in os.listdir(descriptor) if levels[0].fullmatch(name)]
+    except OSError:
+        return
+    for path in found:
+        yield from _entries(path, levels[1:]) if levels[1:] else [path]
+
+
+def _copy_checked(source: Path, target: Path) -> None:
+    try:
+        descriptor = open_nofollow(source, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return
+    with closing_fd(descriptor):
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial, digest = target.with_name(f".{os.urandom(4).hex()}.tmp"), hashlib.sha256()
+        try:
+            with partial.open("wb") as copy:
+                while chunk := os.read(descriptor, 1 << 20):
+                    digest.update(chunk)
+                    copy.write(chunk)
+            if digest.hexdigest() == target.name:
+                partial.rename(target)
+        finally:
+            partial.unlink(missing_ok=True)

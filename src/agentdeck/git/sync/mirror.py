@@ -21,7 +21,7 @@ _SINGLE_UPDATES = 50
 _VIEW_FORMAT = 1
 
 
-class View(Struct):
+class MirroredRefs(Struct):
     """What the agent was last given. A private ref that differs from it is the agent's own."""
 
     refs: dict[str, str] = {}  # names go through `_key`
@@ -34,14 +34,14 @@ class View(Struct):
         write_document(checkout.state / "view.json", self, version=_VIEW_FORMAT, durable=False)
 
     @classmethod
-    def read(cls, checkout: Checkout) -> "View":
+    def read(cls, checkout: Checkout) -> "MirroredRefs":
         try:
             return read_document(checkout.state / "view.json", cls, version=_VIEW_FORMAT)
         except (FileNotFoundError, UnreadableDocument):
             return cls()  # refs that match the user's are taken up again, and the rest are left alone
 
 
-def start_view(checkout: Checkout) -> None:
+def start_mirror(checkout: Checkout) -> None:
     """Fills a private directory that the agent has not had yet."""
     git = checkout.repository_git
     refs = _shown(checkout, git.refs(*SHOWN))
@@ -56,12 +56,12 @@ def start_view(checkout: Checkout) -> None:
                 loose[ref] = f"ref: {target}"
     for ref, content in loose.items():
         replace_file(checkout.private / ref, os.fsencode(content + "\n"), 0o644)
-    view = View({_key(ref): tip for ref, tip in refs.items()})
+    view = MirroredRefs({_key(ref): tip for ref, tip in refs.items()})
     update_shallow(checkout, view)
     view.write(checkout)
 
 
-def update_shallow(checkout: Checkout, view: View) -> None:
+def update_shallow(checkout: Checkout, view: MirroredRefs) -> None:
     try:
         shallow = (checkout.common_dir / "shallow").read_text()
     except FileNotFoundError:
@@ -75,8 +75,8 @@ def update_shallow(checkout: Checkout, view: View) -> None:
         view.write(checkout)
 
 
-def update_view(
-    checkout: Checkout, inside: PrivateGit, view: View, host: dict[str, str], private: dict[str, str]
+def update_mirror(
+    checkout: Checkout, inside: PrivateGit, view: MirroredRefs, host: dict[str, str], private: dict[str, str]
 ) -> None:
     """Moves each private ref to where the user's is, unless the agent has moved it or is standing on it."""
     wanted, head = _shown(checkout, host), inside.head()

@@ -21,10 +21,14 @@ from agentdeck.git.layout import BRANCH_PREFIX, Checkout
 from agentdeck.git.locks import exclusive
 from agentdeck.git.settings import Settings, as_options
 from agentdeck.git.worktree import guard
-from agentdeck.system.files import make_private_dir
+from agentdeck.system.files import make_private_dir, write_atomically
+from agentdeck.system.linux.nofollow import read_regular, replace_file
+from agentdeck.system.trees import move_tree
+
+_POINTER_LIMIT = 8192
 
 
-class Source(NamedTuple):
+class CheckoutSource(NamedTuple):
     """What a checkout is made from."""
 
     path: PurePath  # where it goes, relative to the worktree
@@ -46,7 +50,7 @@ def require_free_branch(checkout: Checkout) -> None:
             )
 
 
-def add_worktree(checkout: Checkout, source: Source) -> None:
+def add_worktree(checkout: Checkout, source: CheckoutSource) -> None:
     """Creates the branch, and a worktree with no files yet."""
     with exclusive(checkout.common_dir):  # git reads other worktrees' half-written files, and fails
         require_free_branch(checkout)
@@ -95,7 +99,7 @@ def check_out(checkout: Checkout, settings: Settings, directory: Path) -> None:
         (checkout.admin / "index").touch()
 
 
-def submodules(checkout: Checkout, source: Source) -> Iterator[tuple[str, Source | None]]:
+def submodules(checkout: Checkout, source: CheckoutSource) -> Iterator[tuple[str, CheckoutSource | None]]:
     """Each one's path, and where it comes from if the user has cloned it and has the commit."""
     if not os.path.lexists(checkout.files / ".gitmodules"):
         return
@@ -115,7 +119,7 @@ def submodules(checkout: Checkout, source: Source) -> Iterator[tuple[str, Source
             clones.append(files / ".git")
         for directory in clones:
             if (directory / "HEAD").is_file() and Git(directory, checkout.empty).commit_of(commit):
-                yield path, Source(source.path / path, directory, directory, files, commit)
+                yield path, CheckoutSource(source.path / path, directory, directory, files, commit)
                 break
         else:
             yield path, None
@@ -162,3 +166,43 @@ def _is_ours(checkout: Checkout, admin: Path) -> bool:
 def _is_users_commit(checkout: Checkout) -> bool:
     theirs = (f"--exclude={BRANCH_PREFIX}*", "--branches", "--remotes", "--tags")
     return not checkout.worktree_git("rev-list", "-1", "HEAD", "--not", *theirs, "--")
+
+
+def moved_to(checkout: Checkout) -> Path | None:
+    """Where `git worktree move` has put its files, if it has. Its sandbox needs them at the old path."""
+    if not os.path.lexists(checkout.files):
+        with suppress(OSError):
+            place = _registered_place(checkout)
+            if _admin_of(place) == checkout.admin:
+                return place
+    return None
+
+
+def advice_on_missing(checkout: Checkout) -> str:
+    """A sentence on how to get a worktree back that is not in its place."""
+    trash_and_back = f"`agentdeck rm {checkout.name}` and `agentdeck restore {checkout.name}`"
+    if place := moved_to(checkout):
+        command = shlex.join(["git", "worktree", "move", "-f", "-f", str(place), str(checkout.files)])
+        return printable(f"To bring it back, run `{command}`, or {trash_and_back}.")
+    return printable(f"Move it back to {checkout.files}, or run {trash_and_back} for a fresh one.")
+
+
+def move_back(checkout: Checkout) -> None:
+    """Also tells git of files that came back without it. The agent must be dead."""
+    if place := moved_to(checkout):
+        move_tree(place, checkout.files)
+    with suppress(FileNotFoundError):
+        if _registered_place(checkout) != checkout.files and os.path.lexists(checkout.files / ".git"):
+            replace_file(checkout.files / ".git", b"gitdir: %s\n" % bytes(checkout.admin), 0o644)
+            write_atomically(checkout.admin / "gitdir", b"%s\n" % bytes(checkout.files / ".git"), mode=0o644)
+
+
+def _registered_place(checkout: Checkout) -> Path:
+    """Both this path and the next may be relative, under `worktree.useRelativePaths`."""
+    pointer = os.fsdecode((checkout.admin / "gitdir").read_bytes()).removesuffix("\n")
+    return Path(os.path.normpath(checkout.admin / pointer)).parent
+
+
+def _admin_of(place: Path) -> Path:
+    text = os.fsdecode(read_regular(place / ".git", _POINTER_LIMIT))
+    return Path(os.path.normpath(place / text.removeprefix("gitdir: ").removesuffix("\n")))

@@ -6,7 +6,7 @@ from agentdeck.git.command import Git, fields, lines
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review.changes import list_changes
 from agentdeck.git.snapshots.store import SnapshotStore
-from agentdeck.git.sync.mirror import View
+from agentdeck.git.sync.mirror import MirroredRefs
 from agentdeck.git.worktree.private import PrivateGit
 
 _NAMED = 3
@@ -40,7 +40,7 @@ def _other_commits(checkout: Checkout, head: str) -> list[str]:
     git = checkout.repository_git
     own = git.refs(checkout.imports, checkout.namespace + "staged", checkout.ref)
     if checkout.guarded:  # or else its other refs are the user's, and stay
-        view = View.read(checkout)
+        view = MirroredRefs.read(checkout)
         own |= {ref: tip for ref, tip in PrivateGit(checkout).refs().items() if view.given(ref) != tip}
     known = [head, *git.refs(checkout.base).values()] if checkout.base else [head]
     names = {tip: ref for ref, tip in own.items() if tip not in known}  # the agent's own name for each

@@ -5,10 +5,8 @@ the state directory, so the trash survives any gc without holding on to the user
 Every step can be repeated after a crash.
 """
 
-import errno
 import os
 import shutil
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,10 +16,9 @@ from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines
 from agentdeck.git.layout import Checkout
 from agentdeck.git.locks import exclusive
 from agentdeck.git.sync.advance import load_tree
-from agentdeck.git.sync.mirror import SHOWN, View
+from agentdeck.git.sync.mirror import SHOWN, MirroredRefs
 from agentdeck.git.worktree import guard, linked
 from agentdeck.git.worktree.private import PrivateGit
-from agentdeck.system.programs import find_program
 from agentdeck.system.trees import remove_tree
 
 _HEADS = ("HEAD", "ORIG_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "FETCH_HEAD")
@@ -89,33 +86,6 @@ def forget_saved(checkout: Checkout) -> None:
     (checkout.state / "admin.pack").unlink(missing_ok=True)
 
 
-def move_tree(source: Path, destination: Path) -> None:
-    """A rename, or across file systems a copy that is whole before the source goes."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        source.rename(destination)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-    else:
-        return
-    partial = aside(destination)
-    remove_tree(partial)
-    copy = subprocess.run([find_program("cp"), "-a", "--", source, partial], capture_output=True, cwd="/")
-    if copy.returncode:
-        remove_tree(partial)
-        cause = printable(os.fsdecode(copy.stderr).partition("\n")[0])
-        raise UserError(f"Could not copy the worktree, so it stays where it is: {cause}")
-    partial.rename(destination)
-    source.rename(aside(source))
-    remove_tree(aside(source))
-
-
-def aside(tree: Path) -> Path:
-    """Where it is while it is written or deleted. What is found there later is a copy, and can go."""
-    return tree.with_name(f".{tree.name}.partial")
-
-
 def _save_admin(checkout: Checkout, tip: str) -> None:
     """The host's index, HEAD and reflog for this worktree, and the objects that only they keep."""
     git, saved, partial = checkout.worktree_git, checkout.state / "admin", checkout.state / "admin.partial"
@@ -135,7 +105,7 @@ def _save_admin(checkout: Checkout, tip: str) -> None:
 
 def _copy_borrowed(checkout: Checkout, tip: str) -> bool:
     """Whether the private directory now needs nothing of the repository beyond `tip`."""
-    inside, view = PrivateGit(checkout), View.read(checkout)
+    inside, view = PrivateGit(checkout), MirroredRefs.read(checkout)
     try:
         own = [
             end for ref, end in inside.refs().items() if not ref.startswith(SHOWN) or view.given(ref) != end

@@ -13,20 +13,18 @@ from agentdeck.git.command import Git, GitError, explained
 from agentdeck.git.hooks.discovery import UsersHooks
 from agentdeck.git.hooks.filters import filters_in, in_use
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, Record
-from agentdeck.git.locks import exclusive
+from agentdeck.git.locks import clear_stale_locks, exclusive, remove_all_locks
 from agentdeck.git.repository import Repository, resolve_base
 from agentdeck.git.settings import is_true, read_settings
-from agentdeck.git.stale_locks import clear_stale_locks, remove_all_locks
-from agentdeck.git.sync.exchange import Outcome, sync_checkouts
-from agentdeck.git.sync.mirror import start_view
+from agentdeck.git.sync.exchange import SyncResult, sync_checkouts
+from agentdeck.git.sync.mirror import start_mirror
 from agentdeck.git.worktree import guard, linked, trash
-from agentdeck.git.worktree.linked import Source
-from agentdeck.git.worktree.moved import advice_on_missing
+from agentdeck.git.worktree.linked import CheckoutSource, advice_on_missing
 from agentdeck.git.worktree.private import create_private_dir, git_binds
 from agentdeck.system.causes import cause_of
 from agentdeck.system.files import make_private_dir
 from agentdeck.system.linux.nofollow import read_regular, replace_file
-from agentdeck.system.trees import remove_tree
+from agentdeck.system.trees import aside, move_tree, remove_tree
 
 _BUSY_WAIT = 2.0
 
@@ -64,7 +62,7 @@ class Workspace:
             checkouts=[],
         )
         workspace = cls(state.resolve(), record)
-        top = Source(PurePath(), repository.common_dir, repository.git_dir, repository.root, commit)
+        top = CheckoutSource(PurePath(), repository.common_dir, repository.git_dir, repository.root, commit)
         with explained("create the worktree"):
             make_private_dir(state.parent)
             state.mkdir(mode=0o700)
@@ -126,8 +124,8 @@ class Workspace:
             time.sleep(0.05)
         return list(dict.fromkeys(notices + outcome.notices + outcome.failures + self.stalled(outcome)))
 
-    def sync_once(self) -> Outcome:
-        outcome = Outcome()
+    def sync_once(self) -> SyncResult:
+        outcome = SyncResult()
         clear_stale_locks()
         if not self.private:
             return outcome
@@ -139,7 +137,7 @@ class Workspace:
             outcome.failures.append(printable(f"Could not sync {self.branch}: {cause_of(error)}."))
         return outcome
 
-    def stalled(self, outcome: Outcome) -> list[str]:
+    def stalled(self, outcome: SyncResult) -> list[str]:
         """What to say once `outcome` has stayed busy for a while."""
         waiting = f"New commits on {self.branch} wait for a git command or a conflict in its worktree."
         return [f"{waiting} If there is none, delete the stale .lock file that git names."] * outcome.busy
@@ -186,7 +184,7 @@ class Workspace:
                 remove_tree(self.checkouts[0].admin_aside)
                 return
             if os.path.lexists(self.worktree) and not os.path.lexists(worktree_destination):
-                trash.move_tree(self.worktree, worktree_destination)
+                move_tree(self.worktree, worktree_destination)
             for checkout in reversed(self.checkouts):
                 if checkout.has_repository():
                     trash.remove(checkout)
@@ -206,7 +204,7 @@ class Workspace:
             for checkout in checkouts:
                 trash.bring_back(checkout)
             if has_files:
-                trash.move_tree(worktree_source, self.worktree)
+                move_tree(worktree_source, self.worktree)
             self._set_trashed(False)
             for checkout in checkouts:
                 with suppress(GitError):
@@ -218,7 +216,7 @@ class Workspace:
     def _check_out_afresh(self, top: Checkout) -> None:
         """All at once: with half of its files, the rest would look deleted by the agent."""
         with explained("check out the worktree"), exclusive(self.state):
-            partial = trash.aside(self.worktree)
+            partial = aside(self.worktree)
             replace_file(partial / ".git", b"gitdir: %s\n" % bytes(top.admin), 0o644)
             linked.check_out(top, read_settings(top.repository_git), partial)
             if self.private:
@@ -228,13 +226,13 @@ class Workspace:
     def _tidy_after_kill(self, trashed_worktree: Path) -> None:
         clear_stale_locks()
         for place in (self.worktree, trashed_worktree):
-            remove_tree(trash.aside(place))
+            remove_tree(aside(place))
 
     def _set_trashed(self, trashed: bool) -> None:
         self._record.trashed = trashed
         self._record.write(self.state)
 
-    def _add(self, source: Source, progress: Callable[[str], None]) -> None:
+    def _add(self, source: CheckoutSource, progress: Callable[[str], None]) -> None:
         settings = read_settings(Git(source.common_dir, self.state))
         own = settings if source.git_dir == source.common_dir else read_settings(Git(source.git_dir))
         self._record.checkouts.append(
@@ -259,7 +257,7 @@ class Workspace:
         hooks.complete_worktree()
         if self.private:
             create_private_dir(checkout, settings, hooks)
-            start_view(checkout)
+            start_mirror(checkout)
             guard.hide_submodules(checkout.worktree_git)
         submodules = dict(linked.submodules(checkout, source))
         for count, (path, submodule) in enumerate(submodules.items(), 1):

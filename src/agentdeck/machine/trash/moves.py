@@ -9,8 +9,8 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.git.command import explained
-from agentdeck.git.stale_locks import clear_stale_locks
-from agentdeck.git.worktree.moved import move_back
+from agentdeck.git.locks import clear_stale_locks
+from agentdeck.git.worktree.linked import move_back
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.incomplete import is_half_made
 from agentdeck.machine.lookup import choose, damaged_named

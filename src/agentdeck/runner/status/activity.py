@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from agentdeck.api.agent import State, Status
 from agentdeck.api.requests import AccessKind, Request
 from agentdeck.config.profile import Profile
-from agentdeck.profiles.signs import Reading, common_screens, read_signs
-from agentdeck.runner.status.reports import ROOT, Report, apply_report, parse_report, without_unfinished
+from agentdeck.profiles.state_rules import RuleMatch, common_screens, match_rules
+from agentdeck.runner.status.reports import ROOT, StatusReport, apply_report, parse_report, without_unfinished
 from agentdeck.runner.status.rules import Evidence, current_command, derive_state, describe_prompt
 from agentdeck.security.approvals import new_request_id
 from agentdeck.security.sandbox.backend import Sandbox
@@ -28,7 +28,7 @@ _SLOWEST_LOOK_SECONDS = 15
 _SCAN_SECONDS = 0.3  # after output, until the screen is read
 _TITLE_SECONDS = 0.3  # a title may say "at rest" for a moment between two steps
 _INTERRUPTS = (b"\x1b", b"\x03", b"\x1b[27u", b"\x1b[27;1u", b"\x1b[99;5u")
-_GUESSED_PROMPT = Report("blocked", "(screen)")
+_GUESSED_PROMPT = StatusReport("blocked", "(screen)")
 
 
 class Activity:
@@ -48,8 +48,8 @@ class Activity:
         self._master = master
         self._changed = changed
         self._stirred = stirred
-        self._records: dict[str, Report] = {}
-        self._prompts: dict[Report, Request] = {}
+        self._records: dict[str, StatusReport] = {}
+        self._prompts: dict[StatusReport, Request] = {}
         self._reporting_job: int | None = None
         self._has_reported = self._seen = self._turn_finished = False
         self._started = self._last_output = time.monotonic()
@@ -58,7 +58,7 @@ class Activity:
         self._next_look = Throttle(changed)
         self._next_scan = Throttle(self._scan)
         self._title_settled = Throttle(self._come_to_rest)
-        self._screen: Reading | None = None
+        self._screen: RuleMatch | None = None
         self._interrupted = self._guessed_busy = False
         self._failure: str | None = None
 
@@ -108,7 +108,7 @@ class Activity:
         self._failure = sentence
         self._changed()
 
-    def _take(self, report: Report) -> None:
+    def _take(self, report: StatusReport) -> None:
         if report.id == ROOT and report.state != self._root_state():
             self._screen = None
             self._next_scan.request(_SCAN_SECONDS)
@@ -126,7 +126,7 @@ class Activity:
         self._changed()
 
     def on_title(self, title: str) -> None:
-        if not (reading := read_signs(self._profile.titles, title)):
+        if not (reading := match_rules(self._profile.titles, title)):
             return
         if reading.state == "idle":
             self._title_settled.request(_TITLE_SECONDS)
@@ -134,13 +134,13 @@ class Activity:
         self._title_settled.cancel()
         state = "blocked" if reading.state == "waiting" else reading.state
         if state != self._root_state():
-            self._take(Report(state, ROOT, "permission" if state == "blocked" else None, reading.text))
+            self._take(StatusReport(state, ROOT, "permission" if state == "blocked" else None, reading.text))
 
     def begin_turn(self) -> None:
         """The user has sent something, so the last turn's outcome is old news."""
         root = self._records.get(ROOT)
         if root and root.state in ("done", "error"):
-            self._records = apply_report(self._records, Report("idle"))
+            self._records = apply_report(self._records, StatusReport("idle"))
         self._turn_finished = self._interrupted = False
         self._failure = self._screen = None
         self._next_scan.request(_SCAN_SECONDS)
@@ -207,20 +207,22 @@ class Activity:
 
     def _scan(self) -> None:
         signs = self._profile.screens or common_screens()
-        if (reading := read_signs(signs, self.read_screen())) != self._screen:
+        if (reading := match_rules(signs, self.read_screen())) != self._screen:
             self._screen = reading
             self._changed()
 
     def _come_to_rest(self) -> None:
         """A title does not say how a turn ended. The user's keys and the screen do."""
         if self._root_state() == "working" and not self._interrupted:
-            reading = read_signs(self._profile.screens, self.read_screen())
+            reading = match_rules(self._profile.screens, self.read_screen())
             failed = reading and reading.state == "error"
-            self._take(Report("error", message=reading.text) if reading and failed else Report("done"))
+            self._take(
+                StatusReport("error", message=reading.text) if reading and failed else StatusReport("done")
+            )
         elif self._root_state() in (None, "working", "blocked"):
-            self._take(Report("idle"))
+            self._take(StatusReport("idle"))
 
-    def _settled_records(self) -> tuple[dict[str, Report], tuple[Request, ...]]:
+    def _settled_records(self) -> tuple[dict[str, StatusReport], tuple[Request, ...]]:
         """The records, but for a dialog that may yet close by itself, and a request for each prompt."""
         now = time.monotonic()
         blocked = [record for record in self._records.values() if record.state == "blocked"]
@@ -248,7 +250,7 @@ class Activity:
         if passing:
             self._next_look.request(_LOOK_SECONDS)
         records = {
-            key: Report("working", key) if record in passing else record
+            key: StatusReport("working", key) if record in passing else record
             for key, record in self._records.items()
         }
         return records, tuple(request for record, request in self._prompts.items() if record not in passing)

@@ -12,7 +12,7 @@ from agentdeck.api.agent import AgentRecord, State, Status
 from agentdeck.api.attention import describe_need
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable, shorten
-from agentdeck.config.dashboard import Notify
+from agentdeck.config.schema import Notify
 from agentdeck.runner.terminal.session import TerminalSession
 from agentdeck.system.programs import find_program
 from agentdeck.system.throttle import RateLimit, Throttle

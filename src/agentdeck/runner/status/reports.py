@@ -19,14 +19,14 @@ _ID = re.compile(r"[\w.+-]+(/[\w.+-]+)*", re.ASCII)
 ROOT = ""
 
 
-class Report(Struct, frozen=True):
+class StatusReport(Struct, frozen=True):
     state: str
     id: str = ROOT
     kind: str | None = None
     message: str | None = None
 
 
-def parse_report(body: bytes) -> Report | None:
+def parse_report(body: bytes) -> StatusReport | None:
     """None for one that has to be ignored."""
     if len(body) > _MAX_BODY_BYTES:
         return None
@@ -40,7 +40,7 @@ def parse_report(body: bytes) -> Report | None:
     except ValueError:
         return None
     kind = fields.get("kind") if fields["state"] == "blocked" and fields.get("kind") in _KINDS else None
-    return Report(fields["state"], identifier, kind, texts["msg"] or texts["title"] or None)
+    return StatusReport(fields["state"], identifier, kind, texts["msg"] or texts["title"] or None)
 
 
 def _is_valid_id(identifier: str) -> bool:
@@ -57,7 +57,7 @@ def _decode_text(encoded: str, limit: int) -> str:
     return text
 
 
-def apply_report(records: dict[str, Report], report: Report) -> dict[str, Report]:
+def apply_report(records: dict[str, StatusReport], report: StatusReport) -> dict[str, StatusReport]:
     """The records afterwards, the least recently updated first."""
     if report.state == "clear":
         below = f"{report.id}/" if report.id else ""
@@ -71,6 +71,6 @@ def apply_report(records: dict[str, Report], report: Report) -> dict[str, Report
     return kept
 
 
-def without_unfinished(records: dict[str, Report]) -> dict[str, Report]:
+def without_unfinished(records: dict[str, StatusReport]) -> dict[str, StatusReport]:
     """What is left when the reporting program has exited."""
     return {key: record for key, record in records.items() if record.state not in ("working", "blocked")}

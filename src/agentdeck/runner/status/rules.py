@@ -9,14 +9,14 @@ from msgspec import Struct
 from agentdeck.api.agent import State
 from agentdeck.api.text import shorten
 from agentdeck.api.trace import Event
-from agentdeck.runner.status.reports import ROOT, Report
+from agentdeck.runner.status.reports import ROOT, StatusReport
 
 _WRAPPERS = frozenset(("sh", "bash", "dash", "zsh", "fish", "env", "time", "timeout", "nohup"))
 _MAX_COMMAND_LENGTH = 120
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
-    records: Mapping[str, Report] = {}
+    records: Mapping[str, StatusReport] = {}
     held: bool = False  # the sandbox has paused an operation
     seen: bool = False  # the user has looked since the last report
     runs_job: bool = False  # a program other than the first has the terminal
@@ -43,7 +43,7 @@ def derive_state(evidence: Evidence) -> tuple[State, bool]:
     return State.WORKING if evidence.looks_busy else State.IDLE, True
 
 
-def describe_prompt(record: Report, on_screen: str | None = None) -> str:
+def describe_prompt(record: StatusReport, on_screen: str | None = None) -> str:
     wording = {"permission": "for permission", "question": "a question", "auth": "you to log in"}
     return record.message or on_screen or wording.get(record.kind or "", "for your answer")
 

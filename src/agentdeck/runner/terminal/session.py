@@ -5,7 +5,8 @@ import os
 import struct
 import termios
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -15,7 +16,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.screen import LastScreen, Row, rows_as_text
-from agentdeck.runner.peer import Peer
+from agentdeck.runner.server import Peer
 from agentdeck.runner.terminal.input import InputQueue
 from agentdeck.runner.terminal.output import OutputReader
 from agentdeck.runner.terminal.viewer import Viewer
@@ -29,6 +30,9 @@ MAX_COLS, MAX_ROWS = 1000, 500
 _MAX_HOLD_SECONDS = 1.0
 _LONGEST_TYPED_TEXT = 200
 _PAGE_ROWS = 500
+
+_SNAPSHOT_DELAY = 1.0
+_SNAPSHOT_GAP = 5.0
 
 
 class TerminalObserver(Protocol):
@@ -276,3 +280,30 @@ class TerminalSession:
                 if self._emulator.held:
                     self._emulator.release_hold()
                 viewer.send_frame()
+
+
+class ScreenSnapshots:
+    """Saves the screen now and then, for after a crash or a reboot."""
+
+    def __init__(self, save: Callable[[], None]) -> None:
+        self._save = save
+        self._saving = Throttle(self._save_now, RateLimit(gap=_SNAPSHOT_GAP))
+        self._closed = False
+
+    def on_output(self) -> None:
+        if not self._closed:
+            self._saving.request(_SNAPSHOT_DELAY)
+
+    def close(self, save_last: Callable[[], None]) -> None:
+        """Only the first call counts."""
+        if self._closed:
+            return
+        self._closed = True
+        self._saving.cancel()
+        with suppress(OSError):
+            save_last()
+
+    def _save_now(self) -> None:
+        self._saving.limit.take_turn()
+        with suppress(OSError):
+            self._save()

@@ -12,8 +12,7 @@ from agentdeck.api.clashes import rivals_of
 from agentdeck.api.errors import UserError
 from agentdeck.api.review import Review
 from agentdeck.api.work import Clash, Work
-from agentdeck.git.review.directories import unignored_directories
-from agentdeck.git.review.reviewer import Reviewer
+from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.snapshots.checkpoints import save_checkpoint
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.runner.work.watch import WorktreeWatch

@@ -13,7 +13,7 @@ import agentdeck
 from agentdeck.config.schema import Files
 from agentdeck.security.policy.boundaries import Boundaries, within
 from agentdeck.system import paths, wsl
-from agentdeck.system.windows import Windows, find_windows
+from agentdeck.system.wsl import Windows, find_windows
 
 # bubblewrap builds these itself.
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.security.policy.boundaries import within_any
-from agentdeck.system.windows import find_windows
+from agentdeck.system.wsl import find_windows
 
 _BESIDE_BIN = ("lib", "lib64", "libexec", "share", "include", "pkg", "pyvenv.cfg", "conda-meta", "ssl")
 _WINDOWS_DRIVE = re.compile(r"/mnt/[a-z](/|$)")

@@ -30,8 +30,7 @@ from agentdeck.security.tracing.interruptions import Interruptions
 from agentdeck.security.tracing.news import Debugged, Ended, News, TriedNamespace, Unfollowed, pack
 from agentdeck.security.tracing.programs import Programs
 from agentdeck.system.linux import namespaces, procfs, ptrace
-from agentdeck.system.linux.descriptors import pidfd_open
-from agentdeck.system.linux.libc import NUMBER
+from agentdeck.system.linux.libc import NUMBER, pidfd_open
 from agentdeck.system.linux.seccomp import Listener
 
 # An order comes with one descriptor. Any other order is a pid to follow, with a pipe to close when we do.

@@ -1,4 +1,4 @@
-"""The syscalls that Python does not wrap. Each number is named here, once."""
+"""The calls that Python does not wrap. Each syscall number is named here, once."""
 
 import ctypes
 import os
@@ -68,6 +68,10 @@ AT_EMPTY_PATH = 0x1000
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
 
+_MFD_CLOEXEC = 1
+
+_M_ARENA_MAX = -8
+
 
 def syscall(name: str, *arguments: Any) -> int:
     """Raises OSError as the `os` functions do. Integers are passed as full registers."""
@@ -76,3 +80,22 @@ def syscall(name: str, *arguments: Any) -> int:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
     return result
+
+
+# `os` and `signal` lack the next three in a Python built for old systems, as conda's and uv's can be.
+def pidfd_open(pid: int) -> int:
+    return syscall("pidfd_open", pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    syscall("pidfd_send_signal", pidfd, number, None, 0)
+
+
+def memfd_create(name: str) -> int:
+    return syscall("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def share_one_heap() -> None:
+    """Call it before starting threads. glibc would give each a heap that stays as large as it ever was."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)

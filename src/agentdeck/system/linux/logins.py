@@ -13,10 +13,17 @@ from enum import Enum, auto
 from pathlib import Path
 
 from agentdeck.api.errors import UserError
+from agentdeck.system import paths
+from agentdeck.system.accounts import user_name
 from agentdeck.system.linux import cgroups
 from agentdeck.system.programs import find_program
 
 _CALL_SECONDS = 5
+
+_TURNED_ON = (
+    "Lingering is now on for your account, so that agents go on after you log out."
+    " `loginctl disable-linger` turns it off, and agentdeck then leaves it off."
+)
 
 
 class Logout(Enum):
@@ -85,3 +92,22 @@ def _read(file: Path) -> str:
         return file.read_text("utf-8-sig", errors="replace")
     except OSError:
         return ""
+
+
+def arrange_to_outlive_login() -> str | None:
+    """Returns what the user has to know. Call before the runner moves into a scope of its own."""
+    user = user_name()
+
+    def is_safe() -> bool:
+        return logout_for_runner(Path("/"), user, os.getuid()) is Logout.HARMLESS
+
+    if is_safe():
+        return None
+    turned_on_before = paths.state_dir() / "turned-on-lingering"
+    if not turned_on_before.exists():
+        enable_lingering()
+        if is_safe():
+            with suppress(OSError):
+                turned_on_before.touch()
+            return _TURNED_ON
+    return f"It will stop when you log out, unless you run: sudo loginctl enable-linger {user}"

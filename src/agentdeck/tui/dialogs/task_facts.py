@@ -22,7 +22,7 @@ class Preview(NamedTuple):
 
 
 def read_version(profile: Profile) -> Version:
-    from agentdeck.profiles.versions import installed_version, version_warning
+    from agentdeck.profiles.catalog import installed_version, version_warning
 
     number = installed_version(profile)
     return Version(number, version_warning(profile, number))

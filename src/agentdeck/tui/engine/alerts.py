@@ -3,7 +3,7 @@
 import os
 
 from agentdeck.api.text import printable
-from agentdeck.config.dashboard import Notify
+from agentdeck.config.schema import Notify
 
 
 def alert_sequence(settings: Notify, title: str, body: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple
 
-from agentdeck.config.dashboard import Keys
+from agentdeck.config.schema import Keys
 from agentdeck.config.toml_files import nearest
 from agentdeck.tui.engine.key_names import normalise
 from agentdeck.tui.keys.actions import ACTIONS, PREFIX, Action, Group

@@ -11,8 +11,7 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.trace import Entry, Only, Query
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.store.trace_queries import Source, read_window
-from agentdeck.store.trace_search import Search
+from agentdeck.store.trace_queries import Search, Source, read_window
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.engine.canvas import WHEEL_LINES, ListKeys
 from agentdeck.tui.engine.drawing import Line, Span, fit, joined, scrolled, tint, width_of

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentdeck.system import paths
-from agentdeck.system.documents import read_convenience, write_convenience
+from agentdeck.system.documents import read_cache, write_cache
 
 FORMAT = 1
 
@@ -20,8 +20,8 @@ def _path() -> Path:
 
 
 def load_choices() -> Choices:
-    return read_convenience(_path(), Choices, version=FORMAT)
+    return read_cache(_path(), Choices, version=FORMAT)
 
 
 def save_choices(choices: Choices) -> None:
-    write_convenience(_path(), choices, version=FORMAT)
+    write_cache(_path(), choices, version=FORMAT)

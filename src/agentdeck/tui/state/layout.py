@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentdeck.system import paths
-from agentdeck.system.documents import read_convenience, write_convenience
+from agentdeck.system.documents import read_cache, write_cache
 
 FORMAT = 1
 MIN_WIDTH, MIN_HEIGHT = 12, 3
@@ -236,10 +236,10 @@ def _path() -> Path:
 
 
 def load_layout() -> Layout:
-    layout = read_convenience(_path(), Layout, version=FORMAT)
+    layout = read_cache(_path(), Layout, version=FORMAT)
     ids = [pane.id for pane in panes(layout.root)]
     return layout if layout.focus in ids and len(set(ids)) == len(ids) else Layout()
 
 
 def save_layout(layout: Layout) -> None:
-    write_convenience(_path(), layout, version=FORMAT)
+    write_cache(_path(), layout, version=FORMAT)

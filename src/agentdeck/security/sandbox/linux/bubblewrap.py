@@ -23,7 +23,7 @@ from agentdeck.security.sandbox.linux.syscall_filter import filter_for_bubblewra
 from agentdeck.security.sandbox.planner import Planner
 from agentdeck.system.accounts import completed_account_files
 from agentdeck.system.linux import procfs
-from agentdeck.system.linux.descriptors import pidfd_open
+from agentdeck.system.linux.libc import pidfd_open
 from agentdeck.system.linux.namespaces import Namespaces
 from agentdeck.system.linux.seccomp import Listener
 from agentdeck.system.programs import find_program

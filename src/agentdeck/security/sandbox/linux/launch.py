@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from agentdeck.security.tracing.tracer import Tracer
 from agentdeck.system.linux import namespaces, procfs
-from agentdeck.system.linux.descriptors import pidfd_open
 from agentdeck.system.linux.forking import Forked, Report, reap_later
+from agentdeck.system.linux.libc import pidfd_open
 from agentdeck.system.linux.namespaces import Namespaces
 from agentdeck.system.linux.seccomp import Listener, install_filter
 

@@ -28,8 +28,8 @@ from agentdeck.security.sandbox.linux.diagnosis import explain_setup_failure
 from agentdeck.security.sandbox.linux.mounter import FUSE_DEVICE, Mounter
 from agentdeck.security.sandbox.planner import Planner
 from agentdeck.system import paths, tty
-from agentdeck.system.linux.descriptors import pidfd_open, pidfd_send_signal
 from agentdeck.system.linux.forking import Report, call_in_child
+from agentdeck.system.linux.libc import pidfd_open, pidfd_send_signal
 from agentdeck.system.linux.namespaces import Namespaces
 from agentdeck.system.linux.nofollow import closing_fd
 

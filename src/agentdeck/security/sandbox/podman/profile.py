@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentdeck.api.errors import UserError
-from agentdeck.system.linux.descriptors import memfd_create
+from agentdeck.system.linux.libc import memfd_create
 from agentdeck.system.linux.seccomp import ALLOW, refuse
 
 _COMPARISONS = ("NE", "LT", "LE", "EQ", "GE", "GT", "MASKED_EQ")  # numbered from 1

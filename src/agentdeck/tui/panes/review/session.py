@@ -144,7 +144,7 @@ class ReviewSession:
 
 def _load(agent: Agent, checkpoint: int | None, earlier: Shown | None, *, sync: bool) -> Shown:
     from agentdeck.git.merge.refusals import describe_carried
-    from agentdeck.git.review.directories import unignored_directories
+    from agentdeck.git.review.reviewer import unignored_directories
     from agentdeck.git.snapshots.checkpoints import review_checkpoint
     from agentdeck.machine.review import work as reviewing  # the first frame needs none of these
     from agentdeck.machine.review.check import check_warning

@@ -25,7 +25,7 @@ from agentdeck.git.worktree.private import create_private_dir, git_binds
 from agentdeck.git.worktree.workspace import Workspace
 
 
-class StandIn:
+class ScratchRepository:
     def __init__(self, checkout: Checkout, settings: Settings, scratch: Path, hooks: UsersHooks) -> None:
         self._original = checkout
         self._scratch = scratch

@@ -30,7 +30,7 @@ _SCRIPT_LIMIT = 1 << 16
 _MOST_LINKS = 40  # as in the kernel
 
 
-def obeyed_paths(checkout: Checkout) -> set[str]:
+def executed_paths(checkout: Checkout) -> set[str]:
     """From the top of the tree. A directory stands for all that is below it."""
     search = _Search(checkout)
     search.follow_settings()

@@ -43,21 +43,21 @@ _HOME = {
 def running_demo() -> Iterator[Path]:
     """Yields the demo's repository. Meanwhile this process has the demo's home, and sees no other agents."""
     find_program("bwrap")
-    looks: dict[str, object] = {}
+    appearance: dict[str, object] = {}
     with suppress(UserError):
         config = load_config(None)
-        looks = {"theme": config.theme, "keys": config.keys}
+        appearance = {"theme": config.theme, "keys": config.keys}
     users_themes = paths.config_dir() / "themes"
     root = Path(tempfile.mkdtemp(prefix="agentdeck-demo-")).resolve()
-    with _environment_for(root / "home"), _backstage(root) as port:
+    with _environment_for(root / "home"), _demo_server(root) as port:
         os.environ["http_proxy"] = f"http://127.0.0.1:{port}"
         repo = _make_home(root / "home")
-        for key, value in {**looks, "default_agent": "shell"}.items():
+        for key, value in {**appearance, "default_agent": "shell"}.items():
             set_value((key,), value)
         set_value(("notify", "desktop"), "never")
         with suppress(OSError):
             shutil.copytree(users_themes, paths.config_dir() / "themes")
-        wishes = [
+        requests = [
             NewAgent(
                 name=name,
                 directory=repo,
@@ -67,7 +67,7 @@ def running_demo() -> Iterator[Path]:
             )
             for name in AGENTS
         ]
-        plans = list(map(plan_agent, wishes))  # one by one, which settles their order in the sidebar
+        plans = list(map(plan_agent, requests))  # one by one, which settles their order in the sidebar
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda plan: create_agent(plan, None, lambda _: None), plans))
         yield repo
@@ -89,9 +89,9 @@ def _environment_for(home: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _backstage(root: Path) -> Iterator[int]:
+def _demo_server(root: Path) -> Iterator[int]:
     """Yields the port of the demo's web server, whose process also clears up, even if ours is killed."""
-    command = [sys.executable, "-I", "-m", "agentdeck.diagnostics.demo.backstage", str(root)]
+    command = [sys.executable, "-I", "-m", "agentdeck.diagnostics.demo.server", str(root)]
     with subprocess.Popen(
         command, cwd="/", stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
     ) as process:

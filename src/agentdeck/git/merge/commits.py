@@ -1,17 +1,22 @@
-"""Makes commits in the user's name, signed if the user signs."""
+"""Makes the commits of a landing as the user's git would: in their name, signed, and past their hooks."""
 
 import re
 from collections.abc import Mapping, Sequence
 
-from agentdeck.api.errors import UserError
+from agentdeck.api.errors import HookRefused, UserError
+from agentdeck.api.work import name_list
 from agentdeck.git.command import LONG_TIMEOUT, GitError, fields
+from agentdeck.git.hooks.run import HookResult, ProposedCommit, run_hook
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout
-from agentdeck.git.records import read_record, write_record
+from agentdeck.git.review.changes import changed_paths
 from agentdeck.git.review.secret_search import secrets_in
-from agentdeck.git.settings import Settings, is_true
+from agentdeck.git.settings import Settings, is_true, without_credentials
 from agentdeck.system.causes import cause_of
+from agentdeck.system.documents import read_with_spare, write_with_spare
 
 _SIGNED_FORMAT = 1
+
+_SHOWN_LINES = 60
 
 
 class Committer:
@@ -51,7 +56,7 @@ class Committer:
             return tip
         way_out = "Delete it: the agent's commits are then signed anew."
         try:
-            done = read_record(self._record, dict[str, str], version=_SIGNED_FORMAT, way_out=way_out)
+            done = read_with_spare(self._record, dict[str, str], version=_SIGNED_FORMAT, way_out=way_out)
         except FileNotFoundError:
             done = {}
         users = (
@@ -64,7 +69,7 @@ class Committer:
         for commit in self._git("rev-list", "--reverse", "--topo-order", tip, "--not", *users, "--").split():
             if commit not in done or not self._git.commit_of(done[commit]):
                 done[commit] = self._sign(commit, done)
-        write_record(self._record, done, version=_SIGNED_FORMAT)
+        write_with_spare(self._record, done, version=_SIGNED_FORMAT)
         return done.get(tip, tip)
 
     def summary(self, tip: str, known: Sequence[str], task: str) -> str:
@@ -87,3 +92,38 @@ class Committer:
             else None
         )
         return self.commit(f"{commit}^{{tree}}", parents, message, author=author)
+
+
+def verify_commit(checkout: Checkout, commit: ProposedCommit, message: str) -> str:
+    """Returns the message as the hooks have left it."""
+    event = "pre-merge-commit" if commit.merging else "pre-commit"
+    result = _passed(event, run_hook(checkout, event, commit))
+    if result.staged:  # nobody has reviewed that
+        paths = changed_paths(checkout.repository_git, commit.tree, result.staged)
+        raise _refusal(f"your {event} hook wants to change {name_list(paths)}", result)
+    source = "merge" if commit.merging else "message"
+    for event, arguments in (("prepare-commit-msg", [source]), ("commit-msg", [])):
+        result = _passed(event, run_hook(checkout, event, commit, arguments, message=f"{message}\n"))
+        message = (result.message or message).rstrip("\n")
+    return message
+
+
+def verify_push(checkout: Checkout, remote: str, commit: str, replaced: str) -> None:
+    """`replaced` is what the remote has on the agent's branch; empty if it has no such branch."""
+    git = checkout.repository_git
+    url = without_credentials(git("remote", "get-url", "--push", "--", remote))
+    update = f"{checkout.ref} {commit} {checkout.ref} {replaced or '0' * len(commit)}\n"
+    state = ProposedCommit(head=commit, tree=git("rev-parse", f"{commit}^{{tree}}"))
+    _passed("pre-push", run_hook(checkout, "pre-push", state, [remote, url], stdin=update))
+
+
+def _passed(event: str, result: HookResult) -> HookResult:
+    if result.status:
+        raise _refusal(f"your {event} hook refused, with status {result.status}", result)
+    return result
+
+
+def _refusal(cause: str, result: HookResult) -> HookRefused:
+    output = result.output.splitlines()[-_SHOWN_LINES:]
+    way_on = "Have the agent mend that, or skip your hooks with --no-verify."
+    return HookRefused("\n".join([f"Nothing was changed: {cause}.", *output, way_on]))
