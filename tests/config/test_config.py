@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -27,11 +28,15 @@ SAVED_AS = {
     "plain": lambda text: text.encode(),
     "bom-crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "cr": lambda text: text.replace("\n", "\r").encode(),
-    "mixed-line-ends": lambda text: text.replace("\n", "\r\n", 2).encode(),
     "no-last-line-end": lambda text: text.rstrip().encode(),
 }
+# Each of these, and the form that an edit leaves it in.
+TIDIED = {
+    "utf-16-be": (lambda text: f"\ufeff{text}".replace("\n", "\r\n").encode("utf-16-be"), SAVED_AS["utf-16"]),
+    "mixed-line-ends": (lambda text: text.replace("\n", "\r\n", 2).encode("utf-8-sig"), SAVED_AS["bom-crlf"]),
+}
+FORMS = {name: (save, save) for name, save in SAVED_AS.items()} | TIDIED
 
 
 def configure(content):
@@ -51,7 +56,7 @@ def test_everything_is_optional(repo):
     assert (config.sandbox.limits.memory_bytes, config.sandbox.limits.min_free_disk_bytes) == (2**33, 2**31)
 
 
-@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+@pytest.mark.parametrize("save", [save for save, _ in FORMS.values()], ids=FORMS)
 def test_a_file_reads_the_same_however_it_was_saved(home, save):
     configure(save(SAMPLE))
     config = load_config(None)
@@ -110,7 +115,7 @@ def test_a_profiles_paths_start_at_the_home_however_they_are_written(home, start
         ('theme = "a"\ntheme = nord\n', 2, "not valid TOML"),
         ('theme = "a"\n"\\u001b[2J" = 1', 2, "\\x1b[2J"),
         (b'\ntheme = "caf\xe9"', 2, "not UTF-8"),
-        ('theme = "a"'.encode("utf-16-le"), 1, "Save the file as UTF-8"),
+        ('\ntheme = "a\0"', 2, "NUL character"),
         ('\ntheme =\xa0"a"', 2, "U+00A0 (no-break space)"),
         ("\ntheme = “a”", 2, "typographic quote"),
         ('theme = "a"\n\ufeff[sandbox]', 2, "U+FEFF"),
@@ -192,8 +197,8 @@ def test_a_missing_or_broken_project_file_cannot_be_trusted_and_stops_nothing(re
     assert load_config(repo) == Config()
 
 
-@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
-def test_edits_change_nothing_else_in_a_linked_file(home, save):
+@pytest.mark.parametrize(("save", "saved_again"), FORMS.values(), ids=FORMS)
+def test_edits_change_nothing_else_in_a_linked_file(home, save, saved_again):
     real = home / "dotfile.toml"
     real.write_bytes(save(SAMPLE))
     real.chmod(0o664)
@@ -204,7 +209,7 @@ def test_edits_change_nothing_else_in_a_linked_file(home, save):
     remember_answer(AccessKind.READ, f"{home}/büro", True, None)
     set_value(("theme",), "dusk")
     expected = SAMPLE.replace("# docs\n", '# docs\n  "b.test:443",\n').replace("nord", "dusk")
-    assert real.read_bytes() == save(expected)
+    assert real.read_bytes() == saved_again(expected)
     assert config_path().is_symlink() and real.stat().st_mode & 0o777 == 0o664
 
 
@@ -232,6 +237,52 @@ def test_an_answer_fits_any_layout(text):
     assert after.default_agent == "codex"
     assert (after.theme, after.sandbox.nested) == (before.theme, before.sandbox.nested)
     assert after.sandbox.network.deny == before.sandbox.network.deny
+
+
+SETTINGS = (
+    "theme = 'x'",
+    "worktree.check = 'make'",
+    "sandbox.nested = true",
+    "sandbox.home = 'bare'",
+    "sandbox.env.pass = ['A']",
+    "sandbox.files.read = ['/a']",
+    "sandbox.files.hide = ['/b']",
+    "sandbox.network.deny = ['z.test']",
+)
+
+
+def laid_out(random):
+    """Some settings in any order, each with a comment, and each under any header that TOML allows."""
+    tables = {"": []}
+    for setting in random.sample(SETTINGS, random.randint(0, len(SETTINGS))):
+        key, value = setting.split(" = ")
+        parts = key.split(".")
+        split = random.randrange(len(parts))
+        line = f"{'.'.join(parts[split:])} = {value}  # about {key}"
+        tables.setdefault(".".join(parts[:split]), []).append(line)
+    lines = tables.pop("")
+    for header, below in tables.items():
+        lines += [f"# above {header}", f"[{header}]", *below]
+    return lines
+
+
+def test_an_answer_keeps_every_line_of_a_random_layout():
+    random, tried = Random(0), 0
+    while tried < 150:
+        lines = laid_out(random)
+        configure("\n".join(lines))
+        try:
+            before = load_config(None)
+        except UserError:  # a table may not be defined both by a header and by dotted keys
+            continue
+        tried += 1
+        remember_answer(AccessKind.NETWORK, "a.test", True, None)
+        remember_answer(AccessKind.WRITE, "/data", False, None)
+        set_value(("notify", "desktop"), "never")
+        after = load_config(None)
+        assert (after.sandbox.network.allow, after.sandbox.files.read_only) == (("a.test",), ("/data",))
+        assert (after.notify.desktop, after.sandbox.env) == ("never", before.sandbox.env)
+        assert [line for line in config_path().read_text().splitlines() if line in lines] == lines
 
 
 def test_a_project_answer_stays_with_its_project_and_replaces_its_opposite(repo, home):

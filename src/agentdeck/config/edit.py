@@ -2,11 +2,12 @@
 
 import os
 import stat
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.text import printable
 from agentdeck.config.load import answers_path, config_path
@@ -17,8 +18,7 @@ from agentdeck.security.policy.hosts import normalise_target
 from agentdeck.system import paths
 from agentdeck.system.files import locked, make_private_dir, write_atomically
 
-if TYPE_CHECKING:
-    from agentdeck.config.toml_edit import Change
+Change = Callable[[Any, str], None]  # given the table (plain, or tomlkit's) and the key in it
 
 # The table, its list for "allow" and its list for "deny".
 _ANSWER_LISTS = {
@@ -67,9 +67,7 @@ def set_value(key_path: tuple[str, ...], value: object) -> None:
     _edit(config_path(), paths.config_dir(), {key_path: assign})
 
 
-def _edit(path: Path, base: Path, changes: Mapping[tuple[str, ...], "Change"], heading: str = "") -> None:
-    from agentdeck.config.toml_edit import edited  # tomlkit is slow to import
-
+def _edit(path: Path, base: Path, changes: Mapping[tuple[str, ...], Change], heading: str = "") -> None:
     try:
         make_private_dir(path.parent)
         make_private_dir(paths.state_dir())
@@ -77,11 +75,8 @@ def _edit(path: Path, base: Path, changes: Mapping[tuple[str, ...], "Change"], h
             original = read_bytes(path) or b""
             before = after = decode(path, original) or heading
             checked_table(TomlFile(path, before), base)
-            try:
-                for key_path, change in changes.items():
-                    after = edited(after, key_path, change)
-            except UserError as error:
-                raise file_error(path, None, str(error)) from None
+            for key_path, change in changes.items():
+                after = _edited(path, after, key_path, change)
             if after != before:
                 content = encode_like(original, after)
                 checked_table(TomlFile(path, after), base)
@@ -90,6 +85,47 @@ def _edit(path: Path, base: Path, changes: Mapping[tuple[str, ...], "Change"], h
         raise file_error(path, None, "TOML cannot hold a name that is not UTF-8.") from None
     except OSError as error:
         raise file_error(path, None, f"cannot change it: {error.strerror}.") from None
+
+
+def _edited(path: Path, text: str, key_path: tuple[str, ...], change: Change) -> str:
+    """tomlkit keeps the comments. Its result counts only if tomllib finds nothing else changed."""
+    import tomlkit  # slow to import
+    from tomlkit.exceptions import TOMLKitError
+
+    expected = tomllib.loads(text)
+    table = expected
+    for name in key_path[:-1]:
+        table = table.setdefault(name, {})
+    change(table, key_path[-1])
+    if expected == tomllib.loads(text):
+        return text
+    # A new table gets a header, except among dotted keys, where a header would take in the lines below.
+    for dotted in (False, True):
+        with suppress(TOMLKitError, ValueError):
+            document = tomlkit.parse(text)
+            parent, missing = _deepest_table(document, key_path)
+            if len(missing) == 1:
+                change(parent, missing[0])
+            elif dotted:
+                parent[tomlkit.key(missing)] = table[key_path[-1]]
+            else:
+                parent[missing[0]] = _nested(missing[1:], table[key_path[-1]])
+            if tomllib.loads(document.as_string()) == expected:
+                return document.as_string()
+    raise file_error(
+        path, None, f"cannot set {'.'.join(key_path)} in a file laid out like this. Set it yourself."
+    )
+
+
+def _deepest_table(table: Any, key_path: tuple[str, ...]) -> tuple[Any, tuple[str, ...]]:
+    """The last table that exists on the way to the key, and the rest of the way."""
+    while len(key_path) > 1 and key_path[0] in table:
+        table, key_path = table[key_path[0]], key_path[1:]
+    return table, key_path
+
+
+def _nested(key_path: tuple[str, ...], value: object) -> object:
+    return {key_path[0]: _nested(key_path[1:], value)} if key_path else value
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -43,8 +43,8 @@ def _assignment(text: str, position: int) -> tuple[str, str, int]:
     if not name:
         from agentdeck.config.syntax_hints import hint_for_text
 
-        slip = hint_for_text(text[position:])
-        raise ValueError(f"expected NAME=value, where NAME is letters, digits and underscores.{slip}")
+        hint = hint_for_text(text[position:])
+        raise ValueError(f"expected NAME=value, where NAME is letters, digits and underscores.{hint}")
     if opening := _OPENING_QUOTE.match(text, name.end()):
         quoted = _QUOTED[opening[1]].match(text, opening.end())
         if not quoted:

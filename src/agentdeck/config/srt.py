@@ -102,8 +102,8 @@ class _SettingsFile:
         try:
             self._settings = json.loads(self._text, object_pairs_hook=self._without_repeats)
         except json.JSONDecodeError as error:
-            slip = hint_for_json(self._text[: error.pos], self._text[error.pos :])
-            raise file_error(path, error.lineno, f"this is not valid JSON: {error.msg}.{slip}") from None
+            hint = hint_for_json(self._text[: error.pos], self._text[error.pos :])
+            raise file_error(path, error.lineno, f"this is not valid JSON: {error.msg}.{hint}") from None
         except (RecursionError, ValueError):
             raise file_error(path, None, "it is nested too deeply, or holds an enormous number.") from None
         if not isinstance(self._settings, dict):

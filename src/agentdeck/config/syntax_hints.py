@@ -1,4 +1,4 @@
-"""Names the slip behind a syntax error, where a parser says only that something is invalid."""
+"""Names the mistake behind a syntax error, where a parser says only that something is invalid."""
 
 import re
 import unicodedata
@@ -19,8 +19,9 @@ def hint_for_text(rest: str) -> str:
 def hint_for_toml(cause: str, rest: str) -> str:
     if cause.startswith(("Unescaped", "Invalid hex", "Escaped")):
         return " In double quotes a backslash starts an escape. Use single quotes, and / in paths."
-    unquoted = cause == "Invalid value" and re.match(r"[\w~/.*]", rest)
-    return hint_for_text(rest) or " Text needs quotes; true and false are in lower case." * bool(unquoted)
+    if cause == "Invalid value" and re.match(r"[\w~/.*]", rest):
+        return " Text needs quotes; true and false are in lower case."
+    return hint_for_text(rest)
 
 
 def hint_for_json(before: str, rest: str) -> str:

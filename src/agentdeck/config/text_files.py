@@ -1,6 +1,7 @@
 """Reads settings files however an editor saved them."""
 
-import codecs
+import io
+import json
 import os
 import re
 import stat
@@ -10,8 +11,6 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 
 SIZE_LIMIT = 1024 * 1024
-
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def file_error(path: Path, line: int | None, cause: str) -> UserError:
@@ -37,50 +36,24 @@ def read_bytes(path: Path) -> bytes | None:
     return data
 
 
-def _encoding(data: bytes) -> tuple[bytes, str]:
-    return next(((mark, name) for mark, name in _MARKS.items() if data.startswith(mark)), (b"", "utf-8"))
-
-
 def decode(path: Path, data: bytes) -> str:
     """The text, with no byte order mark and with LF line ends."""
-    mark, encoding = _encoding(data)
-    body = data.removeprefix(mark)
     try:
-        text = body.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = body.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise file_error(path, line, "this is not UTF-8 text. Save the file as UTF-8.") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise file_error(path, line, "there is a NUL character here. Save the file as UTF-8 text.")
-    return _with_lf(text)
-
-
-def _with_lf(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return io.StringIO(text, newline=None).read()
 
 
 def encode_like(original: bytes, text: str) -> bytes:
-    """The inverse of `decode`: `text`, saved the way that `original` was. Kept lines keep their ends."""
-    from difflib import SequenceMatcher
-
-    mark, encoding = _encoding(original)
-    saved, wanted = _lines(original.removeprefix(mark).decode(encoding)), _lines(text)
-    ends = [line[len(line.rstrip("\r\n")) :] for line in saved if line.endswith(("\r", "\n"))] or ["\n"]
-    lines = []
-    for change, start, stop, first, last in SequenceMatcher(
-        None, [*map(_with_lf, saved)], wanted
-    ).get_opcodes():
-        if change == "equal":
-            lines += saved[start:stop]
-        else:
-            lines += [line.replace("\n", ends[min(start, len(ends) - 1)]) for line in wanted[first:last]]
-    return mark + "".join(lines).encode(encoding)
-
-
-def _lines(text: str) -> list[str]:
-    """Unlike `splitlines`, it does not split at a form feed or U+2028."""
-    return re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
+    """`text`, in the encoding of `original` and with the line end of its first line."""
+    encoding = json.detect_encoding(original)
+    line_end = re.search(r"\r\n?|\n", original.decode(encoding))
+    return text.replace("\n", line_end[0] if line_end else "\n").encode(encoding)
 
 
 def read_required(path: Path, fix: str) -> str:

@@ -62,7 +62,7 @@ class TomlFile:
     def _line_of(self, key: KeyPath) -> int | None:
         """tomllib keeps no positions, so this parses one statement at a time until the key shows up."""
         header = ""
-        for number, lines in statements(self.text):
+        for number, lines in _statements(self.text):
             source = "\n".join(lines)
             is_header = source.lstrip().startswith("[")
             if is_header:
@@ -78,7 +78,7 @@ class TomlFile:
         return None
 
 
-def statements(text: str) -> Iterator[tuple[int, list[str]]]:
+def _statements(text: str) -> Iterator[tuple[int, list[str]]]:
     """The first line's number and the lines of each header, assignment, comment or blank line."""
     pending: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):

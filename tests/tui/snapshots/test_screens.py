@@ -11,7 +11,7 @@ from agentdeck.api.requests import AccessKind, Choice, Grant, Request, Scope, Ve
 from agentdeck.api.trace import Event, EventType
 from agentdeck.api.usage import Usage
 from agentdeck.config.load import config_path
-from agentdeck.profiles import versions
+from agentdeck.profiles import catalog
 from agentdeck.profiles.catalog import load_profiles
 from agentdeck.tui.app import Dashboard
 from agentdeck.tui.chrome import overlays
@@ -192,7 +192,7 @@ def matches(snap_compare, home, monkeypatch):
         "/orders-api", profiles, frozenset({"pi", "podman"}), {"agent": "claude"}, Choices()
     )
     monkeypatch.setattr(task_draft, "read_offer", lambda _: offer)
-    monkeypatch.setattr(versions, "installed_version", lambda profile: "2.1.300" if profile.unsafe else None)
+    monkeypatch.setattr(catalog, "installed_version", lambda profile: "2.1.300" if profile.unsafe else None)
     plan = (("command", "claude -- 'Fix the login'"), ("reaches", "api.example.test:443"))
     monkeypatch.setattr(task_facts, "read_preview", lambda *_: task_facts.Preview(("fix-login",), plan))
     agents = []
