@@ -1,16 +1,20 @@
-"""Walks through the demo in a real pty, and saves a picture at each stop."""
+"""Walks through the demo and the getting-started page in a real pty, and saves what it sees."""
 
 import os
 import sys
+import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 from picture import save_png
+from recording import Recording
 
+from tests.support import getting_started
 from tests.support.outer_terminal import DARK, PlainTerminal
-from tests.support.world import AGENTDECK
+from tests.support.world import AGENTDECK, World
 
-SIZE, LARGE = (144, 30), (200, 44)
+SIZE, LARGE, RECORDED = (144, 30), (200, 44), (120, 26)
 ESCAPE = "\x1b[27u"
 
 
@@ -55,12 +59,60 @@ def tour(terminal: PlainTerminal, directory: Path) -> None:
     terminal.process.wait()
 
 
+def record(terminal: PlainTerminal, path: Path) -> None:
+    """The README's recording: one task, from a held connection to its landing."""
+    recording = Recording(terminal, RECORDED[0], DARK)
+    terminal.see("1 waiting", "✓ readme")
+    recording.film("Four agents, each in its own worktree and sandbox", 3)
+    terminal.command("a")
+    terminal.see("wants to reach")
+    recording.film("ctrl+b a   goes to the agent that waits: its connection is paused", 4)
+    terminal.send("y")
+    terminal.see_no("wants to reach")
+    recording.film("y   allows it, and the same connection goes on", 4)
+    terminal.see("✓ refunds")
+    terminal.command("g")
+    terminal.see("Review", "@@")
+    recording.film("ctrl+b g   reviews the work, with the tests that it ran", 4)
+    terminal.send("m")
+    terminal.see("Squash into main")
+    recording.film("m   lands it on your branch", 2)
+    terminal.send("\r")
+    terminal.see("Merge into main?")
+    recording.film("m   lands it on your branch", 1.5)
+    terminal.send("\r")
+    terminal.see("✓ landed")
+    recording.film("m   lands it on your branch", 3)
+    terminal.command("d")
+    terminal.process.wait()
+    recording.save_gif(path)
+
+
+def illustrate_getting_started(directory: Path) -> None:
+    def save(name: str, terminal: PlainTerminal) -> None:
+        time.sleep(0.8)  # for the programs to redraw at their new size
+        save_png(directory / f"{name}.png", terminal.rows(), terminal.cursor(), getting_started.SIZE[0], DARK)
+
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.clear()
+        os.environ.update(
+            HOME=home, PATH="/usr/local/bin:/usr/bin:/bin", SHELL="/bin/bash", TERM="xterm", LANG="C.UTF-8"
+        )
+        Path(home, ".gitconfig").write_text("[user]\nname = You\nemail = you@example.test\n")
+        Path(home, ".bashrc").write_text("PS1='$ '\n")
+        with closing(World(Path(home))):
+            getting_started.practise(getting_started.Reader(save))
+
+
 def main(directory: Path) -> None:
     directory.mkdir(exist_ok=True)
     for name in ("TMUX", "NO_COLOR"):
         os.environ.pop(name, None)
     with PlainTerminal([*AGENTDECK, "demo"], "/", SIZE) as terminal:
         tour(terminal, directory)
+    with PlainTerminal([*AGENTDECK, "demo"], "/", RECORDED) as terminal:
+        record(terminal, directory / "demo.gif")
+    illustrate_getting_started(directory)  # last, since it replaces the environment
 
 
 if __name__ == "__main__":
