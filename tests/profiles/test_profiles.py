@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -168,3 +170,13 @@ def test_what_is_unknown_is_shown_so():
     assert describe_total([known, Usage(tokens=10_000), Usage()]) == "350k tokens · $1.20+"
     assert describe_total([Usage()]) == ""
     assert [format_count(count) for count in (999, 1000, 9960, 999_600)] == ["999", "1.0k", "10k", "1.0M"]
+
+
+def test_the_built_in_profiles_read_the_same_in_any_locale():
+    script = "from agentdeck.profiles import catalog, state_rules as rules\n"
+    script += "print(ascii([catalog.load_profiles(None), rules.common_screens()]))"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    usual, other = (
+        subprocess.check_output([sys.executable, "-c", script], env=env) for env in (None, ascii_only)
+    )
+    assert usual == other and b"\\u" in usual

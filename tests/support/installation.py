@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tests.support.world import AGENTDECK
 
+_CHECKOUT = Path(__file__).resolve().parents[2]
 _PACKAGES = ("agentdeck", "click", "h11", "idna", "msgspec", "psutil", "pyghostty", "tomlkit")
 _SHIFTED_CLOCK = """
 import time
@@ -59,6 +60,34 @@ class Installation(Environment):
                 file.unlink()
             else:
                 file.write_text("raise SystemError('this is the next release')\n")
+
+
+class Release(Environment):
+    """The agentdeck of an earlier commit, with the checkout's dependencies."""
+
+    def __init__(self, path, commit):
+        super().__init__(path)
+        git = ["git", "-c", "safe.directory=*", "-C", _CHECKOUT]  # the checkout may be another user's
+        exported = subprocess.run([*git, "archive", f"{commit}:src", "agentdeck"], capture_output=True)
+        assert exported.returncode == 0, (
+            f"Commit {commit} could not be exported: {exported.stderr.decode().strip()}\n"
+            "In a shallow clone, run `git fetch --unshallow`."
+        )
+        subprocess.run(["tar", "-x", "-C", self.packages], input=exported.stdout, check=True)
+        ours = sysconfig.get_path("purelib")
+        (self.packages / "checkout.pth").write_text(f"import site; site.addsitedir({ours!r})\n")
+        assert self._source().is_relative_to(path)
+
+    def run(self, code, *arguments):
+        return subprocess.check_output([self.python, "-I", "-c", code, *arguments], text=True)
+
+    def upgrade(self):
+        """From now on the same interpreter runs the checkout's agentdeck."""
+        shutil.rmtree(self.packages / "agentdeck")
+        assert self._source().is_relative_to(_CHECKOUT)
+
+    def _source(self):
+        return Path(self.run("import agentdeck; print(agentdeck.__file__)").strip())
 
 
 class SteppedClock(Environment):

@@ -25,7 +25,7 @@ _VERSION = re.compile(r"\d{1,9}(?:\.\d{1,9}){1,3}")
 def load_profiles(repo: Path | None) -> dict[str, Profile]:
     files = sorted(Path(__file__).with_name("builtin").glob("*.toml"))
     tables = merge_tables(
-        {file.stem: tomllib.loads(file.read_text()) for file in files}, agent_overrides(repo)
+        {file.stem: tomllib.loads(file.read_text("utf-8")) for file in files}, agent_overrides(repo)
     )
     profiles = msgspec.convert(tables, dict[str, Profile])
     return {

@@ -23,7 +23,7 @@ class RuleMatch(NamedTuple):
 
 @cache
 def common_screens() -> tuple[StateRule, ...]:
-    table = tomllib.loads(Path(__file__).with_name("screens.toml").read_text())
+    table = tomllib.loads(Path(__file__).with_name("screens.toml").read_text("utf-8"))
     return msgspec.convert(table["screens"], tuple[StateRule, ...])
 
 

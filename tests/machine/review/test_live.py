@@ -1,7 +1,6 @@
 """What the runner keeps current: the summary, conflicts, checkpoints and messages."""
 
 import json
-import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ from agentdeck.api.clashes import clashes_of
 from agentdeck.api.review import Comment
 from agentdeck.machine.review import work as reviewing
 from agentdeck.store.agent_dir import AgentDir, list_agents
+from agentdeck.store.live_status import ask_runner
 from agentdeck.store.review_notes import editing_notes
 from tests.support import reporting_agent
 from tests.support.git_lab import PRELUDE, outside, prune
@@ -57,17 +57,28 @@ def test_the_summary_follows_files_commits_and_the_base(world):
 @pytest.mark.full
 def test_an_idle_agent_is_not_looked_at(world):
     outside(world.repo, "save .gitignore build")
-    world.new("fix", "mkdir build; echo x >a; while echo x >build/out; do read -t .05; done")
+    world.new("fix", "mkdir build; echo x >a; while echo >>build/out; do read -t .05; done")
     until_work(files=1)
-    index = AgentDir.for_key(agent().key).git / "0/snapshots/data"
+    worktree = world.worktree("fix")
+    eventually((worktree / "build/out").exists)
+
+    def last_look():
+        return (AgentDir.for_key(agent().key).git / "0/snapshots/data").stat().st_mtime_ns  # it locks here
+
+    def writes():
+        return (worktree / "build/out").stat().st_size
 
     def undisturbed():
-        before = index.stat().st_mtime_ns  # each look takes a lock here
-        time.sleep(3)
-        return index.stat().st_mtime_ns == before
+        before, goal = last_look(), writes() + 60
+        eventually(lambda: writes() >= goal, "more ignored writes")
+        return last_look() == before
 
     eventually(undisturbed, "the looks to end")
     assert undisturbed()
+    before = last_look()
+    (worktree / "b").touch()
+    until_work(files=2)
+    assert last_look() != before
 
 
 def test_agents_that_would_conflict_are_both_warned(world, diff):
@@ -112,10 +123,22 @@ def test_each_turn_has_a_checkpoint_and_a_roll_back_can_be_undone(world, diff, r
     assert outside(worktree, everything) == before
 
 
-def leave_comment(text):
-    with editing_notes(AgentDir.for_key(agent().key)) as notes:
+def leave_comment(text, name="fix"):
+    with editing_notes(AgentDir.for_key(agent(name).key)) as notes:
         notes.comments.append(Comment(path="a.py", line=3, quote="x = 1\x03", text=text))
-    reviewing.send_comments(agent())
+    reviewing.send_comments(agent(name))
+
+
+def queued_after_the_pause(world):
+    """How many messages `fix` still holds back once the pause that follows any key is over.
+
+    An agent at rest is the control. Its last key is the later one, so its comment arrives after that pause.
+    """
+    reporting_agent.start(world, "control")
+    turn(world, "true", "control")
+    leave_comment("Go ahead", "control")
+    world.see("control", "heard: Go ahead")
+    return ask_runner(AgentDir.for_key(agent().key).socket).queued  # which makes it look again
 
 
 def test_comments_wait_until_the_agent_is_surely_at_rest(world):
@@ -125,13 +148,12 @@ def test_comments_wait_until_the_agent_is_surely_at_rest(world):
     )
     world.wait("fix", "waiting")
     leave_comment("Name it")
-    time.sleep(3.5)  # past the pause that follows any key, so only the state holds it back
-    assert agent().status.queued == 1
+    assert queued_after_the_pause(world) == 1
     assert "Name it" not in world.screen("fix")
     (world.worktree("fix") / "go").touch()
     world.see("fix", "heard: Name it")
     assert "heard: > x = 1\\x03" in world.screen("fix")
-    assert agent().status.queued == 0
+    eventually(lambda: agent().status.queued == 0, "an empty outbox")
 
 
 @pytest.mark.full
@@ -140,7 +162,7 @@ def test_comments_are_never_typed_into_a_shell_or_on_a_guess(world, how):
     world.ok("new", "fix", *how)
     world.wait("fix", "idle")
     leave_comment("Name it")
-    time.sleep(3.5)
+    assert queued_after_the_pause(world) == 1
     assert "Name it" not in world.screen("fix")
     assert "Name it" in reviewing.take_back_messages(agent())
 
@@ -153,7 +175,7 @@ def test_real_agents_get_checkpoints_evidence_and_comments(world, model, profile
     world.wait("fix", "done,waiting")
     leave_comment("Name it")
     if world.inbox():  # its own permission prompt, which the message's Enter would answer
-        time.sleep(3.5)
+        assert queued_after_the_pause(world) == 1
         assert not (world.worktree("fix") / "a.py").exists()
         world.ok("send", "fix", "", "--enter")
     until_checkpoints(world, 2)
