@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from agentdeck.api.errors import NotRunning
 from agentdeck.api.protocol import control, terminal
 from agentdeck.api.requests import Scope
-from agentdeck.machine.control import answer, call
-from agentdeck.machine.link.blocking import Connection
+from agentdeck.link.connection import Connection
+from agentdeck.machine.control import answer, call, connect
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.event_log import reading
 from tests.support import flooder
@@ -53,7 +53,7 @@ class Flood:
         self._at_rest = self._peak_memory(), self._descriptors()
         self.pushed = []
         self.began = time.monotonic()
-        self._connection = Connection(self.directory)
+        self._connection = Connection(connect(self.directory))
         for message in (control.Watch(), terminal.WatchAlerts(), terminal.View(120, 40, in_view=False)):
             self._connection.call(message)
         self._connection.call(control.SendText("\r"))

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from agentdeck.api.protocol.control import WorkChanged
-from agentdeck.machine.link.blocking import Connection
+from agentdeck.link.connection import Connection
+from agentdeck.machine.control import connect
 from agentdeck.store.review_notes import editing_notes
 from tests.support import reporting_agent
 from tests.support.faults import assert_no_crash, dashboard, directory_of, isolated, status_of
@@ -103,7 +104,7 @@ def test_a_client_that_froze_with_the_review_notes_locked_stalls_nothing(world):
     directory = directory_of("fix")
     with editing_notes(directory) as notes:
         notes.outbox.append("Add a test.")
-    with editing_notes(directory), Connection(directory) as connection:
+    with editing_notes(directory), Connection(connect(directory)) as connection:
         connection.call(WorkChanged())
         eventually(lambda: status_of("fix").queued, "the message to be queued")
         assert world.inside("fix", "echo fine").output == "fine\n"

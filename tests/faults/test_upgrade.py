@@ -12,7 +12,8 @@ import pytest
 from agentdeck.api.agent import AgentRecord, Backend, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control, frames
-from agentdeck.machine.link.blocking import Connection
+from agentdeck.link.connection import Connection
+from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.files import socket_address
 from agentdeck.system.linux.nofollow import closing_fd
@@ -70,7 +71,7 @@ def dial(directory):
 def test_a_runner_bears_with_a_later_client(world):
     world.new("a", "cat")
     directory = directory_of("a")
-    with Connection(directory) as connection:
+    with Connection(connect(directory)) as connection:
         connection.socket.sendall(frame(90, type="Teleport", to="mars"))
         connection.socket.sendall(frame(91, type="SendText", text="known", accent="new"))
         connection.call(control.Seen())
@@ -145,7 +146,7 @@ def test_a_client_bears_with_a_later_runner(world):
     ids=["newer", "older", "changed"],
 )
 def test_a_mismatch_says_what_to_do(world, answer, advice):
-    with other_release(world, answer) as directory, Connection(directory) as connection:  # noqa: SIM117
+    with other_release(world, answer) as directory, Connection(connect(directory)) as connection:  # noqa: SIM117
         with pytest.raises(UserError, match=advice):
             connection.call(control.Seen())
 

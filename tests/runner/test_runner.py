@@ -8,7 +8,8 @@ import pytest
 
 from agentdeck.api.protocol.control import Watch
 from agentdeck.api.protocol.terminal import ReadScreen, View
-from agentdeck.machine.link.blocking import Connection
+from agentdeck.link.connection import Connection
+from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system.files import socket_address
 from tests.support.tmux import Tmux
@@ -65,7 +66,7 @@ def test_a_killed_runner_fails_closed(world):
 def test_a_client_that_never_reads_does_not_stall_the_agent(world):
     flood = r"for i in $(seq 3000); do printf '\e]7501;state=working:msg=%s\a' $(printf %04d0000 $i); done"
     world.new("a", f"read; seq 300000; {flood}; echo finished; sleep 600")
-    with Connection(only_directory()) as frozen:
+    with Connection(connect(only_directory())) as frozen:
         frozen.send(Watch())
         frozen.send(View(200, 50))
         for call in range(1, 500):  # enough replies to fill its socket

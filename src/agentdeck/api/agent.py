@@ -2,9 +2,11 @@
 
 import os.path
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from agentdeck.api.errors import Problem
 from agentdeck.api.requests import Grant, Request
 from agentdeck.api.usage import Usage
 from agentdeck.api.work import Work
@@ -109,3 +111,20 @@ class Agent(Struct, frozen=True):
     key: str  # the name of its state directory; unique across repositories
     record: AgentRecord
     status: Status
+
+
+class Listing(NamedTuple):
+    agents: list[Agent]  # oldest first
+    problems: list[Problem]  # about those that cannot be read
+
+
+class Resumed(NamedTuple):
+    agent: Agent
+    problem: Problem | None  # then it is still stopped
+
+
+class Consumption(NamedTuple):
+    """Of all of an agent's processes."""
+
+    cpu_seconds: float
+    memory: int

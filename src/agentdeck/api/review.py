@@ -127,3 +127,8 @@ class Terms(Struct, frozen=True, kw_only=True):
     message: str | None = None
     verify: bool = True  # whether the user's hooks run
     accepted: Sequence[str] | None = ()  # the risky files that the user has accepted; None for any
+
+
+class Reviewed(NamedTuple):
+    review: Review
+    carried: str  # `review.carried`, in words

@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentdeck.api.agent import Backend
+from msgspec import Struct
+
+from agentdeck.api.agent import AgentRecord, Backend
+
+# Permission modes that mean the same for every agent.
+OWN_SETTING = "own"
+SANDBOX_ONLY = "sandbox-only"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +29,31 @@ class NewAgent:
     runtime: str | None = None
 
 
-OWN_SETTING = "own"
+class OfferedAgent(Struct, frozen=True, kw_only=True):
+    """What a form needs to know of a profile."""
+
+    title: str = ""
+    has_version: bool = False
+    takes_model: bool = False
+    efforts: tuple[str, ...] = ()
+    permission_modes: tuple[str, ...] = ()
 
 
-SANDBOX_ONLY = "sandbox-only"
+class Offer(Struct, frozen=True):
+    repo: str
+    agents: dict[str, OfferedAgent]  # by the profile's name
+    missing: frozenset[str]  # the profiles and sandboxes that are not installed
+    defaults: dict[str, str]  # for `agent`, `sandbox` and `image`
+
+
+class Version(Struct, frozen=True):
+    number: str | None
+    warning: str | None  # if that version is known to be unsafe
+
+
+class Preview(Struct, frozen=True):
+    """What an agent would run, and what it could touch."""
+
+    record: AgentRecord
+    lines: dict[str, str]  # by label
+    warnings: tuple[str, ...]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from agentdeck.api.agent import Agent
+from agentdeck.api.errors import Problem
 
 
 class Trashed(NamedTuple):
@@ -11,3 +12,14 @@ class Trashed(NamedTuple):
     landed: bool
     losses: list[str]  # what keeps it in the trash
     expires: float | None
+
+
+class Trash(NamedTuple):
+    deleted: list[Agent]  # just now, having expired
+    kept: list[Trashed]  # oldest first
+    problems: list[Problem]
+
+
+class Removed(NamedTuple):
+    trashed: bool  # false if it had nothing to keep
+    worktree_stays: bool

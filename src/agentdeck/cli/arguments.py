@@ -7,16 +7,15 @@ from pathlib import Path
 import click
 
 from agentdeck.api.agent import Agent
-from agentdeck.machine.lookup import find_agent
-from agentdeck.store.agent_dir import list_agents
+from agentdeck.client import connect
 
 
 def agent_named(name: str) -> Agent:
-    return find_agent(name, Path(os.curdir))
+    return connect().find_agent(name, Path(os.curdir))
 
 
 def complete_name(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    return names_starting(typed, list_agents()[0])
+    return names_starting(typed, connect().list_agents().agents)
 
 
 def names_starting(typed: str, agents: Sequence[Agent]) -> list[str]:

@@ -7,7 +7,7 @@ from click.shell_completion import BashComplete, CompletionItem, FishComplete, S
 
 from agentdeck.api.errors import UserError
 from agentdeck.cli.arguments import names_starting
-from agentdeck.store.agent_dir import list_agents
+from agentdeck.client import connect
 
 VARIABLE = "_AGENTDECK_COMPLETE"
 
@@ -20,7 +20,7 @@ class _Shell(ShellComplete):
         with suppress(UserError, OSError):  # a message would land in the middle of the prompt
             items += super().get_completions(args, incomplete)
             if not args:
-                items += map(CompletionItem, names_starting(incomplete, list_agents()[0]))
+                items += map(CompletionItem, names_starting(incomplete, connect().list_agents().agents))
         option, equals, _ = incomplete.partition("=")
         for item in items if equals and option.startswith("--") else ():
             item.value = f"{option}={item.value}"  # the shell replaces the whole word

@@ -8,19 +8,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from agentdeck.api.protocol import control
-from agentdeck.machine.link.blocking import Connection
-from agentdeck.store.agent_dir import AgentDir
+from agentdeck.link.connection import Connection
 from agentdeck.system import tty
 from agentdeck.system.files import write_all
 
 _INPUT_CALL = 1 << 30
 
 
-def execute(directory: AgentDir, argv: Sequence[str]) -> int:
+def execute(runner: socket.socket, argv: Sequence[str]) -> int:
     """Returns its exit status. It gets a terminal if we have one, and pipes otherwise."""
     interactive = os.isatty(0) and os.isatty(1)
     resized, resized_in = socket.socketpair()
-    with Connection(directory) as connection, resized, resized_in, ExitStack() as stack:
+    with Connection(runner) as connection, resized, resized_in, ExitStack() as stack:
         size = tty.get_size(1) if interactive else None
         connection.call(control.Execute(tuple(argv), size, os.environ.get("TERM")))
         if interactive:
@@ -36,9 +35,9 @@ def execute(directory: AgentDir, argv: Sequence[str]) -> int:
                     return message.code
                 elif call == _INPUT_CALL:
                     input_unconfirmed = False
-            sources = [connection.socket.fileno(), resized.fileno()] + [0] * (
-                input_open and not input_unconfirmed
-            )
+            sources = [connection.socket.fileno(), resized.fileno()]
+            if input_open and not input_unconfirmed:
+                sources.append(0)
             ready, _, _ = select.select(sources, [], [])
             if sources[0] in ready:
                 connection.read()

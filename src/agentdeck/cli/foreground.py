@@ -12,13 +12,13 @@ OWN_FAILURE = 125
 
 def run_and_exit(command: Sequence[str], *, ask: bool = True, srt_settings: Path | None = None) -> NoReturn:
     with loading(), without("bz2", "lzma", "typing_extensions"):  # for shutil and msgspec
-        from agentdeck.cli.failure import report_failure
         from agentdeck.cli.output import here, say
         from agentdeck.machine.run import run_in_sandbox
+        from agentdeck.system.failures import describe_failure
 
     try:
         status = run_in_sandbox(command, here(), ask=ask, srt_settings=srt_settings, say=say)
     except Exception as error:
-        report_failure(error)
+        say(describe_failure(error))
         status = OWN_FAILURE
     os._exit(status)  # all is closed and every line is written; taking Python apart would only cost time

@@ -1,6 +1,5 @@
 """Commands that decide what an agent may do."""
 
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,13 +7,11 @@ import click
 
 from agentdeck.api import attention
 from agentdeck.api.errors import UserError
-from agentdeck.api.protocol.control import Allow, Revoke
 from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.api.text import printable, shorten
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
 from agentdeck.cli.output import here, print_json, print_table, say
-from agentdeck.machine import control
-from agentdeck.store.agent_dir import AgentDir, list_agents
+from agentdeck.client import connect
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -33,7 +30,7 @@ def _complete_request(
 
     return [
         CompletionItem(ask.request.id, help=describe(ask))
-        for ask in attention.inbox(list_agents()[0])
+        for ask in attention.inbox(connect().list_agents().agents)
         if ask.request.kind is not AccessKind.AGENT and ask.request.id.startswith(typed)
     ]
 
@@ -51,6 +48,17 @@ def _answer_parameters(function: Function) -> Function:
     return request(scope(target(function)))
 
 
+def _answer(request_id: str, *, allow: bool, scope: Scope, target: str | None) -> None:
+    for ask in attention.inbox(connect().list_agents().agents):
+        if ask.request.id == request_id:
+            connect().answer(ask.agent, request_id, allow=allow, scope=scope, target=target)
+            return
+    raise UserError(
+        f'No request "{printable(shorten(request_id, 40))}" is waiting; it may have been answered already.'
+        " `agentdeck inbox` lists those that are."
+    )
+
+
 @click.command()
 @_answer_parameters
 def approve(request_id: str, scope: str, target: str | None) -> None:
@@ -61,7 +69,7 @@ def approve(request_id: str, scope: str, target: str | None) -> None:
       agentdeck approve 3f9c2a1b07
       agentdeck approve 3f9c2a1b07 --scope project
     """
-    control.answer(request_id, allow=True, scope=Scope(scope), target=target)
+    _answer(request_id, allow=True, scope=Scope(scope), target=target)
 
 
 @click.command()
@@ -74,7 +82,7 @@ def deny(request_id: str, scope: str, target: str | None) -> None:
       agentdeck deny 3f9c2a1b07
       agentdeck deny 3f9c2a1b07 --scope always
     """
-    control.answer(request_id, allow=False, scope=Scope(scope), target=target)
+    _answer(request_id, allow=False, scope=Scope(scope), target=target)
 
 
 def _grant_parameters(function: Function) -> Function:
@@ -88,17 +96,10 @@ def _grant_parameters(function: Function) -> Function:
 def _targets(
     read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]
 ) -> list[tuple[AccessKind, str]]:
-    from agentdeck.security.policy.hosts import normalise_target
-
     if not (read or write or host):
         raise click.UsageError("Give --read PATH, --write PATH or --host HOST[:PORT].")
-    if "" in (*read, *write):
-        raise UserError("A path is empty. For the current directory, write a dot.")
-    paths = [
-        (kind, path) for kind, given in ((AccessKind.READ, read), (AccessKind.WRITE, write)) for path in given
-    ]
-    targets = [(kind, os.path.realpath(os.path.expanduser(path))) for kind, path in paths]
-    return targets + [(AccessKind.NETWORK, normalise_target(pattern)) for pattern in host]
+    given = {AccessKind.READ: read, AccessKind.WRITE: write, AccessKind.NETWORK: host}
+    return [(kind, connect().resolve_target(kind, text)) for kind, texts in given.items() for text in texts]
 
 
 @click.command()
@@ -112,7 +113,7 @@ def allow(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple[
     """
     targets, agent = _targets(read, write, host), agent_named(name)
     for kind, target in targets:
-        control.call(agent, Allow(kind, target))
+        connect().allow(agent, kind, target)
         say(f"{agent.record.name} may now {'reach' if kind is AccessKind.NETWORK else kind} {target}.")
 
 
@@ -127,7 +128,7 @@ def revoke(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple
     """
     targets, agent = _targets(read, write, host), agent_named(name)
     for kind, target in targets:
-        control.call(agent, Revoke(kind, target))
+        connect().revoke(agent, kind, target)
 
 
 @click.command()
@@ -140,21 +141,13 @@ def home(name: str, as_json: bool) -> None:
     Example:
       agentdeck home refunds
     """
-    from agentdeck.security.sandbox import private_home
-
-    agent = agent_named(name)
-    directory = AgentDir.for_key(agent.key).sandbox
-    if not (manifest := private_home.read_manifest(directory)):
-        raise UserError(f"{agent.record.name} has no private home, as it has no sandbox.")
-    changes = private_home.changes(directory, manifest)
+    found = connect().home(agent_named(name))
     if as_json:
-        print_json({"changes": changes, "absent": manifest.absent})
+        print_json(found)
         return
-    rows = [(change.change, change.path) for change in changes] + [
-        ("absent", path) for path in manifest.absent
-    ]
-    print_table(("STATE", "PATH"), rows)
-    if manifest.absent:
+    changed = [(change.change, change.path) for change in found.changes]
+    print_table(("STATE", "PATH"), [*changed, *(("absent", path) for path in found.absent)])
+    if found.absent:
         say(f"To show an absent path: agentdeck allow {name} --read PATH")
 
 
@@ -166,7 +159,4 @@ def trust() -> None:
     Example:
       agentdeck trust
     """
-    from agentdeck.config import trust as trusting
-    from agentdeck.machine.lookup import project_of
-
-    say(f"Trusted {trusting.trust(project_of(here()))} until it changes.")
+    say(f"Trusted {connect().trust(here())} until it changes.")

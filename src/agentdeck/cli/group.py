@@ -11,6 +11,7 @@ COMMANDS = {
     **dict.fromkeys(("demo",), "dashboard"),
     **dict.fromkeys(("new",), "new"),
     **dict.fromkeys(("ls", "inbox"), "listing"),
+    **dict.fromkeys(("events",), "events"),
     **dict.fromkeys(("screen", "send", "wait"), "terminal"),
     **dict.fromkeys(("trace",), "trace"),
     **dict.fromkeys(("approve", "deny", "allow", "revoke", "home", "trust"), "grants"),
@@ -20,6 +21,7 @@ COMMANDS = {
     **dict.fromkeys(("stop", "resume"), "lifecycle"),
     **dict.fromkeys(("rm", "restore", "trash"), "trash"),
     **dict.fromkeys(("probe", "doctor"), "checks"),
+    **dict.fromkeys(("serve",), "serve"),
 }
 
 

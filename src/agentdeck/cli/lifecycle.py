@@ -4,8 +4,7 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.cli.arguments import agent_named, complete_name, name_argument
 from agentdeck.cli.output import say
-from agentdeck.machine.stop import stop_agent
-from agentdeck.store.agent_dir import list_agents
+from agentdeck.client import connect
 
 
 @click.command()
@@ -17,7 +16,7 @@ def stop(name: str) -> None:
     Example:
       agentdeck stop refunds
     """
-    stop_agent(agent_named(name))
+    connect().stop(agent_named(name))
 
 
 @click.command()
@@ -31,7 +30,6 @@ def resume(name: str | None, everything: bool) -> None:
       agentdeck resume refunds
       agentdeck resume --all
     """
-    from agentdeck.machine.resume import resume_agent, resume_stopped
 
     def report(agent: Agent) -> None:
         for notice in agent.status.notices:
@@ -41,12 +39,12 @@ def resume(name: str | None, everything: bool) -> None:
     if everything == bool(name):
         raise click.UsageError("Give either a NAME or --all.")
     if name:
-        report(resume_agent(agent_named(name)))
+        report(connect().resume(agent_named(name)))
         return
-    outcomes = list(resume_stopped(list_agents()[0]))
-    for agent in (agent for agent, error in outcomes if not error):
+    outcomes = connect().resume_stopped()
+    for agent in (agent for agent, problem in outcomes if not problem):
         report(agent)
-    if failures := [f"{agent.record.name}: {error}" for agent, error in outcomes if error]:
+    if failures := [f"{agent.record.name}: {problem.text}" for agent, problem in outcomes if problem]:
         raise UserError("\n".join(("Some could not be resumed.", *failures)))
     if not outcomes:
         say("No agent is stopped.")

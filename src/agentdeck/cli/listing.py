@@ -9,13 +9,13 @@ from agentdeck.api.usage import describe_total
 from agentdeck.api.work import describe_work
 from agentdeck.cli.arguments import json_option
 from agentdeck.cli.output import print_json, print_table, say
-from agentdeck.store.agent_dir import list_agents
+from agentdeck.client import connect
 
 
 def _all_agents() -> list[Agent]:
-    agents, problems = list_agents()
+    agents, problems = connect().list_agents()
     for problem in problems:
-        say(problem)
+        say(problem.text)
     return agents
 
 

@@ -49,10 +49,11 @@ def main() -> None:
         sys.exit(130)  # as a shell reports it
     except Exception as error:
         try:
-            from agentdeck.cli.failure import report_failure
+            from agentdeck.cli.output import say
+            from agentdeck.system.failures import describe_failure
         except OSError:  # out of descriptors
             sys.exit(f"agentdeck: {error}")
-        report_failure(error)
+        say(describe_failure(error))
         sys.exit(1)
     finally:
         try:

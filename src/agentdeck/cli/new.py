@@ -1,14 +1,11 @@
 import click
 
-from agentdeck.api.agent import Backend
+from agentdeck.api.agent import AgentRecord, Backend
 from agentdeck.api.tasks import NewAgent
 from agentdeck.api.text import printable
 from agentdeck.cli.arguments import complete_list
 from agentdeck.cli.output import here, say
-from agentdeck.machine.create import Plan, create_agent, plan_agent
-from agentdeck.machine.lookup import project_of
-from agentdeck.machine.names import check_name, names_for
-from agentdeck.profiles.catalog import load_profiles
+from agentdeck.client import connect
 
 
 class _New(click.Command):
@@ -19,7 +16,7 @@ class _New(click.Command):
 
 
 def _complete_profiles(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    return complete_list(typed, load_profiles(project_of(here())))
+    return complete_list(typed, connect().offer(here()).agents)
 
 
 @click.command(cls=_New)
@@ -80,16 +77,15 @@ def new(
     profiles: list[str | None] = [*dict.fromkeys(each.strip() for word in agents for each in word.split(","))]
     if command and len(profiles) > 1:
         raise click.UsageError("A COMMAND goes with one --agent.")
-    if name == "":  # as from an unset variable; it must not pass for no name
-        check_name(name)
     directory = here()
-    names = names_for(name, prompt or "", profiles, directory)
-    wishes = [
+    names = connect().names_for(name, prompt or "", profiles, directory)
+    requests = [
         NewAgent(
             name=each,
             directory=directory,
             agent=agent,
             prompt=prompt,
+            base=base,
             permission_mode=permission_mode,
             model=model,
             effort=effort,
@@ -100,36 +96,34 @@ def new(
         )
         for each, agent in zip(names, profiles or [None], strict=True)
     ]
-    plans = list(map(plan_agent, wishes))  # so that a mistake in one starts none
-    for warning in plans[0].warnings:
+    if dry_run:
+        _preview(requests)
+    else:
+        _start(requests)
+
+
+def _start(requests: list[NewAgent]) -> None:
+    for agent in connect().create(requests, say):
+        for notice in agent.status.notices:
+            say(notice)
+        record = agent.record
+        how = " with NO SANDBOX" if record.sandbox is Backend.NONE else ""
+        say(f"Started {record.name}{how} on {record.branch}. Open it with `agentdeck {record.name}`.")
+        _warn_if_unsafe(record)
+
+
+def _preview(requests: list[NewAgent]) -> None:
+    previews = list(map(connect().preview, requests))
+    for warning in previews[0].warnings:
         say(warning)
-    for plan in plans:
-        if dry_run:
-            _print_plan(plan, base, apart=plan is not plans[0])
-        else:
-            _start(plan, base)
-        _warn_if_unsafe(plan)
+    for preview in previews:
+        if preview is not previews[0]:
+            print()
+        for label, text in preview.lines.items():
+            print(f"{label:<9} {printable(text)}")
+        _warn_if_unsafe(preview.record)
 
 
-def _start(plan: Plan, base: str | None) -> None:
-    started = create_agent(plan, base, say)
-    for notice in started.status.notices:
-        say(notice)
-    name, unconfined = started.record.name, " with NO SANDBOX" * (started.record.sandbox is Backend.NONE)
-    say(f"Started {name}{unconfined} on {started.record.branch}. Open it with `agentdeck {name}`.")
-
-
-def _print_plan(plan: Plan, base: str | None, *, apart: bool) -> None:
-    from agentdeck.machine.preview import describe_plan
-
-    lines = [f"{label:<9} {printable(text)}" for label, text in describe_plan(plan, base).items()]
-    print("\n" * apart + "\n".join(lines))
-
-
-def _warn_if_unsafe(plan: Plan) -> None:
-    profile, record = plan.profile, plan.record
-    if profile.unsafe and record.command == profile.command and not record.container:
-        from agentdeck.profiles.catalog import installed_version, version_warning
-
-        if warning := version_warning(profile, installed_version(profile)):
-            say(warning)
+def _warn_if_unsafe(record: AgentRecord) -> None:
+    if warning := connect().version_warning(record):
+        say(warning)

@@ -1,8 +1,9 @@
+import codecs
 import io
 import sys
 import time
+from collections.abc import Iterable
 from functools import partial
-from typing import IO
 
 import click
 
@@ -14,14 +15,9 @@ from agentdeck.api.text import printable
 from agentdeck.api.work import FileChange, name_list, storable
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
 from agentdeck.cli.output import print_json, print_table, say
-from agentdeck.git.merge.refusals import describe_carried
-from agentdeck.git.review.patches import open_patch
-from agentdeck.git.snapshots.checkpoints import list_checkpoints, review_checkpoint
-from agentdeck.machine.review import work as reviewing
-from agentdeck.store.agent_dir import list_agents
+from agentdeck.client import connect
 
 _COLORS = {"+": "green", "-": "red", "@": "cyan"}
-_LONGEST_PIECE = 1 << 16
 
 _committed_only_option = click.option("--committed-only", is_flag=True, help="Leave uncommitted work out.")
 _against_option = click.option(
@@ -48,20 +44,14 @@ def diff(
       agentdeck diff refunds
       agentdeck diff refunds --checkpoint 3 --stat
     """
-    agent = agent_named(name)
-    reviewer = reviewing.open_reviewer(agent)
+    machine, agent = connect(), agent_named(name)
     if checkpoint is None:
-        review = reviewing.review_work(reviewer, into=into, committed_only=committed_only)
-        reviewing.mark_reviewed(agent, reviewer, review)
-        if not committed_only and not into:
-            reviewing.update_summary(agent, review)
+        review, carried = machine.show_review(agent, into=into, committed_only=committed_only)
+        clashes = clashes_of(agent, machine.list_agents().agents)
     else:
-        review = review_checkpoint(reviewer, checkpoint)
-    clashes = clashes_of(agent, list_agents()[0]) if checkpoint is None else {}
-    if review.problem:
-        say(review.problem)
-    if review.carried:
-        say(describe_carried(reviewer.checkout, review))
+        review, carried, clashes = machine.review_checkpoint(agent, checkpoint), "", {}
+    for remark in filter(None, (review.problem, carried)):
+        say(remark)
     if as_json:
         standing = {
             **{field: getattr(review, field) for field in ("base", "ahead", "behind", "landed")},
@@ -76,7 +66,7 @@ def diff(
         print_table(("FILE", "ADDED", "REMOVED", ""), map(_file_row, review.files))
         if not stat:
             print()
-            _print_patch(open_patch(reviewer, review))
+            _print_patch(machine.patch(agent, review))
     sys.stdout.flush()
     if checkpoint is None:
         say(_standing(review))
@@ -126,17 +116,17 @@ def _plain(line: str) -> str:
     return line if line.isprintable() else "\t".join(map(printable, line.split("\t")))
 
 
-def _print_patch(patch: IO[bytes]) -> None:
+def _print_patch(patch: Iterable[bytes]) -> None:
     """A piece at a time, since one line may be as long as its file."""
-    colored, line = sys.stdout.isatty(), ""
-    with io.TextIOWrapper(patch, errors="surrogateescape", newline="\n") as text:
-        while piece := text.readline(_LONGEST_PIECE):
-            line = line or piece
+    colored, start = sys.stdout.isatty(), ""  # `start` is how the current line began
+    for text in codecs.iterdecode(patch, "utf-8", errors="surrogateescape"):
+        for piece in io.StringIO(text, newline="\n"):
+            start = (start + piece)[: len("diff ")]
             shown = _plain(piece.removesuffix("\n"))
-            if colored and (line.startswith("diff ") or line[0] in _COLORS):
-                shown = click.style(shown, fg=_COLORS.get(line[0]), bold=line.startswith("diff ") or None)
+            if colored and (start == "diff " or start[0] in _COLORS):
+                shown = click.style(shown, fg=_COLORS.get(start[0]), bold=start == "diff " or None)
             if piece.endswith("\n"):
-                shown, line = f"{shown}\n", ""
+                shown, start = f"{shown}\n", ""
             sys.stdout.write(shown)
 
 
@@ -166,8 +156,6 @@ def merge(
       agentdeck merge refunds --squash -m "Add partial refunds"
       agentdeck merge refunds --commit --pr
     """
-    from agentdeck.machine.review.landing import land
-
     terms = Terms(
         squash=squash,
         into=into,
@@ -176,7 +164,7 @@ def merge(
         verify=not no_verify,
         accepted=None if accept_risky else (),
     )
-    for sentence in land(agent_named(name), terms, pull_request=pull_request):
+    for sentence in connect().land(agent_named(name), terms, pull_request=pull_request):
         say(sentence)
 
 
@@ -195,22 +183,14 @@ def evidence(name: str, as_json: bool, run_first: bool, committed_only: bool, in
     Example:
       agentdeck evidence refunds --check
     """
-    from agentdeck.machine.review.check import run_check
-    from agentdeck.machine.review.evidence import gather_evidence
+    machine, agent = connect(), agent_named(name)
 
-    agent, pending = agent_named(name), bytearray()
+    def echo(line: str) -> None:
+        print(_plain(line), file=sys.stderr)
 
-    def echo(data: bytes) -> None:
-        *lines, pending[:] = (pending + data).split(b"\n")
-        for line in lines:
-            print(_plain(line.decode(errors="replace").removesuffix("\r")), file=sys.stderr)
-
-    reviewer = reviewing.open_reviewer(agent)
-    look = partial(reviewing.review_work, reviewer, into=into, committed_only=committed_only)
-    failed = run_first and run_check(agent, reviewer, look(), echo).exit_code
-    if pending:
-        echo(b"\n")
-    found = gather_evidence(agent, reviewer, look())
+    look = partial(machine.review, agent, into=into, committed_only=committed_only)
+    failed = run_first and machine.run_check(agent, look(), echo).exit_code
+    found = machine.evidence(agent, look())
     if as_json:
         print_json(found)
     else:
@@ -245,7 +225,7 @@ def checkpoints(name: str, as_json: bool) -> None:
     Example:
       agentdeck checkpoints refunds
     """
-    found = list_checkpoints(reviewing.open_workspace(agent_named(name)))
+    found = connect().checkpoints(agent_named(name))
     if as_json:
         print_json([{"number": each.number, "time": each.time, "label": each.label} for each in found])
     else:
@@ -264,7 +244,7 @@ def rollback(name: str, number: int) -> None:
     Example:
       agentdeck rollback refunds 2
     """
-    done = reviewing.roll_back(agent_named(name), number)
+    done = connect().roll_back(agent_named(name), number)
     say(f"Rolled back to checkpoint {number}. `agentdeck rollback {name} {done.undo}` undoes that.")
     for remark in done.remarks:
         say(remark)

@@ -5,7 +5,7 @@ import click
 from agentdeck.api.errors import NotRunning
 from agentdeck.cli.arguments import agent_named, name_argument
 from agentdeck.cli.execution import execute
-from agentdeck.store.agent_dir import AgentDir
+from agentdeck.client import connect
 
 
 @click.command()
@@ -20,6 +20,6 @@ def shell(name: str, command: tuple[str, ...]) -> None:
     """
     agent = agent_named(name)
     try:
-        sys.exit(execute(AgentDir.for_key(agent.key), command))
+        sys.exit(execute(connect().connect(agent.key), command))
     except NotRunning:
         raise NotRunning(f"{agent.record.name} is not running.") from None

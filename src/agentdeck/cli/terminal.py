@@ -3,9 +3,8 @@ import sys
 import click
 
 from agentdeck.api.agent import State
-from agentdeck.api.protocol.control import SendText
 from agentdeck.cli.arguments import agent_named, complete_list, name_argument
-from agentdeck.machine import control
+from agentdeck.client import connect
 
 
 @click.command()
@@ -19,7 +18,7 @@ def screen(name: str, history: bool) -> None:
       agentdeck screen refunds
       agentdeck screen refunds --history | less
     """
-    text = control.read_screen(agent_named(name), history=history).rstrip("\n")
+    text = connect().screen_text(agent_named(name), history=history).rstrip("\n")
     sys.stdout.buffer.write(f"{text}\n".encode(errors="replace") if text else b"")
 
 
@@ -34,7 +33,7 @@ def send(name: str, text: str, enter: bool) -> None:
     Example:
       agentdeck send refunds "Now add a test" --enter
     """
-    control.call(agent_named(name), SendText(text, enter))
+    connect().send_text(agent_named(name), text, enter=enter)
 
 
 def _parse_states(_context: click.Context, _parameter: click.Parameter, text: str) -> set[State]:
@@ -63,4 +62,4 @@ def wait(name: str, states: set[State], timeout: float | None) -> None:
     Example:
       agentdeck wait refunds --for done,waiting --timeout 600
     """
-    control.wait_for(agent_named(name), states, timeout)
+    connect().wait_for(agent_named(name), list(states), timeout)

@@ -8,7 +8,7 @@ from agentdeck.api.text import printable
 from agentdeck.api.trace import Event, EventType
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
 from agentdeck.cli.output import print_json
-from agentdeck.machine.tracing import follow_trace, read_trace
+from agentdeck.client import connect
 
 _COMMON_FIELDS = ("type", "time", "id", "parent", "duration", "hint")
 _EXEC_FIELDS = (*_COMMON_FIELDS, "pid", "ppid", "argv", "cwd", "exit_code")
@@ -27,8 +27,7 @@ def trace(name: str, as_json: bool, follow: bool) -> None:
       agentdeck trace refunds
       agentdeck trace refunds --follow --json
     """
-    agent = agent_named(name)
-    for event in follow_trace(agent) if follow else read_trace(agent):
+    for event in connect().trace(agent_named(name), follow=follow):
         if as_json:
             fields = _EXEC_FIELDS if event.type is EventType.EXEC else _DECISION_FIELDS
             print_json({field: getattr(event, field) for field in fields})

@@ -1,20 +1,17 @@
 import os
 import sys
 import time
+from pathlib import Path
 
 import click
 
+from agentdeck.api.errors import DamagedAgent
 from agentdeck.api.text import format_duration, format_size
 from agentdeck.api.trash import Trashed
 from agentdeck.api.work import name_list
 from agentdeck.cli.arguments import agent_named, json_option, name_argument, names_starting
 from agentdeck.cli.output import here, print_json, print_table, say
-from agentdeck.machine.lookup import DamagedAgent
-from agentdeck.machine.trash.expiry import delete_trashed, tidy_trash
-from agentdeck.machine.trash.moves import find_trashed, remove_agent, restore_agent
-from agentdeck.machine.trash.places import trash_dir, trashed_agents
-from agentdeck.machine.trash.salvage import salvage
-from agentdeck.store.agent_dir import list_agents
+from agentdeck.client import connect
 
 _NAMED = 8  # losses in a row of the list
 
@@ -30,18 +27,18 @@ def rm(name: str) -> None:
     """
     try:
         agent = agent_named(name)
-    except DamagedAgent as damaged:
-        salvage(damaged.directory)
-        agent = damaged.directory.read()
+    except DamagedAgent:
+        agent = connect().find_agent(name, Path(os.curdir), salvage=True)
         say(f"{agent.record.name}'s record was damaged, so it will come back as a shell.")
-    if remove_agent(agent):
+    removed = connect().remove(agent)
+    if removed.trashed:
         say(f"Moved {agent.record.name} to the trash. `agentdeck restore {name}` brings it back.")
-        if os.path.lexists(agent.record.worktree):
+        if removed.worktree_stays:
             say(f"Its worktree {agent.record.worktree} stays where it is.")
 
 
 def _complete_trashed(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    return names_starting(typed, trashed_agents())
+    return names_starting(typed, connect().list_trashed())
 
 
 _older_option = click.option(
@@ -60,7 +57,7 @@ def restore(name: str, older: int) -> None:
       agentdeck restore refunds
       agentdeck restore refunds --older
     """
-    record = restore_agent(name, here(), older).record
+    record = connect().restore(name, here(), older).record
     say(f"Restored {record.name}: branch {record.branch}, worktree {record.worktree}.")
 
 
@@ -82,23 +79,18 @@ def trash(as_json: bool, clear_landed: bool, name: str | None, force: bool, olde
       agentdeck trash --delete refunds
     """
     if name is not None:
-        agent = find_trashed(name, here(), older)
-        losses = delete_trashed(agent, None if force else ())
+        agent = connect().find_trashed(name, here(), older)
+        losses = connect().delete_trashed(agent, None if force else [])
         say(f"Deleted {agent.record.name} for good" + (f", with: {name_list(losses)}." if losses else "."))
         if not (as_json or clear_landed):
             return
     elif force or older:
         raise click.UsageError(f"--{'force' if force else 'older'} goes with --delete NAME.")
-    deleted, found = tidy_trash(early=clear_landed)
+    deleted, found, problems = connect().tidy_trash(early=clear_landed)
     for agent in deleted:
         say(f"Deleted {agent.record.name}. No work was lost.")
-    problems = list_agents(trash_dir())[1]
     for problem in problems:
-        say(
-            problem
-            if "newer agentdeck" in problem
-            else f"{problem} `agentdeck restore` mends it, and keeps its work."
-        )
+        say(problem.text)
     if as_json:
         print_json(list(map(_fields, found)))
     elif found:

@@ -1,1 +1,22 @@
 """Connects the commands and the dashboard to a machine."""
+
+import os
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agentdeck.api.machine import Machine
+
+SERVE_VARIABLE = "AGENTDECK_SERVE"
+
+
+@cache
+def connect() -> "Machine":
+    """This machine, or the one behind the shell command in SERVE_VARIABLE, which ends in `serve --stdio`."""
+    if command := os.environ.get(SERVE_VARIABLE):
+        from agentdeck.client.stdio import connect_through
+
+        return connect_through(command)
+    from agentdeck.machine.local import LocalMachine
+
+    return LocalMachine()

@@ -1,1 +1,1 @@
-"""Use cases that the commands and the dashboard share."""
+"""This machine. `local.py` lists all that can be done with its agents; the other modules do it."""

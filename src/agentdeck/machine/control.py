@@ -1,31 +1,56 @@
 """Reading from and speaking to one agent, whether or not it still runs."""
 
+import errno
+import os
+import re
+import socket
 import time
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
-from agentdeck.api.agent import Agent, State, Status
+from agentdeck.api.agent import Agent, Backend, State, Status
 from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.terminal import ReadScreen, ScreenText
-from agentdeck.api.requests import Scope
-from agentdeck.api.text import printable, shorten
-from agentdeck.machine.link.blocking import Connection
+from agentdeck.link.connection import REPLY_TIMEOUT, Connection
 from agentdeck.store import last_screen
-from agentdeck.store.agent_dir import AgentDir, list_agents
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system.files import make_private_dir, socket_address
 
 _RETRY_SECONDS = 0.02  # while a runner is starting or ending, it has the lock but no socket
+_PASTED_IN_SANDBOX = Path("/run/agentdeck/pasted")
+
+
+def connect(directory: AgentDir) -> socket.socket:
+    """To its runner. Raises NotRunning, or another UserError if the fault is on this side."""
+    try:
+        with ExitStack() as on_failure, socket_address(directory.socket) as address:
+            connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            connection.settimeout(REPLY_TIMEOUT)
+            connection.connect(address)
+            on_failure.pop_all()
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EMFILE, errno.ENFILE):
+            raise UserError(f"Cannot reach the agent through {directory.socket}: {error.strerror}.") from None
+        raise NotRunning from None
+    return connection
 
 
 def call(agent: Agent, message: Message) -> Message:
     directory = AgentDir.for_key(agent.key)
     try:
-        with Connection(directory) as connection:
+        with Connection(connect(directory)) as connection:
             return connection.call(message)
     except NotRunning:
         state = directory.read_status().state
         raise NotRunning(f"{agent.record.name} is not running ({state}).") from None
+
+
+def tell_work_changed(directory: AgentDir) -> None:
+    with suppress(UserError), Connection(connect(directory)) as connection:
+        connection.call(control.WorkChanged())
 
 
 def read_screen(agent: Agent, *, history: bool) -> str:
@@ -36,15 +61,12 @@ def read_screen(agent: Agent, *, history: bool) -> str:
     return last_screen.read_text(AgentDir.for_key(agent.key).last_screen, history)
 
 
-def answer(request_id: str, *, allow: bool, scope: Scope, target: str | None = None) -> None:
-    for agent in list_agents()[0]:
-        if any(request.id == request_id for request in agent.status.requests):
-            call(agent, control.Answer(request_id, allow, scope, target))
-            return
-    raise UserError(
-        f'No request "{printable(shorten(request_id, 40))}" is waiting; it may have been answered already.'
-        " `agentdeck inbox` lists those that are."
-    )
+def upload(agent: Agent, name: str, content: bytes) -> Path:
+    directory = AgentDir.for_key(agent.key).sandbox / "pasted"
+    make_private_dir(directory)
+    name = os.urandom(3).hex() + "-" + re.sub(r"[^A-Za-z0-9._-]", "_", name)[-100:]  # needs no quoting
+    (directory / name).write_bytes(content)
+    return (directory if agent.record.sandbox is Backend.NONE else _PASTED_IN_SANDBOX) / name
 
 
 def wait_for(agent: Agent, states: Collection[State], timeout: float | None) -> None:
@@ -65,7 +87,7 @@ def wait_for(agent: Agent, states: Collection[State], timeout: float | None) -> 
 
     try:
         while not arrived(directory.read_status()):
-            with suppress(NotRunning, TimeoutError), Connection(directory) as connection:
+            with suppress(NotRunning, TimeoutError), Connection(connect(directory)) as connection:
                 connection.send(control.Watch())
                 while True:
                     left = None if deadline is None else min(max(deadline - time.monotonic(), 0.001), 3600)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agentdeck.api.agent import Agent
-from agentdeck.api.errors import UserError
+from agentdeck.api.errors import DamagedAgent, Problem, UserError
 from agentdeck.api.text import printable, shorten
 from agentdeck.store.agent_dir import AgentDir, agents_dir, list_agents
 from agentdeck.system import paths
 
 
-class DamagedAgent(UserError):
+class DamagedRecord(DamagedAgent):
     def __init__(self, directory: AgentDir, problem: str) -> None:
         super().__init__(problem)
         self.directory = directory
@@ -23,11 +23,11 @@ def find_agent(reference: str, directory: Path) -> Agent:
     if damaged and "/" not in reference:  # a namesake elsewhere must not stand in for it
         here = f"{paths.repo_key(project_of(directory))}.{name}"
         if own := [each for each in damaged if each[0].key == here]:
-            raise DamagedAgent(*own[0])
+            raise DamagedRecord(*own[0])
     if agent:
         return agent
     if damaged:
-        raise DamagedAgent(*damaged[0])
+        raise DamagedRecord(*damaged[0])
     from difflib import get_close_matches
 
     guesses = get_close_matches(name, [agent.record.name for agent in agents], n=1)
@@ -35,15 +35,15 @@ def find_agent(reference: str, directory: Path) -> Agent:
     raise UserError(f'There is no agent "{printable(shorten(reference, 80))}". {advice}')
 
 
-def damaged_named(reference: str, problems: Sequence[str], parent: Path) -> list[tuple[AgentDir, str]]:
-    """Each directory that `reference` may mean, with the one of `list_agents`' problems that is about it."""
+def damaged_named(reference: str, problems: Sequence[Problem], parent: Path) -> list[tuple[AgentDir, str]]:
+    """Each directory that `reference` may mean, with the sentence on its problem."""
     repo, _, name = reference.rpartition("/")
     label = paths.repo_key(Path(repo)).rpartition("-")[0] if repo and problems else ""
     found = []
     for problem in problems:
-        key = problem.partition(f"{parent}/")[2].partition("/")[0]
+        key = problem.key or ""
         if key.split(".")[1:2] == [name] and key.startswith(label):
-            found.append((AgentDir(parent / key), problem))
+            found.append((AgentDir(parent / key), problem.text))
     return found
 
 

@@ -3,10 +3,16 @@
 import shlex
 
 from agentdeck.api.agent import Backend
+from agentdeck.api.tasks import NewAgent, Preview
 from agentdeck.config.load import load_config
 from agentdeck.git.repository import resolve_base
-from agentdeck.machine.create import Plan
+from agentdeck.machine.create import Plan, plan_agent
 from agentdeck.profiles.state import model_hosts
+
+
+def preview(request: NewAgent) -> Preview:
+    plan = plan_agent(request)
+    return Preview(plan.record, describe_plan(plan, request.base), plan.warnings)
 
 
 def describe_plan(plan: Plan, base: str | None) -> dict[str, str]:

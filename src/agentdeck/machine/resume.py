@@ -1,15 +1,15 @@
 """Starts an agent that has ended again, where it left off."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.api.agent import Agent, State
-from agentdeck.api.errors import UserError
+from agentdeck.api.agent import Agent, Resumed, State
+from agentdeck.api.errors import Problem, UserError
 from agentdeck.machine.create import check_command
 from agentdeck.machine.incomplete import require_whole
 from agentdeck.machine.preflight import check_backend
@@ -51,18 +51,18 @@ def resume_agent(agent: Agent) -> Agent:
     return directory.read()
 
 
-def resume_stopped(agents: Sequence[Agent]) -> Iterator[tuple[Agent, UserError | None]]:
+def resume_stopped(agents: Sequence[Agent]) -> list[Resumed]:
     """One that fails does not hold up the others. Those that exited by themselves are left."""
 
-    def attempt(agent: Agent) -> tuple[Agent, UserError | None]:
+    def attempt(agent: Agent) -> Resumed:
         try:
-            return resume_agent(agent), None
+            return Resumed(resume_agent(agent), None)
         except UserError as error:
-            return agent, error
+            return Resumed(agent, Problem(error.code, str(error), agent.key))
 
     stopped = [agent for agent in agents if is_resumable(agent) and agent.status.state is State.STOPPED]
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        yield from pool.map(attempt, stopped)
+        return list(pool.map(attempt, stopped))
 
 
 def _take_over(directory: AgentDir) -> tuple[Agent, int]:

@@ -9,7 +9,8 @@ from pathlib import Path
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.protocol.control import Stop
-from agentdeck.machine.link.blocking import Connection
+from agentdeck.link.connection import Connection
+from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir
 
 _STOP_SECONDS = 20  # after which a runner is taken to be stuck
@@ -22,7 +23,7 @@ def stop_agent(agent: Agent) -> None:
     asked = False
     while directory.is_locked():
         if not asked:
-            with suppress(NotRunning), Connection(directory) as connection:
+            with suppress(NotRunning), Connection(connect(directory)) as connection:
                 connection.send(Stop())
                 asked = True
         if time.monotonic() > deadline:

@@ -1,15 +1,17 @@
-"""Reads an agent's trace from first to last."""
+"""Reads an agent's trace: from first to last, or a window of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import NotRunning
 from agentdeck.api.protocol.control import TraceChanged, Watch
-from agentdeck.api.trace import Event
-from agentdeck.machine.link.blocking import Connection
+from agentdeck.api.trace import Entry, Event, Query
+from agentdeck.link.connection import Connection
+from agentdeck.machine.control import connect
 from agentdeck.store import event_log
 from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.trace_queries import Search, Source, read_window
 
 _PAGE = 2000  # a reader that holds one query open for long keeps the log from being compacted
 
@@ -37,7 +39,7 @@ def follow_trace(agent: Agent) -> Iterator[Event]:
                 if event.duration is not None:
                     yield unfinished.pop(event.id)
 
-    with suppress(NotRunning), Connection(AgentDir.for_key(agent.key)) as connection:
+    with suppress(NotRunning), Connection(connect(AgentDir.for_key(agent.key))) as connection:
         connection.send(Watch())
         while True:
             yield from news()
@@ -45,6 +47,16 @@ def follow_trace(agent: Agent) -> Iterator[Event]:
                 pass
     yield from news()
     yield from unfinished.values()
+
+
+def read_trace_window(agents: Sequence[Agent], query: Query, searches: dict[str, Search]) -> list[Entry]:
+    return read_window({agent.key: _source(agent) for agent in agents}, query, searches)
+
+
+def _source(agent: Agent) -> Source:
+    record = agent.record
+    uses_shell = record.agent not in (None, "shell") and not record.scripted
+    return Source(AgentDir.for_key(agent.key).events, record.program, uses_shell)
 
 
 def _select(agent: Agent, condition: str) -> list[Event]:

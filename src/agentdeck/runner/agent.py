@@ -159,6 +159,8 @@ class AgentRunner(Supervisor):
             case control.WorkChanged():
                 self._work.look_again()
                 self._outbox.reload()
+            case control.ReadReview():
+                return self._work.last_review()
             case control.OpenShell():
                 return control.ShellOpened(self._open_shell())
             case _:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.api.agent import Agent, AgentRecord, State, Status
+from agentdeck.api.agent import Agent, AgentRecord, Listing, State, Status
+from agentdeck.api.errors import ErrorCode, Problem
 from agentdeck.store import live_status
 from agentdeck.system import paths
 from agentdeck.system.documents import (
@@ -186,34 +187,35 @@ class AgentDir:
         return False
 
 
-def list_agents(parent: Path | None = None) -> tuple[list[Agent], list[str]]:
-    """All readable agents, oldest first, and a sentence on each that is not."""
+def list_agents(parent: Path | None = None) -> Listing:
     agents, problems, parent = [], [], parent or agents_dir()
     try:
         keys = [key for key in os.listdir(parent) if not key.startswith(".")]
     except FileNotFoundError:
         keys = []
     except OSError as error:
-        return [], [f"{parent} cannot be read: {error.strerror}."]
+        return Listing([], [Problem(ErrorCode.UNREADABLE, f"{parent} cannot be read: {error.strerror}.")])
     for key in keys:
         directory = AgentDir(parent / key)
         try:
             agents.append(note_missing_files(directory.read(), directory.git))
         except (FileNotFoundError, NotADirectoryError):
             if os.path.isdir(directory.git):  # otherwise it is being created or removed just now
-                problems.append(f"{directory.record} is missing.{_way_out(directory)}")
+                text = f"{directory.record} is missing.{_way_out(directory)}"
+                problems.append(Problem(ErrorCode.DAMAGED, text, key))
         except NewerDocument as error:
-            problems.append(str(error))
+            problems.append(Problem(ErrorCode.NEWER_FORMAT, str(error), key))
         except UnreadableDocument as error:
-            problems.append(f"{error}.{_way_out(directory)}")
+            problems.append(Problem(ErrorCode.DAMAGED, f"{error}.{_way_out(directory)}", key))
         except OSError as error:
-            problems.append(f"{error.filename or directory.record} cannot be read: {error.strerror}.")
-    return sorted(agents, key=lambda agent: (agent.record.created, agent.key)), problems
+            text = f"{error.filename or directory.record} cannot be read: {error.strerror}."
+            problems.append(Problem(ErrorCode.UNREADABLE, text, key))
+    return Listing(sorted(agents, key=lambda agent: (agent.record.created, agent.key)), problems)
 
 
 def _way_out(directory: AgentDir) -> str:
     if directory.path.parent != agents_dir():
-        return ""
+        return " `agentdeck restore` mends it, and keeps its work."
     name = directory.key.partition(".")[2]
     return f" `agentdeck rm {name}` and `agentdeck restore {name}` mend it, and keep its work."
 

@@ -7,7 +7,7 @@ import pytest
 
 from agentdeck.api.clashes import clashes_of
 from agentdeck.api.review import Comment
-from agentdeck.machine.review import work as reviewing
+from agentdeck.machine.review.notes import send_comments, take_back_messages
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.live_status import ask_runner
 from agentdeck.store.review_notes import editing_notes
@@ -126,7 +126,7 @@ def test_each_turn_has_a_checkpoint_and_a_roll_back_can_be_undone(world, diff, r
 def leave_comment(text, name="fix"):
     with editing_notes(AgentDir.for_key(agent(name).key)) as notes:
         notes.comments.append(Comment(path="a.py", line=3, quote="x = 1\x03", text=text))
-    reviewing.send_comments(agent(name))
+    send_comments(agent(name))
 
 
 def queued_after_the_pause(world):
@@ -164,7 +164,7 @@ def test_comments_are_never_typed_into_a_shell_or_on_a_guess(world, how):
     leave_comment("Name it")
     assert queued_after_the_pause(world) == 1
     assert "Name it" not in world.screen("fix")
-    assert "Name it" in reviewing.take_back_messages(agent())
+    assert "Name it" in take_back_messages(agent())
 
 
 @pytest.mark.full

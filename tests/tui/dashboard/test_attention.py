@@ -4,7 +4,8 @@ import re
 import time
 
 from agentdeck.api.protocol.control import Answer
-from agentdeck.machine.link.blocking import Connection
+from agentdeck.link.connection import Connection
+from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.tui.panes.inbox import READING_SECONDS
 from tests.support.waiting import eventually
@@ -62,7 +63,7 @@ def test_a_key_meant_for_one_request_never_answers_the_next(world, dashboard):
     terminal = dashboard()
     terminal.command("a")
     terminal.see("Inbox 3")
-    with Connection(AgentDir.for_key(list_agents()[0][0].key)) as elsewhere:
+    with Connection(connect(AgentDir.for_key(list_agents()[0][0].key))) as elsewhere:
         elsewhere.call(Answer(first["id"], allow=False))
     terminal.see("Inbox 2")
     terminal.send("n")

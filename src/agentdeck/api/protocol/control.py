@@ -62,6 +62,14 @@ class WorkChanged(Message):
     """A client has changed the worktree, landed work, or left a message for the agent."""
 
 
+class ReadReview(Message):
+    """Asks for the review behind the status's `work`. Replied to with `LastReview`, if there is one."""
+
+
+class LastReview(Message):
+    packed: bytes  # by `link.values.pack`, since MessagePack cannot hold every file name
+
+
 class OpenShell(Message):
     """Starts a shell in the agent's sandbox, on a terminal of its own. Replied to with `ShellOpened`."""
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from agentdeck.api.protocol import control, terminal
+from agentdeck.api.protocol import control, events, terminal
 from agentdeck.api.protocol.base import Message, Unknown
 
 VERSION = 1
@@ -33,7 +33,7 @@ _decode_envelope = msgspec.msgpack.Decoder(tuple[int, msgspec.Raw]).decode
 _decode_tag = msgspec.msgpack.Decoder(_Tagged).decode
 _TYPES = {
     name: value
-    for module in (control, terminal)
+    for module in (control, events, terminal)
     for name, value in vars(module).items()
     if isinstance(value, type) and issubclass(value, Message)
 }

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from agentdeck.api.agent import Agent, Backend
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control
-from agentdeck.machine.link.blocking import Connection
+from agentdeck.link.connection import Connection
+from agentdeck.machine.control import connect
 from agentdeck.security.credentials.secrets import CANARY_VARIABLES
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.programs import SYSTEM_PATH
@@ -74,7 +75,7 @@ class Inside(Place):
 
     def _run(self, argv: list[str]) -> CommandResult:
         output = b""
-        with Connection(self._directory) as connection:
+        with Connection(connect(self._directory)) as connection:
             connection.call(control.Execute(tuple(argv), ask=False))
             connection.send(control.Input(b""))
             while not isinstance(message := connection.receive(_SECONDS), control.Exited):

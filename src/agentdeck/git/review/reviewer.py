@@ -81,12 +81,22 @@ class Reviewer:
         snapshots = snapshots or self.snapshots()
         with explained("compare the work with its base"):
             target = target or default_target(self.checkout)
-            review = self._with_submodules(self._compare(snapshots, target))
-            if review.landed:
-                return review
-            review = self._with_history(review, target, thorough)
-            carried = carried_commits(self.checkout, review.top.head, target) if thorough else []
-            return replace(review, carried=tuple(carried))
+            return self._complete(self._with_submodules(self._compare(snapshots, target)), target, thorough)
+
+    def deepen(self, brief: Review) -> Review:
+        """Makes a thorough review of one that is not, without reading the worktree again."""
+        with explained("compare the work with its base"):
+            target = default_target(self.checkout)
+            if (target.name, target.commit) != (brief.base, brief.origins[0]):
+                return self.review(brief.snapshots, target, thorough=True)
+            return self._complete(replace(brief, files=tuple(brief.changed)), target, thorough=True)
+
+    def _complete(self, review: Review, target: Target, thorough: bool) -> Review:
+        if review.landed:
+            return review
+        review = self._with_history(review, target, thorough)
+        carried = carried_commits(self.checkout, review.top.head, target) if thorough else []
+        return replace(review, carried=tuple(carried))
 
     def between(self, old: Snapshots, new: Snapshots) -> Review:
         with explained("compare the checkpoints"):

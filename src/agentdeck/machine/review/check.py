@@ -20,7 +20,8 @@ from agentdeck.git.merge.refusals import require_merged
 from agentdeck.git.review.changes import changed_paths
 from agentdeck.git.review.result_copy import ResultCopy
 from agentdeck.git.review.reviewer import Reviewer
-from agentdeck.machine.link.blocking import Connection
+from agentdeck.link.connection import Connection
+from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes, read_notes
 from agentdeck.system.linux.nofollow import closing_fd
@@ -37,19 +38,25 @@ def check_command(agent: Agent) -> str:
     )
 
 
-def run_check(agent: Agent, reviewer: Reviewer, review: Review, on_output: Callable[[bytes], None]) -> Check:
+def run_check(agent: Agent, reviewer: Reviewer, review: Review, on_line: Callable[[str], None]) -> Check:
     """Call it from the main thread: for an agent that has ended, it builds the sandbox itself."""
     command, directory, tail = check_command(agent), AgentDir.for_key(agent.key), bytearray()
     require_merged(review, "There is no result to check")
 
+    pending = bytearray()
+
     def collect(data: bytes) -> None:
         tail[:] = (tail + data)[-_KEPT_OUTPUT:]
-        on_output(data)
+        *lines, pending[:] = (pending + data).split(b"\n")
+        for line in lines:
+            on_line(line.decode(errors="replace").removesuffix("\r"))
 
     with scratch_directory() as scratch:
         copy = ResultCopy(reviewer, review, scratch)
         run = _run_afresh if directory.read_status().state.ended else _run_beside_agent
         code = run(directory, copy.command_line(command), copy.mounts, collect)
+        if pending:
+            on_line(pending.decode(errors="replace"))
         if not copy.was_made:
             raise UserError(
                 f"The check did not run, since the work could not be copied for it (status {code}). "
@@ -85,7 +92,7 @@ def check_warning(agent: Agent, reviewer: Reviewer, review: Review) -> str | Non
 def _run_beside_agent(
     directory: AgentDir, argv: tuple[str, ...], mounts: CommandMounts | None, collect: Callable[[bytes], None]
 ) -> int:
-    with suppress(NotRunning), Connection(directory) as connection:
+    with suppress(NotRunning), Connection(connect(directory)) as connection:
         connection.call(control.Execute(argv, mounts=mounts))
         connection.send(control.Input(b""))
         while not isinstance(message := connection.receive(), control.Exited):

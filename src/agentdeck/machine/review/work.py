@@ -1,26 +1,30 @@
-"""Looks at an agent's work, and passes the user's words on it to the agent."""
+"""Looks at an agent's work, and keeps track of what the user has been shown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import astuple, replace
 
 from agentdeck.api.agent import Agent, State
 from agentdeck.api.errors import UserError
-from agentdeck.api.protocol.control import WorkChanged
-from agentdeck.api.review import Comment, Review, RolledBack, Seen, Snapshot, Snapshots, short_name
-from agentdeck.api.text import printable, shorten
-from agentdeck.api.work import ShownChange, name_list, storable
+from agentdeck.api.protocol.control import LastReview, ReadReview
+from agentdeck.api.review import Review, Reviewed, RolledBack, Seen, Snapshot, Snapshots
+from agentdeck.api.work import ShownChange, storable
 from agentdeck.git.command import explained
-from agentdeck.git.review.reviewer import Reviewer
+from agentdeck.git.merge.refusals import describe_carried
+from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.review.target import named_target
 from agentdeck.git.snapshots import rollback
 from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.link.values import unpack
+from agentdeck.machine.control import call, tell_work_changed
 from agentdeck.machine.incomplete import require_whole
-from agentdeck.machine.link.blocking import Connection
 from agentdeck.store.agent_dir import AgentDir, announce_change
 from agentdeck.store.review_notes import editing_notes, read_notes
 from agentdeck.system.linux.nofollow import closing_fd
+
+_MAX_WATCHED = 2000
 
 
 def open_workspace(agent: Agent) -> Workspace:
@@ -43,6 +47,28 @@ def review_work(reviewer: Reviewer, *, into: str | None = None, committed_only: 
     with explained("find the branch"):
         target = named_target(reviewer.checkout, into) if into else None
     return reviewer.review(snapshots, target, thorough=True)
+
+
+def show_review(
+    agent: Agent, reviewer: Reviewer, *, into: str | None, committed_only: bool, fresh: bool
+) -> Reviewed:
+    is_whole = not (into or committed_only)
+    if is_whole and not fresh and (brief := _runners_review(agent)):
+        review = reviewer.deepen(brief)
+    else:
+        review = review_work(reviewer, into=into, committed_only=committed_only)
+    mark_reviewed(agent, reviewer, review)
+    if is_whole:
+        update_summary(agent, review)
+    return Reviewed(review, describe_carried(reviewer.checkout, review) if review.carried else "")
+
+
+def _runners_review(agent: Agent) -> Review | None:
+    with suppress(UserError):
+        if isinstance(reply := call(agent, ReadReview()), LastReview):
+            review: Review = unpack(reply.packed, Review)
+            return review
+    return None
 
 
 def mark_reviewed(agent: Agent, reviewer: Reviewer, review: Review) -> None:
@@ -73,7 +99,7 @@ def update_summary(agent: Agent, review: Review | None = None) -> None:
     directory = AgentDir.for_key(agent.key)
     if directory.is_locked():
         if not review:
-            _tell_runner(directory)
+            tell_work_changed(directory)
         return
     with suppress(UserError, OSError):
         review = review or open_reviewer(agent, sync=False).review()
@@ -108,52 +134,9 @@ def roll_back(agent: Agent, number: int) -> RolledBack:
     return done
 
 
-def send_comments(agent: Agent) -> int:
-    """Returns how many there were."""
-    directory = AgentDir.for_key(agent.key)
-    with editing_notes(directory) as notes:
-        comments, notes.comments = notes.comments, []
-        if comments:
-            notes.outbox.append(comments_message(comments))
-    _tell_runner(directory)
-    return len(comments)
-
-
-def ask_to_rebase(agent: Agent, review: Review) -> None:
-    base = short_name(review.target) if review.target and not review.conflicts else review.base
-    where = f" Resolve the conflicts in {name_list(review.conflicts)}." if review.conflicts else ""
-    how = f", with `git rebase --onto {review.base} {review.carried[0][:12]}`" if review.carried else ""
-    message = (
-        f"Commit your work, then rebase this branch on {base}{how}.{where} Run the tests again afterwards."
-    )
-    directory = AgentDir.for_key(agent.key)
-    with editing_notes(directory) as notes:
-        if message not in notes.outbox:
-            notes.outbox.append(message)
-    _tell_runner(directory)
-
-
-def take_back_messages(agent: Agent) -> str:
-    """The text of those that have not been delivered."""
-    directory = AgentDir.for_key(agent.key)
-    with editing_notes(directory) as notes:
-        messages, notes.outbox = notes.outbox, []
-    _tell_runner(directory)
-    return "\n\n".join(messages)
-
-
-def comments_message(comments: Sequence[Comment]) -> str:
-    """The quotes are the agent's text, so they are made printable: none may end the paste or press a key."""
-    parts = ["Please address these review comments."]
-    for comment in sorted(comments, key=lambda comment: (comment.path, comment.line)):
-        place = (
-            comment.path + (f":{comment.line}" if comment.line else "") + " (removed line)" * comment.removed
-        )
-        quote = [f"> {shorten(comment.quote.strip(), 200)}", ""] if comment.quote.strip() else []
-        parts.append("\n".join(map(printable, (place, *quote, comment.text))))
-    return "\n\n".join(parts)
-
-
-def _tell_runner(directory: AgentDir) -> None:
-    with suppress(UserError), Connection(directory) as connection:
-        connection.call(WorkChanged())
+def directories_that_matter(agent: Agent) -> list[Path]:
+    """Those in which a change can change its review."""
+    reviewer = open_reviewer(agent, sync=False)
+    branches = reviewer.checkout.common_dir.resolve() / "refs/heads"
+    in_worktree = unignored_directories(reviewer, reviewer.without_uncommitted())[:_MAX_WATCHED]
+    return [*in_worktree, branches, branches / "agentdeck"]

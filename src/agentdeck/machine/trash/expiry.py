@@ -9,13 +9,13 @@ from pathlib import Path
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
-from agentdeck.api.trash import Trashed
+from agentdeck.api.trash import Trash, Trashed
 from agentdeck.api.work import name_list
 from agentdeck.config.load import load_config
 from agentdeck.git.command import explained
 from agentdeck.machine.trash.losses import assess
 from agentdeck.machine.trash.places import trash_dir, trashed_agents, trashed_worktree, workspace_of
-from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system.linux.nofollow import closing_fd
 from agentdeck.system.programs import find_program
 from agentdeck.system.trees import remove_tree
@@ -25,8 +25,8 @@ _EXPIRED = ".expired."  # before the key of one that is being deleted, which hid
 _PASSING_SECONDS = 0.25  # after these, `rm` begins on no further agent
 
 
-def tidy_trash(*, early: bool = False) -> tuple[list[Agent], list[Trashed]]:
-    """Deletes what has expired, or with `early` all that will. Returns those and the rest, oldest first."""
+def tidy_trash(*, early: bool = False) -> Trash:
+    """Deletes what has expired, or with `early` all that will."""
     deleted, kept = [], []
     for agent in trashed_agents():
         landed, losses = assess(agent)
@@ -37,7 +37,7 @@ def tidy_trash(*, early: bool = False) -> tuple[list[Agent], list[Trashed]]:
         else:
             kept.append(Trashed(agent, _size(agent), landed, losses, expires))
     _delete_hidden()
-    return deleted, kept
+    return Trash(deleted, kept, list_agents(trash_dir()).problems)
 
 
 def expire_in_passing() -> None:

@@ -10,11 +10,13 @@ from pathlib import Path
 from agentdeck.api.agent import State, Status
 from agentdeck.api.clashes import rivals_of
 from agentdeck.api.errors import UserError
+from agentdeck.api.protocol.control import LastReview
 from agentdeck.api.review import Review
 from agentdeck.api.work import Clash, Work
 from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.snapshots.checkpoints import save_checkpoint
 from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.link.values import pack
 from agentdeck.runner.work.watch import WorktreeWatch
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system.causes import cause_of
@@ -23,6 +25,7 @@ from agentdeck.system.throttle import RateLimit
 _SETTLE = 0.15
 # Each look earns a rest, so that looking takes a tenth of the time at most. A short burst may owe it.
 _REST_FACTOR, _REST_OWED, _LONGEST_REST = 9, 20.0, 60.0
+_SHOWN_REST_FACTOR, _SHOWN_SECONDS = 2, 60.0  # while a review pane shows the work
 # After a failed look, or with nothing to tell of changes, it looks unasked: ever less often.
 _FIRST_RETRY, _SLOWEST_RETRY = 2.0, 60.0
 
@@ -39,6 +42,13 @@ class DiffMonitor:
         self._watch = WorktreeWatch(workspace.worktree, directory.path, self.look_again)
         self._clashes: dict[tuple[str, str], Clash | None] = {}
         self._unsaved = True
+        self._review: Review | None = None
+        self._shown_until = 0.0
+
+    def last_review(self) -> LastReview | None:
+        """For a review pane, which so spares a look of its own. While one asks, the looks come sooner."""
+        self._shown_until = time.monotonic() + _SHOWN_SECONDS
+        return LastReview(pack(self._review)) if self._review else None
 
     def look_again(self) -> None:
         self._unsaved = True
@@ -73,7 +83,8 @@ class DiffMonitor:
                 label = label if self.work.problem else None  # a checkpoint that failed is still owed
                 self._changed()
                 self._watch.cover(directories)
-                limit.take_turn(min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST))
+                factor = _SHOWN_REST_FACTOR if began < self._shown_until else _REST_FACTOR
+                limit.take_turn(min(factor * (time.monotonic() - began), _LONGEST_REST))
                 retry = min(retry * 2, _SLOWEST_RETRY) if self.work == before else _FIRST_RETRY
                 self._unsaved |= not self._watch.complete
                 await _wait(self._stale, retry if self.work.problem or not self._watch.complete else None)
@@ -92,10 +103,11 @@ class DiffMonitor:
             snapshots = reviewer.snapshots()
             if label:
                 save_checkpoint(reviewer, snapshots, label)
-            review = reviewer.review(snapshots)
+            review = self._review = reviewer.review(snapshots)
             directories = unignored_directories(reviewer, snapshots) if watching else []
             return review.in_brief(self._find_clashes(reviewer, review)), directories
         except Exception as error:  # nothing here is worth the agent's life
+            self._review = None
             if not isinstance(error, UserError | OSError):
                 log.exception("could not look at the worktree")
             return Work(problem=str(error) if isinstance(error, UserError) else cause_of(error)), [

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from agentdeck.api.home import HomeChange
 from agentdeck.security.credentials.scrubbing import scrub_settings, scrub_shell
 from agentdeck.security.policy.boundaries import within, within_any
 from agentdeck.security.sandbox import known_paths
@@ -35,11 +36,6 @@ class Manifest(Struct):
     links: list[str] = []
     overlays: list[str] = []
     absent: list[str] = []  # exists on the host, but is not shown
-
-
-class Change(Struct):
-    path: str
-    change: str  # added, changed or deleted
 
 
 def read_manifest(directory: Path) -> Manifest | None:
@@ -133,7 +129,7 @@ def _scrubbed(path: str, data: bytes) -> bytes:
     return scrub(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
-def changes(directory: Path, manifest: Manifest) -> list[Change]:
+def changes(directory: Path, manifest: Manifest) -> list[HomeChange]:
     found = []
     seen = set()
     for path, status in _files(directory / "home", manifest.home):
@@ -141,13 +137,13 @@ def changes(directory: Path, manifest: Manifest) -> list[Change]:
         is_placeholder = status.st_mode == stat.S_IFREG | PLACEHOLDER_MODE and not status.st_size
         is_our_link = path in manifest.links and stat.S_ISLNK(status.st_mode)
         if not is_placeholder and not is_our_link and manifest.seeded.get(path) != status.st_mtime_ns:
-            found.append(Change(path, "changed" if path in manifest.seeded else "added"))
-    found += [Change(path, "deleted") for path in manifest.seeded.keys() - seen]
+            found.append(HomeChange(path, "changed" if path in manifest.seeded else "added"))
+    found += [HomeChange(path, "deleted") for path in manifest.seeded.keys() - seen]
     for target in manifest.overlays:
         for path, status in _files(overlay_dir(directory, target) / "upper", target):
             whiteout = stat.S_ISCHR(status.st_mode)
             found.append(
-                Change(path, "deleted" if whiteout else "changed" if os.path.lexists(path) else "added")
+                HomeChange(path, "deleted" if whiteout else "changed" if os.path.lexists(path) else "added")
             )
     return sorted(found, key=lambda change: change.path)
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentdeck.api.agent import Agent
-from agentdeck.api.errors import UserError
+from agentdeck.api.agent import Agent, Resumed
 from agentdeck.tui.dialogs.questions import Confirmation
 from agentdeck.tui.state.jobs import Progress
 from agentdeck.tui.theme import labels
@@ -67,9 +66,9 @@ class LifecycleCommands:
 
         deck, agents = self._deck, list(self._deck.roster.agents)
 
-        def resumed(outcomes: list[tuple[Agent, UserError | None]]) -> None:
+        def resumed(outcomes: list[Resumed]) -> None:
             deck.roster.rescan()
-            if failures := [f"{agent.record.name}: {error}" for agent, error in outcomes if error]:
+            if failures := [f"{agent.record.name}: {problem.text}" for agent, problem in outcomes if problem]:
                 deck.complain("\n".join(failures))
             else:
                 deck.inform(
@@ -78,7 +77,7 @@ class LifecycleCommands:
                     else "No agent is stopped."
                 )
 
-        deck.jobs.run(lambda: list(resume_stopped(agents)), resumed, label="Resuming")
+        deck.jobs.run(partial(resume_stopped, agents), resumed, label="Resuming")
 
     def do_stop_agent(self) -> None:
         from agentdeck.machine.stop import stop_agent

@@ -13,7 +13,8 @@ from agentdeck.api.errors import NotRunning
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.terminal import Alert, WatchAlerts
-from agentdeck.machine.link.streaming import Stream
+from agentdeck.link.stream import Stream
+from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir, list_agents
 
 _FIRST_RETRY, _SLOWEST_RETRY, _SLOWEST_REREAD = 0.1, 3.0, 60.0
@@ -105,7 +106,8 @@ class Roster:
 
     def _list(self) -> list[Agent]:
         """Oldest first. A runner that we are connected to is there, even if its files cannot be read now."""
-        found, self._unreadable = list_agents()
+        found, problems = list_agents()
+        self._unreadable = [problem.text for problem in problems]
         if self._unreadable:
             found += [self._agents[key] for key in self._streams.keys() - {agent.key for agent in found}]
         return sorted(found, key=lambda agent: (agent.record.created, agent.key))
@@ -118,7 +120,9 @@ class Roster:
 
     def _connect(self, key: str) -> bool:
         try:
-            stream = Stream(AgentDir.for_key(key), partial(self._received, key), partial(self._lost, key))
+            stream = Stream(
+                connect(AgentDir.for_key(key)), partial(self._received, key), partial(self._lost, key)
+            )
         except NotRunning:
             return False
         self._streams[key] = stream

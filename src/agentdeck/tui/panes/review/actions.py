@@ -12,6 +12,7 @@ from agentdeck.api.review import RolledBack
 from agentdeck.git.snapshots.checkpoints import list_checkpoints
 from agentdeck.machine.review import work as reviewing
 from agentdeck.machine.review.check import check_command
+from agentdeck.machine.review.notes import ask_to_rebase, send_comments, take_back_messages
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.dialogs.picker import Item, Picker
 from agentdeck.tui.dialogs.questions import Confirmation
@@ -55,7 +56,7 @@ class ReviewActions:
             )
             self.deck.inform(told if count else "There are no comments to send.")
 
-        self.deck.jobs.run(partial(reviewing.send_comments, self._agent), sent)
+        self.deck.jobs.run(partial(send_comments, self._agent), sent)
 
     def do_ask_rebase(self) -> None:
         def asked(_: None) -> None:
@@ -65,7 +66,7 @@ class ReviewActions:
         if self.shown.checkpoint is not None:
             self.do_all_changes()
         elif self.shown.review.behind:
-            self.deck.jobs.run(partial(reviewing.ask_to_rebase, self._agent, self.shown.review), asked)
+            self.deck.jobs.run(partial(ask_to_rebase, self._agent, self.shown.review), asked)
         else:
             self.deck.inform(f"It is not behind {self.shown.review.base}.")
 
@@ -74,7 +75,7 @@ class ReviewActions:
             self.session.reread_notes()
             self.deck.commands.clipboard.copy(text)
 
-        self.deck.jobs.run(partial(reviewing.take_back_messages, self._agent), taken)
+        self.deck.jobs.run(partial(take_back_messages, self._agent), taken)
 
     def do_run_check(self) -> None:
         jobs, progress = self.deck.jobs, Progress(f"Checking {self._agent.record.name}")

@@ -11,7 +11,8 @@ from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.control import Failure
 from agentdeck.api.screen import Cursor, Modes, Row
-from agentdeck.machine.link.streaming import Stream
+from agentdeck.link.stream import Stream
+from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir
 
 # A pane that is costly to draw gets fewer frames, rather than the time that other panes need.
@@ -44,7 +45,9 @@ class TerminalLink:
         """Connects if need be."""
         if not self._stream:
             with suppress(NotRunning):
-                self._stream = Stream(AgentDir.for_key(self._key), self._received, lambda _: self._end())
+                self._stream = Stream(
+                    connect(AgentDir.for_key(self._key)), self._received, lambda _: self._end()
+                )
         if view != self._view and self._stream:
             self._view = view
             self.send(view, lambda reply: self._end() if isinstance(reply, Failure) else None)

@@ -1,16 +1,14 @@
-"""A connection to a runner for the dashboard, which never waits for one."""
+"""A `Connection` for an event loop, which must never wait for the other side."""
 
 import asyncio
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from agentdeck.api.errors import NotRunning, UserError
+from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import frames
 from agentdeck.api.protocol.base import Message
-from agentdeck.api.protocol.control import Hello
-from agentdeck.machine.link.blocking import check_version, connect_socket, not_understood
-from agentdeck.store.agent_dir import AgentDir
+from agentdeck.link.connection import Connection
 
 _PARTING_SECONDS = 10
 
@@ -18,26 +16,22 @@ _PARTING_SECONDS = 10
 class Stream:
     """Usable as soon as it is made, so that keys typed right after a switch keep their order.
 
-    Raises NotRunning. `on_close` is called when the runner's side ends it, with the reason if there is one.
+    Raises NotRunning. `on_close` is called when the other side ends it, with the reason if there is one.
     """
 
     def __init__(
         self,
-        directory: AgentDir,
+        connected: socket.socket,
         on_message: Callable[[Message], None],
         on_close: Callable[[str | None], None],
     ) -> None:
-        try:
-            self._socket = connect_socket(directory)
-        except UserError as error:  # whatever the cause, the dashboard tries again
-            raise NotRunning(str(error)) from None
+        self._connection = Connection(connected)
+        self._socket = connected
         self._socket.setblocking(False)
         self._on_message = on_message
         self._on_close = on_close
-        self._reader = frames.FrameReader()
         self._unsent = bytearray()
         self._replies: dict[int, Callable[[Message], None]] = {}
-        self._last_call = 0
         self._open = True
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._socket, self._receive)
@@ -47,7 +41,7 @@ class Stream:
             return
         call = 0
         if on_reply:
-            call = self._last_call = self._last_call + 1
+            call = self._connection.next_call()
             self._replies[call] = on_reply
         backlogged = bool(self._unsent)
         self._unsent += frames.encode(message, call)
@@ -62,6 +56,11 @@ class Stream:
             self._open = False
             self._loop.call_later(_PARTING_SECONDS, self._release)
             self._write_backlog()
+
+    def abort(self) -> None:
+        """For a loop that is about to end."""
+        self._open = False
+        self._release()
 
     def _release(self) -> None:
         if self._socket.fileno() >= 0:
@@ -96,15 +95,10 @@ class Stream:
             self._end(None)
             return
         try:
-            for call, message in self._reader.feed(data):
+            for call, message in self._connection.decode(data):
                 if not self._open:
                     return
-                if isinstance(message, Hello):
-                    check_version(message)
-                else:
-                    self._replies.pop(call, self._on_message)(message)
-        except frames.ProtocolError as error:
-            self._end(str(not_understood(error)))
+                self._replies.pop(call, self._on_message)(message)
         except UserError as error:
             self._end(str(error))
 

@@ -1,0 +1,194 @@
+"""All that the dashboard and the commands can do with the machine that agents live on.
+
+Every method blocks, may be called from any thread, and raises UserError. Arguments and results are plain
+values, so a call can cross a pipe as well as stay in this process. Paths are paths on that machine.
+
+Three shapes are special. A `progress` argument hears of steps that take a while. An iterator gives its
+items as they come. A socket carries the frames of `api.protocol`, and belongs to the caller.
+"""
+
+import socket
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
+from agentdeck.api.evidence import Check, Evidence
+from agentdeck.api.home import Home
+from agentdeck.api.requests import AccessKind, Scope
+from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
+from agentdeck.api.screen import Colors, LastScreen
+from agentdeck.api.tasks import NewAgent, Offer, Preview, Version
+from agentdeck.api.trace import Entry, Event, Query
+from agentdeck.api.trash import Removed, Trash
+from agentdeck.api.work import FileChange
+
+Progress = Callable[[str], None]
+
+
+class Machine(Protocol):
+    # Finding agents, and hearing of them.
+
+    def list_agents(self) -> Listing: ...
+
+    def find_agent(self, reference: str, directory: Path, *, salvage: bool = False) -> Agent:
+        """By NAME or REPO/NAME. Raises DamagedAgent, unless `salvage` may make a new record for it."""
+
+    def subscribe(self) -> socket.socket:
+        """The stream of events: see `api.protocol.events`."""
+
+    def wait_for(self, agent: Agent, states: list[State], timeout: float | None) -> None:
+        """Fails at the timeout, or when the agent ends in another state."""
+
+    def measure(self, agents: list[Agent]) -> list[Consumption]: ...
+
+    # Starting agents.
+
+    def offer(self, directory: Path) -> Offer: ...
+
+    def agent_version(self, profile: str, directory: Path) -> Version: ...
+
+    def version_warning(self, record: AgentRecord) -> str | None:
+        """What to say if this agent runs a version that is known to be unsafe."""
+
+    def describe_image(self, reference: str) -> str:
+        """Its digest and size, or why those are unknown, and what differs in a container."""
+
+    def names_for(self, name: str | None, task: str, agents: list[str | None], directory: Path) -> list[str]:
+        """One for each agent. With no `name` they are free ones, from the first words of the task."""
+
+    def preview(self, request: NewAgent) -> Preview: ...
+
+    def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
+        """Checks all first, so that a mistake in one starts none. Gives each once it runs."""
+
+    def trust(self, directory: Path) -> Path:
+        """Accepts the project's settings file as it is now, and returns its path."""
+
+    # Stopping and removing them.
+
+    def stop(self, agent: Agent) -> None: ...
+
+    def resume(self, agent: Agent) -> Agent: ...
+
+    def resume_stopped(self) -> list[Resumed]: ...
+
+    def remove(self, agent: Agent) -> Removed: ...
+
+    def list_trashed(self) -> list[Agent]: ...
+
+    def tidy_trash(self, *, early: bool = False) -> Trash:
+        """Deletes what has expired, or with `early` all that will, and measures the rest."""
+
+    def find_trashed(self, reference: str, directory: Path, older: int = 0) -> Agent: ...
+
+    def restore(self, reference: str, directory: Path, older: int = 0) -> Agent:
+        """The one of that name that was removed last, or `older` places before it."""
+
+    def restore_trashed(self, agent: Agent) -> Agent: ...
+
+    def delete_trashed(self, agent: Agent, accepted: list[str] | None) -> list[str]:
+        """Refuses if more would be lost than is `accepted`; None accepts anything. Returns what was lost."""
+
+    # What an agent may do.
+
+    def answer(
+        self, agent: Agent, request_id: str, *, allow: bool, scope: Scope, target: str | None = None
+    ) -> None:
+        """`target` is one of the request's choices."""
+
+    def resolve_target(self, kind: AccessKind, text: str) -> str:
+        """A path or a host as the user typed it, in the form that grants have."""
+
+    def allow(self, agent: Agent, kind: AccessKind, target: str) -> None: ...
+
+    def revoke(self, agent: Agent, kind: AccessKind, target: str) -> None: ...
+
+    def home(self, agent: Agent) -> Home: ...
+
+    # Its terminal.
+
+    def connect(self, key: str) -> socket.socket:
+        """To the agent's runner, for terminals and commands. Raises NotRunning, or is closed at once."""
+
+    def screen_text(self, agent: Agent, *, history: bool) -> str: ...
+
+    def last_screen(self, agent: Agent) -> LastScreen:
+        """What an agent that has ended left behind."""
+
+    def send_text(self, agent: Agent, text: str, *, enter: bool) -> None: ...
+
+    def mark_seen(self, agent: Agent) -> None:
+        """The user is looking at it, so `done` becomes `idle`."""
+
+    def open_shell(self, agent: Agent) -> int:
+        """Returns the number of its terminal."""
+
+    def close_shell(self, agent: Agent, terminal: int) -> None: ...
+
+    def upload(self, agent: Agent, name: str, content: bytes) -> Path:
+        """Returns where the agent can read it."""
+
+    def set_colors(self, colors: Colors) -> None:
+        """What agents are told of the terminal's colours before a pane shows them."""
+
+    # Its trace.
+
+    def trace(self, agent: Agent, *, follow: bool = False) -> Iterator[Event]:
+        """With `follow`, each event once it has ended, until the agent does."""
+
+    def trace_window(self, agents: list[Agent], query: Query) -> list[Entry]: ...
+
+    # Its work.
+
+    def review(self, agent: Agent, *, into: str | None = None, committed_only: bool = False) -> Review:
+        """What a landing with these options would bring now."""
+
+    def show_review(
+        self, agent: Agent, *, into: str | None = None, committed_only: bool = False, fresh: bool = True
+    ) -> Reviewed:
+        """A review for the user's eyes: from now on, it is the change that lands.
+
+        Unless `fresh`, it builds on the runner's last look, which is the one in the agent's status.
+        """
+
+    def review_checkpoint(self, agent: Agent, number: int) -> Review: ...
+
+    def patch(self, agent: Agent, review: Review, change: FileChange | None = None) -> Iterator[bytes]:
+        """Of one file, or of all. It comes in pieces of any size, since it can be far larger than memory."""
+
+    def evidence(self, agent: Agent, review: Review) -> Evidence: ...
+
+    def run_check(self, agent: Agent, review: Review, progress: Progress) -> Check:
+        """`progress` gets the lines of its output."""
+
+    def check_warning(self, agent: Agent, review: Review) -> str | None:
+        """What to say before landing this, unless the project has no check or it has passed on this."""
+
+    def land(
+        self, agent: Agent, terms: Terms, *, pull_request: bool = False, seen: Review | None = None
+    ) -> list[str]:
+        """Lands what `seen` shows, or else what was shown last. Returns what to say. Raises HookRefused."""
+
+    def checkpoints(self, agent: Agent) -> list[Checkpoint]: ...
+
+    def roll_back(self, agent: Agent, number: int) -> RolledBack: ...
+
+    def update_ended(self, agents: list[Agent]) -> None:
+        """Brings the summaries of their work up to date, since no runner does that for them."""
+
+    # The user's notes on its work.
+
+    def notes(self, agent: Agent) -> Notes: ...
+
+    def mark_viewed(self, agent: Agent, path: str, version: str) -> Notes: ...
+
+    def replace_comment(self, agent: Agent, old: Comment | None, new: Comment | None) -> Notes: ...
+
+    def send_comments(self, agent: Agent) -> int:
+        """Returns how many there were."""
+
+    def ask_to_rebase(self, agent: Agent, review: Review) -> None: ...
+
+    def take_back_messages(self, agent: Agent) -> str:
+        """The text of those that have not been delivered."""

@@ -1,1 +1,0 @@
-"""The calling end of a runner's socket."""

@@ -1,0 +1,398 @@
+"""The `Machine` that this process runs on. Its methods are described in `api.machine`.
+
+Each method imports what it needs, so that a command loads only its own part of the program.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agentdeck.api.errors import UserError
+from agentdeck.store.agent_dir import AgentDir, list_agents
+
+if TYPE_CHECKING:
+    import socket
+    from collections.abc import Iterator
+
+    from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
+    from agentdeck.api.evidence import Check, Evidence
+    from agentdeck.api.home import Home
+    from agentdeck.api.machine import Progress
+    from agentdeck.api.requests import AccessKind, Scope
+    from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
+    from agentdeck.api.screen import Colors, LastScreen
+    from agentdeck.api.tasks import NewAgent, Offer, Preview, Version
+    from agentdeck.api.trace import Entry, Event, Query
+    from agentdeck.api.trash import Removed, Trash
+    from agentdeck.api.work import FileChange
+    from agentdeck.git.review.reviewer import Reviewer
+    from agentdeck.store.trace_queries import Search
+
+_PIECE_BYTES = 1 << 16
+
+
+class LocalMachine:
+    def __init__(self) -> None:
+        self._reviewers: dict[str, Reviewer] = {}  # that of each agent's last review
+        self._searches: dict[str, dict[str, Search]] = {}  # by text, then by agent
+
+    # Finding agents, and hearing of them.
+
+    def list_agents(self) -> Listing:
+        return list_agents()
+
+    def find_agent(self, reference: str, directory: Path, *, salvage: bool = False) -> Agent:
+        from agentdeck.machine.lookup import DamagedRecord, find_agent
+
+        try:
+            return find_agent(reference, directory)
+        except DamagedRecord as damaged:
+            if not salvage:
+                raise
+            from agentdeck.machine.trash import salvage as salvaging
+
+            salvaging.salvage(damaged.directory)
+            return damaged.directory.read()
+
+    def subscribe(self) -> socket.socket:
+        from agentdeck.machine.events import subscribe
+
+        return subscribe()
+
+    def wait_for(self, agent: Agent, states: list[State], timeout: float | None) -> None:
+        from agentdeck.machine.control import wait_for
+
+        wait_for(agent, states, timeout)
+
+    def measure(self, agents: list[Agent]) -> list[Consumption]:
+        from agentdeck.machine.load import measure
+
+        return list(map(measure, agents))
+
+    # Starting agents.
+
+    def offer(self, directory: Path) -> Offer:
+        from agentdeck.machine.offer import offer
+
+        return offer(directory)
+
+    def agent_version(self, profile: str, directory: Path) -> Version:
+        from agentdeck.machine.offer import agent_version
+
+        return agent_version(profile, directory)
+
+    def version_warning(self, record: AgentRecord) -> str | None:
+        from agentdeck.machine.offer import warn_of_version
+
+        return warn_of_version(record)
+
+    def describe_image(self, reference: str) -> str:
+        from agentdeck.machine.containers import DIFFERENCES, describe_image
+
+        try:
+            return f"{describe_image(reference)}. {DIFFERENCES}" if reference else DIFFERENCES
+        except UserError as error:
+            return f"{error} {DIFFERENCES}"
+
+    def names_for(self, name: str | None, task: str, agents: list[str | None], directory: Path) -> list[str]:
+        from agentdeck.machine.names import check_name, names_for
+
+        if name == "":  # as from an unset variable; it must not pass for no name
+            check_name(name)
+        return names_for(name, task, agents, directory)
+
+    def preview(self, request: NewAgent) -> Preview:
+        from agentdeck.machine.preview import preview
+
+        return preview(request)
+
+    def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
+        from agentdeck.machine.create import create_agent, plan_agent
+
+        plans = list(map(plan_agent, requests))
+        for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
+            progress(warning)
+        for plan, request in zip(plans, requests, strict=True):
+            yield create_agent(plan, request.base, progress)
+
+    def trust(self, directory: Path) -> Path:
+        from agentdeck.config.trust import trust
+        from agentdeck.machine.lookup import project_of
+
+        return trust(project_of(directory))
+
+    # Stopping and removing them.
+
+    def stop(self, agent: Agent) -> None:
+        from agentdeck.machine.stop import stop_agent
+
+        stop_agent(agent)
+
+    def resume(self, agent: Agent) -> Agent:
+        from agentdeck.machine.resume import resume_agent
+
+        return resume_agent(agent)
+
+    def resume_stopped(self) -> list[Resumed]:
+        from agentdeck.machine.resume import resume_stopped
+
+        return resume_stopped(list_agents().agents)
+
+    def remove(self, agent: Agent) -> Removed:
+        from agentdeck.api.trash import Removed
+        from agentdeck.machine.trash.moves import remove_agent
+
+        self._reviewers.pop(agent.key, None)
+        return Removed(remove_agent(agent), os.path.lexists(agent.record.worktree))
+
+    def list_trashed(self) -> list[Agent]:
+        from agentdeck.machine.trash.places import trashed_agents
+
+        return trashed_agents()
+
+    def tidy_trash(self, *, early: bool = False) -> Trash:
+        from agentdeck.machine.trash.expiry import tidy_trash
+
+        return tidy_trash(early=early)
+
+    def find_trashed(self, reference: str, directory: Path, older: int = 0) -> Agent:
+        from agentdeck.machine.trash.moves import find_trashed
+
+        return find_trashed(reference, directory, older)
+
+    def restore(self, reference: str, directory: Path, older: int = 0) -> Agent:
+        from agentdeck.machine.trash.moves import restore_agent
+
+        return restore_agent(reference, directory, older)
+
+    def restore_trashed(self, agent: Agent) -> Agent:
+        from agentdeck.machine.trash.moves import restore_trashed
+
+        return restore_trashed(agent)
+
+    def delete_trashed(self, agent: Agent, accepted: list[str] | None) -> list[str]:
+        from agentdeck.machine.trash.expiry import delete_trashed
+
+        return delete_trashed(agent, accepted)
+
+    # What an agent may do.
+
+    def answer(
+        self, agent: Agent, request_id: str, *, allow: bool, scope: Scope, target: str | None = None
+    ) -> None:
+        from agentdeck.api.protocol.control import Answer
+        from agentdeck.machine.control import call
+
+        call(agent, Answer(request_id, allow, scope, target))
+
+    def resolve_target(self, kind: AccessKind, text: str) -> str:
+        from agentdeck.api.requests import AccessKind
+        from agentdeck.security.policy.hosts import normalise_target
+
+        if kind is AccessKind.NETWORK:
+            return normalise_target(text)
+        if not text:
+            raise UserError("A path is empty. For the current directory, write a dot.")
+        return os.path.realpath(os.path.expanduser(text))
+
+    def allow(self, agent: Agent, kind: AccessKind, target: str) -> None:
+        from agentdeck.api.protocol.control import Allow
+        from agentdeck.machine.control import call
+
+        call(agent, Allow(kind, target))
+
+    def revoke(self, agent: Agent, kind: AccessKind, target: str) -> None:
+        from agentdeck.api.protocol.control import Revoke
+        from agentdeck.machine.control import call
+
+        call(agent, Revoke(kind, target))
+
+    def home(self, agent: Agent) -> Home:
+        from agentdeck.api.home import Home
+        from agentdeck.security.sandbox import private_home
+
+        directory = AgentDir.for_key(agent.key).sandbox
+        if not (manifest := private_home.read_manifest(directory)):
+            raise UserError(f"{agent.record.name} has no private home, as it has no sandbox.")
+        return Home(private_home.changes(directory, manifest), manifest.absent)
+
+    # Its terminal.
+
+    def connect(self, key: str) -> socket.socket:
+        from agentdeck.machine.control import connect
+
+        return connect(AgentDir.for_key(key))
+
+    def screen_text(self, agent: Agent, *, history: bool) -> str:
+        from agentdeck.machine.control import read_screen
+
+        return read_screen(agent, history=history)
+
+    def last_screen(self, agent: Agent) -> LastScreen:
+        from agentdeck.store import last_screen
+
+        return last_screen.read(AgentDir.for_key(agent.key).last_screen)
+
+    def send_text(self, agent: Agent, text: str, *, enter: bool) -> None:
+        from agentdeck.api.protocol.control import SendText
+        from agentdeck.machine.control import call
+
+        call(agent, SendText(text, enter))
+
+    def mark_seen(self, agent: Agent) -> None:
+        from agentdeck.api.protocol.control import Seen
+        from agentdeck.machine.control import call
+
+        call(agent, Seen())
+
+    def open_shell(self, agent: Agent) -> int:
+        from agentdeck.api.protocol.control import OpenShell, ShellOpened
+        from agentdeck.machine.control import call
+
+        reply = call(agent, OpenShell())
+        assert isinstance(reply, ShellOpened)
+        return reply.terminal
+
+    def close_shell(self, agent: Agent, terminal: int) -> None:
+        from agentdeck.api.protocol.terminal import Hangup
+        from agentdeck.machine.control import call
+
+        call(agent, Hangup(terminal=terminal))
+
+    def upload(self, agent: Agent, name: str, content: bytes) -> Path:
+        from agentdeck.machine.control import upload
+
+        return upload(agent, name, content)
+
+    def set_colors(self, colors: Colors) -> None:
+        from agentdeck.store.pane_colors import recall_colors, remember_colors
+
+        if colors != recall_colors():
+            remember_colors(colors)
+
+    # Its trace.
+
+    def trace(self, agent: Agent, *, follow: bool = False) -> Iterator[Event]:
+        from agentdeck.machine.tracing import follow_trace, read_trace
+
+        return follow_trace(agent) if follow else read_trace(agent)
+
+    def trace_window(self, agents: list[Agent], query: Query) -> list[Entry]:
+        from agentdeck.machine.tracing import read_trace_window
+
+        searches = self._searches.pop(query.text, {})  # so that no other thread uses them meanwhile
+        entries = read_trace_window(agents, query, searches)
+        self._searches = {**dict(list(self._searches.items())[-3:]), query.text: searches}
+        return entries
+
+    # Its work.
+
+    def review(self, agent: Agent, *, into: str | None = None, committed_only: bool = False) -> Review:
+        from agentdeck.machine.review.work import review_work
+
+        return review_work(self._new_reviewer(agent), into=into, committed_only=committed_only)
+
+    def show_review(
+        self, agent: Agent, *, into: str | None = None, committed_only: bool = False, fresh: bool = True
+    ) -> Reviewed:
+        from agentdeck.machine.review.work import show_review
+
+        reviewer = self._new_reviewer(agent, sync=fresh)
+        return show_review(agent, reviewer, into=into, committed_only=committed_only, fresh=fresh)
+
+    def review_checkpoint(self, agent: Agent, number: int) -> Review:
+        from agentdeck.git.snapshots.checkpoints import review_checkpoint
+
+        return review_checkpoint(self._new_reviewer(agent), number)
+
+    def patch(self, agent: Agent, review: Review, change: FileChange | None = None) -> Iterator[bytes]:
+        from agentdeck.git.review.patches import open_patch
+
+        with open_patch(self._last_reviewer(agent), review, change) as patch:
+            while piece := patch.read(_PIECE_BYTES):
+                yield piece
+
+    def evidence(self, agent: Agent, review: Review) -> Evidence:
+        from agentdeck.machine.review.evidence import gather_evidence
+
+        return gather_evidence(agent, self._last_reviewer(agent), review)
+
+    def run_check(self, agent: Agent, review: Review, progress: Progress) -> Check:
+        from agentdeck.machine import own_process
+        from agentdeck.machine.review.check import run_check
+
+        if not own_process.is_main_thread():
+            check: Check = own_process.call("run_check", agent, review, progress)
+            return check
+        return run_check(agent, self._last_reviewer(agent), review, progress)
+
+    def check_warning(self, agent: Agent, review: Review) -> str | None:
+        from agentdeck.machine.review.check import check_warning
+
+        return check_warning(agent, self._last_reviewer(agent), review)
+
+    def land(
+        self, agent: Agent, terms: Terms, *, pull_request: bool = False, seen: Review | None = None
+    ) -> list[str]:
+        from agentdeck.machine.review.landing import land
+
+        return land(agent, terms, pull_request=pull_request, seen=seen)
+
+    def checkpoints(self, agent: Agent) -> list[Checkpoint]:
+        from agentdeck.git.snapshots.checkpoints import list_checkpoints
+        from agentdeck.machine.review.work import open_workspace
+
+        return list_checkpoints(open_workspace(agent))
+
+    def roll_back(self, agent: Agent, number: int) -> RolledBack:
+        from agentdeck.machine.review.work import roll_back
+
+        return roll_back(agent, number)
+
+    def update_ended(self, agents: list[Agent]) -> None:
+        from agentdeck.machine.review.work import update_ended
+
+        update_ended(agents)
+
+    def _new_reviewer(self, agent: Agent, *, sync: bool = True) -> Reviewer:
+        from agentdeck.machine.review.work import open_reviewer
+
+        reviewer = self._reviewers[agent.key] = open_reviewer(agent, sync=sync)
+        return reviewer
+
+    def _last_reviewer(self, agent: Agent) -> Reviewer:
+        return self._reviewers.get(agent.key) or self._new_reviewer(agent, sync=False)
+
+    # The user's notes on its work.
+
+    def notes(self, agent: Agent) -> Notes:
+        from agentdeck.store.review_notes import read_notes
+
+        return read_notes(AgentDir.for_key(agent.key))
+
+    def mark_viewed(self, agent: Agent, path: str, version: str) -> Notes:
+        from agentdeck.machine.review.notes import mark_viewed
+
+        return mark_viewed(agent, path, version)
+
+    def replace_comment(self, agent: Agent, old: Comment | None, new: Comment | None) -> Notes:
+        from agentdeck.machine.review.notes import replace_comment
+
+        return replace_comment(agent, old, new)
+
+    def send_comments(self, agent: Agent) -> int:
+        from agentdeck.machine.review.notes import send_comments
+
+        return send_comments(agent)
+
+    def ask_to_rebase(self, agent: Agent, review: Review) -> None:
+        from agentdeck.machine.review.notes import ask_to_rebase
+
+        ask_to_rebase(agent, review)
+
+    def take_back_messages(self, agent: Agent) -> str:
+        from agentdeck.machine.review.notes import take_back_messages
+
+        return take_back_messages(agent)

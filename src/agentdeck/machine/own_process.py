@@ -1,0 +1,33 @@
+"""Makes one `Machine` call in a detached process.
+
+Only a main thread can build a sandbox. And what takes long, such as the project's check, should be
+finished even if the dashboard that asked for it is closed.
+"""
+
+import socket
+import subprocess
+import sys
+import threading
+from typing import Any
+
+
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def call(method: str, *arguments: object) -> Any:
+    from agentdeck.link import calls
+
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-I", "-m", "agentdeck.machine", str(theirs.fileno())],
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+    with process:
+        return calls.call(ours, method, *arguments)

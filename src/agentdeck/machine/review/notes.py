@@ -1,0 +1,71 @@
+"""The user's marks and comments on an agent's work, and the messages that pass them on to it."""
+
+from collections.abc import Sequence
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.review import Comment, Notes, Review, short_name
+from agentdeck.api.text import printable, shorten
+from agentdeck.api.work import name_list
+from agentdeck.machine.control import tell_work_changed
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.review_notes import editing_notes
+
+
+def mark_viewed(agent: Agent, path: str, version: str) -> Notes:
+    with editing_notes(AgentDir.for_key(agent.key)) as notes:
+        notes.viewed[path] = version
+    return notes
+
+
+def replace_comment(agent: Agent, old: Comment | None, new: Comment | None) -> Notes:
+    with editing_notes(AgentDir.for_key(agent.key)) as notes:
+        notes.comments = [each for each in notes.comments if each != old]
+        if new:
+            notes.comments.append(new)
+    return notes
+
+
+def send_comments(agent: Agent) -> int:
+    """Returns how many there were."""
+    directory = AgentDir.for_key(agent.key)
+    with editing_notes(directory) as notes:
+        comments, notes.comments = notes.comments, []
+        if comments:
+            notes.outbox.append(comments_message(comments))
+    tell_work_changed(directory)
+    return len(comments)
+
+
+def ask_to_rebase(agent: Agent, review: Review) -> None:
+    base = short_name(review.target) if review.target and not review.conflicts else review.base
+    where = f" Resolve the conflicts in {name_list(review.conflicts)}." if review.conflicts else ""
+    how = f", with `git rebase --onto {review.base} {review.carried[0][:12]}`" if review.carried else ""
+    message = (
+        f"Commit your work, then rebase this branch on {base}{how}.{where} Run the tests again afterwards."
+    )
+    directory = AgentDir.for_key(agent.key)
+    with editing_notes(directory) as notes:
+        if message not in notes.outbox:
+            notes.outbox.append(message)
+    tell_work_changed(directory)
+
+
+def take_back_messages(agent: Agent) -> str:
+    """The text of those that have not been delivered."""
+    directory = AgentDir.for_key(agent.key)
+    with editing_notes(directory) as notes:
+        messages, notes.outbox = notes.outbox, []
+    tell_work_changed(directory)
+    return "\n\n".join(messages)
+
+
+def comments_message(comments: Sequence[Comment]) -> str:
+    """The quotes are the agent's text, so they are made printable: none may end the paste or press a key."""
+    parts = ["Please address these review comments."]
+    for comment in sorted(comments, key=lambda comment: (comment.path, comment.line)):
+        place = (
+            comment.path + (f":{comment.line}" if comment.line else "") + " (removed line)" * comment.removed
+        )
+        quote = [f"> {shorten(comment.quote.strip(), 200)}", ""] if comment.quote.strip() else []
+        parts.append("\n".join(map(printable, (place, *quote, comment.text))))
+    return "\n\n".join(parts)
