@@ -55,6 +55,15 @@ def tour(terminal: PlainTerminal, directory: Path) -> None:
     terminal.resize(80, 24)
     terminal.command("a\x02a")
     save("small", "wants to read", columns=80)
+
+    terminal.resize(*SIZE)
+    terminal.command("4\x02X")
+    terminal.see("Remove readme")
+    terminal.send("\r")
+    terminal.see("3 agents")
+    terminal.command("U")
+    save("trash", "Restore readme")
+    terminal.send(ESCAPE)
     terminal.command("d")
     terminal.process.wait()
 

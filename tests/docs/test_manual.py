@@ -1,4 +1,4 @@
-"""Keeps the reference pages in step with the product, both ways. JSON is in e2e/test_json_reference.py."""
+"""Keeps the reference pages in step with the product, both ways. JSON is in test_json_reference.py."""
 
 import re
 import tomllib
@@ -17,7 +17,17 @@ from agentdeck.profiles.catalog import load_profiles
 from agentdeck.tui.keys.actions import ACTIONS
 from agentdeck.tui.keys.keymap import Keymap
 from agentdeck.tui.theme.files import Roles, load_theme, theme_files
-from tests.support.manual import PAGES, calls_in, code_blocks, code_in, command_named, page, parse, table
+from tests.support.manual import (
+    PAGES,
+    ROOT,
+    calls_in,
+    code_blocks,
+    code_in,
+    command_named,
+    page,
+    parse,
+    table,
+)
 
 each_page = pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)
 
@@ -43,6 +53,11 @@ def test_every_link_leads_somewhere(file):
 
 def test_the_readme_names_every_page():
     assert [file.name for file in PAGES[1:] if f"(docs/{file.name})" not in PAGES[0].read_text()] == []
+
+
+def test_every_screenshot_is_shown():
+    text = "".join(file.read_text() for file in PAGES)
+    assert {file.name for file in ROOT.glob("screenshots/*")} == set(re.findall(r"screenshots/(.+?)\)", text))
 
 
 @each_page
@@ -137,7 +152,7 @@ def test_themes_and_their_keys_with_their_defaults():
 def test_profiles_and_their_keys():
     assert sorted([*first_column("agents.md", "Profile"), "shell"]) == sorted(load_profiles(None))
     keys = [field.encode_name for field in msgspec.structs.fields(Profile)]
-    assert sorted(first_column("agents.md", "Key", "Meaning")) == sorted(keys)
+    assert sorted(first_column("profiles.md", "Key", "Meaning")) == sorted(keys)
 
 
 def test_the_keys_of_tables_within_a_profile():
@@ -150,6 +165,6 @@ def test_the_keys_of_tables_within_a_profile():
         for inner in getattr(shape, "types", ()):
             yield from keys(inner)
 
-    text = page("agents.md").partition("## Profiles")[2] + page("logins.md").partition("## In a profile")[2]
+    text = page("profiles.md") + page("logins.md").partition("## In a profile")[2]
     code = " ".join((*code_blocks(text, "toml"), *code_in(re.sub(r"(?ms)^```.*?^```", "", text))))
     assert set(keys(msgspec.inspect.type_info(Profile))) - set(re.findall(r"\w+", code)) == set()
