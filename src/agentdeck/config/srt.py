@@ -43,12 +43,11 @@ def apply_srt_settings(config: Config, path: Path, cwd: Path) -> SrtPolicy:
         return file.entries("filesystem", key, lambda entry: _expand(entry, cwd))
 
     read, write = paths("allowRead"), paths("allowWrite")
+    shown = {cwd, *map(Path, read + write)}
     hide: list[str] = []
     for denied in paths("denyRead"):
         if denied not in read:
-            hide += _all_but(
-                Path(denied), {Path(kept) for kept in (*read, *write, str(cwd))} - {Path(denied)}
-            )
+            hide += _all_but(Path(denied), shown - {Path(denied)})
     files, network = config.sandbox.files, config.sandbox.network
     sandbox = replace(
         config.sandbox,
@@ -142,7 +141,9 @@ class _SettingsFile:
             if key in known:
                 continue
             homes = [f"{section}.{key}" for section, keys in _LISTS.items() if key in keys]
-            guess = homes[0] if homes else None if key in _LOOKALIKES else nearest(key, known, cutoff=0.75)
+            guess = homes[0] if homes else None
+            if not guess and key not in _LOOKALIKES:
+                guess = nearest(key, known, cutoff=0.75)
             if guess:
                 raise self._error(key, f"{prefix}{key}: unknown key. Did you mean {guess}?")
             if value and key != "$schema":

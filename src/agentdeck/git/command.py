@@ -22,6 +22,12 @@ from agentdeck.system.causes import cause_of
 from agentdeck.system.linux.libc import memfd_create
 from agentdeck.system.programs import find_program
 
+
+def repeated(option: str, values: Iterable[str]) -> list[str]:
+    """The option before each of the values."""
+    return [word for value in values for word in (option, value)]
+
+
 TIMEOUT = 30.0
 LONG_TIMEOUT = 3600.0  # for trusted work that grows with the repository; it has no memory limit
 OUTPUT_LIMIT = 256 << 20
@@ -38,8 +44,7 @@ _CAUSED = (
     "pre-push",
     "pre-auto-gc",
 )
-_HOOKS_OFF = ("core.hooksPath=/dev/null", *(f"hook.{event}.enabled=false" for event in _CAUSED))
-NO_HOOKS = tuple(word for setting in _HOOKS_OFF for word in ("-c", setting))
+NO_HOOKS = repeated("-c", ["core.hooksPath=/dev/null", *(f"hook.{event}.enabled=false" for event in _CAUSED)])
 _SETTINGS = (
     "core.fsmonitor=false",
     # These make an index depend on other files, and indexes get copied.
@@ -47,7 +52,7 @@ _SETTINGS = (
     "core.untrackedCache=false",
     "index.sparse=false",
 )
-OPTIONS = (*NO_HOOKS, *(word for setting in _SETTINGS for word in ("-c", setting)))
+OPTIONS = (*NO_HOOKS, *repeated("-c", _SETTINGS))
 ENVIRONMENT = {
     "LC_ALL": "C",
     "GIT_TERMINAL_PROMPT": "0",
@@ -111,13 +116,14 @@ class Git:
         """That version has no switch for a whole event."""
         query = self.prepare(("config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$"), {})
         keys = fields(run(*query, Path("/"), ok=(0, 1)))
-        return [word for key in keys for word in ("-c", key.removesuffix("event") + "enabled=false")]
+        return repeated("-c", (key.removesuffix("event") + "enabled=false" for key in keys))
 
     def commit_of(self, revision: str) -> str | None:
-        return (
-            self("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}", ok=(0, 1))
-            or None
-        )
+        found = self("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}", ok=(0, 1))
+        return found or None
+
+    def tree_of(self, revision: str) -> str:
+        return self("rev-parse", "--verify", f"{revision}^{{tree}}")
 
     def is_ancestor(self, old: str, new: str) -> bool:
         return not self("rev-list", "-1", old, "--not", new, "--")
@@ -128,9 +134,22 @@ class Git:
         rows = (line.split(" ") for line in listing.split("\n"))
         return {row[1]: row[0] for row in rows if len(row) == 3 and not row[2]}
 
+    def worktrees(self) -> list[list[str]]:
+        """The facts that git lists of each, the main one first."""
+        return [entry.split("\0") for entry in self("worktree", "list", "--porcelain", "-z").split("\0\0")]
+
+    def declared_submodules(self, revision: str) -> list[tuple[str, str]]:
+        """The name and the path of each one in that revision's `.gitmodules`."""
+        query = ("--blob", f"{revision}:.gitmodules", "-z", "--get-regexp", r"^submodule\..*\.path$")
+        entries = (
+            each.partition("\n") for each in fields(self("config", "--no-includes", *query, ok=(0, 1, 128)))
+        )
+        return [(key.removeprefix("submodule.").removesuffix(".path"), path) for key, _, path in entries]
+
     def update_refs(self, instructions: Iterable[str], reason: str = "agentdeck") -> None:
         """All or none, in the words of `git update-ref --stdin`."""
-        if orders := list(instructions):
+        orders = list(instructions)
+        if orders:
             with self.claiming(instructions=orders):
                 self("update-ref", "--no-deref", "-m", reason, "--stdin", input=lines(orders))
 
@@ -144,8 +163,10 @@ class Git:
         """For a block that takes these locks or updates these refs. What a kill leaves of them is cleared."""
         names = set(locks)
         for verb, ref, *_ in (instruction.split(" ") for instruction in instructions):
-            names |= {f"{ref}.lock", "HEAD.lock", "reftable/tables.list.lock"} if ".." not in ref else set()
-            names |= {"packed-refs.lock", "packed-refs.new"} if verb == "delete" else set()
+            if ".." not in ref:
+                names |= {f"{ref}.lock", "HEAD.lock", "reftable/tables.list.lock"}
+            if verb == "delete":
+                names |= {"packed-refs.lock", "packed-refs.new"}
         clear_stale_locks()
         claim, killed = LockClaim(self.path_of(name) for name in names), False
         try:
@@ -167,6 +188,11 @@ def explained(task: str) -> Iterator[None]:
 
 def lines(items: Iterable[str], end: str = "\n") -> str:
     return "".join(item + end for item in items)
+
+
+def revision_range(tips: Iterable[str], known: Iterable[str]) -> str:
+    """For `--stdin`: what the tips reach, but for what the known ones reach."""
+    return lines([*tips, *(f"^{revision}" for revision in known)])
 
 
 def fields(output: str) -> list[str]:
@@ -222,9 +248,8 @@ def run(
                 if timeout < LONG_TIMEOUT:
                     with suppress(OSError):  # it has ended, or has a lower limit already
                         resource.prlimit(process.pid, resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
-                _drain(
-                    process, output or printed, complaints, FILE_LIMIT if output else OUTPUT_LIMIT, timeout
-                )
+                limit = FILE_LIMIT if output else OUTPUT_LIMIT
+                _drain(process, output or printed, complaints, limit, timeout)
             except BaseException:
                 _stop(process)
                 raise

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from agentdeck.git.command import Git
 from agentdeck.git.repository import GUARDED_PREFIX
+from agentdeck.git.settings import Settings
 from agentdeck.system.documents import read_with_spare, write_with_spare
 
 RECORD_FORMAT = 1
@@ -35,8 +36,8 @@ class Record(Struct, kw_only=True):
 
     @classmethod
     def read(cls, state: Path) -> "Record":
-        way_out = "`agentdeck rm` sets the agent aside, and leaves you its worktree and its branch."
-        return read_with_spare(state / "workspace.json", cls, version=RECORD_FORMAT, way_out=way_out)
+        advice = "`agentdeck rm` sets the agent aside, and leaves you its worktree and its branch."
+        return read_with_spare(state / "workspace.json", cls, version=RECORD_FORMAT, advice=advice)
 
 
 class Checkout:
@@ -79,6 +80,15 @@ class Checkout:
         # An empty work tree keeps git away from the agent's files and attributes.
         self.repository_git = Git(self.common_dir, self.empty)
         self.worktree_git = Git(self.admin, self.empty)
+
+    @property
+    def git_file(self) -> bytes:
+        """The content of the worktree's `.git` on the host."""
+        return b"gitdir: %s\n" % bytes(self.admin)
+
+    def has_large_files(self, settings: Settings) -> bool:
+        """Whether a push has Git LFS files to upload."""
+        return "filter.lfs.clean" in dict(settings) and any(self.common_dir.glob("lfs/objects/*"))
 
     def has_repository(self) -> bool:
         """False also for a new clone at the old path, where nothing is ours."""

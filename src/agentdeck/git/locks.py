@@ -67,7 +67,9 @@ class LockClaim:
 def clear_stale_locks() -> None:
     """Of all repositories. It costs one look at an empty directory, unless something was killed."""
     with suppress(OSError):
-        if names := os.listdir(directory := _claims_dir()):
+        directory = _claims_dir()
+        names = os.listdir(directory)
+        if names:
             with exclusive(directory):
                 for name in names:
                     with suppress(OSError):
@@ -92,7 +94,8 @@ def _settle(claim: Path) -> None:
             return  # its maker is about to take hold of it
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         locks = [Path(os.fsdecode(name)) for name in file.read().split(b"\0")[:-1]]
-        if not [lock for lock in locks if not _clear(lock, began)]:
+        cleared = [_clear(lock, began) for lock in locks]
+        if all(cleared):
             claim.unlink()
 
 

@@ -1,6 +1,7 @@
 """Finds the repository that a directory belongs to."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -56,13 +57,11 @@ def resolve_base(repository: Repository, base: str | None) -> tuple[str, str | N
     """The commit to start from, and the full name of the ref that named it, if one did."""
     git = Git(repository.git_dir)
     revision = "HEAD" if base is None else base
-    try:
-        named = (
-            git("rev-parse", "-q", "--verify", "--end-of-options", revision) if "\0" not in revision else ""
-        )
-        commit = git.commit_of(named) if named.isalnum() else None
-    except GitError:
-        commit = None
+    commit = None
+    with suppress(GitError):
+        if "\0" not in revision:
+            named = git("rev-parse", "-q", "--verify", "--end-of-options", revision)
+            commit = git.commit_of(named) if named.isalnum() else None
     if commit is None:
         root = printable(str(repository.root))
         if base is None:
@@ -97,6 +96,6 @@ def main_checkout(common_dir: Path) -> Path:
     settings = {key: value for key, _, value in (line.partition(" ") for line in listing.split("\n"))}
     if "core.worktree" in settings:  # a submodule
         return (common_dir / settings["core.worktree"]).resolve()
-    return (
-        common_dir.parent if common_dir.name == ".git" and settings.get("core.bare") != "true" else common_dir
-    )
+    if common_dir.name == ".git" and settings.get("core.bare") != "true":
+        return common_dir.parent
+    return common_dir

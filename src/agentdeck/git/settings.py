@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from agentdeck.git.command import Git, fields
+from agentdeck.git.command import Git, fields, repeated
 
 Settings = list[tuple[str, str]]
 
@@ -48,7 +48,8 @@ def carried_over(settings: Settings) -> Settings:
 
 
 def without_credentials(url: str) -> str:
-    if not (match := _URL.fullmatch(url)):
+    match = _URL.fullmatch(url)
+    if not match:
         return url
     # Over ssh the user name is an account; elsewhere it is often the token itself.
     user = f"{match['user']}@" if match["user"] and "ssh" in match["scheme"] else ""
@@ -56,7 +57,7 @@ def without_credentials(url: str) -> str:
 
 
 def as_options(settings: Iterable[tuple[str, str]]) -> list[str]:
-    return [word for key, value in settings for word in ("-c", f"{key}={value}")]
+    return repeated("-c", (f"{key}={value}" for key, value in settings))
 
 
 def render(settings: Iterable[tuple[str, str]]) -> str:

@@ -48,10 +48,7 @@ def _hook(checkout: Checkout, event: str, arguments: list[str]) -> int:
 
 def _upload_large_files(checkout: Checkout, arguments: list[str], stdin: str) -> int:
     """It needs the user's logins, so it runs outside, and away from the agent's `.lfsconfig`."""
-    git = checkout.repository_git
-    if "filter.lfs.clean" not in dict(read_settings(git)) or not any(
-        checkout.common_dir.glob("lfs/objects/*")
-    ):
+    if not checkout.has_large_files(read_settings(checkout.repository_git)):
         return 0
     command = ["git", "-c", "core.hooksPath=/dev/null", "lfs", "pre-push", *arguments]
     variables = {name: value for name, value in os.environ.items() if name not in _PLACES}

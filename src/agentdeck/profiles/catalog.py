@@ -49,11 +49,9 @@ def find_profile(name: str | None, repo: Path | None) -> Profile:
     profiles = load_profiles(repo)
     if name not in profiles:
         guess = nearest(name, profiles)
-        advice = (
-            f"Did you mean {guess}?"
-            if guess
-            else f"Choose from {', '.join(profiles)}, or give a command after --."
-        )
+        advice = f"Choose from {', '.join(profiles)}, or give a command after --."
+        if guess:
+            advice = f"Did you mean {guess}?"
         raise UserError(f'There is no agent profile "{printable(name)}". {advice}')
     return profiles[name]
 

@@ -69,8 +69,10 @@ def launch_for(
     layers = [overlay.always, overlay.sandboxed if confined else {}, mode.settings]
     if status_line := overlay.status_line:
         own = users_status_line(profile, Path(record.worktree))
-        environment |= {"AGENTDECK_STATUS_LINE": own["command"]} if own else {}
-        wrapper = STATUS_LINE + USERS_STATUS_LINE * bool(own)
+        wrapper = STATUS_LINE
+        if own:
+            environment["AGENTDECK_STATUS_LINE"] = own["command"]
+            wrapper += USERS_STATUS_LINE
         layers.append({status_line.key: {**own, "type": "command", "command": wrapper}})
     settings: dict[str, Any] = _with_feed(reduce(merge_tables, layers), feed)
     if overlay.variable and (merged := _laid_over(inherited.get(overlay.variable, "{}"), settings)):

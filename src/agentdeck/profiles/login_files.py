@@ -4,7 +4,6 @@ import json
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,12 +97,12 @@ class LoginFiles:
 
 
 def _document(name: str, path: Path) -> Any:
-    with suppress(OSError):
-        try:
-            return parse(name, read_regular(path, _MAX_FILE_BYTES))
-        except FileNotFoundError:
-            return {}
-    return None
+    try:
+        return parse(name, read_regular(path, _MAX_FILE_BYTES))
+    except FileNotFoundError:
+        return {}
+    except OSError:
+        return None
 
 
 def _merged(document: Any, fields: dict[str, Any]) -> bytes:

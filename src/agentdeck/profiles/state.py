@@ -79,15 +79,12 @@ def model_hosts(profile: Profile) -> list[str]:
 
 def trust_args(profile: Profile, repo: Path) -> list[str]:
     """What makes the agent trust a worktree, if the user trusts its repository."""
-    return [
-        word
-        for projects in profile.projects
-        if projects.trust_args
-        and any(
-            _entry_for(projects, table, repo) in projects.trusting for table in _values_of(profile, projects)
-        )
-        for word in projects.trust_args
-    ]
+    words: list[str] = []
+    for projects in profile.projects:
+        tables = _values_of(profile, projects) if projects.trust_args else []
+        if any(_entry_for(projects, table, repo) in projects.trusting for table in tables):
+            words += projects.trust_args
+    return words
 
 
 def users_status_line(profile: Profile, worktree: Path) -> dict[str, Any]:
@@ -139,11 +136,14 @@ def _at(document: Any, key: str) -> Iterator[Any]:
 def _entry_for(projects: Projects, table: Any, repo: Path) -> Any:
     if not isinstance(table, dict):
         return None
-    above = {
+    entries = {
         os.path.dirname(place): entry for place, entry in table.items() if entry == projects.means_parent
     }
-    places = map(str, (repo, *(repo.parents if projects.inherited else ())))
-    return next((entry for place in places if (entry := (above | table).get(place)) is not None), None)
+    entries.update(table)
+    for place in (repo, *repo.parents) if projects.inherited else (repo,):
+        if entries.get(str(place)) is not None:
+            return entries[str(place)]
+    return None
 
 
 def _for_one_project(projects: Projects, content: bytes, repo: Path, worktree: Path) -> bytes:

@@ -70,8 +70,9 @@ class FileTally:
             if status.st_ino != self._inode or status.st_size < self._offset:
                 self._start_over(status.st_ino)
             data = os.pread(descriptor, _CHUNK_BYTES, self._offset)
-        whole, more = data.rfind(b"\n") + 1, len(data) == _CHUNK_BYTES
-        self._offset += whole or more * _CHUNK_BYTES
+        whole = data.rfind(b"\n") + 1
+        more = len(data) == _CHUNK_BYTES
+        self._offset += _CHUNK_BYTES if more and not whole else whole
         for record in parse_lines(data[:whole]):
             self._tally.add(record)
         return more

@@ -38,11 +38,11 @@ class Recorder:
         self._on_written()
 
     async def _write_batches(self) -> None:
-        pace = RateLimit(burst=5, gap=0.2)  # each batch competes with the tracer, for which programs wait
+        limit = RateLimit(burst=5, gap=0.2)  # each batch competes with the tracer, for which programs wait
         while True:
             await self._due.wait()
-            await asyncio.sleep(max(_BATCH_SECONDS, pace.delay()))
-            pace.take_turn()
+            await asyncio.sleep(max(_BATCH_SECONDS, limit.delay()))
+            limit.take_turn()
             self._due.clear()
             try:
                 await asyncio.to_thread(self._log.flush)

@@ -40,55 +40,21 @@ class AgentDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.key = path.name
+        self.record = path / "agent.json"
+        self.status = path / "status.json"
+        self.socket = path / "runner.sock"
+        self.lock = path / "runner.lock"  # held by whoever is creating, running or removing the agent
+        self.log = path / "runner.log"
+        self.events = path / "events.db"
+        self.last_screen = path / "screen"
+        self.feed = path / "feed"
+        self.code = path / "code"
+        self.git = path / "git"
+        self.sandbox = path / "sandbox"
 
     @classmethod
     def for_key(cls, key: str) -> "AgentDir":
         return cls(agents_dir() / key)
-
-    @property
-    def socket(self) -> Path:
-        return self.path / "runner.sock"
-
-    @property
-    def lock(self) -> Path:
-        """Held by whoever is creating, running or removing the agent."""
-        return self.path / "runner.lock"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "runner.log"
-
-    @property
-    def events(self) -> Path:
-        return self.path / "events.db"
-
-    @property
-    def record(self) -> Path:
-        return self.path / "agent.json"
-
-    @property
-    def status(self) -> Path:
-        return self.path / "status.json"
-
-    @property
-    def last_screen(self) -> Path:
-        return self.path / "screen"
-
-    @property
-    def feed(self) -> Path:
-        return self.path / "feed"
-
-    @property
-    def code(self) -> Path:
-        return self.path / "code"
-
-    @property
-    def git(self) -> Path:
-        return self.path / "git"
-
-    @property
-    def sandbox(self) -> Path:
-        return self.path / "sandbox"
 
     def create(self, record: AgentRecord) -> int:
         """Raises FileExistsError if the name is taken. Returns the lock's descriptor."""
@@ -188,7 +154,8 @@ class AgentDir:
 
 
 def list_agents(parent: Path | None = None) -> Listing:
-    agents, problems, parent = [], [], parent or agents_dir()
+    parent = parent or agents_dir()
+    agents, problems = [], []
     try:
         keys = [key for key in os.listdir(parent) if not key.startswith(".")]
     except FileNotFoundError:
@@ -201,19 +168,19 @@ def list_agents(parent: Path | None = None) -> Listing:
             agents.append(note_missing_files(directory.read(), directory.git))
         except (FileNotFoundError, NotADirectoryError):
             if os.path.isdir(directory.git):  # otherwise it is being created or removed just now
-                text = f"{directory.record} is missing.{_way_out(directory)}"
+                text = f"{directory.record} is missing.{_repair_advice(directory)}"
                 problems.append(Problem(ErrorCode.DAMAGED, text, key))
         except NewerDocument as error:
             problems.append(Problem(ErrorCode.NEWER_FORMAT, str(error), key))
         except UnreadableDocument as error:
-            problems.append(Problem(ErrorCode.DAMAGED, f"{error}.{_way_out(directory)}", key))
+            problems.append(Problem(ErrorCode.DAMAGED, f"{error}.{_repair_advice(directory)}", key))
         except OSError as error:
             text = f"{error.filename or directory.record} cannot be read: {error.strerror}."
             problems.append(Problem(ErrorCode.UNREADABLE, text, key))
     return Listing(sorted(agents, key=lambda agent: (agent.record.created, agent.key)), problems)
 
 
-def _way_out(directory: AgentDir) -> str:
+def _repair_advice(directory: AgentDir) -> str:
     if directory.path.parent != agents_dir():
         return " `agentdeck restore` mends it, and keeps its work."
     name = directory.key.partition(".")[2]

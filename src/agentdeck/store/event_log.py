@@ -92,8 +92,8 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             database.executescript(_SCHEMA)
             yield database
     except sqlite3.DatabaseError as error:
-        way_out = " Delete it to begin a new trace: no work is in it." * is_damage(error)
-        raise UserError(f"The trace in {path} cannot be read: {error}.{way_out}") from None
+        advice = " Delete it to begin a new trace: no work is in it." if is_damage(error) else ""
+        raise UserError(f"The trace in {path} cannot be read: {error}.{advice}") from None
 
 
 class EventLog:
@@ -193,8 +193,9 @@ class EventLog:
     def _begin_anew(self) -> None:
         self._stamp = None
         self._database.close()
+        aside = self._path.with_suffix(".damaged")
         with suppress(FileNotFoundError):
-            self._path.rename(aside := self._path.with_suffix(".damaged"))
+            self._path.rename(aside)
             self.loss = f"Its trace was damaged, so a new one was begun. The old one is {aside}."
         for suffix in ("-wal", "-shm"):
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
@@ -277,7 +278,7 @@ def stamp_of(path: Path) -> Stamp:
 
 
 def damaged_since(stamp: Stamp, path: Path) -> bool:
-    """By someone else. Its writer would not notice, since a connection keeps the pages that it uses."""
+    """By someone else. The writer would not notice, since a connection caches the pages that it uses."""
     now = stamp_of(path)
     if now == stamp:
         return False

@@ -56,25 +56,32 @@ class Search:
         """The first `count` matches with `start <= id < end`, in that order."""
         self._catch_up(database)
         if order == "ASC" and start >= self._low:
-            return self._ids[bisect_left(self._ids, start) : bisect_left(self._ids, end)][: self._count]
+            return self._known(start, end)[: self._count]
         if order == "ASC" or end < self._low:
             return self._scan(database, start, end, order)
         if bisect_left(self._ids, end) < self._count and self._low > start:
             older = self._scan(database, start, self._low, "DESC")
-            self._ids[:0], self._low = older[::-1], older[-1] if len(older) == self._count else start
-        return self._ids[bisect_left(self._ids, start) : bisect_left(self._ids, end)][::-1][: self._count]
+            self._ids = older[::-1] + self._ids
+            self._low = older[-1] if len(older) == self._count else start
+        return self._known(start, end)[::-1][: self._count]
+
+    def _known(self, start: int, end: int) -> list[int]:
+        return self._ids[bisect_left(self._ids, start) : bisect_left(self._ids, end)]
 
     def _catch_up(self, database: sqlite3.Connection) -> None:
         end = database.execute("SELECT coalesce(max(id), 0) + 1 FROM events").fetchone()[0]
         if end < self._high or not self._high:  # a new log
-            self._low, self._ids = end, []
-        elif len(newer := self._scan(database, self._high, end, "DESC")) == self._count:
-            self._low, self._ids = newer[-1], newer[::-1]
+            self._low = self._high = end
+            self._ids = []
+            return
+        newer = self._scan(database, self._high, end, "DESC")[::-1]
+        if len(newer) == self._count:  # there may be more between these and the known ones
+            self._low, self._ids = newer[0], newer
         elif len(self._ids) > 10 * self._count:
-            self._ids = self._ids[-self._count :] + newer[::-1]
+            self._ids = self._ids[-self._count :] + newer
             self._low = self._ids[0]
         else:
-            self._ids += newer[::-1]
+            self._ids += newer
         self._high = end
 
     def _scan(self, database: sqlite3.Connection, start: int, end: int, order: str) -> list[int]:
@@ -103,7 +110,9 @@ def read_window(
         if len(damaged) in (0, len(sources)):
             raise
     sound = {agent: source for agent, source in sources.items() if agent not in damaged}
-    return _read_together(sound, query, searches) + [_stand_in(agent, why) for agent, why in damaged.items()]
+    return _read_together(sound, query, searches) + [
+        _damage_entry(agent, why) for agent, why in damaged.items()
+    ]
 
 
 def _damage(agent: str, source: Source, query: Query) -> str | None:
@@ -114,7 +123,7 @@ def _damage(agent: str, source: Source, query: Query) -> str | None:
     return None
 
 
-def _stand_in(agent: str, why: str) -> Entry:
+def _damage_entry(agent: str, why: str) -> Entry:
     """So that one damaged log neither hides the others nor passes for an empty one."""
     event = Event(type=EventType.EXEC, time=time.time(), argv=("(damaged-trace)",), duration=0, hint=why)
     return Entry(agent, event, event.argv)

@@ -74,13 +74,14 @@ def write_cache(path: Path, value: object, *, version: int) -> None:
 
 
 def write_with_spare(path: Path, value: object, *, version: int) -> None:
+    """For a document that work would be out of reach without."""
     write_document(path, value, version=version)
     with suppress(OSError):
         write_document(_spare(path), value, version=version, durable=False)
 
 
-def read_with_spare(path: Path, shape: type[T], *, version: int, way_out: str) -> T:
-    """Raises FileNotFoundError if there is none. `way_out` is said if the spare does not help either."""
+def read_with_spare(path: Path, shape: type[T], *, version: int, advice: str) -> T:
+    """Raises FileNotFoundError if there is none. `advice` is said if the spare does not help either."""
     try:
         return read_document(path, shape, version=version)
     except NewerDocument:
@@ -90,7 +91,7 @@ def read_with_spare(path: Path, shape: type[T], *, version: int, way_out: str) -
             return read_document(_spare(path), shape, version=version)
         if isinstance(error, FileNotFoundError):
             raise
-        raise UnreadableDocument(f"{error}. {way_out}") from None
+        raise UnreadableDocument(f"{error}. {advice}") from None
 
 
 def _spare(path: Path) -> Path:

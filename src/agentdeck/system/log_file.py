@@ -17,17 +17,13 @@ _PARTING_SECONDS = 1.0  # a child that lives on may hold the pipe open
 _STDERR = 2
 
 
-def _set_aside_if_full(path: Path) -> None:
-    with suppress(OSError):
-        if path.stat().st_size > MAX_BYTES:
-            path.replace(f"{path}.1")
-
-
 def append(path: Path, entry: bytes) -> bool:
     """False if it cannot be written. Of a long entry the end is kept, where a traceback has its cause."""
     try:
         make_private_dir(path.parent)
-        _set_aside_if_full(path)
+        with suppress(OSError):
+            if path.stat().st_size > MAX_BYTES:
+                path.replace(f"{path}.1")
         with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as log:
             log.write(b"%s\n%s\n" % (time.ctime().encode(), entry[-_MAX_ENTRY_BYTES:].rstrip(b"\n")))
     except OSError:
@@ -44,7 +40,6 @@ def taking_stderr(path: Path) -> Iterator[None]:
             while data := pipe.read(_MAX_ENTRY_BYTES):
                 append(path, data)
 
-    _set_aside_if_full(path)  # others may have appended to it in their own way
     reading, writing = os.pipe()
     original = os.dup(_STDERR)
     os.dup2(writing, _STDERR)

@@ -21,11 +21,10 @@ _PACKAGES = {"bwrap": "bubblewrap"}
 @cache
 def find_program(name: str) -> str:
     """Its absolute path. PATH entries that an agent could write to are passed over."""
+    ours = (f"{paths.data_dir()}/", f"{paths.state_dir()}/")
     for directory in os.environ.get("PATH", SYSTEM_PATH).split(os.pathsep):
         found = shutil.which(name, path=directory) if os.path.isabs(directory) else None
-        if found and not os.path.realpath(found).startswith(
-            (f"{paths.data_dir()}/", f"{paths.state_dir()}/")
-        ):
+        if found and not os.path.realpath(found).startswith(ours):
             return found
     package = _PACKAGES.get(name, name)
     raise UserError(f"{name} is not installed. Install it (Debian and Ubuntu: sudo apt install {package}).")

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _UNLOCK, _GET_PEER = 0x40045431, 0x5441  # TIOCSPTLCK, TIOCGPTPEER
+_OPEN_FLAGS = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
 _IUTF8 = 0x4000
 _WINDOW_SIZE = struct.Struct("HHHH")
 
 
 def open_pty(multiplexer: str = "/dev/ptmx") -> tuple[int, int]:
     """(master, slave), in the /dev/pts that `multiplexer` belongs to."""
-    flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
-    master = os.open(multiplexer, flags)
+    master = os.open(multiplexer, _OPEN_FLAGS)
     fcntl.ioctl(master, _UNLOCK, bytes(4))
-    slave = fcntl.ioctl(master, _GET_PEER, flags)
+    slave = fcntl.ioctl(master, _GET_PEER, _OPEN_FLAGS)
     modes = termios.tcgetattr(slave)
     modes[tty.IFLAG] |= _IUTF8
     termios.tcsetattr(slave, termios.TCSANOW, modes)
@@ -31,8 +31,17 @@ def get_size(terminal: int) -> tuple[int, int]:
     return columns or 80, rows or 24
 
 
-def set_size(terminal: int, columns: int, rows: int) -> None:
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, _WINDOW_SIZE.pack(rows, columns, 0, 0))
+def set_size(terminal: int, columns: int, rows: int, cell_pixels: tuple[int, int] = (0, 0)) -> None:
+    width, height = cell_pixels
+    fcntl.ioctl(
+        terminal, termios.TIOCSWINSZ, _WINDOW_SIZE.pack(rows, columns, columns * width, rows * height)
+    )
+
+
+def has_unread_input(master: int) -> bool:
+    with suppress(OSError), open(fcntl.ioctl(master, _GET_PEER, _OPEN_FLAGS), "rb", buffering=0) as slave:
+        return any(fcntl.ioctl(slave, termios.FIONREAD, bytes(4)))
+    return False
 
 
 def reads_lines(terminal: int) -> bool:

@@ -21,9 +21,8 @@ def encode_mouse(emulator: Emulator, code: int, x: int, y: int, released: bool) 
     modes = emulator.modes()
     if not modes.mouse:
         if code in _WHEEL_ARROWS and modes.alternate_screen and emulator.mode(ALTERNATE_SCROLL):
-            return (
-                (b"\x1bO" if modes.application_cursor else b"\x1b[") + _WHEEL_ARROWS[code]
-            ) * _LINES_PER_NOTCH
+            prefix = b"\x1bO" if modes.application_cursor else b"\x1b["
+            return (prefix + _WHEEL_ARROWS[code]) * _LINES_PER_NOTCH
         return b""
     if code & _MOTION and modes.mouse < (1003 if code & _BUTTON_BITS == _NO_BUTTON else 1002):
         return b""

@@ -39,9 +39,8 @@ class UsersHooks:
         self._checkout = checkout
         self._settings = settings
         self._users_files = users_files
-        path = PurePath(
-            os.path.expanduser(dict(settings).get("core.hookspath", checkout.common_dir / "hooks"))
-        )
+        configured = dict(settings).get("core.hookspath", checkout.common_dir / "hooks")
+        path = PurePath(os.path.expanduser(configured))
         self._directory = users_files / path
         is_elsewhere = path.is_absolute() or {"..", ".git"} & set(path.parts)
         self.in_tree = None if is_elsewhere else path  # each worktree then has its own
@@ -66,10 +65,10 @@ class UsersHooks:
 
     def path_inside(self) -> str:
         """The value for `core.hooksPath` in a sandbox."""
-        is_missing = self._directory.is_dir() and not os.path.lexists(
-            self._checkout.files / (self.in_tree or "")
-        )
-        return str(self.copy_inside if is_missing or not self.in_tree else self.in_tree)
+        if not self.in_tree:
+            return str(self.copy_inside)
+        is_missing = self._directory.is_dir() and not os.path.lexists(self._checkout.files / self.in_tree)
+        return str(self.copy_inside if is_missing else self.in_tree)
 
     def copy_to(self, private: Path) -> None:
         """Puts the hook directory in a git directory that a sandbox gets."""

@@ -1,9 +1,9 @@
 """Runs one of the user's hooks on an agent's work, confined.
 
 A hook is the user's, but what it runs may be the agent's: a test, a linter's configuration, a program in
-`node_modules`. So it runs in a sandbox like the agent's (`sandboxed`), against a stand-in for the
-repository (`repository`). Two things come back besides its status and output, as git would have them: the
-commit message, and what the hook has staged. Those objects are checked as an agent's are.
+`node_modules`. So it runs in a sandbox like the agent's (`sandboxed`), against a scratch copy of the
+repository. Two things come back besides its status and output, as git would have them: the commit
+message, and what the hook has staged. Those objects are checked as an agent's are.
 """
 
 import fnmatch
@@ -208,7 +208,7 @@ def _keep_commits(repository: ScratchRepository, checkout: Checkout) -> None:
 def _take_staged(repository: ScratchRepository, before: str) -> str | None:
     inside = PrivateGit(repository.checkout)
     tree = inside("write-tree", "--missing-ok")
-    if tree == repository.checkout.repository_git("rev-parse", "--verify", f"{before}^{{tree}}"):
+    if tree == repository.checkout.repository_git.tree_of(before):
         return None
     if not OBJECT_ID.fullmatch(tree):
         raise GitError("it left an unusable index")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from agentdeck.api.errors import HookRefused, UserError
 from agentdeck.api.work import name_list
-from agentdeck.git.command import LONG_TIMEOUT, GitError, fields
+from agentdeck.git.command import LONG_TIMEOUT, GitError, fields, repeated
 from agentdeck.git.hooks.run import HookResult, ProposedCommit, run_hook
 from agentdeck.git.layout import BRANCH_PREFIX, Checkout
 from agentdeck.git.review.changes import changed_paths
@@ -35,7 +35,7 @@ class Committer:
         author: Mapping[str, str] | None = None,
     ) -> str:
         signing = sign and self._signs
-        options = ["-S" if signing else "--no-gpg-sign", *(word for each in parents for word in ("-p", each))]
+        options = ["-S" if signing else "--no-gpg-sign", *repeated("-p", parents)]
         text = message.rstrip("\n") + "\n"
         try:  # a passphrase may take the user a while
             return self._git(
@@ -54,9 +54,9 @@ class Committer:
         """`tip`, with the agent's commits made anew under the user's key. Each is signed only once."""
         if not self._signs:
             return tip
-        way_out = "Delete it: the agent's commits are then signed anew."
+        advice = "Delete it: the agent's commits are then signed anew."
         try:
-            done = read_with_spare(self._record, dict[str, str], version=_SIGNED_FORMAT, way_out=way_out)
+            done = read_with_spare(self._record, dict[str, str], version=_SIGNED_FORMAT, advice=advice)
         except FileNotFoundError:
             done = {}
         users = (
@@ -86,11 +86,13 @@ class Committer:
         header, _, message = self._git("cat-file", "commit", commit).partition("\n\n")
         parents = [done.get(parent, parent) for parent in re.findall(r"^parent (\w+)$", header, re.MULTILINE)]
         match = re.search(r"^author (.*) <(.*)> (\d+ [+-]\d+)$", header, re.MULTILINE)
-        author = (
-            {"GIT_AUTHOR_NAME": match[1], "GIT_AUTHOR_EMAIL": match[2], "GIT_AUTHOR_DATE": f"@{match[3]}"}
-            if match
-            else None
-        )
+        author = None
+        if match:
+            author = {
+                "GIT_AUTHOR_NAME": match[1],
+                "GIT_AUTHOR_EMAIL": match[2],
+                "GIT_AUTHOR_DATE": f"@{match[3]}",
+            }
         return self.commit(f"{commit}^{{tree}}", parents, message, author=author)
 
 
@@ -113,7 +115,7 @@ def verify_push(checkout: Checkout, remote: str, commit: str, replaced: str) -> 
     git = checkout.repository_git
     url = without_credentials(git("remote", "get-url", "--push", "--", remote))
     update = f"{checkout.ref} {commit} {checkout.ref} {replaced or '0' * len(commit)}\n"
-    state = ProposedCommit(head=commit, tree=git("rev-parse", f"{commit}^{{tree}}"))
+    state = ProposedCommit(head=commit, tree=git.tree_of(commit))
     _passed("pre-push", run_hook(checkout, "pre-push", state, [remote, url], stdin=update))
 
 
@@ -125,5 +127,5 @@ def _passed(event: str, result: HookResult) -> HookResult:
 
 def _refusal(cause: str, result: HookResult) -> HookRefused:
     output = result.output.splitlines()[-_SHOWN_LINES:]
-    way_on = "Have the agent mend that, or skip your hooks with --no-verify."
-    return HookRefused("\n".join([f"Nothing was changed: {cause}.", *output, way_on]))
+    advice = "Have the agent mend that, or skip your hooks with --no-verify."
+    return HookRefused("\n".join([f"Nothing was changed: {cause}.", *output, advice]))

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.api.work import ABSENT, FileChange, name_list
-from agentdeck.git.command import LONG_TIMEOUT, Git, fields, lines
+from agentdeck.git.command import LONG_TIMEOUT, Git, fields, lines, repeated
 from agentdeck.git.hooks.filters import filters_in
 from agentdeck.git.settings import as_options, read_settings
 from agentdeck.git.sync.advance import changed_entries
@@ -33,7 +33,7 @@ def fast_forward(place: Git, target: str, commit: str, reason: str) -> None:
         time.sleep(0.02)
     with place.claiming(*_LOCKS, instructions=[f"update {target}"]):
         place(
-            *(word for setting in settings for word in ("-c", setting)),
+            *repeated("-c", settings),
             *as_options(required),
             *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
             *("--no-verify-signatures", commit),

@@ -97,8 +97,10 @@ class Landing:
         incoming = changes.list_changes(self.reviewer.store, target.commit, review.results[0], counted=False)
         if not incoming:
             return review, []
-        squash, own = self.terms.squash, list(review.files)
-        pulled, source = self._unpulled(target, upstream), short_name(upstream or "")
+        squash = self.terms.squash
+        own = list(review.files)
+        pulled = self._unpulled(target, upstream)
+        source = short_name(upstream or "")
         if pulled and (squash or (self._shown and self._shown.target == source)):
             raise UserError(
                 f"Nothing was changed: the work is built on commits of {source} that {target.name} lacks: "
@@ -251,8 +253,7 @@ class Landing:
             for state in git_dir.glob("rebase-*/head-name"):
                 if os.fsdecode(state.read_bytes()).strip() == target:
                     raise UserError(f"{name} is being rebased. Finish that first.")
-        worktrees = self.git("worktree", "list", "--porcelain", "-z").split("\0\0")
-        for number, facts in enumerate(worktree.split("\0") for worktree in worktrees):
+        for number, facts in enumerate(self.git.worktrees()):
             path = Path(facts[0].removeprefix("worktree ")) if number else self.repo
             if f"branch {target}" not in facts or not path.is_dir():
                 continue

@@ -35,9 +35,10 @@ def open_pull_request(landing: Landing) -> Pushed:
         if not incoming:
             raise UserError(f"There is nothing to push: {printable(branch)} has all of this work.")
         base, tree, tip = target.commit, review.results[0], landing.bring_in(review, target)
-        pushed = (
-            landing.squashed(tree, base, tip) if landing.terms.squash else landing.committer.signed(tip, base)
-        )
+        if landing.terms.squash:
+            pushed = landing.squashed(tree, base, tip)
+        else:
+            pushed = landing.committer.signed(tip, base)
         _push(landing, remote, pushed)
         landing.give_to_agent(tip)
         message = landing.terms.message or landing.committer.summary(pushed, [base], landing.task)
@@ -55,10 +56,11 @@ def _destination(landing: Landing) -> tuple[str, str]:
     if not branch:
         start = default_target(landing.checkout).name
         raise UserError(f"The agent started from {start}. Name the base with --into BRANCH.")
-    candidates = (remote, settings.get(f"branch.{branch}.remote"), "origin", *remotes[:1])
-    if not (chosen := next((name for name in candidates if name in remotes), None)):
-        raise UserError("The repository has no remote to push to. Add one with `git remote add`.")
-    return chosen, branch
+    candidates = (remote, settings.get(f"branch.{branch}.remote", ""), "origin", *remotes[:1])
+    for name in candidates:
+        if name in remotes:
+            return name, branch
+    raise UserError("The repository has no remote to push to. Add one with `git remote add`.")
 
 
 def _push(landing: Landing, remote: str, commit: str) -> None:
@@ -72,9 +74,7 @@ def _push(landing: Landing, remote: str, commit: str) -> None:
     if landing.terms.verify:
         verify_push(checkout, remote, commit, expected)
     git.update_refs([f"update {unconfirmed} {commit}"])
-    if "filter.lfs.clean" in dict(landing.reviewer.store.settings) and any(
-        checkout.common_dir.glob("lfs/objects/*")
-    ):
+    if checkout.has_large_files(landing.reviewer.store.settings):
         git("lfs", "push", remote, commit, timeout=LONG_TIMEOUT)  # the work of a hook, and hooks are off
     lease = f"--force-with-lease={checkout.ref}:{expected}"
     options = ("--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no", lease)
@@ -105,14 +105,10 @@ def _ask_gh(landing: Landing, remote: str, base: str, message: str) -> str | Non
         )
 
     try:
-        answer = call("list", f"--head={branch}", "--state=open", "--json=url", "--jq=.[].url") or call(
-            "create",
-            f"--head={branch}",
-            f"--base={base}",
-            f"--title={title}",
-            "--body-file=-",
-            text=body.strip(),
-        )
+        answer = call("list", f"--head={branch}", "--state=open", "--json=url", "--jq=.[].url")
+        if not answer:
+            options = (f"--head={branch}", f"--base={base}", f"--title={title}", "--body-file=-")
+            answer = call("create", *options, text=body.strip())
     except GitError as error:
         raise UserError(
             f"Pushed {branch} to {printable(remote)}, but gh opened no pull request: {error}."

@@ -1,4 +1,4 @@
-"""Why reviewed work may not land. Each of these raises UserError, with the cause and the way on."""
+"""Why reviewed work may not land. Each of these raises UserError, with the cause and what to do."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -7,7 +7,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.api.review import Review
 from agentdeck.api.work import GITLINK, FileChange, ShownChange, name_list, storable
-from agentdeck.git.command import ENVIRONMENT, OPTIONS, GitError, fields, host_environment, run
+from agentdeck.git.command import ENVIRONMENT, OPTIONS, GitError, host_environment, run
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review import changes
 from agentdeck.git.review.reviewer import Reviewer
@@ -21,7 +21,8 @@ def require_settled(review: Review, commit: bool | None) -> None:
     """`commit` is whether uncommitted work goes along, or None if the user has not said."""
     if review.mid_operation:
         raise UserError("The agent is in the middle of a merge or a rebase. Let it finish first.")
-    if commit is None and (loose := [*review.uncommitted, *review.loose_submodules]):
+    loose = [*review.uncommitted, *review.loose_submodules]
+    if commit is None and loose:
         raise UserError(
             f"There is uncommitted work in {name_list(loose)}. "
             "Take it along with --commit, or leave it in the worktree with --committed-only."
@@ -34,19 +35,22 @@ def require_settled(review: Review, commit: bool | None) -> None:
     nested = [path.rstrip("/") for path in review.top.left_out if path.endswith("/")]
     if commit and nested:
         raise _nested_repository(nested)
-    if commit and (beyond := [*review.loose_submodules, *review.top.left_out]):
+    beyond = [*review.loose_submodules, *review.top.left_out]
+    if commit and beyond:
         raise UserError(
             f"The work in {name_list(beyond)} cannot be committed from outside. "
             "Have the agent commit it, or land with --committed-only."
         )
 
 
-def require_merged(review: Review, upshot: str = "Nothing was changed") -> None:
+def require_merged(review: Review, consequence: str = "Nothing was changed") -> None:
     if review.unmergeable:
-        raise UserError(f"{upshot}: git cannot merge the work with {review.base} ({review.unmergeable}).")
+        raise UserError(
+            f"{consequence}: git cannot merge the work with {review.base} ({review.unmergeable})."
+        )
     if review.conflicts:
         raise UserError(
-            f"{upshot}: the work conflicts with {review.base} in {name_list(review.conflicts)}. "
+            f"{consequence}: the work conflicts with {review.base} in {name_list(review.conflicts)}. "
             f"Have the agent rebase on {review.base}."
         )
 
@@ -86,7 +90,7 @@ def require_as_shown(
         cause = "the agent's commits have changed since your review"
     raise UserError(
         f"Nothing was changed: {cause}, and what would land differs in {name_list(unseen)}. "
-        + _way_on(reviewer.checkout, review, target)
+        + _advice(reviewer.checkout, review, target)
     )
 
 
@@ -95,7 +99,7 @@ def require_only_own_work(reviewer: Reviewer, review: Review, target: Target) ->
     if review.carried:
         tree, conflicts = changes.merge_trees(reviewer.store, target.commit, review.carried[0])
         if conflicts or changes.changed_paths(reviewer.store, target.commit, tree):
-            raise UserError(f"Nothing was changed. {_way_on(reviewer.checkout, review, target)}")
+            raise UserError(f"Nothing was changed. {_advice(reviewer.checkout, review, target)}")
 
 
 def describe_carried(checkout: Checkout, review: Review) -> str:
@@ -105,7 +109,7 @@ def describe_carried(checkout: Checkout, review: Review) -> str:
     )
 
 
-def _way_on(checkout: Checkout, review: Review, target: Target) -> str:
+def _advice(checkout: Checkout, review: Review, target: Target) -> str:
     command = f"`agentdeck diff {checkout.name} --into {review.base}`"
     if not review.carried:
         return f"Review it with {command}, then land again."
@@ -122,10 +126,10 @@ def require_accepted(risky: Sequence[FileChange], accepted: Collection[str] | No
     if open_ones:
         named = name_list([f"{each.path} ({each.risks(squash=squash)})" for each in open_ones], 100)
         has_past = not squash and any(each.history_risk for each in open_ones)
-        way_round = " With --squash, the history stays behind." if has_past else ""
+        alternative = " With --squash, the history stays behind." if has_past else ""
         raise UserError(
             f"Nothing was changed: these are risky: {named}. "
-            f"Read them, then land with --accept-risky.{way_round}"
+            f"Read them, then land with --accept-risky.{alternative}"
         )
 
 
@@ -146,11 +150,10 @@ def _nested_repository(paths: Sequence[str]) -> UserError:
 
 def _can_be_fetched(reviewer: Reviewer, review: Review, link: FileChange) -> bool:
     checkout = reviewer.checkout
-    if (own := reviewer.submodule_paths().get(link.path)) and own.repository_git.commit_of(link.blob):
+    own = reviewer.submodule_paths().get(link.path)
+    if own and own.repository_git.commit_of(link.blob):
         return True
-    query = ("--blob", f"{review.results[0]}:.gitmodules", "-z", "--get-regexp", r"^submodule\..*\.path$")
-    declared = fields(reviewer.store("config", *query, ok=(0, 1, 128)))
-    if link.path not in (entry.partition("\n")[2] for entry in declared):
+    if link.path not in (path for _, path in reviewer.store.declared_submodules(review.results[0])):
         return False
     git_dir = checkout.files / link.path / ".git"
     if not os.path.lexists(git_dir):  # only the pointer was written, so its commit came from elsewhere

@@ -47,7 +47,8 @@ class _Text:
         self.digests: list[bytes] = []
         self._file, self._cuts = file, [_Place(0, 0)]
         file.seek(0)
-        digest, offset, count, last = hashlib.sha256(), 0, 0, b"\n"
+        digest, last = hashlib.sha256(), b"\n"
+        offset = count = 0  # of the bytes and the lines so far
         while piece := file.read(_PIECE) + file.readline(_PIECE):
             start = end = 0
             for line in io.BytesIO(piece):
@@ -58,7 +59,9 @@ class _Text:
                     self._cut(digest.digest(), offset + end, count)
                     digest, start = hashlib.sha256(), end
             digest.update(piece[start:])
-            offset, count, last = offset + len(piece), count + piece.count(b"\n", start), piece[-1:]
+            offset += len(piece)
+            count += piece.count(b"\n", start)
+            last = piece[-1:]
         self._cut(digest.digest(), offset, count + (last != b"\n"))
 
     def span(self, chunks: range) -> tuple[_Place, _Place]:

@@ -49,7 +49,8 @@ class ResultCopy:
             self._top = self._show(scratch / "files", worktree, writable=True)
             steps = [self._bring_ignored(), "set -e"]
             for number, store in reviewer.stores.items():
-                steps += self._check_out(store) if review.results[number] else []
+                if review.results[number]:
+                    steps += self._check_out(store)
         self._script = "\n".join(
             [*steps, f": >{shlex.quote(str(self._notes))}/ready", f"cd {shlex.quote(str(self._top))}"]
         )
@@ -121,7 +122,7 @@ class ResultCopy:
             )
             if merged != own and store.commit_of(merged):  # the target has moved the submodule
                 return merged
-        return head if store("rev-parse", f"{head}^{{tree}}") == tree else store.temporary_commit(tree, head)
+        return head if store.tree_of(head) == tree else store.temporary_commit(tree, head)
 
 
 def _beyond_snapshots(reviewer: Reviewer, review: Review) -> Iterator[str]:

@@ -53,13 +53,14 @@ class Reviewer:
         taken = []
         with explained("read the worktree"):
             for checkout in self.workspace.checkouts:
-                if not (store := self.stores.get(checkout.number)):
+                store = self.stores.get(checkout.number)
+                if not store:
                     taken.append(Snapshot("", ""))
                 elif os.path.isdir(checkout.files) and not os.path.islink(checkout.files):
                     taken.append(store.take(head_of(checkout), (also or {}).get(checkout.number, ())))
                 else:
                     head = head_of(checkout)
-                    taken.append(Snapshot(head, store("rev-parse", f"{head}^{{tree}}")))
+                    taken.append(Snapshot(head, store.tree_of(head)))
         return tuple(taken)
 
     def without_uncommitted(self, snapshots: Snapshots = ()) -> Snapshots:
@@ -67,8 +68,9 @@ class Reviewer:
         with explained("read the commits"):
             committed = [Snapshot("", "")] * len(self.workspace.checkouts)
             for number, store in self.stores.items():
-                if head := snapshots[number].head if snapshots else head_of(store.checkout):
-                    committed[number] = Snapshot(head, store("rev-parse", f"{head}^{{tree}}"))
+                head = snapshots[number].head if snapshots else head_of(store.checkout)
+                if head:
+                    committed[number] = Snapshot(head, store.tree_of(head))
         return tuple(committed)
 
     def review(
@@ -130,9 +132,10 @@ class Reviewer:
         return None
 
     def _compare(self, snapshots: Snapshots, target: Target) -> Review:
-        checkout, store, top = self.checkout, self.store, snapshots[0]
-        git, start, onto = checkout.repository_git, checkout.record.start, target.commit
-        # After a squash, a stand-in for the target tells git which commits it has in effect.
+        checkout, store, git = self.checkout, self.store, self.checkout.repository_git
+        top = snapshots[0]
+        start, onto = checkout.record.start, target.commit
+        # After a squash, a temporary commit on the target tells git which commits it has in effect.
         landed_tip = last_landed(checkout, onto)
         against = store.temporary_commit(f"{onto}^{{tree}}", onto, landed_tip) if landed_tip else onto
         fork = store("merge-base", against, top.head, ok=(0, 1)) or start
@@ -143,7 +146,9 @@ class Reviewer:
         ).split()
         uncommitted = [*changes.changed_paths(store, head_tree, top.tree), *top.left_out]
 
-        origin, result, conflicts, unmergeable = onto, top.tree, list[str](), None
+        origin, result = onto, top.tree
+        conflicts: list[str] = []
+        unmergeable = None
         if behind:
             tip = store.temporary_commit(top.tree, top.head) if uncommitted else top.head
             try:
@@ -249,9 +254,8 @@ class Reviewer:
         above = [store for store in self.stores.values() if path.startswith(store.checkout.prefix)]
         parent = max(above, key=lambda store: len(store.checkout.prefix))
         entry = f"{review.snapshots[parent.checkout.number].head}:{path.removeprefix(parent.checkout.prefix)}"
-        return (
-            parent("rev-parse", "-q", "--verify", entry, ok=(0, 1)) == review.snapshots[submodule.number].head
-        )
+        recorded = parent("rev-parse", "-q", "--verify", entry, ok=(0, 1))
+        return recorded == review.snapshots[submodule.number].head
 
     def _problem(self, refs: Mapping[str, str]) -> str | None:
         checkout, name = self.checkout, self.checkout.name

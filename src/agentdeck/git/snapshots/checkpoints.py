@@ -13,21 +13,20 @@ from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.system.documents import read_with_spare, write_with_spare
 
+_FILE = "checkpoints.json"
 _FORMAT = 1
 ROLLED_BACK = "rolled back to "  # starts the label of the state that a roll-back left
 
 
 def list_checkpoints(workspace: Workspace) -> list[Checkpoint]:
-    way_out = "Delete it to begin the checkpoints anew. The worktree and the commits stay as they are."
+    advice = "Delete it to begin the checkpoints anew. The worktree and the commits stay as they are."
     try:
-        return read_with_spare(
-            workspace.state / "checkpoints.json", list[Checkpoint], version=_FORMAT, way_out=way_out
-        )
+        return read_with_spare(workspace.state / _FILE, list[Checkpoint], version=_FORMAT, advice=advice)
     except FileNotFoundError:
         checkouts = workspace.checkouts
         starts = tuple(checkout.record.start for checkout in checkouts)
         trees = tuple(
-            checkout.repository_git("rev-parse", f"{start}^{{tree}}") if checkout.has_repository() else ""
+            checkout.repository_git.tree_of(start) if checkout.has_repository() else ""
             for checkout, start in zip(checkouts, starts, strict=True)
         )
         return [Checkpoint(0, checkouts[0].empty.stat().st_mtime, "start", starts, trees)]
@@ -61,7 +60,7 @@ def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str) -> Che
             for path in snapshot.left_out
         )
         known.append(Checkpoint(len(known), time.time(), label, heads, trees, left_out))
-        write_with_spare(workspace.state / "checkpoints.json", known, version=_FORMAT)
+        write_with_spare(workspace.state / _FILE, known, version=_FORMAT)
     return known[-1]
 
 

@@ -23,7 +23,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from agentdeck.git.command import Git, lines
+from agentdeck.git.command import Git, lines, revision_range
 from agentdeck.git.worktree.private import OBJECT_ID
 from agentdeck.system.linux.nofollow import closing_fd
 
@@ -110,7 +110,7 @@ def _reachable(store: Git, roots: set[str], start: str, index: Path | None = Non
     options = ["--objects", "--no-object-names", "--ignore-missing", "--missing=allow-any"]
     listing = store(
         *("rev-list", *options, *(["--indexed-objects"] if index else []), "--stdin"),
-        input=lines([*roots, f"^{start}"]),
+        input=revision_range(roots, [start]),
         environment={"GIT_INDEX_FILE": str(index)} if index else {},
         timeout=_TIMEOUT,
     )

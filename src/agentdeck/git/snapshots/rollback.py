@@ -57,7 +57,9 @@ def roll_back(reviewer: Reviewer, number: int) -> RolledBack:
                 stores[index].put_back(now[index], plan.changes)
     save_checkpoint(reviewer, reviewer.snapshots(), f"{ROLLED_BACK}{number}")
 
-    stuck, ignored, replaced = list(goal.left_out), list[str](), list[str]()
+    stuck = list(goal.left_out)
+    ignored: list[str] = []
+    replaced: list[str] = []
     for index, plan in plans.items():
         prefix = stores[index].checkout.prefix
         stuck += (prefix + path for path in plan.stuck)
@@ -68,14 +70,11 @@ def roll_back(reviewer: Reviewer, number: int) -> RolledBack:
         "Left in place, as they are or were ignored": ignored,
         f"Ignored, but replaced by their earlier versions (checkpoint {before.number} has them)": replaced,
     }
-    return RolledBack(
-        before.number,
-        [
-            f"{remark}: {name_list(sorted(set(paths), key=_shallow_first))}."
-            for remark, paths in remarks.items()
-            if paths
-        ],
-    )
+    sentences = []
+    for remark, paths in remarks.items():
+        if paths:
+            sentences.append(f"{remark}: {name_list(sorted(set(paths), key=_shallow_first))}.")
+    return RolledBack(before.number, sentences)
 
 
 def _covered(store: SnapshotStore, now: Snapshot, goal: str) -> list[str]:

@@ -25,6 +25,8 @@ from agentdeck.git.command import (
     GitError,
     fields,
     lines,
+    repeated,
+    revision_range,
     users_environment,
 )
 from agentdeck.git.hooks.filters import Filter, files_by_filter, filters_in
@@ -145,9 +147,7 @@ class SnapshotStore(Git):
 
     def keep(self, tree: str, kept: Iterable[str]) -> None:
         """Packs what `tree` has beyond the `kept` trees, borrowed or not, so that no gc can take it."""
-        revisions = lines(
-            [tree, *(f"^{other}" for other in (f"{self.checkout.record.start}^{{tree}}", *kept))]
-        )
+        revisions = revision_range([tree], [f"{self.checkout.record.start}^{{tree}}", *kept])
         options = ("--quiet", "--revs", "--non-empty", "--missing=allow-any")
         self(
             "pack-objects", *options, str(self.data / "objects/pack/pack"), input=revisions, timeout=_TIMEOUT
@@ -159,7 +159,7 @@ class SnapshotStore(Git):
 
     def temporary_commit(self, tree: str, *parents: str) -> str:
         """A commit for git to compare or merge with."""
-        return self("commit-tree", *(word for parent in parents for word in ("-p", parent)), "-m", "-", tree)
+        return self("commit-tree", *repeated("-p", parents), "-m", "-", tree)
 
     def _take(self, head: str, also: Collection[str], *, is_first_try: bool = True) -> Snapshot:
         git, lenient, stamp = _WithFiles(self), _WithFiles(self, lenient=True), self.git_dir / "indexed"

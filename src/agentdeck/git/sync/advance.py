@@ -1,4 +1,9 @@
-"""Moves one side's branch with its index. A branch that moved alone is reverted by the next commit."""
+"""Moves one side's branch together with its index, while git may be at work there.
+
+If the branch moved alone, the next commit would revert the change. So this takes git's own `index.lock`,
+applies the change to a copy of the index, and swaps that in while git holds the ref's lock. What was staged
+is kept, or else saved under a ref. The agent's index is opened by descriptor, and only confined git reads it.
+"""
 
 import io
 import os
@@ -50,7 +55,8 @@ def advance_host(checkout: Checkout, inside: PrivateGit, old: str, new: str, syn
         if git("symbolic-ref", "-q", "HEAD", ok=(0, 1)) != checkout.ref or is_mid_operation(checkout.admin):
             raise OffBranch
         copy = {"GIT_INDEX_FILE": str(checkout.admin / _COPY)}
-        if staged := _carry(git, copy, old, new, _copy_index(lock.directory)):
+        staged = _apply_to_index(git, copy, old, new, _copy_index(lock.directory))
+        if staged:
             commit = git("commit-tree", "-p", old, "-m", "Staged changes", staged, environment=OWN_IDENTITY)
             saved = f"{checkout.namespace}staged/{commit[:12]}"
             git.update_refs([f"update {saved} {commit}"])
@@ -66,7 +72,7 @@ def advance_private(checkout: Checkout, inside: PrivateGit, old: str, new: str) 
         if inside.head() != checkout.ref or is_mid_operation(checkout.private):
             raise OffBranch
         copy = {"GIT_INDEX_FILE": str(checkout.inside / _COPY)}
-        _carry(inside, copy, old, new, _copy_index(lock.directory))
+        _apply_to_index(inside, copy, old, new, _copy_index(lock.directory))
         if checkout.record.sparse:
             _copy_skip_marks(checkout.worktree_git, inside, copy)
         _switch(inside, lock, checkout.ref, old, new, [])
@@ -94,22 +100,14 @@ def load_tree(git: Git, index: Mapping[str, str], commit: str) -> None:
         git("update-index", "-z", "--index-info", input=listing, environment=index)
 
 
-def _carry(git: Git, copy: Mapping[str, str], old: str, new: str, has_index: bool) -> str | None:
+def _apply_to_index(git: Git, copy: Mapping[str, str], old: str, new: str, has_index: bool) -> str | None:
     """Applies old..new to the copy. If staged changes were in the way, returns the tree that they made."""
     if not has_index:
         load_tree(git, copy, new)
         return None
     try:
-        git(
-            "read-tree",
-            "--no-recurse-submodules",
-            "--no-sparse-checkout",
-            "-i",
-            "-m",
-            old,
-            new,
-            environment=copy,
-        )
+        options = ("--no-recurse-submodules", "--no-sparse-checkout", "-i", "-m")
+        git("read-tree", *options, old, new, environment=copy)
     except GitError as error:
         if error.status is None:
             raise
@@ -153,7 +151,8 @@ def _copy_skip_marks(source: Git, target: Git, copy: Mapping[str, str]) -> None:
 
     wanted, present = skipped(source, {}), skipped(target, copy)
     for skip, option in ((True, "--skip-worktree"), (False, "--no-skip-worktree")):
-        if paths := [path for path, now in present.items() if now != skip and wanted.get(path) == skip]:
+        paths = [path for path, now in present.items() if now != skip and wanted.get(path) == skip]
+        if paths:
             target("update-index", option, "-z", "--stdin", input=lines(paths, "\0"), environment=copy)
 
 

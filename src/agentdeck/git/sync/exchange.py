@@ -1,4 +1,13 @@
-"""One round of bringing a checkout's two git directories together."""
+"""Keeps the agent's branch the same in its private git directory and in the user's repository.
+
+The two share the worktree's files, and either side may commit. Each sync imports the agent's commits
+(`importer`), moves whichever side is behind together with its index (`advance`), and shows the agent the
+user's other refs (`mirror`). The ref `synced` is the last commit that both had, which tells who has moved.
+If both have, a merge keeps both.
+
+No commit of either side may be lost, and no file is written. A step that fails holds up no other, and the
+next sync tries it again.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -6,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from agentdeck.api.text import printable, shorten
-from agentdeck.git.command import OWN_IDENTITY, GitError, fields
+from agentdeck.git.command import OWN_IDENTITY, GitError, fields, repeated
 from agentdeck.git.hooks.git_crypt import link_keys, share_encrypted_copies
 from agentdeck.git.layout import Checkout
 from agentdeck.git.locks import exclusive
@@ -22,7 +31,7 @@ from agentdeck.git.sync.advance import (
     load_tree,
     set_entries,
 )
-from agentdeck.git.sync.importer import import_work, imported_ref, mend_refs
+from agentdeck.git.sync.importer import import_work, imported_ref, repair_refs
 from agentdeck.git.worktree import guard
 from agentdeck.git.worktree.private import PrivateGit, update_filters
 from agentdeck.system.causes import cause_of
@@ -40,10 +49,11 @@ class SyncResult:
 
 
 def sync_checkouts(checkouts: list[Checkout], outcome: SyncResult) -> None:
-    """Looks from the top down and acts from the bottom up, so no commit arrives before its submodules'."""
+    """Reads from the top down and writes from the bottom up: no commit arrives before its submodules'."""
     rounds = [_CheckoutSync(checkout, outcome) for checkout in checkouts]
-    for each in reversed([each for each in rounds if each.look()]):
-        each.act()
+    readable = [each for each in rounds if each.read_state()]
+    for each in reversed(readable):
+        each.exchange()
 
 
 class _CheckoutSync:
@@ -56,15 +66,15 @@ class _CheckoutSync:
         self.host: dict[str, str] = {}
         self.private: dict[str, str] = {}
 
-    def look(self) -> bool:
+    def read_state(self) -> bool:
         if not self.checkout.has_repository():
             self._tell(f"The repository {self.checkout.common_dir} is gone. Move it back to get new commits.")
             return False
         self._attempt(self._refresh_guard)
         return self._attempt(self._read_refs)
 
-    def act(self) -> None:
-        for step in (self._mend, self._import, self._reconcile, self._mirror):
+    def exchange(self) -> None:
+        for step in (self._repair, self._import, self._reconcile, self._mirror):
             self._attempt(step)
 
     def _attempt(self, step: Callable[[], None]) -> bool:
@@ -100,9 +110,9 @@ class _CheckoutSync:
         mirror.update_shallow(self.checkout, self.view)
         self.private = self.inside.refs(*mirror.SHOWN)
 
-    def _mend(self) -> None:
+    def _repair(self) -> None:
         checkout = self.checkout
-        if not mend_refs(checkout, self.inside, self.host):
+        if not repair_refs(checkout, self.inside, self.host):
             self._tell(
                 f"The last commit of {checkout.branch} is missing from your repository. To go back to the "
                 f"agent's: git update-ref {checkout.ref} {imported_ref(checkout, checkout.ref)}"
@@ -202,11 +212,11 @@ def join(checkout: Checkout, synced: str, users: str, agents: str) -> tuple[str,
     index = {"GIT_INDEX_FILE": str(scratch)}
 
     def commit(tree: str, parents: Iterable[str], message: str) -> str:
-        options = [word for parent in parents for word in ("-p", parent)]
+        options = repeated("-p", parents)
         return git("commit-tree", "--no-gpg-sign", *options, "-m", message, tree, environment=OWN_IDENTITY)
 
-    # Stand-ins make `synced` the merge base even if one side rewrote its history.
-    sides = [commit(f"{tip}^{{tree}}", [synced], "stand-in") for tip in (agents, users)]
+    # Temporary commits make `synced` the merge base even if one side rewrote its history.
+    sides = [commit(f"{tip}^{{tree}}", [synced], "temporary") for tip in (agents, users)]
     options = ("--write-tree", "--name-only", "--no-messages", "-z")
     # With no rename detection, every conflict stays at a path that one of the sides has.
     merge = ("-c", "merge.renames=false", "-c", "merge.directoryRenames=false", "merge-tree", *options)

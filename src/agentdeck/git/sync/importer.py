@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines
+from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines, revision_range
 from agentdeck.git.layout import Checkout
 from agentdeck.git.sync.mirror import MirroredRefs
 from agentdeck.git.worktree.private import OBJECT_ID, PrivateGit
@@ -77,7 +77,7 @@ def import_work(
 
 def transfer(checkout: Checkout, inside: Git, tip: str, known: Collection[str]) -> None:
     git, partial = checkout.repository_git, checkout.record.partial
-    revisions = lines([tip, *(f"^{commit}" for commit in known)])
+    revisions = revision_range([tip], known)
     pack = checkout.state / f"incoming-{tip}.pack"
     try:
         with pack.open("w+b") as file:
@@ -102,15 +102,21 @@ def transfer(checkout: Checkout, inside: Git, tip: str, known: Collection[str]) 
     finally:
         pack.unlink(missing_ok=True)
         pack.with_suffix(".idx").unlink(missing_ok=True)
-    missing = ["--missing=allow-promisor"] if partial else []
-    git("rev-list", "--objects", "--quiet", *missing, "--stdin", input=revisions, timeout=_PACK_TIMEOUT)
+    _require_whole(checkout, revisions)
 
 
-def mend_refs(checkout: Checkout, inside: Git, host: dict[str, str]) -> bool:
+def _require_whole(checkout: Checkout, revisions: str) -> None:
+    """Raises GitError if an object that they reach is missing."""
+    missing = ["--missing=allow-promisor"] if checkout.record.partial else []
+    query = ("rev-list", "--objects", "--quiet", *missing, "--stdin")
+    checkout.repository_git(*query, input=revisions, timeout=_PACK_TIMEOUT)
+
+
+def repair_refs(checkout: Checkout, inside: Git, host: dict[str, str]) -> bool:
     """Imports again what a `git gc --prune=now` deleted between an import and the move of its ref.
 
     No lock keeps a gc out, and one such ref fails the user's own `gc` and `fetch`. Our own refs that are
-    beyond mending are deleted, also from `host`. False if the branch is beyond mending.
+    beyond repair are deleted, also from `host`. False if the branch is beyond repair.
     """
     git = checkout.repository_git
     ours = {
@@ -133,12 +139,8 @@ def mend_refs(checkout: Checkout, inside: Git, host: dict[str, str]) -> bool:
 
 
 def _are_whole(checkout: Checkout, tips: Iterable[str], known: Iterable[str]) -> bool:
-    missing = ["--missing=allow-promisor"] if checkout.record.partial else []
-    revisions = lines([*tips, *(f"^{commit}" for commit in known)])
     try:
-        checkout.repository_git(
-            "rev-list", "--objects", "--quiet", *missing, "--stdin", input=revisions, timeout=_PACK_TIMEOUT
-        )
+        _require_whole(checkout, revision_range(tips, known))
     except GitError as error:
         if error.killed:
             raise
@@ -161,7 +163,10 @@ def _entries(directory: Path, levels: tuple[re.Pattern[str], ...]) -> Iterator[P
     except OSError:
         return
     for path in found:
-        yield from _entries(path, levels[1:]) if levels[1:] else [path]
+        if len(levels) > 1:
+            yield from _entries(path, levels[1:])
+        else:
+            yield path
 
 
 def _copy_checked(source: Path, target: Path) -> None:

@@ -55,7 +55,7 @@ _REPLACEMENTS = {
 
 
 def replaced_commands(settings: Settings) -> dict[str, str]:
-    """The user's commands that an agent's files could select or subvert, each with its stand-in."""
+    """The user's commands that an agent's files could select or subvert, each with its replacement."""
     return {
         key: replacement
         for key, command in dict(settings).items()
@@ -91,7 +91,7 @@ def workspace_of(admin: Path) -> Path:
     """The state directory of the workspace that a worktree belongs to."""
     with suppress(FileNotFoundError):
         return Path(os.fsdecode((admin / _WORKSPACE).read_bytes()))
-    # The overrides are in force for all of a repository's agents, also for one that has not synced since.
+    # An agent from an earlier release has no such file until its first sync.
     name, _, identity = admin.name.removeprefix(GUARDED_PREFIX).rpartition("-")
     for record in agents_dir().glob(f"*.{name}/git/workspace.json"):
         if identity.encode() in record.read_bytes():
@@ -161,9 +161,8 @@ def _holds(path: Path, text: str) -> bool:
 
 def _is_last(settings: Settings, overrides: Mapping[str, str]) -> bool:
     """The last value wins, so the include has to follow whatever it overrides."""
-    return (
-        next((key for key, _ in reversed(settings) if key == _INCLUDE or key in overrides), None) == _INCLUDE
-    )
+    relevant = [key for key, _ in settings if key == _INCLUDE or key in overrides]
+    return relevant[-1:] == [_INCLUDE]
 
 
 def _configure(common_dir: Path, *arguments: str) -> None:

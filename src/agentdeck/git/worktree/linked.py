@@ -66,7 +66,7 @@ def add_worktree(checkout: Checkout, source: CheckoutSource) -> None:
         pointer = checkout.files / ".git"
         chosen = os.path.basename(os.fsdecode(pointer.read_bytes()).removesuffix("\n"))
         checkout.admin.with_name(chosen).rename(checkout.admin)
-        pointer.write_bytes(b"gitdir: %s\n" % bytes(checkout.admin))
+        pointer.write_bytes(checkout.git_file)
         if checkout.guarded:
             guard.trim_worktree_config(checkout.admin)
             guard.install(checkout)
@@ -106,10 +106,8 @@ def submodules(checkout: Checkout, source: CheckoutSource) -> Iterator[tuple[str
     git = checkout.worktree_git
     entries = (entry.partition("\t") for entry in fields(git("ls-files", "--stage", "-z")))
     commits = {path: about.split()[1] for about, _, path in entries if about.startswith(GITLINK)}
-    query = ("--blob", f"{source.commit}:.gitmodules", "-z", "--get-regexp", r"^submodule\..*\.path$")
-    for entry in fields(git("config", "--no-includes", *query, ok=(0, 1, 128))):
-        key, _, path = entry.partition("\n")
-        name = PurePath(key.removeprefix("submodule.").removesuffix(".path"))
+    for declared_name, path in git.declared_submodules(source.commit):
+        name = PurePath(declared_name)
         commit = commits.pop(path, None)
         if not commit or name.is_absolute() or ".." in name.parts or not (checkout.files / path).is_dir():
             continue
@@ -127,10 +125,9 @@ def submodules(checkout: Checkout, source: CheckoutSource) -> Iterator[tuple[str
 
 def is_checked_out_by_user(checkout: Checkout) -> bool:
     """Whether a worktree other than the agent's is on the branch."""
-    worktrees = checkout.repository_git("worktree", "list", "--porcelain", "-z").split("\0\0")
     return any(
         f"branch {checkout.ref}" in facts and f"worktree {checkout.files}" not in facts
-        for facts in (worktree.split("\0") for worktree in worktrees)
+        for facts in checkout.repository_git.worktrees()
     )
 
 
@@ -155,7 +152,9 @@ def lock_reason(checkout: Checkout) -> str:
 def _is_ours(checkout: Checkout, admin: Path) -> bool:
     """Git names it after the worktree, and writes the lock's reason before anything else."""
     with suppress(OSError):
-        if reason := (admin / "locked").exists() and os.fsdecode((admin / "locked").read_bytes()).strip():
+        lock = admin / "locked"
+        reason = os.fsdecode(lock.read_bytes()).strip() if lock.exists() else ""
+        if reason:
             return admin == checkout.admin or reason == lock_reason(checkout)
         is_bare = set(os.listdir(admin)) <= {"locked"}
         if is_bare and re.fullmatch(rf"{re.escape(checkout.files.name)}\d*", admin.name):
@@ -193,7 +192,7 @@ def move_back(checkout: Checkout) -> None:
         move_tree(place, checkout.files)
     with suppress(FileNotFoundError):
         if _registered_place(checkout) != checkout.files and os.path.lexists(checkout.files / ".git"):
-            replace_file(checkout.files / ".git", b"gitdir: %s\n" % bytes(checkout.admin), 0o644)
+            replace_file(checkout.files / ".git", checkout.git_file, 0o644)
             write_atomically(checkout.admin / "gitdir", b"%s\n" % bytes(checkout.files / ".git"), mode=0o644)
 
 

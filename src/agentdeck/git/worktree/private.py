@@ -1,6 +1,5 @@
 """The agent's half of a checkout: a git directory of its own, which borrows the repository's objects."""
 
-import codecs
 import os
 import re
 import shutil
@@ -64,9 +63,9 @@ class PrivateGit(Git):
             text = os.fsdecode(read_regular(self._checkout.private / "HEAD", 4096)).strip()
         except OSError:
             return ""
-        return (
-            text.removeprefix("ref: ") if text.startswith("ref: refs/") or OBJECT_ID.fullmatch(text) else ""
-        )
+        if text.startswith("ref: refs/"):
+            return text.removeprefix("ref: ")
+        return text if OBJECT_ID.fullmatch(text) else ""
 
 
 def create_private_dir(checkout: Checkout, settings: Settings, hooks: UsersHooks) -> None:
@@ -150,12 +149,15 @@ def object_stores(checkout: Checkout) -> list[Path]:
         for line in checkout.repository_git("count-objects", "-v").split("\n"):
             label, _, path = line.partition(": ")
             if label == "alternate":
-                if path.startswith('"'):
-                    path = os.fsdecode(
-                        codecs.decode(os.fsencode(path[1:-1]), "unicode_escape").encode("latin-1")
-                    )
-                stores.append(Path(path).resolve())
+                stores.append(Path(_unquoted(path)).resolve())
     return stores
+
+
+def _unquoted(path: str) -> str:
+    """Git writes an unusual path as a C string."""
+    if not path.startswith('"'):
+        return path
+    return os.fsdecode(os.fsencode(path[1:-1]).decode("unicode_escape").encode("latin-1"))
 
 
 def _config(checkout: Checkout, settings: Settings, hooks: str) -> Settings:

@@ -2,7 +2,7 @@
 
 from agentdeck.api.review import Snapshot
 from agentdeck.api.work import GITLINK, name_list
-from agentdeck.git.command import Git, fields, lines
+from agentdeck.git.command import Git, fields, revision_range
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review.changes import list_changes
 from agentdeck.git.snapshots.store import SnapshotStore
@@ -80,5 +80,4 @@ def _git_directories(checkout: Checkout) -> list[Git]:
 
 
 def _has_more(git: Git, tips: list[str], known: list[str]) -> bool:
-    revisions = lines([*tips, *(f"^{commit}" for commit in known)])
-    return bool(git("rev-list", "-1", "--ignore-missing", "--stdin", input=revisions))
+    return bool(git("rev-list", "-1", "--ignore-missing", "--stdin", input=revision_range(tips, known)))

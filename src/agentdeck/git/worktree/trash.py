@@ -12,7 +12,7 @@ from pathlib import Path
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
-from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines
+from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, revision_range
 from agentdeck.git.layout import Checkout
 from agentdeck.git.locks import exclusive
 from agentdeck.git.sync.advance import load_tree
@@ -36,8 +36,10 @@ def remove(checkout: Checkout) -> None:
         _save_admin(checkout, tip)
     else:  # git cannot list worktrees while one is half added
         linked.remove_worktree(checkout)
-    free = branch and not linked.is_checked_out_by_user(checkout)
-    git.update_refs([f"update {kept} {tip}", *([f"delete {checkout.ref} {branch}"] if free else [])])
+    instructions = [f"update {kept} {tip}"]
+    if branch and not linked.is_checked_out_by_user(checkout):
+        instructions.append(f"delete {checkout.ref} {branch}")
+    git.update_refs(instructions)
     linked.remove_worktree(checkout)
     if not checkout.guarded or _copy_borrowed(checkout, tip):
         git.update_refs(f"delete {ref}" for ref in refs if ref.startswith((checkout.pins, checkout.imports)))
@@ -119,7 +121,7 @@ def _copy_borrowed(checkout: Checkout, tip: str) -> bool:
 
 
 def _objects_beyond(git: Git, tip: str, starts: list[str], option: str, timeout: float) -> str:
-    revisions = lines([*_HEADS, *starts, f"^{tip}"])
+    revisions = revision_range([*_HEADS, *starts], [tip])
     # The option has to precede `--indexed-objects`, which it affects.
     listing = git(_LIST_OBJECTS[0], option, *_LIST_OBJECTS[1:], "--stdin", input=revisions, timeout=timeout)
     return listing and listing + "\n"
@@ -128,7 +130,8 @@ def _objects_beyond(git: Git, tip: str, starts: list[str], option: str, timeout:
 def _new_admin(checkout: Checkout, directory: Path) -> None:
     """For a worktree that was unregistered by hand."""
     directory.mkdir()
-    if reftable := (checkout.common_dir / "reftable").is_dir():
+    reftable = (checkout.common_dir / "reftable").is_dir()
+    if reftable:
         (directory / "reftable").mkdir()
     for name, content in (
         ("HEAD", f"ref: {checkout.ref}"),

@@ -139,8 +139,10 @@ class Workspace:
 
     def stalled(self, outcome: SyncResult) -> list[str]:
         """What to say once `outcome` has stayed busy for a while."""
+        if not outcome.busy:
+            return []
         waiting = f"New commits on {self.branch} wait for a git command or a conflict in its worktree."
-        return [f"{waiting} If there is none, delete the stale .lock file that git names."] * outcome.busy
+        return [f"{waiting} If there is none, delete the stale .lock file that git names."]
 
     def discard(self) -> None:
         """Undoes `create`, for a start that failed before the agent ran."""
@@ -217,7 +219,7 @@ class Workspace:
         """All at once: with half of its files, the rest would look deleted by the agent."""
         with explained("check out the worktree"), exclusive(self.state):
             partial = aside(self.worktree)
-            replace_file(partial / ".git", b"gitdir: %s\n" % bytes(top.admin), 0o644)
+            replace_file(partial / ".git", top.git_file, 0o644)
             linked.check_out(top, read_settings(top.repository_git), partial)
             if self.private:
                 guard.hide_submodules(top.worktree_git)
@@ -249,9 +251,8 @@ class Workspace:
         self._record.write(self.state)  # first, so that a crash leaves something that can be removed
         linked.add_worktree(checkout, source)
         linked.check_out(checkout, settings, checkout.files)
-        if self.private and in_use(
-            Git(checkout.admin, checkout.files), [each for each in filters_in(settings) if each.is_git_crypt]
-        ):
+        encrypting = [each for each in filters_in(settings) if each.is_git_crypt]
+        if self.private and in_use(Git(checkout.admin, checkout.files), encrypting):
             progress(checkout.about("Files under git-crypt stay encrypted for the agent, which gets no key."))
         hooks = UsersHooks(checkout, settings, source.files)
         hooks.complete_worktree()

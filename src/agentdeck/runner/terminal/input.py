@@ -1,18 +1,15 @@
 """Writes to a pty in order, without ever blocking."""
 
 import asyncio
-import fcntl
 import os
-import sys
-import termios
 from collections import deque
 
 from agentdeck.api.errors import UserError
+from agentdeck.system import tty
 
 MAX_QUEUED_BYTES = 16 << 20
 _NO_REPLY_BEHIND_BYTES = 1 << 20
 _NO_REPLY_BEHIND_PIECES = 4096  # a piece takes far more memory than its few bytes
-_TIOCGPTPEER = 0x5441
 # Agents take an Enter that follows text closely for part of a paste; Codex does so for 120 ms.
 _PAUSE_SECONDS = 0.2
 _MAX_PAUSES = 25
@@ -43,7 +40,7 @@ class InputQueue:
 
     def pause(self) -> None:
         """Holds back what follows until the program has read what came before, and a moment longer."""
-        if not termios.tcgetattr(self._master)[3] & termios.ICANON:
+        if not tty.reads_lines(self._master):
             self._enqueue(None)
 
     def close(self) -> None:
@@ -86,18 +83,6 @@ class InputQueue:
             self._flush()
         else:
             # The kernel takes a moment to pass input on, so the first look would always find none.
-            all_read = pauses_left < _MAX_PAUSES and not self._unread_bytes()
+            all_read = pauses_left < _MAX_PAUSES and not tty.has_unread_input(self._master)
             delay = _PAUSE_SECONDS if pauses_left < _MAX_PAUSES else _PAUSE_SECONDS / 10
             self._pause = self._loop.call_later(delay, self._wait, pauses_left - 1, all_read)
-
-    def _unread_bytes(self) -> int:
-        try:
-            peer = fcntl.ioctl(self._master, _TIOCGPTPEER, os.O_RDONLY | os.O_NOCTTY | os.O_CLOEXEC)
-        except OSError:
-            return 0
-        try:
-            return int.from_bytes(fcntl.ioctl(peer, termios.FIONREAD, bytes(4)), sys.byteorder)
-        except OSError:
-            return 0
-        finally:
-            os.close(peer)

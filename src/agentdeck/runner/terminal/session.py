@@ -1,9 +1,6 @@
 """A pty, its emulator, and the panes that show it."""
 
-import fcntl
 import os
-import struct
-import termios
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,6 +19,7 @@ from agentdeck.runner.terminal.output import OutputReader
 from agentdeck.runner.terminal.viewer import Viewer
 from agentdeck.store import last_screen
 from agentdeck.store.pane_colors import recall_colors
+from agentdeck.system import tty
 from agentdeck.system.throttle import RateLimit, Throttle
 from agentdeck.terminal.emulator import CELL_PIXELS, FOCUS_EVENTS, Emulator
 from agentdeck.terminal.encoding import encode_mouse, encode_paste
@@ -252,8 +250,7 @@ class TerminalSession:
     def _resize(self, cols: int, rows: int) -> None:
         if (cols, rows) != self._size:
             self._size = cols, rows
-            size = struct.pack("4H", rows, cols, cols * CELL_PIXELS[0], rows * CELL_PIXELS[1])
-            fcntl.ioctl(self._master, termios.TIOCSWINSZ, size)
+            tty.set_size(self._master, cols, rows, CELL_PIXELS)
             self._emulator.resize(cols, rows)
             self._screen_changed()
 

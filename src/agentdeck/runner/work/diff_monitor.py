@@ -110,15 +110,14 @@ class DiffMonitor:
             self._review = None
             if not isinstance(error, UserError | OSError):
                 log.exception("could not look at the worktree")
-            return Work(problem=str(error) if isinstance(error, UserError) else cause_of(error)), [
-                self._workspace.worktree
-            ]
+            problem = str(error) if isinstance(error, UserError) else cause_of(error)
+            return Work(problem=problem), [self._workspace.worktree]
 
     def _find_clashes(self, reviewer: Reviewer, review: Review) -> list[Clash]:
         known, self._clashes = self._clashes, {}
-        rivals = (
-            rivals_of(self._directory.read(), list_agents()[0]) if review.ahead and not review.landed else []
-        )
+        if not review.ahead or review.landed:
+            return []
+        rivals = rivals_of(self._directory.read(), list_agents()[0])
         # Their branches, since a status lags: of two agents that commit at once, one has to see both.
         tips = reviewer.checkout.repository_git.refs("refs/heads/agentdeck") if rivals else {}
         for rival in rivals:

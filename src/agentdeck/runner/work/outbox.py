@@ -35,7 +35,8 @@ class Outbox:
         self._next_offer.cancel()
         if not at_rest:
             return
-        if (wait := last_input + _QUIET_SECONDS - time.monotonic()) > 0:
+        wait = last_input + _QUIET_SECONDS - time.monotonic()
+        if wait > 0:
             self._next_offer.request(wait)
             return
         try:
