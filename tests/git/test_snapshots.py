@@ -55,7 +55,7 @@ def test_pruning_spares_what_is_held_or_in_use(world):
         trees[state] = reader.snapshots()[0].tree
         if state in ("reviewed", "checked"):
             reader.store.hold(state, trees[state])
-    trial = reader.store.stand_in(trees["in use"])
+    trial = reader.store.temporary_commit(trees["in use"])
     for _ in range(3):  # a reader that takes its time does not hold on to later versions
         change(workspace)
         Reviewer(workspace).snapshots()
