@@ -46,7 +46,7 @@ def test_a_wheel_built_from_the_sdist_holds_every_module_and_data_file(home):
     with zipfile.ZipFile(build("wheel", unpacked, home / "wheel")) as wheel:
         held = {name.removeprefix("agentdeck/") for name in wheel.namelist() if ".dist-info/" not in name}
     assert held == files_below(ROOT / "src/agentdeck") | {f"themes/{name}.toml" for name in THEMES}
-    assert {"tui/app.tcss", "profiles/builtin/claude.toml", "themes/harbor.toml", "py.typed"} <= held
+    assert {"profiles/builtin/claude.toml", "themes/harbor.toml", "py.typed"} <= held
 
 
 def names_from_the_standard_library():

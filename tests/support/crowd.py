@@ -78,7 +78,12 @@ class Crowd:
         deck = self.deck
         for _ in range(3):
             await asyncio.sleep(0.02)
-            await self.until(lambda: not (deck.pacer.due or deck.workers) and deck.painter.is_laid_out())
+            await self.until(
+                lambda: (
+                    not (deck.pacer.due or deck.workers)
+                    and deck.ctx.display.is_laid_out(deck.painter.widgets())
+                )
+            )
 
     async def press(self, keys):
         """A ^ is the prefix."""

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from textual.strip import Strip
 
+from agentdeck.tui import context
 from agentdeck.tui.app import Dashboard
-from agentdeck.tui.chrome import overlays
-from agentdeck.tui.painter import Painter
-from agentdeck.tui.panes.terminal import row_pane
+from agentdeck.tui.engine import rows
+from agentdeck.tui.engine.display import Display
 from agentdeck.tui.panes.terminal.pane import TerminalPane
 from agentdeck.tui.router import Router
 
@@ -26,22 +26,21 @@ counts = {"frames": 0, "fast": 0, "under_cover": 0}
 
 
 def draw_over_covers():
-    Painter.covered_lines = lambda *_: set()
+    Display.covered_lines = lambda *_: set()
 
 
 def lose_colours():
-    codes = row_pane.row_codes
-    row_pane.row_codes = lambda *arguments: codes(*arguments).replace(";38;2;", ";38;2;1")
+    codes = rows.row_codes
+    rows.row_codes = lambda *arguments: codes(*arguments).replace(";38;2;", ";38;2;1")
 
 
 def keep_stale_lines():
-    def show_rows(self, rows, *, at_once=False):
+    def show_rows_at_once(self, *arguments):
         before = dict(self._strips)
-        original(self, rows, at_once=at_once)
-        if at_once:
-            self._strips.update(before)
+        original(self, *arguments)
+        self._strips.update(before)
 
-    original, row_pane.RowPane.show_rows = row_pane.RowPane.show_rows, show_rows
+    original, rows.RowCanvas.show_rows_at_once = rows.RowCanvas.show_rows_at_once, show_rows_at_once
 
 
 def terminals(deck):
@@ -49,14 +48,14 @@ def terminals(deck):
 
 
 def has_work_left(deck):
-    screen, widgets = deck.screen, deck.painter.widgets()
+    screen, widgets = deck.screen, [widget.surface for widget in deck.painter.widgets()]
     return (
         deck.pacer.due
         or deck.router._held is not None
         or tuple(screen.outer_size) != tuple(os.get_terminal_size(1))
         or deck._resize_event
         or screen._dirty_widgets
-        or not deck.painter.is_laid_out()
+        or not deck.ctx.display.is_laid_out(deck.painter.widgets())
         or any(node._repaint_required or node._layout_required for node in (screen, *widgets))
         or any(node.message_queue_size for node in (deck, screen, *widgets))
     )
@@ -87,14 +86,14 @@ def inspect(deck, frames_wanted):
 
 
 def instrument():
-    feed, frame_arrived, write_rows = Router.feed, TerminalPane.frame_arrived, Painter.write_rows
+    feed, frame_arrived, write_rows = Router.feed, TerminalPane.frame_arrived, Display.write_rows
 
     def feed_or_inspect(self, found):
         for event in found:
             if (frames := FRAMES_BEFORE.get(getattr(event, "name", None))) is None:
                 feed(self, [event])
             else:
-                inspect(self._deck, counts["frames"] + frames)
+                inspect(dashboard, counts["frames"] + frames)
 
     def count_frame(self):
         counts["frames"] += 1
@@ -105,14 +104,14 @@ def instrument():
         counts["under_cover"] += bool(self._covers)
         write_rows(self, codes)
 
-    Router.feed, TerminalPane.frame_arrived, Painter.write_rows = feed_or_inspect, count_frame, count_rows
+    Router.feed, TerminalPane.frame_arrived, Display.write_rows = feed_or_inspect, count_frame, count_rows
 
 
 if __name__ == "__main__":
     instrument()
     for fault in sys.argv[2:]:
         globals()[fault]()
-    overlays._LEAST_TOAST_SECONDS = 600  # a click closes it
+    context._LEAST_TOAST_SECONDS = 600  # a click closes it
     started = time.time()
     dashboard = Dashboard(Path.cwd(), now=lambda: started)
     dashboard.run()

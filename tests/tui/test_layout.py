@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentdeck.system import paths
+from agentdeck.tui.engine.geometry import Axis, Rect
 from agentdeck.tui.state import layout as tree
-from agentdeck.tui.state.layout import Axis, Content, Layout, Pane, Rect, Split, load_layout, save_layout
+from agentdeck.tui.state.layout import Content, Layout, Pane, Split, load_layout, save_layout
 
 AREA = Rect(5, 1, 120, 40)
 THREE = Split(Axis.ACROSS, Pane(1), Split(Axis.DOWN, Pane(2), Pane(3)))

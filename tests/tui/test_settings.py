@@ -5,7 +5,7 @@ from agentdeck.config.schema import Notify
 from agentdeck.tui.app import Dashboard
 from agentdeck.tui.dialogs.picker import Picker
 from agentdeck.tui.dialogs.trash import TrashPicker
-from agentdeck.tui.engine.alerts import alert_sequence
+from agentdeck.tui.engine.display import alert_sequence
 from agentdeck.tui.engine.rows import row_codes
 from agentdeck.tui.keys.actions import ACTIONS, Group
 from agentdeck.tui.keys.keymap import Keymap

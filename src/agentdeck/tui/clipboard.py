@@ -1,6 +1,5 @@
 """The user's clipboard, and files pasted into a sandbox. These block, so they run in threads."""
 
-import base64
 import os
 import re
 import shutil
@@ -29,10 +28,6 @@ _PASTE_TOOLS = (
     ("DISPLAY", "xclip", "-selection", "clipboard", "-out", "-target"),
 )
 _IMAGE_SIGNATURES = {"png": b"\x89PNG", "jpeg": b"\xff\xd8"}
-
-
-def copy_sequence(text: str) -> str:
-    return f"\x1b]52;c;{base64.b64encode(text.encode(errors='replace')).decode()}\x07"
 
 
 def _run(tool: tuple[str, ...], data: bytes | None = None) -> bytes | None:

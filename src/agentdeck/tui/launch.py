@@ -23,7 +23,7 @@ def open_dashboard(directory: Path, focus_key: str | None) -> None:
 
             dashboard = Dashboard(directory, focus_key, log_path=_LOG)
         dashboard.run()
-    dashboard.jobs.finish(lambda label: print(f"{label}…", file=sys.stderr))
+    dashboard.ctx.jobs.finish(lambda label: print(f"{label}…", file=sys.stderr))
     if error := dashboard.crash:
         report = "".join(traceback.format_exception(error)).encode(errors="replace")
         where = "are in" if log_file.append(_LOG, report) else "could not be written to"

@@ -1,14 +1,15 @@
 """Going to agents, and coming back."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from agentdeck.api import attention
+from agentdeck.api.agent import Agent
 from agentdeck.api.requests import AccessKind
+from agentdeck.tui.context import Context
 from agentdeck.tui.panes.inbox import InboxPane
 from agentdeck.tui.state.layout import Content, Pane, PaneKind
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
+from agentdeck.tui.workspace import Workspace
 
 
 class Place(NamedTuple):
@@ -18,9 +19,9 @@ class Place(NamedTuple):
 
 
 class Navigator:
-    def __init__(self, deck: "Dashboard") -> None:
-        self._deck = deck
-        self._workspace = deck.workspace
+    def __init__(self, ctx: Context, workspace: Workspace) -> None:
+        self._ctx = ctx
+        self._workspace = workspace
         self._back: Place | None = None
         self._landing: Place | None = None  # where the last jump led
         self._jumped_to: str | None = None
@@ -29,6 +30,10 @@ class Navigator:
     @property
     def can_go_back(self) -> bool:
         return self._back is not None
+
+    @property
+    def current_agent(self) -> Agent | None:
+        return self._workspace.current_agent
 
     def here(self) -> Place:
         layout = self._workspace.layout
@@ -47,8 +52,8 @@ class Navigator:
         else:
             self.leaving(origin)
 
-    def step(self, step: int) -> None:
-        keys = [agent.key for agent in self._deck.sidebar.matching]
+    def step(self, step: int, among: Sequence[Agent]) -> None:
+        keys = [agent.key for agent in among]
         current = self._workspace.current_agent
         if keys:
             place = keys.index(current.key) + step if current and current.key in keys else 0
@@ -71,9 +76,9 @@ class Navigator:
         """Jumps in a row count as one errand, so the way back leads to where the first began."""
         origin = self.here()
         on_errand = origin == self._landing
-        agent = attention.next_to_visit(self._deck.roster.agents, self._jumped_to if on_errand else None)
+        agent = attention.next_to_visit(self._ctx.roster.agents, self._jumped_to if on_errand else None)
         if not agent:
-            self._deck.inform("Nobody is waiting.")
+            self._ctx.inform("Nobody is waiting.")
             return
         self._workspace.show_agent(agent.key)
         oldest = next((request for request in agent.status.requests if request.held), None)

@@ -2,20 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
+from agentdeck.tui.context import Context, Widget
 from agentdeck.tui.engine import events
-from agentdeck.tui.engine.canvas import Canvas
+from agentdeck.tui.engine.driver import ASK_COLORS
 from agentdeck.tui.engine.events import InputEvent, Key, Pointer
+from agentdeck.tui.engine.geometry import Axis
 from agentdeck.tui.engine.parser import MAX_PASTE_BYTES
 from agentdeck.tui.keys.actions import Action
+from agentdeck.tui.navigator import Navigator
+from agentdeck.tui.painter import Painter
 from agentdeck.tui.panes.base import PaneWidget
 from agentdeck.tui.panes.terminal.pane import TerminalPane
-from agentdeck.tui.state.layout import Axis, Divider
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
+from agentdeck.tui.state.layout import Divider
+from agentdeck.tui.workspace import Workspace
 
 _GUIDE_DELAY = 0.3
 _REPEAT_SECONDS = 0.6
@@ -23,21 +24,29 @@ _WAIT_FOR_PANE, _WAIT_FOR_PASTE = 5.0, 1.5
 
 
 class Router:
-    def __init__(self, deck: "Dashboard") -> None:
-        self._deck = deck
-        self._prefix: Key | None = None
+    def __init__(
+        self,
+        ctx: Context,
+        workspace: Workspace,
+        navigator: Navigator,
+        painter: Painter,
+        *,
+        run_command: Callable[[str], None],
+        set_window_focus: Callable[[bool], None],
+    ) -> None:
+        self._ctx = ctx
+        self._input = ctx.input
+        self._workspace = workspace
+        self._navigator = navigator
+        self._painter = painter
+        self._run_command = run_command
+        self._set_window_focus = set_window_focus
         self._guide_timer: asyncio.TimerHandle | None = None
         self._repeat_until = 0.0
-        self._grabbed: Canvas | None = None
+        self._grabbed: Widget | None = None
         self._dragged: tuple[Divider, int] | None = None  # and the cell of it that is held
         self._held: list[InputEvent] | None = None
         self._hold_timer: asyncio.TimerHandle | None = None
-        self.guide_due = False
-        self.key_count = 0
-
-    @property
-    def prefix_pending(self) -> bool:
-        return self._prefix is not None
 
     def feed(self, found: Sequence[InputEvent]) -> None:
         """Plain typing goes to its program in one piece, and costs no redraw."""
@@ -48,11 +57,11 @@ class Router:
                 self._held.append(event)
                 continue
             if isinstance(event, Key):
-                self.key_count += bool(event.name)
-                if event.name and not self._deck.window_focused:  # the report of its return was lost
-                    self._deck.set_window_focus(True)
-                    self._deck.update_soon()
-                owner = self._deck.keyboard_owner
+                self._input.key_count += bool(event.name)
+                if event.name and not self._input.window_focused:  # the report of its return was lost
+                    self._set_window_focus(True)
+                    self._ctx.update_soon()
+                owner = self._ctx.keyboard_owner
                 if isinstance(owner, TerminalPane) and owner.takes_raw_input and not self._claims(event):
                     pane = owner
                     typed += event.raw
@@ -79,49 +88,49 @@ class Router:
             self.feed(held)
 
     def _claims(self, key: Key) -> bool:
-        keymap = self._deck.settings.keymap
+        keymap = self._ctx.settings.keymap
         return bool(
-            self._prefix or key.name == keymap.prefix or keymap.chord(key.name) or self._repeated(key)
+            self._input.prefix or key.name == keymap.prefix or keymap.chord(key.name) or self._repeated(key)
         )
 
     def _repeated(self, key: Key) -> Action | None:
         """Resizing goes on for a moment without the prefix."""
-        action = self._deck.settings.keymap.after_prefix(key.name)
+        action = self._ctx.settings.keymap.after_prefix(key.name)
         repeats = action and action.name.startswith("resize_") and time.monotonic() < self._repeat_until
         return action if repeats else None
 
     def _handle(self, event: InputEvent) -> None:
-        deck = self._deck
+        ctx = self._ctx
         match event:
             case Key():
                 self._key(event)
             case events.Pasted(None):
-                deck.complain(
+                ctx.complain(
                     f"That paste is over the limit of {MAX_PASTE_BYTES >> 20} MB, so none of it was sent."
                 )
             case events.Pasted(bytes(data)):
                 self._set_prefix(None)
-                self.key_count += 1
-                deck.keyboard_owner.paste(data)
+                self._input.key_count += 1
+                ctx.keyboard_owner.paste(data)
             case Pointer():
                 self._pointer(event)
                 return
             case events.WindowFocus(gained):
-                deck.set_window_focus(gained)
+                self._set_window_focus(gained)
             case events.ColorReport(slot, rgb):
-                deck.themes.color_reported(slot, rgb)
+                ctx.themes.color_reported(slot, rgb)
             case events.SchemeChanged():
-                deck.ask_colors()
-        deck.update_soon()
+                ctx.display.put(ASK_COLORS)
+        ctx.update_soon()
 
     def _key(self, key: Key) -> None:
-        deck, keymap = self._deck, self._deck.settings.keymap
-        if prefix := self._prefix:
+        ctx, keymap = self._ctx, self._ctx.settings.keymap
+        if prefix := self._input.prefix:
             if not key.name:
                 return  # a release, or a modifier on its way down
             self._set_prefix(None)
             if key.name == keymap.prefix:
-                deck.keyboard_owner.press(prefix)  # as it was encoded for the program
+                ctx.keyboard_owner.press(prefix)  # as it was encoded for the program
             elif action := keymap.after_prefix(key.name):
                 self.perform(action)
         elif key.name == keymap.prefix:
@@ -129,66 +138,66 @@ class Router:
         elif action := keymap.chord(key.name) or self._repeated(key):
             self.perform(action)
         else:
-            deck.keyboard_owner.press(key)
+            ctx.keyboard_owner.press(key)
 
     def perform(self, action: Action) -> None:
-        deck = self._deck
+        ctx = self._ctx
         if not action.group.everywhere:
-            deck.keyboard_owner.perform(action.name)
+            ctx.keyboard_owner.perform(action.name)
             return
-        deck.close_dialog()
-        deck.sidebar.editor = None
-        deck.commands.perform(action.name)
+        ctx.close_dialog()
+        self._painter.sidebar.editor = None
+        self._run_command(action.name)
         self._repeat_until = time.monotonic() + _REPEAT_SECONDS if action.name.startswith("resize_") else 0
 
     def _set_prefix(self, key: Key | None) -> None:
-        self._prefix, self.guide_due = key, False
+        self._input.prefix, self._input.guide_due = key, False
         if self._guide_timer:
             self._guide_timer.cancel()
         if key:
             self._guide_timer = asyncio.get_running_loop().call_later(_GUIDE_DELAY, self._show_guide)
 
     def _show_guide(self) -> None:
-        self.guide_due = True
-        self._deck.update_soon()
+        self._input.guide_due = True
+        self._ctx.update_soon()
 
     def _pointer(self, pointer: Pointer) -> None:
-        deck = self._deck
+        ctx = self._ctx
         if pointer.pressed:
             self._set_prefix(None)
             self._grabbed, self._dragged = self._press(pointer)
-            deck.update_soon()
+            ctx.update_soon()
         elif self._dragged and pointer.moved:
             divider, held = self._dragged
-            deck.workspace.drag(
+            self._workspace.drag(
                 divider, (pointer.x if divider.split.axis is Axis.ACROSS else pointer.y) + held
             )
             return
         target = self._grabbed
         if not target and (pointer.wheel or pointer.moved):
-            target = deck.dialog or deck.painter.widget_at(pointer.x, pointer.y)
+            target = ctx.dialog or self._painter.widget_at(pointer.x, pointer.y)
         if target:
             target.point(pointer._replace(x=pointer.x - target.box.x, y=pointer.y - target.box.y))
             if not isinstance(target, TerminalPane) and not pointer.moved:
-                deck.update_soon()
+                ctx.update_soon()
         if pointer.released:
             self._grabbed = self._dragged = None
 
-    def _press(self, pointer: Pointer) -> tuple[Canvas | None, tuple[Divider, int] | None]:
+    def _press(self, pointer: Pointer) -> tuple[Widget | None, tuple[Divider, int] | None]:
         """What a press takes hold of: a widget, or a divider."""
-        deck, workspace = self._deck, self._deck.workspace
-        target = deck.painter.widget_at(pointer.x, pointer.y)
-        if deck.dialog and target not in (deck.dialog, deck.footer):
-            deck.close_dialog()
+        ctx, workspace = self._ctx, self._workspace
+        target = self._painter.widget_at(pointer.x, pointer.y)
+        if ctx.dialog and target not in (ctx.dialog, self._painter.footer):
+            ctx.close_dialog()
             return None, None
         if not isinstance(target, PaneWidget):
             return target, None
-        deck.sidebar.editor = None
+        self._painter.sidebar.editor = None
         had_focus = target is workspace.focused
         if (pane_id := workspace.id_of(target)) is not None:
-            origin = deck.navigator.here()
+            origin = self._navigator.here()
             workspace.focus(pane_id)
-            deck.navigator.leaving(origin)
+            self._navigator.leaving(origin)
         if divider := workspace.divider_at(pointer.x, pointer.y):
             return None, (
                 divider,

@@ -1,69 +1,40 @@
 """The panes: keeps their widgets in step with the layout, and changes the layout."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.protocol.terminal import Hangup
-from agentdeck.tui.engine.canvas import NOWHERE
-from agentdeck.tui.panes.access import AccessPane
-from agentdeck.tui.panes.base import EmptyPane, PaneWidget
-from agentdeck.tui.panes.inbox import InboxPane
+from agentdeck.tui.context import Context
+from agentdeck.tui.engine.geometry import NOWHERE, Axis, Rect
+from agentdeck.tui.panes.base import PaneWidget
 from agentdeck.tui.panes.terminal.pane import TerminalPane
 from agentdeck.tui.state import layout as tree
-from agentdeck.tui.state.layout import (
-    Axis,
-    Content,
-    Divider,
-    Layout,
-    Node,
-    Pane,
-    PaneKind,
-    Rect,
-    Split,
-    save_layout,
-)
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
+from agentdeck.tui.state.layout import Content, Divider, Layout, Node, Pane, PaneKind, Split, save_layout
 
 _TOOL_ROWS = 13
 _LEAST_TOOL_WIDTH = 44
 
 
-def _widget_class(content: Content) -> type[PaneWidget]:
-    """Those that are slow to import are seldom in the first frame."""
-    match content.view:
-        case PaneKind.TERMINAL | PaneKind.SHELL:
-            return TerminalPane if content.agent else EmptyPane
-        case PaneKind.INBOX:
-            return InboxPane
-        case PaneKind.ACCESS:
-            return AccessPane
-        case PaneKind.TRACE | PaneKind.ALL_TRACES:
-            from agentdeck.tui.panes.trace import TracePane
-
-            return TracePane
-        case PaneKind.REVIEW:
-            from agentdeck.tui.panes.review.pane import ReviewPane
-
-            return ReviewPane
-
-
 class Workspace:
-    def __init__(self, deck: "Dashboard", layout: Layout) -> None:
-        self._deck = deck
+    def __init__(self, ctx: Context, layout: Layout, make_pane: Callable[[Content], PaneWidget]) -> None:
+        self._ctx = ctx
+        self._make_pane = make_pane
         self.layout = self._saved = layout
         self.area = Rect(0, 0, 80, 24)
         self.widgets: dict[int, PaneWidget] = {}
-        self.views_shown: set[PaneKind] = set()
+        self.kinds_shown: set[PaneKind] = set()
         self._recent: list[int] = []  # the focus, latest first
         self._preset = -1
 
     @property
     def panes(self) -> list[Pane]:
         return tree.panes(self.layout.root)
+
+    @property
+    def zoomed(self) -> bool:
+        return self.layout.zoomed
 
     @property
     def focused(self) -> PaneWidget:
@@ -83,21 +54,21 @@ class Workspace:
     @property
     def current_agent(self) -> Agent | None:
         if (focused := self.widgets.get(self.layout.focus)) and (
-            agent := self._deck.roster.get(focused.content.agent)
+            agent := self._ctx.roster.get(focused.content.agent)
         ):
             return agent  # the usual case, which needs no walk over all panes
-        agents = (self._deck.roster.get(pane.content.agent) for pane in self.by_recency())
+        agents = (self._ctx.roster.get(pane.content.agent) for pane in self.by_recency())
         return next(filter(None, agents), None)
 
     def require_agent(self) -> Agent | None:
         if not (agent := self.current_agent):
-            self._deck.complain("There is no agent here.")
+            self._ctx.complain("There is no agent here.")
         return agent
 
     def require_terminal(self) -> TerminalPane | None:
         if isinstance(pane := self.focused, TerminalPane):
             return pane
-        self._deck.complain("This works in an agent's pane, or a shell's.")
+        self._ctx.complain("This works in an agent's pane, or a shell's.")
         return None
 
     # Keeping in step.
@@ -112,26 +83,26 @@ class Workspace:
         for pane_id, widget in list(self.widgets.items()):
             if wanted.get(pane_id) != widget.content:
                 widget.release()
-                self._deck.discard(self.widgets.pop(pane_id))
+                self._ctx.display.remove(self.widgets.pop(pane_id))
         for pane_id, content in wanted.items():
             if pane_id not in self.widgets:
-                self.widgets[pane_id] = _widget_class(content)(self._deck, content)
-                self._deck.adopt(self.widgets[pane_id])
+                self.widgets[pane_id] = self._make_pane(content)
+                self._ctx.display.add(self.widgets[pane_id])
         self._place()
-        self._deck.update_soon()
+        self._ctx.update_soon()
 
     def _place(self) -> None:
         rects = tree.arrange(self.layout, self.area)
         for pane_id, widget in self.widgets.items():
             widget.place(rects.get(pane_id, NOWHERE))
-        self.views_shown = {widget.content.view for widget in self.widgets.values() if widget.on_screen}
+        self.kinds_shown = {widget.content.view for widget in self.widgets.values() if widget.on_screen}
         for widget in self.widgets.values():
             widget.catch_up()
 
     def catch_up(self, area: Rect) -> None:
         """Also lets go of what has ended, and gives a lone empty pane the first agent."""
         self.area = area
-        roster = self._deck.roster
+        roster = self._ctx.roster
         for pane in self.panes:
             agent = roster.get(pane.content.agent)
             if pane.content.view is PaneKind.SHELL and (not agent or agent.status.state.ended):
@@ -210,13 +181,13 @@ class Workspace:
     def split(self, axis: Axis) -> None:
         """The new pane shows the first agent that is not in view yet."""
         shown = {pane.content for pane in self.panes}
-        waiting = (Content(agent=agent.key) for agent in self._deck.roster.agents)
+        waiting = (Content(agent=agent.key) for agent in self._ctx.roster.agents)
         new = self._new_pane(next((content for content in waiting if content not in shown), Content()))
         root = tree.split(self.layout.root, self.layout.focus, axis, new)
         if tree.fits(root, self.area):
             self.apply(root=root, focus=new.id, zoomed=False)
         else:
-            self._deck.complain("There is no room for another pane.")
+            self._ctx.complain("There is no room for another pane.")
 
     def close(self, widget: PaneWidget) -> None:
         if (pane_id := self.id_of(widget)) is not None:
@@ -230,7 +201,7 @@ class Workspace:
 
     def _end_shell(self, widget: PaneWidget) -> None:
         if widget.content.view is PaneKind.SHELL and widget.content.agent:
-            self._deck.roster.send(widget.content.agent, Hangup(terminal=widget.content.terminal), quiet=True)
+            self._ctx.roster.send(widget.content.agent, Hangup(terminal=widget.content.terminal), quiet=True)
 
     def move_focus(self, axis: Axis, step: int) -> None:
         target = tree.neighbor(tree.tile(self.layout.root, self.area), self.layout.focus, axis, step)
@@ -278,8 +249,8 @@ class Workspace:
             ]
             root: Node = tree.grid(members)
             if not tree.fits(root, self.area):
-                key = self._deck.settings.keymap.show("filter_agents")
-                self._deck.complain(f"There is no room for {len(agents)} panes. Filter them first: {key}")
+                key = self._ctx.settings.keymap.show("filter_agents")
+                self._ctx.complain(f"There is no room for {len(agents)} panes. Filter them first: {key}")
                 return
             self.apply(root=root, focus=first_id, before_grid=self.layout.root, zoomed=False)
         if current and (before or current in agents):

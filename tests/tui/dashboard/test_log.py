@@ -18,7 +18,8 @@ import agentdeck.tui.commands.general as commands
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 def fail(*_): raise ZeroDivisionError("PLANTED")
 def zoom(self):
-    deck = self._deck
+    ctx = self._ctx
+    deck = ctx.display._app
     {}
 commands.Commands.do_zoom = zoom
 import runpy; runpy.run_module("agentdeck", run_name="__main__")
@@ -26,8 +27,8 @@ import runpy; runpy.run_module("agentdeck", run_name="__main__")
 CRASHES = {
     "in a key": "fail()",
     "in a fatal signal": "ctypes.string_at(0)",
-    "in drawing": "deck.header.make_strip = fail; deck.header.repaint([0])",
-    "in a background job": "deck.jobs.run(fail)",
+    "in drawing": "deck.painter.header.make_strip = fail; deck.painter.header.repaint([0])",
+    "in a background job": "ctx.jobs.run(fail)",
     "in a timer": "deck.set_timer(0.01, fail)",
 }
 NOISES = {
@@ -101,8 +102,8 @@ def test_a_key_that_opens_a_pane_while_it_closes_is_no_crash(world):
 @pytest.mark.full
 def test_leaving_waits_aloud_for_what_must_finish_and_not_for_the_rest(world):
     os.mkfifo(gate := world.home / "gate")
-    jobs = f"deck.jobs.run(lambda: open('{gate}').read(), label='Landing')"
-    jobs += "; deck.jobs.run(threading.Event().wait, label='Checking', may_abandon=True)"
+    jobs = f"ctx.jobs.run(lambda: open('{gate}').read(), label='Landing')"
+    jobs += "; ctx.jobs.run(threading.Event().wait, label='Checking', may_abandon=True)"
     with planted(world, jobs) as terminal:
         set_off(terminal)
         terminal.see("Checking")
@@ -116,7 +117,7 @@ def test_leaving_waits_aloud_for_what_must_finish_and_not_for_the_rest(world):
 def test_warnings_go_to_the_log_which_stays_small(world):
     flood = f"[os.write(2, b'NOISE' * 200) for _ in range({log_file.MAX_BYTES // 100})]"
     noises = [statement % f"NOISE {name}" for name, statement in NOISES.items()]
-    with planted(world, "; ".join([flood, *noises, "deck.inform('All said')"])) as terminal:
+    with planted(world, "; ".join([flood, *noises, "ctx.inform('All said')"])) as terminal:
         set_off(terminal)
         terminal.see("All said")
         terminal.command("d")

@@ -13,8 +13,8 @@ from agentdeck.api.usage import Usage
 from agentdeck.config.load import config_path
 from agentdeck.profiles import catalog
 from agentdeck.profiles.catalog import load_profiles
+from agentdeck.tui import context
 from agentdeck.tui.app import Dashboard
-from agentdeck.tui.chrome import overlays
 from agentdeck.tui.dialogs import task_draft, task_facts
 from agentdeck.tui.engine.parser import InputParser
 from agentdeck.tui.panes.terminal.pane import TerminalPane
@@ -167,7 +167,7 @@ def is_settled(app):
         and all(len(pane.link.rows) == pane.box.height - 2 for pane in panes if pane.link.connected)
         and app.router._held is None
         and not any(pane.copy_mode and pane.copy_mode.loading for pane in panes)
-        and app.guide.on_screen == (app.router.prefix_pending and app.size.width >= 60)
+        and app.painter.guide.on_screen == (bool(app.ctx.input.prefix) and app.size.width >= 60)
     )
 
 
@@ -175,7 +175,7 @@ async def settle(pilot):
     deadline, calm = time.monotonic() + DEADLINE, 0
     while calm < 3:
         assert time.monotonic() < deadline
-        pilot.app.update_soon()
+        pilot.app.ctx.update_soon()
         await asyncio.sleep(0.01)
         calm = calm + 1 if is_settled(pilot.app) else 0
 
@@ -186,7 +186,7 @@ def matches(snap_compare, home, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     time.tzset()
     monkeypatch.setattr(load, "_measure", lambda _: (0, 212 << 20))
-    monkeypatch.setattr(overlays, "_LEAST_TOAST_SECONDS", DEADLINE)
+    monkeypatch.setattr(context, "_LEAST_TOAST_SECONDS", DEADLINE)
     profiles = load_profiles(None)
     offer = task_draft.Offer(
         "/orders-api", profiles, frozenset({"pi", "podman"}), {"agent": "claude"}, Choices()
@@ -237,7 +237,7 @@ def test_empty(matches, keys, size):
 def test_clipboard_consent_while_work_goes_on(matches, size):
     def prepare(app):
         app.commands.clipboard.offer_copy(app.roster.agents[0], f"git push\n{HOSTILE}")
-        app.jobs.shown.append(Progress("Starting fresh"))
+        app.ctx.jobs.shown.append(Progress("Starting fresh"))
 
     assert matches("^y", size, prepare=prepare)
 

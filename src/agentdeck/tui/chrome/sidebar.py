@@ -2,27 +2,30 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Agent, State
 from agentdeck.api.usage import Usage
 from agentdeck.tui.chrome.sidebar_entries import Density, Entry
-from agentdeck.tui.engine.canvas import WHEEL_LINES, Canvas
+from agentdeck.tui.context import WHEEL_LINES, Context, Widget
 from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint
 from agentdeck.tui.engine.events import Pointer
 from agentdeck.tui.engine.line_editor import LineEditor
+from agentdeck.tui.engine.pens import bold
+from agentdeck.tui.navigator import Navigator
+from agentdeck.tui.state.load import LoadMeter
 from agentdeck.tui.theme import badges, labels
-from agentdeck.tui.theme.styles import bold
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
 
 _Row = tuple[Agent | None, Line | None]  # an agent's line is None until it comes into view
 
 
-class Sidebar(Canvas):
-    def __init__(self, deck: "Dashboard") -> None:
-        super().__init__(deck)
+class Sidebar(Widget):
+    LAYER = "sidebar"
+
+    def __init__(self, ctx: Context, navigator: Navigator, meter: LoadMeter) -> None:
+        super().__init__(ctx)
+        self.docked = False  # otherwise it shows only while it is filtered, over the panes
+        self._navigator = navigator
+        self._meter = meter
         self._filter = LineEditor()
         self._picked = 0
         self._top = 0
@@ -36,14 +39,14 @@ class Sidebar(Canvas):
     @property
     def matching(self) -> list[Agent]:
         words = self._filter.text.lower().split()
-        agents = self.deck.roster.agents
+        agents = self.ctx.roster.agents
         return (
             [each for each in agents if all(word in _searchable(each) for word in words)] if words else agents
         )
 
     def _highlighted(self) -> Agent | None:
         if not self.editor:
-            return self.deck.workspace.current_agent
+            return self._navigator.current_agent
         agents = self.matching
         return agents[self._picked % len(agents)] if agents else None
 
@@ -57,7 +60,7 @@ class Sidebar(Canvas):
         height -= sum(bool(agent.status.ports) for agent in agents)
         details = sum(agent.status.usage != Usage() for agent in agents)
         details += sum(
-            len(badges.detail_lines(agent, self._clashes.of(agent), self.look)) for agent in agents
+            len(badges.detail_lines(agent, self._clashes.of(agent), self.styles)) for agent in agents
         )
         heights = {
             Density.ROOMY: 4 * len(agents) + details,
@@ -70,31 +73,31 @@ class Sidebar(Canvas):
         entry = Entry(
             agent,
             self._numbers[agent.key],
-            labels.state_words(agent, self.deck.now()),
-            self.deck.meter.load_of(agent),
+            labels.state_words(agent, self.ctx.now()),
+            self._meter.load_of(agent),
             self._clashes.of(agent),
             chosen,
             density,
             self.box.width,
-            self.look,
+            self.styles,
         )
         if agent.key not in self._drawn or self._drawn[agent.key][0] != entry:
             self._drawn[agent.key] = entry, entry.lines()
         return self._drawn[agent.key][1]
 
     def _plain(self, line: Line) -> Line:
-        return tint(fit(line, self.box.width), self.look.surface)
+        return tint(fit(line, self.box.width), self.styles.surface)
 
     def _rows(self, highlighted: Agent | None, height: int) -> list[_Row]:
-        look, agents = self.look, self.matching
+        styles, agents = self.styles, self.matching
         density = self._density(agents, height)
         rows: list[_Row] = []
         self.metered = []
         for _, grouped in groupby(agents, lambda agent: agent.record.repo):
             members = list(grouped)
-            heading = [(f" {members[0].record.repo_name} ", bold(look.muted))]
-            count = [(f" {len(members)} ", look.muted)]
-            rows.append((None, self._plain(fit(heading, self.box.width, count, ("─", look.border)))))
+            heading = [(f" {members[0].record.repo_name} ", bold(styles.muted))]
+            count = [(f" {len(members)} ", styles.muted)]
+            rows.append((None, self._plain(fit(heading, self.box.width, count, ("─", styles.border)))))
             for agent in members:
                 chosen = agent is highlighted
                 own = min(density, Density.FULL) if chosen else density
@@ -105,13 +108,13 @@ class Sidebar(Canvas):
                     rows += [(agent, line) for line in self._lines_of(agent, own, chosen)]
                 if density is Density.ROOMY:
                     rows.append((None, self._plain(())))
-        return rows or [(None, self._plain([(" No agent matches.", look.muted)]))]
+        return rows or [(None, self._plain([(" No agent matches.", styles.muted)]))]
 
     def _out_of_view(self, arrow: str, rows: Sequence[_Row]) -> _Row:
         agents = {agent.key: agent for agent, _ in rows if agent}.values()
         waiting = sum(agent.status.state is State.WAITING for agent in agents)
-        line = [(f"   {arrow} {len(agents)} more", self.look.muted)]
-        return None, self._plain(line + [(f"  ◆ {waiting} waiting", self.look.waiting)] * bool(waiting))
+        line = [(f"   {arrow} {len(agents)} more", self.styles.muted)]
+        return None, self._plain(line + [(f"  ◆ {waiting} waiting", self.styles.waiting)] * bool(waiting))
 
     def _window(self, rows: list[_Row], highlighted: Agent | None, height: int) -> list[_Row]:
         """The first and last line say what lies beyond, so the highlighted agent keeps clear of them."""
@@ -131,7 +134,7 @@ class Sidebar(Canvas):
         return shown
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
-        look, agents, highlighted = self.look, self.deck.roster.agents, self._highlighted()
+        styles, agents, highlighted = self.styles, self.ctx.roster.agents, self._highlighted()
         self._clashes.follow(agents)
         self._numbers = {agent.key: number for number, agent in enumerate(agents, 1)}
         for key in self._drawn.keys() - self._numbers.keys():
@@ -140,7 +143,7 @@ class Sidebar(Canvas):
         if self.editor or self._filter.text:
             count = f" {len(self.matching)}/{len(agents)} "
             entry = self.field(self._filter, 3, 0, width - 3 - len(count), "name, state, branch…")
-            rows = [(None, self._plain([(" / ", bold(look.accent)), *entry, (count, look.muted)]))]
+            rows = [(None, self._plain([(" / ", bold(styles.accent)), *entry, (count, styles.muted)]))]
         room = height - len(rows)
         rows += self._window(self._rows(highlighted, room), highlighted, room)
         self._agent_at_line = [agent for agent, _ in rows]
@@ -170,7 +173,7 @@ class Sidebar(Canvas):
             self._filter = LineEditor()
         self.editor = None
         if agent:
-            self.deck.navigator.go_to(agent.key)
+            self._navigator.go_to(agent.key)
 
     def do_cancel(self) -> None:
         self.editor, self._filter = None, LineEditor()
@@ -184,7 +187,7 @@ class Sidebar(Canvas):
             and (agent := self._agent_at_line[pointer.y])
         ):
             self.editor = None
-            self.deck.navigator.go_to(agent.key)
+            self._navigator.go_to(agent.key)
 
 
 def _searchable(agent: Agent) -> str:

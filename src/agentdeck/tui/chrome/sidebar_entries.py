@@ -33,63 +33,65 @@ class Entry(NamedTuple):
     chosen: bool
     density: Density
     width: int
-    look: Styles
+    styles: Styles
 
     def lines(self) -> list[Line]:
-        look, width = self.look, self.width
+        styles, width = self.styles, self.width
         lines = [self._heading(width - 2), *self._details(width - 2)]
-        marked = [fit([("▌" if self.chosen else " ", look.accent), *line], width) for line in lines]
-        return [tint(line, look.selection if self.chosen else look.surface) for line in marked]
+        marked = [fit([("▌" if self.chosen else " ", styles.accent), *line], width) for line in lines]
+        return [tint(line, styles.selection if self.chosen else styles.surface) for line in marked]
 
     def _heading(self, width: int) -> Line:
-        agent, look, words = self.agent, self.look, self.state_words
+        agent, styles, words = self.agent, self.styles, self.state_words
         if agent.status.state is State.WAITING:
             words = words.removeprefix("waiting").strip()
         state = [
-            *badges.flags(agent, self.clashes, look),
-            *[(" !", look.waiting)] * bool(agent.status.notices),
-            (f" {words}", labels.state_pen(agent, look)),
+            *badges.flags(agent, self.clashes, styles),
+            *[(" !", styles.waiting)] * bool(agent.status.notices),
+            (f" {words}", labels.state_pen(agent, styles)),
         ]
-        name = labels.marked_name(agent, look, width=width - 4 - width_of(state))
+        name = labels.marked_name(agent, styles, width=width - 4 - width_of(state))
         digit = f"{self.number} " if self.number < 10 else "  "
-        return fit([(digit, look.muted), labels.shape(agent, look), (" ", look.text), *name], width, state)
+        return fit(
+            [(digit, styles.muted), labels.shape(agent, styles), (" ", styles.text), *name], width, state
+        )
 
     def _details(self, width: int) -> list[Line]:
-        agent, look, status = self.agent, self.look, self.agent.status
+        agent, styles, status = self.agent, self.styles, self.agent.status
         if self.density is Density.SINGLE:
             return []
-        indent, load = (_INDENT, look.text), list[Span]()
+        indent, load = (_INDENT, styles.text), list[Span]()
         if self.load:
-            load = [(f" {self.load.cpu_percent}% {labels.size_words(self.load.memory)}", look.muted)]
+            load = [(f" {self.load.cpu_percent}% {labels.size_words(self.load.memory)}", styles.muted)]
         lines: list[Line]
         if self.density is Density.BRIEF:
-            changes = badges.summary(status.work, look) if status.work else []
+            changes = badges.summary(status.work, styles) if status.work else []
             lines = [
-                fit([indent, *self._activity()], width, [(" ", look.text), *changes] if changes else load)
+                fit([indent, *self._activity()], width, [(" ", styles.text), *changes] if changes else load)
             ]
         else:
             lines = [
                 fit([indent, *self._activity()], width),
-                fit([indent, (agent.record.branch or "no branch", look.muted)], width, load),
+                fit([indent, (agent.record.branch or "no branch", styles.muted)], width, load),
             ]
             if status.usage != Usage():
-                figures = f" {describe_figures(status.usage)}", look.muted
+                figures = f" {describe_figures(status.usage)}", styles.muted
                 model = (status.usage.model or "?").removeprefix(f"{agent.record.program}-")
-                lines.append(fit([indent, (model, look.muted)], width, [figures]))
-            lines += [[indent, *line] for line in badges.detail_lines(agent, self.clashes, look)]
+                lines.append(fit([indent, (model, styles.muted)], width, [figures]))
+            lines += [[indent, *line] for line in badges.detail_lines(agent, self.clashes, styles)]
         if status.ports:
-            ports = ([(f":{port.inside}→:{port.host}", look.working)] for port in status.ports)
-            lines.append([indent, *joined(ports, (" ", look.text))])
+            ports = ([(f":{port.inside}→:{port.host}", styles.working)] for port in status.ports)
+            lines.append([indent, *joined(ports, (" ", styles.text))])
         return lines
 
     def _activity(self) -> list[Span]:
-        agent, look, status = self.agent, self.look, self.agent.status
+        agent, styles, status = self.agent, self.styles, self.agent.status
         if request := next((request for request in status.requests if request.held), None):
             verb = "" if request.kind is AccessKind.AGENT else describe_wish(request).split()[2] + " "
-            return [(verb + labels.home_relative(request.target), look.waiting)]
+            return [(verb + labels.home_relative(request.target), styles.waiting)]
         if status.command and not status.state.ended:
-            return [("$ ", look.muted), (status.command, look.text)]
+            return [("$ ", styles.muted), (status.command, styles.text)]
         if status.message:
             failed = status.state in (State.ERROR, State.STOPPED)
-            return [(status.message, look.error if failed else look.muted)]
-        return [((agent.record.prompt or agent.record.program).split("\n")[0], look.muted)]
+            return [(status.message, styles.error if failed else styles.muted)]
+        return [((agent.record.prompt or agent.record.program).split("\n")[0], styles.muted)]

@@ -6,35 +6,29 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Agent
 from agentdeck.tui import clipboard
+from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.questions import Confirmation, TextQuestion
+from agentdeck.tui.router import Router
 from agentdeck.tui.theme import labels
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
+from agentdeck.tui.workspace import Workspace
 
 _OFFER_REMINDER_SECONDS = 15  # or an agent could keep a message over the panes for ever
 
 
 class ClipboardCommands:
-    def __init__(self, deck: "Dashboard") -> None:
-        self._deck = deck
+    def __init__(self, ctx: Context, workspace: Workspace, router: Router, directory: Path) -> None:
+        self._ctx = ctx
+        self._workspace = workspace
+        self._router = router
+        self._directory = directory
         self._copy_offer: tuple[Agent, str] | None = None
         self._offer_told_at = 0.0
 
-    def copy(self, text: str) -> None:
-        deck = self._deck
-        if text:
-            if deck.outer:
-                deck.outer.put(clipboard.copy_sequence(text))
-            deck.jobs.run(partial(clipboard.copy_with_tool, text))
-            deck.inform(f"Copied {labels.counted(len(text), 'character')}.")
-
     def do_paste_file(self) -> None:
-        deck, pane = self._deck, self._deck.workspace.require_terminal()
+        ctx, pane = self._ctx, self._workspace.require_terminal()
         if not pane or not (agent := pane.agent):
             return
 
@@ -43,25 +37,25 @@ class ClipboardCommands:
                 pane.paste(os.fsencode(path))
             else:
                 text = "The clipboard holds no image. Type or drop the path of a file for the agent."
-                deck.open_dialog(TextQuestion(deck, "Paste a file", text, copy_file))
-            deck.router.resume()
+                ctx.open_dialog(TextQuestion(ctx, "Paste a file", text, copy_file))
+            self._router.resume()
 
         def copy_file(typed: str) -> None:
-            path = deck.directory / os.path.expanduser(_unquoted(typed))
-            deck.jobs.run(partial(clipboard.import_file, agent, path), paste, label=f"Copying {path.name}")
+            path = self._directory / os.path.expanduser(_unquoted(typed))
+            ctx.jobs.run(partial(clipboard.import_file, agent, path), paste, label=f"Copying {path.name}")
 
         def failed(problem: str) -> None:
-            deck.complain(problem)
-            deck.router.resume()
+            ctx.complain(problem)
+            self._router.resume()
 
-        deck.router.hold(for_new_pane=False)
-        deck.jobs.run(partial(clipboard.import_clipboard, agent), paste, failed, "Reading the clipboard")
+        self._router.hold(for_new_pane=False)
+        ctx.jobs.run(partial(clipboard.import_clipboard, agent), paste, failed, "Reading the clipboard")
 
     def offer_copy(self, agent: Agent, text: str) -> None:
         if not self._copy_offer or time.monotonic() - self._offer_told_at > _OFFER_REMINDER_SECONDS:
             self._offer_told_at = time.monotonic()
-            key = self._deck.settings.keymap.show("accept_copy")
-            self._deck.inform(
+            key = self._ctx.settings.keymap.show("accept_copy")
+            self._ctx.inform(
                 f"{agent.record.name} offers {labels.counted(len(text), 'character')} to copy: {key}"
             )
         self._copy_offer = agent, text
@@ -69,14 +63,14 @@ class ClipboardCommands:
     def do_accept_copy(self) -> None:
         """The text is shown first, and what is shown is what is copied, whatever is offered meanwhile."""
         if not self._copy_offer:
-            self._deck.inform("No agent has offered anything to copy.")
+            self._ctx.inform("No agent has offered anything to copy.")
             return
         (agent, text), self._copy_offer = self._copy_offer, None
         words = (
             f"{agent.record.name} wants to put {labels.counted(len(text), 'character')} on your clipboard:"
         )
-        self._deck.open_dialog(
-            Confirmation(self._deck, "Copy this?", words, "copy", partial(self.copy, text), text)
+        self._ctx.open_dialog(
+            Confirmation(self._ctx, "Copy this?", words, "copy", partial(self._ctx.copy, text), text)
         )
 
 

@@ -2,31 +2,48 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.control import OpenShell, ShellOpened
+from agentdeck.tui.chrome.sidebar import Sidebar
 from agentdeck.tui.commands import menus
 from agentdeck.tui.commands.clipboard import ClipboardCommands
 from agentdeck.tui.commands.lifecycle import LifecycleCommands
+from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.help import HelpDialog
-from agentdeck.tui.state.layout import Axis, Content, PaneKind
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
+from agentdeck.tui.engine.geometry import Axis
+from agentdeck.tui.navigator import Navigator
+from agentdeck.tui.router import Router
+from agentdeck.tui.state.layout import Content, PaneKind
+from agentdeck.tui.workspace import Workspace
 
 _WAYS = {"left": (Axis.ACROSS, -1), "right": (Axis.ACROSS, 1), "up": (Axis.DOWN, -1), "down": (Axis.DOWN, 1)}
 _RESIZE_STEPS = {Axis.ACROSS: 3, Axis.DOWN: 1}
 
 
 class Commands:
-    def __init__(self, deck: "Dashboard") -> None:
-        self._deck = deck
-        self._workspace = deck.workspace
-        self._navigator = deck.navigator
-        self.lifecycle = LifecycleCommands(deck)
-        self.clipboard = ClipboardCommands(deck)
+    def __init__(
+        self,
+        ctx: Context,
+        workspace: Workspace,
+        navigator: Navigator,
+        sidebar: Sidebar,
+        router: Router,
+        *,
+        directory: Path,
+        leave: Callable[[], None],
+    ) -> None:
+        """`directory` is where the dashboard was opened."""
+        self._ctx = ctx
+        self._workspace = workspace
+        self._navigator = navigator
+        self._sidebar = sidebar
+        self._router = router
+        self._leave = leave
+        self.lifecycle = LifecycleCommands(ctx, workspace, navigator, directory)
+        self.clipboard = ClipboardCommands(ctx, workspace, router, directory)
 
     def handler(self, name: str) -> Callable[[], None]:
         family, _, member = name.partition("_")
@@ -55,17 +72,17 @@ class Commands:
         self._navigator.go_back()
 
     def do_next_agent(self) -> None:
-        self._navigator.step(1)
+        self._navigator.step(1, self._sidebar.matching)
 
     def do_previous_agent(self) -> None:
-        self._navigator.step(-1)
+        self._navigator.step(-1, self._sidebar.matching)
 
     def _agent_by_number(self, number: int) -> None:
-        for agent in self._deck.roster.agents[number - 1 : number]:
+        for agent in self._ctx.roster.agents[number - 1 : number]:
             self._navigator.switch_to(agent.key)
 
     def do_filter_agents(self) -> None:
-        self._deck.sidebar.begin_filter()
+        self._sidebar.begin_filter()
 
     # Panes.
 
@@ -100,7 +117,7 @@ class Commands:
         self._workspace.next_preset()
 
     def do_grid(self) -> None:
-        self._workspace.toggle_grid(self._deck.sidebar.matching)
+        self._workspace.toggle_grid(self._sidebar.matching)
 
     # Views.
 
@@ -143,16 +160,16 @@ class Commands:
         def opened(reply: Message) -> None:
             if isinstance(reply, ShellOpened):
                 self._moving(partial(show, Content(PaneKind.SHELL, agent.key, reply.terminal)))
-            self._deck.router.resume(discard=not isinstance(reply, ShellOpened))
+            self._router.resume(discard=not isinstance(reply, ShellOpened))
 
-        if self._deck.roster.send(agent.key, OpenShell(), opened):
-            self._deck.router.hold(for_new_pane=True)
+        if self._ctx.roster.send(agent.key, OpenShell(), opened):
+            self._router.hold(for_new_pane=True)
 
     def do_choose_view(self) -> None:
-        self._deck.open_dialog(menus.view_picker(self._deck))
+        self._ctx.open_dialog(menus.view_picker(self._ctx, self._workspace.show_here, self.open_shell))
 
     def do_sidebar(self) -> None:
-        self._workspace.apply(sidebar=not self._deck.painter.sidebar_docked, zoomed=False)
+        self._workspace.apply(sidebar=not self._sidebar.docked, zoomed=False)
 
     # The rest.
 
@@ -161,14 +178,14 @@ class Commands:
             pane.enter_copy_mode(casual=False)
 
     def do_theme(self) -> None:
-        self._deck.open_dialog(menus.theme_picker(self._deck))
+        self._ctx.open_dialog(menus.theme_picker(self._ctx))
 
     def do_palette(self) -> None:
-        self._deck.open_dialog(menus.palette(self._deck))
+        self._ctx.open_dialog(menus.palette(self._ctx, self._router.perform, self._navigator.switch_to))
 
     def do_help(self) -> None:
-        self._deck.open_dialog(HelpDialog(self._deck))
+        self._ctx.open_dialog(HelpDialog(self._ctx))
 
     def do_detach(self) -> None:
-        self._deck.router.hold(for_new_pane=True)  # what follows is for the shell that we return to
-        self._deck.exit()
+        self._router.hold(for_new_pane=True)  # what follows is for the shell that we return to
+        self._leave()

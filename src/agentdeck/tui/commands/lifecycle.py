@@ -2,82 +2,88 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Agent, Resumed
+from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.questions import Confirmation
+from agentdeck.tui.navigator import Navigator
 from agentdeck.tui.state.jobs import Progress
 from agentdeck.tui.theme import labels
+from agentdeck.tui.workspace import Workspace
 
 if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
     from agentdeck.tui.dialogs.task_draft import Draft
 
 
 class LifecycleCommands:
     """Most of what these need is imported on use: the first frame needs none of it."""
 
-    def __init__(self, deck: "Dashboard") -> None:
-        self._deck = deck
+    def __init__(self, ctx: Context, workspace: Workspace, navigator: Navigator, directory: Path) -> None:
+        self._ctx = ctx
+        self._workspace = workspace
+        self._navigator = navigator
+        self._directory = directory
         self._draft: Draft | None = None
 
     def do_new_task(self) -> None:
         from agentdeck.tui.dialogs.new_task import NewTaskDialog
         from agentdeck.tui.dialogs.task_draft import Draft
 
-        self._draft = self._draft or Draft.blank(self._deck.directory)
-        self._deck.open_dialog(NewTaskDialog(self._deck, self._draft))
+        self._draft = self._draft or Draft.blank(self._directory)
+        self._ctx.open_dialog(NewTaskDialog(self._ctx, self._draft, self.start))
 
     def start(self, draft: "Draft") -> None:
         """Neither outcome takes the keyboard from a user who has gone on typing."""
-        deck, key_count = self._deck, self._deck.router.key_count
+        ctx, key_count = self._ctx, self._ctx.input.key_count
         self._draft = None
 
         def started(agents: list[Agent]) -> None:
-            deck.roster.rescan()
-            if deck.router.key_count == key_count:
-                deck.navigator.switch_to(agents[0].key)
+            ctx.roster.rescan()
+            if ctx.input.key_count == key_count:
+                self._navigator.switch_to(agents[0].key)
             else:
-                deck.inform(f"Started {', '.join(agent.record.name for agent in agents)}.")
+                ctx.inform(f"Started {', '.join(agent.record.name for agent in agents)}.")
 
         def failed(problem: str) -> None:
             draft.problem = problem
             self._draft = self._draft or draft
-            if deck.router.key_count == key_count:
+            if ctx.input.key_count == key_count:
                 self.do_new_task()
             else:
-                deck.complain(f"{problem}\n{deck.settings.keymap.show('new_task')} brings the form back.")
+                ctx.complain(f"{problem}\n{ctx.settings.keymap.show('new_task')} brings the form back.")
 
         def show_progress(line: str) -> None:
             progress.detail = line  # the spinner's next turn shows it
 
         progress = Progress(f"Starting {draft.value('name') or 'the agent'}")
-        deck.jobs.run(partial(draft.start, show_progress), started, failed, progress)
+        ctx.jobs.run(partial(draft.start, show_progress), started, failed, progress)
 
     def do_resume_agent(self) -> None:
         from agentdeck.machine.resume import resume_agent
 
-        if agent := self._deck.workspace.require_agent():
+        if agent := self._workspace.require_agent():
             resume, label = partial(resume_agent, agent), f"Resuming {agent.record.name}"
-            self._deck.jobs.run(resume, lambda _: self._deck.roster.rescan(), label=label)
+            self._ctx.jobs.run(resume, lambda _: self._ctx.roster.rescan(), label=label)
 
     def do_resume_all(self) -> None:
         from agentdeck.machine.resume import resume_stopped
 
-        deck, agents = self._deck, list(self._deck.roster.agents)
+        ctx, agents = self._ctx, list(self._ctx.roster.agents)
 
         def resumed(outcomes: list[Resumed]) -> None:
-            deck.roster.rescan()
+            ctx.roster.rescan()
             if failures := [f"{agent.record.name}: {problem.text}" for agent, problem in outcomes if problem]:
-                deck.complain("\n".join(failures))
+                ctx.complain("\n".join(failures))
             else:
-                deck.inform(
+                ctx.inform(
                     f"Resumed {labels.counted(len(outcomes), 'agent')}."
                     if outcomes
                     else "No agent is stopped."
                 )
 
-        deck.jobs.run(partial(resume_stopped, agents), resumed, label="Resuming")
+        ctx.jobs.run(partial(resume_stopped, agents), resumed, label="Resuming")
 
     def do_stop_agent(self) -> None:
         from agentdeck.machine.stop import stop_agent
@@ -104,22 +110,22 @@ class LifecycleCommands:
 
             update_ended(ended)
 
-        if ended := [agent for agent in self._deck.roster.agents if agent.status.state.ended]:
-            self._deck.jobs.run(update)
+        if ended := [agent for agent in self._ctx.roster.agents if agent.status.state.ended]:
+            self._ctx.jobs.run(update)
 
     def do_trash(self) -> None:
         from agentdeck.tui.dialogs.trash import open_trash
 
-        open_trash(self._deck)
+        open_trash(self._ctx)
 
     def _confirm(self, verb: str, doing: str, consequence: str, act: Callable[[Agent], object]) -> None:
-        deck = self._deck
-        if agent := self._deck.workspace.require_agent():
+        ctx = self._ctx
+        if agent := self._workspace.require_agent():
             name = agent.record.name
             run = partial(
-                deck.jobs.run,
+                ctx.jobs.run,
                 partial(act, agent),
-                lambda _: deck.roster.rescan(),
+                lambda _: ctx.roster.rescan(),
                 label=f"{doing} {name}",
             )
-            deck.open_dialog(Confirmation(deck, f"{verb} {name}?", consequence, verb.lower(), run))
+            ctx.open_dialog(Confirmation(ctx, f"{verb} {name}?", consequence, verb.lower(), run))

@@ -1,23 +1,23 @@
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+"""The frame of every dialog, and dialogs that are only read."""
 
-from agentdeck.tui.engine.canvas import WHEEL_LINES, Canvas, ListKeys
+from collections.abc import Sequence
+from typing import ClassVar
+
+from agentdeck.tui.context import WHEEL_LINES, Context, ListKeys, Widget
 from agentdeck.tui.engine.drawing import Line, box, joined, tint, wrap
 from agentdeck.tui.engine.events import Key, Pointer
+from agentdeck.tui.engine.geometry import Rect
+from agentdeck.tui.engine.pens import bold
 from agentdeck.tui.keys.actions import Group
-from agentdeck.tui.state.layout import Rect
-from agentdeck.tui.theme.styles import bold
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
 
 
-class Dialog(Canvas):
+class Dialog(Widget):
+    LAYER = "dialog"
     GROUPS: ClassVar[tuple[Group, ...]] = (Group.DIALOGS,)
     WIDTH: ClassVar[int] = 72
 
-    def __init__(self, deck: "Dashboard", heading: str) -> None:
-        super().__init__(deck)
+    def __init__(self, ctx: Context, heading: str) -> None:
+        super().__init__(ctx)
         self._heading = heading
 
     def body(self, width: int, height: int) -> Sequence[Line]:
@@ -33,22 +33,24 @@ class Dialog(Canvas):
     def footer_actions(self) -> Sequence[str]:
         return "accept", "cancel"
 
-    def wanted_box(self, screen: Rect) -> Rect:
-        width = self.WIDTH if screen.width >= self.WIDTH + 4 else screen.width
-        top = min(screen.height // 8, max(screen.height - 22, 0))
-        room = screen.height - 2 * top - 2
+    def wanted_box(self, area: Rect) -> Rect:
+        width = self.WIDTH if area.width >= self.WIDTH + 4 else area.width
+        top = min(area.height // 8, max(area.height - 22, 0))
+        room = area.height - 2 * top - 2
         height = min(len(self.body(width - 2, room)), room) + 2
-        return Rect(screen.x + (screen.width - width) // 2, screen.y + top, width, height)
+        return Rect(area.x + (area.width - width) // 2, area.y + top, width, height)
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
-        look = self.look
+        styles = self.styles
         body = self.body(width - 2, height - 2)
-        top = [(self._heading, bold(look.accent))], self.corner_label()
-        lines = box(body, width, height, look.accent, top, ((), joined(self.key_hints(), ("  ", look.text))))
-        return [tint(line, look.surface) for line in lines]
+        top = [(self._heading, bold(styles.accent))], self.corner_label()
+        lines = box(
+            body, width, height, styles.accent, top, ((), joined(self.key_hints(), ("  ", styles.text)))
+        )
+        return [tint(line, styles.surface) for line in lines]
 
     def do_cancel(self) -> None:
-        self.deck.close_dialog()
+        self.ctx.close_dialog()
 
 
 class ReadingDialog(ListKeys, Dialog):
@@ -56,8 +58,8 @@ class ReadingDialog(ListKeys, Dialog):
 
     GROUPS = (Group.LISTS, Group.DIALOGS)
 
-    def __init__(self, deck: "Dashboard", heading: str) -> None:
-        super().__init__(deck, heading)
+    def __init__(self, ctx: Context, heading: str) -> None:
+        super().__init__(ctx, heading)
         self._top = self._hidden = 0
 
     def text(self, width: int) -> Sequence[Line]:
@@ -67,11 +69,11 @@ class ReadingDialog(ListKeys, Dialog):
         lines = self.text(width - 2)
         self._hidden = max(len(lines) - height, 0)
         self._top = min(self._top, self._hidden)
-        return [[(" ", self.look.text), *line] for line in lines[self._top : self._top + height]]
+        return [[(" ", self.styles.text), *line] for line in lines[self._top : self._top + height]]
 
     def corner_label(self) -> Line:
         below = self._hidden - self._top
-        return [(f"↓ {below} more", self.look.muted)] if below else []
+        return [(f"↓ {below} more", self.styles.muted)] if below else []
 
     def footer_actions(self) -> Sequence[str]:
         return "down", "up", "cancel"
@@ -93,8 +95,8 @@ class ReadingDialog(ListKeys, Dialog):
 class FactsDialog(ReadingDialog):
     WIDTH = 92
 
-    def __init__(self, deck: "Dashboard", heading: str, facts: Sequence[tuple[str, str | None]]) -> None:
-        super().__init__(deck, heading)
+    def __init__(self, ctx: Context, heading: str, facts: Sequence[tuple[str, str | None]]) -> None:
+        super().__init__(ctx, heading)
         self._facts = [(name, value) for name, value in facts if value]
         self._wrapped: tuple[int, list[tuple[str, Line]]] = 0, []
 
@@ -109,8 +111,8 @@ class FactsDialog(ReadingDialog):
                     for number, line in enumerate(
                         line
                         for part in value.split("\n")
-                        for line in wrap(part, self.look.text, width - margin)
+                        for line in wrap(part, self.styles.text, width - margin)
                     )
                 ],
             )
-        return [[(name.ljust(margin), self.look.muted), *line] for name, line in self._wrapped[1]]
+        return [[(name.ljust(margin), self.styles.muted), *line] for name, line in self._wrapped[1]]

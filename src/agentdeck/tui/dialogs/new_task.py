@@ -1,24 +1,20 @@
 """The form that starts an agent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Backend
 from agentdeck.api.tasks import SANDBOX_ONLY
+from agentdeck.tui.context import WHEEL_LINES, Context
 from agentdeck.tui.dialogs import task_draft, task_facts
 from agentdeck.tui.dialogs.base import Dialog
 from agentdeck.tui.dialogs.task_draft import Draft, Offer, Option
 from agentdeck.tui.dialogs.task_facts import Preview, Version
-from agentdeck.tui.engine.canvas import WHEEL_LINES
 from agentdeck.tui.engine.drawing import Line, Span, scrolled, tint, width_of, wrap
 from agentdeck.tui.engine.events import Key, Pointer
+from agentdeck.tui.engine.pens import bold, pill
 from agentdeck.tui.theme import labels
-from agentdeck.tui.theme.styles import bold, pill
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
 
 _PLACEHOLDERS = {
     "task": "What should the agent do?",
@@ -36,9 +32,10 @@ _MAX_PREVIEW_CHARACTERS = 4000  # of one line, which may hold a long task
 class NewTaskDialog(Dialog):
     WIDTH = 106
 
-    def __init__(self, deck: "Dashboard", draft: Draft) -> None:
-        super().__init__(deck, "New task")
+    def __init__(self, ctx: Context, draft: Draft, start: Callable[[Draft], None]) -> None:
+        super().__init__(ctx, "New task")
         self._draft = draft
+        self._start = start
         self._offered_for: Path | None = None
         self._reading_offer = False
         self._held_keys: list[Key] = []
@@ -59,24 +56,24 @@ class NewTaskDialog(Dialog):
                 if profile.version_args and name not in self._versions:
                     self._versions[name] = None
                     read = partial(task_facts.read_version, profile)
-                    self.deck.jobs.run(read, partial(self._versions.__setitem__, name), may_abandon=True)
+                    self.ctx.jobs.run(read, partial(self._versions.__setitem__, name), may_abandon=True)
             self._go_to(self._field if self._field in self._draft.fields() else "task")
             held, self._held_keys = self._held_keys, []
-            for key in held if self.deck.dialog is self else ():  # never to where the user has gone since
-                self.deck.keyboard_owner.press(key)
+            for key in held if self.ctx.dialog is self else ():  # never to where the user has gone since
+                self.ctx.keyboard_owner.press(key)
 
         def failed(problem: str) -> None:
             self._draft.problem = problem
             offered(None)
 
         self._offered_for, self._reading_offer = self._draft.directory, True
-        self.deck.jobs.run(partial(task_draft.read_offer, self._offered_for), offered, failed)
+        self.ctx.jobs.run(partial(task_draft.read_offer, self._offered_for), offered, failed)
 
     def _read_image(self) -> None:
         """Not at each key, since it may ask a registry."""
         if "image" in self._draft.fields() and (image := self._draft.value("image")) not in self._images:
             self._images[image] = ""
-            self.deck.jobs.run(
+            self.ctx.jobs.run(
                 partial(task_facts.read_image, image),
                 partial(self._images.__setitem__, image),
                 may_abandon=True,
@@ -92,20 +89,22 @@ class NewTaskDialog(Dialog):
         if not self._previewing and not self._reading_offer:
             self._previewing = True
             read = partial(task_facts.read_preview, self._draft.wishes(), self._draft.value("agent"))
-            self.deck.jobs.run(read, show, lambda problem: show(Preview(warnings=(problem,))))
+            self.ctx.jobs.run(read, show, lambda problem: show(Preview(warnings=(problem,))))
 
     # Drawing.
 
     def _option(self, name: str, option: Option, picked: bool) -> Span:
-        look, label = self.look, option.label
-        pen = look.text if option.available else look.muted
+        styles, label = self.styles, option.label
+        pen = styles.text if option.available else styles.muted
         version = self._versions.get(option.value) if name == "agent" and self._uses_own_agents() else None
         if version and version.number:
             label += f" {version.number}{'!' * bool(version.warning)}"
         if name == "agent" and option.value in self._draft.also:
-            label, pen = f"✓ {label}", bold(look.accent)
+            label, pen = f"✓ {label}", bold(styles.accent)
         if picked:
-            pen = pill(look.error if option.value == Backend.NONE or not option.available else look.accent)
+            pen = pill(
+                styles.error if option.value == Backend.NONE or not option.available else styles.accent
+            )
         return f" {label}{' (not installed)' * (picked and not option.available)} ", pen
 
     def _uses_own_agents(self) -> bool:
@@ -121,19 +120,19 @@ class NewTaskDialog(Dialog):
         return spans[start:]
 
     def _field_line(self, name: str, y: int, width: int) -> Line:
-        look, active = self.look, name == self._field
+        styles, active = self.styles, name == self._field
         margin = _MARGIN if width > 40 else 6
         room = width - margin - 2
         title = f"{'▌' if active else ' '} {name.capitalize()[: margin - 2]:<{margin - 2}}"
-        label = title, bold(look.accent) if active else look.muted
+        label = title, bold(styles.accent) if active else styles.muted
         if not (editor := self._draft.editor(name)):
             return [label, *self._option_line(name, room)]
         derived = ", ".join(self._preview.names) if name == "name" and self._draft.value("task") else ""
         entry = self.field(editor, margin + 2, y, room - 1, derived or _PLACEHOLDERS.get(name, ""))
-        return [label, *tint([(" ", look.text), *entry], look.selection)]
+        return [label, *tint([(" ", styles.text), *entry], styles.selection)]
 
     def _notes(self, width: int) -> list[Line]:
-        look, draft = self.look, self._draft
+        styles, draft = self.styles, self._draft
         versions = map(self._versions.get, draft.agents if self._uses_own_agents() else ())
         warnings = [draft.problem, *self._preview.warnings, *(each and each.warning for each in versions)]
         if draft.value("sandbox") == Backend.NONE:
@@ -148,23 +147,23 @@ class NewTaskDialog(Dialog):
         if "image" in draft.fields():
             remarks.append(self._images.get(draft.value("image"), ""))
         notes = {
-            text: pen for texts, pen in ((warnings, look.error), (remarks, look.muted)) for text in texts
+            text: pen for texts, pen in ((warnings, styles.error), (remarks, styles.muted)) for text in texts
         }
         return [
-            [("  ", look.text), *line]
+            [("  ", styles.text), *line]
             for text, pen in notes.items()
             if text
             for line in wrap(text.replace("\n", " "), pen, width - 4)[:_MAX_NOTE_LINES]
         ]
 
     def _preview_lines(self, width: int) -> list[Line]:
-        look, lines = self.look, list[Line]()
+        styles, lines = self.styles, list[Line]()
         for label, text in self._preview.lines:
             shown = labels.home_relative(
                 text[:_MAX_PREVIEW_CHARACTERS] + "…" * (len(text) > _MAX_PREVIEW_CHARACTERS)
             )
-            for number, line in enumerate(wrap(shown, look.text, width - _MARGIN - 3)):
-                lines.append([(f"  {'' if number else label:<{_MARGIN - 1}}", look.muted), *line])
+            for number, line in enumerate(wrap(shown, styles.text, width - _MARGIN - 3)):
+                lines.append([(f"  {'' if number else label:<{_MARGIN - 1}}", styles.muted), *line])
         return lines
 
     def body(self, width: int, height: int) -> Sequence[Line]:
@@ -182,16 +181,16 @@ class NewTaskDialog(Dialog):
         self._preview_hidden = max(len(preview) - room, 0) if room else 0
         self._preview_top = min(self._preview_top, self._preview_hidden)
         if preview and room:
-            lines += [[(f"  {'─' * (width - 4)}", self.look.border)], *preview[self._preview_top :][:room]]
+            lines += [[(f"  {'─' * (width - 4)}", self.styles.border)], *preview[self._preview_top :][:room]]
         return lines
 
     def corner_label(self) -> Line:
         below = self._preview_hidden - self._preview_top
-        return [("pgdn", bold(self.look.accent)), (f" {below} more", self.look.muted)] if below else []
+        return [("pgdn", bold(self.styles.accent)), (f" {below} more", self.styles.muted)] if below else []
 
     def key_hints(self) -> Sequence[Line]:
         def hint(key: str, words: str) -> Line:
-            return [(key, bold(self.look.accent)), (f" {words}", self.look.muted)]
+            return [(key, bold(self.styles.accent)), (f" {words}", self.styles.muted)]
 
         return [
             () if self.editor else hint("← →", "choose"),
@@ -246,5 +245,5 @@ class NewTaskDialog(Dialog):
         if self._offered_for != self._draft.directory:  # its defaults differ, so they are shown first
             self._go_to(self._field)
             return
-        self.deck.close_dialog()
-        self.deck.commands.lifecycle.start(self._draft)
+        self.ctx.close_dialog()
+        self._start(self._draft)

@@ -1,17 +1,15 @@
 """A list to narrow down by typing, and to pick one thing from."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.base import Dialog
 from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint
 from agentdeck.tui.engine.events import Pointer
 from agentdeck.tui.engine.line_editor import LineEditor
+from agentdeck.tui.engine.pens import bold
 from agentdeck.tui.theme.files import Theme
-from agentdeck.tui.theme.styles import bold
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
 
 _MAX_ROWS = 14
 _HEAD_LINES = 2
@@ -37,8 +35,8 @@ def _rank(item: Item, wanted: str) -> int | None:
 
 
 class Picker(Dialog):
-    def __init__(self, deck: "Dashboard", heading: str, items: Sequence[Item], selected: int = 0) -> None:
-        super().__init__(deck, heading)
+    def __init__(self, ctx: Context, heading: str, items: Sequence[Item], selected: int = 0) -> None:
+        super().__init__(ctx, heading)
         self.editor = self._search = LineEditor()
         self._items = self._matches = items
         self._searched = ""
@@ -61,31 +59,31 @@ class Picker(Dialog):
             self._searched, self._selected = wanted, 0
 
     def corner_label(self) -> Line:
-        return [(f"{len(self._matches)}/{len(self._items)}", self.look.muted)]
+        return [(f"{len(self._matches)}/{len(self._items)}", self.styles.muted)]
 
     def key_hints(self) -> Sequence[Line]:
         return [self.hint("accept", "choose"), self.hint("cancel")]
 
     def body(self, width: int, height: int) -> Sequence[Line]:
-        look, rows = self.look, max(min(height - _HEAD_LINES, _MAX_ROWS), 1)
+        styles, rows = self.styles, max(min(height - _HEAD_LINES, _MAX_ROWS), 1)
         lines: list[Line] = [
-            [(" › ", bold(look.accent)), *self.field(self._search, 4, 1, width - 4, "Type to search")],
-            [("─" * width, look.border)],
+            [(" › ", bold(styles.accent)), *self.field(self._search, 4, 1, width - 4, "Type to search")],
+            [("─" * width, styles.border)],
         ]
         self._top = scrolled(self._top, self._selected, rows, len(self._matches))
         self._visible = range(self._top, min(self._top + rows, len(self._matches)))
         for number in self._visible:
             item, chosen = self._matches[number], number == self._selected
             left = [
-                ("▌ " if chosen else "  ", look.accent),
-                (item.title, look.strong if chosen else look.text),
+                ("▌ " if chosen else "  ", styles.accent),
+                (item.title, styles.strong if chosen else styles.text),
             ]
             line = fit(
-                left, width, [(f" {item.aside} ", look.muted)] if len(item.aside) < width * 0.6 else ()
+                left, width, [(f" {item.aside} ", styles.muted)] if len(item.aside) < width * 0.6 else ()
             )
-            lines.append(tint(line, look.selection) if chosen else line)
+            lines.append(tint(line, styles.selection) if chosen else line)
         if not self._matches:
-            lines.append([("  Nothing matches.", look.muted)])
+            lines.append([("  Nothing matches.", styles.muted)])
         return lines if height > _HEAD_LINES else [lines[0], lines[-1]]
 
     def point(self, pointer: Pointer) -> None:
@@ -107,5 +105,5 @@ class Picker(Dialog):
 
     def do_accept(self) -> None:
         if self._matches:
-            self.deck.close_dialog()
+            self.ctx.close_dialog()
             self._matches[self._selected].pick()

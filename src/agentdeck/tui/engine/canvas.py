@@ -1,11 +1,11 @@
-"""The base of every widget: it draws lines into a rectangle, and takes input at once.
+"""A rectangle of the screen that is drawn as lines of styled text.
 
-Textual delivers keys through queues, so that keys typed ahead can overtake a change of focus. Here the
-router calls `press` directly, and a widget works from the moment it is made, mounted or not.
+A canvas is no Textual widget, but has one. So it works from the moment it is made, mounted or not, and
+its subclasses inherit nothing of Textual's.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 from rich.segment import Segment
 from textual.geometry import Region
@@ -14,48 +14,43 @@ from textual.widget import Widget
 
 from agentdeck.api.screen import Cursor
 from agentdeck.tui.engine.compositing import CuttableStrip
-from agentdeck.tui.engine.drawing import Line, Span, fit
-from agentdeck.tui.engine.events import Key, Pointer
-from agentdeck.tui.engine.line_editor import LineEditor
-from agentdeck.tui.keys.actions import ACTIONS, Group
-from agentdeck.tui.state.layout import Rect
-from agentdeck.tui.theme.styles import Styles, bold
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
-
-NOWHERE = Rect(0, 0, 0, 0)
-WHEEL_LINES = 3
+from agentdeck.tui.engine.drawing import Line, fit
+from agentdeck.tui.engine.geometry import NOWHERE, Rect
+from agentdeck.tui.engine.pens import PenEncoder
 
 
-class Canvas(Widget):
+class _Surface(Widget):
     ALLOW_SELECT = False
-    GROUPS: ClassVar[tuple[Group, ...]] = ()
 
-    def __init__(self, deck: "Dashboard") -> None:
+    def __init__(self, strips_of: Callable[[Region], list[Strip]], layer: str) -> None:
         super().__init__()
-        self.deck = deck
-        self.box = NOWHERE
-        self.editor: LineEditor | None = None  # while there is one, text goes to it
-        self.caret: Cursor | None = None  # within `box`
-        self._lines: list[Line] = []
-        self._strips: dict[int, Strip] = {}
-        self._drawn_with: Styles | None = None
+        self._strips_of = strips_of
+        self.styles.position = "absolute"
+        self.styles.layer = layer
         self.display = False
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        return self._strips_of(crop)
+
+
+class Canvas:
+    LAYER: ClassVar[str] = "panes"  # one of those that `Application` lists
+
+    def __init__(self) -> None:
+        self.box = NOWHERE
+        self.caret: Cursor | None = None  # within `box`
+        self.surface = _Surface(self._render_lines, self.LAYER)
+        self._lines: list[Line] = []
+        self._strips: dict[int, Strip] = {}
+        self._drawn_with: PenEncoder | None = None
+
     @property
-    def look(self) -> Styles:
-        return self.deck.look
+    def styles(self) -> PenEncoder:
+        raise NotImplementedError
 
     @property
     def on_screen(self) -> bool:
         return self.box != NOWHERE
-
-    @property
-    def has_keyboard(self) -> bool:
-        return self.deck.keyboard_owner is self
-
-    # Drawing.
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         raise NotImplementedError
@@ -64,9 +59,10 @@ class Canvas(Widget):
         box = box if box.width > 0 and box.height > 0 else NOWHERE
         if box != self.box:
             self.box, self._drawn_with = box, None
-            self.styles.offset = box.x, box.y
-            self.styles.width, self.styles.height = box.width, box.height
-            self.display = self.on_screen
+            placement = self.surface.styles
+            placement.offset = box.x, box.y
+            placement.width, placement.height = box.width, box.height
+            self.surface.display = self.on_screen
 
     def redraw(self) -> None:
         """Has Textual repaint the lines that differ from last time."""
@@ -77,10 +73,10 @@ class Canvas(Widget):
         lines = list(self.draw(width, height)[:height])
         lines += [()] * (height - len(lines))
         previous, self._lines = self._lines, lines
-        if self._drawn_with is not self.look:
-            self._drawn_with = self.look
+        if self._drawn_with is not self.styles:
+            self._drawn_with = self.styles
             self._strips.clear()
-            self.refresh()
+            self.surface.refresh()
         else:
             self.repaint([y for y, line in enumerate(lines) if line != previous[y]])
 
@@ -88,14 +84,14 @@ class Canvas(Widget):
         for y in lines:
             self._strips.pop(y, None)
         if lines:
-            self.refresh(*(Region(0, y, self.box.width, 1) for y in lines))
+            self.surface.refresh(*(Region(0, y, self.box.width, 1) for y in lines))
 
     def make_strip(self, y: int) -> Strip:
         line = fit(self._lines[y] if y < len(self._lines) else (), self.box.width)
-        segments = [Segment(text, self.look.style(pen)) for text, pen in line if text]
+        segments = [Segment(text, self.styles.rich_style(pen)) for text, pen in line if text]
         return CuttableStrip(segments, self.box.width)
 
-    def render_lines(self, crop: Region) -> list[Strip]:
+    def _render_lines(self, crop: Region) -> list[Strip]:
         if self._drawn_with is None:
             self.redraw()
         strips = []
@@ -106,83 +102,3 @@ class Canvas(Widget):
             whole = (crop.x, crop.width) == (0, strip.cell_length)
             strips.append(strip if whole else strip.crop(crop.x, crop.right).extend_cell_length(crop.width))
         return strips
-
-    def hint(self, action: str, label: str | None = None, *, with_prefix: bool = True) -> list[Span]:
-        """A key and what it does; nothing if the user has unbound it."""
-        key = self.deck.settings.keymap.show(action, with_prefix=with_prefix)
-        words = ACTIONS[action].label if label is None else label
-        return [(key, bold(self.look.accent)), (f" {words}", self.look.muted)] if key else []
-
-    def field(self, editor: LineEditor, x: int, y: int, width: int, placeholder: str = "") -> list[Span]:
-        """Draws an editor whose text begins at `x`, `y`, and puts the cursor there if it is in use."""
-        text, column = editor.view(width)
-        if editor is self.editor:
-            self.caret = Cursor(x + column, y, True)
-        return fit([(text, self.look.text) if text else (placeholder, self.look.muted)], width)
-
-    # Input.
-
-    @property
-    def key_groups(self) -> tuple[Group, ...]:
-        return (Group.DIALOGS,) if self.editor else self.GROUPS
-
-    def footer_actions(self) -> Sequence[str]:
-        return ("accept", "cancel") if self.editor else ()
-
-    def press(self, key: Key) -> None:
-        action = self.deck.settings.keymap.within(self.key_groups, key.name)
-        if self.editor and (key.text or not action):
-            self.editor.press(key)
-            self.edited()
-        elif not action:
-            self.stray_key(key)
-        else:
-            self.perform(action.name)
-
-    def handler_owner(self) -> object:
-        return self
-
-    def perform(self, action: str) -> None:
-        if handler := getattr(self.handler_owner(), f"do_{action}", None):
-            handler()
-
-    def paste(self, data: bytes) -> None:
-        if self.editor:
-            self.editor.insert(data.decode(errors="replace"))
-            self.edited()
-
-    def edited(self) -> None:
-        """The editor's text may have changed."""
-
-    def stray_key(self, key: Key) -> None:
-        """A key that means nothing here."""
-
-    def point(self, pointer: Pointer) -> None:
-        """A mouse event, placed within `box`."""
-
-
-class ListKeys:
-    """The keys of `Group.LISTS`, for a widget that can move a selection."""
-
-    box: Rect
-
-    def move_by(self, count: int) -> None:
-        raise NotImplementedError
-
-    def do_up(self) -> None:
-        self.move_by(-1)
-
-    def do_down(self) -> None:
-        self.move_by(1)
-
-    def do_page_up(self) -> None:
-        self.move_by(-max(self.box.height - 3, 1))
-
-    def do_page_down(self) -> None:
-        self.move_by(max(self.box.height - 3, 1))
-
-    def do_top(self) -> None:
-        self.move_by(-(1 << 30))
-
-    def do_bottom(self) -> None:
-        self.move_by(1 << 30)

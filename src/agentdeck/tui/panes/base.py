@@ -1,37 +1,50 @@
 """What all panes share: a border with a title, and a content."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.screen import Pen
-from agentdeck.tui.engine.canvas import Canvas
+from agentdeck.tui.context import Context, Widget
 from agentdeck.tui.engine.drawing import Line, Span, box, centered, fit, width_of, wrap
-from agentdeck.tui.state.layout import Content
-from agentdeck.tui.theme.styles import bold, pill
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
+from agentdeck.tui.engine.pens import bold, pill
+from agentdeck.tui.state.layout import Content, PaneKind
 
 Labels = tuple[Line, Line]  # left and right
 
 
-class PaneWidget(Canvas):
-    def __init__(self, deck: "Dashboard", content: Content) -> None:
-        super().__init__(deck)
+class PaneHost(Protocol):
+    """What a pane may know of the layout around it, and do to it."""
+
+    kinds_shown: set[PaneKind]
+
+    @property
+    def zoomed(self) -> bool: ...
+    @property
+    def focused(self) -> "PaneWidget": ...
+    @property
+    def current_agent(self) -> Agent | None: ...
+    def show_here(self, content: Content) -> None: ...
+    def close(self, widget: "PaneWidget") -> None: ...
+
+
+class PaneWidget(Widget):
+    def __init__(self, ctx: Context, host: PaneHost, content: Content) -> None:
+        super().__init__(ctx)
+        self.host = host
         self.content = content
 
     @property
     def agent(self) -> Agent | None:
-        return self.deck.roster.get(self.content.agent) or self.deck.workspace.current_agent
+        return self.ctx.roster.get(self.content.agent) or self.host.current_agent
 
     @property
     def border_pen(self) -> Pen:
-        return self.look.accent if self.has_keyboard else self.look.border
+        return self.styles.accent if self.has_keyboard else self.styles.border
 
     @property
     def title_pen(self) -> Pen:
-        return bold(self.look.accent) if self.has_keyboard else self.look.strong
+        return bold(self.styles.accent) if self.has_keyboard else self.styles.strong
 
     def depends_on(self, keys: Collection[str]) -> bool:
         """Whether a change in the status of these agents can show here."""
@@ -58,8 +71,8 @@ class PaneWidget(Canvas):
     def draw(self, width: int, height: int) -> Sequence[Line]:
         body = self.body(width - 2, height - 2)
         left, right = self.top_labels()
-        if self.deck.workspace.layout.zoomed:
-            right = [*right, (" " * bool(right), self.look.text), (" zoom ", pill(self.look.accent))]
+        if self.host.zoomed:
+            right = [*right, (" " * bool(right), self.styles.text), (" zoom ", pill(self.styles.accent))]
         return box(body, width, height, self.border_pen, (left, right), self.bottom_labels())
 
     def explain(self, heading: Span, text: str = "", hints: Sequence[Line] = ()) -> list[Line]:
@@ -67,7 +80,7 @@ class PaneWidget(Canvas):
         width, height = self.box.width - 2, self.box.height - 2
         hints = [hint for hint in hints if hint]
         widest = max(map(width_of, hints), default=0)
-        paragraph = wrap(text, self.look.muted, min(width - 2, 60)) if text else []
+        paragraph = wrap(text, self.styles.muted, min(width - 2, 60)) if text else []
         steps = [fit(hint, widest) for hint in hints]
         lines: list[Line] = [[heading], *paragraph, *([(), *steps] if steps else [])]
         if len(lines) > height:
@@ -76,25 +89,27 @@ class PaneWidget(Canvas):
 
 
 class EmptyPane(PaneWidget):
+    """One with no agent in it."""
+
     def top_labels(self) -> Labels:
         return (), ()
 
     def _step(self, action: str, words: str) -> Line:
-        key = self.deck.settings.keymap.show(action)
-        return [(f"{key:<6} ", bold(self.look.accent)), (words, self.look.text)] if key else []
+        key = self.ctx.settings.keymap.show(action)
+        return [(f"{key:<6} ", bold(self.styles.accent)), (words, self.styles.text)] if key else []
 
     def body(self, width: int, height: int) -> Sequence[Line]:
         new_task = self._step("new_task", "start a new task")
-        if self.deck.roster.agents:
+        if self.ctx.roster.agents:
             steps = [
                 self._step("choose_view", "choose what to show here"),
                 new_task,
                 self._step("close_pane", "close this pane"),
             ]
-            return self.explain(("Empty pane", self.look.strong), hints=steps)
+            return self.explain(("Empty pane", self.styles.strong), hints=steps)
         return self.explain(
-            ("No agents yet", self.look.strong),
-            "Each task gets its own worktree, branch and sandbox. To look around first, with no API key, "
+            ("No agents yet", self.styles.strong),
+            "Each task gets its own worktree, branch and sandbox. To styles around first, with no API key, "
             "run: agentdeck demo",
             [new_task, self._step("help", "see all keys"), self._step("detach", "leave")],
         )

@@ -3,26 +3,23 @@
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from agentdeck.api import attention
 from agentdeck.api.attention import Ask
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.control import Answer, Failure
 from agentdeck.api.requests import AccessKind, Choice, Scope
+from agentdeck.tui.context import Context, ListKeys
 from agentdeck.tui.dialogs.base import FactsDialog
-from agentdeck.tui.engine.canvas import ListKeys
 from agentdeck.tui.engine.drawing import Line, fit, flow, scrolled, tint
 from agentdeck.tui.engine.events import Key, Pointer
+from agentdeck.tui.engine.pens import pill
 from agentdeck.tui.keys.actions import Group
 from agentdeck.tui.panes import request_card
-from agentdeck.tui.panes.base import Labels, PaneWidget
+from agentdeck.tui.panes.base import Labels, PaneHost, PaneWidget
 from agentdeck.tui.state.layout import Content
 from agentdeck.tui.theme import labels
-from agentdeck.tui.theme.styles import pill
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
 
 # A key that follows a change this closely was meant for what was there before.
 READING_SECONDS = 0.7
@@ -36,13 +33,20 @@ _ALLOW_ACTIONS = {
 }
 
 
+class Navigation(Protocol):
+    @property
+    def can_go_back(self) -> bool: ...
+    def go_to(self, key: str) -> None: ...
+
+
 class InboxPane(ListKeys, PaneWidget):
     GROUPS = (Group.INBOX, Group.LISTS)
 
-    def __init__(self, deck: "Dashboard", content: Content) -> None:
-        super().__init__(deck, content)
+    def __init__(self, ctx: Context, host: PaneHost, content: Content, navigator: Navigation) -> None:
+        super().__init__(ctx, host, content)
+        self._navigator = navigator
         self._answered: set[tuple[str, str]] = set()
-        self._asks = attention.inbox(deck.roster.agents)
+        self._asks = attention.inbox(ctx.roster.agents)
         self._selected = next(iter(self._asks), None)
         self._choice = 0
         self._armed_at = 0.0
@@ -53,7 +57,7 @@ class InboxPane(ListKeys, PaneWidget):
 
     def catch_up(self) -> None:
         """The selection follows its request. If that has gone or changed, answers wait a moment."""
-        pending = attention.inbox(self.deck.roster.agents)
+        pending = attention.inbox(self.ctx.roster.agents)
         self._answered &= {ask.identity for ask in pending}
         self._asks = [ask for ask in pending if ask.identity not in self._answered]
         before = self._selected
@@ -82,31 +86,31 @@ class InboxPane(ListKeys, PaneWidget):
     # Drawing.
 
     def top_labels(self) -> Labels:
-        count = [(f" {len(self._asks)}", self.look.waiting)] if self._asks else []
+        count = [(f" {len(self._asks)}", self.styles.waiting)] if self._asks else []
         return [("Inbox", self.title_pen), *count], ()
 
     def bottom_labels(self) -> Labels:
         if self._refused and self._selected:
-            return [("That key came too soon to count. Read this, then answer.", self.look.waiting)], ()
+            return [("That key came too soon to count. Read this, then answer.", self.styles.waiting)], ()
         return self._outcome, ()
 
     def footer_actions(self) -> Sequence[str]:
         return ("down", "up", "visit", "request_details") if self._selected else ()
 
     def _keys(self, ask: Ask, width: int) -> list[tuple[int, Line]]:
-        look = self.look
+        styles = self.styles
         if ask.request.kind is AccessKind.AGENT:
             words = "answer it in the agent's own pane"
-            return [(2, self.hint("visit", words) if self.has_keyboard else [(words, look.muted)])]
+            return [(2, self.hint("visit", words) if self.has_keyboard else [(words, styles.muted)])]
         if not self.has_keyboard:
             return [(2, self.hint("inbox", "to answer"))]
         hints = {scope: self.hint(action) for scope, action in _ALLOW_ACTIONS.items()}
         if suggested := hints[ask.request.suggested_scope]:
-            suggested[:] = [(f" {''.join(text for text, _ in suggested)} ", pill(look.accent))]
+            suggested[:] = [(f" {''.join(text for text, _ in suggested)} ", pill(styles.accent))]
         lines: list[tuple[int, Line]] = []
         if len(request_card.choices(ask.request)) > 1:
-            options = request_card.choice_line(ask.request, self._chosen(ask), look)
-            lines.append((2, [*options, ("  ", look.text), *self.hint("widen")]))
+            options = request_card.choice_line(ask.request, self._chosen(ask), styles)
+            lines.append((2, [*options, ("  ", styles.text), *self.hint("widen")]))
         lines += [(2, line) for line in flow([*hints.values(), self.hint("deny")], width, gap=2)]
         for group, suffix, words in (
             (attention.equal_asks(self._asks, ask), "equal", "agents that ask this"),
@@ -123,20 +127,22 @@ class InboxPane(ListKeys, PaneWidget):
     def body(self, width: int, height: int) -> Sequence[Line]:
         self._ask_at_line = []
         if not (selected := self._selected):
-            hints = [self.hint("back", "back to where you were")] if self.deck.navigator.can_go_back else []
+            hints = [self.hint("back", "back to where you were")] if self._navigator.can_go_back else []
             text = "An agent that needs a host, a file or an answer shows up here."
-            return self.explain(("✓ Nothing is waiting", self.look.done), text, hints)
-        look, now = self.look, self.deck.now()
+            return self.explain(("✓ Nothing is waiting", self.styles.done), text, hints)
+        styles, now = self.styles, self.ctx.now()
         with_repo = (
-            width >= _WIDTH_FOR_REPO and len({agent.record.repo for agent in self.deck.roster.agents}) > 1
+            width >= _WIDTH_FOR_REPO and len({agent.record.repo for agent in self.ctx.roster.agents}) > 1
         )
-        ranked = request_card.card(selected, self._chosen(selected), look, width - 2, height, now, with_repo)
+        ranked = request_card.card(
+            selected, self._chosen(selected), styles, width - 2, height, now, with_repo
+        )
         if len(ranked) + len(self._asks) + 3 <= height:
             ranked.append((6, ()))
-        ranked += [(rank, [("  ", look.text), *line]) for rank, line in self._keys(selected, width - 4)]
+        ranked += [(rank, [("  ", styles.text), *line]) for rank, line in self._keys(selected, width - 4)]
         kept = sorted(sorted(range(len(ranked)), key=lambda index: ranked[index][0])[:height])
-        bar = "▌", look.accent if self.has_keyboard else look.border
-        card = [tint(fit([bar, *ranked[index][1]], width), look.surface) for index in kept]
+        bar = "▌", styles.accent if self.has_keyboard else styles.border
+        card = [tint(fit([bar, *ranked[index][1]], width), styles.surface) for index in kept]
         place = self._asks.index(selected)
         owners = [*self._asks[:place], *[selected] * len(card), *self._asks[place + 1 :]]
         self._top = scrolled(
@@ -146,7 +152,7 @@ class InboxPane(ListKeys, PaneWidget):
         return [
             card[line - place]
             if ask is selected
-            else [(" ", look.text), *request_card.summary(ask, look, width - 2, now, with_repo)]
+            else [(" ", styles.text), *request_card.summary(ask, styles, width - 2, now, with_repo)]
             for line, ask in enumerate(self._ask_at_line, self._top)
         ]
 
@@ -198,7 +204,7 @@ class InboxPane(ListKeys, PaneWidget):
 
     def _seen_with(self, ask: Ask, group: Sequence[Ask]) -> list[Ask]:
         """`ask`, and those of the group that did not join it at the last moment."""
-        first_seen = self.deck.roster.first_seen
+        first_seen = self.ctx.roster.first_seen
         cutoff = max(time.monotonic() - READING_SECONDS, first_seen[ask.identity])
         return [ask, *(other for other in group if other is not ask and first_seen[other.identity] <= cutoff)]
 
@@ -209,23 +215,23 @@ class InboxPane(ListKeys, PaneWidget):
             answer = Answer(
                 ask.request.id, allow, scope, target if offered and target != ask.request.target else None
             )
-            if self.deck.roster.send(
+            if self.ctx.roster.send(
                 ask.agent.key, answer, partial(self._replied, ask), quiet=ask is not asks[0]
             ):
                 self._answered.add(ask.identity)
         more = f" and {len(asks) - 1} more" if len(asks) > 1 else ""
-        verb = ("✓ allowed ", self.look.done) if allow else ("✗ denied ", self.look.error)
-        self._outcome = [verb, (labels.home_relative(target) + more, self.look.muted)]
+        verb = ("✓ allowed ", self.styles.done) if allow else ("✗ denied ", self.styles.error)
+        self._outcome = [verb, (labels.home_relative(target) + more, self.styles.muted)]
         self.catch_up()
         if self._selected:
-            arrived = self.deck.roster.first_seen[self._selected.identity]
+            arrived = self.ctx.roster.first_seen[self._selected.identity]
             self._armed_at = max(time.monotonic() + DOUBLE_PRESS_SECONDS, arrived + READING_SECONDS)
 
     def _replied(self, ask: Ask, reply: Message) -> None:
-        if isinstance(reply, Failure) and ask.identity in self.deck.roster.first_seen:
+        if isinstance(reply, Failure) and ask.identity in self.ctx.roster.first_seen:
             self._answered.discard(ask.identity)
             self._outcome = ()
-            self.deck.update_soon()
+            self.ctx.update_soon()
 
     def do_allow(self) -> None:
         self._answer(True)
@@ -260,11 +266,11 @@ class InboxPane(ListKeys, PaneWidget):
 
     def do_request_details(self) -> None:
         if self._selected:
-            self.deck.open_dialog(FactsDialog(self.deck, "Request", request_card.facts(self._selected)))
+            self.ctx.open_dialog(FactsDialog(self.ctx, "Request", request_card.facts(self._selected)))
 
     def do_visit(self) -> None:
         if self._selected:
-            self.deck.navigator.go_to(self._selected.agent.key)
+            self._navigator.go_to(self._selected.agent.key)
 
 
 def _meaning(ask: Ask) -> object:

@@ -4,8 +4,9 @@ from agentdeck.api.attention import Ask, describe_wish
 from agentdeck.api.requests import AccessKind, Choice, Request
 from agentdeck.api.text import format_duration, printable
 from agentdeck.tui.engine.drawing import Line, Span, fit, wrap
+from agentdeck.tui.engine.pens import bold, pill
 from agentdeck.tui.theme import labels
-from agentdeck.tui.theme.styles import Styles, bold, pill
+from agentdeck.tui.theme.styles import Styles
 
 _MAX_TARGET_LINES = 4
 
@@ -19,57 +20,57 @@ def choices(request: Request) -> list[Choice]:
     return [first, *(choice for choice in request.choices if choice.target != request.target)]
 
 
-def _asker(ask: Ask, look: Styles, with_repo: bool) -> list[Span]:
-    repo = [(f"{ask.agent.record.repo_name}/", look.muted)] if with_repo else []
-    mark = ("◆ ", look.waiting) if ask.request.held else ("◇ ", look.muted)
+def _asker(ask: Ask, styles: Styles, with_repo: bool) -> list[Span]:
+    repo = [(f"{ask.agent.record.repo_name}/", styles.muted)] if with_repo else []
+    mark = ("◆ ", styles.waiting) if ask.request.held else ("◇ ", styles.muted)
     return [
         mark,
         *repo,
-        *labels.marked_name(ask.agent, look),
-        (f" {describe_wish(ask.request)} ", look.muted),
+        *labels.marked_name(ask.agent, styles),
+        (f" {describe_wish(ask.request)} ", styles.muted),
     ]
 
 
-def _age(ask: Ask, look: Styles, now: float) -> Line:
-    return [(f" {format_duration(now - ask.request.since)}", look.muted)]
+def _age(ask: Ask, styles: Styles, now: float) -> Line:
+    return [(f" {format_duration(now - ask.request.since)}", styles.muted)]
 
 
-def summary(ask: Ask, look: Styles, width: int, now: float, with_repo: bool) -> Line:
-    warned = [("▲ ", look.error)] if ask.request.warning else []
-    target = labels.home_relative(ask.request.target), look.text
-    return fit([*_asker(ask, look, with_repo), *warned, target], width, _age(ask, look, now))
+def summary(ask: Ask, styles: Styles, width: int, now: float, with_repo: bool) -> Line:
+    warned = [("▲ ", styles.error)] if ask.request.warning else []
+    target = labels.home_relative(ask.request.target), styles.text
+    return fit([*_asker(ask, styles, with_repo), *warned, target], width, _age(ask, styles, now))
 
 
 def card(
-    ask: Ask, chosen: Choice, look: Styles, width: int, height: int, now: float, with_repo: bool
+    ask: Ask, chosen: Choice, styles: Styles, width: int, height: int, now: float, with_repo: bool
 ) -> list[tuple[int, Line]]:
     """Lines, each with a rank. Where room is short, the highest ranks go first."""
     request, inner = ask.request, width - 2
-    target = wrap(labels.home_relative(chosen.target)[-4096:], bold(look.waiting), inner)
+    target = wrap(labels.home_relative(chosen.target)[-4096:], bold(styles.waiting), inner)
     room = max(min(_MAX_TARGET_LINES, height - 1 - bool(chosen.warning)), 1)
     if len(target) > room:  # the end of a host or a path says the most
-        target = wrap("…" + printable(chosen.target)[1 - room * inner :], bold(look.waiting), inner)[-room:]
+        target = wrap("…" + printable(chosen.target)[1 - room * inner :], bold(styles.waiting), inner)[-room:]
     details: list[tuple[int, Line]] = [(0, line) for line in target]
     if chosen.warning:
-        details += [(1, line) for line in wrap(f"▲ {chosen.warning}", bold(look.error), inner)]
+        details += [(1, line) for line in wrap(f"▲ {chosen.warning}", bold(styles.error), inner)]
     if request.intent:
-        details.append((3, [("to ", look.muted), (request.intent, look.text)]))
+        details.append((3, [("to ", styles.muted), (request.intent, styles.text)]))
     if request.chain:
-        details.append((3, [("by ", look.muted), (" › ".join(request.chain), look.text)]))
+        details.append((3, [("by ", styles.muted), (" › ".join(request.chain), styles.text)]))
     if request.command:
-        details.append((5, [(f" $ {request.command}", look.muted)]))
+        details.append((5, [(f" $ {request.command}", styles.muted)]))
     if request.note:
-        details += [(4, line) for line in wrap(request.note, look.working, inner)]
+        details += [(4, line) for line in wrap(request.note, styles.working, inner)]
     if not request.held and request.kind is not AccessKind.AGENT:
-        details.append((5, [("The caller gave up. An answer still counts for its next try.", look.muted)]))
-    warned = [("▲ ", look.error)] if chosen.warning and height < 3 else []
-    heading = fit(warned + _asker(ask, look, with_repo), width, _age(ask, look, now))
-    return [(0, heading), *((rank, [("  ", look.text), *line]) for rank, line in details)]
+        details.append((5, [("The caller gave up. An answer still counts for its next try.", styles.muted)]))
+    warned = [("▲ ", styles.error)] if chosen.warning and height < 3 else []
+    heading = fit(warned + _asker(ask, styles, with_repo), width, _age(ask, styles, now))
+    return [(0, heading), *((rank, [("  ", styles.text), *line]) for rank, line in details)]
 
 
-def choice_line(request: Request, chosen: Choice, look: Styles) -> list[Span]:
+def choice_line(request: Request, chosen: Choice, styles: Styles) -> list[Span]:
     return [
-        (f" {choice.label} ", pill(look.waiting) if choice == chosen else look.muted)
+        (f" {choice.label} ", pill(styles.waiting) if choice == chosen else styles.muted)
         for choice in choices(request)
     ]
 

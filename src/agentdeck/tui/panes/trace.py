@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,20 +11,17 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.trace import Entry, Only, Query
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.trace_queries import Search, Source, read_window
+from agentdeck.tui.context import WHEEL_LINES, Context, ListKeys
 from agentdeck.tui.dialogs.base import FactsDialog
-from agentdeck.tui.engine.canvas import WHEEL_LINES, ListKeys
 from agentdeck.tui.engine.drawing import Line, Span, fit, joined, scrolled, tint, width_of
 from agentdeck.tui.engine.events import Pointer
 from agentdeck.tui.engine.line_editor import LineEditor
+from agentdeck.tui.engine.pens import pill
 from agentdeck.tui.keys.actions import Group
 from agentdeck.tui.panes import trace_entries
-from agentdeck.tui.panes.base import Labels, PaneWidget
+from agentdeck.tui.panes.base import Labels, PaneHost, PaneWidget
 from agentdeck.tui.state.layout import Content, PaneKind
 from agentdeck.tui.theme import labels
-from agentdeck.tui.theme.styles import pill
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
 
 _LEAST_REST = 0.2
 _REST_PER_SECOND_OF_WORK = 8
@@ -41,8 +37,8 @@ def _source(agent: Agent) -> Source:
 class TracePane(ListKeys, PaneWidget):
     GROUPS = (Group.TRACE, Group.LISTS)
 
-    def __init__(self, deck: "Dashboard", content: Content) -> None:
-        super().__init__(deck, content)
+    def __init__(self, ctx: Context, host: PaneHost, content: Content) -> None:
+        super().__init__(ctx, host, content)
         self.question = Query()
         self._filter = LineEditor()
         self._sources: dict[str, Source] = {}
@@ -69,7 +65,7 @@ class TracePane(ListKeys, PaneWidget):
             self._read_if_due()
 
     def catch_up(self) -> None:
-        agents = self.deck.roster.agents if self.everyone else filter(None, [self.agent])
+        agents = self.ctx.roster.agents if self.everyone else filter(None, [self.agent])
         sources = {agent.key: _source(agent) for agent in agents}
         if sources.keys() != self._sources.keys() and not self.everyone:
             self._entries = []
@@ -85,7 +81,7 @@ class TracePane(ListKeys, PaneWidget):
             self._stale and time.monotonic() >= self._rest_until
         ):
             self._reading, self._stale = True, False
-            self.deck.run_worker(self._read(self._sources, self.question))
+            self.ctx.jobs.start_task(self._read(self._sources, self.question))
 
     async def _read(self, sources: dict[str, Source], question: Query) -> None:
         started = time.monotonic()
@@ -127,54 +123,54 @@ class TracePane(ListKeys, PaneWidget):
     # Drawing.
 
     def top_labels(self) -> Labels:
-        look, agent = self.look, self.agent
+        styles, agent = self.styles, self.agent
         whose = (
-            [("all agents", look.text)]
+            [("all agents", styles.text)]
             if self.everyone or not agent
-            else labels.marked_name(agent, look, look.text)
+            else labels.marked_name(agent, styles, styles.text)
         )
-        state = ("live", look.muted) if self.following else (" paused ", pill(look.waiting))
-        return [("Trace", self.title_pen), (" · ", look.muted), *whose], [state]
+        state = ("live", styles.muted) if self.following else (" paused ", pill(styles.waiting))
+        return [("Trace", self.title_pen), (" · ", styles.muted), *whose], [state]
 
     def bottom_labels(self) -> Labels:
-        look, question = self.look, self.question
+        styles, question = self.styles, self.question
         text: list[Span] = []
         if self.editor:
             text = [
-                ("/", look.accent),
+                ("/", styles.accent),
                 *self.field(self._filter, 4, self.box.height - 1, min(24, self.box.width - 8)),
             ]
         elif question.text:
-            text = [("/", look.accent), (question.text, look.text)]
-        only = [(f"only {question.only}", look.waiting)] if question.only is not Only.ALL else []
+            text = [("/", styles.accent), (question.text, styles.text)]
+        only = [(f"only {question.only}", styles.waiting)] if question.only is not Only.ALL else []
         busy = (
-            [("searching…", look.muted)]
+            [("searching…", styles.muted)]
             if question.filtered and self._answered != (self._sources, question)
             else []
         )
-        return joined([text, only], (" · ", look.muted)), busy
+        return joined([text, only], (" · ", styles.muted)), busy
 
     def footer_actions(self) -> Sequence[str]:
         keys = "details", "unfold", "filter_text", "only_failed", "only_blocked", "all_agents", "follow"
         return super().footer_actions() or keys
 
     def _owner(self, entry: Entry) -> Line:
-        agent = self.deck.roster.get(entry.agent)
-        return labels.marked_name(agent, self.look, self.look.working) if agent and self.everyone else []
+        agent = self.ctx.roster.get(entry.agent)
+        return labels.marked_name(agent, self.styles, self.styles.working) if agent and self.everyone else []
 
     def body(self, width: int, height: int) -> Sequence[Line]:
-        look = self.look
+        styles = self.styles
         if self._problem:
-            return self.explain(("The trace cannot be read", look.error), self._problem)
+            return self.explain(("The trace cannot be read", styles.error), self._problem)
         if not self._entries and self._answered != (self._sources, self.question):
             return ()
         if not self._entries and self.question.filtered:
             return self.explain(
-                ("Nothing matches", look.strong), hints=[self.hint("clear_filters", "clear the filters")]
+                ("Nothing matches", styles.strong), hints=[self.hint("clear_filters", "clear the filters")]
             )
         if not self._entries:
             return self.explain(
-                ("Nothing has run yet", look.strong), "Every program that starts shows up here."
+                ("Nothing has run yet", styles.strong), "Every program that starts shows up here."
             )
         self._top = scrolled(self._top, self._selected, height, len(self._entries))
         shown = self._entries[self._top : self._top + height]
@@ -182,14 +178,14 @@ class TracePane(ListKeys, PaneWidget):
         owner_width = min(max(map(width_of, owners)), _WIDEST_OWNER)
         lines: list[Line] = []
         for number, (entry, owner) in enumerate(zip(shown, owners, strict=True), self._top):
-            column = [*fit(owner, owner_width), (" ", look.text)] if owner_width else []
+            column = [*fit(owner, owner_width), (" ", styles.text)] if owner_width else []
             line = trace_entries.entry_line(
-                entry, entry.identity in self.question.unfolded, column, look, width - 2
+                entry, entry.identity in self.question.unfolded, column, styles, width - 2
             )
             if number == self._selected and self.has_keyboard:
-                lines.append(tint(fit([("▌", look.accent), *line], width), look.selection))
+                lines.append(tint(fit([("▌", styles.accent), *line], width), styles.selection))
             else:
-                lines.append([(" ", look.text), *line])
+                lines.append([(" ", styles.text), *line])
         return lines
 
     # Input.
@@ -200,7 +196,7 @@ class TracePane(ListKeys, PaneWidget):
             return
         self._selected = min(max(place, 0), len(self._entries) - 1)
         top_level = next(entry for entry in self._entries[self._selected :: -1] if not entry.depth)
-        until = self.question.until or max(self.deck.now(), top_level.event.time)
+        until = self.question.until or max(self.ctx.now(), top_level.event.time)
         self.question = replace(self.question, around=top_level.event.time, until=until)
 
     def move_by(self, count: int) -> None:
@@ -226,7 +222,7 @@ class TracePane(ListKeys, PaneWidget):
 
     def do_follow(self) -> None:
         if self.following:
-            self.question = replace(self.question, until=self.deck.now())
+            self.question = replace(self.question, until=self.ctx.now())
         else:
             self.do_bottom()
 
@@ -247,9 +243,9 @@ class TracePane(ListKeys, PaneWidget):
     def do_details(self) -> None:
         if self._current and self._current.routine:
             self.do_unfold()
-        elif (entry := self._current) and (agent := self.deck.roster.get(entry.agent)):
-            self.deck.open_dialog(
-                FactsDialog(self.deck, "Trace entry", trace_entries.facts(entry, agent, self.look))
+        elif (entry := self._current) and (agent := self.ctx.roster.get(entry.agent)):
+            self.ctx.open_dialog(
+                FactsDialog(self.ctx, "Trace entry", trace_entries.facts(entry, agent, self.styles))
             )
 
     def _filter_by(self, text: str, only: Only) -> None:
@@ -280,4 +276,4 @@ class TracePane(ListKeys, PaneWidget):
 
     def do_all_agents(self) -> None:
         self.content = Content(PaneKind.TRACE if self.everyone else PaneKind.ALL_TRACES)
-        self.deck.workspace.show_here(self.content)
+        self.host.show_here(self.content)

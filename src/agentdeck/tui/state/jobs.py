@@ -2,17 +2,15 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
 
 from agentdeck.api.errors import UserError
 
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
-
 T = TypeVar("T")
+StartTask = Callable[[Coroutine[Any, Any, None]], object]  # on the event loop; its failure is a crash
 
 
 @dataclass
@@ -24,8 +22,12 @@ class Progress:
 class Jobs:
     """Each has a thread of its own: in a pool, a few long ones would hold up all the others."""
 
-    def __init__(self, deck: "Dashboard") -> None:
-        self._deck = deck
+    def __init__(
+        self, start_task: StartTask, complain: Callable[[str], None], on_finished: Callable[[], None]
+    ) -> None:
+        self.start_task = start_task
+        self._complain = complain
+        self._on_finished = on_finished
         self._to_finish: dict[threading.Thread, Progress | None] = {}
         self.shown: list[Progress] = []
 
@@ -53,13 +55,13 @@ class Jobs:
             try:
                 result = await asyncio.wrap_future(outcome)
             except (UserError, OSError) as error:
-                (otherwise or self._deck.complain)(str(error))
+                (otherwise or self._complain)(str(error))
             else:
                 if then:
                     then(result)
             self._to_finish.pop(thread, None)
             self.shown = [each for each in self.shown if each is not progress]
-            self._deck.update_soon()
+            self._on_finished()
 
         thread = threading.Thread(target=perform, daemon=may_abandon)
         thread.start()
@@ -67,7 +69,7 @@ class Jobs:
             self._to_finish[thread] = progress
         if progress:
             self.shown.append(progress)
-        self._deck.run_worker(attend())
+        self.start_task(attend())
 
     def finish(self, tell: Callable[[str], None]) -> None:
         """Blocks. For when the dashboard has closed: a start or a merge is not left half done."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from agentdeck.system import paths
 from agentdeck.system.documents import read_cache, write_cache
+from agentdeck.tui.engine.geometry import Axis, Rect
 
 FORMAT = 1
 MIN_WIDTH, MIN_HEIGHT = 12, 3
@@ -24,11 +25,6 @@ class PaneKind(StrEnum):
     ACCESS = "access"
     INBOX = "inbox"
     REVIEW = "review"
-
-
-class Axis(StrEnum):
-    ACROSS = "across"
-    DOWN = "down"
 
 
 class Content(Struct, frozen=True, omit_defaults=True):
@@ -58,20 +54,6 @@ class Layout(Struct, frozen=True):
     zoomed: bool = False
     before_grid: Node | None = None
     sidebar: bool | None = None  # None: shown if there is room
-
-
-class Rect(NamedTuple):
-    x: int
-    y: int
-    width: int
-    height: int
-
-    def span(self, axis: Axis) -> tuple[int, int]:
-        """Start and length."""
-        return (self.x, self.width) if axis is Axis.ACROSS else (self.y, self.height)
-
-    def contains(self, x: int, y: int) -> bool:
-        return self.x <= x < self.x + self.width and self.y <= y < self.y + self.height
 
 
 class Divider(NamedTuple):

@@ -3,16 +3,14 @@
 import asyncio
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from agentdeck.api.agent import Agent, State
 from agentdeck.api.trace import TRACER_NAME
 from agentdeck.system.linux import procfs
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
+from agentdeck.tui.state.jobs import Jobs
 
 _LIVELY_SECONDS, _RESTING_SECONDS = 2.0, 15.0
 _KEPT_SECONDS = 60.0
@@ -54,8 +52,9 @@ def _runner(agent: Agent) -> int:
 
 
 class LoadMeter:
-    def __init__(self, deck: "Dashboard") -> None:
-        self._deck = deck
+    def __init__(self, jobs: Jobs, on_change: Callable[[], None]) -> None:
+        self._jobs = jobs
+        self._on_change = on_change
         self._samples: dict[int, _Sample] = {}  # by runner
         self._agents: Sequence[Agent] = ()
         self._timer: asyncio.TimerHandle | None = None
@@ -76,7 +75,7 @@ class LoadMeter:
         else:  # those that are nearly due come along, or each would wake us by itself
             due = [agent for agent in self._agents if self._time_left(agent, share=0.5) <= 0]
             self._sampling = True
-            self._deck.run_worker(self._sample(due))
+            self._jobs.start_task(self._sample(due))
 
     def _time_left(self, agent: Agent, share: float = 1) -> float:
         if not (sample := self._samples.get(_runner(agent))):
@@ -97,5 +96,5 @@ class LoadMeter:
             self._samples[_runner(agent)] = _Sample(now, cpu_seconds, agent.status.state, load)
         self._sampling = False
         if changed:
-            self._deck.pacer.agents_changed(())
+            self._on_change()
         self.follow(self._agents)

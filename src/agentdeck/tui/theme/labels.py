@@ -7,7 +7,8 @@ from agentdeck.api.attention import waiting_since
 from agentdeck.api.screen import Pen
 from agentdeck.api.text import format_duration
 from agentdeck.tui.engine.drawing import Span, clip, width_of
-from agentdeck.tui.theme.styles import Styles, bold
+from agentdeck.tui.engine.pens import bold
+from agentdeck.tui.theme.styles import Styles
 
 SHAPES = {
     State.STARTING: "◌",
@@ -21,20 +22,20 @@ SHAPES = {
 }
 
 
-def state_pen(agent: Agent, look: Styles) -> Pen:
+def state_pen(agent: Agent, styles: Styles) -> Pen:
     if agent.status.state is State.EXITED and agent.status.exit_code:
-        return look.error
+        return styles.error
     pens = {
-        State.WORKING: look.working,
-        State.WAITING: look.waiting,
-        State.DONE: look.done,
-        State.ERROR: look.error,
+        State.WORKING: styles.working,
+        State.WAITING: styles.waiting,
+        State.DONE: styles.done,
+        State.ERROR: styles.error,
     }
-    return pens.get(agent.status.state, look.muted)
+    return pens.get(agent.status.state, styles.muted)
 
 
-def shape(agent: Agent, look: Styles) -> Span:
-    return SHAPES[agent.status.state], state_pen(agent, look)
+def shape(agent: Agent, styles: Styles) -> Span:
+    return SHAPES[agent.status.state], state_pen(agent, styles)
 
 
 def state_words(agent: Agent, now: float) -> str:
@@ -46,16 +47,16 @@ def state_words(agent: Agent, now: float) -> str:
     return f"{words} {status.exit_code}" if status.state is State.EXITED and status.exit_code else words
 
 
-def marks(agent: Agent, look: Styles) -> list[Span]:
+def marks(agent: Agent, styles: Styles) -> list[Span]:
     """Each begins with a space."""
-    unsandboxed = [(" no sandbox", bold(look.error))] if agent.record.sandbox is Backend.NONE else []
-    return unsandboxed + ([(" (scripted)", look.muted)] if agent.record.scripted else [])
+    unsandboxed = [(" no sandbox", bold(styles.error))] if agent.record.sandbox is Backend.NONE else []
+    return unsandboxed + ([(" (scripted)", styles.muted)] if agent.record.scripted else [])
 
 
-def marked_name(agent: Agent, look: Styles, pen: Pen | None = None, width: int = 1000) -> list[Span]:
+def marked_name(agent: Agent, styles: Styles, pen: Pen | None = None, width: int = 1000) -> list[Span]:
     """Where room is short, the name gives way and the marks stay."""
-    shown = marks(agent, look)
-    return [*clip([(agent.record.name, pen or look.strong)], max(width - width_of(shown), 3)), *shown]
+    shown = marks(agent, styles)
+    return [*clip([(agent.record.name, pen or styles.strong)], max(width - width_of(shown), 3)), *shown]
 
 
 def home_relative(path: str) -> str:

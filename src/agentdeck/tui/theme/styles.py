@@ -1,88 +1,51 @@
-"""A theme, made real for one outer terminal: pens for each role, and the codes that draw them."""
+"""The pen for each role of a theme, and which theme is in use."""
 
-import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from msgspec.structs import replace
-from rich.color import Color, ColorSystem
-from rich.style import Style
-
-from agentdeck.api.screen import DEFAULT_COLOR, PLAIN, RGB, Attribute, Colors, Pen
+from agentdeck.api.screen import PLAIN, RGB, Attribute, Colors, Pen
 from agentdeck.store.pane_colors import recall_colors, remember_colors
 from agentdeck.tui.engine.events import BACKGROUND, FOREGROUND
+from agentdeck.tui.engine.pens import PenEncoder, bold
 from agentdeck.tui.theme.files import Theme
 
-_ATTRIBUTE_CODES = dict(zip(Attribute, ("1", "3", "2", "5", "7", "8", "9", "53"), strict=True))
-_RICH_ATTRIBUTES = dict(
-    zip(
-        Attribute, ("bold", "italic", "dim", "blink", "reverse", "conceal", "strike", "overline"), strict=True
-    )
-)
-# Other schemes would let a click on an agent's link start a program on the host.
-_SAFE_LINK = re.compile(r"(?:https?://|mailto:)[!-~]+")
-_MAX_CACHED_PENS = 8192
+
+def mix(base: int, added: int, share: float) -> int:
+    """The colour `base`, moved that share of the way to `added`."""
+    pairs = zip(base.to_bytes(3), added.to_bytes(3), strict=True)
+    return RGB | int.from_bytes(bytes(round(low + (high - low) * share) for low, high in pairs))
 
 
-def _color_system() -> ColorSystem:
-    """Nearly every terminal has true colour, though few say so over ssh. These are known not to."""
-    if os.environ.get("COLORTERM") in ("truecolor", "24bit"):
-        return ColorSystem.TRUECOLOR
-    if os.environ.get("TERM") == "linux":
-        return ColorSystem.STANDARD
-    limited = os.environ.get("TERM_PROGRAM") == "Apple_Terminal" or os.environ.get("STY")
-    return ColorSystem.EIGHT_BIT if limited else ColorSystem.TRUECOLOR
+class Styles(PenEncoder):
+    """A theme, made real for one outer terminal."""
 
-
-def with_attribute(pen: Pen, attribute: Attribute) -> Pen:
-    return replace(pen, attributes=pen.attributes | attribute.value)
-
-
-def bold(pen: Pen) -> Pen:
-    return with_attribute(pen, Attribute.BOLD)
-
-
-def pill(pen: Pen) -> Pen:
-    return with_attribute(pen, Attribute.BOLD | Attribute.INVERSE)
-
-
-def safe_link(pen: Pen) -> str | None:
-    return pen.link if pen.link and _SAFE_LINK.fullmatch(pen.link) else None
-
-
-class Styles:
     def __init__(self, theme: Theme, reported: Mapping[int, int]) -> None:
         """`reported` holds the colours that the outer terminal has told of."""
+        foreground, background = int(theme.colors["foreground"]), int(theme.colors["background"])
+        super().__init__(foreground, background, theme.palette)
         self.theme = theme
-        self._colorless = bool(os.environ.get("NO_COLOR"))
-        self._system = _color_system()
-        self._codes: dict[Pen, str] = {}
-        self._styles: dict[Pen, Style] = {}
-        self._foreground = int(theme.colors["foreground"])
-        self._background = int(theme.colors["background"])
-        self._ends = (
-            self._rgb(self._background, BACKGROUND, reported),
-            self._rgb(self._foreground, FOREGROUND, reported),
-        )
+        self._ends = self._rgb(background, BACKGROUND, reported), self._rgb(foreground, FOREGROUND, reported)
+        self.pane_colors = self._pane_colors(reported)
 
-        self.text, self.strong = PLAIN, bold(PLAIN)
-        self.muted, self.border, self.accent = map(self._pen, ("muted", "border", "accent"))
-        self.working, self.waiting, self.done, self.error = map(
-            self._pen, ("working", "waiting", "done", "error")
-        )
-        self.surface, self.selection = self._pen("surface").foreground, self._pen("selection").foreground
+        self.text = PLAIN
+        self.strong = bold(PLAIN)
+        self.muted = self._pen("muted")
+        self.border = self._pen("border")
+        self.accent = self._pen("accent")
+        self.working = self._pen("working")
+        self.waiting = self._pen("waiting")
+        self.done = self._pen("done")
+        self.error = self._pen("error")
+        # These two are backgrounds.
+        self.surface = self._pen("surface").foreground
+        self.selection = self._pen("selection").foreground
 
+    def _pane_colors(self, reported: Mapping[int, int]) -> Colors | None:
+        """What a program in a pane is told when it asks for its terminal's colours."""
         background, foreground = self._ends
+        if background is None or foreground is None:
+            return None
         palette = [self._rgb(index, index, reported) for index in range(16)]
-        self.pane_colors = (
-            None
-            if background is None or foreground is None
-            else Colors(foreground, background, () if None in palette else tuple(rgb or 0 for rgb in palette))
-        )
-
-    @property
-    def has_own_background(self) -> bool:
-        return self._background != DEFAULT_COLOR
+        return Colors(foreground, background, () if None in palette else tuple(rgb or 0 for rgb in palette))
 
     def _rgb(self, color: int, default_slot: int, reported: Mapping[int, int]) -> int | None:
         if 0 <= color < len(self.theme.palette):
@@ -91,87 +54,33 @@ class Styles:
 
     def _pen(self, role: str) -> Pen:
         color = self.theme.colors[role]
-        if self._colorless and role in ("muted", "border"):
+        if self.colorless and role in ("muted", "border"):
             return Pen(attributes=Attribute.FAINT.value)
         if isinstance(color, int):
             return Pen(color)
         background, foreground = self._ends
         if background is None or foreground is None:
             return Pen(attributes=Attribute.FAINT.value)
-        pairs = zip(background.to_bytes(3), foreground.to_bytes(3), strict=True)
-        return Pen(RGB | int.from_bytes(bytes(round(low + (high - low) * color) for low, high in pairs)))
-
-    def _resolve(self, color: int, default: int) -> int:
-        color = default if color < 0 else color
-        if self._colorless or color < 0:
-            return DEFAULT_COLOR
-        return self.theme.palette[color] if color < len(self.theme.palette) else color
-
-    def _rich(self, color: int, default: int) -> Color | None:
-        if (color := self._resolve(color, default)) < 0:
-            return None
-        return (
-            Color.from_rgb(*(color & 0xFFFFFF).to_bytes(3)) if color >= RGB else Color.from_ansi(color & 0xFF)
-        )
-
-    def _color_code(self, color: int, default: int, foreground: bool) -> Sequence[str]:
-        if color >= RGB and self._system is ColorSystem.TRUECOLOR and not self._colorless:
-            # A gradient has a pen for every cell, and Rich is too slow for that.
-            return [f"{38 if foreground else 48};2;{color >> 16 & 255};{color >> 8 & 255};{color & 255}"]
-        rich = self._rich(color, default)
-        return rich.downgrade(self._system).get_ansi_codes(foreground) if rich else ()
-
-    def code(self, pen: Pen) -> str:
-        """The sequence that changes to this pen, from any other."""
-        if (code := self._codes.get(pen)) is None:
-            parts = ["0"]
-            if pen.attributes:
-                parts += [number for flag, number in _ATTRIBUTE_CODES.items() if pen.attributes & flag.value]
-            parts += self._color_code(pen.foreground, self._foreground, foreground=True)
-            parts += self._color_code(pen.background, self._background, foreground=False)
-            if pen.underline:
-                parts += ["4"] if pen.underline == 1 else ["4", f"4:{pen.underline}"]
-                if color := self._rich(pen.underline_color, DEFAULT_COLOR):
-                    rgb = color.triplet
-                    parts.append(f"58:2::{rgb.red}:{rgb.green}:{rgb.blue}" if rgb else f"58:5:{color.number}")
-            if len(self._codes) > _MAX_CACHED_PENS:
-                self._codes.clear()
-            code = self._codes[pen] = f"\x1b[{';'.join(parts)}m"
-        return code
-
-    def style(self, pen: Pen) -> Style:
-        if (style := self._styles.get(pen)) is None:
-            flags = {name: True for flag, name in _RICH_ATTRIBUTES.items() if pen.attributes & flag.value}
-            style = Style(
-                color=self._rich(pen.foreground, self._foreground),
-                bgcolor=self._rich(pen.background, self._background),
-                underline=bool(pen.underline) or None,
-                link=safe_link(pen),
-                **flags,  # type: ignore[arg-type]
-            )
-            # Textual writes a style's cached codes. Ours keep what Rich has no word for, such as curls.
-            style._ansi = self.code(pen)[2:-1]
-            if len(self._styles) > _MAX_CACHED_PENS:
-                self._styles.clear()
-            self._styles[pen] = style
-        return style
+        return Pen(mix(background, foreground, color))
 
 
 class Themes:
+    """Holds the styles in use: those of the chosen theme, or of one that is being previewed."""
+
     def __init__(self, theme: Theme) -> None:
         self._reported: dict[int, int] = {}
         self._outdated = False
         self._remembered = recall_colors()
-        self.look = Styles(theme, self._reported)
+        self.styles = Styles(theme, self._reported)
 
     def color_reported(self, slot: int, rgb: int) -> None:
         if self._reported.get(slot) != rgb:
             self._reported[slot], self._outdated = rgb, True
 
     def apply(self, theme: Theme, remember: bool) -> None:
-        if theme != self.look.theme or self._outdated:
-            self.look, self._outdated = Styles(theme, self._reported), False
-        colors = self.look.pane_colors
+        if theme != self.styles.theme or self._outdated:
+            self.styles, self._outdated = Styles(theme, self._reported), False
+        colors = self.styles.pane_colors
         if remember and colors and colors != self._remembered:
             self._remembered = colors
             remember_colors(colors)

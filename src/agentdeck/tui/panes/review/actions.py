@@ -4,7 +4,6 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
@@ -13,6 +12,7 @@ from agentdeck.git.snapshots.checkpoints import list_checkpoints
 from agentdeck.machine.review import work as reviewing
 from agentdeck.machine.review.check import check_command
 from agentdeck.machine.review.notes import ask_to_rebase, send_comments, take_back_messages
+from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.dialogs.picker import Item, Picker
 from agentdeck.tui.dialogs.questions import Confirmation
@@ -22,15 +22,12 @@ from agentdeck.tui.panes.review.session import ReviewSession, Shown
 from agentdeck.tui.state.jobs import Progress
 from agentdeck.tui.theme import labels
 
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
-
 _CHECK_LINES = 60
 
 
 @dataclass
 class ReviewActions:
-    deck: "Dashboard"
+    ctx: Context
     session: ReviewSession
     shown: Shown
     unviewed: int
@@ -44,9 +41,9 @@ class ReviewActions:
         if self.shown.checkpoint is not None:
             self.do_all_changes()
         elif review.landed or not review.changed:
-            self.deck.inform("There is nothing to land.")
+            self.ctx.inform("There is nothing to land.")
         else:
-            self.deck.open_dialog(landing_picker(self.deck, self.session, self.shown, self.unviewed))
+            self.ctx.open_dialog(landing_picker(self.ctx, self.session, self.shown, self.unviewed))
 
     def do_send_comments(self) -> None:
         def sent(count: int) -> None:
@@ -54,38 +51,38 @@ class ReviewActions:
             told = (
                 f"{self._agent.record.name} gets your {labels.counted(count, 'comment')} once it is at rest."
             )
-            self.deck.inform(told if count else "There are no comments to send.")
+            self.ctx.inform(told if count else "There are no comments to send.")
 
-        self.deck.jobs.run(partial(send_comments, self._agent), sent)
+        self.ctx.jobs.run(partial(send_comments, self._agent), sent)
 
     def do_ask_rebase(self) -> None:
         def asked(_: None) -> None:
             self.session.reread_notes()
-            self.deck.inform(f"{self._agent.record.name} is asked to rebase once it is at rest.")
+            self.ctx.inform(f"{self._agent.record.name} is asked to rebase once it is at rest.")
 
         if self.shown.checkpoint is not None:
             self.do_all_changes()
         elif self.shown.review.behind:
-            self.deck.jobs.run(partial(ask_to_rebase, self._agent, self.shown.review), asked)
+            self.ctx.jobs.run(partial(ask_to_rebase, self._agent, self.shown.review), asked)
         else:
-            self.deck.inform(f"It is not behind {self.shown.review.base}.")
+            self.ctx.inform(f"It is not behind {self.shown.review.base}.")
 
     def do_take_back(self) -> None:
         def taken(text: str) -> None:
             self.session.reread_notes()
-            self.deck.commands.clipboard.copy(text)
+            self.ctx.copy(text)
 
-        self.deck.jobs.run(partial(take_back_messages, self._agent), taken)
+        self.ctx.jobs.run(partial(take_back_messages, self._agent), taken)
 
     def do_run_check(self) -> None:
-        jobs, progress = self.deck.jobs, Progress(f"Checking {self._agent.record.name}")
+        jobs, progress = self.ctx.jobs, Progress(f"Checking {self._agent.record.name}")
         if progress not in jobs.shown:
             check = partial(_check, self._agent)
             jobs.run(check, lambda _: self.session.reload(), label=progress, may_abandon=True)
 
     def do_evidence(self) -> None:
         evidence = self.shown.evidence
-        items = evidence_items(evidence, self.deck.look)
+        items = evidence_items(evidence, self.ctx.styles)
         sentences = [f"{mark}{command} {end}" for (mark, _), command, end in items]
         own = sentences.pop(0) if evidence.check else None
         output = evidence.check.output.expandtabs().splitlines()[-_CHECK_LINES:] if evidence.check else []
@@ -97,7 +94,7 @@ class ReviewActions:
             ("Your check", own),
             ("Its output", "\n".join(output)),
         ]
-        self.deck.open_dialog(FactsDialog(self.deck, "Evidence", facts))
+        self.ctx.open_dialog(FactsDialog(self.ctx, "Evidence", facts))
 
     def do_all_changes(self) -> None:
         self.session.show_checkpoint(None)
@@ -106,7 +103,7 @@ class ReviewActions:
         try:
             found = list_checkpoints(self.shown.reviewer.workspace)
         except (UserError, OSError) as error:
-            self.deck.complain(str(error))
+            self.ctx.complain(str(error))
             return
         show = self.session.show_checkpoint
         items = [
@@ -114,10 +111,10 @@ class ReviewActions:
             for each in found
         ]
         everything = Item("All changes against the base", "", self.do_all_changes)
-        self.deck.open_dialog(Picker(self.deck, "Checkpoints", [everything, *reversed(items)]))
+        self.ctx.open_dialog(Picker(self.ctx, "Checkpoints", [everything, *reversed(items)]))
 
     def do_roll_back(self) -> None:
-        deck, number = self.deck, self.shown.checkpoint
+        ctx, number = self.ctx, self.shown.checkpoint
         if number is None:
             self.do_checkpoints()
             return
@@ -125,13 +122,13 @@ class ReviewActions:
         def done(result: RolledBack) -> None:
             self.do_all_changes()
             undo = f"Rolled back. To undo that, roll back to checkpoint {result.undo}."
-            deck.inform("\n".join([undo, *result.remarks]))
+            ctx.inform("\n".join([undo, *result.remarks]))
 
         start = partial(
-            deck.jobs.run, partial(reviewing.roll_back, self._agent, number), done, label="Rolling back"
+            ctx.jobs.run, partial(reviewing.roll_back, self._agent, number), done, label="Rolling back"
         )
         text = "The files become as they were then. Commits stay, and the present state is saved first."
-        deck.open_dialog(Confirmation(deck, f"Roll back to checkpoint {number}?", text, "roll back", start))
+        ctx.open_dialog(Confirmation(ctx, f"Roll back to checkpoint {number}?", text, "roll back", start))
 
 
 def _check(agent: Agent) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from agentdeck.api.review import Comment
-from agentdeck.tui.engine.canvas import NOWHERE, WHEEL_LINES
+from agentdeck.tui.context import WHEEL_LINES
 from agentdeck.tui.engine.drawing import Line
 from agentdeck.tui.engine.events import Pointer
+from agentdeck.tui.engine.geometry import NOWHERE, Rect
 from agentdeck.tui.panes.review import parts
 from agentdeck.tui.panes.review.diff_rows import DiffRow, DiffRows
-from agentdeck.tui.state.layout import Rect
 from agentdeck.tui.theme.styles import Styles
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class DiffView:
         diff: "Highlighted",
         area: Rect,
         comments: Mapping[Place, Comment],
-        look: Styles,
+        styles: Styles,
         *,
         focused: bool,
     ) -> list[Line]:
@@ -47,7 +47,9 @@ class DiffView:
             row = diff.rows[index]
             comment = comments.get(place_of(row)) if row.number or not index else None
             return (
-                parts.comment_lines(comment.text, area.width, look, diff.number_width + 2) if comment else ()
+                parts.comment_lines(comment.text, area.width, styles, diff.number_width + 2)
+                if comment
+                else ()
             )
 
         top = max(min(self._top, self.row), self.row - area.height + 1, 0)
@@ -61,7 +63,7 @@ class DiffView:
         for index in range(top, min(top + area.height, len(diff.rows))):
             chosen = index == self.row and focused
             added = [
-                parts.diff_line(diff, index, area.width, self._shift, look, chosen=chosen),
+                parts.diff_line(diff, index, area.width, self._shift, styles, chosen=chosen),
                 *below(index),
             ]
             lines += added

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from agentdeck.api.review import Notes
 from agentdeck.api.work import FileChange, storable
-from agentdeck.tui.engine.canvas import NOWHERE
 from agentdeck.tui.engine.drawing import Line, scrolled
 from agentdeck.tui.engine.events import Pointer
+from agentdeck.tui.engine.geometry import NOWHERE, Rect
 from agentdeck.tui.panes.review import parts
-from agentdeck.tui.state.layout import Rect
 from agentdeck.tui.theme import labels
 from agentdeck.tui.theme.styles import Styles
 
@@ -54,18 +53,18 @@ class FileList:
     def index_for(self, pointer: Pointer) -> int:
         return self.chosen + pointer.wheel if pointer.wheel else self._top + pointer.y - self.area.y
 
-    def lines(self, area: Rect, notes: Notes, look: Styles) -> list[Line]:
+    def lines(self, area: Rect, notes: Notes, styles: Styles) -> list[Line]:
         """The first is a heading."""
         files, height = self.files, area.height - 1
         self.area = area._replace(y=area.y + 1, height=height)
         self._top = scrolled(self._top, self.chosen, height, len(files))
         comments = Counter(comment.path for comment in notes.comments)
         viewed = sum(is_viewed(change, notes) for change in files) if notes.viewed else 0
-        lines = [parts.heading(labels.counted(len(files), "file"), area.width, look, f"{viewed} viewed")]
+        lines = [parts.heading(labels.counted(len(files), "file"), area.width, styles, f"{viewed} viewed")]
         for index in range(self._top, min(self._top + height, len(files))):
             change = files[index]
             marks = {"chosen": index == self.chosen, "viewed": is_viewed(change, notes)}
             lines.append(
-                parts.file_line(change, area.width, look, comments=comments[storable(change.path)], **marks)
+                parts.file_line(change, area.width, styles, comments=comments[storable(change.path)], **marks)
             )
         return lines

@@ -3,24 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from agentdeck.api.errors import HookRefused
 from agentdeck.api.review import Review, Terms, short_name
 from agentdeck.api.work import name_list, storable
 from agentdeck.machine.review.landing import land
+from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.base import FactsDialog, ReadingDialog
 from agentdeck.tui.dialogs.picker import Item, Picker
 from agentdeck.tui.engine.drawing import Line, tint, wrap
 from agentdeck.tui.engine.line_editor import LineEditor
+from agentdeck.tui.engine.pens import bold
 from agentdeck.tui.keys.actions import Group
 from agentdeck.tui.panes.review.session import ReviewSession, Shown
 from agentdeck.tui.theme import labels
 from agentdeck.tui.theme.badges import summary
-from agentdeck.tui.theme.styles import bold
-
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
 
 _MERGE, _SQUASH, _PULL_REQUEST = "Merge into", "Squash into", "Push, and open a pull request for"
 
@@ -37,7 +34,7 @@ class _Plan:
     message: str = ""
 
 
-def landing_picker(deck: "Dashboard", session: ReviewSession, shown: Shown, unviewed: int) -> Picker:
+def landing_picker(ctx: Context, session: ReviewSession, shown: Shown, unviewed: int) -> Picker:
     review = shown.review
     branch = short_name(review.target) if review.target else review.base
     choices: dict[bool | None, str] = {None: ""}
@@ -45,7 +42,7 @@ def landing_picker(deck: "Dashboard", session: ReviewSession, shown: Shown, unvi
         choices = {True: "with the uncommitted work", **({} if review.masked else {False: "commits only"})}
 
     def ask(plan: _Plan) -> None:
-        deck.open_dialog(_Landing(deck, session, plan))
+        ctx.open_dialog(_Landing(ctx, session, plan))
 
     items = []
     for commit, aside in choices.items():
@@ -56,12 +53,12 @@ def landing_picker(deck: "Dashboard", session: ReviewSession, shown: Shown, unvi
         for way in (_MERGE, _SQUASH, _PULL_REQUEST):
             plan = _Plan(f"{way} {branch}", review, way, commit, unviewed, warnings)
             items.append(Item(plan.title, aside, partial(ask, plan)))
-    return Picker(deck, f"Land {session.agent.record.name}", items)
+    return Picker(ctx, f"Land {session.agent.record.name}", items)
 
 
 class _Landing(ReadingDialog):
-    def __init__(self, deck: "Dashboard", session: ReviewSession, plan: _Plan) -> None:
-        super().__init__(deck, f"{plan.title}?")
+    def __init__(self, ctx: Context, session: ReviewSession, plan: _Plan) -> None:
+        super().__init__(ctx, f"{plan.title}?")
         self._session, self._plan = session, plan
         self._risky = plan.review.risky(squash=plan.way == _SQUASH)
         self.editor = self._message = LineEditor()
@@ -74,22 +71,22 @@ class _Landing(ReadingDialog):
         return "accept", "cancel"
 
     def text(self, width: int) -> Sequence[Line]:
-        look, plan, review = self.look, self._plan, self._plan.review
+        styles, plan, review = self.styles, self._plan, self._plan.review
         unviewed = f", {plan.unviewed} not marked as viewed" if plan.unviewed else ""
-        files = f"  {labels.counted(len(review.files), 'file')}{unviewed}", look.muted
-        lines: list[Line] = [[*summary(review.in_brief(), look), files]]
+        files = f"  {labels.counted(len(review.files), 'file')}{unviewed}", styles.muted
+        lines: list[Line] = [[*summary(review.in_brief(), styles), files]]
         for warning in plan.warnings if plan.verify else ("Your git hooks will not run.", *plan.warnings):
-            lines += [(), *wrap(warning, look.waiting, width)]
+            lines += [(), *wrap(warning, styles.waiting, width)]
         if self._risky:
-            lines += [(), [("These are risky:", bold(look.error))]]
+            lines += [(), [("These are risky:", bold(styles.error))]]
             for change in self._risky:
                 lines += wrap(
-                    f"⚑ {change.path}: {change.risks(squash=plan.way == _SQUASH)}", look.error, width
+                    f"⚑ {change.path}: {change.risks(squash=plan.way == _SQUASH)}", styles.error, width
                 )
         if plan.commit is not None:
             fate = "Gets committed" if plan.commit else "Stays in the worktree"
             names = name_list([*review.uncommitted, *review.loose_submodules])
-            lines += [(), *wrap(f"{fate}: {names}", look.waiting, width)]
+            lines += [(), *wrap(f"{fate}: {names}", styles.waiting, width)]
         return lines
 
     def body(self, width: int, height: int) -> Sequence[Line]:
@@ -97,7 +94,7 @@ class _Landing(ReadingDialog):
         entry = self.field(
             self._message, 2, len(lines) + 2, width - 2, "Commit message, if you want your own"
         )
-        return [*lines, (), [(" ", self.look.text), *tint(entry, self.look.selection)]]
+        return [*lines, (), [(" ", self.styles.text), *tint(entry, self.styles.selection)]]
 
     def do_next_item(self) -> None:
         self.move_by(1)
@@ -106,8 +103,8 @@ class _Landing(ReadingDialog):
         self.move_by(-1)
 
     def do_accept(self) -> None:
-        deck, session, plan = (
-            self.deck,
+        ctx, session, plan = (
+            self.ctx,
             self._session,
             replace(self._plan, message=self._message.text.strip()),
         )
@@ -130,26 +127,26 @@ class _Landing(ReadingDialog):
 
         def ended(outcome: list[str] | HookRefused) -> None:
             if isinstance(outcome, HookRefused):
-                unverified = _Landing(deck, session, replace(plan, verify=False))
-                refused(str(outcome), partial(deck.open_dialog, unverified))
+                unverified = _Landing(ctx, session, replace(plan, verify=False))
+                refused(str(outcome), partial(ctx.open_dialog, unverified))
             else:
-                deck.inform("\n".join(outcome))
+                ctx.inform("\n".join(outcome))
                 session.reload()
 
         def refused(problem: str, override: Callable[[], None] | None = None) -> None:
-            if Group.REVIEW not in deck.keyboard_owner.key_groups:  # the user has gone on to something else
-                deck.complain(problem)
+            if Group.REVIEW not in ctx.keyboard_owner.key_groups:  # the user has gone on to something else
+                ctx.complain(problem)
             else:
-                deck.open_dialog(_NotLanded(deck, problem, override))
+                ctx.open_dialog(_NotLanded(ctx, problem, override))
             session.reload()
 
-        deck.close_dialog()
-        deck.jobs.run(attempt, ended, refused, f"Landing {session.agent.record.name}")
+        ctx.close_dialog()
+        ctx.jobs.run(attempt, ended, refused, f"Landing {session.agent.record.name}")
 
 
 class _NotLanded(FactsDialog):
-    def __init__(self, deck: "Dashboard", problem: str, override: Callable[[], None] | None) -> None:
-        super().__init__(deck, "Not landed", [("Why", problem)])
+    def __init__(self, ctx: Context, problem: str, override: Callable[[], None] | None) -> None:
+        super().__init__(ctx, "Not landed", [("Why", problem)])
         self._override = override
 
     def key_hints(self) -> Sequence[Line]:

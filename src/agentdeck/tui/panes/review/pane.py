@@ -8,23 +8,23 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.review import Comment, Notes
 from agentdeck.api.work import name_list, storable
 from agentdeck.store.review_notes import editing_notes
+from agentdeck.tui.context import Context, ListKeys
 from agentdeck.tui.dialogs.questions import TextQuestion
-from agentdeck.tui.engine.canvas import ListKeys
 from agentdeck.tui.engine.drawing import Line, fit
 from agentdeck.tui.engine.events import Pointer
+from agentdeck.tui.engine.geometry import Rect
 from agentdeck.tui.keys.actions import Group
-from agentdeck.tui.panes.base import Labels, PaneWidget
+from agentdeck.tui.panes.base import Labels, PaneHost, PaneWidget
 from agentdeck.tui.panes.review import parts
 from agentdeck.tui.panes.review.diff_rows import DiffRow, DiffRows
 from agentdeck.tui.panes.review.diff_view import DiffView, Place, place_of
 from agentdeck.tui.panes.review.file_list import FileList, is_viewed, version_of
 from agentdeck.tui.panes.review.session import ReviewSession, Shown
-from agentdeck.tui.state.layout import Content, Rect
+from agentdeck.tui.state.layout import Content
 from agentdeck.tui.theme import labels
 from agentdeck.tui.theme.badges import summary
 
 if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
     from agentdeck.tui.panes.review.syntax import Highlighted
 
 _WIDTH_FOR_COLUMNS = 90
@@ -35,8 +35,8 @@ _MAX_BANNERS = 4
 class ReviewPane(ListKeys, PaneWidget):
     GROUPS = (Group.REVIEW, Group.LISTS)
 
-    def __init__(self, deck: "Dashboard", content: Content) -> None:
-        super().__init__(deck, content)
+    def __init__(self, ctx: Context, host: PaneHost, content: Content) -> None:
+        super().__init__(ctx, host, content)
         self._session: ReviewSession | None = None
         self._list = FileList()
         self._view = DiffView()
@@ -49,7 +49,7 @@ class ReviewPane(ListKeys, PaneWidget):
             self.release()
             self._session, self._list, self._view = None, FileList(), DiffView()
         if agent and self.on_screen:
-            self._session = self._session or ReviewSession(self.deck, agent, self._take_files)
+            self._session = self._session or ReviewSession(self.ctx, agent, self._take_files)
             self._session.follow(agent)
 
     def release(self) -> None:
@@ -88,21 +88,21 @@ class ReviewPane(ListKeys, PaneWidget):
     # Drawing.
 
     def top_labels(self) -> Labels:
-        look, agent, shown = self.look, self.agent, self._shown
+        styles, agent, shown = self.styles, self.agent, self._shown
         title = [("Review", self.title_pen)]
         if agent:
-            title += [(" · ", look.muted), *labels.marked_name(agent, look, look.text)]
+            title += [(" · ", styles.muted), *labels.marked_name(agent, styles, styles.text)]
         if not shown:
             return title, ()
         about = (
             f"against {shown.review.base}" if shown.checkpoint is None else f"checkpoint {shown.checkpoint}"
         )
-        return [*title, (f" · {about}", look.muted)], summary(shown.review.in_brief(), look)
+        return [*title, (f" · {about}", styles.muted)], summary(shown.review.in_brief(), styles)
 
     def bottom_labels(self) -> Labels:
         count, diff = len(self._notes.comments), self._diff
         unsent = self.hint("send_comments", f"send {labels.counted(count, 'comment')}") if count else ()
-        return unsent, [(f"{self._view.row + 1:,}/{len(diff.rows):,}", self.look.muted)] if diff else ()
+        return unsent, [(f"{self._view.row + 1:,}/{len(diff.rows):,}", self.styles.muted)] if diff else ()
 
     def footer_actions(self) -> Sequence[str]:
         if self._shown and self._shown.checkpoint is not None:
@@ -110,15 +110,15 @@ class ReviewPane(ListKeys, PaneWidget):
         return "next_file", "viewed", "comment", "land", "run_check", "evidence", "checkpoints"
 
     def body(self, width: int, height: int) -> Sequence[Line]:
-        look, session, shown = self.look, self._session, self._shown
+        styles, session, shown = self.styles, self._session, self._shown
         if not session:
-            return self.explain(("Nothing to review", look.strong), "An agent's changes show here.")
+            return self.explain(("Nothing to review", styles.strong), "An agent's changes show here.")
         if not shown:
             heading = (
-                ("Cannot review", look.error) if session.failure else ("Reading the changes…", look.muted)
+                ("Cannot review", styles.error) if session.failure else ("Reading the changes…", styles.muted)
             )
             return self.explain(heading, session.failure or "")
-        banners = [[(" ", look.text), *line] for line in self._banners(session, shown)][
+        banners = [[(" ", styles.text), *line] for line in self._banners(session, shown)][
             : min(_MAX_BANNERS, height // 3)
         ]
         top, height = len(banners) + 1, height - len(banners)
@@ -128,61 +128,61 @@ class ReviewPane(ListKeys, PaneWidget):
             head = self._file_list(
                 Rect(1, top, width, min(len(self._list.files), _STACKED_FILES, height // 4) + 1)
             )
-            for mark, command, end in parts.evidence_items(shown.evidence, look)[: int(height > 12)]:
+            for mark, command, end in parts.evidence_items(shown.evidence, styles)[: int(height > 12)]:
                 label = " " if shown.evidence.check else " observed "
-                head.append([(label, look.muted), mark, (command, look.text), (f" {end}", look.muted)])
+                head.append([(label, styles.muted), mark, (command, styles.text), (f" {end}", styles.muted)])
             return [*banners, *head, *self._diff_view(Rect(1, top + len(head), width, height - len(head)))]
         side = min(max(width // 3, 30), 48)
         evidence = parts.evidence_lines(
-            shown.evidence, side, look, self.hint("run_check", "runs it in the sandbox")
+            shown.evidence, side, styles, self.hint("run_check", "runs it in the sandbox")
         )
         listed = max(min(len(self._list.files) + 2, height * 2 // 3), height - len(evidence))
         left = self._file_list(Rect(1, top, side, listed))
         left += [*[()] * (listed - len(left)), *evidence, *[()] * height]
         right = [*self._diff_view(Rect(side + 2, top, width - side - 1, height)), *[()] * height]
-        return [*banners, *([*fit(left[y], side), ("│", look.border), *right[y]] for y in range(height))]
+        return [*banners, *([*fit(left[y], side), ("│", styles.border), *right[y]] for y in range(height))]
 
     def _nothing(self, shown: Shown) -> list[Line]:
         hints = [self.hint("checkpoints")]
         if shown.review.landed:
             hints.append(self.hint("remove_agent", "moves it to the trash"))
             return self.explain(
-                ("✓ Landed", self.look.done), f"{shown.review.base} has all of this work.", hints
+                ("✓ Landed", self.styles.done), f"{shown.review.base} has all of this work.", hints
             )
         if shown.checkpoint is not None:
-            return self.explain(("The start", self.look.strong), "", [self.hint("roll_back"), *hints])
+            return self.explain(("The start", self.styles.strong), "", [self.hint("roll_back"), *hints])
         return self.explain(
-            ("No changes", self.look.strong), "They show here as the agent makes them.", hints
+            ("No changes", self.styles.strong), "They show here as the agent makes them.", hints
         )
 
     def _banners(self, session: ReviewSession, shown: Shown) -> list[Line]:
-        look, review = self.look, shown.review
+        styles, review = self.styles, shown.review
         lines: list[Line] = [
-            [(problem, look.error)] for problem in (session.failure, review.problem) if problem
+            [(problem, styles.error)] for problem in (session.failure, review.problem) if problem
         ]
         if self._notes.outbox:
-            waits = "A message waits until the agent is surely at rest.  ", look.accent
+            waits = "A message waits until the agent is surely at rest.  ", styles.accent
             lines.append([waits, *self.hint("take_back", "takes it back, to your clipboard")])
         if shown.carried:
-            lines.append([(shown.carried, look.waiting)])
+            lines.append([(shown.carried, styles.waiting)])
         if review.conflicts:
             files = name_list(review.conflicts, 3)
             lines.append(
-                [(f"≠ Conflicts with {review.base} in {files}.  ", look.waiting), *self.hint("ask_rebase")]
+                [(f"≠ Conflicts with {review.base} in {files}.  ", styles.waiting), *self.hint("ask_rebase")]
             )
-        for name, clashing in clashes_of(session.agent, self.deck.roster.agents).items():
-            lines.append([(f"≠ Conflicts with the agent {name} in {name_list(clashing)}.", look.waiting)])
+        for name, clashing in clashes_of(session.agent, self.ctx.roster.agents).items():
+            lines.append([(f"≠ Conflicts with the agent {name} in {name_list(clashing)}.", styles.waiting)])
         return lines
 
     def _file_list(self, area: Rect) -> list[Line]:
-        return self._list.lines(area, self._notes, self.look)
+        return self._list.lines(area, self._notes, self.styles)
 
     def _diff_view(self, area: Rect) -> list[Line]:
         files, diff = self._list, self._diff
         change = files.files[files.chosen]
-        title = parts.file_title(change, area.width, self.look)
+        title = parts.file_title(change, area.width, self.styles)
         if self._session and self._session.is_folded(change):
-            folded = [("  This file is large.  ", self.look.text), *self.hint("load_file", "loads it")]
+            folded = [("  This file is large.  ", self.styles.text), *self.hint("load_file", "loads it")]
             return [*title, (), folded]
         if not diff or area.height <= len(title):
             return title
@@ -191,7 +191,7 @@ class ReviewPane(ListKeys, PaneWidget):
         below = area._replace(y=area.y + len(title), height=area.height - len(title))
         return [
             *title,
-            *self._view.lines(diff, below, self._comments(), self.look, focused=self.has_keyboard),
+            *self._view.lines(diff, below, self._comments(), self.styles, focused=self.has_keyboard),
         ]
 
     # Moving about.
@@ -243,7 +243,7 @@ class ReviewPane(ListKeys, PaneWidget):
                     change(notes)
                 self._session.notes = notes
         except (UserError, OSError) as error:
-            self.deck.complain(str(error))
+            self.ctx.complain(str(error))
 
     def do_viewed(self) -> None:
         if not (change := self._list.current):
@@ -269,13 +269,13 @@ class ReviewPane(ListKeys, PaneWidget):
             self._edit_notes(lambda notes: _swap(notes, old, new))
 
         question = TextQuestion(
-            self.deck,
+            self.ctx,
             f"Comment on {path}{f':{line}' if line else ''}",
             row.text.strip()[:200] if line else "The whole file.",
             keep,
         )
         question.paste(old.text.encode() if old else b"")
-        self.deck.open_dialog(question)
+        self.ctx.open_dialog(question)
 
     def do_drop_comment(self) -> None:
         if (row := self._current_row()) and (old := self._comments().get(place_of(row))):
@@ -288,7 +288,7 @@ class ReviewPane(ListKeys, PaneWidget):
             from agentdeck.tui.panes.review.actions import ReviewActions  # the first frame does not need it
 
             unviewed = sum(not is_viewed(change, self._notes) for change in self._list.files)
-            getattr(ReviewActions(self.deck, self._session, shown, unviewed), f"do_{action}")()
+            getattr(ReviewActions(self.ctx, self._session, shown, unviewed), f"do_{action}")()
 
 
 def _swap(notes: Notes, old: Comment | None, new: Comment | None) -> None:

@@ -15,13 +15,13 @@ from agentdeck.api.review import Notes
 from agentdeck.api.work import FileChange
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import read_notes
+from agentdeck.tui.context import Context
 from agentdeck.tui.panes.review.diff_rows import DiffRows
 from agentdeck.tui.state.watcher import DirectoryWatcher
 
 if TYPE_CHECKING:
     from agentdeck.api.review import Review
     from agentdeck.git.review.reviewer import Reviewer
-    from agentdeck.tui.app import Dashboard
     from agentdeck.tui.panes.review.syntax import Highlighted
 
 _REST_FACTOR, _LEAST_REST = 2, 0.2
@@ -41,12 +41,12 @@ class Shown:
 
 
 class ReviewSession:
-    def __init__(self, deck: "Dashboard", agent: Agent, on_shown: Callable[[], None]) -> None:
+    def __init__(self, ctx: Context, agent: Agent, on_shown: Callable[[], None]) -> None:
         self.agent = agent
         self.shown: Shown | None = None
         self.failure: str | None = None
         self.notes = Notes()
-        self._deck = deck
+        self._ctx = ctx
         self._on_shown = on_shown
         self._checkpoint: int | None = None
         self._files_stale = self._evidence_stale = True
@@ -74,13 +74,13 @@ class ReviewSession:
         earlier = None if self._files_stale else self.shown
         self._loading, self._files_stale, self._evidence_stale = True, False, False
         work = partial(_load, agent, self._checkpoint, earlier, sync=not self.shown)
-        self._deck.jobs.run(work, partial(self._loaded, time.monotonic()), self._failed)
+        self._ctx.jobs.run(work, partial(self._loaded, time.monotonic()), self._failed)
 
     def reload(self, *, files: bool = True) -> None:
         self._files_stale |= files
         self._evidence_stale = True
         if not self._loading and not self._timer:
-            self._deck.update_soon()
+            self._ctx.update_soon()
 
     def show_checkpoint(self, number: int | None) -> None:
         self._checkpoint, self._rested_at = number, 0.0
@@ -104,7 +104,7 @@ class ReviewSession:
                 self._diffs = {**dict(list(self._diffs.items())[-_MAX_CACHED:]), key: diff}
 
             self._reading = True
-            self._deck.jobs.run(partial(_read_diff, self.shown, change), keep)
+            self._ctx.jobs.run(partial(_read_diff, self.shown, change), keep)
         return self._diffs.get(key)
 
     def close(self) -> None:
@@ -116,7 +116,7 @@ class ReviewSession:
 
     def _rested(self) -> None:
         self._timer = None
-        self._deck.update_soon()
+        self._ctx.update_soon()
 
     def _loaded(self, began: float, shown: Shown) -> None:
         self._loading, self.failure = False, None

@@ -11,7 +11,7 @@ from pygments.util import ClassNotFound
 
 from agentdeck.tui.panes.review.diff_rows import HUNK, NOTE, DiffRows
 
-Tokens = list[tuple[str, str]]  # text, and the name of its pen in the look
+Tokens = list[tuple[str, str]]  # text, and the name of its pen in `Styles`
 
 _BLOCK = 100
 _KEPT_ROWS = 2000

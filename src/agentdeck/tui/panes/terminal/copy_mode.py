@@ -1,20 +1,16 @@
 """Scrolling, searching and selecting in a terminal pane, by keys or by mouse."""
 
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 from agentdeck.api.screen import Cursor, Row
-from agentdeck.tui.engine.canvas import WHEEL_LINES
+from agentdeck.tui.context import WHEEL_LINES, Widget
 from agentdeck.tui.engine.drawing import Line
 from agentdeck.tui.engine.events import Key, Pointer
 from agentdeck.tui.engine.line_editor import LineEditor
+from agentdeck.tui.engine.pens import pill
 from agentdeck.tui.keys.actions import Group
 from agentdeck.tui.panes.terminal.scrollback import Position, Scrollback
-from agentdeck.tui.theme.styles import pill
-
-if TYPE_CHECKING:
-    from agentdeck.tui.panes.terminal.pane import TerminalPane
 
 GROUPS = (Group.COPY, Group.LISTS)
 _DOUBLE_CLICK_SECONDS = 0.4
@@ -24,8 +20,12 @@ _FAR = 1 << 30
 class CopyMode:
     """One that the mouse began is `casual`: it ends at the bottom, and typing goes to the program."""
 
-    def __init__(self, pane: "TerminalPane", screen: Sequence[Row], casual: bool) -> None:
+    def __init__(
+        self, pane: Widget, screen: Sequence[Row], casual: bool, on_leave: Callable[[], None]
+    ) -> None:
         self._pane = pane
+        self._on_leave = on_leave
+        self._left = False
         self.text = Scrollback(screen, pane.box.height - 2)
         self.casual = casual
         self.loading = True
@@ -35,7 +35,7 @@ class CopyMode:
         self._missed: str | None = None
 
     def add_page(self, rows: Sequence[Row], older: bool, more: bool) -> bool:
-        if self._pane.copy_mode is not self:
+        if self._left:
             return False
         if older:
             self.text.prepend(rows)
@@ -49,7 +49,7 @@ class CopyMode:
             held, self._held_keys = self._held_keys, []
             for key in held:
                 self._pane.press(key)
-        self._pane.deck.update_soon()
+        self._pane.ctx.update_soon()
         return True
 
     def holds(self, key: Key) -> bool:
@@ -60,7 +60,7 @@ class CopyMode:
 
     def rows(self) -> list[Row]:
         self.text.height = self._pane.box.height - 2
-        return self.text.visible(pill(self._pane.look.accent), pill(self._pane.look.waiting))
+        return self.text.visible(pill(self._pane.styles.accent), pill(self._pane.styles.waiting))
 
     def caret(self) -> Cursor | None:
         cursor = self.text.cursor
@@ -72,16 +72,16 @@ class CopyMode:
 
     def position_label(self) -> Line:
         above, total = self.text.lowest_top - self.text.top, self.text.lowest_top - self.text.first
-        return [(f" ↑ {above:,}/{total:,}{'…' * self.loading} ", pill(self._pane.look.waiting))]
+        return [(f" ↑ {above:,}/{total:,}{'…' * self.loading} ", pill(self._pane.styles.waiting))]
 
     def search_label(self) -> Line:
         pane = self._pane
         if pane.editor:
             return [
-                ("/", pane.look.accent),
+                ("/", pane.styles.accent),
                 *pane.field(pane.editor, 4, pane.box.height - 1, min(30, pane.box.width - 8)),
             ]
-        return [(f'no match for "{self._missed}"', pane.look.error)] if self._missed else []
+        return [(f'no match for "{self._missed}"', pane.styles.error)] if self._missed else []
 
     def point(self, pointer: Pointer, last_click: tuple[float, int, int]) -> None:
         """`pointer` is placed within the body."""
@@ -101,7 +101,7 @@ class CopyMode:
         elif pointer.released and self._press:
             self._press = None
             if text.anchor:
-                self._pane.deck.commands.clipboard.copy(text.selected_text())
+                self._pane.ctx.copy(text.selected_text())
             if self.casual and text.top == text.lowest_top:
                 self.do_leave()
 
@@ -117,10 +117,11 @@ class CopyMode:
             self.do_leave()
 
     def do_leave(self) -> None:
-        self._pane.copy_mode = self._pane.editor = None
+        self._left = True
+        self._on_leave()
 
     def do_copy(self) -> None:
-        self._pane.deck.commands.clipboard.copy(self.text.selected_text())
+        self._pane.ctx.copy(self.text.selected_text())
         self.do_leave()
 
     def do_select(self) -> None:

@@ -1,9 +1,8 @@
 """A pane that shows an agent's terminal, or a shell in its sandbox."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Agent, State, Status
 from agentdeck.api.attention import describe_wish
@@ -12,27 +11,28 @@ from agentdeck.api.requests import AccessKind
 from agentdeck.api.screen import Cursor, LastScreen, Modes, Pen, Row
 from agentdeck.store import last_screen
 from agentdeck.store.agent_dir import AgentDir
+from agentdeck.tui.context import Context
 from agentdeck.tui.engine.drawing import Line, width_of
 from agentdeck.tui.engine.events import Key, Pointer
+from agentdeck.tui.engine.rows import RowCanvas
 from agentdeck.tui.keys.actions import Group
-from agentdeck.tui.panes.base import Labels
+from agentdeck.tui.panes.base import Labels, PaneHost, PaneWidget
 from agentdeck.tui.panes.terminal import copy_mode
 from agentdeck.tui.panes.terminal.copy_mode import CopyMode
 from agentdeck.tui.panes.terminal.link import TerminalLink
-from agentdeck.tui.panes.terminal.row_pane import RowPane
 from agentdeck.tui.panes.terminal.scrollback import rewrap
 from agentdeck.tui.state.layout import Content, PaneKind
 from agentdeck.tui.theme import labels
 
-if TYPE_CHECKING:
-    from agentdeck.tui.app import Dashboard
-
 _TITLE_TRIM, _LABEL_GAP = 6, 3
 
 
-class TerminalPane(RowPane):
-    def __init__(self, deck: "Dashboard", content: Content) -> None:
-        super().__init__(deck, content)
+class TerminalPane(PaneWidget, RowCanvas):
+    def __init__(
+        self, ctx: Context, host: PaneHost, content: Content, offer_copy: Callable[[Agent, str], None]
+    ) -> None:
+        super().__init__(ctx, host, content)
+        self._offer_copy = offer_copy
         self._key = content.agent or ""
         self.link = TerminalLink(self._key, content.terminal, self)
         self.copy_mode: CopyMode | None = None
@@ -45,7 +45,7 @@ class TerminalPane(RowPane):
 
     @property
     def agent(self) -> Agent | None:
-        return self.deck.roster.get(self._key)
+        return self.ctx.roster.get(self._key)
 
     @property
     def is_shell(self) -> bool:
@@ -68,15 +68,15 @@ class TerminalPane(RowPane):
             self.link.close()
             self._history_ended()
         elif self.link.connected or (
-            self.deck.roster.is_connected(self._key) and agent.status != self._gone_at
+            self.ctx.roster.is_connected(self._key) and agent.status != self._gone_at
         ):
-            in_view = self.deck.window_focused
-            focused = in_view and self.deck.workspace.focused is self
+            in_view = self.ctx.input.window_focused
+            focused = in_view and self.host.focused is self
             size = self.box.width - 2, self.box.height - 2
-            self.link.view(messages.View(*size, focused, in_view, self.look.pane_colors))
+            self.link.view(messages.View(*size, focused, in_view, self.styles.pane_colors))
         elif agent.status.state.ended and not agent.status.runner_pid and agent.status != self._saved_at:
             self._saved_at = agent.status
-            self.deck.jobs.run(partial(last_screen.read, AgentDir.for_key(self._key).last_screen), self._keep)
+            self.ctx.jobs.run(partial(last_screen.read, AgentDir.for_key(self._key).last_screen), self._keep)
 
     def _keep(self, saved: LastScreen) -> None:
         self._saved = saved
@@ -91,25 +91,25 @@ class TerminalPane(RowPane):
     # What the link reports.
 
     def frame_arrived(self) -> None:
-        if not self._shown:
-            self.deck.update_soon()
+        if not self.shown_rows:
+            self.ctx.update_soon()
         elif not self.copy_mode:
-            self.show_rows(self._live_rows(), at_once=True)
-            self.deck.painter.settle_cursor()
+            self.show_rows_at_once(self._live_rows(), self.ctx.display)
+            self.ctx.settle_cursor()
 
     def clipboard_offered(self, text: str) -> None:
         if agent := self.agent:
-            self.deck.commands.clipboard.offer_copy(agent, text)
+            self._offer_copy(agent, text)
 
     def input_refused(self, reason: str) -> None:
-        self.deck.complain(reason)
+        self.ctx.complain(reason)
 
     def terminal_gone(self) -> None:
         self._gone_at = self.agent.status if self.agent else None
         self._history_ended()
         if self.is_shell:
-            self.deck.workspace.close(self)
-        self.deck.update_soon()
+            self.host.close(self)
+        self.ctx.update_soon()
 
     # Drawing.
 
@@ -154,25 +154,29 @@ class TerminalPane(RowPane):
         if agent.status.state is State.EXITED:
             heading = f"{agent.record.name} has exited, and left nothing on its screen"
         starting = "Its worktree and sandbox are being made." if agent.status.state is State.STARTING else ""
-        return self.explain((heading, self.look.strong), agent.status.message or starting)
+        return self.explain((heading, self.styles.strong), agent.status.message or starting)
 
     def top_labels(self) -> Labels:
         if not (agent := self.agent):
             return (), ()
-        look, record = self.look, agent.record
+        styles, record = self.styles, agent.record
         position = self.copy_mode.position_label() if self.copy_mode else []
         room = self.box.width - _TITLE_TRIM
         if self.is_shell:
-            whose = labels.marked_name(agent, look, look.text, room - len("Shell · "))
-            return [("Shell", self.title_pen), (" · ", look.muted), *whose], position
-        shape = labels.shape(agent, look)
-        state = position or [(f"{shape[0]} {labels.state_words(agent, self.deck.now())}", shape[1])]
-        title = labels.marked_name(agent, look, self.title_pen)
+            whose = labels.marked_name(agent, styles, styles.text, room - len("Shell · "))
+            return [("Shell", self.title_pen), (" · ", styles.muted), *whose], position
+        shape = labels.shape(agent, styles)
+        state = position or [(f"{shape[0]} {labels.state_words(agent, self.ctx.now())}", shape[1])]
+        title = labels.marked_name(agent, styles, self.title_pen)
         spare = room - width_of(title) - width_of(state) - _LABEL_GAP
         if spare < 0:
-            return [shape, (" ", look.text), *labels.marked_name(agent, look, self.title_pen, room - 2)], ()
+            return [
+                shape,
+                (" ", styles.text),
+                *labels.marked_name(agent, styles, self.title_pen, room - 2),
+            ], ()
         for part in filter(None, (record.program, record.branch)):
-            if (spare := spare - width_of(detail := [(f" · {part}", look.muted)])) >= 0:
+            if (spare := spare - width_of(detail := [(f" · {part}", styles.muted)])) >= 0:
                 title += detail
         return title, state
 
@@ -181,21 +185,21 @@ class TerminalPane(RowPane):
             return self.copy_mode.search_label(), ()
         if not (agent := self.agent):
             return (), ()
-        look, status = self.look, agent.status
+        styles, status = self.styles, agent.status
         if asked := [
             request for request in status.requests if request.kind is not AccessKind.AGENT and request.held
         ]:
             wish = f"◆ {describe_wish(asked[0])} {labels.home_relative(asked[0].target)}"
             more = f" and {len(asked) - 1} more" if len(asked) > 1 else ""
-            if PaneKind.INBOX not in self.deck.workspace.views_shown:
-                return [(wish + more, look.waiting)], self.hint("inbox", "answer")
+            if PaneKind.INBOX not in self.host.kinds_shown:
+                return [(wish + more, styles.waiting)], self.hint("inbox", "answer")
         if status.state.ended and agent.record.branch:
-            return [(status.message, look.error)] if status.message else (), self.hint("resume_agent")
+            return [(status.message, styles.error)] if status.message else (), self.hint("resume_agent")
         if status.message and (status.state.ended or status.state is State.ERROR):
-            return [(status.message, look.error)], ()
+            return [(status.message, styles.error)], ()
         if status.notices and not self.is_shell:
-            return [("! ", look.waiting), (status.notices[-1], look.muted)], self.hint("access", "more")
-        return (), [(" ".join(f":{port.inside}→:{port.host}" for port in status.ports), look.muted)][
+            return [("! ", styles.waiting), (status.notices[-1], styles.muted)], self.hint("access", "more")
+        return (), [(" ".join(f":{port.inside}→:{port.host}" for port in status.ports), styles.muted)][
             : len(status.ports)
         ]
 
@@ -220,7 +224,7 @@ class TerminalPane(RowPane):
         if self.copy_mode and self.copy_mode.casual and self.link.connected:
             if not key.name:
                 return  # a lone modifier, or a release
-            self.copy_mode = None
+            self.copy_mode.do_leave()
             if key.name == "escape":
                 return  # it would interrupt the agent
         if not self.copy_mode:
@@ -232,23 +236,27 @@ class TerminalPane(RowPane):
         if self.editor:
             super().paste(data)
         elif self.link.connected:
-            self.copy_mode = None
+            if self.copy_mode:
+                self.copy_mode.do_leave()
             self.link.paste(data)
         else:
-            self.deck.complain("The agent is not running, so nothing was pasted.")
+            self.ctx.complain("The agent is not running, so nothing was pasted.")
 
     def enter_copy_mode(self, casual: bool) -> CopyMode:
         if mode := self.copy_mode:
             mode.casual &= casual
         elif self.link.connected:
-            mode = self.copy_mode = CopyMode(self, self.link.rows, casual)
+            mode = self.copy_mode = CopyMode(self, self.link.rows, casual, self._copy_mode_left)
             mode.text.top = self._first_row
             mode.text.move_to(*mode.text.at(self.link.cursor.y, self.link.cursor.x))
             self.link.read_history(mode.add_page)
         else:
-            mode = self.copy_mode = CopyMode(self, self._last_rows(), casual)
+            mode = self.copy_mode = CopyMode(self, self._last_rows(), casual, self._copy_mode_left)
             mode.add_page(rewrap(self._saved.scrollback, self.box.width - 2), older=True, more=False)
         return mode
+
+    def _copy_mode_left(self) -> None:
+        self.copy_mode = self.editor = None
 
     def point(self, pointer: Pointer) -> None:
         pointer = pointer._replace(x=pointer.x - 1, y=pointer.y - 1)
@@ -261,4 +269,4 @@ class TerminalPane(RowPane):
             self.enter_copy_mode(casual=True).point(pointer, self._last_click)
             if pointer.clicked:
                 self._last_click = time.monotonic(), pointer.x, pointer.y
-            self.deck.update_soon()
+            self.ctx.update_soon()
