@@ -109,7 +109,7 @@ class EmptyPane(PaneWidget):
             return self.explain(("Empty pane", self.styles.strong), hints=steps)
         return self.explain(
             ("No agents yet", self.styles.strong),
-            "Each task gets its own worktree, branch and sandbox. To styles around first, with no API key, "
+            "Each task gets its own worktree, branch and sandbox. To look around first, with no API key, "
             "run: agentdeck demo",
             [new_task, self._step("help", "see all keys"), self._step("detach", "leave")],
         )
