@@ -13,10 +13,10 @@ SERVE_VARIABLE = "AGENTDECK_SERVE"
 @cache
 def connect() -> "Machine":
     """This machine, or the one behind the shell command in SERVE_VARIABLE, which ends in `serve --stdio`."""
-    if command := os.environ.get(SERVE_VARIABLE):
+    if os.environ.get(SERVE_VARIABLE):
         from agentdeck.client.stdio import connect_through
 
-        return connect_through(command)
+        return connect_through(SERVE_VARIABLE)
     from agentdeck.machine.local import LocalMachine
 
     return LocalMachine()

@@ -10,7 +10,6 @@ from typing import Any, cast
 from agentdeck.api.errors import ErrorCode, Problem
 from agentdeck.api.machine import Machine
 from agentdeck.api.text import printable, shorten
-from agentdeck.client import SERVE_VARIABLE
 from agentdeck.link import calls
 from agentdeck.link.channels import Channels
 from agentdeck.system.files import write_all
@@ -31,10 +30,11 @@ class _ServedMachine:
         return lambda *arguments, **options: calls.call(self._channels.open(), method, *arguments, **options)
 
 
-def connect_through(command: str) -> Machine:
-    environment = {name: value for name, value in os.environ.items() if name != SERVE_VARIABLE}
+def connect_through(variable: str) -> Machine:
+    """Runs the shell command that this environment variable holds."""
+    environment = {name: value for name, value in os.environ.items() if name != variable}
     server = subprocess.Popen(
-        command, shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+        os.environ[variable], shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
     )
     assert server.stdin
     assert server.stdout
@@ -44,7 +44,7 @@ def connect_through(command: str) -> Machine:
         server.stdin.close()
         said = f'said "{printable(shorten(greeting.decode(errors="replace").strip(), 80))}"'
         text = (
-            f"The command in {SERVE_VARIABLE} {said if greeting else 'ended without a word'}."
+            f"The command in {variable} {said if greeting else 'ended without a word'}."
             " It has to run `agentdeck serve --stdio`, of this release, and print nothing else."
         )
         raise Problem(ErrorCode.UNREACHABLE, text).as_error()
