@@ -403,7 +403,7 @@ class Demo(Dashboard):
         self.cleanup.callback(os.environ.pop, "TMPDIR")
 
     def play(self, aim, start_up, duration):
-        """Its backstage process clears up, so that one has to live."""
+        """Its server process clears up, so that one has to live."""
         return super().play(aim._replace(family=False), start_up, duration)
 
     def recover(self, arguments):

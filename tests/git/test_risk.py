@@ -8,10 +8,10 @@ from agentdeck.git.review.risk import risk_of
 PLAIN = "100644"
 
 
-def risk(path, new="", old=None, mode=PLAIN, old_mode=PLAIN, obeyed=(), **fields):
+def risk(path, new="", old=None, mode=PLAIN, old_mode=PLAIN, executed=(), **fields):
     old_mode = ABSENT if old is None else old_mode
     change = FileChange(path=path, mode=mode, old_mode=old_mode, blob="new", old_blob="old", **fields)
-    return risk_of(change, {"new": new, "old": old}, obeyed)
+    return risk_of(change, {"new": new, "old": old}, executed)
 
 
 @pytest.mark.parametrize(
@@ -45,9 +45,9 @@ def test_ordinary_files_are_not(path):
 
 
 def test_the_hook_directory_of_the_users_configuration():
-    assert risk("tools/hooks/pre-push", obeyed={"tools/hooks"})
-    assert risk("tools", "elsewhere", mode=SYMLINK, obeyed={"tools/hooks"})
-    assert risk("tools/hooks.md", obeyed={"tools/hooks"}) is None
+    assert risk("tools/hooks/pre-push", executed={"tools/hooks"})
+    assert risk("tools", "elsewhere", mode=SYMLINK, executed={"tools/hooks"})
+    assert risk("tools/hooks.md", executed={"tools/hooks"}) is None
 
 
 def test_only_a_change_to_what_runs_at_install_counts():
