@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from agentdeck.api.agent import State
 from agentdeck.api.trace import Event, EventType
 from agentdeck.runner.status.reports import StatusReport, apply_report, parse_report, without_unfinished
-from agentdeck.runner.status.rules import Evidence, chain_of, current_command, derive_state
+from agentdeck.runner.status.rules import Evidence, current_command, derive_state
+from agentdeck.security.sandbox.linux.processes import chain_of
 
 
 def b64(text):

@@ -2,15 +2,12 @@ import asyncio
 import tomllib
 from importlib.resources import files
 
-import msgspec
 import pytest
 
-from agentdeck.config.schema import Config
-from agentdeck.security.approvals import ApprovalOptions, Approvals
-from agentdeck.security.credentials.secrets import Redactor
-from agentdeck.security.grants import GrantStore
 from agentdeck.security.network.policy import NetworkPolicy
-from agentdeck.security.policy.boundaries import Boundaries
+from agentdeck.security.policy.approvals import ApprovalOptions
+from agentdeck.security.policy.rules import Rules
+from tests.support.security import Desk, make_spec
 
 DOWNLOADS = tomllib.loads((files("agentdeck.security.network") / "indexes.toml").read_text())["downloads"]
 DOWNLOAD, INDEX = next(iter(DOWNLOADS.items()))
@@ -21,13 +18,10 @@ class NoCallers:
         return None
 
 
-def make_policy(home, events, **rules):
-    config = msgspec.convert({"sandbox": {"network": rules}}, Config)
-    standing = GrantStore(
-        config, lambda: config, boundaries=Boundaries(), repo=home, workdir=home, model_hosts=[]
-    )
-    approvals = Approvals(standing, ApprovalOptions(ask=False), Redactor([]), events.append, lambda: None)
-    return NetworkPolicy(approvals, None, NoCallers())
+def make_policy(home, allow=(), deny=()):
+    rules = Rules(allowed_hosts=tuple(allow), denied_hosts=tuple(deny))
+    desk = Desk(make_spec(home, rules=rules, approvals=ApprovalOptions(ask=False)))
+    return NetworkPolicy(desk.approvals, None, NoCallers()), desk.trace
 
 
 @pytest.mark.parametrize(
@@ -36,8 +30,7 @@ def make_policy(home, events, **rules):
     ids=["no answer", "index allowed", "download host denied"],
 )
 def test_a_download_host_follows_its_index_unless_it_has_a_rule(home, rules, allowed):
-    events = []
-    policy = make_policy(home, events, **rules)
+    policy, events = make_policy(home, **rules)
     ruling = asyncio.run(policy.decide(DOWNLOAD, None, None))  # only a ruling: nothing connects to it
     assert ruling.allowed == allowed
     assert getattr(policy.standing(DOWNLOAD), "allowed", False) == allowed
@@ -46,4 +39,5 @@ def test_a_download_host_follows_its_index_unless_it_has_a_rule(home, rules, all
 
 def test_only_numbered_localhost_ports_that_are_not_denied_are_shown_inside(home):
     allow = ["localhost:1", "127.0.0.1:2", "localhost:3", "localhost", "example.test:4", "ssh-agent:0"]
-    assert make_policy(home, [], allow=allow, deny=["*:3"]).localhost_ports() == {1, 2}
+    policy, _ = make_policy(home, allow=allow, deny=["*:3"])
+    assert policy.localhost_ports() == {1, 2}

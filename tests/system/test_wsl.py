@@ -3,7 +3,6 @@
 import pytest
 
 from agentdeck.api.requests import AccessKind, Grant, Scope
-from agentdeck.config.schema import Files
 from agentdeck.security.policy.rules import Policy
 from agentdeck.security.policy.warnings import file_warning
 from agentdeck.security.sandbox import environment, known_paths, toolchains
@@ -24,7 +23,7 @@ def on(tmp_path, monkeypatch):
         root = lay_out(machine, tmp_path / machine, {f"{PROFILE}/": "", "/mnt/c/Users/Public/": ""})
         for module in (known_paths, toolchains):
             monkeypatch.setattr(module, "find_windows", lambda: find_windows(root))
-        return Policy(known_paths.boundaries_for(Files()), (Grant(AccessKind.WRITE, "/", True, Scope.AGENT),))
+        return Policy(known_paths.boundaries_for(), (Grant(AccessKind.WRITE, "/", True, Scope.AGENT),))
 
     return become
 

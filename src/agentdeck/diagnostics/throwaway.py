@@ -8,12 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from agentdeck.api.agent import Agent, AgentRecord, Backend
+from agentdeck.api.agent import Agent, AgentRecord, Backend, State, Status
 from agentdeck.config.schema import Config
 from agentdeck.machine.containers import choose_container, with_image
 from agentdeck.machine.names import agent_dir_for
 from agentdeck.machine.preflight import check_backend
-from agentdeck.runner.vacant import VacantRunner
+from agentdeck.runner.session import Hooks, Session
+from agentdeck.runner.spec import build_spec
 from agentdeck.system.linux.nofollow import closing_fd
 
 T = TypeVar("T")
@@ -44,7 +45,12 @@ def with_throwaway_sandbox(repo: Path | None, config: Config, use: Callable[[Age
         directory = agent_dir_for(repo, record.name)
 
         async def run() -> T:
-            return await VacantRunner(directory, record, config).run(lambda: use(directory.read()))
+            hooks = Hooks(observe=lambda: Status(state=State.WORKING, since=0))
+            async with Session(
+                directory, build_spec(directory, record, config), hooks, throwaway=True
+            ) as session:
+                await session.serve()
+                return await asyncio.to_thread(lambda: use(directory.read()))
 
         with closing_fd(directory.create(record)):
             try:

@@ -17,12 +17,8 @@ from agentdeck.git.repository import Repository, discover
 from agentdeck.machine.names import agent_dir_for
 from agentdeck.machine.preflight import check_backend, check_texts, project_warnings
 from agentdeck.security.credentials.secrets import CANARY_VARIABLES
-from agentdeck.security.policy.boundaries import in_git_directory, within
-from agentdeck.security.policy.warnings import AUTO_RUN_NAMES
-from agentdeck.security.sandbox.known_paths import KERNEL, SYSTEM, boundaries_for
-from agentdeck.security.sandbox.scanning import git_directories
+from agentdeck.security.workdir import check_writable, is_own_repository, run_by_the_host
 from agentdeck.store.agent_dir import AgentDir, list_agents
-from agentdeck.system import paths
 from agentdeck.system.linux.nofollow import closing_fd
 from agentdeck.system.loading import loading, without
 
@@ -36,8 +32,9 @@ def run_in_sandbox(
         with without("ssl"):  # only an agent's key relay speaks TLS
             import asyncio
 
-        from agentdeck.runner.foreground import ForegroundRunner
-    repository, run_by_the_host = survey.result()
+        from agentdeck.runner.foreground import run_in_foreground
+        from agentdeck.runner.spec import build_spec
+    repository, obeyed = survey.result()
     repo = repository.root if repository else workdir
     told: set[str] = set()
 
@@ -51,7 +48,7 @@ def run_in_sandbox(
         for notice in set(notices) - told:
             say(notice)
         told.update(notices)
-        _check_writable(workdir, config)
+        check_writable(workdir, also_written=config.sandbox.files.write, hidden=config.sandbox.files.hide)
         return config
 
     record = AgentRecord(
@@ -73,16 +70,11 @@ def run_in_sandbox(
     settings_file = [workdir / srt_settings] if srt_settings else []
 
     async def run() -> int:
-        return await ForegroundRunner(
-            directory,
-            record,
-            config,
-            reload_config=configuration,
-            ask=ask,
-            binds=_git_binds(repository, workdir),
-            read_only=[*run_by_the_host, *settings_file],
-            say=say,
-        ).run()
+        binds = _git_binds(repository, workdir)
+        spec = build_spec(
+            directory, record, config, ask=ask, binds=binds, read_only=[*obeyed, *settings_file]
+        )
+        return await run_in_foreground(directory, spec, command, reload_config=configuration, say=say)
 
     with closing_fd(directory.create(record)):
         try:
@@ -92,61 +84,31 @@ def run_in_sandbox(
 
 
 def _survey(workdir: Path) -> tuple[Repository | None, list[Path]]:
+    """The directory's repository, and what in it has to stay read-only."""
     repository = _repository_of(workdir)
-    return repository, _run_by_the_host(workdir, repository)
+    of_repository = [repository.common_dir, *_local_hooks(repository)] if repository else []
+    return repository, run_by_the_host(workdir, of_repository)
 
 
 def _repository_of(workdir: Path) -> Repository | None:
-    """An earlier run may have left a `.git` here that points at another project, to be shown its history."""
     with suppress(UserError, OSError):
-        repository = discover(workdir)
-        if repository.checkout != workdir or repository.common_dir == workdir / ".git":
-            return repository
-        if repository.git_dir == repository.common_dir:  # a submodule, whose `.git` is in a parent's
-            above = any(repository.git_dir.is_relative_to(parent / ".git") for parent in workdir.parents)
-            return repository if above else None
-        link_back = repository.git_dir / (repository.git_dir / "gitdir").read_text().strip()
-        if link_back.resolve() == workdir / ".git" and not repository.git_dir.is_relative_to(workdir):
-            return repository
+        found = discover(workdir)
+        if is_own_repository(
+            workdir, checkout=found.checkout, git_dir=found.git_dir, common_dir=found.common_dir
+        ):
+            return found
     return None
 
 
-def _check_writable(workdir: Path, config: Config) -> None:
-    home = paths.home()
-    for place in (workdir, *(Path(path).resolve() for path in config.sandbox.files.write)):
-        if home.is_relative_to(place) and (place == workdir or str(place) not in ("/tmp", "/var/tmp")):
-            fix = (
-                "Change to a project's directory"
-                if place == workdir
-                else "Name narrower paths in the settings"
-            )
-            raise UserError(f"Refusing to make {place} writable, as that opens your whole home. {fix}.")
-    boundaries, here = boundaries_for(config.sandbox.files), str(workdir)
-    system = here in (*SYSTEM, "/tmp", "/var", "/var/tmp", "/run") or any(
-        within(here, path) for path in KERNEL
-    )
-    if in_git_directory(here):
-        raise UserError(
-            f"Refusing to make {workdir} writable: a directory named .git or *.git is taken for a"
-            " repository's own. Use a worktree outside it."
-        )
-    if system or boundaries.is_hidden(here) or boundaries.is_read_only(here):
-        raise UserError(f"Refusing to make {workdir} writable. Change to a project's directory.")
-
-
-def _run_by_the_host(workdir: Path, repository: Repository | None) -> list[Path]:
-    """What git, editors and agents would obey the next time that the user opens them here."""
-    places = [workdir / name for name in AUTO_RUN_NAMES]
-    places += map(Path, git_directories(str(workdir), bounded=True))
-    if repository and repository.checkout:
+def _local_hooks(repository: Repository) -> list[Path]:
+    if repository.checkout:
         with suppress(GitError):
             hooks = Git(repository.git_dir)(
                 "config", "--show-scope", "--type=path", "--get-all", "core.hooksPath"
             )
-            places += [
-                repository.checkout / line[6:] for line in hooks.splitlines() if line.startswith("local\t")
-            ]
-    return [*places, workdir / ".git", *([repository.common_dir] if repository else [])]
+            settings = [line.partition("\t") for line in hooks.splitlines()]
+            return [repository.checkout / path for scope, _, path in settings if scope == "local"]
+    return []
 
 
 def _git_binds(repository: Repository | None, workdir: Path) -> list[Bind]:

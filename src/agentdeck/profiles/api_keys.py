@@ -10,8 +10,7 @@ from msgspec import Struct
 
 from agentdeck.config.profile import ApiKey, KeyPlace, Profile
 from agentdeck.profiles.settings_files import dump, get, host_path, parse, put, select
-from agentdeck.security.credentials.key_routes import RELAY_URL, KeyRoute
-from agentdeck.security.credentials.secrets import MIN_SECRET_LENGTH, is_secret_name
+from agentdeck.security.credentials.secrets import MIN_SECRET_LENGTH, RELAY_URL, KeyRoute, is_secret_name
 from agentdeck.system import paths
 
 _REMEMBERED_TAIL = 20  # Claude Code stores this much of each key that the user has approved

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -13,28 +14,29 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.terminal import AGENT_TERMINAL, TerminalMessage
-from agentdeck.api.requests import AccessKind
 from agentdeck.config.load import load_config
 from agentdeck.git.sync.watcher import keep_in_sync
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.profiles.catalog import find_profile, user_shell
 from agentdeck.profiles.command import Opening, launch_for
 from agentdeck.profiles.conversations import value_at
+from agentdeck.profiles.login_files import LoginFiles
 from agentdeck.profiles.state_rules import common_screens
+from agentdeck.runner.login_sync import LoginSync, LoginWatcher
 from agentdeck.runner.own_code import copy_own_code, discard_own_code
-from agentdeck.runner.resuming import reopening, restore_paths
+from agentdeck.runner.resuming import reopening
 from agentdeck.runner.server import Peer, Reply
+from agentdeck.runner.session import Hooks, Session
 from agentdeck.runner.spec import build_spec
 from agentdeck.runner.status.activity import Activity
 from agentdeck.runner.status.notifier import Notifier
 from agentdeck.runner.status.usage import Feed, UsageMeter
-from agentdeck.runner.supervisor import Supervisor
 from agentdeck.runner.terminal.first_prompt import type_first_prompt
 from agentdeck.runner.terminal.session import ScreenSnapshots, TerminalSession
 from agentdeck.runner.work.diff_monitor import DiffMonitor
 from agentdeck.runner.work.outbox import Outbox
 from agentdeck.runner.work.setup import Setup
-from agentdeck.security.sandbox.linux.launch import Child
+from agentdeck.security.sandbox.backend import Process
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.linux.logins import arrange_to_outlive_login
 
@@ -42,11 +44,10 @@ COLUMNS, ROWS = 120, 40  # until a pane shows it
 _TERMINAL_VARIABLES = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
 
 
-class AgentRunner(Supervisor):
-    resumable = True
-
+class AgentRunner:
     def __init__(self, directory: AgentDir) -> None:
-        record = directory.read_record()
+        self._directory = directory
+        self._record = record = directory.read_record()
         has_run = directory.feed.exists()  # not told by the trace, which the user may delete
         self._last_run = directory.read_status() if has_run else None
         repo = Path(record.repo)
@@ -54,7 +55,7 @@ class AgentRunner(Supervisor):
         self._profile = find_profile(record.agent, repo)
         self._workspace = Workspace.open(directory.git)
         self._feed = Feed(directory.feed, self._profile)
-        blueprint = build_spec(
+        spec = build_spec(
             directory,
             record,
             self._config,
@@ -62,67 +63,85 @@ class AgentRunner(Supervisor):
             binds=[*self._workspace.binds(), self._feed.bind],
             read_only=[checkout.common_dir for checkout in self._workspace.checkouts],
         )
-        reload_config = partial(load_config, repo)
-        super().__init__(
-            directory, record, blueprint, self._config, self._profile, reload_config=reload_config
+        hooks = Hooks(
+            observe=self._observe,
+            status_changed=self._status_changed,
+            stopping=self._stopping,
+            handle=self._handle,
+            peer_left=self._peer_left,
         )
+        self._session = session = Session(
+            directory, spec, hooks, reload_config=partial(load_config, repo), last_run=self._last_run
+        )
+        self._sandbox = session.sandbox
         self._terminals: dict[int, TerminalSession] = {}
         self._last_terminal = AGENT_TERMINAL
         self._shells: set[asyncio.Task[None]] = set()
         self._activity: Activity | None = None
-        self._screen_keeper = ScreenSnapshots(
+        self._notifier: Notifier | None = None
+        self._snapshots = ScreenSnapshots(
             lambda: self._terminals[AGENT_TERMINAL].save(directory.last_screen, history=False)
         )
-        private_home = blueprint.spec.private_home if self.sandbox.confined else None
-        self._meter = UsageMeter(self._profile, record, private_home, self._last_run, self.changed)
+        private_home = spec.private_home if self._sandbox.confined else None
+        self._meter = UsageMeter(self._profile, record, private_home, self._last_run, session.changed)
         self._typing: asyncio.Task[None] | None = None
-        self._work = DiffMonitor(directory, self._workspace, self.changed)
-        self._outbox = Outbox(directory, self.changed)
+        self._work = DiffMonitor(directory, self._workspace, session.changed)
+        self._outbox = Outbox(directory, session.changed)
         self._setup: Setup | None = None
         self._opening = Opening(record.prompt)
         self._prompt_to_type: str | None = None
-        if self._last_run:
-            self._standing.restore(self._last_run.grants, self._last_run.revoked)
 
     async def run(self, on_running: Callable[[], None]) -> None:
         """Raises UserError, before `on_running`, if the agent cannot start."""
-        last = None
-        try:
-            if not self.record.scripted and (sentence := arrange_to_outlive_login()):
-                self._notices.append(sentence)
-            await self.open()
+        if not self._record.scripted and (sentence := arrange_to_outlive_login()):
+            self._session.notice(sentence)
+        async with self._session:
+            try:
+                self._session.last_status = await self._run_in_sandbox(on_running)
+            finally:
+                discard_own_code(self._directory.code)  # first: once it shows as ended, its files are others'
+
+    async def _run_in_sandbox(self, on_running: Callable[[], None]) -> Status:
+        session = self._session
+        with self._logins_in_step():
             if self._last_run:
-                await self._take_over(self._last_run)
+                self._take_over(self._last_run)
             program = self._start_agent()
-            await self.serve()
+            await session.serve()
             on_running()
             syncing = asyncio.create_task(
-                keep_in_sync(self._workspace, self.notice, self._work.look_again, self.retract)
+                keep_in_sync(self._workspace, session.notice, self._work.look_again, session.retract)
             )
             self._work.start()
             self._outbox.reload()
-            copying = asyncio.create_task(asyncio.to_thread(copy_own_code, self.directory.code))
+            copying = asyncio.create_task(asyncio.to_thread(copy_own_code, self._directory.code))
             common_screens()  # while the file is still this release's
-            ended = await self.until_end(program)
-            syncing.cancel()
-            await self._save_work()
-            await self._meter.finish()
-            await copying
-            last = self._metered(ended)
-        finally:
-            discard_own_code(self.directory.code)  # first: once it shows as ended, its files are others'
-            await self.close(last)
+            ended = await session.until_end(program, resumable=True)
+        syncing.cancel()
+        await self._save_work()
+        await self._meter.finish()
+        await copying
+        return self._metered(ended)
 
-    def stop(self, reason: str) -> None:
-        session = self._terminals.get(AGENT_TERMINAL)
-        if session and session.full_screen:  # such a program takes its screen along as it ends
-            self._screen_keeper.close(partial(session.save, self.directory.last_screen))
-        super().stop(reason)
+    def _logins_in_step(self) -> AbstractContextManager[object]:
+        """Once the private home is filled, and before the agent runs."""
+        if not self._sandbox.confined:
+            return nullcontext()
+        enforcer, home = self._session.enforcer, self._sandbox.spec.private_home
+        logins = [LoginFiles(self._profile, login, home) for login in self._profile.logins]
+        watcher = LoginWatcher([LoginSync(files, enforcer.approvals) for files in logins])
+        enforcer.network.report_hosts_reached(watcher.reached)
+        return closing(watcher)
 
-    def observe(self) -> Status:
-        held = any(request.held for request in self.approvals.requests())
+    def _stopping(self) -> None:
+        terminal = self._terminals.get(AGENT_TERMINAL)
+        if terminal and terminal.full_screen:  # such a program takes its screen along as it ends
+            self._snapshots.close(partial(terminal.save, self._directory.last_screen))
+
+    def _observe(self) -> Status:
+        held = self._session.holds_a_call
         observed = self._activity or self._setup
-        status = observed.observe(held=held) if observed else self.status
+        status = observed.observe(held=held) if observed else self._session.status
         if self._outbox.count and self._activity and not (status.guessed or status.requests or held):
             at_rest = status.state in (State.IDLE, State.DONE, State.ERROR)
             self._outbox.offer(
@@ -130,22 +149,24 @@ class AgentRunner(Supervisor):
             )
         return self._metered(status)
 
-    def status_changed(self, previous: Status) -> None:
-        self._notifier.status_changed(self.status)
-        self._work.status_changed(previous, self.status)
-        if self.status.state.ended:
-            for session in self._terminals.values():
-                session.close()
-        elif self._prompt_to_type and self._activity and self.status.state is State.IDLE:
+    def _status_changed(self, previous: Status) -> None:
+        status = self._session.status
+        if self._notifier:
+            self._notifier.status_changed(status)
+        self._work.status_changed(previous, status)
+        if status.state.ended:
+            for terminal in self._terminals.values():
+                terminal.close()
+        elif self._prompt_to_type and self._activity and status.state is State.IDLE:
             prompt, self._prompt_to_type = self._prompt_to_type, None
-            session, activity = self._terminals[AGENT_TERMINAL], self._activity
+            terminal, activity = self._terminals[AGENT_TERMINAL], self._activity
             self._typing = asyncio.create_task(
-                type_first_prompt(session, prompt, activity.reads_lines, activity.fail)
+                type_first_prompt(terminal, prompt, activity.reads_lines, activity.fail)
             )
-        elif self.status.state is not previous.state:
+        elif status.state is not previous.state:
             self._meter.on_turn()
 
-    def handle(self, peer: Peer, message: Message) -> Reply | Awaitable[Reply]:
+    def _handle(self, peer: Peer, message: Message) -> Reply | Awaitable[Reply]:
         match message:
             case TerminalMessage(terminal=number):
                 if number not in self._terminals:
@@ -153,7 +174,7 @@ class AgentRunner(Supervisor):
                 return self._terminals[number].handle(peer, message)
             case control.SendText(text, enter):
                 self._terminals[AGENT_TERMINAL].type_text(text, enter)
-                self.publish()
+                self._session.publish()
             case control.Seen() if self._activity:
                 self._activity.mark_seen()
             case control.WorkChanged():
@@ -164,27 +185,23 @@ class AgentRunner(Supervisor):
             case control.OpenShell():
                 return control.ShellOpened(self._open_shell())
             case _:
-                return super().handle(peer, message)
+                return self._session.handle(peer, message)
         return None
 
-    def peer_left(self, peer: Peer) -> None:
-        super().peer_left(peer)
-        for session in self._terminals.values():
-            session.drop(peer)
+    def _peer_left(self, peer: Peer) -> None:
+        for terminal in self._terminals.values():
+            terminal.drop(peer)
 
-    async def _take_over(self, last: Status) -> None:
-        self._opening, remark = reopening(self._profile, self.record, self.sandbox, last)
+    def _take_over(self, last: Status) -> None:
         if self._workspace.setup_due.exists():  # so the agent has never run
-            self._opening, remark = Opening(self.record.prompt), ""
-        revoked = [grant.target for grant in last.revoked if grant.kind is not AccessKind.NETWORK]
-        for sentence in filter(
-            None, (remark, *await restore_paths(self.sandbox, self._standing.policy, revoked))
-        ):
-            self.notice(sentence)
+            return
+        self._opening, remark = reopening(self._profile, self._record, self._sandbox, last)
+        if remark:
+            self._session.notice(remark)
 
     def _on_output(self) -> None:
-        self.network.activity()
-        self._screen_keeper.on_output()
+        self._session.enforcer.network.activity()
+        self._snapshots.on_output()
         self._meter.on_output()
 
     def _on_feed(self, record: object) -> None:
@@ -199,26 +216,28 @@ class AgentRunner(Supervisor):
     def _say(self, text: str) -> None:
         self._terminals[AGENT_TERMINAL].type_text(text, enter=True)
 
-    def _start_agent(self) -> Child | Setup:
-        record = self.record
-        master, slave = self.sandbox.open_pty()
-        activity = Activity(self.sandbox, self._profile, master, self.changed, self._on_output)
-        session = self._terminals[AGENT_TERMINAL] = TerminalSession(
+    def _start_agent(self) -> Process | Setup:
+        record = self._record
+        master, slave = self._sandbox.open_pty()
+        activity = Activity(self._sandbox, self._profile, master, self._session.changed, self._on_output)
+        terminal = self._terminals[AGENT_TERMINAL] = TerminalSession(
             AGENT_TERMINAL, master, COLUMNS, ROWS, activity
         )
-        self._notifier = Notifier(record, self._config.notify, session)
-        activity.read_screen = partial(session.text, history=False)
+        self._notifier = Notifier(record, self._config.notify, terminal)
+        activity.read_screen = partial(terminal.text, history=False)
         self._feed.listen(self._on_feed)
         start = partial(self._launch, activity)
         if not (due := self._workspace.setup_due).exists():
             return start(slave)
         spawn = partial(self._spawn_on, environment={})
-        self._setup = Setup(Path(record.repo), due, self.sandbox, session, slave, spawn, start, self.changed)
+        self._setup = Setup(
+            Path(record.repo), due, self._sandbox, terminal, slave, spawn, start, self._session.changed
+        )
         return self._setup
 
-    def _launch(self, activity: Activity, slave: int) -> Child:
+    def _launch(self, activity: Activity, slave: int) -> Process:
         launch = launch_for(
-            self._profile, self.record, self._opening, self._feed.directory, self.sandbox.spec.environment
+            self._profile, self._record, self._opening, self._feed.directory, self._sandbox.spec.environment
         )
         self._prompt_to_type = None if self._profile.prompt_args else self._opening.prompt
         program = self._spawn_on(slave, launch.argv, launch.environment)
@@ -227,27 +246,27 @@ class AgentRunner(Supervisor):
         return program
 
     def _open_shell(self) -> int:
-        master, slave = self.sandbox.open_pty()
+        master, slave = self._sandbox.open_pty()
         number = self._last_terminal = self._last_terminal + 1
-        session = TerminalSession(number, master, COLUMNS, ROWS, None)
+        terminal = TerminalSession(number, master, COLUMNS, ROWS, None)
         try:
             shell = self._spawn_on(slave, [user_shell()], {})
         except UserError:
-            session.close()
+            terminal.close()
             raise
 
         async def close_at_exit() -> None:
             await shell.wait()
             self._terminals.pop(number).close()
 
-        self._terminals[number] = session
+        self._terminals[number] = terminal
         self._shells.add(task := asyncio.create_task(close_at_exit()))
         task.add_done_callback(self._shells.discard)
         return number
 
-    def _spawn_on(self, slave: int, command: Sequence[str], environment: Mapping[str, str]) -> Child:
+    def _spawn_on(self, slave: int, command: Sequence[str], environment: Mapping[str, str]) -> Process:
         try:
-            return self.sandbox.spawn(
+            return self._sandbox.spawn(
                 command,
                 (slave, slave, slave),
                 terminal=slave,
@@ -257,11 +276,11 @@ class AgentRunner(Supervisor):
             os.close(slave)
 
     async def _save_work(self) -> None:
-        session = self._terminals[AGENT_TERMINAL]
+        terminal = self._terminals[AGENT_TERMINAL]
         if self._prompt_to_type or (self._typing and self._typing.cancel()):
-            self.notice("It ended before its task was sent.")
-        session.drain()
-        self._screen_keeper.close(partial(session.save, self.directory.last_screen))
+            self._session.notice("It ended before its task was sent.")
+        terminal.drain()
+        self._snapshots.close(partial(terminal.save, self._directory.last_screen))
         for sentence in await asyncio.to_thread(self._workspace.sync):
-            self.notice(sentence)
+            self._session.notice(sentence)
         await self._work.finish()

@@ -37,6 +37,7 @@ class _Execution:
                 terminal=theirs[0] if request.size else None,
                 environment={"TERM": request.term} if request.term else None,
                 mounts=request.mounts,
+                may_ask=request.ask,
             )
         except BaseException:
             self.close()
@@ -44,9 +45,6 @@ class _Execution:
         finally:
             for descriptor in set(theirs):
                 os.close(descriptor)
-        self._unasked = sandbox.processes.unasked
-        if not request.ask:
-            self._unasked.add(self.child.pid)
         for descriptor in (self._input, *self._outputs):
             os.set_blocking(descriptor, False)
         for descriptor in self._outputs:
@@ -116,7 +114,6 @@ class _Execution:
 
     async def _report_exit(self) -> None:
         code = await self.child.wait()
-        self._unasked.discard(self.child.pid)
         for descriptor in list(self._outputs):
             for _ in range(_MAX_CHUNKS_AFTER_EXIT):
                 if not self._forward(descriptor):

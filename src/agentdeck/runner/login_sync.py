@@ -15,6 +15,7 @@ from typing import Any
 from agentdeck.api.requests import AccessKind, Ruling, Verdict
 from agentdeck.profiles.login_files import LoginFiles, StoredLogin, is_plain
 from agentdeck.security.approvals import Approvals
+from agentdeck.security.policy.events import Question
 from agentdeck.security.policy.hosts import host_matches, normalise_target
 from agentdeck.system.linux.inotify import Change, Watcher
 from agentdeck.system.linux.nofollow import closing_fd, make_dirs
@@ -98,7 +99,7 @@ class LoginSync:
 
     async def _ask_about(self, inside: StoredLogin, *, replaces: bool) -> None:
         self._apart = True
-        allowed = await self._approvals.confirm(
+        question = Question(
             AccessKind.WRITE,
             str(self.files.outside),
             intent="pass its new login out",
@@ -107,6 +108,7 @@ class LoginSync:
             if replaces
             else None,
         )
+        allowed = await self._approvals.confirm(question)
         self._asking = None
         if allowed:
             details = {key: value for key, value in inside.details.items() if is_plain(value)}
@@ -130,7 +132,7 @@ class LoginSync:
         self._record(Verdict.DENIED, reason)
 
     def _record(self, verdict: Verdict, reason: str) -> None:
-        self._approvals.log(AccessKind.WRITE, str(self.files.outside), Ruling(verdict, reason), lambda: None)
+        self._approvals.log(AccessKind.WRITE, str(self.files.outside), Ruling(verdict, reason))
 
 
 class LoginWatcher:

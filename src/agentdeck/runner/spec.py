@@ -1,28 +1,33 @@
 """Works out an agent's sandbox from its record, its profile and the configuration."""
 
 import os
-from collections.abc import Iterable, Sequence
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agentdeck.api.agent import AgentRecord, Backend
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
-from agentdeck.api.requests import AccessKind
+from agentdeck.api.requests import AccessKind, Grant, Scope
 from agentdeck.config.env_files import read_env_files
+from agentdeck.config.load import answers_path, config_path
 from agentdeck.config.profile import Profile
-from agentdeck.config.schema import Config
-from agentdeck.profiles.api_keys import KeyReplacement, replace_keys
-from agentdeck.profiles.state import state_for
+from agentdeck.config.schema import Config, SandboxConfig
+from agentdeck.profiles.api_keys import replace_keys
+from agentdeck.profiles.state import model_hosts, state_for
 from agentdeck.security.credentials.secrets import Redactor, secrets_in
-from agentdeck.security.grants import configured_grants
 from agentdeck.security.network.access import sandbox_additions
+from agentdeck.security.policy.approvals import ApprovalOptions
+from agentdeck.security.policy.hosts import normalise_target
+from agentdeck.security.policy.rules import Rules
 from agentdeck.security.sandbox import environment
 from agentdeck.security.sandbox.git_settings import global_git_settings
-from agentdeck.security.sandbox.known_paths import boundaries_for
-from agentdeck.security.sandbox.spec import SandboxSpec
+from agentdeck.security.sandbox.known_paths import boundaries_for, configured_grants
+from agentdeck.security.spec import Limits, SandboxSpec
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
@@ -31,61 +36,98 @@ _INSIDE = Path("/run/agentdeck")
 _MAX_SECRET_BYTES = 1 << 16
 
 
-class Blueprint(Struct, frozen=True):
-    spec: SandboxSpec
-    redactor: Redactor
-    shielding: KeyReplacement = field(default_factory=KeyReplacement)
+class ConfiguredRules:
+    """Keeps a sandbox's rules in step with the user's configuration files."""
+
+    def __init__(self, repo: Path, reload: Callable[[], Config] | None) -> None:
+        self._repo = repo
+        self._reload = reload
+        self._files = (config_path(), answers_path(repo))
+        self._stamp = self._current_stamp()
+
+    def changed(self) -> Rules | None:
+        stamp = self._current_stamp()
+        if self._reload and stamp != self._stamp:
+            self._stamp = stamp
+            with suppress(UserError):  # a broken edit leaves the last good rules in force
+                return _rules_in(self._reload().sandbox)
+        return None
+
+    def remember(self, grant: Grant) -> None:
+        from agentdeck.config.edit import remember_answer  # tomlkit is slow to import
+
+        repo = self._repo if grant.scope is Scope.PROJECT else None
+        remember_answer(grant.kind, grant.target, grant.allowed, repo)
+
+    def _current_stamp(self) -> list[tuple[int, int]]:
+        found = []
+        for path in self._files:
+            with suppress(OSError):
+                status = path.stat()
+                found.append((status.st_ino, status.st_ctime_ns))
+        return found
 
 
 def build_spec(
     directory: AgentDir,
     record: AgentRecord,
     config: Config,
-    profile: Profile,
+    profile: Profile | None = None,
     *,
+    ask: bool = True,
     binds: Sequence[Bind] = (),
     read_only: Iterable[Path] = (),
-) -> Blueprint:
+) -> SandboxSpec:
+    """Unless the user may be asked, whatever has no rule is denied."""
+    profile = profile or Profile()
     settings, repo, workdir, home = config.sandbox, Path(record.repo), Path(record.worktree), paths.home()
     from_files = read_env_files(settings.env.files)
     secret_files = {name: Path(path).resolve() for name, path in settings.files.secrets.items()}
     secrets = [*secrets_in(os.environ), *secrets_in(from_files), *_secret_values(from_files, secret_files)]
     # What agentdeck reads on the host must not be the agent's to change.
     boundaries = boundaries_for(
-        settings.files, (*read_only, *map(Path, settings.env.files), *secret_files.values())
+        settings.files.hide, (*read_only, *map(Path, settings.env.files), *secret_files.values())
     )
     if repo != workdir and (keys := repo / ".git/git-crypt").is_dir():
         boundaries = replace(boundaries, credentials={**boundaries.credentials, str(keys): "decryption keys"})
     # Programs get the file's own bytes, also under a locale that is not UTF-8.
     given = {name: os.fsdecode(value.encode()) for name, value in from_files.items()}
     given |= {"PWD": str(workdir), "AGENTDECK_AGENT": record.name}
-
-    def spec(variables: dict[str, str], **rest: object) -> SandboxSpec:
-        return SandboxSpec(
-            name=record.name,
-            directory=directory.sandbox,
-            workdir=workdir,
-            repo=repo,
-            program=record.command[0],
-            environment=variables,
-            config=settings,
-            boundaries=boundaries,
-            container=record.container,
-            **rest,  # type: ignore[arg-type]
-        )
-
+    spec = SandboxSpec(
+        name=record.name,
+        key=directory.key,
+        backend=record.sandbox,
+        container=record.container,
+        nested=settings.nested,
+        limits=_limits_for(settings, (workdir, directory.path)),
+        program=record.command[0],
+        is_agent_cli=record.agent is not None,
+        boundaries=boundaries,
+        rules=_rules_in(settings),
+        model_hosts=tuple(model_hosts(profile)),
+        approvals=ApprovalOptions(
+            ask=ask,
+            timeout=settings.ask_timeout,
+            own_program=os.path.basename(record.command[0]),
+            background_hosts=tuple(map(normalise_target, profile.background_hosts)),
+        ),
+        directory=directory.sandbox,
+        workdir=workdir,
+        repo=repo,
+        home_mode=settings.home,
+        ssh_directory=directory.path / "ssh",
+        same_ports=settings.network.same_port,
+    )
     if record.sandbox is Backend.NONE:
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("TMUX", "GIT_DIR"))
         }
-        return Blueprint(
-            spec(inherited | given | {name: str(path) for name, path in secret_files.items()}),
-            Redactor(secrets),
-        )
+        files = {name: str(path) for name, path in secret_files.items()}
+        return replace(spec, environment=inherited | given | files, redactor=Redactor(secrets))
 
     state = state_for(profile, repo, workdir)
     git = global_git_settings(repo)
-    network_variables, network_binds = sandbox_additions(directory)
+    network_variables, network_binds = sandbox_additions(spec.ssh_directory)
     secret_binds = {name: Bind(path, _INSIDE / "secrets" / name) for name, path in secret_files.items()}
     variables = {
         **environment.harmless_variables(os.environ, same_system=not record.container),
@@ -97,27 +139,48 @@ def build_spec(
         "HOME": str(home),
     }
     on_purpose = {*environment.matching(os.environ, settings.env.pass_), *from_files, *secret_binds}
-    shielding = replace_keys(profile, variables, state.files, on_purpose=on_purpose)
+    replaced = replace_keys(profile, variables, state.files, on_purpose=on_purpose)
     pasted = directory.sandbox / "pasted"
     make_private_dir(pasted)
     named = [
         Path(variables[name]) for name in environment.PATH_VARIABLES if os.path.isabs(variables.get(name, ""))
     ]
-    grants = configured_grants(settings, boundaries, workdir)
-    return Blueprint(
-        spec(
-            variables,
-            granted=tuple(
-                grant for grant in grants if grant.allowed and grant.kind is not AccessKind.NETWORK
-            ),
-            needs=(*named, *git.needs, *state.needs),
-            binds=(*binds, *network_binds, *secret_binds.values(), Bind(pasted, _INSIDE / "pasted")),
-            agent_state=state.private,
-            seeds={**({} if settings.home == "bare" else {home / ".gitconfig": git.content}), **state.files},
-            borrowed=state.directories,
-        ),
-        Redactor([*secrets, *state.secrets]),
-        shielding,
+    grants = configured_grants(spec.rules, boundaries, workdir)
+    return replace(
+        spec,
+        notices=tuple(replaced.notices),
+        environment=variables,
+        granted=tuple(grant for grant in grants if grant.allowed and grant.kind is not AccessKind.NETWORK),
+        needs=(*named, *git.needs, *state.needs),
+        binds=(*binds, *network_binds, *secret_binds.values(), Bind(pasted, _INSIDE / "pasted")),
+        agent_state=state.private,
+        seeds={**({} if settings.home == "bare" else {home / ".gitconfig": git.content}), **state.files},
+        borrowed=state.directories,
+        key_routes=replaced.routes,
+        redactor=Redactor([*secrets, *state.secrets]),
+    )
+
+
+def _rules_in(settings: SandboxConfig) -> Rules:
+    return Rules(
+        allowed_hosts=settings.network.allow,
+        denied_hosts=settings.network.deny,
+        read=settings.files.read,
+        write=settings.files.write,
+        deny=settings.files.deny,
+        read_only=settings.files.read_only,
+    )
+
+
+def _limits_for(settings: SandboxConfig, written_to: Iterable[Path]) -> Limits:
+    sizes = []
+    for place in written_to:
+        with suppress(OSError):
+            sizes.append(shutil.disk_usage(place).total)
+    smallest_disk = min(filter(None, sizes), default=sys.maxsize)  # some file systems report no size
+    limits = settings.limits
+    return Limits(
+        memory=limits.memory_bytes, tasks=limits.processes, min_free_disk=limits.min_free_on(smallest_disk)
     )
 
 

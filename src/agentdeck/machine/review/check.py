@@ -107,7 +107,7 @@ def _run_afresh(
 ) -> int:
     import asyncio
 
-    from agentdeck.runner.work.check import CheckRunner
+    from agentdeck.runner.work.check import run_in_new_sandbox
 
     async def run(reading: int, writing: int) -> int:
         def read() -> None:
@@ -116,7 +116,7 @@ def _run_afresh(
 
         os.set_blocking(reading, False)
         asyncio.get_running_loop().add_reader(reading, read)
-        code = await CheckRunner(directory, last).run(argv, mounts, writing)
+        code = await run_in_new_sandbox(directory, last, argv, mounts, writing)
         read()
         return code
 

@@ -186,13 +186,15 @@ class Activity:
             guessed=guessed,
             turn_finished=self._turn_finished,
             sandbox_pid=self.pid,
-            command=current_command(self._sandbox.tracer.running(), self._last_before_turn) if busy else None,
+            command=current_command(self._sandbox.processes.running(), self._last_before_turn)
+            if busy
+            else None,
             message=self._failure or (records[ROOT].message if ROOT in records else None),
             requests=prompts,
         )
 
     def _mark_start_of_turn(self) -> None:
-        self._last_before_turn = max((event.id for event in self._sandbox.tracer.running()), default=0)
+        self._last_before_turn = max((event.id for event in self._sandbox.processes.running()), default=0)
 
     def _root_state(self) -> str | None:
         return self._records[ROOT].state if ROOT in self._records else None

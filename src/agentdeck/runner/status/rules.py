@@ -57,14 +57,3 @@ def current_command(running: Sequence[Event], last_before_turn: int) -> str | No
     program, *arguments = named[0].argv
     words = [os.path.basename(program), *(shorten(word, _MAX_COMMAND_LENGTH) for word in arguments[:20])]
     return shorten(shlex.join(words), _MAX_COMMAND_LENGTH)
-
-
-def chain_of(programs: Sequence[str]) -> tuple[str, ...]:
-    """Names for a line of programs, each started by the one before, without the launchers between them."""
-    chain: list[str] = []
-    for name in (shorten(os.path.basename(program), 40) for program in programs):
-        if chain[-2:] == [name, "node"]:  # a Node script that starts the real program
-            chain.pop()
-        elif chain[-1:] != [name] and name != "exe":
-            chain.append(name)
-    return tuple(chain)

@@ -11,8 +11,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.config.load import load_config
 from agentdeck.runner.terminal.session import TerminalSession
-from agentdeck.security.sandbox.backend import ProgramNotStarted, Sandbox
-from agentdeck.security.sandbox.linux.launch import Child
+from agentdeck.security.sandbox.backend import Process, ProgramNotStarted, Sandbox
 
 _SKIP = 3
 # A program, so that it ends with the sandbox as any other does.
@@ -29,8 +28,8 @@ class Setup:
         sandbox: Sandbox,
         session: TerminalSession,
         slave: int,
-        spawn: Callable[[int, Sequence[str]], Child],
-        start_agent: Callable[[int], Child],
+        spawn: Callable[[int, Sequence[str]], Process],
+        start_agent: Callable[[int], Process],
         changed: Callable[[], None],
     ) -> None:
         self._repo = repo

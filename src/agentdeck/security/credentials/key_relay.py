@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import h11
 
-from agentdeck.security.credentials.key_routes import KeyRoute
+from agentdeck.security.credentials.secrets import KeyRoute
 from agentdeck.security.network import http_wire as wire
 from agentdeck.security.network.gateway import Gateway, Unreachable
 from agentdeck.security.network.http import Side, exchange, serve_requests

@@ -14,11 +14,11 @@ class Access(NamedTuple):
     thread: int
 
 
-class Keeper(Protocol):
+class GatePolicy(Protocol):
     """Called from the gate's thread."""
 
     @property
-    def policy(self) -> Policy: ...
+    def current(self) -> Policy: ...
 
     def check(self, access: Access) -> Ruling | None:
         """The standing answer, if there is one."""

@@ -10,11 +10,11 @@ from pathlib import PurePath
 from agentdeck.api.requests import AccessKind, Choice, Ruling, Verdict
 from agentdeck.security.approvals import Approvals
 from agentdeck.security.gate.access import Access
-from agentdeck.security.grants import GrantStore
+from agentdeck.security.policy.events import Question
+from agentdeck.security.policy.grants import Asker
 from agentdeck.security.policy.rules import Policy
 from agentdeck.security.policy.warnings import file_warning
 from agentdeck.security.sandbox.backend import Sandbox
-from agentdeck.security.sandbox.linux.processes import Asker
 from agentdeck.security.sandbox.toolchains import usable_path
 from agentdeck.system import paths
 
@@ -23,22 +23,21 @@ _MAX_REMEMBERED = 4096
 
 
 class FilePolicy:
-    """`policy`, `check` and `hold` are called on the gate's thread."""
+    """`current`, `check` and `hold` are called on the gate's thread."""
 
-    def __init__(self, sandbox: Sandbox, standing: GrantStore, approvals: Approvals) -> None:
+    def __init__(self, sandbox: Sandbox, approvals: Approvals) -> None:
         self._sandbox = sandbox
-        self._standing = standing
         self._approvals = approvals
         self._loop = asyncio.get_running_loop()
         self._logged: set[tuple[int, AccessKind, str]] = set()
         self._search_path = usable_path(os.environ.get("PATH", ""))
 
     @property
-    def policy(self) -> Policy:
-        return self._standing.policy
+    def current(self) -> Policy:
+        return self._approvals.policy
 
     def check(self, access: Access) -> Ruling | None:
-        ruling = self._standing.ruling(access.kind, access.path)
+        ruling = self._approvals.standing(access.kind, access.path)
         if ruling:  # one line for each program and grant, or a search would log every file
             mark = (access.thread, access.kind, ruling.reason if ruling.allowed else access.path)
             if mark not in self._logged:
@@ -47,7 +46,7 @@ class FilePolicy:
                 self._logged.add(mark)
                 asker = self._sandbox.processes.by_host_pid(access.thread)
                 path = _nameable(access.path)
-                self._loop.call_soon_threadsafe(self._approvals.log, access.kind, path, ruling, lambda: asker)
+                self._loop.call_soon_threadsafe(self._approvals.log, access.kind, path, ruling, asker)
         return ruling
 
     def hold(self, access: Access, done: Callable[[Ruling], None]) -> Callable[[], object]:
@@ -66,26 +65,26 @@ class FilePolicy:
         target, intent, note = self._target(kind, path), f"{access.verb} {os.path.basename(path)}", None
         if access.verb == "list" and asker and _is_own_npm_prefix(asker, path):
             ruling = Ruling(Verdict.DENIED, "Node programs look through their install prefix in passing")
-            self._approvals.log(kind, path, ruling, lambda: asker)
+            self._approvals.log(kind, path, ruling, asker)
             return ruling
         if kind is AccessKind.READ and asker and (root := self._scan_root(asker, path)):
-            if (whole := self._standing.ruling(kind, root)) and whole.allowed:
+            if (whole := self._approvals.standing(kind, root)) and whole.allowed:
                 ruling = Ruling(Verdict.DENIED, f"credentials are left out of a search of {root}")
-                self._approvals.log(kind, path, ruling, lambda: asker)
+                self._approvals.log(kind, path, ruling, asker)
                 return ruling
             target, intent, note = root, "search all of it", "Known credentials in it stay closed."
-        warn = partial(file_warning, kind, boundaries=self.policy.boundaries, search_path=self._search_path)
+        warn = partial(file_warning, kind, boundaries=self.current.boundaries, search_path=self._search_path)
         choices = [] if note else self._choices(kind, path)
-        return await self._approvals.decide(
+        question = Question(
             kind,
             target,
-            lambda: asker,
             exactly=path,
             intent=intent,
             note=note,
             warning=warn(target if note else path),
             choices=tuple(Choice(label, choice, warn(choice) or warn(path)) for label, choice in choices),
         )
+        return await self._approvals.decide(question, lambda: asker)
 
     def _target(self, kind: AccessKind, path: str) -> str:
         """Programs write by way of temporary files, so a write is granted by directory."""
@@ -93,7 +92,7 @@ class FilePolicy:
         return directory if kind is AccessKind.WRITE and self._would_open(directory, kind, path) else path
 
     def _would_open(self, directory: str, kind: AccessKind, path: str) -> bool:
-        sensitive = self.policy.boundaries.sensitive_root(kind, path)
+        sensitive = self.current.boundaries.sensitive_root(kind, path)
         return not self._sandbox.is_split(directory) and len(directory) >= len(sensitive or "")
 
     def _choices(self, kind: AccessKind, path: str) -> list[tuple[str, str]]:
@@ -112,7 +111,7 @@ class FilePolicy:
     def _scan_root(self, asker: Asker, path: str) -> str | None:
         """The directory that a program is going through, where it would otherwise ask for each entry."""
         with suppress(OSError):
-            cwd = os.readlink(f"/proc/{asker.pid}/cwd")
+            cwd = self._sandbox.processes.directory_of(asker)
             named = {os.path.normpath(os.path.join(cwd, word)) for word in asker.argv[1:] if word}
             if asker.chain and asker.chain[-1] in _SCANNERS:
                 named.add(cwd)

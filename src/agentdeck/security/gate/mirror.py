@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from agentdeck.api.requests import AccessKind
 from agentdeck.security.gate import wire
-from agentdeck.security.gate.access import Access, Keeper
+from agentdeck.security.gate.access import Access, GatePolicy
 from agentdeck.security.gate.nodes import Nodes
 from agentdeck.security.gate.wire import Op, Request
 from agentdeck.security.policy.rules import Policy
@@ -67,8 +67,8 @@ def _lstat(path: str) -> os.stat_result:
 
 
 class Mirror:
-    def __init__(self, keeper: Keeper, owner: tuple[int, int]) -> None:
-        self._keeper = keeper
+    def __init__(self, gate_policy: GatePolicy, owner: tuple[int, int]) -> None:
+        self._gate_policy = gate_policy
         self._owner = owner
         self._nodes = Nodes()
         self._files: dict[int, _OpenFile] = {}
@@ -95,20 +95,20 @@ class Mirror:
         access = Access(kind, path, verb, self._request.thread)
         if access in self._approved:
             return
-        ruling = self._keeper.check(access)
+        ruling = self._gate_policy.check(access)
         if ruling is None:
             raise Held(access)
         if not ruling.allowed:
             raise _error(errno.EACCES)
 
     def _need_to_replace(self, path: str, verb: str) -> None:
-        if self._keeper.policy.is_pinned(path):
+        if self._gate_policy.current.is_pinned(path):
             raise _error(errno.EACCES)
         self._need(AccessKind.WRITE, path, verb)
 
     def _file(self, handle: int) -> int:
         """Checks again after every change of policy, so that a revocation reaches open files."""
-        file, policy = self._files[handle], self._keeper.policy
+        file, policy = self._files[handle], self._gate_policy.current
         if file.checked_under is not policy:
             before, now = (each.ruling(file.kind, file.path) for each in (file.checked_under, policy))
             if before and before.allowed and not (now and now.allowed):
@@ -139,7 +139,7 @@ class Mirror:
 
     def _lookup(self, name: str) -> bytes:
         path = self._child(name)
-        if self._keeper.policy.boundaries.is_hidden(path):
+        if self._gate_policy.current.boundaries.is_hidden(path):
             raise _error(errno.ENOENT)
         return self._entry(path)
 
@@ -177,7 +177,7 @@ class Mirror:
             if not os.access(f"/proc/self/fd/{descriptor}", mask):
                 raise _error(errno.EACCES)
             entering = mask == os.X_OK and stat.S_ISDIR(os.fstat(descriptor).st_mode)
-        if mask & os.W_OK and self._keeper.policy.prohibition(AccessKind.WRITE, path):
+        if mask & os.W_OK and self._gate_policy.current.prohibition(AccessKind.WRITE, path):
             raise _error(errno.EACCES)
         if entering and not self._is_on_the_way_to_a_write():
             self._need(AccessKind.READ, path, "enter")
@@ -199,7 +199,7 @@ class Mirror:
             or sum(map(len, self._listings.values())) > _MAX_LISTED_BYTES
         ):
             raise _error(errno.ENFILE)
-        is_hidden = self._keeper.policy.boundaries.is_hidden
+        is_hidden = self._gate_policy.current.boundaries.is_hidden
         with closing_fd(open_nofollow(path, os.O_RDONLY | os.O_DIRECTORY)) as directory:
             inode = os.fstat(directory).st_ino
             entries = [(".", inode, stat.S_IFDIR), ("..", inode, stat.S_IFDIR)]
@@ -254,7 +254,7 @@ class Mirror:
 
     def _keep_open(self, descriptor: int, node: int, kind: AccessKind, path: str) -> bytes:
         handle = next(self._handles)
-        self._files[handle] = _OpenFile(descriptor, node, kind, path, self._keeper.policy)
+        self._files[handle] = _OpenFile(descriptor, node, kind, path, self._gate_policy.current)
         return wire.open_reply(handle)
 
     def _read(self, handle: int, offset: int, size: int) -> bytes:

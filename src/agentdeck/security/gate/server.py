@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from agentdeck.api.requests import Ruling
 from agentdeck.security.gate import wire
-from agentdeck.security.gate.access import Access, Keeper
+from agentdeck.security.gate.access import Access, GatePolicy
 from agentdeck.security.gate.mirror import Held, Mirror
 from agentdeck.system.linux import procfs
 
@@ -35,10 +35,10 @@ class _Waiting(Struct):
 
 
 class GateServer:
-    def __init__(self, fuse: int, keeper: Keeper, owner: tuple[int, int]) -> None:
+    def __init__(self, fuse: int, gate_policy: GatePolicy, owner: tuple[int, int]) -> None:
         self._fuse = fuse
-        self._keeper = keeper
-        self._mirror = Mirror(keeper, owner)
+        self._gate_policy = gate_policy
+        self._mirror = Mirror(gate_policy, owner)
         self._waiting: dict[int, _Waiting] = {}
         self._answers: deque[tuple[int, Ruling]] = deque()
         self._wake = os.eventfd(0)
@@ -88,7 +88,9 @@ class GateServer:
         try:
             reply = self._mirror.run(request, approved)
         except Held as held:
-            withdraw = self._keeper.hold(held.access, lambda ruling: self._answer(request.unique, ruling))
+            withdraw = self._gate_policy.hold(
+                held.access, lambda ruling: self._answer(request.unique, ruling)
+            )
             self._waiting[request.unique] = _Waiting(request, approved | {held.access}, withdraw)
         except OSError as error:
             self._reply(request, error=error.errno or errno.EIO)

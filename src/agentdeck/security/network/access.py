@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,8 @@ from pathlib import Path
 from agentdeck.api.agent import Port
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
-from agentdeck.config.schema import Config
 from agentdeck.security.approvals import Approvals
-from agentdeck.security.credentials.key_routes import RELAY_PORT, KeyRoute
+from agentdeck.security.credentials.secrets import RELAY_PORT
 from agentdeck.security.credentials.ssh_agent import serve_ssh_agent
 from agentdeck.security.network import ssh_setup
 from agentdeck.security.network.gateway import Gateway
@@ -28,7 +27,6 @@ from agentdeck.security.network.server import (
 )
 from agentdeck.security.network.sockets import listen
 from agentdeck.security.sandbox.backend import Sandbox
-from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir, socket_address
 from agentdeck.system.listeners import Listeners
@@ -38,15 +36,11 @@ _SSH_INSIDE = Path("/run/agentdeck/ssh")
 _AGENT_SOCKET = "agent.sock"
 
 
-def _ssh_dir(directory: AgentDir) -> Path:
-    return directory.path / "ssh"
-
-
-def sandbox_additions(directory: AgentDir) -> tuple[dict[str, str], list[Bind]]:
+def sandbox_additions(ssh_directory: Path) -> tuple[dict[str, str], list[Bind]]:
     """The variables and the mounts that point a sandbox's programs at its proxy."""
-    make_private_dir(_ssh_dir(directory))
-    ssh_config = ssh_setup.write_ssh_files(_ssh_dir(directory), _SSH_INSIDE, paths.home())
-    variables, binds = proxy_variables(), [Bind(_ssh_dir(directory), _SSH_INSIDE)]
+    make_private_dir(ssh_directory)
+    ssh_config = ssh_setup.write_ssh_files(ssh_directory, _SSH_INSIDE, paths.home())
+    variables, binds = proxy_variables(), [Bind(ssh_directory, _SSH_INSIDE)]
     if ssh_setup.SYSTEM_CONFIG.is_file():
         binds.append(Bind(ssh_config, ssh_setup.SYSTEM_CONFIG.resolve()))
     else:
@@ -57,15 +51,9 @@ def sandbox_additions(directory: AgentDir) -> tuple[dict[str, str], list[Bind]]:
 
 
 class Network:
-    def __init__(
-        self,
-        sandbox: Sandbox,
-        approvals: Approvals,
-        config: Config,
-        directory: AgentDir,
-        on_ports: Callable[[tuple[Port, ...]], None],
-    ) -> None:
-        self._agent_socket = _ssh_dir(directory) / _AGENT_SOCKET
+    def __init__(self, sandbox: Sandbox, approvals: Approvals, on_ports_changed: Callable[[], None]) -> None:
+        self._key_routes = sandbox.spec.key_routes
+        self._agent_socket = sandbox.spec.ssh_directory / _AGENT_SOCKET
         self._sockets = SandboxSockets(sandbox)
         self._policy = NetworkPolicy(approvals, sandbox.processes, self._sockets)
         self._gateway = Gateway(self._policy, os.environ)
@@ -73,19 +61,25 @@ class Network:
         self._host_ports: dict[int, list[socket.socket]] = {}  # the host's, as shown inside
         self._forwarded = ForwardedPorts(
             self._sockets,
-            directory,
-            same_port=config.sandbox.network.same_port,
+            sandbox.spec,
             not_the_agents=lambda: {PROXY_PORT, RELAY_PORT, *self._host_ports},
-            on_change=on_ports,
+            on_change=on_ports_changed,
             on_closed=self._show_host_ports,
         )
         self._running = False
+
+    @property
+    def ports(self) -> tuple[Port, ...]:
+        return self._forwarded.ports
 
     def start(self) -> None:
         """To be called once the namespaces exist, and before the agent's first program runs."""
         try:
             proxy = listen(self._sockets.take(socket.AF_INET), PROXY_HOST, PROXY_PORT)
             self._listeners.add(proxy, partial(serve_proxy, self._gateway))
+            if self._key_routes:
+                relay = listen(self._sockets.take(socket.AF_INET), PROXY_HOST, RELAY_PORT)
+                self._listeners.add(relay, self._serve_key_relay)
             if users_agent := os.environ.get("SSH_AUTH_SOCK"):
                 self._relay_ssh_agent(users_agent)
         except OSError as error:
@@ -93,14 +87,6 @@ class Network:
         self._running = True
         self._show_host_ports()
         self._forwarded.look_soon()
-
-    def relay_keys(self, routes: Mapping[str, KeyRoute]) -> None:
-        async def serve(client: socket.socket) -> None:
-            from agentdeck.security.credentials.key_relay import serve_key_relay  # h11 would slow the start
-
-            await serve_key_relay(self._gateway, routes, client)
-
-        self._listeners.add(listen(self._sockets.take(socket.AF_INET), PROXY_HOST, RELAY_PORT), serve)
 
     def report_hosts_reached(self, on_reached: Callable[[str], None]) -> None:
         self._gateway.on_reached = on_reached
@@ -123,6 +109,11 @@ class Network:
         self._sockets.close()
         with suppress(OSError):
             self._agent_socket.unlink()
+
+    async def _serve_key_relay(self, client: socket.socket) -> None:
+        from agentdeck.security.credentials.key_relay import serve_key_relay  # h11 would slow the start
+
+        await serve_key_relay(self._gateway, self._key_routes, client)
 
     def _relay_ssh_agent(self, users_agent: str) -> None:
         self._agent_socket.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 Only the user's own files count. Were a worktree's read too, an agent could have any host called an index.
 """
 
+import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -12,8 +13,6 @@ from string import Template
 
 import msgspec
 
-from agentdeck.api.errors import UserError
-from agentdeck.config.text_files import decode, read_bytes
 from agentdeck.security.policy.hosts import join_target, normalise_host, split_target
 
 _URL = re.compile(r"""(https?)://(?:[^/\s"']*@)?([^/\s"',|?#]+)""")
@@ -68,14 +67,18 @@ def _configured(manager: _Manager, environ: Mapping[str, str], home: Path) -> It
         rf"""(?m)^[ \t]*["']?(?:{manager.keys})["']?[ \t=:](?P<value>.*(?:\n[ \t]+[^=\n]*$)*)"""
     )
     for name in manager.files:
-        with suppress(UserError, KeyError):
-            path = _locate(name, environ, home)
-            text = re.sub(r"(?m)(^|[ \t])[#;].*", "", decode(path, read_bytes(path) or b""))
+        with suppress(OSError, KeyError, UnicodeError):
+            text = re.sub(r"(?m)(^|[ \t])[#;].*", "", _text_of(_locate(name, environ, home)))
             values += [match["value"] for match in setting.finditer(text)]
     for scheme, authority in _URL.findall(" ".join(values)):
         with suppress(ValueError):
             host, port = split_target(authority)
             yield join_target(normalise_host(host), port or (443 if scheme == "https" else 80))
+
+
+def _text_of(path: Path) -> str:
+    data = path.read_bytes() if path.is_file() else b""  # reading a FIFO would wait for a writer
+    return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
 
 
 def _locate(name: str, environ: Mapping[str, str], home: Path) -> Path:

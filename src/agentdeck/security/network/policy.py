@@ -10,6 +10,7 @@ from agentdeck.api.requests import AccessKind, Ruling, Scope
 from agentdeck.security.approvals import Approvals
 from agentdeck.security.network.gateway import Resolution
 from agentdeck.security.network.sandbox_sockets import SandboxSockets
+from agentdeck.security.policy.events import Question
 from agentdeck.security.policy.hosts import (
     SSH_AGENT,
     AddressClass,
@@ -17,7 +18,7 @@ from agentdeck.security.policy.hosts import (
     localhost_port,
     split_target,
 )
-from agentdeck.security.sandbox.linux.processes import Asker, ProcessTable
+from agentdeck.security.sandbox.backend import Processes
 from agentdeck.system import paths
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ _WARNINGS: dict[AddressClass | None, str] = {
 
 
 class NetworkPolicy:
-    def __init__(self, approvals: Approvals, processes: ProcessTable, sockets: SandboxSockets) -> None:
+    def __init__(self, approvals: Approvals, processes: Processes, sockets: SandboxSockets) -> None:
         self._approvals = approvals
         self._processes = processes
         self._sockets = sockets
@@ -47,39 +48,36 @@ class NetworkPolicy:
         host, _ = split_target(target)
         index_note = self._indexes.note(resolution.name if resolution else target)
         address_note = f"{resolution.name} leads to {resolution.leads_to}: {host}." if resolution else None
-        return await self._approvals.decide(
+        question = Question(
             AccessKind.NETWORK,
             target,
-            lambda: self._sockets.caller(client),
             note=" ".join(filter(None, [address_note, index_note])) or None,
             warning=_WARNINGS.get(AddressClass.LOOPBACK if host == "localhost" else address_class(host)),
             suggested_scope=Scope.ALWAYS if index_note else Scope.AGENT,
             covered_by=self._indexes.index_behind(target),
         )
+        return await self._approvals.decide(question, lambda: self._sockets.caller(client))
 
     def standing(self, target: str) -> Ruling | None:
         """A download host with no rule of its own follows its index, once that is allowed."""
-        ruling = self._approvals.standing(AccessKind.NETWORK, target)
-        if ruling is None and (index := self._indexes.index_behind(target)):
-            inherited = self._approvals.standing(AccessKind.NETWORK, index)
-            return inherited if inherited and inherited.allowed else None
-        return ruling
+        return self._approvals.standing(
+            AccessKind.NETWORK, target, covered_by=self._indexes.index_behind(target)
+        )
 
     def localhost_ports(self) -> set[int]:
         """The ports of the host's loopback that are allowed by number, and not denied."""
-        ports = filter(None, map(localhost_port, self._approvals.allowed_targets(AccessKind.NETWORK)))
+        grants = self._approvals.policy.grants
+        allowed = [grant.target for grant in grants if grant.kind is AccessKind.NETWORK and grant.allowed]
+        ports = filter(None, map(localhost_port, allowed))
         return {port for port in ports if (ruling := self.standing(f"localhost:{port}")) and ruling.allowed}
 
     async def may_use_ssh_agent(self, client: socket.socket) -> bool:
-        def asker() -> Asker | None:
-            return self._processes.by_host_pid(pid)
-
         pid, _, _ = _UCRED.unpack(client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size))
-        ruling = await self._approvals.decide(
+        question = Question(
             AccessKind.NETWORK,
             SSH_AGENT,
-            asker,
             note="This is your ssh-agent. No key enters the sandbox.",
             warning="The agent could log in as you to any host that it is allowed to reach.",
         )
+        ruling = await self._approvals.decide(question, lambda: self._processes.by_host_pid(pid))
         return ruling.allowed

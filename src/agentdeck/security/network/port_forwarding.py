@@ -3,19 +3,21 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Callable, Collection
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 
 from agentdeck.api.agent import Port
-from agentdeck.security.network.ports import host_port_choices
 from agentdeck.security.network.relay import relay
 from agentdeck.security.network.sandbox_sockets import SandboxSockets
 from agentdeck.security.network.socket_table import Listener
 from agentdeck.security.network.sockets import family_of, listen, prepare
-from agentdeck.store.agent_dir import AgentDir
+from agentdeck.security.spec import SandboxSpec
 from agentdeck.system.listeners import Listeners
 
+HOST_PORTS = range(61100, 65536)  # above the kernel's range for outgoing ports, where no service lives
+_TRIES = 64
 PORT_LIMIT = 32
 INCOMING_LIMIT = 128
 _INTERNAL_LIMIT = 32  # finding a port's owner takes a scan of all descriptors
@@ -27,20 +29,28 @@ _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh"})
 log = logging.getLogger(__name__)
 
 
+def host_port_choices(agent_key: str, inside: int) -> Iterator[int]:
+    """In order of preference. The same each time, so that a browser tab outlives a restart."""
+    first = zlib.crc32(f"{agent_key}:{inside}".encode())
+    for step in range(_TRIES):
+        port = HOST_PORTS[(first + step) % len(HOST_PORTS)]
+        if port != inside:
+            yield port
+
+
 class ForwardedPorts:
     def __init__(
         self,
         sockets: SandboxSockets,
-        directory: AgentDir,
+        spec: SandboxSpec,
         *,
-        same_port: Collection[int],
         not_the_agents: Callable[[], set[int]],
-        on_change: Callable[[tuple[Port, ...]], None],
+        on_change: Callable[[], None],
         on_closed: Callable[[], None],
     ) -> None:
+        self.ports: tuple[Port, ...] = ()  # at the last look
         self._sockets = sockets
-        self._directory = directory
-        self._same_port = same_port
+        self._spec = spec
         self._not_the_agents = not_the_agents
         self._on_change = on_change
         self._on_closed = on_closed
@@ -75,7 +85,6 @@ class ForwardedPorts:
             port: found for port, found in self._sockets.listening().items() if port not in ours
         }
         self._internal.intersection_update(self._listening.values())
-        shown = self._ports()
         for port in self._forwarded.keys() - self._listening.keys():
             self._listeners.remove(self._forwarded.pop(port))
         for port in sorted(self._listening.keys() - self._forwarded.keys()):
@@ -85,30 +94,29 @@ class ForwardedPorts:
                 self._forward(port)
         if earlier.keys() - self._listening.keys():
             self._on_closed()
-        if (ports := self._ports()) != shown:
-            self._on_change(ports)
+        ports = tuple(Port(port, self._forwarded[port].getsockname()[1]) for port in sorted(self._forwarded))
+        if ports != self.ports:
+            self.ports = ports
+            self._on_change()
 
     def _is_internal(self, port: int) -> bool:
         """Agent CLIs open control ports for themselves. What they run for the user goes through a shell."""
         listener = self._listening[port]
-        if port in _KERNEL_CHOSEN_PORTS and port not in self._same_port and listener not in self._internal:
+        if (
+            port in _KERNEL_CHOSEN_PORTS
+            and port not in self._spec.same_ports
+            and listener not in self._internal
+        ):
             if len(self._internal) >= _INTERNAL_LIMIT:
                 return True
             owner = self._sockets.owner(listener)
-            if self._runs_agent_cli and not (owner and _SHELLS.intersection(owner.chain)):
+            if self._spec.is_agent_cli and not (owner and _SHELLS.intersection(owner.chain)):
                 self._internal.add(listener)
         return listener in self._internal
 
-    @cached_property
-    def _runs_agent_cli(self) -> bool:
-        return self._directory.read_record().agent is not None
-
-    def _ports(self) -> tuple[Port, ...]:
-        return tuple(Port(port, self._forwarded[port].getsockname()[1]) for port in sorted(self._forwarded))
-
     def _forward(self, inside: int) -> None:
-        requested = [inside] if inside in self._same_port else []
-        for port in (*requested, *host_port_choices(self._directory.key, inside)):
+        requested = [inside] if inside in self._spec.same_ports else []
+        for port in (*requested, *host_port_choices(self._spec.key, inside)):
             with suppress(OSError):
                 self._forwarded[inside] = listen(socket.socket(), "127.0.0.1", port)
                 self._listeners.add(self._forwarded[inside], partial(self._serve, inside))

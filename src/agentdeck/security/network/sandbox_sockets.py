@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from agentdeck.api.errors import UserError
 from agentdeck.security.network.socket_table import NETLINK_SOCK_DIAG, Listener, SocketTable
+from agentdeck.security.policy.grants import Asker
 from agentdeck.security.sandbox.backend import Sandbox
-from agentdeck.security.sandbox.linux.processes import Asker
 
 _AT_ONCE = 8  # each fetch costs a fork
 

@@ -1,4 +1,14 @@
-"""Decides an operation from the standing answers, or leaves it to the user."""
+"""Decides an operation from the standing answers, or leaves it to the user.
+
+The first of these that applies decides:
+
+1. A prohibition: a hidden path, a write to a path that is never writable, or a denial in the configuration.
+2. The grants that cover the target. Among hosts a denial wins, and among paths the narrowest grant.
+3. Otherwise the user is asked.
+
+A grant covers all below its path, except credentials and, for writing, start-up files. Those open only to
+a grant of their own. Whoever may write may read, and whoever may not read may not write.
+"""
 
 from msgspec import Struct
 
@@ -30,13 +40,28 @@ def lies_under(grant: Grant, kind: AccessKind, target: str) -> bool:
     return within(grant.target, target)
 
 
+class Rules(Struct, frozen=True, kw_only=True):
+    """What the user has written down, as opposed to answered."""
+
+    allowed_hosts: tuple[str, ...] = ()
+    denied_hosts: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    read_only: tuple[str, ...] = ()  # changes are refused; it grants no reading
+
+
 class Policy(Struct, frozen=True):
     boundaries: Boundaries
     grants: tuple[Grant, ...] = ()
 
-    def ruling(self, kind: AccessKind, target: str) -> Ruling | None:
-        """None means: ask."""
-        return self.prohibition(kind, target) or self._by_grants(kind, target)
+    def ruling(self, kind: AccessKind, target: str, *, covered_by: str | None = None) -> Ruling | None:
+        """None means: ask. An allowance for `covered_by` counts if `target` has no rule of its own."""
+        ruling = self.prohibition(kind, target) or self._by_grants(kind, target)
+        if ruling or not covered_by:
+            return ruling
+        inherited = self.ruling(kind, covered_by)
+        return inherited if inherited and inherited.allowed else None
 
     def prohibition(self, kind: AccessKind, target: str) -> Ruling | None:
         """Why no answer in the inbox could allow this."""
@@ -56,10 +81,10 @@ class Policy(Struct, frozen=True):
             return False
         if not grant.allowed:
             return kind is AccessKind.WRITE or grant.kind is AccessKind.READ
+        if kind is AccessKind.WRITE and grant.kind is not AccessKind.WRITE:
+            return False
         sensitive = self.boundaries.sensitive_root(kind, target)
-        return (kind is AccessKind.READ or grant.kind is AccessKind.WRITE) and within(
-            grant.target, sensitive or "/"
-        )
+        return not sensitive or self.boundaries.lies_in(grant.target, sensitive)
 
     def allows_all_of(self, grant: Grant) -> bool:
         """Whether a grant of a path still holds, with no part of it denied."""

@@ -10,8 +10,9 @@ from pathlib import Path
 import msgspec
 
 import agentdeck
-from agentdeck.config.schema import Files
-from agentdeck.security.policy.boundaries import Boundaries, within
+from agentdeck.api.requests import AccessKind, Grant, Scope
+from agentdeck.security.policy.boundaries import Boundaries, within, within_any
+from agentdeck.security.policy.rules import Rules
 from agentdeck.system import paths, wsl
 from agentdeck.system.wsl import Windows, find_windows
 
@@ -74,7 +75,33 @@ def spellings(places: Iterable[str | Path]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(form for place in map(str, places) for form in (place, resolve[place])))
 
 
-def boundaries_for(files: Files, read_only: Iterable[Path] = ()) -> Boundaries:
+def configured_grants(rules: Rules, boundaries: Boundaries, workdir: Path) -> tuple[Grant, ...]:
+    """The rules as grants, with their symlinks resolved."""
+
+    def resolved(places: Iterable[str]) -> Iterable[str]:
+        """An agent may have put a symlink in a granted path's place, to have its destination granted."""
+        for path in places:
+            real = os.path.realpath(path)
+            swappable = any(within(path, place) and path != place for place in (str(workdir), *rules.write))
+            is_credential = within_any(path, boundaries.credentials)
+            to_credentials = within_any(real, boundaries.credentials) and not is_credential
+            if real == path or not (swappable or to_credentials):
+                yield real
+
+    lists: list[tuple[AccessKind, bool, Iterable[str]]] = [
+        (AccessKind.NETWORK, True, rules.allowed_hosts),
+        (AccessKind.NETWORK, False, rules.denied_hosts),
+        (AccessKind.READ, True, resolved(rules.read)),
+        (AccessKind.READ, False, spellings(rules.deny)),
+        (AccessKind.WRITE, True, resolved(rules.write)),
+        (AccessKind.WRITE, False, spellings(rules.read_only)),
+    ]
+    return tuple(
+        Grant(kind, target, allowed, Scope.ALWAYS) for kind, allowed, targets in lists for target in targets
+    )
+
+
+def boundaries_for(hidden: Iterable[str] = (), read_only: Iterable[Path] = ()) -> Boundaries:
     home = paths.home()
     own = (paths.state_dir(), paths.config_dir(), paths.data_dir())
     # Other variables may lead to another deck of the same user.
@@ -92,7 +119,7 @@ def boundaries_for(files: Files, read_only: Iterable[Path] = ()) -> Boundaries:
         return [form for place in _places_of(name, str(home), moved) for form in (place, resolve[place])]
 
     boundaries = Boundaries(
-        hidden=(*KERNEL, *spellings((*own, *default_own, *_engine_sockets(), *files.hide))),
+        hidden=(*KERNEL, *spellings((*own, *default_own, *_engine_sockets(), *hidden))),
         read_only=spellings((*installation, *read_only)),
         credentials={form: holds for name, holds in rules.credentials.items() for form in in_home(name)},
         start_up=tuple(dict.fromkeys(form for name in rules.start_up for form in in_home(name))),

@@ -15,7 +15,7 @@ from agentdeck.security.sandbox.scanning import (
     is_ordinary,
     walk,
 )
-from agentdeck.security.sandbox.spec import SandboxSpec
+from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
 
 _MAX_COPIED_BYTES = 1 << 20
@@ -31,10 +31,10 @@ class Planner:
         self._home = paths.home()
         self._rules: dict[str, MountKind] = {}
         self._beneath_grants: dict[str, Mount | None] = {}  # what each real mount of a grant lies on
-        files = spec.config.files
-        self._writable = (str(spec.workdir), *files.write)
-        self._denied = known_paths.spellings(files.deny)
-        self._unwritable = (*self._boundaries.read_only, *known_paths.spellings(files.read_only))
+        rules = spec.rules
+        self._writable = (str(spec.workdir), *rules.write)
+        self._denied = known_paths.spellings(rules.deny)
+        self._unwritable = (*self._boundaries.read_only, *known_paths.spellings(rules.read_only))
 
     def plan(self) -> Layout:
         spec = self._spec
@@ -175,7 +175,7 @@ class Planner:
                 self.layout.split.setdefault(str(parent), MountKind.ASK)
 
     def _describe_home(self) -> None:
-        mode, home, known = self._spec.config.home, self._home, known_paths.home_rules()
+        mode, home, known = self._spec.home_mode, self._home, known_paths.home_rules()
         self._rules.update({str(place): MountKind.ABSENT for place in self._spec.agent_state})
         if mode == "bare":
             return
@@ -230,7 +230,7 @@ class Planner:
             self._gate_unless_gated(destination)
 
     def _gate_unless_gated(self, path: str) -> None:
-        casual = self._spec.config.home == "casual" and within(path, str(self._home))
+        casual = self._spec.home_mode == "casual" and within(path, str(self._home))
         # A directory of the user's can be mounted on top of the gate. A worktree, which it hides, cannot.
         own = [place for place in self._own_places() if place != str(self._spec.workdir)]
         buries = path in self.layout.split or any(
@@ -274,7 +274,7 @@ class Planner:
         return any(within(path, place) and path != place for place in self._writable)
 
     def _is_bare_home(self, path: str) -> bool:
-        return self._spec.config.home == "bare" and within(path, str(self._home))
+        return self._spec.home_mode == "bare" and within(path, str(self._home))
 
     def _is_credential(self, path: str) -> bool:
         return within_any(path, self._boundaries.credentials)

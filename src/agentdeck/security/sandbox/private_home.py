@@ -16,7 +16,7 @@ from agentdeck.security.policy.boundaries import within, within_any
 from agentdeck.security.sandbox import known_paths
 from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
 from agentdeck.security.sandbox.linux.mounter import PLACEHOLDER_MODE, overlay_dir
-from agentdeck.security.sandbox.spec import SandboxSpec
+from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
 from agentdeck.system.documents import NewerDocument, UnreadableDocument, read_document, write_document
 from agentdeck.system.linux.nofollow import replace_file

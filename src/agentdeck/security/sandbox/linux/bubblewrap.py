@@ -71,7 +71,7 @@ class Bubblewrap(Namespaced):
 
         errors, errors_in = os.pipe()
         with open(os.devnull, "r+b") as null, open(errors, "rb") as messages:
-            argv = [path, *bwrap_arguments(self.spec.name, nested=self.spec.config.nested)]
+            argv = [path, *bwrap_arguments(self.spec.name, nested=self.spec.nested)]
             program = Program(
                 argv=argv,
                 cwd="/",

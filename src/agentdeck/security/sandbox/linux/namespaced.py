@@ -18,12 +18,12 @@ from pathlib import Path
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind, CommandMounts
 from agentdeck.api.requests import AccessKind, Grant
-from agentdeck.security.gate.access import Keeper
+from agentdeck.security.gate.access import GatePolicy
 from agentdeck.security.gate.server import GateServer
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox import known_paths, private_home
-from agentdeck.security.sandbox.backend import Sandbox
 from agentdeck.security.sandbox.layout import Mount, MountKind
+from agentdeck.security.sandbox.linux.base import LinuxSandbox
 from agentdeck.security.sandbox.linux.diagnosis import explain_setup_failure
 from agentdeck.security.sandbox.linux.mounter import FUSE_DEVICE, Mounter
 from agentdeck.security.sandbox.planner import Planner
@@ -36,7 +36,7 @@ from agentdeck.system.linux.nofollow import closing_fd
 log = logging.getLogger(__name__)
 
 
-class Namespaced(Sandbox):
+class Namespaced(LinuxSandbox):
     confined = True
     root_is_writable: bool
     _home_changed = 0
@@ -58,11 +58,12 @@ class Namespaced(Sandbox):
     async def _release(self) -> None:
         """Returns once nothing of it is left. Its pid 1 has been killed, if the start got that far."""
 
-    async def start(self, keeper: Keeper, connect: Callable[[], None]) -> None:
+    async def start(self, gate_policy: GatePolicy, connect: Callable[[], None]) -> None:
+        await super().start(gate_policy, connect)
         self._layout_lock = threading.Lock()
         try:
             self._namespaces = await self._create_namespaces()
-            self._build_root(self._namespaces, keeper, connect)
+            self._build_root(self._namespaces, gate_policy, connect)
         except OSError as error:
             raise UserError(explain_setup_failure(error)) from error
 
@@ -72,7 +73,9 @@ class Namespaced(Sandbox):
         self.processes.init = pid
         return self._init_pidfd
 
-    def _build_root(self, namespaces: Namespaces, keeper: Keeper, meanwhile: Callable[[], None]) -> None:
+    def _build_root(
+        self, namespaces: Namespaces, gate_policy: GatePolicy, meanwhile: Callable[[], None]
+    ) -> None:
         spec = self.spec
         for name in ("home", "tmp", "var-tmp"):
             (spec.directory / name).mkdir(0o700, parents=True, exist_ok=True)
@@ -83,7 +86,7 @@ class Namespaced(Sandbox):
             meanwhile=partial(self._plan, gate=True),
         )
         if self._mounter.fuse:
-            self._gate = GateServer(self._mounter.fuse, keeper, (self._mounter.uid, self._mounter.gid))
+            self._gate = GateServer(self._mounter.fuse, gate_policy, (self._mounter.uid, self._mounter.gid))
         else:
             self.notices.append(
                 f"No file prompts, since {FUSE_DEVICE} cannot be used ({self._mounter.gate_error})."
@@ -98,8 +101,9 @@ class Namespaced(Sandbox):
         steps += map(_step_for, spec.binds)
         degraded = self._mounter.mount(steps, meanwhile)
         if degraded:
+            more = "…" if len(degraded) > 3 else ""
             self.notices.append(
-                f"Copy-on-write does not work here for {', '.join(degraded[:3])}{'…' * (len(degraded) > 3)}."
+                f"Copy-on-write does not work here for {', '.join(degraded[:3])}{more}."
                 " Such toolchains are read-only, and such caches start empty."
             )
 
@@ -166,14 +170,14 @@ class Namespaced(Sandbox):
             finally:
                 self._layout_lock.release()
 
-    def withdraw(self, path: str, remaining: Sequence[Grant]) -> None:
+    def withdraw(self, path: str, allowed: Sequence[Grant]) -> None:
         with self._layout_lock:
             for target, replaced in self._planner.revoke(path):
                 self._mounter.unmount(target)
                 if replaced and replaced.show is MountKind.ASK:
                     self._mounter.mount([replaced])
-        for grant in remaining:
-            if grant.allowed and grant.kind is not AccessKind.NETWORK and within(grant.target, path):
+        for grant in allowed:
+            if within(grant.target, path):
                 with suppress(UserError):
                     self.expose(grant.kind, grant.target)
 

@@ -1,51 +1,39 @@
 """The live processes of one sandbox."""
 
 import os
-import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 
-from msgspec import Struct
-
 from agentdeck.api.text import shorten
-from agentdeck.runner.status.rules import chain_of
+from agentdeck.api.trace import Event
+from agentdeck.security.policy.grants import Asker
 from agentdeck.security.sandbox.linux.launch import Child
 from agentdeck.security.tracing.tracer import Tracer
 from agentdeck.system.linux import procfs
-
-_MAX_COMMAND_LENGTH = 500
-
-
-class Asker(Struct, frozen=True):
-    """The process behind a request."""
-
-    pid: int
-    started: int | None
-    chain: tuple[str, ...]
-    argv: tuple[str, ...]
-    event: int | None
-    may_ask: bool = True
-
-    @property
-    def alive(self) -> bool:
-        return self.started is not None and procfs.start_time(self.pid) == self.started
-
-    @property
-    def command(self) -> str | None:
-        return shorten(shlex.join(self.argv), _MAX_COMMAND_LENGTH) or None
 
 
 class ProcessTable:
     def __init__(self, tracer: Tracer) -> None:
         self.init: int | None = None  # the sandbox's pid 1, which adopts its orphans
-        self.unasked: set[int] = set()  # nothing is held for these processes and their descendants
         self._tracer = tracer
         self._spawned: list[Child] = []  # known even where nothing can be traced
+        self._unasked: list[Child] = []  # nothing is held for these processes and their descendants
 
-    def add(self, child: Child) -> None:
+    def add(self, child: Child, *, may_ask: bool) -> None:
         self._spawned = [*(each for each in self._spawned if not each.ended), child]
+        if not may_ask:
+            self._unasked = [*(each for each in self._unasked if not each.ended), child]
+
+    def running(self) -> list[Event]:
+        return self._tracer.running()
+
+    def is_alive(self, asker: Asker) -> bool:
+        return asker.started is not None and procfs.start_time(asker.pid) == asker.started
+
+    def directory_of(self, asker: Asker) -> str:
+        return os.readlink(f"/proc/{asker.pid}/cwd")
 
     def pids(self) -> list[int]:
-        """Host pids of all that the agent started, newest programs first."""
         found = [event.host_pid for event in reversed(self._tracer.running()) if event.host_pid]
         found += [child.pid for child in self._spawned if not child.ended]
         if self.init:
@@ -70,7 +58,7 @@ class ProcessTable:
             chain=chain_of([event.argv[0] for event in programs]),
             argv=programs[-1].argv if programs else (),
             event=programs[-1].id if programs else None,
-            may_ask=self.unasked.isdisjoint(lineage),
+            may_ask=not any(child.pid in lineage and not child.ended for child in self._unasked),
         )
 
     def owner_of_socket(self, inode: int) -> Asker | None:
@@ -98,3 +86,14 @@ class ProcessTable:
                 identity = procfs.identity(identity.parent)
                 lineage.append(identity.pid)
         return lineage[::-1]
+
+
+def chain_of(programs: Sequence[str]) -> tuple[str, ...]:
+    """Names for a line of programs, each started by the one before, without the launchers between them."""
+    chain: list[str] = []
+    for name in (shorten(os.path.basename(program), 40) for program in programs):
+        if chain[-2:] == [name, "node"]:  # a Node script that starts the real program
+            chain.pop()
+        elif chain[-1:] != [name] and name != "exe":
+            chain.append(name)
+    return tuple(chain)

@@ -15,13 +15,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from agentdeck.api.errors import UserError
-from agentdeck.api.mounts import CommandMounts
 from agentdeck.api.requests import AccessKind
-from agentdeck.security.gate.access import Keeper
+from agentdeck.security.gate.access import GatePolicy
 from agentdeck.security.policy.boundaries import within_any
 from agentdeck.security.sandbox import known_paths
 from agentdeck.security.sandbox.layout import Mount, MountKind
-from agentdeck.security.sandbox.linux.launch import Child
 from agentdeck.security.sandbox.linux.namespaced import Namespaced
 from agentdeck.security.sandbox.linux.syscall_filter import filter_for_one_owner
 from agentdeck.security.sandbox.planner import Planner
@@ -41,8 +39,8 @@ class Podman(Namespaced):
     root_is_writable = True
     _idle: IdleContainer | None = None
 
-    async def start(self, keeper: Keeper, connect: Callable[[], None]) -> None:
-        await super().start(keeper, connect)
+    async def start(self, gate_policy: GatePolicy, connect: Callable[[], None]) -> None:
+        await super().start(gate_policy, connect)
         search_path = self.spec.environment["PATH"].split(":")
         if not any(self._has(f"{directory}/git") for directory in search_path):
             raise UserError(f"Cannot start without git. {self._advice_on_missing('git')}")
@@ -58,7 +56,7 @@ class Podman(Namespaced):
         self._image = os.open(f"/proc/{init}/root", os.O_PATH)  # as it is without the agent's changes
         self._lay_over_image(namespaces)
         self._root = os.open(f"/proc/{init}/root", os.O_PATH)
-        namespaces.replace_user(inner_user_namespace(namespaces, nested=self.spec.config.nested))
+        namespaces.replace_user(inner_user_namespace(namespaces, nested=self.spec.nested))
         self._take_over(settings)
         return namespaces
 
@@ -76,8 +74,9 @@ class Podman(Namespaced):
         """Gives our programs what the runtime would have given its own."""
         profile = settings["linux"].get("seccomp")
         self._further_filters = [*([compile_profile(profile)] if profile else []), filter_for_one_owner()]
-        # Mapping root into a nested user namespace takes the last of these.
-        self._capabilities = [CAP_DAC_OVERRIDE, CAP_FOWNER, *[CAP_SETFCAP] * self.spec.config.nested]
+        self._capabilities = [CAP_DAC_OVERRIDE, CAP_FOWNER]
+        if self.spec.nested:  # needed to map root into a nested user namespace
+            self._capabilities = [*self._capabilities, CAP_SETFCAP]
         from_image = dict(entry.partition("=")[::2] for entry in settings["process"]["env"])
         shells = (os.environ.get("SHELL", ""), "/bin/bash", "/bin/sh")
         shell = next(filter(self._has, shells), "/bin/sh")
@@ -110,18 +109,9 @@ class Podman(Namespaced):
             )
         super().expose(kind, path)
 
-    def spawn(
-        self,
-        argv: Sequence[str],
-        stdio: tuple[int, int, int],
-        *,
-        terminal: int | None,
-        environment: Mapping[str, str] | None = None,
-        mounts: CommandMounts | None = None,
-    ) -> Child:
-        if list(argv) == [os.environ.get("SHELL")]:  # the image may lack the user's shell
-            argv = [self.spec.environment["SHELL"]]
-        return super().spawn(argv, stdio, terminal=terminal, environment=environment, mounts=mounts)
+    def _command_for(self, argv: Sequence[str]) -> Sequence[str]:
+        is_users_shell = list(argv) == [os.environ.get("SHELL")]  # which the image may lack
+        return [self.spec.environment["SHELL"]] if is_users_shell else argv
 
     def _advice_on_missing(self, program: str) -> str:
         assert self.spec.container

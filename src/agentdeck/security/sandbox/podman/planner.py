@@ -8,7 +8,7 @@ from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox import known_paths
 from agentdeck.security.sandbox.layout import MountKind
 from agentdeck.security.sandbox.planner import Planner
-from agentdeck.security.sandbox.spec import SandboxSpec
+from agentdeck.security.spec import SandboxSpec
 
 
 class ContainerPlanner(Planner):
@@ -26,7 +26,7 @@ class ContainerPlanner(Planner):
 
     def _describe_home(self) -> None:
         super()._describe_home()
-        if self._spec.config.home != "casual":
+        if self._spec.home_mode != "casual":
             known = known_paths.home_rules()
             self._rules.update(
                 {f"{self._home}/{name}": MountKind.ABSENT for name in (*known.toolchains, *known.caches)}

@@ -32,12 +32,6 @@ def machine_totals(places: Iterable[Path]) -> Totals:
     return Totals(memory * 1024, int(_read("/proc/loadavg").split()[-1]), min(free, default=1 << 62))
 
 
-def smallest_disk(places: Iterable[Path]) -> int:
-    return min(
-        (disk.f_blocks * disk.f_frsize for disk in _file_systems(places) if disk.f_blocks), default=1 << 62
-    )
-
-
 def is_tmpfs(path: Path) -> bool:
     device = os.stat(path).st_dev
     pattern = rb"^\d+ \d+ %d:%d .* - tmpfs " % (os.major(device), os.minor(device))

@@ -2,21 +2,17 @@
 
 import signal
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from agentdeck.api.requests import AccessKind, Grant
-from agentdeck.security.gate.access import Keeper
-from agentdeck.security.sandbox.backend import Sandbox
+from agentdeck.security.sandbox.linux.base import LinuxSandbox
 from agentdeck.system import tty
 
 _KILL_ROUNDS = 50
 
 
-class Unconfined(Sandbox):
+class Unconfined(LinuxSandbox):
     confined = False
-
-    async def start(self, keeper: Keeper, connect: Callable[[], None]) -> None:
-        pass
 
     def open_pty(self) -> tuple[int, int]:
         return tty.open_pty()
@@ -29,11 +25,14 @@ class Unconfined(Sandbox):
     def expose(self, kind: AccessKind, path: str) -> None:
         pass
 
-    def withdraw(self, path: str, remaining: Sequence[Grant]) -> None:
+    def withdraw(self, path: str, allowed: Sequence[Grant]) -> None:
         pass
 
     def is_split(self, directory: str) -> bool:
         return False
+
+    def catch_up(self) -> None:
+        pass
 
     async def _destroy(self) -> None:
         # With no pid namespace to end them all at once, some may fork while others are killed.

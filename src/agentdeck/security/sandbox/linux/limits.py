@@ -4,19 +4,19 @@ import asyncio
 import logging
 import resource
 import threading
-from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from agentdeck.api.text import format_size
-from agentdeck.security.sandbox.backend import Sandbox
-from agentdeck.security.sandbox.consumption import (
+from agentdeck.security.sandbox.linux.consumption import (
     Consumption,
     Totals,
     is_tmpfs,
     machine_totals,
     measure,
-    smallest_disk,
 )
+from agentdeck.security.sandbox.linux.processes import ProcessTable
+from agentdeck.security.spec import Observer, SandboxSpec
 from agentdeck.system.linux import logins
 from agentdeck.system.linux.cgroups import Cgroup, Placement
 
@@ -25,6 +25,7 @@ _SPARE_TASKS = 16  # the rlimit lies this far above the limit, so that the watch
 _FASTEST_BYTES_A_SECOND = 2 << 30
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 3.0
 _GLANCES_FOR_A_LOOK = 20  # one program may grow by just what another frees
+_WRITABLE_TMPFS = ("dev", "dev/shm", "run")  # their files take up memory
 
 log = logging.getLogger(__name__)
 
@@ -33,24 +34,21 @@ class Watchdog:
     """Glances at the machine's totals, and measures the sandbox only when these leave room for a breach."""
 
     def __init__(
-        self,
-        sandbox: Sandbox,
-        stop: Callable[[str], None],
-        notice: Callable[[str], None],
-        retract: Callable[[str], None],
+        self, spec: SandboxSpec, processes: ProcessTable, observer: Observer, *, confined: bool
     ) -> None:
-        limits = sandbox.spec.config.limits
-        self._memory, self._tasks = limits.memory_bytes, limits.processes
-        self._places = (sandbox.spec.workdir, sandbox.spec.directory.parent)
-        self._min_free = limits.min_free_on(smallest_disk(self._places))
-        self._sandbox = sandbox
-        self._stop = stop
-        self._notice = notice
-        self._retract = retract
+        # Once it has started, each program has to be put under these two.
+        self.cgroup: Cgroup | None = None
+        self.rlimits: dict[int, tuple[int, int]] = {}
+        self.breached = False
+        self._memory, self._tasks = spec.limits.memory, spec.limits.tasks
+        self._min_free = spec.limits.min_free_disk
+        self._places = (spec.workdir, spec.directory.parent)
+        self._processes = processes
+        self._observer = observer
+        self._confined = confined
         self._loop = asyncio.get_running_loop()
         self._closing = threading.Event()
         self._placement: Placement | None = None
-        self._cgroup: Cgroup | None = None
         self._on_tmpfs = False
         self._disk_low = False
         self._written_before_low = 0
@@ -61,12 +59,12 @@ class Watchdog:
         if cgroup := self._placement.cgroup:
             with suppress(OSError):
                 cgroup.limit(memory=self._memory, tasks=self._tasks)
-                self._cgroup = self._sandbox.cgroup = cgroup
+                self.cgroup = cgroup
         # Outside a user namespace, this rlimit would count all of the user's processes.
-        if self._tasks and self._sandbox.confined and not self._cgroup:
+        if self._tasks and self._confined and not self.cgroup:
             inherited = [most for most in resource.getrlimit(resource.RLIMIT_NPROC) if most >= 0]
             most = min([self._tasks + _SPARE_TASKS, *inherited])
-            self._sandbox.rlimits[resource.RLIMIT_NPROC] = (most, most)
+            self.rlimits[resource.RLIMIT_NPROC] = (most, most)
         if self._memory or self._tasks or self._min_free:
             threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
@@ -82,21 +80,22 @@ class Watchdog:
 
     def enforced(self) -> str | None:
         """The limit that the kernel has held the agent to, if any, as a reason for stopping it."""
-        if self._cgroup and self._cgroup.ran_out_of_memory():
+        if self.cgroup and self.cgroup.ran_out_of_memory():
             return self._too_much_memory()
-        if self._cgroup and self._cgroup.ran_out_of_tasks():
+        if self.cgroup and self.cgroup.ran_out_of_tasks():
             return self._too_many_tasks()
         return None
 
     def _watch(self) -> None:
         try:
             if reason := self._until_breach_despite_errors():
-                self._sandbox.grace_seconds = 0  # it would go on growing meanwhile
-                self._loop.call_soon_threadsafe(self._stop, reason)
+                self.breached = True
+                self._loop.call_soon_threadsafe(self._observer.stop, reason)
         except Exception as error:
             if not self._closing.is_set():
                 log.exception("the watchdog failed")
-                self._loop.call_soon_threadsafe(self._notice, f"Limits are no longer watched: {error!r}.")
+                sentence = f"Limits are no longer watched: {error!r}."
+                self._loop.call_soon_threadsafe(self._observer.notice, sentence)
 
     def _until_breach_despite_errors(self) -> str | None:
         glances = 0
@@ -131,23 +130,23 @@ class Watchdog:
         return None
 
     def _pause(self, most: Consumption, totals: Totals) -> float:
-        room = [self._memory - most.memory] if self._memory and not self._cgroup else []
+        room = [self._memory - most.memory] if self._memory and not self.cgroup else []
         room += [totals.free_disk] if self._min_free else []
         seconds = min(room, default=1 << 62) / _FASTEST_BYTES_A_SECOND
         return min(max(seconds, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
     def _measure(self) -> Consumption:
-        processes = self._sandbox.processes
-        pids = [*filter(None, [processes.init]), *processes.pids()]  # pid 1 has the tally of ended orphans
-        exact_above = 0 if self._cgroup else self._memory
-        return measure(
-            pids, self._sandbox.memory_mounts(), exact_above=exact_above, works_on_tmpfs=self._on_tmpfs
-        )
+        init, pids, in_memory = self._processes.init, self._processes.pids(), []
+        if init:
+            pids = [init, *pids]  # pid 1 has the tally of ended orphans
+            in_memory = [Path(f"/proc/{init}/root/{name}") for name in _WRITABLE_TMPFS]
+        exact_above = 0 if self.cgroup else self._memory
+        return measure(pids, in_memory, exact_above=exact_above, works_on_tmpfs=self._on_tmpfs)
 
     def _breach(self, used: Consumption) -> str | None:
-        if not self._cgroup and 0 < self._memory < used.memory:
+        if not self.cgroup and 0 < self._memory < used.memory:
             return self._too_much_memory()
-        if not self._cgroup and 0 < self._tasks < used.tasks:
+        if not self.cgroup and 0 < self._tasks < used.tasks:
             return self._too_many_tasks()
         return None
 
@@ -160,7 +159,8 @@ class Watchdog:
             return f"stopped for writing with {low}"
         if self._disk_low != was_low:
             warning = f"There is {low}. Writing {format_size(WRITE_ALLOWANCE)} more will stop this agent."
-            self._loop.call_soon_threadsafe(self._notice if self._disk_low else self._retract, warning)
+            tell = self._observer.notice if self._disk_low else self._observer.retract
+            self._loop.call_soon_threadsafe(tell, warning)
         return None
 
     def _too_much_memory(self) -> str:

@@ -1,0 +1,100 @@
+"""All that the security core is given: a resolved specification, a source of rules, and an observer.
+
+Paths are absolute and hosts are normalised. `runner/spec.py` works these out from the configuration.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, Protocol
+
+from msgspec import Struct, field
+
+from agentdeck.api.agent import Backend, Container
+from agentdeck.api.mounts import Bind
+from agentdeck.api.requests import Grant
+from agentdeck.api.trace import Event
+from agentdeck.security.credentials.secrets import KeyRoute, Redactor
+from agentdeck.security.policy.approvals import ApprovalOptions
+from agentdeck.security.policy.boundaries import Boundaries
+from agentdeck.security.policy.rules import Rules
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """0 means no limit. Sizes are in bytes."""
+
+    memory: int = 0
+    tasks: int = 0
+    min_free_disk: int = 0
+
+
+class SandboxSpec(Struct, frozen=True, kw_only=True):
+    """What one sandbox is to be like, whichever back end builds it."""
+
+    name: str
+    key: str  # tells it from the sandboxes of other repositories
+    backend: Backend = Backend.BWRAP
+    container: Container | None = None
+    nested: bool = False  # whether its programs may create user namespaces
+    limits: Limits = field(default_factory=Limits)
+    notices: tuple[str, ...] = ()  # what the user should be told of how it is set up
+
+    # Programs
+    program: str  # has to be runnable inside
+    is_agent_cli: bool = False  # as opposed to any other command
+    environment: Mapping[str, str] = {}
+
+    # What is allowed
+    boundaries: Boundaries
+    rules: Rules = field(default_factory=Rules)  # as they are at the start
+    model_hosts: tuple[str, ...] = ()
+    approvals: ApprovalOptions = field(default_factory=ApprovalOptions)
+
+    # Files
+    directory: Path  # its private files: home, /tmp and the changes to copy-on-write directories
+    workdir: Path  # writable, at its own path
+    repo: Path  # the user's checkout
+    home_mode: Literal["guarded", "casual", "bare"] = "guarded"
+    granted: tuple[Grant, ...] = ()  # the paths that `rules` allow
+    needs: tuple[Path, ...] = ()  # have to be readable inside, such as the files that variables name
+    binds: tuple[Bind, ...] = ()  # laid over all else, in this order
+    agent_state: tuple[Path, ...] = ()  # places in the home that are private and never asked about
+    seeds: Mapping[Path, bytes] = {}  # first content of files in the private home
+    borrowed: Mapping[Path, Path] = {}  # place -> host directory, copy-on-write
+
+    # Network and secrets
+    ssh_directory: Path  # on the host; holds ssh's settings and the socket of the lent ssh-agent
+    same_ports: tuple[int, ...] = ()  # forwarded to the host under their own numbers
+    key_routes: Mapping[str, KeyRoute] = {}
+    redactor: Redactor = field(default_factory=Redactor)
+
+    @property
+    def private_home(self) -> Path:
+        return self.directory / "home"
+
+
+class RuleSource(Protocol):
+    """Where the user's lasting rules are kept."""
+
+    def changed(self) -> Rules | None:
+        """The rules, if they have been edited since the last call. Cheap if they have not."""
+
+    def remember(self, grant: Grant) -> None:
+        """Stores an answer for the project, or for all projects. Raises UserError."""
+
+
+class Observer(Protocol):
+    """Hears what happens in a sandbox. All but `record` are called on the event loop."""
+
+    def record(self, event: Event) -> None:
+        """An entry of the trace is new, or has changed."""
+
+    def changed(self) -> None:
+        """The requests, the grants or the forwarded ports have."""
+
+    def notice(self, sentence: str) -> None: ...
+
+    def retract(self, sentence: str) -> None:
+        """The cause of a notice has passed."""
+
+    def stop(self, reason: str) -> None:
+        """The sandbox has passed a limit, and has to be stopped."""
