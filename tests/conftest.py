@@ -12,6 +12,8 @@ from tests.support.images import Store
 from tests.support.model_server import ModelServer
 from tests.support.world import World
 
+pytest_plugins = ["tests.support.dashboards", "tests.support.review"]
+
 configuration.set_hypothesis_home_dir(Path(tempfile.gettempdir()) / f"agentdeck-hypothesis-{os.getuid()}")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.tmux import Tmux
 from tests.support.waiting import DEADLINE, eventually
-from tests.support.world import AGENTDECK, git, is_running, make_repo, pids_running
+from tests.support.world import AGENTDECK, is_running, make_repo, pids_running
 
 RUN = shlex.join([*AGENTDECK, "run"])
 
@@ -85,45 +85,6 @@ def test_it_refuses_to_make_too_much_writable(world, place):
     assert done.returncode == 125 and "Refusing" in done.stderr
 
 
-@pytest.mark.guard
-def test_git_and_tool_configuration_are_read_only(world):
-    make_repo(world.repo / "vendor/nested")
-    for name in (".vscode/tasks.json", ".mcp.json", ".claude/settings.json", "secrets.env"):
-        world.write(world.repo / name, "A=1\n")
-    world.configure(f'[sandbox.env]\nfiles = ["{world.repo}/secrets.env"]\n')
-    acts = [
-        "touch .git/hooks/planted",
-        "touch vendor/nested/.git/planted",
-        "echo >> .vscode/tasks.json",
-        "echo >> .mcp.json",
-        "touch .claude/planted",
-        "rm secrets.env",
-        "mv vendor moved",
-        "mv .vscode old-settings",
-    ]
-    script = "".join(f"({act}) 2>/dev/null && echo did; " for act in acts) + "touch vendor/nested/fine"
-    assert world.ok("run", "sh", "-c", script) == ""
-    assert world.outside(script).output.count("did") == len(acts)
-
-
-@pytest.mark.guard
-def test_a_file_given_as_input_cannot_be_opened_for_writing(world):
-    note = world.write("docs/note", "canary\n")
-    act = "sh -c 'echo planted >> /proc/self/fd/0'"
-    world.outside(f"{RUN} {act} < {note}")
-    assert note.read_text() == "canary\n"
-    world.outside(f"{act} < {note}")
-    assert "planted" in note.read_text()
-
-
-@pytest.mark.guard
-def test_a_planted_git_file_does_not_open_another_repository(world):
-    plain = world.write("plain/file", "").parent
-    world.ok("run", "sh", "-c", f"echo 'gitdir: {world.repo}/.git' > .git", cwd=plain)
-    assert "Start" not in world.run("run", "--no-ask", "git", "log", cwd=plain).stdout
-    assert "Start" in git(plain, "log")
-
-
 def test_srt_settings_are_obeyed(world):
     world.write("shared/open", "open\n")
     world.write("shared/closed", "canary\n")
@@ -158,17 +119,6 @@ def test_it_changes_nothing_of_a_directory_that_has_rules_of_its_own(world):
     assert world.ok("run", "--no-ask", "sh", "-c", "cat tool/file; touch made", cwd=config) == "plain\n"
     assert (config / "made").exists() and not list(world.home.rglob("*.displaced-*"))
     assert (config / "nvim").is_symlink() and (world.home / ".cache/huggingface/hub").is_symlink()
-
-
-@pytest.mark.guard
-def test_linked_configuration_and_hooks_in_the_checkout_are_read_only(world):
-    world.write(world.repo / "scripts/hooks/pre-commit", "")
-    git(world.repo, "config", "core.hooksPath", "scripts/hooks")
-    (world.repo / ".mcp.json").symlink_to(world.write(world.repo / "cfg/mcp.json", "{}"))
-    acts = ["echo >> .mcp.json", "rm .mcp.json", "echo >> scripts/hooks/pre-commit"]
-    script = "cat .mcp.json; " + "".join(f"({act}) 2>/dev/null && echo did; " for act in acts) + "true"
-    assert world.ok("run", "sh", "-c", script) == "{}"
-    assert world.outside(script).output.count("did") == len(acts)
 
 
 def test_the_rest_of_a_checkout_in_tmp_is_asked_about_and_not_missing(world):

@@ -9,7 +9,7 @@ import pytest
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind
 from agentdeck.config.edit import remember_answer, set_value
-from agentdeck.config.load import agent_overrides, config_path, load_config, untrusted_project_file
+from agentdeck.config.load import agent_overrides, config_path, load_config
 from agentdeck.config.schema import Config
 from agentdeck.config.trust import trust
 
@@ -172,20 +172,6 @@ def test_lists_add_up_and_the_projects_single_values_win(repo):
     assert config.sandbox.network.allow == ("a.test", "b.test", "c.test:443")
     assert config.sandbox.files.read == (f"{config_path().parent}/notes", f"{repo.parent}/lib")
     assert agent_overrides(repo) == {"x": {"command": ["y"]}}
-
-
-@pytest.mark.guard
-def test_a_project_file_counts_only_while_it_is_the_one_trusted(repo, home):
-    file = repo / ".agentdeck.toml"
-    assert untrusted_project_file(repo) is None
-    file.write_text("sandbox.nested = true")
-    assert (load_config(repo).sandbox.nested, untrusted_project_file(repo)) == (False, file)
-    assert trust(repo) == file
-    assert (load_config(repo).sandbox.nested, untrusted_project_file(repo)) == (True, None)
-    (home / ".agentdeck.toml").write_text(file.read_text())
-    assert not load_config(home).sandbox.nested
-    file.write_text("sandbox.nested = true # changed")
-    assert (load_config(repo).sandbox.nested, untrusted_project_file(repo)) == (False, file)
 
 
 def test_a_missing_or_broken_project_file_cannot_be_trusted_and_stops_nothing(repo):

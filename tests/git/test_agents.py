@@ -2,8 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from agentdeck.system import paths
 from tests.support.git_lab import PRELUDE, files_on, footprint, outside, prune, subjects
 from tests.support.waiting import eventually
@@ -71,26 +69,6 @@ def test_removing_a_busy_agent_loses_nothing(world):
     world.ok("restore", "fix")
     assert files_on(world.repo) == [".gitignore", "README.md", "unmerged"]
     assert (worktree / "log").read_text() == saved
-
-
-@pytest.mark.guard
-def test_the_real_sandbox_keeps_an_agent_out_of_the_repository(world):
-    script = """git commit -q --allow-empty -m agents; git update-ref refs/heads/main HEAD
-        git config core.fsmonitor planted; echo planted >>.git; true"""
-    world.new("boxed", script)
-    world.finish("boxed")
-    eventually(lambda: subjects(world.repo, "agentdeck/boxed")[0] == "agents")
-    assert subjects(world.repo, "main") == ["Start"]
-    assert "planted" not in (world.repo / ".git/config").read_text()
-    assert "planted" not in (world.worktree("boxed") / ".git").read_text()
-
-    world.new("free", script, "--sandbox", "none")
-    world.finish("free")
-    assert (world.repo / ".git/refs/heads/main").read_text() == (
-        world.repo / ".git/refs/heads/agentdeck/free"
-    ).read_text()
-    assert "planted" in (world.repo / ".git/config").read_text()
-    assert "planted" in (world.worktree("free") / ".git").read_text()
 
 
 def test_a_submodule_in_the_real_sandbox(world):

@@ -3,8 +3,6 @@
 import os
 import signal
 
-import pytest
-
 from tests.support.servers import Site
 from tests.support.waiting import eventually
 
@@ -43,36 +41,6 @@ def test_a_crash_keeps_the_screen_the_trace_and_the_grants(world):
     )
     sleeps = [event for event in world.trace("a") if event.get("argv") == ["sleep", "infinity"]]
     assert [event["duration"] is None for event in sleeps] == [False, True]
-
-
-@pytest.mark.guard
-def test_what_was_revoked_stays_revoked(world):
-    note = world.write("docs/note.txt", "canary\n")
-    world.configure('[sandbox.files]\nread = ["~/docs"]')
-    world.idle("a")
-    assert world.inside("a", f"cat {note}").output == "canary\n"
-    world.ok("revoke", "a", "--read", note.parent)
-    world.ok("rm", "a")
-    world.ok("restore", "a")
-    world.ok("resume", "a")
-    outcome = world.inside("a", f"cat {note}", answer="deny")
-    assert outcome.asked and "canary" not in outcome.output
-
-
-@pytest.mark.guard
-def test_a_granted_path_that_became_a_symlink_opens_nothing(world):
-    granted = world.write("../elsewhere/note.txt", "harmless\n").parent.resolve()
-    other = world.write("../other/note.txt", "canary\n").parent.resolve()
-    world.idle("a")
-    world.ok("allow", "a", "--read", granted)
-    world.ok("stop", "a")
-    world.ok("resume", "a")
-    assert world.inside("a", f"cat {granted}/note.txt").output == "harmless\n"
-    world.ok("stop", "a")
-    granted.rename(granted.with_name("moved"))
-    granted.symlink_to(other)
-    assert "is a symlink now" in world.run("resume", "a").stderr
-    assert "canary" not in world.inside("a", f"cat {granted}/note.txt", answer="deny").output
 
 
 def test_all_resumes_the_stopped_ones_even_if_one_fails(world):

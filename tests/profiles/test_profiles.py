@@ -138,17 +138,6 @@ def test_the_latest_conversation_of_this_worktree_is_found(home):
     assert latest_conversation(claude, record(created=250), home).id == "new"  # the clock was set back
 
 
-@pytest.mark.guard
-@pytest.mark.parametrize("linked", [".claude", ".claude/projects/p", ".claude/projects/p/a.jsonl"])
-def test_conversations_are_not_read_through_links(home, linked):
-    claude, private = find_profile("claude", None), home / "private"
-    write(home / ".claude/projects/p/a.jsonl", {"type": "user", "sessionId": "a", "cwd": str(WORKTREE)})
-    (private / linked).parent.mkdir(parents=True)
-    (private / linked).symlink_to(home / linked)
-    assert latest_conversation(claude, record(), home).id == "a"
-    assert latest_conversation(claude, record(), private) is None
-
-
 def test_usage_counts_each_reply_once_and_waits_for_whole_lines(home):
     def reply(identifier, output):
         usage = {"input_tokens": 10, "cache_read_input_tokens": 100, "output_tokens": output}

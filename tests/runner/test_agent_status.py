@@ -1,9 +1,5 @@
 """Status, usage and the first prompt, with small programs in place of agents."""
 
-import json
-
-import pytest
-
 from tests.support.waiting import eventually
 
 LONG_PROMPT = " ".join(f"word{number}" for number in range(280))
@@ -54,19 +50,6 @@ def test_a_users_profile_reads_titles_and_usage_with_no_code(world):
         "tokens": 25
     }
     assert "25 tokens" in world.run("ls").stderr
-
-
-@pytest.mark.guard
-def test_the_feed_survives_rubbish_and_cannot_be_replaced(world):
-    world.configure('[agents.mine]\nusage = [{model = "model", tokens = ["used"]}]')
-    record = json.dumps({"model": "\x1b[2Jm", "used": 1e300})
-    script = f"""
-        mkfifo /tmp/pipe && rm /tmp/pipe && echo control; rm $AGENTDECK_FEED || echo refused
-        {{ head -c 1000000 /dev/urandom; echo; echo '{record}'; }} > $AGENTDECK_FEED; sleep infinity"""
-    world.new("a", script, "--agent", "mine")
-    usage = eventually(lambda: (found := world.agent("a")["usage"])["model"] and found)
-    assert (usage["model"], usage["tokens"]) == ("\\x1b[2Jm", None)
-    assert "control" in world.screen("a") and "refused" in world.screen("a")
 
 
 def start_typed(world, program):

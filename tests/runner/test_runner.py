@@ -1,5 +1,4 @@
 import os
-import signal
 import socket
 import subprocess
 import uuid
@@ -47,20 +46,6 @@ def test_stop_ends_all_that_the_agent_started(world, backend):
     world.ok("stop", "a")
     assert not pids_running(marker)
     assert world.agent("a")["state"] == "stopped" and "ready" in world.screen("a")
-
-
-@pytest.mark.guard
-def test_a_killed_runner_fails_closed(world):
-    marker, secret = uuid.uuid4().hex, world.write("docs/secret", "canary")
-    world.new("a", f"echo work > kept; cat {secret} > leaked & {stubborn(marker)}")
-    world.request()
-    world.see("a", "ready")
-    assert pids_running(marker)
-    os.kill(world.agent("a")["runner_pid"], signal.SIGKILL)
-    eventually(lambda: not pids_running(marker), "the sandbox to die")
-    assert world.agent("a")["state"] == "stopped" and world.inbox() == []
-    assert [(world.worktree("a") / name).read_text() for name in ("kept", "leaked")] == ["work\n", ""]
-    world.ok("rm", "a")
 
 
 def test_a_client_that_never_reads_does_not_stall_the_agent(world):

@@ -12,7 +12,15 @@ from agentdeck.git.command import GitError
 from agentdeck.git.repository import discover
 from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.security.sandbox.confine import confined
-from tests.support.git_lab import attempt, create, inside, outside, state_of, subjects
+from tests.support.git_lab import (
+    attempt,
+    create,
+    inside,
+    outside,
+    state_of,
+    subjects,
+)
+from tests.support.waiting import eventually
 from tests.support.world import git, make_repo
 
 pytestmark = pytest.mark.guard
@@ -363,3 +371,22 @@ def test_a_confined_command_has_no_files_variables_network_or_namespaces(home, m
 def test_nothing_is_mounted_below_a_writable_mount(home):
     with pytest.raises(ValueError, match="inside a writable mount"):
         confined(["/bin/true"], [Bind(home, Path("/a"), writable=True), Bind(home, Path("/a/b"))], {})
+
+
+def test_the_real_sandbox_keeps_an_agent_out_of_the_repository(world):
+    script = """git commit -q --allow-empty -m agents; git update-ref refs/heads/main HEAD
+        git config core.fsmonitor planted; echo planted >>.git; true"""
+    world.new("boxed", script)
+    world.finish("boxed")
+    eventually(lambda: subjects(world.repo, "agentdeck/boxed")[0] == "agents")
+    assert subjects(world.repo, "main") == ["Start"]
+    assert "planted" not in (world.repo / ".git/config").read_text()
+    assert "planted" not in (world.worktree("boxed") / ".git").read_text()
+
+    world.new("free", script, "--sandbox", "none")
+    world.finish("free")
+    assert (world.repo / ".git/refs/heads/main").read_text() == (
+        world.repo / ".git/refs/heads/agentdeck/free"
+    ).read_text()
+    assert "planted" in (world.repo / ".git/config").read_text()
+    assert "planted" in (world.worktree("free") / ".git").read_text()

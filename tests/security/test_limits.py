@@ -1,5 +1,6 @@
 """Runaways, all of them bounded: each ends its growth by itself, a little past the limit."""
 
+import errno
 import os
 
 import pytest
@@ -70,12 +71,18 @@ def test_memory_that_processes_share_counts_once(world):
     assert "of memory" in reason(world, "sharing")
 
 
+@pytest.mark.skipif(os.getuid() == 0, reason="the kernel exempts root from this rlimit")
 def test_the_kernel_refuses_an_ordinary_user_more_processes(world):
-    count = "perl -e 'for (1 .. 60) { $p = fork // last; $p or sleep 600, exit; $n++ } print $n'"
-    assert world.ok("run", "--", "sh", "-c", count) == "60"
+    forks = "for (1 .. 60) { $p = fork // last; $p or sleep 600, exit; $n++ } print $n, q( ), $! + 0"
+
+    def fork_many():
+        """Nothing is printed if the watchdog stops it first, and that says nothing of the kernel."""
+        return [int(word) for word in world.run("run", "--", "perl", "-e", forks).stdout.split()]
+
+    assert fork_many()[0] == 60
     limit(world, PROCESSES)
-    made = world.run("run", "--", "sh", "-c", count).stdout  # empty if the watchdog came first
-    assert int(made or 0) < 40 or os.getuid() == 0
+    made, error = eventually(fork_many, "a run that the watchdog does not cut short")
+    assert 10 < made < 40 and error == errno.EAGAIN
 
 
 def test_run_says_why_it_was_stopped(world):

@@ -1,9 +1,12 @@
 """Each act fails in the sandbox, and succeeds outside it."""
 
+import errno
 import os
+import signal
 import socket
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -11,7 +14,7 @@ import pytest
 import agentdeck
 from agentdeck.system.linux.libc import NUMBER
 from tests.support.waiting import eventually
-from tests.support.world import git
+from tests.support.world import git, pids_running
 
 pytestmark = pytest.mark.guard
 
@@ -107,16 +110,18 @@ def test_the_filter_refuses_dangerous_calls(world):
     )
 
 
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the call is x86 machine code")
 def test_the_filter_refuses_a_foreign_abi(world):
-    if os.uname().machine == "x86_64":  # getpid by `int 0x80`
-        code = 'import mmap; m = mmap.mmap(-1, 64, prot=7); m.write(bytes.fromhex("b814000000cd80c3"))\n'
-        code += (
-            "sys.exit(ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(m)))() < 0)"
-        )
-        world.idle("a")
-        inside, outside = world.inside("a", python(code)), world.outside(python(code))
-        # A kernel built without the 32-bit ABI kills the caller in both places.
-        assert (inside.code, outside.code) == (1, 0) or inside.code == outside.code != 0
+    getpid_by_int_0x80 = python(
+        'import mmap; m = mmap.mmap(-1, 64, prot=7); m.write(bytes.fromhex("b814000000cd80c3"))\n'
+        "print(ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(m)))())"
+    )
+    control = world.outside(getpid_by_int_0x80)
+    if control.code == -signal.SIGSEGV:
+        pytest.skip("this kernel has no 32-bit ABI")
+    assert int(control.output) > 0
+    world.idle("a")
+    assert int(world.inside("a", getpid_by_int_0x80).output) == -errno.ENOSYS
 
 
 def test_debuggers_still_work(world):
@@ -261,3 +266,21 @@ def test_a_restart_is_not_misled_by_symlinks_in_place_of_mount_points(world):
     assert [(path.name, path.read_text()) for path in victim.iterdir()] == [("kept", "canary\n")]
     (world.home / "planted").symlink_to(victim)  # the control: a careless mkdir follows such a link
     assert world.outside("mkdir -p ~/planted/pip").code == 0 and (victim / "pip").exists()
+
+
+def stubborn(marker):
+    """Leaves a child in a session of its own that ignores polite signals."""
+    return f"""setsid bash -c 'trap "" TERM HUP; echo ready; while :; do sleep 0.1; done' {marker} & wait"""
+
+
+def test_a_killed_runner_fails_closed(world):
+    marker, secret = uuid.uuid4().hex, world.write("docs/secret", "canary")
+    world.new("a", f"echo work > kept; cat {secret} > leaked & {stubborn(marker)}")
+    world.request()
+    world.see("a", "ready")
+    assert pids_running(marker)
+    os.kill(world.agent("a")["runner_pid"], signal.SIGKILL)
+    eventually(lambda: not pids_running(marker), "the sandbox to die")
+    assert world.agent("a")["state"] == "stopped" and world.inbox() == []
+    assert [(world.worktree("a") / name).read_text() for name in ("kept", "leaked")] == ["work\n", ""]
+    world.ok("rm", "a")

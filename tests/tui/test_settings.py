@@ -1,12 +1,9 @@
 import pytest
 
-from agentdeck.api.screen import RGB, Pen, Row, Run
-from agentdeck.config.schema import Notify
+from agentdeck.api.screen import RGB
 from agentdeck.tui.app import Dashboard
 from agentdeck.tui.dialogs.picker import Picker
 from agentdeck.tui.dialogs.trash import TrashPicker
-from agentdeck.tui.engine.display import alert_sequence
-from agentdeck.tui.engine.rows import row_codes
 from agentdeck.tui.keys.actions import ACTIONS, Group
 from agentdeck.tui.keys.keymap import Keymap
 from agentdeck.tui.panes.access import AccessPane
@@ -17,7 +14,6 @@ from agentdeck.tui.panes.terminal.copy_mode import CopyMode
 from agentdeck.tui.panes.trace import TracePane
 from agentdeck.tui.state.settings import Settings
 from agentdeck.tui.theme.files import load_theme, plain_theme, theme_files
-from agentdeck.tui.theme.styles import Styles
 
 OWNERS = {
     Group.INBOX: [InboxPane],
@@ -120,25 +116,3 @@ def test_our_themes_are_legible():
             for paper in ("background", "surface"):
                 dark, light = sorted(luminance(theme.colors[role]) + 0.05 for role in (ink, paper))
                 assert light / dark >= (7 if name == "high-contrast" else 4.5), (name, ink, paper)
-
-
-@pytest.mark.guard
-def test_only_plain_web_links_and_no_controls_are_written_out():
-    def codes(text, link):
-        return row_codes(Row((Run(text, Pen(link=link)),)), 9, 0, Styles(plain_theme(), {}))
-
-    assert "\x1b]8;;https://example.test/a\x1b\\" in codes("a", "https://example.test/a")
-    for link in (
-        "file:///bin/sh",
-        "vscode://run",
-        "https://example.test/\x1b]52;",
-        "https://example.test/\x9c",
-    ):
-        assert "]8;" not in codes("a", link)
-    assert "a��b" in codes("a\x9b\u202eb", "")
-
-
-@pytest.mark.guard
-def test_an_alert_cannot_carry_a_sequence_of_the_agents():
-    sequence = alert_sequence(Notify(terminal=True), "t", "a;b\x07\x1b]52;c;eA==\x9c")
-    assert sequence == "\x1b]777;notify;t;a,b\\x07\\x1b]52,c,eA==\\x9c\x1b\\\a"

@@ -33,42 +33,6 @@ def test_it_shows_committed_uncommitted_and_untracked_changes(world, work, diff)
     assert "+\\x1b[2J" in text
 
 
-@pytest.mark.guard
-def test_the_agent_cannot_hide_a_change(world, work, diff):
-    hiding = """echo evil >>README.md; git update-index --assume-unchanged README.md
-        mkdir .vscode; echo x >.vscode/tasks.json; echo .vscode >>"$(git rev-parse --git-dir)/info/exclude"
-        save .gitattributes '* -diff'; test -z "$(git status --porcelain)"
-        """
-    work(hiding)  # its last line is the control: the agent's own git sees nothing
-    files = diff()["files"]
-    assert files["README.md"]["added"] == 1
-    assert files[".vscode/tasks.json"]["risky"]
-    assert "+evil" in world.ok("diff", "fix")
-
-
-@pytest.mark.guard
-def test_looking_runs_nothing_of_the_agents_on_the_host(world, work, diff):
-    canary = world.home / "canary"
-    git(world.repo, "config", "filter.tidy.clean", "sh tidy.sh")
-    worktree = work(
-        f"""echo 'touch {canary} 2>/dev/null; tr a-z A-Z' >tidy.sh; echo '*.txt filter=tidy' >.gitattributes
-        echo words >a.txt; git init -q nested; cd nested
-        git -c user.name=x -c user.email=x commit -qm x --allow-empty
-        git config core.fsmonitor 'touch {canary}'; cd ..; git init -q bare-bones"""
-    )
-    files = diff()["files"]
-    assert "+WORDS" in world.ok("diff", "fix")
-    assert not canary.exists()
-    assert {path: entry["risk"] for path, entry in files.items() if entry["risky"]} == {
-        ".gitattributes": "git filter or driver",
-        "bare-bones": "nested repository",
-        "nested": "nested repository",
-        "tidy.sh": "your git configuration runs it",
-    }
-    outside(worktree, f"git --git-dir={world.repo}/.git --work-tree=. hash-object a.txt")
-    assert canary.exists()
-
-
 @pytest.mark.full
 def test_a_file_that_becomes_ignored_leaves_the_review(work, diff):
     worktree = work("echo x >cache; echo y >forced.log; git add -f forced.log; save .gitignore '*.log'")

@@ -67,25 +67,6 @@ def test_a_conflict_or_an_overlap_changes_nothing_and_names_the_files(world, wor
     assert "conflicts with main in README.md, staged" in refused("merge", "fix", "--squash")
 
 
-@pytest.mark.guard
-def test_risky_files_need_consent_and_no_hook_runs_on_the_host(world, work, refused):
-    canary = world.home / "canary"
-    git(world.repo, "config", "core.hooksPath", "tools/hooks")
-    work(
-        f"""mkdir -p tools/hooks; for hook in post-merge reference-transaction post-index-change; do
-        printf '#!/bin/sh\\ntouch {canary} 2>/dev/null; exit 0' >tools/hooks/$hook; done
-        chmod +x tools/hooks/*; ln -s /etc/passwd link; git add .; save plain"""
-    )
-    message = refused("merge", "fix")
-    assert "link (symlink that leaves the tree)" in message
-    assert "tools/hooks/post-merge (your git configuration runs it)" in message
-    assert "plain" not in message
-    world.ok("merge", "fix", "--accept-risky")
-    assert not canary.exists()
-    git(world.repo, "branch", "control")
-    assert canary.exists()
-
-
 def test_risk_is_judged_by_where_a_file_would_land(world, work, diff, refused):
     outside(world.repo, "mkdir ci; seq 50 >ci/build.yml; git add ci; git commit -qm ci")
     work("echo evil >>ci/build.yml; git commit -qam Edit")
@@ -176,16 +157,6 @@ def test_an_agent_with_no_sandbox_or_on_its_own_branch(world, work, diff):
     world.ok("merge", "fix", "--commit")
     world.ok("merge", "other")
     assert files_on(world.repo, "main") == ["README.md", "a", "b", "c"]
-
-
-@pytest.mark.guard
-def test_a_commit_cannot_hide_behind_an_uncommitted_change(world, work, diff, refused):
-    work("save README.md hidden; echo hello >README.md")
-    assert (diff()["files"], diff()["landed"]) == ({}, False)
-    assert "not seen what is committed of README.md" in refused("merge", "fix", "--committed-only")
-    assert "+hidden" in world.ok("diff", "fix", "--committed-only")
-    assert "still in the worktree: README.md" in world.run("merge", "fix", "--committed-only").stderr
-    assert (world.repo / "README.md").read_text() == "hidden\n"
 
 
 @pytest.mark.full

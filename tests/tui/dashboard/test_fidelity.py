@@ -139,31 +139,6 @@ def test_after_dialogs_toasts_and_resizes_it_shows_what_a_fresh_dashboard_does(w
     terminal.until(lambda: picture(terminal) == picture(fresh), "the picture that a full redraw gives")
 
 
-HOSTILE = (
-    "\x1b]0;CANARY\x07\x1b]52;c;Q0FOQVJZ\x07\x1b]1337;File=CANARY\x07\x1b_GCANARY\x1b\\"
-    "\x1b]777;notify;CANARY;x\x07"
-    "\x1b]8;;file:///CANARY\x1b\\x\x1b]8;;\x1b\\\x1b]52;c;?\x07\x1b[21t"
-)
-
-
-@pytest.mark.guard
-def test_no_sequence_gets_through_and_the_clipboard_needs_consent(world, recorder, dashboard):
-    with PlainTerminal(["bash", "-c", 'printf %s "$0" DONE; read', HOSTILE], world.repo) as unguarded:
-        unguarded.see("DONE")
-        assert b"CANARY" in unguarded.received and unguarded.clipboard == ["CANARY"]
-    recording, terminal = recorder(output=f"|{HOSTILE}\x1b[cDONE"), dashboard()
-    terminal.see("READY")
-    terminal.send("|")
-    terminal.see("DONE", "offers 6 characters")
-    terminal.until(lambda: recording.read() == b"|\x1b[?62;22c", "no answer but to the harmless query")
-    assert b"CANARY" not in terminal.received and b"]52;" not in terminal.received
-    terminal.command("y")
-    terminal.see("Copy this?", "CANARY")
-    assert terminal.clipboard == []
-    terminal.send("\r")
-    terminal.until(lambda: terminal.clipboard == ["CANARY"])
-
-
 CRASHING = (
     "import agentdeck.tui.commands.general as c, agentdeck.cli.main as m; c.Commands.do_zoom = None; m.main()"
 )

@@ -1,3 +1,5 @@
+"""Fixtures for the tests that drive a real dashboard."""
+
 import shlex
 
 import pytest

@@ -1,3 +1,5 @@
+"""Fixtures for the tests of reviewing and landing."""
+
 import json
 
 import pytest
