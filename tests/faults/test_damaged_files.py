@@ -11,7 +11,7 @@ from agentdeck.store.event_log import EventLog
 from agentdeck.store.pane_colors import recall_colors, remember_colors
 from agentdeck.store.trace_queries import Source, read_window
 from agentdeck.system import paths
-from agentdeck.tui.state.choices import load_choices, save_choices
+from agentdeck.tui.state.draft import load_choices, save_choices
 from agentdeck.tui.state.layout import load_layout, save_layout
 from tests.support import reporting_agent
 from tests.support.faults import (

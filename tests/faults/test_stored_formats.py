@@ -26,7 +26,7 @@ from agentdeck.store.pane_colors import recall_colors
 from agentdeck.store.review_notes import read_notes
 from agentdeck.system import paths
 from agentdeck.system.linux.nofollow import closing_fd
-from agentdeck.tui.state.choices import load_choices
+from agentdeck.tui.state.draft import load_choices
 from agentdeck.tui.state.layout import load_layout
 
 FILES = Path(__file__).with_name("format_1")

@@ -14,6 +14,7 @@ from agentdeck.api.protocol import control
 from agentdeck.api.requests import AccessKind, Request
 from agentdeck.api.trace import Event, EventType
 from agentdeck.api.work import Clash, Work
+from agentdeck.machine.local import LocalMachine
 from agentdeck.store.event_log import EventLog
 from agentdeck.tui.app import Dashboard
 from agentdeck.tui.engine.parser import InputParser
@@ -113,7 +114,7 @@ async def crowd_of(agents, home, size=(200, 50)):
     for agent in agents:
         await agent.start()
     try:
-        deck = Dashboard(home, now=lambda: NOW)
+        deck = Dashboard(LocalMachine(), home, now=lambda: NOW)
         deck._tick = deck._files_changed = lambda *_: None  # they would add to a count at random
         async with deck.run_test(size=size):
             crowd = Crowd(deck, agents)

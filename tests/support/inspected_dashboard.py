@@ -14,6 +14,7 @@ from pathlib import Path
 
 from textual.strip import Strip
 
+from agentdeck.machine.local import LocalMachine
 from agentdeck.tui import context
 from agentdeck.tui.app import Dashboard
 from agentdeck.tui.engine import rows
@@ -113,7 +114,7 @@ if __name__ == "__main__":
         globals()[fault]()
     context._LEAST_TOAST_SECONDS = 600  # a click closes it
     started = time.time()
-    dashboard = Dashboard(Path.cwd(), now=lambda: started)
+    dashboard = Dashboard(LocalMachine(), Path.cwd(), now=lambda: started)
     dashboard.run()
     if dashboard.crash:
         raise dashboard.crash

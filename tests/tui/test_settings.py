@@ -1,6 +1,7 @@
 import pytest
 
 from agentdeck.api.screen import RGB
+from agentdeck.machine.local import LocalMachine
 from agentdeck.tui.app import Dashboard
 from agentdeck.tui.dialogs.picker import Picker
 from agentdeck.tui.dialogs.trash import TrashPicker
@@ -27,7 +28,7 @@ OWNERS = {
 
 
 def test_every_action_is_carried_out_by_something(home):
-    commands = Dashboard(home).commands
+    commands = Dashboard(LocalMachine(), home).commands
     for action in ACTIONS.values():
         if action.group.everywhere:
             assert callable(commands.handler(action.name))

@@ -10,7 +10,7 @@ from tests.support.waiting import DEADLINE
 
 
 @pytest.mark.parametrize("inotify", [True, False])
-def test_each_change_is_told_of_with_its_directory(home, monkeypatch, inotify):
+def test_a_change_in_any_of_the_directories_is_told_of(home, monkeypatch, inotify):
     def used_up(*paths, force_polling, **options):
         if not force_polling:
             raise OSError(errno.EMFILE, "Too many open files")
@@ -24,14 +24,14 @@ def test_each_change_is_told_of_with_its_directory(home, monkeypatch, inotify):
     (file := one / "file").touch()
 
     async def scenario():
-        reports = asyncio.Queue()
-        watching = watcher.DirectoryWatcher({one, two, home / "missing"}, reports.put_nowait)
+        told = asyncio.Event()
+        watching = watcher.DirectoryWatcher({one, two, home / "missing"}, told.set)
         try:
-            assert len(await reports.get()) == 3
-            for change, directory in [(file.unlink, one), ((two / "new").mkdir, two)]:
+            await told.wait()
+            for change in (file.unlink, (two / "new").mkdir):
+                told.clear()
                 change()
-                while directory not in await reports.get():
-                    pass
+                await told.wait()
         finally:
             watching.close()
 

@@ -19,7 +19,7 @@ from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
 from agentdeck.api.screen import Colors, LastScreen
 from agentdeck.api.tasks import NewAgent, Offer, Preview, Version
-from agentdeck.api.trace import Entry, Event, Query
+from agentdeck.api.trace import Entry, Event, Namespace, Query
 from agentdeck.api.trash import Removed, Trash
 from agentdeck.api.work import FileChange
 
@@ -138,6 +138,9 @@ class Machine(Protocol):
         """With `follow`, each event once it has ended, until the agent does."""
 
     def trace_window(self, agents: list[Agent], query: Query) -> list[Entry]: ...
+
+    def namespaces(self, agent: Agent) -> list[Namespace]:
+        """Those that its programs run in; none once it has ended."""
 
     # Its work.
 

@@ -1,6 +1,7 @@
 """One timeline for the programs that an agent ran and the decisions of its sandbox."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -35,6 +36,12 @@ class Event(Struct, kw_only=True):
     # Decisions.
     target: str | None = None
     verdict: Verdict | None = None  # None while it is held
+
+
+class Namespace(NamedTuple):
+    name: str
+    number: str
+    is_hosts: bool  # the agent shares it with the host
 
 
 MAX_COUNT = 1000

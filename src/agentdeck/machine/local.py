@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
     from agentdeck.api.screen import Colors, LastScreen
     from agentdeck.api.tasks import NewAgent, Offer, Preview, Version
-    from agentdeck.api.trace import Entry, Event, Query
+    from agentdeck.api.trace import Entry, Event, Namespace, Query
     from agentdeck.api.trash import Removed, Trash
     from agentdeck.api.work import FileChange
     from agentdeck.git.review.reviewer import Reviewer
@@ -286,6 +286,11 @@ class LocalMachine:
         entries = read_trace_window(agents, query, searches)
         self._searches = {**dict(list(self._searches.items())[-3:]), query.text: searches}
         return entries
+
+    def namespaces(self, agent: Agent) -> list[Namespace]:
+        from agentdeck.machine.tracing import read_namespaces
+
+        return read_namespaces(agent)
 
     # Its work.
 

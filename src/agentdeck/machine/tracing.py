@@ -1,18 +1,20 @@
 """Reads an agent's trace: from first to last, or a window of it."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import NotRunning
 from agentdeck.api.protocol.control import TraceChanged, Watch
-from agentdeck.api.trace import Entry, Event, Query
+from agentdeck.api.trace import Entry, Event, Namespace, Query
 from agentdeck.link.connection import Connection
 from agentdeck.machine.control import connect
 from agentdeck.store import event_log
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.trace_queries import Search, Source, read_window
 
+_NAMESPACES = ("user", "pid", "mnt", "net", "ipc", "uts", "cgroup")
 _PAGE = 2000  # a reader that holds one query open for long keeps the log from being compacted
 
 
@@ -51,6 +53,18 @@ def follow_trace(agent: Agent) -> Iterator[Event]:
 
 def read_trace_window(agents: Sequence[Agent], query: Query, searches: dict[str, Search]) -> list[Entry]:
     return read_window({agent.key: _source(agent) for agent in agents}, query, searches)
+
+
+def read_namespaces(agent: Agent) -> list[Namespace]:
+    if not agent.status.sandbox_pid or agent.status.state.ended:
+        return []
+    found = []
+    for name in _NAMESPACES:
+        with suppress(OSError):
+            theirs = os.readlink(f"/proc/{agent.status.sandbox_pid}/ns/{name}")
+            number = theirs.partition("[")[2].rstrip("]")
+            found.append(Namespace(name, number, is_hosts=theirs == os.readlink(f"/proc/self/ns/{name}")))
+    return found
 
 
 def _source(agent: Agent) -> Source:

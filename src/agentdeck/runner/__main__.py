@@ -25,7 +25,7 @@ with loading():
     from agentdeck.runner.agent import AgentRunner
     from agentdeck.store.agent_dir import AgentDir, announce_change
     from agentdeck.system.causes import cause_of
-    from agentdeck.system.linux.libc import share_one_heap
+    from agentdeck.system.loading import share_one_heap
     from agentdeck.system.log_file import save_crash
 
 

@@ -1,9 +1,19 @@
-"""Loads the program's modules quickly."""
+"""Has the program start quickly, and stay small."""
 
 import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """Call it before starting threads. glibc would give each a heap that stays as large as it ever was."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 @contextmanager

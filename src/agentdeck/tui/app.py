@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from agentdeck.api.agent import State
-from agentdeck.api.protocol.control import Seen
-from agentdeck.api.protocol.terminal import Alert
-from agentdeck.store.agent_dir import agents_dir
+from agentdeck.api.machine import Machine
+from agentdeck.api.screen import Colors
 from agentdeck.system.files import make_private_dir
 from agentdeck.tui.chrome.sidebar import Sidebar
 from agentdeck.tui.commands.general import Commands
@@ -26,6 +26,7 @@ from agentdeck.tui.panes.base import EmptyPane, PaneWidget
 from agentdeck.tui.panes.inbox import InboxPane
 from agentdeck.tui.panes.terminal.pane import TerminalPane
 from agentdeck.tui.router import Router
+from agentdeck.tui.state.jobs import ignore
 from agentdeck.tui.state.layout import Content, PaneKind, load_layout
 from agentdeck.tui.state.load import LoadMeter
 from agentdeck.tui.state.roster import Roster
@@ -41,6 +42,7 @@ class Dashboard(Application):
 
     def __init__(
         self,
+        machine: Machine,
         directory: Path,
         focus_key: str | None = None,
         now: Callable[[], float] = time.time,
@@ -50,6 +52,7 @@ class Dashboard(Application):
         self._focus_key = focus_key
         self._watcher: DirectoryWatcher | None = None
         self._clock: asyncio.TimerHandle | None = None
+        self._reported_colors: Colors | None = None
         self._reported_seen: tuple[str, float] | None = None
 
         # A part is given only parts that were made before it. The few calls that go the other way pass
@@ -57,6 +60,7 @@ class Dashboard(Application):
         self.pacer = Pacer(self._update)
         self.roster = Roster(self)
         self.ctx = ctx = Context(
+            machine,
             Display(self),
             self.roster,
             now=now,
@@ -64,7 +68,7 @@ class Dashboard(Application):
             update_soon=self.pacer.user_acted,
             start_task=self.run_worker,
         )
-        self.meter = LoadMeter(ctx.jobs, on_change=lambda: self.pacer.agents_changed(()))
+        self.meter = LoadMeter(machine, ctx.jobs, on_change=lambda: self.pacer.agents_changed(()))
         self.workspace = Workspace(ctx, load_layout(), self._make_pane)
         self.navigator = Navigator(ctx, self.workspace)
         self.sidebar = Sidebar(ctx, self.navigator, self.meter)
@@ -125,8 +129,10 @@ class Dashboard(Application):
 
     # What the engine reports.
 
+    async def prepare(self) -> None:
+        await self.roster.open(self.ctx.machine)
+
     def opened(self) -> None:
-        self.roster.rescan()
         self.painter.open()
         if self._focus_key and self.roster.get(self._focus_key):
             self.workspace.show_agent(self._focus_key)
@@ -166,32 +172,29 @@ class Dashboard(Application):
         for widget in self.workspace.widgets.values():
             widget.trace_changed(key)
 
-    def alerted(self, key: str, alert: Alert) -> None:
-        self.ctx.display.put(alert_sequence(self.ctx.settings.config.notify, alert.title, alert.body))
+    def work_touched(self, key: str) -> None:
+        for widget in self.workspace.widgets.values():
+            widget.work_touched(key)
 
-    def complain(self, text: str) -> None:
-        self.ctx.complain(text)
+    def alerted(self, title: str, body: str) -> None:
+        self.ctx.display.put(alert_sequence(self.ctx.settings.config.notify, title, body))
 
     # The settings' files.
 
     def _watch_files(self) -> None:
-        directories = {agents_dir(), *self.ctx.settings.directories()}
+        directories = self.ctx.settings.directories()
         if not self.is_open or (self._watcher and self._watcher.directories == directories):
             return
         if self._watcher:
             self._watcher.close()
-        for directory in (agents_dir(), user_themes_dir()):
-            with suppress(OSError):
-                make_private_dir(directory)
+        with suppress(OSError):
+            make_private_dir(user_themes_dir())
         self._watcher = DirectoryWatcher(directories, self._files_changed)
 
-    def _files_changed(self, directories: set[Path]) -> None:
-        if self.is_open and agents_dir() in directories:
-            self.roster.rescan()
-        if directories - {agents_dir()}:
-            self.ctx.settings.reload()
-            self._watch_files()
-            self.ctx.update_soon()
+    def _files_changed(self) -> None:
+        self.ctx.settings.reload()
+        self._watch_files()
+        self.ctx.update_soon()
 
     # Keeping the screen in step.
 
@@ -201,7 +204,9 @@ class Dashboard(Application):
         ctx = self.ctx
         if due.everything:
             preview = ctx.dialog.preview if isinstance(ctx.dialog, Picker) else None
-            ctx.themes.apply(preview or ctx.settings.theme, remember=not preview)
+            ctx.themes.apply(preview or ctx.settings.theme)
+            if not preview:
+                self._report_colors()
             self.painter.draw_everything()
         else:
             self.painter.draw_agents(due.agents)
@@ -229,6 +234,13 @@ class Dashboard(Application):
         self._clock = None
         self.pacer.agents_changed(self._waiting())
 
+    def _report_colors(self) -> None:
+        """Agents ask for the terminal's colours at their start, before any pane shows them."""
+        ctx, colors = self.ctx, self.ctx.styles.pane_colors
+        if colors and colors != self._reported_colors:
+            self._reported_colors = colors
+            ctx.jobs.run(partial(ctx.machine.set_colors, colors), otherwise=ignore, lane="colors")
+
     def _mark_seen(self) -> None:
         """An agent that is done goes idle once the user has looked at it."""
         content = self.workspace.focused.content
@@ -239,4 +251,4 @@ class Dashboard(Application):
             return
         if self._reported_seen != (agent.key, agent.status.since):
             self._reported_seen = agent.key, agent.status.since
-            self.roster.send(agent.key, Seen(), quiet=True)
+            self.ctx.jobs.run(partial(self.ctx.machine.mark_seen, agent), otherwise=ignore)

@@ -1,20 +1,16 @@
 """The user's clipboard, and files pasted into a sandbox. These block, so they run in threads."""
 
 import os
-import re
-import shutil
 import subprocess
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from agentdeck.api.agent import Agent, Backend
+from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
-from agentdeck.store.agent_dir import AgentDir
-from agentdeck.system.files import make_private_dir
+from agentdeck.api.machine import Machine
 from agentdeck.system.programs import find_program
 
 MAX_FILE_BYTES = 100 << 20
-PASTED_IN_SANDBOX = Path("/run/agentdeck/pasted")
 _TIMEOUT = 5
 # Each tool serves only where its variable is set.
 _COPY_TOOLS = (
@@ -60,36 +56,25 @@ def _read(mime: str) -> bytes:
     return next(filter(None, (_run((*tool, mime)) for tool in _PASTE_TOOLS)), b"")
 
 
-def import_clipboard(agent: Agent) -> Path | None:
+def upload_clipboard(machine: Machine, agent: Agent) -> Path | None:
     """The path that the agent can read it at, or None if the clipboard holds no image and no file."""
     for kind, signature in _IMAGE_SIGNATURES.items():
         if (image := _read(f"image/{kind}")).startswith(signature):
             _check_size("The image", len(image))
-            on_host, inside = _destination(agent, f"clipboard.{kind}")
-            on_host.write_bytes(image)
-            return inside
+            return machine.upload(agent, f"clipboard.{kind}", image)
     for uri in _read("text/uri-list").decode(errors="replace").splitlines():
         if uri.startswith("file://"):
-            return import_file(agent, Path(unquote(urlsplit(uri).path)))
+            return upload_file(machine, agent, Path(unquote(urlsplit(uri).path)))
     return None
 
 
-def import_file(agent: Agent, source: Path) -> Path:
+def upload_file(machine: Machine, agent: Agent, source: Path) -> Path:
     if not source.is_file():
         raise UserError(f"{source} is not a file.")
     _check_size(str(source), source.stat().st_size)
-    on_host, inside = _destination(agent, source.name)
-    shutil.copyfile(source, on_host)
-    return inside
+    return machine.upload(agent, source.name, source.read_bytes())
 
 
 def _check_size(what: str, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise UserError(f"{what} is over the limit of {MAX_FILE_BYTES >> 20} MB for a paste.")
-
-
-def _destination(agent: Agent, name: str) -> tuple[Path, Path]:
-    directory = AgentDir.for_key(agent.key).sandbox / "pasted"
-    make_private_dir(directory)
-    name = os.urandom(3).hex() + "-" + re.sub(r"[^A-Za-z0-9._-]", "_", name)[-100:]  # needs no quoting
-    return directory / name, (directory if agent.record.sandbox is Backend.NONE else PASTED_IN_SANDBOX) / name

@@ -1,8 +1,8 @@
 """What every pane, dialog and bar is built on: a narrow context, and the base class that holds it.
 
-The context has what any of them may need: the agents, the settings, background jobs, and a few ways to
-address the user. It does not lead to the dashboard, the layout or the commands. A widget that needs more is
-given it when it is made.
+The context has what any of them may need: the machine and its agents, the settings, background jobs, and a
+few ways to address the user. It does not lead to the dashboard, the layout or the commands. A widget that
+needs more is given it when it is made.
 
 Textual delivers keys through queues, so that keys typed ahead can overtake a change of focus. Here the router
 calls `Widget.press` directly.
@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
 
+from agentdeck.api.machine import Machine
 from agentdeck.api.screen import Cursor, Modes
 from agentdeck.tui.clipboard import copy_with_tool
 from agentdeck.tui.engine.canvas import Canvas
@@ -54,6 +55,7 @@ class ToastText(NamedTuple):
 class Context:
     def __init__(
         self,
+        machine: Machine,
         display: Display,
         roster: Roster,
         *,
@@ -63,6 +65,7 @@ class Context:
         start_task: StartTask,
     ) -> None:
         """`focused` gives the widget that has the keyboard while no dialog is open."""
+        self.machine = machine  # its methods block, so they are called through `jobs`
         self.display = display
         self.roster = roster
         self.now = now

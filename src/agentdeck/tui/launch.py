@@ -5,10 +5,10 @@ import time
 import traceback
 from pathlib import Path
 
+from agentdeck import client
 from agentdeck.api.errors import UserError
 from agentdeck.system import log_file, paths
-from agentdeck.system.linux.libc import share_one_heap
-from agentdeck.system.loading import loading
+from agentdeck.system.loading import loading, share_one_heap
 from agentdeck.tui.engine.restorer import CRASHED
 
 _LOG = paths.state_dir() / "dashboard.log"  # found now: the demo moves to a home that it deletes afterwards
@@ -17,11 +17,12 @@ _LOG = paths.state_dir() / "dashboard.log"  # found now: the demo moves to a hom
 def open_dashboard(directory: Path, focus_key: str | None) -> None:
     share_one_heap()
     started = time.time()
+    machine = client.connect()
     with log_file.taking_stderr(_LOG):
         with loading():
             from agentdeck.tui.app import Dashboard
 
-            dashboard = Dashboard(directory, focus_key, log_path=_LOG)
+            dashboard = Dashboard(machine, directory, focus_key, log_path=_LOG)
         dashboard.run()
     dashboard.ctx.jobs.finish(lambda label: print(f"{label}…", file=sys.stderr))
     if error := dashboard.crash:

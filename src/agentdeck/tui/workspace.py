@@ -1,16 +1,17 @@
 """The panes: keeps their widgets in step with the layout, and changes the layout."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent
-from agentdeck.api.protocol.terminal import Hangup
 from agentdeck.tui.context import Context
 from agentdeck.tui.engine.geometry import NOWHERE, Axis, Rect
 from agentdeck.tui.panes.base import PaneWidget
 from agentdeck.tui.panes.terminal.pane import TerminalPane
 from agentdeck.tui.state import layout as tree
+from agentdeck.tui.state.jobs import ignore
 from agentdeck.tui.state.layout import Content, Divider, Layout, Node, Pane, PaneKind, Split, save_layout
 
 _TOOL_ROWS = 13
@@ -200,8 +201,10 @@ class Workspace:
         self.apply(root=root, focus=focus, zoomed=self.layout.zoomed and focus == self.layout.focus)
 
     def _end_shell(self, widget: PaneWidget) -> None:
-        if widget.content.view is PaneKind.SHELL and widget.content.agent:
-            self._ctx.roster.send(widget.content.agent, Hangup(terminal=widget.content.terminal), quiet=True)
+        ctx, content = self._ctx, widget.content
+        agent = ctx.roster.get(content.agent)
+        if agent and content.view is PaneKind.SHELL:
+            ctx.jobs.run(partial(ctx.machine.close_shell, agent, content.terminal), otherwise=ignore)
 
     def move_focus(self, axis: Axis, step: int) -> None:
         target = tree.neighbor(tree.tile(self.layout.root, self.area), self.layout.focus, axis, step)

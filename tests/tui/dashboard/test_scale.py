@@ -12,6 +12,7 @@ from agentdeck.api.agent import State
 from agentdeck.store import trace_queries
 from agentdeck.tui.app import Dashboard
 from tests.support.crowd import crowd_of, fill_trace, make_agents
+from tests.support.waiting import DEADLINE
 
 ESCAPE = "\x1b[27u"
 
@@ -77,9 +78,13 @@ def test_a_request_reaches_the_screen_with_no_timer(home, monkeypatch):
         lambda deck, _, update: frames.append(update.render_segments(deck.console) if update else ""),
     )
 
-    async def shown_after(change):
+    async def shown_after(change, has_arrived=lambda: True):
         frames.clear()
         change()
+        deadline = time.monotonic() + DEADLINE
+        while not has_arrived():  # the machine's events pass through a thread
+            assert time.monotonic() < deadline
+            await asyncio.sleep(0)
         for _ in range(50):
             await asyncio.sleep(0)
         return "".join(frames)
@@ -88,13 +93,17 @@ def test_a_request_reaches_the_screen_with_no_timer(home, monkeypatch):
         async with crowd_of(make_agents(15), home, (160, 20)) as crowd:
             await crowd.press("^i")
             loop, hidden = asyncio.get_running_loop(), crowd.agents[-1]
+
+            def is_known():
+                return crowd.deck.roster.agents[-1].status == hidden.status
+
             with monkeypatch.context() as patch:
                 stopped = loop.time()
                 patch.setattr(loop, "time", lambda: stopped)
                 await shown_after(crowd.deck.screen.refresh)  # Textual now rests until its next frame
                 crowd.deck.pacer._rested_at += 600
-                assert not await shown_after(lambda: hidden.change(state=State.WORKING))
-                shown = await shown_after(lambda: hidden.ask("docs.example.test:443"))
+                assert not await shown_after(lambda: hidden.change(state=State.WORKING), is_known)
+                shown = await shown_after(lambda: hidden.ask("docs.example.test:443"), is_known)
             assert "docs.example.test:443" in shown and "1 waiting" in shown
 
     asyncio.run(scenario())

@@ -6,20 +6,21 @@ import time
 
 import pytest
 
-from agentdeck.api.agent import Backend, Port, State, Status
+from agentdeck.api.agent import Backend, Consumption, Port, State, Status
 from agentdeck.api.requests import AccessKind, Choice, Grant, Request, Scope, Verdict
+from agentdeck.api.tasks import Offer
 from agentdeck.api.trace import Event, EventType
 from agentdeck.api.usage import Usage
 from agentdeck.config.load import config_path
+from agentdeck.machine import load, offer
+from agentdeck.machine.local import LocalMachine
 from agentdeck.profiles import catalog
-from agentdeck.profiles.catalog import load_profiles
 from agentdeck.tui import context
 from agentdeck.tui.app import Dashboard
-from agentdeck.tui.dialogs import task_draft, task_facts
+from agentdeck.tui.dialogs import new_task
 from agentdeck.tui.engine.parser import InputParser
 from agentdeck.tui.panes.terminal.pane import TerminalPane
-from agentdeck.tui.state import load
-from agentdeck.tui.state.choices import Choices
+from agentdeck.tui.state.draft import Preview
 from agentdeck.tui.state.jobs import Progress
 from tests.support.stage import StagedAgent, record
 from tests.support.waiting import DEADLINE
@@ -185,16 +186,13 @@ def matches(snap_compare, home, monkeypatch):
     monkeypatch.setenv("TEXTUAL_SNAPSHOT_TEMPDIR", PLUGIN_SCRATCH)
     monkeypatch.setenv("TZ", "UTC")
     time.tzset()
-    monkeypatch.setattr(load, "_measure", lambda _: (0, 212 << 20))
+    monkeypatch.setattr(load, "measure", lambda _: Consumption(0, 212 << 20))
     monkeypatch.setattr(context, "_LEAST_TOAST_SECONDS", DEADLINE)
-    profiles = load_profiles(None)
-    offer = task_draft.Offer(
-        "/orders-api", profiles, frozenset({"pi", "podman"}), {"agent": "claude"}, Choices()
-    )
-    monkeypatch.setattr(task_draft, "read_offer", lambda _: offer)
+    offered = Offer("/orders-api", offer.offer(home).agents, frozenset({"pi", "podman"}), {"agent": "claude"})
+    monkeypatch.setattr(offer, "offer", lambda _: offered)
     monkeypatch.setattr(catalog, "installed_version", lambda profile: "2.1.300" if profile.unsafe else None)
     plan = (("command", "claude -- 'Fix the login'"), ("reaches", "api.example.test:443"))
-    monkeypatch.setattr(task_facts, "read_preview", lambda *_: task_facts.Preview(("fix-login",), plan))
+    monkeypatch.setattr(new_task, "read_preview", lambda *_: Preview(("fix-login",), plan))
     agents = []
 
     def compare(keys, size, config='theme = "harbor"', empty=False, prepare=lambda app: None):
@@ -206,14 +204,18 @@ def matches(snap_compare, home, monkeypatch):
         async def perform(pilot):
             for agent in agents:
                 await agent.start()
-            pilot.app.roster.rescan()
+            listed = asyncio.Event()
+            pilot.app.roster.rescan(then=listed.set)
+            await asyncio.wait_for(listed.wait(), DEADLINE)
             prepare(pilot.app)
             for part in f"|{keys}".split("|"):
                 pilot.app.router.feed(InputParser().feed(part.replace("^", "\x02").encode()))
                 await settle(pilot)
 
         return snap_compare(
-            Dashboard(home / "orders-api", now=lambda: NOW), terminal_size=size, run_before=perform
+            Dashboard(LocalMachine(), home / "orders-api", now=lambda: NOW),
+            terminal_size=size,
+            run_before=perform,
         )
 
     yield compare

@@ -13,6 +13,7 @@ from pathlib import Path
 from agentdeck.api.agent import Backend
 from agentdeck.api.errors import UserError
 from agentdeck.api.tasks import NewAgent
+from agentdeck.client import SERVE_VARIABLE
 from agentdeck.config.edit import set_value
 from agentdeck.config.load import load_config
 from agentdeck.machine.create import create_agent, plan_agent
@@ -79,6 +80,7 @@ def _environment_for(home: Path) -> Iterator[None]:
     for name in before:
         if name.lower().endswith("_proxy") or name.startswith("GIT_") or name.endswith("_HOME"):
             del os.environ[name]
+    os.environ.pop(SERVE_VARIABLE, None)
     os.environ["HOME"] = str(home)
     os.environ["PATH"] = f"{os.path.dirname(_PYTHON)}:{SYSTEM_PATH}:{os.environ.get('PATH', '')}"
     try:

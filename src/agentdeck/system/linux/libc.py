@@ -70,8 +70,6 @@ _syscall.restype = ctypes.c_long
 
 _MFD_CLOEXEC = 1
 
-_M_ARENA_MAX = -8
-
 
 def syscall(name: str, *arguments: Any) -> int:
     """Raises OSError as the `os` functions do. Integers are passed as full registers."""
@@ -93,9 +91,3 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
 
 def memfd_create(name: str) -> int:
     return syscall("memfd_create", name.encode(), _MFD_CLOEXEC)
-
-
-def share_one_heap() -> None:
-    """Call it before starting threads. glibc would give each a heap that stays as large as it ever was."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)

@@ -42,14 +42,18 @@ class ClipboardCommands:
 
         def copy_file(typed: str) -> None:
             path = self._directory / os.path.expanduser(_unquoted(typed))
-            ctx.jobs.run(partial(clipboard.import_file, agent, path), paste, label=f"Copying {path.name}")
+            ctx.jobs.run(
+                partial(clipboard.upload_file, ctx.machine, agent, path), paste, label=f"Copying {path.name}"
+            )
 
         def failed(problem: str) -> None:
             ctx.complain(problem)
             self._router.resume()
 
         self._router.hold(for_new_pane=False)
-        ctx.jobs.run(partial(clipboard.import_clipboard, agent), paste, failed, "Reading the clipboard")
+        ctx.jobs.run(
+            partial(clipboard.upload_clipboard, ctx.machine, agent), paste, failed, "Reading the clipboard"
+        )
 
     def offer_copy(self, agent: Agent, text: str) -> None:
         if not self._copy_offer or time.monotonic() - self._offer_told_at > _OFFER_REMINDER_SECONDS:

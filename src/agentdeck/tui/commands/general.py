@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from agentdeck.api.agent import Agent
-from agentdeck.api.protocol.base import Message
-from agentdeck.api.protocol.control import OpenShell, ShellOpened
 from agentdeck.tui.chrome.sidebar import Sidebar
 from agentdeck.tui.commands import menus
 from agentdeck.tui.commands.clipboard import ClipboardCommands
@@ -157,13 +155,16 @@ class Commands:
     def open_shell(self, agent: Agent, show: Callable[[Content], None]) -> None:
         """Keys typed before the shell is there are meant for it, not for the agent."""
 
-        def opened(reply: Message) -> None:
-            if isinstance(reply, ShellOpened):
-                self._moving(partial(show, Content(PaneKind.SHELL, agent.key, reply.terminal)))
-            self._router.resume(discard=not isinstance(reply, ShellOpened))
+        def opened(terminal: int) -> None:
+            self._moving(partial(show, Content(PaneKind.SHELL, agent.key, terminal)))
+            self._router.resume()
 
-        if self._ctx.roster.send(agent.key, OpenShell(), opened):
-            self._router.hold(for_new_pane=True)
+        def failed(problem: str) -> None:
+            self._ctx.complain(problem)
+            self._router.resume(discard=True)
+
+        self._router.hold(for_new_pane=True)
+        self._ctx.jobs.run(partial(self._ctx.machine.open_shell, agent), opened, failed, may_abandon=True)
 
     def do_choose_view(self) -> None:
         self._ctx.open_dialog(menus.view_picker(self._ctx, self._workspace.show_here, self.open_shell))

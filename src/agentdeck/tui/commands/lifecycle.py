@@ -14,11 +14,11 @@ from agentdeck.tui.theme import labels
 from agentdeck.tui.workspace import Workspace
 
 if TYPE_CHECKING:
-    from agentdeck.tui.dialogs.task_draft import Draft
+    from agentdeck.tui.state.draft import Draft
 
 
 class LifecycleCommands:
-    """Most of what these need is imported on use: the first frame needs none of it."""
+    """The form and the trash are imported on use: the first frame needs neither."""
 
     def __init__(self, ctx: Context, workspace: Workspace, navigator: Navigator, directory: Path) -> None:
         self._ctx = ctx
@@ -29,7 +29,7 @@ class LifecycleCommands:
 
     def do_new_task(self) -> None:
         from agentdeck.tui.dialogs.new_task import NewTaskDialog
-        from agentdeck.tui.dialogs.task_draft import Draft
+        from agentdeck.tui.state.draft import Draft
 
         self._draft = self._draft or Draft.blank(self._directory)
         self._ctx.open_dialog(NewTaskDialog(self._ctx, self._draft, self.start))
@@ -39,12 +39,14 @@ class LifecycleCommands:
         ctx, key_count = self._ctx, self._ctx.input.key_count
         self._draft = None
 
-        def started(agents: list[Agent]) -> None:
-            ctx.roster.rescan()
+        def show(agents: list[Agent]) -> None:
             if ctx.input.key_count == key_count:
                 self._navigator.switch_to(agents[0].key)
             else:
                 ctx.inform(f"Started {', '.join(agent.record.name for agent in agents)}.")
+
+        def started(agents: list[Agent]) -> None:
+            ctx.roster.rescan(then=partial(show, agents))
 
         def failed(problem: str) -> None:
             draft.problem = problem
@@ -58,60 +60,38 @@ class LifecycleCommands:
             progress.detail = line  # the spinner's next turn shows it
 
         progress = Progress(f"Starting {draft.value('name') or 'the agent'}")
-        ctx.jobs.run(partial(draft.start, show_progress), started, failed, progress)
+        ctx.jobs.run(partial(draft.start, ctx.machine, show_progress), started, failed, progress)
 
     def do_resume_agent(self) -> None:
-        from agentdeck.machine.resume import resume_agent
-
         if agent := self._workspace.require_agent():
-            resume, label = partial(resume_agent, agent), f"Resuming {agent.record.name}"
-            self._ctx.jobs.run(resume, lambda _: self._ctx.roster.rescan(), label=label)
+            self._change(self._ctx.machine.resume, agent, "Resuming")
 
     def do_resume_all(self) -> None:
-        from agentdeck.machine.resume import resume_stopped
-
-        ctx, agents = self._ctx, list(self._ctx.roster.agents)
+        ctx = self._ctx
 
         def resumed(outcomes: list[Resumed]) -> None:
             ctx.roster.rescan()
             if failures := [f"{agent.record.name}: {problem.text}" for agent, problem in outcomes if problem]:
                 ctx.complain("\n".join(failures))
+            elif outcomes:
+                ctx.inform(f"Resumed {labels.counted(len(outcomes), 'agent')}.")
             else:
-                ctx.inform(
-                    f"Resumed {labels.counted(len(outcomes), 'agent')}."
-                    if outcomes
-                    else "No agent is stopped."
-                )
+                ctx.inform("No agent is stopped.")
 
-        ctx.jobs.run(partial(resume_stopped, agents), resumed, label="Resuming")
+        ctx.jobs.run(ctx.machine.resume_stopped, resumed, label="Resuming")
 
     def do_stop_agent(self) -> None:
-        from agentdeck.machine.stop import stop_agent
-
-        self._confirm(
-            "Stop", "Stopping", "All that it started ends too. Its worktree and branch stay.", stop_agent
-        )
+        consequence = "All that it started ends too. Its worktree and branch stay."
+        self._confirm("Stop", "Stopping", consequence, self._ctx.machine.stop)
 
     def do_remove_agent(self) -> None:
-        from agentdeck.machine.trash.moves import remove_agent
-
-        self._confirm(
-            "Remove",
-            "Removing",
-            "It is stopped, and its work is saved before its worktree goes.",
-            remove_agent,
-        )
+        consequence = "It is stopped, and its work is saved before its worktree goes."
+        self._confirm("Remove", "Removing", consequence, self._ctx.machine.remove)
 
     def update_ended(self) -> None:
         """No runner looks at their work, and the user may have merged or pulled while they were elsewhere."""
-
-        def update() -> None:
-            from agentdeck.machine.review.work import update_ended
-
-            update_ended(ended)
-
         if ended := [agent for agent in self._ctx.roster.agents if agent.status.state.ended]:
-            self._ctx.jobs.run(update)
+            self._ctx.jobs.run(partial(self._ctx.machine.update_ended, ended))
 
     def do_trash(self) -> None:
         from agentdeck.tui.dialogs.trash import open_trash
@@ -119,13 +99,10 @@ class LifecycleCommands:
         open_trash(self._ctx)
 
     def _confirm(self, verb: str, doing: str, consequence: str, act: Callable[[Agent], object]) -> None:
-        ctx = self._ctx
         if agent := self._workspace.require_agent():
-            name = agent.record.name
-            run = partial(
-                ctx.jobs.run,
-                partial(act, agent),
-                lambda _: ctx.roster.rescan(),
-                label=f"{doing} {name}",
-            )
-            ctx.open_dialog(Confirmation(ctx, f"{verb} {name}?", consequence, verb.lower(), run))
+            heading, change = f"{verb} {agent.record.name}?", partial(self._change, act, agent, doing)
+            self._ctx.open_dialog(Confirmation(self._ctx, heading, consequence, verb.lower(), change))
+
+    def _change(self, act: Callable[[Agent], object], agent: Agent, doing: str) -> None:
+        ctx = self._ctx
+        ctx.jobs.run(partial(act, agent), lambda _: ctx.roster.rescan(), label=f"{doing} {agent.record.name}")

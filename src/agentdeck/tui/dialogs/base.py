@@ -19,6 +19,7 @@ class Dialog(Widget):
     def __init__(self, ctx: Context, heading: str) -> None:
         super().__init__(ctx)
         self._heading = heading
+        self.held_keys: list[Key] = []  # their meaning depends on something that is still being read
 
     def body(self, width: int, height: int) -> Sequence[Line]:
         """At most `height` lines; the dialog shrinks to what this gives."""
@@ -48,6 +49,13 @@ class Dialog(Widget):
             body, width, height, styles.accent, top, ((), joined(self.key_hints(), ("  ", styles.text)))
         )
         return [tint(line, styles.surface) for line in lines]
+
+    def release_held_keys(self) -> None:
+        """Never to where the user has gone since."""
+        held, self.held_keys = self.held_keys, []
+        if self.ctx.dialog is self:
+            for key in held:
+                self.ctx.keyboard_owner.press(key)
 
     def do_cancel(self) -> None:
         self.ctx.close_dialog()
@@ -93,26 +101,29 @@ class ReadingDialog(ListKeys, Dialog):
 
 
 class FactsDialog(ReadingDialog):
+    """Something shown in full, as named values."""
+
     WIDTH = 92
 
     def __init__(self, ctx: Context, heading: str, facts: Sequence[tuple[str, str | None]]) -> None:
         super().__init__(ctx, heading)
-        self._facts = [(name, value) for name, value in facts if value]
-        self._wrapped: tuple[int, list[tuple[str, Line]]] = 0, []
+        self._facts: list[tuple[str, str]] = []
+        self._wrapped: list[tuple[str, Line]] = []  # kept, since a command line may be megabytes long
+        self._wrapped_for: int | None = None
+        self.add(facts)
+
+    def add(self, facts: Sequence[tuple[str, str | None]]) -> None:
+        """Those without a value are left out."""
+        self._facts += [(name, value) for name, value in facts if value]
+        self._wrapped_for = None
 
     def text(self, width: int) -> Sequence[Line]:
-        margin = max(len(name) for name, _ in self._facts) + 2
-        if self._wrapped[0] != width:  # a command line may be megabytes long
-            self._wrapped = (
-                width,
-                [
-                    ("" if number else name, line)
-                    for name, value in self._facts
-                    for number, line in enumerate(
-                        line
-                        for part in value.split("\n")
-                        for line in wrap(part, self.styles.text, width - margin)
-                    )
-                ],
-            )
-        return [[(name.ljust(margin), self.styles.muted), *line] for name, line in self._wrapped[1]]
+        styles, margin = self.styles, max(len(name) for name, _ in self._facts) + 2
+        if self._wrapped_for != width:
+            self._wrapped, self._wrapped_for = [], width
+            for name, value in self._facts:
+                lines = [
+                    line for part in value.split("\n") for line in wrap(part, styles.text, width - margin)
+                ]
+                self._wrapped += [("" if number else name, line) for number, line in enumerate(lines)]
+        return [[(name.ljust(margin), styles.muted), *line] for name, line in self._wrapped]

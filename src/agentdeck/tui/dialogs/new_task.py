@@ -5,15 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from agentdeck.api.agent import Backend
-from agentdeck.api.tasks import SANDBOX_ONLY
+from agentdeck.api.tasks import SANDBOX_ONLY, Offer, Version
 from agentdeck.tui.context import WHEEL_LINES, Context
-from agentdeck.tui.dialogs import task_draft, task_facts
 from agentdeck.tui.dialogs.base import Dialog
-from agentdeck.tui.dialogs.task_draft import Draft, Offer, Option
-from agentdeck.tui.dialogs.task_facts import Preview, Version
 from agentdeck.tui.engine.drawing import Line, Span, scrolled, tint, width_of, wrap
 from agentdeck.tui.engine.events import Key, Pointer
 from agentdeck.tui.engine.pens import bold, pill
+from agentdeck.tui.state.draft import Choices, Draft, Option, Preview, load_choices, read_preview
 from agentdeck.tui.theme import labels
 
 _PLACEHOLDERS = {
@@ -38,7 +36,6 @@ class NewTaskDialog(Dialog):
         self._start = start
         self._offered_for: Path | None = None
         self._reading_offer = False
-        self._held_keys: list[Key] = []
         self._field_at_line: list[str | None] = []
         self._versions: dict[str, Version | None] = {}
         self._images: dict[str, str] = {}
@@ -50,31 +47,41 @@ class NewTaskDialog(Dialog):
     # What is looked up in the background.
 
     def _read_offer(self) -> None:
-        def offered(offer: Offer | None) -> None:
-            self._draft.offer, self._reading_offer = offer or self._draft.offer, False
-            for name, profile in offer.profiles.items() if offer else ():
-                if profile.version_args and name not in self._versions:
-                    self._versions[name] = None
-                    read = partial(task_facts.read_version, profile)
-                    self.ctx.jobs.run(read, partial(self._versions.__setitem__, name), may_abandon=True)
-            self._go_to(self._field if self._field in self._draft.fields() else "task")
-            held, self._held_keys = self._held_keys, []
-            for key in held if self.ctx.dialog is self else ():  # never to where the user has gone since
-                self.ctx.keyboard_owner.press(key)
+        directory, draft = self._draft.directory, self._draft
+
+        def read() -> tuple[Offer, Choices]:
+            return self.ctx.machine.offer(directory), load_choices()
+
+        def offered(found: tuple[Offer, Choices]) -> None:
+            draft.offer, draft.remembered = found
+            self._read_versions(draft.offer, directory)
+            go_on()
 
         def failed(problem: str) -> None:
-            self._draft.problem = problem
-            offered(None)
+            draft.problem = problem
+            go_on()
 
-        self._offered_for, self._reading_offer = self._draft.directory, True
-        self.ctx.jobs.run(partial(task_draft.read_offer, self._offered_for), offered, failed)
+        def go_on() -> None:
+            self._reading_offer = False
+            self._go_to(self._field if self._field in draft.fields() else "task")
+            self.release_held_keys()
+
+        self._offered_for, self._reading_offer = directory, True
+        self.ctx.jobs.run(read, offered, failed)
+
+    def _read_versions(self, offer: Offer, directory: Path) -> None:
+        for name, agent in offer.agents.items():
+            if agent.has_version and name not in self._versions:
+                self._versions[name] = None
+                read = partial(self.ctx.machine.agent_version, name, directory)
+                self.ctx.jobs.run(read, partial(self._versions.__setitem__, name), may_abandon=True)
 
     def _read_image(self) -> None:
         """Not at each key, since it may ask a registry."""
         if "image" in self._draft.fields() and (image := self._draft.value("image")) not in self._images:
             self._images[image] = ""
             self.ctx.jobs.run(
-                partial(task_facts.read_image, image),
+                partial(self.ctx.machine.describe_image, image),
                 partial(self._images.__setitem__, image),
                 may_abandon=True,
             )
@@ -88,7 +95,7 @@ class NewTaskDialog(Dialog):
         self._preview_stale = self._previewing
         if not self._previewing and not self._reading_offer:
             self._previewing = True
-            read = partial(task_facts.read_preview, self._draft.wishes(), self._draft.value("agent"))
+            read = partial(read_preview, self.ctx.machine, self._draft.requests(), self._draft.value("agent"))
             self.ctx.jobs.run(read, show, lambda problem: show(Preview(warnings=(problem,))))
 
     # Drawing.
@@ -214,8 +221,8 @@ class NewTaskDialog(Dialog):
         self._go_to(fields[(fields.index(self._field) + by) % len(fields)])
 
     def press(self, key: Key) -> None:
-        if self._held_keys or (self._reading_offer and not (self.editor and key.text)):
-            self._held_keys.append(key)  # what it means depends on the offer
+        if self.held_keys or (self._reading_offer and not (self.editor and key.text)):
+            self.held_keys.append(key)  # what it means depends on the offer
         elif key.name in ("pageup", "pagedown"):
             self._scroll(1 if key.name == "pagedown" else -1)
         elif self.editor or key.name not in ("left", "right", "space"):

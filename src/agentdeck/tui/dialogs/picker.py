@@ -6,7 +6,7 @@ from typing import NamedTuple
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.base import Dialog
 from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint
-from agentdeck.tui.engine.events import Pointer
+from agentdeck.tui.engine.events import Key, Pointer
 from agentdeck.tui.engine.line_editor import LineEditor
 from agentdeck.tui.engine.pens import bold
 from agentdeck.tui.theme.files import Theme
@@ -20,7 +20,7 @@ class Item(NamedTuple):
     title: str
     aside: str
     pick: Callable[[], None]
-    preview: Theme | None = None  # worn for as long as the item is selected
+    preview: Theme | None = None  # in use for as long as the item is selected
 
 
 def _rank(item: Item, wanted: str) -> int | None:
@@ -42,6 +42,30 @@ class Picker(Dialog):
         self._searched = ""
         self._selected, self._top = selected, 0
         self._visible = range(0)
+        self._reading = False
+
+    def read_items(self, read: Callable[[], Sequence[Item]]) -> None:
+        """In the background. Keys that are typed meanwhile wait for the items."""
+
+        def take(items: Sequence[Item]) -> None:
+            self._items = self._matches = items
+            self._searched, self._reading = "", False
+            self.edited()
+            self.release_held_keys()
+
+        def failed(problem: str) -> None:
+            if self.ctx.dialog is self:
+                self.ctx.close_dialog()
+            self.ctx.complain(problem)
+
+        self._reading = True
+        self.ctx.jobs.run(read, take, failed)
+
+    def press(self, key: Key) -> None:
+        if self._reading:
+            self.held_keys.append(key)
+        else:
+            super().press(key)
 
     @property
     def selection(self) -> Item | None:

@@ -7,8 +7,6 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.text import format_duration, format_size, printable
 from agentdeck.api.trash import Trashed
 from agentdeck.api.work import name_list
-from agentdeck.machine.trash.expiry import delete_trashed, tidy_trash
-from agentdeck.machine.trash.moves import restore_trashed
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.picker import Item, Picker
 from agentdeck.tui.dialogs.questions import Confirmation
@@ -29,7 +27,7 @@ def open_trash(ctx: Context) -> None:
         else:
             ctx.inform(f"The trash takes {size}." if found else "The trash is empty.")
 
-    ctx.jobs.run(lambda: tidy_trash()[1], offer, label="Measuring the trash")
+    ctx.jobs.run(lambda: ctx.machine.tidy_trash().kept, offer, label="Measuring the trash")
 
 
 class TrashPicker(Picker):
@@ -72,7 +70,7 @@ class TrashPicker(Picker):
         def deleted(_: list[str]) -> None:
             ctx.inform(f"Deleted {name} for good.")
 
-        delete = partial(delete_trashed, entry.agent, entry.losses)
+        delete = partial(ctx.machine.delete_trashed, entry.agent, entry.losses)
         start = partial(ctx.jobs.run, delete, deleted, label=f"Deleting {name}")
         text = "This cannot be undone. " + ("You would lose:" if entry.losses else "No work is lost.")
         losses = "\n".join(map(printable, entry.losses))
@@ -100,4 +98,4 @@ class TrashPicker(Picker):
 
 def _restore(ctx: Context, agent: Agent) -> None:
     label = f"Restoring {agent.record.name}"
-    ctx.jobs.run(partial(restore_trashed, agent), lambda _: ctx.roster.rescan(), label=label)
+    ctx.jobs.run(partial(ctx.machine.restore_trashed, agent), lambda _: ctx.roster.rescan(), label=label)

@@ -35,6 +35,9 @@ class Application(App[None]):
 
     # For the subclass.
 
+    async def prepare(self) -> None:
+        """The first frame waits for this."""
+
     def opened(self) -> None:
         """There is a screen to add canvases to."""
 
@@ -55,8 +58,9 @@ class Application(App[None]):
     def get_default_screen(self) -> WholeLineScreen:
         return WholeLineScreen()
 
-    def on_mount(self) -> None:
+    async def on_mount(self) -> None:
         asyncio.get_running_loop().set_exception_handler(self._callback_failed)
+        await self.prepare()
         self.outer = self._driver if isinstance(self._driver, OuterTerminal) else None
         self.is_open = True
         self.opened()

@@ -1,9 +1,9 @@
 """What one agent may do: its grants, which can be revoked here, its forwarded ports and its notices."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from agentdeck.api.agent import Agent, Backend
-from agentdeck.api.protocol.control import Revoke
 from agentdeck.api.requests import AccessKind, Grant, Scope
 from agentdeck.api.screen import Pen
 from agentdeck.tui.context import Context, ListKeys
@@ -98,4 +98,5 @@ class AccessPane(ListKeys, PaneWidget):
     def do_revoke(self) -> None:
         if self.agent and self._grants:
             grant = self._grants[self._selected]
-            self.ctx.roster.send(self.agent.key, Revoke(grant.kind, grant.target))
+            revoke = partial(self.ctx.machine.revoke, self.agent, grant.kind, grant.target)
+            self.ctx.jobs.run(revoke, lane=self.agent.key)

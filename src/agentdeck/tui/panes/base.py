@@ -51,7 +51,10 @@ class PaneWidget(Widget):
         return True
 
     def trace_changed(self, key: str) -> None:
-        """That agent's trace has."""
+        """That agent's trace has grown."""
+
+    def work_touched(self, key: str) -> None:
+        """That agent's worktree may have changed. See `Roster.watch_work`."""
 
     def catch_up(self) -> None:
         """Called before each redraw, on screen or not."""

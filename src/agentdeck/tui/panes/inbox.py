@@ -7,8 +7,6 @@ from typing import Protocol
 
 from agentdeck.api import attention
 from agentdeck.api.attention import Ask
-from agentdeck.api.protocol.base import Message
-from agentdeck.api.protocol.control import Answer, Failure
 from agentdeck.api.requests import AccessKind, Choice, Scope
 from agentdeck.tui.context import Context, ListKeys
 from agentdeck.tui.dialogs.base import FactsDialog
@@ -212,13 +210,17 @@ class InboxPane(ListKeys, PaneWidget):
         target = self._chosen(asks[0]).target
         for ask in asks:
             offered = any(choice.target == target for choice in ask.request.choices)
-            answer = Answer(
-                ask.request.id, allow, scope, target if offered and target != ask.request.target else None
+            answer = partial(
+                self.ctx.machine.answer,
+                ask.agent,
+                ask.request.id,
+                allow=allow,
+                scope=scope,
+                target=target if offered and target != ask.request.target else None,
             )
-            if self.ctx.roster.send(
-                ask.agent.key, answer, partial(self._replied, ask), quiet=ask is not asks[0]
-            ):
-                self._answered.add(ask.identity)
+            failed = partial(self._answer_failed, ask, ask is asks[0])
+            self.ctx.jobs.run(answer, otherwise=failed, lane=ask.agent.key)
+            self._answered.add(ask.identity)
         more = f" and {len(asks) - 1} more" if len(asks) > 1 else ""
         verb = ("✓ allowed ", self.styles.done) if allow else ("✗ denied ", self.styles.error)
         self._outcome = [verb, (labels.home_relative(target) + more, self.styles.muted)]
@@ -227,11 +229,13 @@ class InboxPane(ListKeys, PaneWidget):
             arrived = self.ctx.roster.first_seen[self._selected.identity]
             self._armed_at = max(time.monotonic() + DOUBLE_PRESS_SECONDS, arrived + READING_SECONDS)
 
-    def _replied(self, ask: Ask, reply: Message) -> None:
-        if isinstance(reply, Failure) and ask.identity in self.ctx.roster.first_seen:
+    def _answer_failed(self, ask: Ask, was_selected: bool, problem: str) -> None:
+        """Another of a group may fail only because the first answer has settled it too."""
+        if was_selected:
+            self.ctx.complain(problem)
+        if was_selected or ask.identity in self.ctx.roster.first_seen:
             self._answered.discard(ask.identity)
             self._outcome = ()
-            self.ctx.update_soon()
 
     def do_allow(self) -> None:
         self._answer(True)

@@ -3,14 +3,13 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.trace import Entry, Only, Query
-from agentdeck.store.agent_dir import AgentDir
-from agentdeck.store.trace_queries import Search, Source, read_window
 from agentdeck.tui.context import WHEEL_LINES, Context, ListKeys
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.engine.drawing import Line, Span, fit, joined, scrolled, tint, width_of
@@ -28,12 +27,6 @@ _REST_PER_SECOND_OF_WORK = 8
 _WIDEST_OWNER = 24
 
 
-def _source(agent: Agent) -> Source:
-    record = agent.record
-    uses_shell = record.agent not in (None, "shell") and not record.scripted
-    return Source(AgentDir.for_key(agent.key).events, record.program, uses_shell)
-
-
 class TracePane(ListKeys, PaneWidget):
     GROUPS = (Group.TRACE, Group.LISTS)
 
@@ -41,11 +34,10 @@ class TracePane(ListKeys, PaneWidget):
         super().__init__(ctx, host, content)
         self.question = Query()
         self._filter = LineEditor()
-        self._sources: dict[str, Source] = {}
-        self._searches: dict[str, Search] = {}
+        self._agents: dict[str, Agent] = {}
         self._entries: list[Entry] = []
         self._selected = self._top = 0
-        self._answered: tuple[dict[str, Source], Query] | None = None
+        self._answered: tuple[set[str], Query] | None = None  # what the entries are the answer to
         self._stale = self._reading = False
         self._rest_until = 0.0
         self._to_oldest = False
@@ -59,41 +51,41 @@ class TracePane(ListKeys, PaneWidget):
     def following(self) -> bool:
         return self.question.until is None
 
+    @property
+    def _is_answered(self) -> bool:
+        return self._answered == (set(self._agents), self.question)
+
     def trace_changed(self, key: str) -> None:
-        if key in self._sources:
+        if key in self._agents:
             self._stale = True
             self._read_if_due()
 
     def catch_up(self) -> None:
-        agents = self.ctx.roster.agents if self.everyone else filter(None, [self.agent])
-        sources = {agent.key: _source(agent) for agent in agents}
-        if sources.keys() != self._sources.keys() and not self.everyone:
+        shown = self.ctx.roster.agents if self.everyone else filter(None, [self.agent])
+        agents = {agent.key: agent for agent in shown}
+        if agents.keys() != self._agents.keys() and not self.everyone:
             self._entries = []
             self.question = Query(text=self.question.text, only=self.question.only)
-        self._sources = sources
+        self._agents = agents
         self._read_if_due()
 
     def _read_if_due(self) -> None:
         """One read at a time. A flood of events gets a small share of the time; keys do not wait."""
         if self._reading or not self.on_screen:
             return
-        if self._answered != (self._sources, self.question) or (
-            self._stale and time.monotonic() >= self._rest_until
-        ):
+        if not self._is_answered or (self._stale and time.monotonic() >= self._rest_until):
             self._reading, self._stale = True, False
-            self.ctx.jobs.start_task(self._read(self._sources, self.question))
+            self.ctx.jobs.start_task(self._read(self._agents, self.question))
 
-    async def _read(self, sources: dict[str, Source], question: Query) -> None:
+    async def _read(self, agents: dict[str, Agent], question: Query) -> None:
         started = time.monotonic()
         try:
-            entries, self._problem = (
-                await asyncio.to_thread(read_window, sources, question, self._searches),
-                None,
-            )
+            entries = await asyncio.to_thread(self.ctx.machine.trace_window, list(agents.values()), question)
+            self._problem = None
         except (UserError, OSError) as error:
             entries, self._problem = [], str(error)
-        self._reading, self._answered = False, (sources, question)
-        if sources == self._sources:
+        self._reading, self._answered = False, (set(agents), question)
+        if agents.keys() == self._agents.keys():
             self._take(entries)
         rest = max(_LEAST_REST, (time.monotonic() - started) * _REST_PER_SECOND_OF_WORK)
         self._rest_until = time.monotonic() + rest
@@ -106,7 +98,7 @@ class TracePane(ListKeys, PaneWidget):
         current = self._current
         place = len(entries) - 1
         if self._to_oldest:
-            place, self._to_oldest = 0, self._answered != (self._sources, self.question)
+            place, self._to_oldest = 0, not self._is_answered
         elif current and entries and not self.following:
             distances = [
                 (entry.identity != current.identity, abs(entry.event.time - current.event.time))
@@ -143,11 +135,7 @@ class TracePane(ListKeys, PaneWidget):
         elif question.text:
             text = [("/", styles.accent), (question.text, styles.text)]
         only = [(f"only {question.only}", styles.waiting)] if question.only is not Only.ALL else []
-        busy = (
-            [("searching…", styles.muted)]
-            if question.filtered and self._answered != (self._sources, question)
-            else []
-        )
+        busy = [("searching…", styles.muted)] if question.filtered and not self._is_answered else []
         return joined([text, only], (" · ", styles.muted)), busy
 
     def footer_actions(self) -> Sequence[str]:
@@ -162,7 +150,7 @@ class TracePane(ListKeys, PaneWidget):
         styles = self.styles
         if self._problem:
             return self.explain(("The trace cannot be read", styles.error), self._problem)
-        if not self._entries and self._answered != (self._sources, self.question):
+        if not self._entries and not self._is_answered:
             return ()
         if not self._entries and self.question.filtered:
             return self.explain(
@@ -241,11 +229,15 @@ class TracePane(ListKeys, PaneWidget):
         )
 
     def do_details(self) -> None:
-        if self._current and self._current.routine:
+        ctx, entry = self.ctx, self._current
+        if entry and entry.routine:
             self.do_unfold()
-        elif (entry := self._current) and (agent := self.ctx.roster.get(entry.agent)):
-            self.ctx.open_dialog(
-                FactsDialog(self.ctx, "Trace entry", trace_entries.facts(entry, agent, self.styles))
+        elif entry and (agent := ctx.roster.get(entry.agent)):
+            dialog = FactsDialog(ctx, "Trace entry", trace_entries.facts(entry, agent, self.styles))
+            ctx.open_dialog(dialog)
+            ctx.jobs.run(
+                partial(ctx.machine.namespaces, agent),
+                lambda found: dialog.add(trace_entries.namespace_facts(found)),
             )
 
     def _filter_by(self, text: str, only: Only) -> None:

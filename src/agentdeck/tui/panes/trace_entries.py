@@ -5,19 +5,17 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.command_lines import command_words
 from agentdeck.api.requests import Verdict
 from agentdeck.api.text import format_duration
-from agentdeck.api.trace import MAX_COUNT, Entry, Event, EventType
+from agentdeck.api.trace import MAX_COUNT, Entry, Event, EventType, Namespace
 from agentdeck.tui.engine.drawing import Line, Span, fit, width_of
 from agentdeck.tui.theme import labels
 from agentdeck.tui.theme.styles import Styles
 
 _VERBS = {EventType.NETWORK: "reach", EventType.READ: "read", EventType.WRITE: "write"}
-_NAMESPACES = ("user", "pid", "mnt", "net", "ipc", "uts", "cgroup")
 _WIDTH_FOR_FIGURES, _WIDTH_FOR_CLOCK = 40, 48
 _DEEPEST_INDENT = 12
 
@@ -89,14 +87,12 @@ def entry_line(entry: Entry, unfolded: bool, owner: Line, styles: Styles, width:
     )
 
 
-def _namespaces(agent: Agent) -> list[tuple[str, str | None]]:
-    found: list[tuple[str, str | None]] = []
-    for name in _NAMESPACES if agent.status.sandbox_pid and not agent.status.state.ended else ():
-        with suppress(OSError):
-            theirs = os.readlink(f"/proc/{agent.status.sandbox_pid}/ns/{name}")
-            shared = "  the host's own" if theirs == os.readlink(f"/proc/self/ns/{name}") else ""
-            found.append((f"{name} ns", theirs.partition("[")[2].rstrip("]") + shared))
-    return found or [("namespaces", "gone with the sandbox")]
+def namespace_facts(namespaces: Sequence[Namespace]) -> list[tuple[str, str]]:
+    facts = [
+        (f"{name} ns", f"{number}  the host's own" if is_hosts else number)
+        for name, number, is_hosts in namespaces
+    ]
+    return facts or [("namespaces", "gone with the sandbox")]
 
 
 def facts(entry: Entry, agent: Agent, styles: Styles) -> list[tuple[str, str | None]]:
@@ -116,5 +112,4 @@ def facts(entry: Entry, agent: Agent, styles: Styles) -> list[tuple[str, str | N
         ("duration", _duration(event.duration)),
         ("inner pid", inside if event.pid is not None else None),
         ("host pid", str(event.host_pid or "")),
-        *_namespaces(agent),
     ]

@@ -19,6 +19,10 @@ class Progress:
     detail: str = ""  # the latest word from the work
 
 
+def ignore(_: object) -> None:
+    """For a failure, or news, that the user need not hear of."""
+
+
 class Jobs:
     """Each has a thread of its own: in a pool, a few long ones would hold up all the others."""
 
@@ -29,6 +33,7 @@ class Jobs:
         self._complain = complain
         self._on_finished = on_finished
         self._to_finish: dict[threading.Thread, Progress | None] = {}
+        self._last_in_lane: dict[str, threading.Thread] = {}
         self.shown: list[Progress] = []
 
     def run(
@@ -38,14 +43,19 @@ class Jobs:
         otherwise: Callable[[str], object] | None = None,
         label: str | Progress | None = None,
         *,
+        lane: str | None = None,
         may_abandon: bool = False,
     ) -> None:
-        """With a label, the header shows that it is going on."""
+        """With a label, the header shows that it is going on. Jobs of one lane run one after another."""
         progress = Progress(label) if isinstance(label, str) else label
         outcome: Future[T] = Future()
         outcome.set_running_or_notify_cancel()
 
+        earlier = self._last_in_lane.get(lane) if lane else None
+
         def perform() -> None:
+            if earlier:
+                earlier.join()
             try:
                 outcome.set_result(work())
             except BaseException as error:
@@ -65,6 +75,8 @@ class Jobs:
 
         thread = threading.Thread(target=perform, daemon=may_abandon)
         thread.start()
+        if lane:
+            self._last_in_lane[lane] = thread
         if not may_abandon:
             self._to_finish[thread] = progress
         if progress:

@@ -1,21 +1,17 @@
 """CPU and memory of the agents' processes. Nothing reports these, so they are sampled, while they show."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from agentdeck.api.agent import Agent, State
-from agentdeck.api.trace import TRACER_NAME
-from agentdeck.system.linux import procfs
+from agentdeck.api.errors import UserError
+from agentdeck.api.machine import Machine
 from agentdeck.tui.state.jobs import Jobs
 
 _LIVELY_SECONDS, _RESTING_SECONDS = 2.0, 15.0
 _KEPT_SECONDS = 60.0
-# Fields of /proc/PID/stat, counted from the one after the name. The times include reaped children.
-_CPU_TICKS, _RESIDENT_PAGES = slice(11, 15), 21
 
 
 class Load(NamedTuple):
@@ -30,29 +26,13 @@ class _Sample(NamedTuple):
     load: Load
 
 
-def _measure(runner: int) -> tuple[float, int]:
-    """The sandbox and all that runs in it descend from the runner."""
-    ticks = pages = 0
-    pending = procfs.children(runner)
-    while pending:
-        pid = pending.pop()
-        pending += procfs.children(pid)
-        with suppress(OSError, IndexError):
-            start, _, rest = procfs.read(pid, "stat").rpartition(b") ")
-            if start.endswith(TRACER_NAME):  # ours, and most of its memory is the runner's
-                continue
-            fields = rest.split()
-            ticks += sum(map(int, fields[_CPU_TICKS]))
-            pages += int(fields[_RESIDENT_PAGES])
-    return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE")
-
-
 def _runner(agent: Agent) -> int:
     return 0 if agent.status.state.ended else agent.status.runner_pid or 0
 
 
 class LoadMeter:
-    def __init__(self, jobs: Jobs, on_change: Callable[[], None]) -> None:
+    def __init__(self, machine: Machine, jobs: Jobs, on_change: Callable[[], None]) -> None:
+        self._machine = machine
         self._jobs = jobs
         self._on_change = on_change
         self._samples: dict[int, _Sample] = {}  # by runner
@@ -84,8 +64,12 @@ class LoadMeter:
         lively = sample.load.cpu_percent > 1 or state is State.WORKING or state is not sample.state
         return sample.time + (_LIVELY_SECONDS if lively else _RESTING_SECONDS) * share - time.monotonic()
 
-    async def _sample(self, agents: Sequence[Agent]) -> None:
-        found = await asyncio.to_thread(lambda: [_measure(_runner(agent)) for agent in agents])
+    async def _sample(self, agents: list[Agent]) -> None:
+        try:
+            found = await asyncio.to_thread(self._machine.measure, agents)
+        except (UserError, OSError):  # the next update of the screen tries again
+            self._sampling = False
+            return
         now, changed = time.monotonic(), False
         self._samples = {pid: old for pid, old in self._samples.items() if now - old.time < _KEPT_SECONDS}
         for agent, (cpu_seconds, memory) in zip(agents, found, strict=True):

@@ -1,23 +1,18 @@
-"""The agents of all repositories, kept current."""
+"""The machine's agents, kept current by its stream of events."""
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
-from functools import partial
 from typing import Protocol
 
-from msgspec.structs import replace
-
-from agentdeck.api.agent import Agent, State, Status
-from agentdeck.api.errors import NotRunning
-from agentdeck.api.protocol import control
+from agentdeck.api.agent import Agent, State
+from agentdeck.api.machine import Machine
+from agentdeck.api.protocol import events
 from agentdeck.api.protocol.base import Message
-from agentdeck.api.protocol.terminal import Alert, WatchAlerts
 from agentdeck.link.stream import Stream
-from agentdeck.machine.control import connect
-from agentdeck.store.agent_dir import AgentDir, list_agents
 
-_FIRST_RETRY, _SLOWEST_RETRY, _SLOWEST_REREAD = 0.1, 3.0, 60.0
+_LOST = "The connection to the machine was lost, so this is out of date. Open the dashboard again."
 
 
 class RosterListener(Protocol):
@@ -25,19 +20,19 @@ class RosterListener(Protocol):
         """The status of these, or with None the roster itself. It is urgent if a new prompt waits."""
 
     def trace_changed(self, key: str) -> None: ...
-    def alerted(self, key: str, alert: Alert) -> None: ...
-    def complain(self, text: str) -> None: ...
+    def work_touched(self, key: str) -> None: ...
+    def alerted(self, title: str, body: str) -> None: ...
 
 
 class Roster:
     def __init__(self, listener: RosterListener) -> None:
         self._listener = listener
+        self._stream: Stream | None = None
         self._agents: dict[str, Agent] = {}
-        self._streams: dict[str, Stream] = {}
-        self._live: dict[str, Status] = {}
-        self._unreachable: dict[str, str] = {}
-        self._unreadable: list[str] = []
-        self._retry: asyncio.TimerHandle | None = None
+        self._connected: set[str] = set()
+        self._work_watchers = Counter[str]()
+        self._listed = asyncio.Event()
+        self.problems: list[str] = []
         self.first_seen: dict[tuple[str, str], float] = {}  # of each pending request
 
     @property
@@ -45,116 +40,86 @@ class Roster:
         """By repository, then by age, so that an agent keeps its place whatever its state."""
         return list(self._agents.values())
 
-    @property
-    def problems(self) -> list[str]:
-        return [*self._unreadable, *self._unreachable.values()]
-
     def get(self, key: str | None) -> Agent | None:
         return self._agents.get(key or "")
 
-    def send(
-        self,
-        key: str,
-        message: Message,
-        on_reply: Callable[[Message], None] | None = None,
-        quiet: bool = False,
-    ) -> bool:
-        """A failure is passed to `on_reply`, and shown to the user unless `quiet`."""
-        if key not in self._streams:
-            if not quiet:
-                self._listener.complain("The agent is not running.")
-            return False
-
-        def replied(reply: Message) -> None:
-            if isinstance(reply, control.Failure) and not quiet:
-                self._listener.complain(reply.reason)
-            if on_reply:
-                on_reply(reply)
-
-        self._streams[key].send(message, replied)
-        return True
-
     def is_connected(self, key: str) -> bool:
-        return key in self._streams
+        """Whether its runner is being heard."""
+        return key in self._connected
+
+    async def open(self, machine: Machine) -> None:
+        """Returns once the agents are known."""
+        self._stream = Stream(await asyncio.to_thread(machine.subscribe), self._received, self._lost)
+        self.claim_alerts()
+        await self._listed.wait()
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.abort()
+
+    # Requests.
 
     def claim_alerts(self) -> None:
         """Of several dashboards, the one that the user came to last is the one that rings."""
-        for stream in self._streams.values():
-            stream.send(WatchAlerts(), lambda _: None)
+        self._send(events.ClaimAlerts())
 
-    def rescan(self, retry: float = _FIRST_RETRY) -> None:
-        found = self._list()
-        repos = {repo: place for place, repo in enumerate(dict.fromkeys(each.record.repo for each in found))}
-        self._agents = {
-            agent.key: replace(agent, status=self._live.get(agent.key, agent.status))
-            for agent in sorted(found, key=lambda agent: repos[agent.record.repo])
-        }
-        for key in self._streams.keys() - self._agents.keys():
-            self._streams.pop(key).close()
-            self._live.pop(key, None)
-        running = [agent.key for agent in found if not agent.status.state.ended or agent.status.runner_pid]
-        self._unreachable = {key: self._unreachable[key] for key in running if key in self._unreachable}
-        missing = [key for key in running if key not in self._streams and key not in self._unreachable]
-        if self._retry:
-            self._retry.cancel()
-        # Nothing tells of a lock that its dying holder lets go of, nor of descriptors that are free again.
-        unconnected = [key for key in missing if not self._connect(key)]
-        if unconnected or self._unreadable:
-            later = min(retry * 1.5, _SLOWEST_RETRY if unconnected else _SLOWEST_REREAD)
-            self._retry = asyncio.get_running_loop().call_later(retry, self.rescan, later)
-        self._listener.agents_changed(None, self._note_requests())
+    def rescan(self, then: Callable[[], None] = lambda: None) -> None:
+        """For a change that we made ourselves. By the time of `then`, the roster has it."""
+        self._send(events.Rescan(), lambda _: then())
 
-    def _list(self) -> list[Agent]:
-        """Oldest first. A runner that we are connected to is there, even if its files cannot be read now."""
-        found, problems = list_agents()
-        self._unreadable = [problem.text for problem in problems]
-        if self._unreadable:
-            found += [self._agents[key] for key in self._streams.keys() - {agent.key for agent in found}]
-        return sorted(found, key=lambda agent: (agent.record.created, agent.key))
+    def watch_work(self, key: str) -> None:
+        """Until `unwatch_work`, the listener hears when the worktree of this agent changes with no runner."""
+        self._work_watchers[key] += 1
+        self._send(events.WatchWork(list(self._work_watchers)))
 
-    def close(self) -> None:
-        if self._retry:
-            self._retry.cancel()
-        for stream in self._streams.values():
-            stream.close()
+    def unwatch_work(self, key: str) -> None:
+        self._work_watchers -= Counter([key])
+        self._send(events.WatchWork(list(self._work_watchers)))
 
-    def _connect(self, key: str) -> bool:
-        try:
-            stream = Stream(
-                connect(AgentDir.for_key(key)), partial(self._received, key), partial(self._lost, key)
-            )
-        except NotRunning:
-            return False
-        self._streams[key] = stream
-        stream.send(control.Watch())
-        stream.send(WatchAlerts(), lambda _: None)
-        return True
+    def _send(self, message: Message, on_reply: Callable[[Message], None] | None = None) -> None:
+        if self._stream:
+            self._stream.send(message, on_reply)
 
-    def _received(self, key: str, message: Message) -> None:
+    # Events.
+
+    def _received(self, message: Message) -> None:
         match message:
-            case control.StatusChanged(status):
-                self._take_status(key, status)
-            case control.TraceChanged():
+            case events.AgentsListed():
+                self._take_list(message)
+            case events.AgentChanged(agent) if agent.key in self._agents:
+                self._take_change(agent)
+            case events.TraceGrew(key):
                 self._listener.trace_changed(key)
-            case Alert():
-                self._listener.alerted(key, message)
+            case events.WorkTouched(key):
+                self._listener.work_touched(key)
+            case events.Alerted(_, title, body):
+                self._listener.alerted(title, body)
 
-    def _lost(self, key: str, reason: str | None) -> None:
-        del self._streams[key]
-        self._live.pop(key, None)
-        if reason:
-            self._unreachable[key] = f"{self._agents[key].record.name}: {reason}"
-        if self._retry:
-            self._retry.cancel()
-        self._retry = asyncio.get_running_loop().call_later(_FIRST_RETRY / 4, self.rescan)
+    def _take_list(self, listing: events.AgentsListed) -> None:
+        by_repo: dict[str, list[Agent]] = {}
+        for agent in listing.agents:
+            by_repo.setdefault(agent.record.repo, []).append(agent)
+        before = self._agents, self._connected, self.problems
+        self._agents = {agent.key: agent for members in by_repo.values() for agent in members}
+        self._connected = set(listing.connected)
+        self.problems = [problem.text for problem in listing.problems]
+        self._listed.set()
+        if before != (self._agents, self._connected, self.problems):
+            self._listener.agents_changed(None, urgent=self._note_requests())
 
-    def _take_status(self, key: str, status: Status) -> None:
-        before, self._live[key] = self._agents[key].status, status
-        self._agents[key] = replace(self._agents[key], status=status)
+    def _take_change(self, agent: Agent) -> None:
+        before, status = self._agents[agent.key].status, agent.status
+        self._agents[agent.key] = agent
         urgent = status.state is State.WAITING and before.state is not State.WAITING
         if status.requests != before.requests:
             urgent |= self._note_requests()
-        self._listener.agents_changed(None if status.state.ended else (key,), urgent)
+        self._listener.agents_changed(None if status.state.ended else (agent.key,), urgent)
+
+    def _lost(self, reason: str | None) -> None:
+        self._connected = set()
+        self.problems = [_LOST]
+        self._listed.set()
+        self._listener.agents_changed(None, urgent=False)
 
     def _note_requests(self) -> bool:
         """True if one of them is new."""

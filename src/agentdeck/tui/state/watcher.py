@@ -10,26 +10,23 @@ _POLL_MS = 1000
 
 
 class DirectoryWatcher:
-    """Calls back with the directories that changed, and with all of them once the watch is in place."""
+    """It also calls back once the watch is in place, since something may have changed before that."""
 
-    def __init__(self, directories: set[Path], on_change: Callable[[set[Path]], None]) -> None:
+    def __init__(self, directories: set[Path], on_change: Callable[[], None]) -> None:
         self.directories = directories
         self._on_change = on_change
         self._loop = asyncio.get_running_loop()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="watcher")
-        self._changes: asyncio.Queue[set[Path]] = asyncio.Queue()
-        self._delivery = self._loop.create_task(self._deliver())
         self._thread.start()
 
     def close(self) -> None:
-        self._delivery.cancel()
         self._stop.set()
         self._thread.join()
 
-    async def _deliver(self) -> None:
-        while True:
-            self._loop.call_soon(self._on_change, await self._changes.get())
+    def _deliver(self) -> None:
+        if not self._stop.is_set():
+            self._on_change()
 
     def _run(self) -> None:
         try:
@@ -54,7 +51,6 @@ class DirectoryWatcher:
             poll_delay_ms=_POLL_MS,
             ignore_permission_denied=True,
         ):
-            changed = self.directories if first else {Path(path).parent for _, path in changes}
+            if changes or first:
+                self._loop.call_soon_threadsafe(self._deliver)
             first = False
-            if changed:
-                self._loop.call_soon_threadsafe(self._changes.put_nowait, changed)

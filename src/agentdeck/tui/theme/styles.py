@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from agentdeck.api.screen import PLAIN, RGB, Attribute, Colors, Pen
-from agentdeck.store.pane_colors import recall_colors, remember_colors
 from agentdeck.tui.engine.events import BACKGROUND, FOREGROUND
 from agentdeck.tui.engine.pens import PenEncoder, bold
 from agentdeck.tui.theme.files import Theme
@@ -70,17 +69,12 @@ class Themes:
     def __init__(self, theme: Theme) -> None:
         self._reported: dict[int, int] = {}
         self._outdated = False
-        self._remembered = recall_colors()
         self.styles = Styles(theme, self._reported)
 
     def color_reported(self, slot: int, rgb: int) -> None:
         if self._reported.get(slot) != rgb:
             self._reported[slot], self._outdated = rgb, True
 
-    def apply(self, theme: Theme, remember: bool) -> None:
+    def apply(self, theme: Theme) -> None:
         if theme != self.styles.theme or self._outdated:
             self.styles, self._outdated = Styles(theme, self._reported), False
-        colors = self.styles.pane_colors
-        if remember and colors and colors != self._remembered:
-            self._remembered = colors
-            remember_colors(colors)

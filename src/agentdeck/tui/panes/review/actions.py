@@ -1,17 +1,10 @@
 """What the review pane's keys set going, beyond the pane itself."""
 
-import subprocess
-import sys
 from dataclasses import dataclass
 from functools import partial
 
 from agentdeck.api.agent import Agent
-from agentdeck.api.errors import UserError
 from agentdeck.api.review import RolledBack
-from agentdeck.git.snapshots.checkpoints import list_checkpoints
-from agentdeck.machine.review import work as reviewing
-from agentdeck.machine.review.check import check_command
-from agentdeck.machine.review.notes import ask_to_rebase, send_comments, take_back_messages
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.dialogs.picker import Item, Picker
@@ -19,7 +12,7 @@ from agentdeck.tui.dialogs.questions import Confirmation
 from agentdeck.tui.panes.review.landing import landing_picker
 from agentdeck.tui.panes.review.parts import clock, evidence_items
 from agentdeck.tui.panes.review.session import ReviewSession, Shown
-from agentdeck.tui.state.jobs import Progress
+from agentdeck.tui.state.jobs import Progress, ignore
 from agentdeck.tui.theme import labels
 
 _CHECK_LINES = 60
@@ -47,37 +40,37 @@ class ReviewActions:
 
     def do_send_comments(self) -> None:
         def sent(count: int) -> None:
-            self.session.reread_notes()
             told = (
                 f"{self._agent.record.name} gets your {labels.counted(count, 'comment')} once it is at rest."
             )
             self.ctx.inform(told if count else "There are no comments to send.")
 
-        self.ctx.jobs.run(partial(send_comments, self._agent), sent)
+        self.session.edit_notes(partial(self.ctx.machine.send_comments, self._agent), sent)
 
     def do_ask_rebase(self) -> None:
         def asked(_: None) -> None:
-            self.session.reread_notes()
             self.ctx.inform(f"{self._agent.record.name} is asked to rebase once it is at rest.")
 
         if self.shown.checkpoint is not None:
             self.do_all_changes()
         elif self.shown.review.behind:
-            self.ctx.jobs.run(partial(ask_to_rebase, self._agent, self.shown.review), asked)
+            self.session.edit_notes(
+                partial(self.ctx.machine.ask_to_rebase, self._agent, self.shown.review), asked
+            )
         else:
             self.ctx.inform(f"It is not behind {self.shown.review.base}.")
 
     def do_take_back(self) -> None:
-        def taken(text: str) -> None:
-            self.session.reread_notes()
-            self.ctx.copy(text)
-
-        self.ctx.jobs.run(partial(take_back_messages, self._agent), taken)
+        self.session.edit_notes(partial(self.ctx.machine.take_back_messages, self._agent), self.ctx.copy)
 
     def do_run_check(self) -> None:
         jobs, progress = self.ctx.jobs, Progress(f"Checking {self._agent.record.name}")
+        machine, agent = self.ctx.machine, self._agent
+
+        def check() -> None:
+            machine.run_check(agent, machine.review(agent), progress=ignore)
+
         if progress not in jobs.shown:
-            check = partial(_check, self._agent)
             jobs.run(check, lambda _: self.session.reload(), label=progress, may_abandon=True)
 
     def do_evidence(self) -> None:
@@ -100,18 +93,19 @@ class ReviewActions:
         self.session.show_checkpoint(None)
 
     def do_checkpoints(self) -> None:
-        try:
-            found = list_checkpoints(self.shown.reviewer.workspace)
-        except (UserError, OSError) as error:
-            self.ctx.complain(str(error))
-            return
-        show = self.session.show_checkpoint
-        items = [
-            Item(f"{each.number}  {each.label}", clock(each.time), partial(show, each.number))
-            for each in found
-        ]
         everything = Item("All changes against the base", "", self.do_all_changes)
-        self.ctx.open_dialog(Picker(self.ctx, "Checkpoints", [everything, *reversed(items)]))
+
+        def read() -> list[Item]:
+            show = self.session.show_checkpoint
+            items = [
+                Item(f"{each.number}  {each.label}", clock(each.time), partial(show, each.number))
+                for each in self.ctx.machine.checkpoints(self._agent)
+            ]
+            return [everything, *reversed(items)]
+
+        picker = Picker(self.ctx, "Checkpoints", [everything])
+        self.ctx.open_dialog(picker)
+        picker.read_items(read)
 
     def do_roll_back(self) -> None:
         ctx, number = self.ctx, self.shown.checkpoint
@@ -125,22 +119,7 @@ class ReviewActions:
             ctx.inform("\n".join([undo, *result.remarks]))
 
         start = partial(
-            ctx.jobs.run, partial(reviewing.roll_back, self._agent, number), done, label="Rolling back"
+            ctx.jobs.run, partial(ctx.machine.roll_back, self._agent, number), done, label="Rolling back"
         )
         text = "The files become as they were then. Commits stay, and the present state is saved first."
         ctx.open_dialog(Confirmation(ctx, f"Roll back to checkpoint {number}?", text, "roll back", start))
-
-
-def _check(agent: Agent) -> None:
-    """In a process of its own, which can build a sandbox and outlives the dashboard."""
-    check_command(agent)
-    command = [sys.executable, "-I", "-m", "agentdeck", "evidence", "--check", "--json"]
-    done = subprocess.run(
-        [*command, f"{agent.record.repo}/{agent.record.name}"],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        cwd="/",
-        start_new_session=True,
-    )
-    if not done.stdout:
-        raise UserError(done.stderr.decode(errors="replace").rpartition("agentdeck: ")[2].strip())

@@ -7,7 +7,6 @@ from functools import partial
 from agentdeck.api.errors import HookRefused
 from agentdeck.api.review import Review, Terms, short_name
 from agentdeck.api.work import name_list, storable
-from agentdeck.machine.review.landing import land
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.base import FactsDialog, ReadingDialog
 from agentdeck.tui.dialogs.picker import Item, Picker
@@ -121,7 +120,9 @@ class _Landing(ReadingDialog):
 
         def attempt() -> list[str] | HookRefused:
             try:
-                return land(session.agent, terms, pull_request=plan.way == _PULL_REQUEST, seen=plan.review)
+                return ctx.machine.land(
+                    session.agent, terms, pull_request=plan.way == _PULL_REQUEST, seen=plan.review
+                )
             except HookRefused as refusal:
                 return refusal
 

@@ -1,13 +1,11 @@
 """The pane: files and evidence on the left, one file's diff on the right."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from agentdeck.api.clashes import clashes_of
-from agentdeck.api.errors import UserError
 from agentdeck.api.review import Comment, Notes
 from agentdeck.api.work import name_list, storable
-from agentdeck.store.review_notes import editing_notes
 from agentdeck.tui.context import Context, ListKeys
 from agentdeck.tui.dialogs.questions import TextQuestion
 from agentdeck.tui.engine.drawing import Line, fit
@@ -58,7 +56,11 @@ class ReviewPane(ListKeys, PaneWidget):
 
     def trace_changed(self, key: str) -> None:
         if self._session and self._session.agent.key == key and self.on_screen:
-            self._session.reload(files=False)
+            self._session.reload_evidence()
+
+    def work_touched(self, key: str) -> None:
+        if self._session and self._session.agent.key == key:
+            self._session.reload(fresh=False)
 
     def _take_files(self) -> None:
         if not self._list.take(self._shown.review.files if self._shown else ()):
@@ -236,20 +238,12 @@ class ReviewPane(ListKeys, PaneWidget):
 
     # Notes.
 
-    def _edit_notes(self, change: Callable[[Notes], object]) -> None:
-        try:
-            if self._session:
-                with editing_notes(self._session.directory) as notes:
-                    change(notes)
-                self._session.notes = notes
-        except (UserError, OSError) as error:
-            self.ctx.complain(str(error))
-
     def do_viewed(self) -> None:
-        if not (change := self._list.current):
+        change = self._list.current
+        if not self._session or not change:
             return
         version = "" if is_viewed(change, self._notes) else version_of(change)
-        self._edit_notes(lambda notes: notes.viewed.update({storable(change.path): version}))
+        self._session.mark_viewed(storable(change.path), version)
         if version and (index := self._list.next_unviewed(self._notes)) is not None:
             self._choose(index)
 
@@ -258,7 +252,8 @@ class ReviewPane(ListKeys, PaneWidget):
         return rows[min(self._view.row, len(rows) - 1)] if (rows := self._rows) else None
 
     def do_comment(self) -> None:
-        if not (change := self._list.current) or not (row := self._current_row()):
+        session, change, row = self._session, self._list.current, self._current_row()
+        if not session or not change or not row:
             return
         path = storable(change.path)
         (line, removed), old = place_of(row), self._comments().get(place_of(row))
@@ -266,7 +261,7 @@ class ReviewPane(ListKeys, PaneWidget):
         def keep(text: str) -> None:
             quote = storable(row.text) if line else ""
             new = Comment(path=path, line=line, removed=removed, quote=quote, text=text)
-            self._edit_notes(lambda notes: _swap(notes, old, new))
+            session.replace_comment(old, new)
 
         question = TextQuestion(
             self.ctx,
@@ -278,8 +273,10 @@ class ReviewPane(ListKeys, PaneWidget):
         self.ctx.open_dialog(question)
 
     def do_drop_comment(self) -> None:
-        if (row := self._current_row()) and (old := self._comments().get(place_of(row))):
-            self._edit_notes(lambda notes: _swap(notes, old, None))
+        row = self._current_row()
+        old = self._comments().get(place_of(row)) if row else None
+        if self._session and old:
+            self._session.replace_comment(old, None)
 
     def perform(self, action: str) -> None:
         if hasattr(self, f"do_{action}"):
@@ -289,7 +286,3 @@ class ReviewPane(ListKeys, PaneWidget):
 
             unviewed = sum(not is_viewed(change, self._notes) for change in self._list.files)
             getattr(ReviewActions(self.ctx, self._session, shown, unviewed), f"do_{action}")()
-
-
-def _swap(notes: Notes, old: Comment | None, new: Comment | None) -> None:
-    notes.comments = [each for each in notes.comments if each != old] + ([new] if new else [])

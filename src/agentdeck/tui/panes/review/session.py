@@ -1,41 +1,48 @@
-"""Keeps one agent's review current. All git work happens off the event loop, one piece at a time."""
+"""Keeps one agent's review current, with the user's notes on it.
+
+The machine is asked in the background, for one review at a time, and with a rest after each. A running
+agent's status says when its work has changed, and the review then builds on the look that its runner has just
+taken. For an agent with no runner, the machine watches the worktree while a session is open.
+
+An edit of the notes shows at once. It reaches the machine in the order of the edits, and the machine's copy
+replaces ours only when no edit is still on its way.
+"""
 
 import asyncio
+import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, TypeVar
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.evidence import Evidence
-from agentdeck.api.review import Notes
+from agentdeck.api.machine import Machine
+from agentdeck.api.review import Comment, Notes, Review
 from agentdeck.api.work import FileChange
-from agentdeck.store.agent_dir import AgentDir
-from agentdeck.store.review_notes import read_notes
+from agentdeck.system import paths
+from agentdeck.system.files import make_private_dir
 from agentdeck.tui.context import Context
 from agentdeck.tui.panes.review.diff_rows import DiffRows
-from agentdeck.tui.state.watcher import DirectoryWatcher
 
 if TYPE_CHECKING:
-    from agentdeck.api.review import Review
-    from agentdeck.git.review.reviewer import Reviewer
     from agentdeck.tui.panes.review.syntax import Highlighted
 
+T = TypeVar("T")
+
 _REST_FACTOR, _LEAST_REST = 2, 0.2
-_MAX_WATCHED = 2000  # beyond these, a running agent's status tells of changes
 _MAX_CACHED = 16
+_PATCH_BYTES_IN_MEMORY = 1 << 18
 
 
 @dataclass(frozen=True)
 class Shown:
-    reviewer: "Reviewer"
-    review: "Review"
+    review: Review
     checkpoint: int | None
     evidence: Evidence
-    directories: frozenset[Path]
     carried: str  # in words
     check_warning: str | None
 
@@ -50,16 +57,23 @@ class ReviewSession:
         self._on_shown = on_shown
         self._checkpoint: int | None = None
         self._files_stale = self._evidence_stale = True
+        self._needs_fresh_look = True  # the runner's last look may be from before something that we did
         self._loading = self._reading = self._closed = False
         self._rested_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
-        self._watcher: DirectoryWatcher | None = None
+        self._notes_asked = self._notes_answered = 0
         self._unfolded: set[str] = set()  # large files that the user has asked to see
         self._diffs: dict[tuple[object, ...], Highlighted] = {}
+        ctx.roster.watch_work(agent.key)
 
-    @property
-    def directory(self) -> AgentDir:
-        return AgentDir.for_key(self.agent.key)
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._ctx.roster.unwatch_work(self.agent.key)
+        if self._timer:
+            self._timer.cancel()
+
+    # The review.
 
     def follow(self, agent: Agent) -> None:
         """Call it while the pane is in view. Out of view, changes only pile up."""
@@ -68,16 +82,18 @@ class ReviewSession:
         self._evidence_stale |= (before.queued, before.grants) != (agent.status.queued, agent.status.grants)
         if self._loading or self._closed or not (self._files_stale or self._evidence_stale):
             return
-        if (rest := self._rested_at - time.monotonic()) > 0:
-            self._timer = self._timer or asyncio.get_running_loop().call_later(rest, self._rested)
-            return
-        earlier = None if self._files_stale else self.shown
-        self._loading, self._files_stale, self._evidence_stale = True, False, False
-        work = partial(_load, agent, self._checkpoint, earlier, sync=not self.shown)
-        self._ctx.jobs.run(work, partial(self._loaded, time.monotonic()), self._failed)
+        rest = self._rested_at - time.monotonic()
+        if rest <= 0:
+            self._load()
+        elif not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(rest, self._rested)
 
-    def reload(self, *, files: bool = True) -> None:
-        self._files_stale |= files
+    def reload(self, *, fresh: bool = True) -> None:
+        self._files_stale = True
+        self._needs_fresh_look |= fresh
+        self.reload_evidence()
+
+    def reload_evidence(self) -> None:
         self._evidence_stale = True
         if not self._loading and not self._timer:
             self._ctx.update_soon()
@@ -85,6 +101,42 @@ class ReviewSession:
     def show_checkpoint(self, number: int | None) -> None:
         self._checkpoint, self._rested_at = number, 0.0
         self.reload()
+
+    def _rested(self) -> None:
+        self._timer = None
+        self._ctx.update_soon()
+
+    def _load(self) -> None:
+        machine, agent, began = self._ctx.machine, self.agent, time.monotonic()
+        if self.shown and not self._files_stale:
+            read = partial(_with_new_evidence, machine, agent, self.shown)
+        else:
+            read = partial(_read_review, machine, agent, self._checkpoint, fresh=self._needs_fresh_look)
+        self._loading = True
+        self._files_stale = self._evidence_stale = self._needs_fresh_look = False
+        edits_before = self._notes_answered
+
+        def loaded(found: tuple[Shown, Notes]) -> None:
+            shown, notes = found
+            self._loading, self.failure = False, None
+            if self._closed or shown.checkpoint != self._checkpoint:
+                self._rested_at = 0.0
+                return
+            now = time.monotonic()
+            self._rested_at = now + max(_REST_FACTOR * (now - began), _LEAST_REST)
+            self.shown = shown
+            if self._notes_asked == edits_before:
+                self.notes = notes
+            else:  # they may have been read before an edit arrived
+                self._reread_notes()
+            self._on_shown()
+
+        def failed(problem: str) -> None:
+            self._loading, self.failure, self._rested_at = False, problem, time.monotonic() + 1
+
+        self._ctx.jobs.run(lambda: (read(), machine.notes(agent)), loaded, failed)
+
+    # Diffs.
 
     def is_folded(self, change: FileChange) -> bool:
         return change.large and change.path not in self._unfolded
@@ -97,86 +149,97 @@ class ReviewSession:
         if self.is_folded(change):
             return None
         key = change.path, change.old_blob, change.blob, change.old_mode, change.mode
+
+        def keep(diff: "Highlighted") -> None:
+            self._reading = False
+            self._diffs[key] = diff
+            if len(self._diffs) > _MAX_CACHED:
+                del self._diffs[next(iter(self._diffs))]
+
         if key not in self._diffs and self.shown and not self._reading:
-
-            def keep(diff: "Highlighted") -> None:
-                self._reading = False
-                self._diffs = {**dict(list(self._diffs.items())[-_MAX_CACHED:]), key: diff}
-
             self._reading = True
-            self._ctx.jobs.run(partial(_read_diff, self.shown, change), keep)
+            self._ctx.jobs.run(
+                partial(_read_diff, self._ctx.machine, self.agent, self.shown.review, change), keep
+            )
         return self._diffs.get(key)
 
-    def close(self) -> None:
-        self._closed = True
-        if self._timer:
-            self._timer.cancel()
-        if self._watcher:
-            self._watcher.close()
+    # Notes.
 
-    def _rested(self) -> None:
-        self._timer = None
-        self._ctx.update_soon()
+    def mark_viewed(self, path: str, version: str) -> None:
+        self.notes.viewed[path] = version
+        self.edit_notes(partial(self._ctx.machine.mark_viewed, self.agent, path, version))
 
-    def _loaded(self, began: float, shown: Shown) -> None:
-        self._loading, self.failure = False, None
-        self._rested_at = time.monotonic() + max(_REST_FACTOR * (time.monotonic() - began), _LEAST_REST)
-        if self._closed or shown.checkpoint != self._checkpoint:
-            self._rested_at = 0.0
-            return
-        self.shown = shown
-        self.reread_notes()
-        if not self._watcher or self._watcher.directories != shown.directories:
-            if self._watcher:
-                self._watcher.close()
-            self._watcher = DirectoryWatcher(set(shown.directories), lambda _: self.reload())
-        self._on_shown()
+    def replace_comment(self, old: Comment | None, new: Comment | None) -> None:
+        self.notes.comments = [each for each in self.notes.comments if each != old]
+        if new:
+            self.notes.comments.append(new)
+        self.edit_notes(partial(self._ctx.machine.replace_comment, self.agent, old, new))
 
-    def reread_notes(self) -> None:
-        try:
-            self.notes = read_notes(self.directory)
-        except (UserError, OSError) as error:
-            self.failure = str(error)
+    def edit_notes(self, edit: Callable[[], T], then: Callable[[T], object] | None = None) -> None:
+        """`edit` is a call that changes the machine's copy."""
+        self._ctx.jobs.run(edit, then, lane=self._notes_lane)
+        self._reread_notes()
 
-    def _failed(self, problem: str) -> None:
-        self._loading, self.failure, self._rested_at = False, problem, time.monotonic() + 1
+    @property
+    def _notes_lane(self) -> str:
+        return f"notes of {self.agent.key}"
+
+    def _reread_notes(self) -> None:
+        def take(notes: Notes) -> None:
+            self._notes_answered += 1
+            if self._notes_answered == self._notes_asked:
+                self.notes = notes
+
+        def failed(problem: str) -> None:
+            self._notes_answered += 1
+            self.failure = problem
+
+        self._notes_asked += 1
+        self._ctx.jobs.run(partial(self._ctx.machine.notes, self.agent), take, failed, lane=self._notes_lane)
 
 
-def _load(agent: Agent, checkpoint: int | None, earlier: Shown | None, *, sync: bool) -> Shown:
-    from agentdeck.git.merge.refusals import describe_carried
-    from agentdeck.git.review.reviewer import unignored_directories
-    from agentdeck.git.snapshots.checkpoints import review_checkpoint
-    from agentdeck.machine.review import work as reviewing  # the first frame needs none of these
-    from agentdeck.machine.review.check import check_warning
-    from agentdeck.machine.review.evidence import gather_evidence
+# These block.
 
-    if earlier:
-        look = agent, earlier.reviewer, earlier.review
-        return replace(earlier, evidence=gather_evidence(*look), check_warning=check_warning(*look))
-    reviewer = reviewing.open_reviewer(agent, sync=sync)
+
+def _read_review(machine: Machine, agent: Agent, checkpoint: int | None, *, fresh: bool) -> Shown:
     if checkpoint is None:
-        review = reviewing.review_work(reviewer)
-        reviewing.mark_reviewed(agent, reviewer, review)
-        reviewing.update_summary(agent, review)
+        review, carried = machine.show_review(agent, fresh=fresh)
     else:
-        review = review_checkpoint(reviewer, checkpoint)
-    branches = reviewer.checkout.common_dir / "refs/heads"
-    directories = unignored_directories(reviewer, review.snapshots)[:_MAX_WATCHED]
-    watched = frozenset((*directories, branches, branches / "agentdeck"))
-    carried = describe_carried(reviewer.checkout, review) if review.carried else ""
-    look = agent, reviewer, review
-    return Shown(reviewer, review, checkpoint, gather_evidence(*look), watched, carried, check_warning(*look))
+        review, carried = machine.review_checkpoint(agent, checkpoint), ""
+    return Shown(
+        review, checkpoint, machine.evidence(agent, review), carried, machine.check_warning(agent, review)
+    )
 
 
-def _read_diff(shown: Shown, change: FileChange) -> "Highlighted":
-    from agentdeck.git.review.patches import open_patch
-    from agentdeck.tui.panes.review.syntax import Highlighted
+def _with_new_evidence(machine: Machine, agent: Agent, shown: Shown) -> Shown:
+    review = shown.review
+    return replace(
+        shown, evidence=machine.evidence(agent, review), check_warning=machine.check_warning(agent, review)
+    )
+
+
+def _read_diff(machine: Machine, agent: Agent, review: Review, change: FileChange) -> "Highlighted":
+    from agentdeck.tui.panes.review.syntax import Highlighted  # Pygments is slow to import
 
     if not change.blob:
         note = "Git cannot take this in: it is unreadable, too large, or a repository with no commit."
         return Highlighted(change.path, DiffRows.note(note))
     try:
-        rows = DiffRows(open_patch(shown.reviewer, shown.review, change))
-    except UserError as error:
+        rows = DiffRows(_fetch_patch(machine, agent, review, change))
+    except (UserError, OSError) as error:
         rows = DiffRows.note(str(error))
     return Highlighted(change.path, rows or DiffRows.note("There is no text to show."))
+
+
+def _fetch_patch(machine: Machine, agent: Agent, review: Review, change: FileChange) -> IO[bytes]:
+    """A large one goes beside the dashboard's own files, since /tmp may be memory too."""
+    make_private_dir(paths.state_dir())
+    with ExitStack() as on_failure:
+        patch = on_failure.enter_context(
+            tempfile.SpooledTemporaryFile(_PATCH_BYTES_IN_MEMORY, dir=str(paths.state_dir()))
+        )
+        for piece in machine.patch(agent, review, change):
+            patch.write(piece)
+        patch.seek(0)
+        on_failure.pop_all()
+    return patch

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from agentdeck.api.errors import NotRunning
+from agentdeck.api.errors import UserError
+from agentdeck.api.machine import Machine
 from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.control import Failure
 from agentdeck.api.screen import Cursor, Modes, Row
 from agentdeck.link.stream import Stream
-from agentdeck.machine.control import connect
-from agentdeck.store.agent_dir import AgentDir
 
 # A pane that is costly to draw gets fewer frames, rather than the time that other panes need.
 _REST_PER_SECOND_OF_DRAWING = 3
@@ -27,7 +26,8 @@ class LinkListener(Protocol):
 
 
 class TerminalLink:
-    def __init__(self, key: str, terminal: int, listener: LinkListener) -> None:
+    def __init__(self, machine: Machine, key: str, terminal: int, listener: LinkListener) -> None:
+        self._machine = machine
         self._key = key
         self._terminal = terminal
         self._listener = listener
@@ -42,12 +42,10 @@ class TerminalLink:
         return self._stream is not None
 
     def view(self, view: messages.View) -> None:
-        """Connects if need be."""
+        """Connects if need be. That waits for no answer, so keys typed right after it keep their order."""
         if not self._stream:
-            with suppress(NotRunning):
-                self._stream = Stream(
-                    connect(AgentDir.for_key(self._key)), self._received, lambda _: self._end()
-                )
+            with suppress(UserError, OSError):
+                self._stream = Stream(self._machine.connect(self._key), self._received, lambda _: self._end())
         if view != self._view and self._stream:
             self._view = view
             self.send(view, lambda reply: self._end() if isinstance(reply, Failure) else None)

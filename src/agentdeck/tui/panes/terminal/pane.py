@@ -9,8 +9,6 @@ from agentdeck.api.attention import describe_wish
 from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.screen import Cursor, LastScreen, Modes, Pen, Row
-from agentdeck.store import last_screen
-from agentdeck.store.agent_dir import AgentDir
 from agentdeck.tui.context import Context
 from agentdeck.tui.engine.drawing import Line, width_of
 from agentdeck.tui.engine.events import Key, Pointer
@@ -34,7 +32,7 @@ class TerminalPane(PaneWidget, RowCanvas):
         super().__init__(ctx, host, content)
         self._offer_copy = offer_copy
         self._key = content.agent or ""
-        self.link = TerminalLink(self._key, content.terminal, self)
+        self.link = TerminalLink(ctx.machine, self._key, content.terminal, self)
         self.copy_mode: CopyMode | None = None
         self._gone_at: Status | None = None  # no use in connecting again until the status has changed
         self._saved = LastScreen()
@@ -76,7 +74,7 @@ class TerminalPane(PaneWidget, RowCanvas):
             self.link.view(messages.View(*size, focused, in_view, self.styles.pane_colors))
         elif agent.status.state.ended and not agent.status.runner_pid and agent.status != self._saved_at:
             self._saved_at = agent.status
-            self.ctx.jobs.run(partial(last_screen.read, AgentDir.for_key(self._key).last_screen), self._keep)
+            self.ctx.jobs.run(partial(self.ctx.machine.last_screen, agent), self._keep)
 
     def _keep(self, saved: LastScreen) -> None:
         self._saved = saved

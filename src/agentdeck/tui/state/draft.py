@@ -1,26 +1,45 @@
 """What the new-task form offers, what the user has entered, and what comes of it."""
 
 import os.path
-import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from agentdeck.api.agent import Agent, Backend
 from agentdeck.api.errors import UserError
-from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY
-from agentdeck.config.profile import Profile
+from agentdeck.api.machine import Machine
+from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY, NewAgent, Offer, OfferedAgent
+from agentdeck.system import paths
+from agentdeck.system.documents import read_cache, write_cache
 from agentdeck.tui.engine.line_editor import LineEditor
-from agentdeck.tui.state.choices import Choices, load_choices, save_choices
 from agentdeck.tui.theme import labels
 
-if TYPE_CHECKING:
-    from agentdeck.api.tasks import NewAgent
-
+FORMAT = 1
 _PER_AGENT = ("permissions", "model", "effort")
 _TYPED = ("task", "name", "image", "model", "base", "repository")
 _MODE_LABELS = {OWN_SETTING: "own setting", SANDBOX_ONLY: "sandbox only", "accept-edits": "accept edits"}
+
+
+class Choices(Struct):
+    """What the user chose last time."""
+
+    by_repository: dict[str, dict[str, str]] = {}  # agent, sandbox, image
+    by_agent: dict[str, dict[str, str]] = {}  # permissions, model, effort
+
+
+def _path() -> Path:
+    return paths.state_dir() / "choices.json"
+
+
+def load_choices() -> Choices:
+    return read_cache(_path(), Choices, version=FORMAT)
+
+
+def save_choices(choices: Choices) -> None:
+    write_cache(_path(), choices, version=FORMAT)
 
 
 class Option(NamedTuple):
@@ -29,37 +48,12 @@ class Option(NamedTuple):
     available: bool = True
 
 
-class Offer(NamedTuple):
-    """What a repository's configuration and this machine allow, and what is preferred."""
+class Preview(NamedTuple):
+    """What the form shows below its fields."""
 
-    repo: str
-    profiles: dict[str, Profile]
-    missing: frozenset[str]  # the profiles and sandboxes that are not installed
-    defaults: dict[str, str]
-    remembered: Choices
-
-
-def read_offer(directory: Path) -> Offer:
-    """Blocks."""
-    from agentdeck.config.load import load_config
-    from agentdeck.machine.lookup import project_of
-    from agentdeck.profiles.catalog import load_profiles
-
-    repo = project_of(directory)
-    profiles, config, remembered = load_profiles(repo), load_config(repo), load_choices()
-    programs = {name: "".join(profile.command[:1]) for name, profile in profiles.items()}
-    missing = {
-        name for name, program in (programs | {"podman": "podman"}).items() if not shutil.which(program)
-    }
-    defaults = {
-        "agent": config.default_agent,
-        "sandbox": config.sandbox.backend.value,
-        "image": config.sandbox.podman.image or "",
-    }
-    if defaults["agent"] in missing:  # never a shell, which would run the task as a command
-        usable = (name for name, profile in profiles.items() if profile.prompt_args and name not in missing)
-        defaults["agent"] = next(usable, defaults["agent"])
-    return Offer(str(repo), profiles, frozenset(missing), defaults, remembered)
+    names: tuple[str, ...] = ()
+    lines: tuple[tuple[str, str], ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass
@@ -67,6 +61,7 @@ class Draft:
     """It outlives the form, so that a start that fails costs no typing."""
 
     offer: Offer | None = None
+    remembered: Choices = field(default_factory=Choices)
     also: list[str] = field(default_factory=list)  # agents that get the task besides the one picked
     problem: str = ""
     _editors: dict[tuple[str, str], LineEditor] = field(default_factory=dict)  # by field and agent
@@ -84,8 +79,9 @@ class Draft:
     def agents(self) -> list[str]:
         return list(dict.fromkeys((*self.also, self.value("agent"))))
 
-    def profile(self, agent: str | None = None) -> Profile:
-        return (self.offer.profiles if self.offer else {}).get(agent or self.value("agent"), Profile())
+    def profile(self, agent: str | None = None) -> OfferedAgent:
+        offered = self.offer.agents if self.offer else {}
+        return offered.get(agent or self.value("agent"), OfferedAgent())
 
     def fields(self) -> list[str]:
         """Those that mean something for the agent and the sandbox that are picked."""
@@ -93,7 +89,7 @@ class Draft:
         optional = {
             "image": self.value("sandbox") == Backend.PODMAN,
             "permissions": len(self.options("permissions")) > 1,
-            "model": profile.model_args,
+            "model": profile.takes_model,
             "effort": profile.efforts,
         }
         return ["task", "name", "agent", "sandbox", *filter(optional.get, optional), "base", "repository"]
@@ -113,7 +109,7 @@ class Draft:
             return [Option(backend, backend, backend not in offer.missing) for backend in map(str, Backend)]
         if name == "agent":
             in_image = self.value("sandbox") == Backend.PODMAN
-            profiles = offer.profiles.items()
+            profiles = offer.agents.items()
             return [Option(key, each.title, in_image or key not in offer.missing) for key, each in profiles]
         if name == "effort":
             return [
@@ -142,53 +138,42 @@ class Draft:
 
     def toggle_also(self) -> None:
         agent = self.value("agent")
-        self.also = [other for other in self.also if other != agent] + [agent] * (agent not in self.also)
+        if agent in self.also:
+            self.also.remove(agent)
+        else:
+            self.also.append(agent)
 
-    def wishes(self) -> "Callable[[], list[NewAgent]]":
-        """Takes the values as they are now. What it returns blocks, and so is for another thread."""
-        shared = {name: self.value(name) for name in ("task", "name", "sandbox", "base")}
-        image = self.value("image") if shared["sandbox"] == Backend.PODMAN else None
-        own = {agent: [self.value(name, agent) for name in _PER_AGENT] for agent in self.agents}
-        directory = self.directory
+    def requests(self) -> list[NewAgent]:
+        """One for each agent. All have the name as it was typed, which may be empty: see `with_names`."""
+        sandbox = self.value("sandbox")
+        return [
+            NewAgent(
+                name=self.value("name"),
+                directory=self.directory,
+                agent=agent or None,
+                prompt=self.value("task"),
+                base=self.value("base") or None,
+                sandbox=Backend(sandbox) if sandbox else None,
+                image=self.value("image") if sandbox == Backend.PODMAN else None,
+                permission_mode=self.value("permissions", agent),
+                model=self.value("model", agent),
+                effort=self.value("effort", agent),
+            )
+            for agent in self.agents
+        ]
 
-        def build() -> "list[NewAgent]":
-            from agentdeck.api.tasks import NewAgent
-            from agentdeck.machine.names import names_for
-
-            names = names_for(shared["name"], shared["task"], list(own), directory)
-            return [
-                NewAgent(
-                    name=name,
-                    directory=directory,
-                    agent=agent or None,
-                    prompt=shared["task"],
-                    base=shared["base"] or None,
-                    sandbox=Backend(shared["sandbox"]) if shared["sandbox"] else None,
-                    image=image,
-                    permission_mode=mode,
-                    model=model,
-                    effort=effort,
-                )
-                for name, (agent, (mode, model, effort)) in zip(names, own.items(), strict=True)
-            ]
-
-        return build
-
-    def start(self, progress: Callable[[str], Any]) -> list[Agent]:
+    def start(self, machine: Machine, progress: Callable[[str], None]) -> list[Agent]:
         """Blocks. After a failure the draft holds only the agents that have not started."""
-        from agentdeck.machine.create import create_agent, plan_agent
-
-        started: list[Agent] = []
-        planned = [(plan_agent(wish), wish.base) for wish in self.wishes()()]
-        for number, (plan, base) in enumerate(planned):
-            try:
-                started.append(create_agent(plan, base, progress))
-            except UserError as error:
-                if not started:
-                    raise
-                *self.also, self._picks["agent", ""] = self.agents[number:]
-                names = ", ".join(agent.record.name for agent in started)
-                raise UserError(f"{names} started, but not {plan.record.name}. {error}") from None
+        requests, started = with_names(machine, self.requests()), list[Agent]()
+        try:
+            for agent in machine.create(requests, progress):
+                started.append(agent)
+        except UserError as error:
+            if not started or len(started) == len(requests):
+                raise
+            *self.also, self._picks["agent", ""] = self.agents[len(started) :]
+            names = ", ".join(agent.record.name for agent in started)
+            raise UserError(f"{names} started, but not {requests[len(started)].name}. {error}") from None
         self._remember()
         return started
 
@@ -215,9 +200,27 @@ class Draft:
     def _remembered(self, name: str, agent: str) -> str | None:
         if not self.offer:
             return None
-        choices = self.offer.remembered
+        choices = self.remembered
         table = choices.by_agent.get(agent) if agent else choices.by_repository.get(self.offer.repo)
         return (table or {}).get(name)
 
     def _default(self, name: str) -> str:
         return self.offer.defaults.get(name, "") if self.offer else ""
+
+
+def with_names(machine: Machine, requests: list[NewAgent]) -> list[NewAgent]:
+    """Blocks."""
+    first, agents = requests[0], [request.agent for request in requests]
+    names = machine.names_for(first.name or None, first.prompt or "", agents, first.directory)
+    return [replace(request, name=name) for request, name in zip(requests, names, strict=True)]
+
+
+def read_preview(machine: Machine, requests: list[NewAgent], agent: str) -> Preview:
+    """Blocks. If the task goes to several agents, this is about that one."""
+    requests = with_names(machine, requests)
+    names = tuple(request.name for request in requests)
+    try:
+        found = machine.preview(next((each for each in requests if each.agent == agent), requests[0]))
+    except UserError as error:
+        return Preview(names, warnings=(str(error),))
+    return Preview(names, tuple(found.lines.items()), found.warnings)
