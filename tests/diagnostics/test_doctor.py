@@ -3,7 +3,7 @@ import re
 import pytest
 
 from agentdeck.api.agent import Backend
-from agentdeck.diagnostics.doctor.host import Host, Program
+from agentdeck.diagnostics.doctor.host import Host, InstalledProgram
 from agentdeck.diagnostics.doctor.report import check
 from tests.support.machines import lay_out
 
@@ -31,7 +31,7 @@ def faults(tmp_path):
             "home": "/home/dev",
             "directory": "/home/dev/shop",
         }
-        programs = {name: Program(f"/usr/bin/{name}", number) for name, number in installed.items()}
+        programs = {name: InstalledProgram(f"/usr/bin/{name}", number) for name, number in installed.items()}
         found = check(Host(root=tmp_path, programs=programs, **usual | facts))
         assert all(bool(each.fix) == (each.status != "ok") for each in found)
         return [f"{each.status} {each.check}: {each.detail} {each.fix}" for each in found if each.fix]

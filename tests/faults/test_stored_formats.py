@@ -15,7 +15,7 @@ import pytest
 
 from agentdeck.api.trace import Event, EventType
 from agentdeck.config import trust
-from agentdeck.git.layout import Record
+from agentdeck.git.layout import WorkspaceRecord
 from agentdeck.git.snapshots.checkpoints import list_checkpoints
 from agentdeck.git.sync.mirror import MirroredRefs
 from agentdeck.machine.trash import losses
@@ -45,7 +45,7 @@ READERS = {
     "status-running.json": read_running_status,
     "screen": lambda place: last_screen.read(AgentDir(place).last_screen),
     "review.json": lambda place: read_notes(AgentDir(place)),
-    "workspace.json": Record.read,
+    "workspace.json": WorkspaceRecord.read,
     "checkpoints.json": lambda place: list_checkpoints(SimpleNamespace(state=place)),
     "view.json": lambda place: MirroredRefs.read(SimpleNamespace(state=place)),
     "remains.json": losses.read_remains,

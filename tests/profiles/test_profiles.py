@@ -10,7 +10,7 @@ from agentdeck.api.agent import AgentRecord, Backend
 from agentdeck.api.errors import UserError
 from agentdeck.api.usage import Usage, describe_figures, describe_total, format_count
 from agentdeck.profiles.catalog import find_profile
-from agentdeck.profiles.command import Opening, launch_for
+from agentdeck.profiles.command import InitialInput, launch_for
 from agentdeck.profiles.conversations import latest_conversation
 from agentdeck.profiles.settings_files import parse
 from agentdeck.profiles.state import model_hosts, state_for
@@ -83,11 +83,11 @@ def test_settings_may_have_comments_and_last_commas():
 def test_the_users_own_overlay_is_kept():
     claude, opencode = find_profile("claude", None), find_profile("opencode", None)
     argv = launch_for(
-        claude, record("claude", "--settings", '{"theme": "x"}'), Opening(), Path("/f"), {}
+        claude, record("claude", "--settings", '{"theme": "x"}'), InitialInput(), Path("/f"), {}
     ).argv
     assert len(argv) == 3 and {"theme", "sandbox", "statusLine"} == json.loads(argv[2]).keys()
     inherited = {"OPENCODE_CONFIG_CONTENT": '{"plugin": ["mine"]}'}
-    environment = launch_for(opencode, record("opencode"), Opening(), Path("/f"), inherited).environment
+    environment = launch_for(opencode, record("opencode"), InitialInput(), Path("/f"), inherited).environment
     assert json.loads(environment["OPENCODE_CONFIG_CONTENT"])["plugin"][0] == "mine"
 
 

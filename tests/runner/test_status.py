@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from agentdeck.api.agent import State
 from agentdeck.api.trace import Event, EventType
 from agentdeck.runner.status.reports import StatusReport, apply_report, parse_report, without_unfinished
-from agentdeck.runner.status.rules import Evidence, current_command, derive_state
+from agentdeck.runner.status.rules import StateEvidence, current_command, derive_state
 from agentdeck.security.sandbox.linux.processes import chain_of
 
 
@@ -78,16 +78,16 @@ def test_prompts_past_the_limit_push_out_the_oldest_prompt_and_nothing_else():
 @pytest.mark.parametrize(
     ("evidence", "expected"),
     [
-        (Evidence(records=records(b"state=working"), held=True), (State.WAITING, False)),
-        (Evidence(records=records(b"state=idle", b"state=blocked:id=trust")), (State.WAITING, False)),
-        (Evidence(records=records(b"state=working", b"state=done:id=part")), (State.WORKING, False)),
-        (Evidence(records=records(b"state=done")), (State.DONE, False)),
-        (Evidence(records=records(b"state=done"), seen=True), (State.IDLE, False)),
-        (Evidence(records=records(b"state=error"), seen=True), (State.ERROR, False)),
-        (Evidence(is_shell=True, runs_job=True), (State.WORKING, False)),
-        (Evidence(is_shell=True), (State.IDLE, False)),
-        (Evidence(looks_busy=True), (State.WORKING, True)),
-        (Evidence(), (State.IDLE, True)),
+        (StateEvidence(records=records(b"state=working"), held=True), (State.WAITING, False)),
+        (StateEvidence(records=records(b"state=idle", b"state=blocked:id=trust")), (State.WAITING, False)),
+        (StateEvidence(records=records(b"state=working", b"state=done:id=part")), (State.WORKING, False)),
+        (StateEvidence(records=records(b"state=done")), (State.DONE, False)),
+        (StateEvidence(records=records(b"state=done"), seen=True), (State.IDLE, False)),
+        (StateEvidence(records=records(b"state=error"), seen=True), (State.ERROR, False)),
+        (StateEvidence(is_shell=True, runs_job=True), (State.WORKING, False)),
+        (StateEvidence(is_shell=True), (State.IDLE, False)),
+        (StateEvidence(looks_busy=True), (State.WORKING, True)),
+        (StateEvidence(), (State.IDLE, True)),
     ],
 )
 def test_state(evidence, expected):

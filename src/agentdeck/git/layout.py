@@ -22,7 +22,7 @@ class CheckoutRecord(Struct, frozen=True, kw_only=True):
     sparse: bool = False
 
 
-class Record(Struct, kw_only=True):
+class WorkspaceRecord(Struct, kw_only=True):
     name: str
     id: str  # tells this workspace from earlier ones of the same name, in the trash
     worktree: str
@@ -35,7 +35,7 @@ class Record(Struct, kw_only=True):
         write_with_spare(state / "workspace.json", self, version=RECORD_FORMAT)
 
     @classmethod
-    def read(cls, state: Path) -> "Record":
+    def read(cls, state: Path) -> "WorkspaceRecord":
         advice = "`agentdeck rm` sets the agent aside, and leaves you its worktree and its branch."
         return read_with_spare(state / "workspace.json", cls, version=RECORD_FORMAT, advice=advice)
 
@@ -43,7 +43,7 @@ class Record(Struct, kw_only=True):
 class Checkout:
     """One repository's share of a workspace: the top, or a submodule."""
 
-    def __init__(self, state: Path, record: Record, number: int) -> None:
+    def __init__(self, state: Path, record: WorkspaceRecord, number: int) -> None:
         self.record = record.checkouts[number]
         self.number = number
         self.base = record.base

@@ -25,7 +25,7 @@ from agentdeck.machine.names import agent_dir_for, check_name
 from agentdeck.machine.preflight import check_backend, check_texts, project_warnings
 from agentdeck.machine.starting import StartingRunner
 from agentdeck.profiles.catalog import find_profile
-from agentdeck.profiles.command import Launch, Opening, check_choices, launch_for
+from agentdeck.profiles.command import InitialInput, Launch, check_choices, launch_for
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
@@ -44,7 +44,9 @@ class Plan:
 
     @property
     def launch(self) -> Launch:
-        return launch_for(self.profile, self.record, Opening(self.record.prompt), self.directory.feed, {})
+        return launch_for(
+            self.profile, self.record, InitialInput(self.record.prompt), self.directory.feed, {}
+        )
 
 
 def plan_agent(wish: NewAgent) -> Plan:

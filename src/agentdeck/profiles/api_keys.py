@@ -47,11 +47,15 @@ def replace_keys(
             files.update(
                 {path: data.replace(f'"{old}"'.encode(), f'"{new}"'.encode()) for path, data in files.items()}
             )
-    placeholders = {*swaps.values()}
     bare = [
-        name for name, value in variables.items() if is_secret_name(name) and len(value) >= MIN_SECRET_LENGTH
+        name
+        for name, value in variables.items()
+        if is_secret_name(name)
+        and len(value) >= MIN_SECRET_LENGTH
+        and name not in on_purpose
+        and value not in swaps.values()
     ]
-    if bare := [name for name in bare if name not in on_purpose and variables[name] not in placeholders]:
+    if bare:
         replacement.notices.append(
             f"The sandbox holds the real {', '.join(bare)}: no base-URL setting of {profile.title} covers it."
         )

@@ -21,7 +21,7 @@ FEED_INSIDE = Path("/run/agentdeck/feed")
 FEED_PIPE = "pipe"
 
 
-class Opening(NamedTuple):
+class InitialInput(NamedTuple):
     """What a run begins with: a first prompt, the id of a conversation to continue, or neither."""
 
     prompt: str | None = None
@@ -52,7 +52,7 @@ def check_choices(profile: Profile, record: AgentRecord) -> None:
 
 
 def launch_for(
-    profile: Profile, record: AgentRecord, opening: Opening, feed: Path, inherited: Mapping[str, str]
+    profile: Profile, record: AgentRecord, initial: InitialInput, feed: Path, inherited: Mapping[str, str]
 ) -> Launch:
     """`feed` is that directory's path on the host; `inherited` is the environment that the agent gets."""
     confined = record.sandbox is not Backend.NONE
@@ -95,8 +95,8 @@ def launch_for(
         words[after:after] = flags
     # The user's choices come after the profile's own words, since the last of a repeated flag wins.
     words += chosen
-    words += _filled(profile.conversation.resume_args, "{id}", opening.conversation)
-    words += _filled(profile.prompt_args, "{prompt}", opening.prompt)
+    words += _filled(profile.conversation.resume_args, "{id}", initial.conversation)
+    words += _filled(profile.prompt_args, "{prompt}", initial.prompt)
     return Launch(words, environment)
 
 

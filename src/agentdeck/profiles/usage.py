@@ -16,7 +16,7 @@ _CHUNK_BYTES = 4 << 20  # a longer line is skipped
 _REMEMBERED_IDS = 1000
 
 
-class Tally:
+class UsageTally:
     def __init__(self, rules: Sequence[UsageRule]) -> None:
         self.usage = Usage()
         self._rules = rules
@@ -78,7 +78,7 @@ class FileTally:
         return more
 
     def _start_over(self, inode: int) -> None:
-        self._inode, self._offset, self._tally = inode, 0, Tally(self._rules)
+        self._inode, self._offset, self._tally = inode, 0, UsageTally(self._rules)
 
 
 def _sum(record: object, keys: Sequence[str]) -> float:

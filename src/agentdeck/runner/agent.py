@@ -18,13 +18,13 @@ from agentdeck.config.load import load_config
 from agentdeck.git.sync.watcher import keep_in_sync
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.profiles.catalog import find_profile, user_shell
-from agentdeck.profiles.command import Opening, launch_for
+from agentdeck.profiles.command import InitialInput, launch_for
 from agentdeck.profiles.conversations import value_at
 from agentdeck.profiles.login_files import LoginFiles
 from agentdeck.profiles.state_rules import common_screens
 from agentdeck.runner.login_sync import LoginSync, LoginWatcher
 from agentdeck.runner.own_code import copy_own_code, discard_own_code
-from agentdeck.runner.resuming import reopening
+from agentdeck.runner.resuming import resume_input
 from agentdeck.runner.server import Peer, Reply
 from agentdeck.runner.session import Hooks, Session
 from agentdeck.runner.spec import build_spec
@@ -88,7 +88,7 @@ class AgentRunner:
         self._work = DiffMonitor(directory, self._workspace, session.changed)
         self._outbox = Outbox(directory, session.changed)
         self._setup: Setup | None = None
-        self._opening = Opening(record.prompt)
+        self._opening = InitialInput(record.prompt)
         self._prompt_to_type: str | None = None
 
     async def run(self, on_running: Callable[[], None]) -> None:
@@ -195,7 +195,7 @@ class AgentRunner:
     def _take_over(self, last: Status) -> None:
         if self._workspace.setup_due.exists():  # so the agent has never run
             return
-        self._opening, remark = reopening(self._profile, self._record, self._sandbox, last)
+        self._opening, remark = resume_input(self._profile, self._record, self._sandbox, last)
         if remark:
             self._session.notice(remark)
 

@@ -40,22 +40,22 @@ class LoginSync:
         self._shared = inside.tokens if inside else {}  # what both sides had last
         self._account = inside.account if inside else None
         # It has a login of its own, which neither replaces the user's nor is replaced by it.
-        self._apart = bool(
+        self._has_own_login = bool(
             self._shared and outside and self._shared != outside.tokens and self._account != outside.account
         )
         self._logged_out = False
-        self.failure: str | None = None  # of the last look
-        if outside and outside.tokens and not self._apart:
-            self.look()
+        self.failure: str | None = None  # of the last sync
+        if outside and outside.tokens and not self._has_own_login:
+            self.sync()
 
     def reached(self, target: str) -> None:
         if any(host_matches(host, target) for host in self._hosts):
             self._contact = time.monotonic()
 
-    def look(self) -> None:
+    def sync(self) -> None:
         inside, outside = self.files.read_inside(), self.files.read_outside()
         earlier, self.failure = self.failure, None
-        if not inside or not outside or self._apart:
+        if not inside or not outside or self._has_own_login:
             return
         try:
             if inside.tokens == outside.tokens:
@@ -89,16 +89,15 @@ class LoginSync:
         elif not all(map(is_plain, inside.tokens.values())):
             self._refuse(inside, "the agent's new login does not look like tokens")
         elif outside.tokens and not self._logged_out and inside.account == self._account:
-            with suppress(
-                FileExistsError
-            ):  # another agent was quicker, and the next look brings its login in
+            # Another agent may have been quicker. The next sync then brings its login in.
+            with suppress(FileExistsError):
                 self._pass_out(inside.tokens, outside.tokens, "a refreshed login")
                 self._agree(inside.tokens)
         else:
             self._asking = asyncio.create_task(self._ask_about(inside, replaces=bool(outside.tokens)))
 
     async def _ask_about(self, inside: StoredLogin, *, replaces: bool) -> None:
-        self._apart = True
+        self._has_own_login = True
         question = Question(
             AccessKind.WRITE,
             str(self.files.outside),
@@ -117,9 +116,9 @@ class LoginSync:
             except OSError as error:
                 self._record(Verdict.DENIED, f"the login could not be passed on: {error.strerror or error}")
                 return
-            self._apart, self._account = False, inside.account
+            self._has_own_login, self._account = False, inside.account
             self._agree(inside.tokens)
-            self.look()
+            self.sync()
 
     def _pass_out(self, fields: dict[str, Any], replacing: dict[str, Any] | None, what: str) -> None:
         backup = self.files.pass_out(fields, replacing=replacing)
@@ -136,12 +135,12 @@ class LoginSync:
 
 
 class LoginWatcher:
-    """Has each login looked at when one of its two files changes."""
+    """Syncs each login when one of its two files changes."""
 
     def __init__(self, logins: Sequence[LoginSync]) -> None:
         self._logins = logins
         self._names = {path.name for login in logins for path in (login.files.inside, login.files.outside)}
-        self._next_look = Throttle(self._look)
+        self._next_sync = Throttle(self._sync)
         self._watcher = Watcher(self._on_change)
         self._watch()
 
@@ -150,11 +149,11 @@ class LoginWatcher:
             login.reached(target)
 
     def close(self) -> None:
-        """Takes a last look, since the agent may have refreshed as it ended."""
-        self._next_look.cancel()
+        """Syncs once more, since the agent may have refreshed as it ended."""
+        self._next_sync.cancel()
         self._watcher.close()
         for login in self._logins:
-            login.look()
+            login.sync()
 
     def _watch(self) -> None:
         try:
@@ -167,15 +166,15 @@ class LoginWatcher:
                 ):
                     self._watcher.watch(outside)
         except OSError:
-            self._next_look.request(_POLL_SECONDS)
+            self._next_sync.request(_POLL_SECONDS)
 
     def _on_change(self, change: Change) -> None:
         if change.name in self._names or not change.name:
-            self._next_look.request(_SETTLE_SECONDS)
+            self._next_sync.request(_SETTLE_SECONDS)
 
-    def _look(self) -> None:
+    def _sync(self) -> None:
         for login in self._logins:
-            login.look()
+            login.sync()
         self._watch()  # a directory may have been replaced
         if any(login.failure for login in self._logins):
-            self._next_look.request(_POLL_SECONDS)
+            self._next_sync.request(_POLL_SECONDS)

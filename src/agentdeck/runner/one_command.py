@@ -26,7 +26,7 @@ with loading():
     from agentdeck.api.trace import Event
     from agentdeck.config.load import load_config
     from agentdeck.git.hooks.sandboxed import Job
-    from agentdeck.git.layout import Record
+    from agentdeck.git.layout import WorkspaceRecord
     from agentdeck.git.repository import main_checkout
     from agentdeck.runner.session import Hooks, Session
     from agentdeck.runner.spec import build_spec
@@ -71,7 +71,7 @@ async def _run(scratch: Path) -> int:
 
 def _sandbox_for(job: Job, directory: AgentDir) -> tuple[SandboxSpec, Status | None]:
     """Also returns the agent's status, whose grants the command shares."""
-    workspace = Record.read(job.workspace)
+    workspace = WorkspaceRecord.read(job.workspace)
     try:
         agent = AgentDir(job.workspace.parent).read()
         repo, last_run = agent.record.repo, agent.status

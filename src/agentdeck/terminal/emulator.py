@@ -25,7 +25,7 @@ _UNREPORTED = re.compile(rb"\x1b(?:(c)|\[>4(?:;([0-2]?))?[mn])")
 _LONGEST_UNREPORTED = len(b"\x1b[>4;2m")
 
 
-class Listener(Protocol):
+class EmulatorListener(Protocol):
     """Called from within `Emulator.feed`, in the order of the output."""
 
     def on_reply(self, data: bytes) -> None: ...
@@ -55,7 +55,7 @@ class Mark:
 
 
 class Emulator:
-    def __init__(self, cols: int, rows: int, listener: Listener) -> None:
+    def __init__(self, cols: int, rows: int, listener: EmulatorListener) -> None:
         self._terminal = g.create(g.terminal_new, cols, rows)
         self._listener = listener
         self._reader = CellReader(self._terminal)

@@ -3,7 +3,7 @@
 import re
 
 from agentdeck.runner.status.reports import StatusReport, apply_report, parse_report
-from agentdeck.runner.status.rules import Evidence, derive_state
+from agentdeck.runner.status.rules import StateEvidence, derive_state
 from agentdeck.terminal.emulator import Emulator
 from tests.fuzz.splits import splits
 
@@ -49,7 +49,7 @@ def check(data: bytes) -> None:
         records = apply_report(records, report)
         assert records.get(report.id) == (None if report.state == "clear" else report)
         assert len(records) <= 256 and sum(each.state == "blocked" for each in records.values()) <= 16
-        derive_state(Evidence(records=records))
+        derive_state(StateEvidence(records=records))
     output = b"".join(b"\x1b]7501;%s\x1b\\" % body for body in bodies)
     whole = hear([output])
     assert all(hear(pieces) == whole for pieces in splits(output))

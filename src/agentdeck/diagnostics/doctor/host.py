@@ -27,7 +27,7 @@ class Finding(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Program:
+class InstalledProgram:
     path: str
     version: str
 
@@ -43,7 +43,7 @@ class Host:
     backend: Backend = Backend.BWRAP
     filter_refuses_namespaces: bool = False
     same_ports: tuple[int, ...] = ()
-    programs: Mapping[str, Program] = field(default_factory=dict)  # those that are installed
+    programs: Mapping[str, InstalledProgram] = field(default_factory=dict)  # those that are installed
     variables: Mapping[str, str] = field(default_factory=dict)
 
     def path(self, name: str) -> Path:

@@ -13,7 +13,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.config.load import load_config
 from agentdeck.config.schema import Config
 from agentdeck.diagnostics.doctor import containers, kernel, session
-from agentdeck.diagnostics.doctor.host import Finding, Host, Level, Program
+from agentdeck.diagnostics.doctor.host import Finding, Host, InstalledProgram, Level
 from agentdeck.diagnostics.doctor.start_up_files import start_up_files
 from agentdeck.diagnostics.probe.places import Inside
 from agentdeck.diagnostics.throwaway import with_throwaway_sandbox
@@ -52,7 +52,9 @@ def _this_host(repo: Path, config: Config) -> Host:
     programs = {}
     for name in ("bwrap", "git", "podman", "newuidmap"):
         with suppress(UserError):
-            programs[name] = Program(os.path.realpath(find_program(name)), _version(find_program(name)))
+            programs[name] = InstalledProgram(
+                os.path.realpath(find_program(name)), _version(find_program(name))
+            )
     return Host(
         root=Path("/"),
         user=user_name(),

@@ -18,7 +18,7 @@ from agentdeck.api.mounts import Bind
 from agentdeck.git.command import lines
 from agentdeck.git.hooks.discovery import UsersHooks
 from agentdeck.git.hooks.sandboxed import Job
-from agentdeck.git.layout import Checkout, Record
+from agentdeck.git.layout import Checkout, WorkspaceRecord
 from agentdeck.git.settings import Settings
 from agentdeck.git.sync.mirror import SHOWN
 from agentdeck.git.worktree.private import create_private_dir, git_binds
@@ -29,7 +29,7 @@ class ScratchRepository:
     def __init__(self, checkout: Checkout, settings: Settings, scratch: Path, hooks: UsersHooks) -> None:
         self._original = checkout
         self._scratch = scratch
-        self._record = Record.read(checkout.state.parent)
+        self._record = WorkspaceRecord.read(checkout.state.parent)
         self.checkout = Checkout(scratch, self._record, checkout.number)  # the same, but for its state
         self.directory = self.checkout.private
         self.checkout.empty.mkdir(parents=True)

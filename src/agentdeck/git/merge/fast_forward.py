@@ -14,7 +14,7 @@ from agentdeck.git.command import LONG_TIMEOUT, Git, fields, lines, repeated
 from agentdeck.git.hooks.filters import filters_in
 from agentdeck.git.settings import as_options, read_settings
 from agentdeck.git.sync.advance import changed_entries
-from agentdeck.git.sync.obstacles import obstacles
+from agentdeck.git.worktree.obstacles import obstacles
 
 _LOCKS = ("index.lock", "ORIG_HEAD.lock", "AUTO_MERGE.lock", "packed-refs.lock")
 _INDEX_WAIT = 2.0

@@ -27,8 +27,8 @@ from agentdeck.git.snapshots.checkpoints import (
     save_checkpoint,
 )
 from agentdeck.git.snapshots.store import SnapshotStore
-from agentdeck.git.sync.obstacles import obstacles
 from agentdeck.git.worktree.linked import advice_on_missing
+from agentdeck.git.worktree.obstacles import obstacles
 
 
 class _Plan(NamedTuple):

@@ -32,7 +32,7 @@ from agentdeck.git.command import (
 from agentdeck.git.hooks.filters import Filter, files_by_filter, filters_in
 from agentdeck.git.hooks.git_crypt import link_keys
 from agentdeck.git.hooks.sandboxed import Job, scratch_directory
-from agentdeck.git.layout import Checkout, Record
+from agentdeck.git.layout import Checkout, WorkspaceRecord
 from agentdeck.git.locks import exclusive
 from agentdeck.git.repository import main_checkout
 from agentdeck.git.settings import Settings, as_options, carried_over, quoted, read_settings, render
@@ -345,7 +345,8 @@ class _WithTools(Git):
         top = Bind(checkout.top, checkout.top, self._writable)
         command, binds, variables = self._store.invocation(arguments, environment, top)
         pointers = [
-            checkout.top / each.path / ".git" for each in Record.read(checkout.state.parent).checkouts
+            checkout.top / each.path / ".git"
+            for each in WorkspaceRecord.read(checkout.state.parent).checkouts
         ]
         binds += [Bind(path, path) for path in pointers if path.resolve() == path and path.is_file()]
         if all(each.is_git_crypt for each in self._filters) and (self.git_dir / "git-crypt").is_dir():

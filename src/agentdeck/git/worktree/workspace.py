@@ -12,7 +12,7 @@ from agentdeck.api.text import printable
 from agentdeck.git.command import Git, GitError, explained
 from agentdeck.git.hooks.discovery import UsersHooks
 from agentdeck.git.hooks.filters import filters_in, in_use
-from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, Record
+from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, WorkspaceRecord
 from agentdeck.git.locks import clear_stale_locks, exclusive, remove_all_locks
 from agentdeck.git.repository import Repository, resolve_base
 from agentdeck.git.settings import is_true, read_settings
@@ -30,7 +30,7 @@ _BUSY_WAIT = 2.0
 
 
 class Workspace:
-    def __init__(self, state: Path, record: Record) -> None:
+    def __init__(self, state: Path, record: WorkspaceRecord) -> None:
         self.state = state
         self._record = record
         self.branch = BRANCH_PREFIX + record.name
@@ -53,7 +53,7 @@ class Workspace:
         """`base` None is the HEAD of the checkout asked about. A failure leaves nothing behind."""
         commit, base_ref = resolve_base(repository, base)
         _require_free_path(worktree)
-        record = Record(
+        record = WorkspaceRecord(
             name=name,
             id=os.urandom(4).hex(),
             worktree=str(worktree.resolve()),
@@ -77,7 +77,7 @@ class Workspace:
     @classmethod
     def open(cls, state: Path) -> "Workspace":
         """Raises FileNotFoundError if `create` never got as far as changing anything."""
-        return cls(state.resolve(), Record.read(state))
+        return cls(state.resolve(), WorkspaceRecord.read(state))
 
     @property
     def checkouts(self) -> list[Checkout]:
@@ -131,7 +131,7 @@ class Workspace:
             return outcome
         try:
             with exclusive(self.state):
-                if not Record.read(self.state).trashed:
+                if not WorkspaceRecord.read(self.state).trashed:
                     sync_checkouts(self.checkouts, outcome)
         except (OSError, UserError) as error:
             outcome.failures.append(printable(f"Could not sync {self.branch}: {cause_of(error)}."))
@@ -182,7 +182,7 @@ class Workspace:
         with explained("move the worktree to the trash"), exclusive(self.state):
             self._tidy_after_kill(worktree_destination)
             # An interrupted restore leaves it marked as trashed, yet registered.
-            if Record.read(self.state).trashed and not self.checkouts[0].admin.is_dir():
+            if WorkspaceRecord.read(self.state).trashed and not self.checkouts[0].admin.is_dir():
                 remove_tree(self.checkouts[0].admin_aside)
                 return
             if os.path.lexists(self.worktree) and not os.path.lexists(worktree_destination):

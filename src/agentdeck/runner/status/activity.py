@@ -1,4 +1,9 @@
-"""Gathers the evidence for an agent's state from its terminal and its processes."""
+"""Gathers the evidence for an agent's state from its terminal and its processes.
+
+From the most exact to the least, that is: its status reports, its window title, the job that has the
+terminal, the last lines of its screen, and whether it prints or waits for input. `rules.derive_state`
+weighs them, and marks a state that rests on the last two as a guess. An agent at rest sets no timer.
+"""
 
 import os
 import time
@@ -12,7 +17,7 @@ from agentdeck.api.requests import AccessKind, Request
 from agentdeck.config.profile import Profile
 from agentdeck.profiles.state_rules import RuleMatch, common_screens, match_rules
 from agentdeck.runner.status.reports import ROOT, StatusReport, apply_report, parse_report, without_unfinished
-from agentdeck.runner.status.rules import Evidence, current_command, derive_state, describe_prompt
+from agentdeck.runner.status.rules import StateEvidence, current_command, derive_state, describe_prompt
 from agentdeck.security.approvals import new_request_id
 from agentdeck.security.sandbox.backend import Sandbox
 from agentdeck.system import tty
@@ -38,7 +43,7 @@ class Activity:
         profile: Profile,
         master: int,
         changed: Callable[[], None],
-        stirred: Callable[[], None],
+        on_output: Callable[[], None],
     ) -> None:
         self.pid: int | None = None
         self.last_input = 0.0
@@ -47,7 +52,7 @@ class Activity:
         self._profile = profile
         self._master = master
         self._changed = changed
-        self._stirred = stirred
+        self._forward_output = on_output
         self._records: dict[str, StatusReport] = {}
         self._prompts: dict[StatusReport, Request] = {}
         self._reporting_job: int | None = None
@@ -78,7 +83,7 @@ class Activity:
         self._mark_start_of_turn()
 
     def on_output(self) -> None:
-        self._stirred()
+        self._forward_output()
         now = time.monotonic()
         if now - self._last_output > QUIET_SECONDS:
             self._guessed_busy = False  # its next look may be far off
@@ -162,7 +167,7 @@ class Activity:
             }
         must_guess = ROOT not in records and not is_shell and not job
         state, guessed = derive_state(
-            Evidence(
+            StateEvidence(
                 records=records,
                 held=held,
                 seen=self._seen,

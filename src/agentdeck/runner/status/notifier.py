@@ -29,26 +29,28 @@ class Notifier:
         self._settings = settings
         self._session = session
         self._need: State | None = None
-        self._told: State | None = None
-        self._telling = Throttle(self._tell, RateLimit(burst=10, gap=30))  # a need that lasts is told late
+        self._notified: State | None = None
+        # If the agent still needs the user when the limit lifts, they are notified then.
+        self._notifying = Throttle(self._notify, RateLimit(burst=10, gap=30))
 
     def status_changed(self, status: Status) -> None:
         self._status = status
         need = status.state if describe_need(status) else None
         if need is self._need:
             return
-        told, self._need, self._told = self._told, need, None
-        self._telling.cancel()
+        notified = self._notified
+        self._need, self._notified = need, None
+        self._notifying.cancel()
         if need and not need.ended:
-            self._telling.request(SETTLE_SECONDS)
-        elif need and told not in (State.DONE, State.ERROR):
-            self._tell()  # at once: the runner is about to exit
+            self._notifying.request(SETTLE_SECONDS)
+        elif need and notified not in (State.DONE, State.ERROR):
+            self._notify()  # at once: the runner is about to exit
 
-    def _tell(self) -> None:
-        self._told = self._need
+    def _notify(self) -> None:
+        self._notified = self._need
         if self._session.watched:
             return
-        self._telling.limit.take_turn()
+        self._notifying.limit.take_turn()
         title = f"agentdeck: {self._record.name}"
         body = shorten(printable(describe_need(self._status) or ""), _MAX_BODY)
         attached = self._session.alert(title, body)

@@ -15,7 +15,7 @@ _WRAPPERS = frozenset(("sh", "bash", "dash", "zsh", "fish", "env", "time", "time
 _MAX_COMMAND_LENGTH = 120
 
 
-class Evidence(Struct, frozen=True, kw_only=True):
+class StateEvidence(Struct, frozen=True, kw_only=True):
     records: Mapping[str, StatusReport] = {}
     held: bool = False  # the sandbox has paused an operation
     seen: bool = False  # the user has looked since the last report
@@ -25,7 +25,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     screen: str | None = None  # the state that a rule reads off the screen
 
 
-def derive_state(evidence: Evidence) -> tuple[State, bool]:
+def derive_state(evidence: StateEvidence) -> tuple[State, bool]:
     """The state, and whether it is only a guess."""
     reported = {record.state for record in evidence.records.values()}
     if evidence.held or "blocked" in reported:

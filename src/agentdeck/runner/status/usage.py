@@ -17,7 +17,7 @@ from agentdeck.config.profile import Profile
 from agentdeck.profiles.catalog import plugin_file
 from agentdeck.profiles.command import FEED_INSIDE, FEED_PIPE
 from agentdeck.profiles.conversations import conversation_id, latest_conversation, parse_lines
-from agentdeck.profiles.usage import FileTally, Tally
+from agentdeck.profiles.usage import FileTally, UsageTally
 from agentdeck.system.files import make_private_dir
 
 _INTERVAL_SECONDS = 1.0
@@ -78,7 +78,7 @@ class UsageMeter:
         self._profile = profile
         self._search = lambda: latest_conversation(profile, record, private_home)
         self._changed = changed
-        self._fed = Tally(profile.usage)
+        self._fed = UsageTally(profile.usage)
         self._file: FileTally | None = None
         self._from_file = Usage()
         self._looks_to_search = 0
@@ -143,5 +143,5 @@ class UsageMeter:
 
     def _enter(self, conversation: str) -> None:
         if self.conversation not in (None, conversation):
-            self._earlier, self._fed = Usage(), Tally(self._profile.usage)
+            self._earlier, self._fed = Usage(), UsageTally(self._profile.usage)
         self.conversation = conversation
