@@ -59,7 +59,8 @@ def _read(mime: str) -> bytes:
 def upload_clipboard(machine: Machine, agent: Agent) -> Path | None:
     """The path that the agent can read it at, or None if the clipboard holds no image and no file."""
     for kind, signature in _IMAGE_SIGNATURES.items():
-        if (image := _read(f"image/{kind}")).startswith(signature):
+        image = _read(f"image/{kind}")
+        if image.startswith(signature):
             _check_size("The image", len(image))
             return machine.upload(agent, f"clipboard.{kind}", image)
     for uri in _read("text/uri-list").decode(errors="replace").splitlines():

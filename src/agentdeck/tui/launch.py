@@ -28,8 +28,10 @@ def open_dashboard(directory: Path, focus_key: str | None) -> None:
     if error := dashboard.crash:
         report = "".join(traceback.format_exception(error)).encode(errors="replace")
         where = "are in" if log_file.append(_LOG, report) else "could not be written to"
-        cause = " agentdeck was upgraded while it was open, so open it again." * _upgraded_since(started)
-        raise UserError(f"{CRASHED} the details {where} {_LOG}.{cause}")
+        message = f"{CRASHED} the details {where} {_LOG}."
+        if _upgraded_since(started):
+            message += " agentdeck was upgraded while it was open, so open it again."
+        raise UserError(message)
 
 
 def _upgraded_since(moment: float) -> bool:

@@ -48,7 +48,7 @@ class Navigator:
         origin = self.here()
         self._workspace.show_agent(key)
         if origin == self._landing:
-            self._landing = self.here()  # still on the errand that the jump began
+            self._landing = self.here()  # still on the trip that the jump began
         else:
             self.leaving(origin)
 
@@ -73,10 +73,10 @@ class Navigator:
         return inbox
 
     def jump(self) -> None:
-        """Jumps in a row count as one errand, so the way back leads to where the first began."""
+        """Jumps in a row count as one trip, so the way back leads to where the first began."""
         origin = self.here()
-        on_errand = origin == self._landing
-        agent = attention.next_to_visit(self._ctx.roster.agents, self._jumped_to if on_errand else None)
+        on_trip = origin == self._landing
+        agent = attention.next_to_visit(self._ctx.roster.agents, self._jumped_to if on_trip else None)
         if not agent:
             self._ctx.inform("Nobody is waiting.")
             return
@@ -88,12 +88,13 @@ class Navigator:
             inbox.choose_agent(agent.key)
             if not had_inbox:
                 self._borrowed_inbox = inbox
-        if not on_errand:
+        if not on_trip:
             self.leaving(origin)
         self._landing, self._jumped_to = self.here(), agent.key
 
     def go_back(self) -> None:
-        if not (place := self._back):
+        place = self._back
+        if not place:
             return
         workspace, origin = self._workspace, self.here()
         if self._borrowed_inbox and workspace.id_of(self._borrowed_inbox) != place.focus:

@@ -194,7 +194,8 @@ class Router:
             return target, None
         self._painter.sidebar.editor = None
         had_focus = target is workspace.focused
-        if (pane_id := workspace.id_of(target)) is not None:
+        pane_id = workspace.id_of(target)
+        if pane_id is not None:
             origin = self._navigator.here()
             workspace.focus(pane_id)
             self._navigator.leaving(origin)

@@ -54,21 +54,22 @@ class Workspace:
 
     @property
     def current_agent(self) -> Agent | None:
-        if (focused := self.widgets.get(self.layout.focus)) and (
-            agent := self._ctx.roster.get(focused.content.agent)
-        ):
+        focused = self.widgets.get(self.layout.focus)
+        agent = self._ctx.roster.get(focused.content.agent) if focused else None
+        if agent:
             return agent  # the usual case, which needs no walk over all panes
         agents = (self._ctx.roster.get(pane.content.agent) for pane in self.by_recency())
         return next(filter(None, agents), None)
 
     def require_agent(self) -> Agent | None:
-        if not (agent := self.current_agent):
+        agent = self.current_agent
+        if not agent:
             self._ctx.complain("There is no agent here.")
         return agent
 
     def require_terminal(self) -> TerminalPane | None:
-        if isinstance(pane := self.focused, TerminalPane):
-            return pane
+        if isinstance(self.focused, TerminalPane):
+            return self.focused
         self._ctx.complain("This works in an agent's pane, or a shell's.")
         return None
 
@@ -151,9 +152,8 @@ class Workspace:
     def show_agent(self, key: str) -> None:
         """Where it already is, or else in the terminal pane that was used last."""
         content = Content(agent=key)
-        pane = next((pane for pane in self.by_recency() if pane.content == content), None) or self.find(
-            PaneKind.TERMINAL
-        )
+        showing = [pane for pane in self.by_recency() if pane.content == content]
+        pane = showing[0] if showing else self.find(PaneKind.TERMINAL)
         if pane:
             self.show_in(pane.id, content)
         else:
@@ -191,7 +191,8 @@ class Workspace:
             self._ctx.complain("There is no room for another pane.")
 
     def close(self, widget: PaneWidget) -> None:
-        if (pane_id := self.id_of(widget)) is not None:
+        pane_id = self.id_of(widget)
+        if pane_id is not None:
             self._end_shell(widget)
             self._remove(pane_id)
 
@@ -235,9 +236,8 @@ class Workspace:
         for _ in options:
             self._preset = (self._preset + 1) % len(options)
             root = options[self._preset]
-            if tree.fits(root, self.area) and tree.tile(root, self.area) != tree.tile(
-                self.layout.root, self.area
-            ):
+            differs = tree.tile(root, self.area) != tree.tile(self.layout.root, self.area)
+            if tree.fits(root, self.area) and differs:
                 self.apply(root=root, zoomed=False)
                 return
 

@@ -101,7 +101,7 @@ def test_a_request_reaches_the_screen_with_no_timer(home, monkeypatch):
                 stopped = loop.time()
                 patch.setattr(loop, "time", lambda: stopped)
                 await shown_after(crowd.deck.screen.refresh)  # Textual now rests until its next frame
-                crowd.deck.pacer._rested_at += 600
+                crowd.deck.pacer._ordinary.take_turn(600)
                 assert not await shown_after(lambda: hidden.change(state=State.WORKING), is_known)
                 shown = await shown_after(lambda: hidden.ask("docs.example.test:443"), is_known)
             assert "docs.example.test:443" in shown and "1 waiting" in shown

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from agentdeck.api.agent import Agent, State
 from agentdeck.api.attention import jump_order, waiting_since
@@ -34,7 +35,10 @@ _EVERYDAY = (
 _BESIDE_A_PANES_KEYS = ("jump", "back", "close_pane")
 _MAX_BANNER_LINES = 3
 
-Button = tuple[Line, Callable[[], None] | None]
+
+class Button(NamedTuple):
+    line: Line
+    on_click: Callable[[], None] | None = None
 
 
 class Bar(Widget):
@@ -80,7 +84,9 @@ class Header(Bar):
                 *labels.marked_name(agent, styles, styles.strong if current else styles.text),
             ]
         line.append((" ", styles.text))
-        return tint(line, styles.selection) if current else line, partial(self._navigator.go_to, agent.key)
+        if current:
+            line = tint(line, styles.selection)
+        return Button(line, partial(self._navigator.go_to, agent.key))
 
     def _tabs(self, room: int) -> list[Button]:
         """With names if all fit. Of too many, those around the current one."""
@@ -91,7 +97,8 @@ class Header(Bar):
             free = room
             for index in sorted(range(len(agents)), key=lambda index: abs(index - place)):
                 tab = self._tab(agents[index], index + 1, named=named, current=agents[index] is current)
-                if (free := free - width_of(tab[0])) < 0 and tabs:
+                free -= width_of(tab.line)
+                if free < 0 and tabs:
                     break
                 tabs[index] = tab
             if free >= 0:
@@ -100,13 +107,13 @@ class Header(Bar):
 
     def _counts(self) -> list[Button]:
         styles, agents = self.styles, self.ctx.roster.agents
-        counts: list[Button] = [([(f"  {labels.counted(len(agents), 'agent')}", styles.text)], None)]
+        counts: list[Button] = [Button([(f"  {labels.counted(len(agents), 'agent')}", styles.text)])]
         for state in (State.WORKING, State.DONE, State.ERROR):
             if members := [agent for agent in agents if agent.status.state is state]:
                 shape = f"   {labels.SHAPES[state]}", labels.state_pen(members[0], styles)
-                counts.append(([shape, (f" {len(members)} {state}", styles.muted)], None))
+                counts.append(Button([shape, (f" {len(members)} {state}", styles.muted)]))
         if total := describe_total([agent.status.usage for agent in agents]):
-            counts.append(([(f"   {total}", styles.muted)], None))
+            counts.append(Button([(f"   {total}", styles.muted)]))
         return counts
 
     def _attention(self, roomy: bool) -> list[Button]:
@@ -115,21 +122,23 @@ class Header(Bar):
         if since is None:
             return []
         longest = format_duration(self.ctx.now() - since)
-        line = [(f" ◆ {len(order)} waiting{', longest' * roomy} {longest} ", pill(styles.waiting))]
+        words = "waiting, longest" if roomy else "waiting"
+        line = [(f" ◆ {len(order)} {words} {longest} ", pill(styles.waiting))]
         if roomy:
             line += [(" ", styles.text), *self.hint("jump", "jump ")]
-        return [(line, self._navigator.jump)]
+        return [Button(line, self._navigator.jump)]
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         styles, folded = self.styles, not self._sidebar.docked and bool(self.ctx.roster.agents)
         right = self._attention(roomy=not folded and width >= 90)
-        for progress in self.ctx.jobs.shown[-1:]:
+        if self.ctx.jobs.shown:
+            progress = self.ctx.jobs.shown[-1]
             turn = _SPINNER[int(self.ctx.now() * 4) % len(_SPINNER)]
             words = f"{progress.label}… {shorten(progress.detail, width // 3)}".rstrip()
-            right.insert(0, ([(f" {turn} ", styles.working), (f"{words} ", styles.text)], None))
+            right.insert(0, Button([(f" {turn} ", styles.working), (f"{words} ", styles.text)]))
         if folded:
             return self.lay_out(self._tabs(width - sum(width_of(line) for line, _ in right)), right, width)
-        return self.lay_out([([(" agentdeck ", pill(styles.accent))], None), *self._counts()], right, width)
+        return self.lay_out([Button([(" agentdeck ", pill(styles.accent))]), *self._counts()], right, width)
 
 
 class Footer(Bar):
@@ -140,33 +149,40 @@ class Footer(Bar):
         self._header = header
         self._perform = perform
 
-    def _button(self, action: str) -> Button:
-        hint = self.hint(action, with_prefix=False)
-        return [("  ", self.styles.text), *hint] if hint else [], partial(self._perform, ACTIONS[action])
+    def _button(self, action: str, *, with_prefix: bool = False) -> Button:
+        hint = self.hint(action, with_prefix=with_prefix)
+        return Button(
+            [("  ", self.styles.text), *hint] if hint else [], partial(self._perform, ACTIONS[action])
+        )
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
-        styles, ctx, keymap = self.styles, self.ctx, self.ctx.settings.keymap
-        pending = ctx.input.prefix is not None
-        own = () if pending else ctx.keyboard_owner.footer_actions()
-        left = [self._button(action) for action in own]
-        if ctx.dialog:
-            return self.lay_out(left, [], width)
-        everyday = _BESIDE_A_PANES_KEYS if own else _EVERYDAY
-        left += [self._button(action) for action in everyday if not keymap.follows_prefix(action)]
-        prefix = f" {show_key(keymap.prefix)} ", pill(styles.waiting if pending else styles.accent)
-        lead: Line = [("   " if left else "", styles.text), prefix]
-        following = [self._button(action) for action in everyday if keymap.follows_prefix(action)]
-        if own and following:  # where room is short, the prefix goes too: alone it would say nothing
-            left += [([*lead, *following[0][0]], following[0][1]), *following[1:]]
-        else:
-            left += [(lead, None), *following]
-        right: list[Button] = [self._button("help"), ([(" ", styles.text)], None)]
-        if own:
-            right = [([("  ", styles.text), *self.hint("help"), (" ", styles.text)], right[0][1])]
+        """First the keys of whatever has the keyboard, then those that work everywhere."""
+        own = () if self.ctx.input.prefix else self.ctx.keyboard_owner.footer_actions()
+        buttons = [self._button(action) for action in own]
+        if self.ctx.dialog:
+            return self.lay_out(buttons, [], width)
+        return self.lay_out([*buttons, *self._everyday(after_own=bool(own))], self._corner(bool(own)), width)
+
+    def _everyday(self, after_own: bool) -> list[Button]:
+        styles, keymap = self.styles, self.ctx.settings.keymap
+        actions = _BESIDE_A_PANES_KEYS if after_own else _EVERYDAY
+        chords = [self._button(action) for action in actions if not keymap.follows_prefix(action)]
+        following = [self._button(action) for action in actions if keymap.follows_prefix(action)]
+        gap = "   " if after_own or chords else ""
+        pen = styles.waiting if self.ctx.input.prefix else styles.accent
+        prefix = [(gap, styles.text), (f" {show_key(keymap.prefix)} ", pill(pen))]
+        if after_own and following:  # where room is short, the prefix goes too: alone it would say nothing
+            first, *rest = following
+            return [*chords, Button([*prefix, *first.line], first.on_click), *rest]
+        return [*chords, Button(prefix), *following]
+
+    def _corner(self, after_own: bool) -> list[Button]:
+        buttons = [self._button("help", with_prefix=after_own), Button([(" ", self.styles.text)])]
         if not self._header.on_screen:  # the count would show nowhere else
-            waiting = sum(agent.status.state is State.WAITING for agent in ctx.roster.agents)
-            right += [([(f"◆{waiting}", bold(styles.waiting))], self._navigator.jump)] if waiting else []
-        return self.lay_out(left, right, width)
+            waiting = sum(agent.status.state is State.WAITING for agent in self.ctx.roster.agents)
+            if waiting:
+                buttons.append(Button([(f"◆{waiting}", bold(self.styles.waiting))], self._navigator.jump))
+        return buttons
 
 
 class Banner(Widget):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from agentdeck.api.agent import Agent, State
+from agentdeck.api.clashes import clashes_of
 from agentdeck.api.usage import Usage
 from agentdeck.tui.chrome.sidebar_entries import Density, Entry
 from agentdeck.tui.context import WHEEL_LINES, Context, Widget
@@ -14,8 +15,33 @@ from agentdeck.tui.engine.pens import bold
 from agentdeck.tui.navigator import Navigator
 from agentdeck.tui.state.load import LoadMeter
 from agentdeck.tui.theme import badges, labels
+from agentdeck.tui.theme.badges import Clashes
 
 _Row = tuple[Agent | None, Line | None]  # an agent's line is None until it comes into view
+
+
+class _ClashCache:
+    """Finding one agent's clashes looks at all the others, and only a commit changes them."""
+
+    def __init__(self) -> None:
+        self._agents: Sequence[Agent] = ()
+        self._commits: list[object] = []
+        self._found: dict[str, Clashes] = {}
+
+    def follow(self, agents: Sequence[Agent]) -> None:
+        commits: list[object] = [
+            (agent.key, work.head, work.landed, work.clashes)
+            for agent in agents
+            if (work := agent.status.work)
+        ]
+        self._agents = agents
+        if commits != self._commits:
+            self._commits, self._found = commits, {}
+
+    def of(self, agent: Agent) -> Clashes:
+        if agent.key not in self._found:
+            self._found[agent.key] = clashes_of(agent, self._agents)
+        return self._found[agent.key]
 
 
 class Sidebar(Widget):
@@ -31,7 +57,7 @@ class Sidebar(Widget):
         self._top = 0
         self._followed: str | None = None
         self._agent_at_line: list[Agent | None] = []
-        self._clashes = badges.ClashCache()
+        self._clashes = _ClashCache()
         self._drawn: dict[str, tuple[Entry, list[Line]]] = {}
         self._numbers: dict[str, int] = {}
         self.metered: list[Agent] = []  # those whose load has a place
@@ -114,7 +140,9 @@ class Sidebar(Widget):
         agents = {agent.key: agent for agent, _ in rows if agent}.values()
         waiting = sum(agent.status.state is State.WAITING for agent in agents)
         line = [(f"   {arrow} {len(agents)} more", self.styles.muted)]
-        return None, self._plain(line + [(f"  ◆ {waiting} waiting", self.styles.waiting)] * bool(waiting))
+        if waiting:
+            line.append((f"  ◆ {waiting} waiting", self.styles.waiting))
+        return None, self._plain(line)
 
     def _window(self, rows: list[_Row], highlighted: Agent | None, height: int) -> list[_Row]:
         """The first and last line say what lies beyond, so the highlighted agent keeps clear of them."""
@@ -181,13 +209,11 @@ class Sidebar(Widget):
     def point(self, pointer: Pointer) -> None:
         if pointer.wheel:
             self._top += pointer.wheel * WHEEL_LINES
-        elif (
-            pointer.clicked
-            and pointer.y < len(self._agent_at_line)
-            and (agent := self._agent_at_line[pointer.y])
-        ):
-            self.editor = None
-            self._navigator.go_to(agent.key)
+        elif pointer.clicked and pointer.y < len(self._agent_at_line):
+            agent = self._agent_at_line[pointer.y]
+            if agent:
+                self.editor = None
+                self._navigator.go_to(agent.key)
 
 
 def _searchable(agent: Agent) -> str:

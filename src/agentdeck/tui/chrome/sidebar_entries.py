@@ -4,7 +4,6 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from agentdeck.api.agent import Agent, State
-from agentdeck.api.attention import describe_wish
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.usage import Usage, describe_figures
 from agentdeck.tui.engine.drawing import Line, Span, fit, joined, tint, width_of
@@ -45,11 +44,10 @@ class Entry(NamedTuple):
         agent, styles, words = self.agent, self.styles, self.state_words
         if agent.status.state is State.WAITING:
             words = words.removeprefix("waiting").strip()
-        state = [
-            *badges.flags(agent, self.clashes, styles),
-            *[(" !", styles.waiting)] * bool(agent.status.notices),
-            (f" {words}", labels.state_pen(agent, styles)),
-        ]
+        state = badges.flags(agent, self.clashes, styles)
+        if agent.status.notices:
+            state.append((" !", styles.waiting))
+        state.append((f" {words}", labels.state_pen(agent, styles)))
         name = labels.marked_name(agent, styles, width=width - 4 - width_of(state))
         digit = f"{self.number} " if self.number < 10 else "  "
         return fit(
@@ -87,7 +85,7 @@ class Entry(NamedTuple):
     def _activity(self) -> list[Span]:
         agent, styles, status = self.agent, self.styles, self.agent.status
         if request := next((request for request in status.requests if request.held), None):
-            verb = "" if request.kind is AccessKind.AGENT else describe_wish(request).split()[2] + " "
+            verb = "" if request.kind is AccessKind.AGENT else f"{labels.access_verb(request.kind)} "
             return [(verb + labels.home_relative(request.target), styles.waiting)]
         if status.command and not status.state.ended:
             return [("$ ", styles.muted), (status.command, styles.text)]

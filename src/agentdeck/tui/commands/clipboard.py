@@ -29,7 +29,8 @@ class ClipboardCommands:
 
     def do_paste_file(self) -> None:
         ctx, pane = self._ctx, self._workspace.require_terminal()
-        if not pane or not (agent := pane.agent):
+        agent = pane.agent if pane else None
+        if not pane or not agent:
             return
 
         def paste(path: Path | None) -> None:
@@ -81,6 +82,7 @@ class ClipboardCommands:
 def _unquoted(typed: str) -> str:
     """Terminals quote the path of a file that is dropped on them."""
     with suppress(ValueError):
-        if len(words := shlex.split(typed)) == 1 and not os.path.exists(typed):
+        words = shlex.split(typed)
+        if len(words) == 1 and not os.path.exists(typed):
             return words[0]
     return typed

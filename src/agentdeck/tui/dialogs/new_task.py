@@ -78,7 +78,10 @@ class NewTaskDialog(Dialog):
 
     def _read_image(self) -> None:
         """Not at each key, since it may ask a registry."""
-        if "image" in self._draft.fields() and (image := self._draft.value("image")) not in self._images:
+        if "image" not in self._draft.fields():
+            return
+        image = self._draft.value("image")
+        if image not in self._images:
             self._images[image] = ""
             self.ctx.jobs.run(
                 partial(self.ctx.machine.describe_image, image),
@@ -105,14 +108,16 @@ class NewTaskDialog(Dialog):
         pen = styles.text if option.available else styles.muted
         version = self._versions.get(option.value) if name == "agent" and self._uses_own_agents() else None
         if version and version.number:
-            label += f" {version.number}{'!' * bool(version.warning)}"
+            label += f" {version.number}!" if version.warning else f" {version.number}"
         if name == "agent" and option.value in self._draft.also:
             label, pen = f"✓ {label}", bold(styles.accent)
         if picked:
             pen = pill(
                 styles.error if option.value == Backend.NONE or not option.available else styles.accent
             )
-        return f" {label}{' (not installed)' * (picked and not option.available)} ", pen
+        if picked and not option.available:
+            label += " (not installed)"
+        return f" {label} ", pen
 
     def _uses_own_agents(self) -> bool:
         return self._draft.value("sandbox") != Backend.PODMAN
@@ -132,7 +137,8 @@ class NewTaskDialog(Dialog):
         room = width - margin - 2
         title = f"{'▌' if active else ' '} {name.capitalize()[: margin - 2]:<{margin - 2}}"
         label = title, bold(styles.accent) if active else styles.muted
-        if not (editor := self._draft.editor(name)):
+        editor = self._draft.editor(name)
+        if not editor:
             return [label, *self._option_line(name, room)]
         derived = ", ".join(self._preview.names) if name == "name" and self._draft.value("task") else ""
         entry = self.field(editor, margin + 2, y, room - 1, derived or _PLACEHOLDERS.get(name, ""))
@@ -166,9 +172,9 @@ class NewTaskDialog(Dialog):
     def _preview_lines(self, width: int) -> list[Line]:
         styles, lines = self.styles, list[Line]()
         for label, text in self._preview.lines:
-            shown = labels.home_relative(
-                text[:_MAX_PREVIEW_CHARACTERS] + "…" * (len(text) > _MAX_PREVIEW_CHARACTERS)
-            )
+            shown = labels.home_relative(text[:_MAX_PREVIEW_CHARACTERS])
+            if len(text) > _MAX_PREVIEW_CHARACTERS:
+                shown += "…"
             for number, line in enumerate(wrap(shown, styles.text, width - _MARGIN - 3)):
                 lines.append([(f"  {'' if number else label:<{_MARGIN - 1}}", styles.muted), *line])
         return lines

@@ -76,7 +76,8 @@ class Picker(Dialog):
         return self.selection.preview if self.selection else None
 
     def edited(self) -> None:
-        if (wanted := self._search.text.lower().strip()) != self._searched:
+        wanted = self._search.text.lower().strip()
+        if wanted != self._searched:
             ranked = [(rank, item) for item in self._items if (rank := _rank(item, wanted)) is not None]
             close = [pair for pair in ranked if pair[0] < _LOOSE]
             self._matches = [item for _, item in sorted(close or ranked, key=lambda pair: pair[0])]

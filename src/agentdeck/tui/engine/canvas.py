@@ -14,7 +14,7 @@ from textual.widget import Widget
 
 from agentdeck.api.screen import Cursor
 from agentdeck.tui.engine.compositing import CuttableStrip
-from agentdeck.tui.engine.drawing import Line, fit
+from agentdeck.tui.engine.drawing import Line, fit, padded
 from agentdeck.tui.engine.geometry import NOWHERE, Rect
 from agentdeck.tui.engine.pens import PenEncoder
 
@@ -70,8 +70,7 @@ class Canvas:
             return
         self.caret = None
         _, _, width, height = self.box
-        lines = list(self.draw(width, height)[:height])
-        lines += [()] * (height - len(lines))
+        lines = padded(self.draw(width, height)[:height], height)
         previous, self._lines = self._lines, lines
         if self._drawn_with is not self.styles:
             self._drawn_with = self.styles

@@ -39,6 +39,12 @@ def fit(left: Line, width: int, right: Line = (), fill: Span = (" ", PLAIN)) -> 
     return [*left, (fill[0] * (room - width_of(left)), fill[1]), *right]
 
 
+def padded(lines: Sequence[Line], height: int) -> list[Line]:
+    """With empty lines below, if there are fewer than `height`."""
+    empty: list[Line] = [()]
+    return [*lines, *empty * (height - len(lines))]
+
+
 def centered(line: Line, width: int) -> list[Span]:
     return fit([(" " * ((width - width_of(line)) // 2), PLAIN), *line], width)
 
@@ -102,7 +108,7 @@ def box(
     top: tuple[Line, Line] = ((), ()),
     bottom: tuple[Line, Line] = ((), ()),
 ) -> list[Line]:
-    rows = [*body[: max(height - 2, 0)], *[()] * (height - 2 - len(body))]
+    rows = padded(body[: max(height - 2, 0)], height - 2)
     sides = [[("│", pen), *fit(row, width - 2), ("│", pen)] for row in rows]
     return [edge("╭╮", *top, width, pen), *sides, edge("╰╯", *bottom, width, pen)]
 

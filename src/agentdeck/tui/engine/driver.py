@@ -164,6 +164,7 @@ class OuterTerminal(Driver):
     def _deliver(self, found: Sequence[InputEvent]) -> None:
         if self._patience:
             self._patience.cancel()
-        if (patience := self._parser.patience) is not None:
+        patience = self._parser.patience
+        if patience is not None:
             self._patience = self._loop.call_later(patience, lambda: self._deliver(self._parser.give_up()))
         self.on_input(found)

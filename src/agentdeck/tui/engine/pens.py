@@ -69,7 +69,8 @@ class PenEncoder:
         return self._palette[color] if color < len(self._palette) else color
 
     def _rich(self, color: int, default: int) -> Color | None:
-        if (color := self._resolve(color, default)) < 0:
+        color = self._resolve(color, default)
+        if color < 0:
             return None
         return (
             Color.from_rgb(*(color & 0xFFFFFF).to_bytes(3)) if color >= RGB else Color.from_ansi(color & 0xFF)
@@ -84,7 +85,8 @@ class PenEncoder:
 
     def code(self, pen: Pen) -> str:
         """The sequence that changes to this pen, from any other."""
-        if (code := self._codes.get(pen)) is None:
+        code = self._codes.get(pen)
+        if code is None:
             parts = ["0"]
             if pen.attributes:
                 parts += [number for flag, number in _ATTRIBUTE_CODES.items() if pen.attributes & flag.value]
@@ -101,7 +103,8 @@ class PenEncoder:
         return code
 
     def rich_style(self, pen: Pen) -> Style:
-        if (style := self._styles.get(pen)) is None:
+        style = self._styles.get(pen)
+        if style is None:
             flags = {name: True for flag, name in _RICH_ATTRIBUTES.items() if pen.attributes & flag.value}
             style = Style(
                 color=self._rich(pen.foreground, self._foreground),

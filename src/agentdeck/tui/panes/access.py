@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from agentdeck.api.agent import Agent, Backend
-from agentdeck.api.requests import AccessKind, Grant, Scope
+from agentdeck.api.requests import Grant, Scope
 from agentdeck.api.screen import Pen
 from agentdeck.tui.context import Context, ListKeys
 from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint, wrap
@@ -72,7 +72,7 @@ class AccessPane(ListKeys, PaneWidget):
                 ("No grants yet", styles.strong), "What you allow or deny in the inbox is listed here."
             )
         for number, grant in enumerate(self._grants):
-            verb = "reach" if grant.kind is AccessKind.NETWORK else grant.kind.value
+            verb = labels.access_verb(grant.kind)
             verdict = (f"✓ {verb:<6}", styles.done) if grant.allowed else (f"✗ {verb:<6}", styles.error)
             selected = number == self._selected and self.has_keyboard
             left = [

@@ -6,7 +6,7 @@ from typing import Protocol
 from agentdeck.api.agent import Agent
 from agentdeck.api.screen import Pen
 from agentdeck.tui.context import Context, Widget
-from agentdeck.tui.engine.drawing import Line, Span, box, centered, fit, width_of, wrap
+from agentdeck.tui.engine.drawing import Line, Span, box, centered, fit, joined, padded, width_of, wrap
 from agentdeck.tui.engine.pens import bold, pill
 from agentdeck.tui.state.layout import Content, PaneKind
 
@@ -75,7 +75,7 @@ class PaneWidget(Widget):
         body = self.body(width - 2, height - 2)
         left, right = self.top_labels()
         if self.host.zoomed:
-            right = [*right, (" " * bool(right), self.styles.text), (" zoom ", pill(self.styles.accent))]
+            right = joined([right, [(" zoom ", pill(self.styles.accent))]], (" ", self.styles.text))
         return box(body, width, height, self.border_pen, (left, right), self.bottom_labels())
 
     def explain(self, heading: Span, text: str = "", hints: Sequence[Line] = ()) -> list[Line]:
@@ -88,7 +88,7 @@ class PaneWidget(Widget):
         lines: list[Line] = [[heading], *paragraph, *([(), *steps] if steps else [])]
         if len(lines) > height:
             lines = [[heading], *(steps or paragraph)]
-        return [*[()] * ((height - len(lines)) // 2), *(centered(line, width) for line in lines)]
+        return [*padded([], (height - len(lines)) // 2), *(centered(line, width) for line in lines)]
 
 
 class EmptyPane(PaneWidget):

@@ -124,7 +124,8 @@ class InboxPane(ListKeys, PaneWidget):
 
     def body(self, width: int, height: int) -> Sequence[Line]:
         self._ask_at_line = []
-        if not (selected := self._selected):
+        selected = self._selected
+        if not selected:
             hints = [self.hint("back", "back to where you were")] if self._navigator.can_go_back else []
             text = "An agent that needs a host, a file or an answer shows up here."
             return self.explain(("✓ Nothing is waiting", self.styles.done), text, hints)
@@ -138,7 +139,8 @@ class InboxPane(ListKeys, PaneWidget):
         if len(ranked) + len(self._asks) + 3 <= height:
             ranked.append((6, ()))
         ranked += [(rank, [("  ", styles.text), *line]) for rank, line in self._keys(selected, width - 4)]
-        kept = sorted(sorted(range(len(ranked)), key=lambda index: ranked[index][0])[:height])
+        by_rank = sorted(range(len(ranked)), key=lambda index: ranked[index][0])
+        kept = sorted(by_rank[:height])  # where room is short, the highest ranks go
         bar = "▌", styles.accent if self.has_keyboard else styles.border
         card = [tint(fit([bar, *ranked[index][1]], width), styles.surface) for index in kept]
         place = self._asks.index(selected)

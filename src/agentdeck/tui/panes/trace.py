@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.trace import Entry, Only, Query
+from agentdeck.system.throttle import Throttle
 from agentdeck.tui.context import WHEEL_LINES, Context, ListKeys
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.engine.drawing import Line, Span, fit, joined, scrolled, tint, width_of
@@ -39,7 +40,7 @@ class TracePane(ListKeys, PaneWidget):
         self._selected = self._top = 0
         self._answered: tuple[set[str], Query] | None = None  # what the entries are the answer to
         self._stale = self._reading = False
-        self._rest_until = 0.0
+        self._rest = Throttle(self._read_if_due)
         self._to_oldest = False
         self._problem: str | None = None
 
@@ -73,9 +74,11 @@ class TracePane(ListKeys, PaneWidget):
         """One read at a time. A flood of events gets a small share of the time; keys do not wait."""
         if self._reading or not self.on_screen:
             return
-        if not self._is_answered or (self._stale and time.monotonic() >= self._rest_until):
+        if not self._is_answered or (self._stale and not self._rest.limit.delay()):
             self._reading, self._stale = True, False
             self.ctx.jobs.start_task(self._read(self._agents, self.question))
+        elif self._stale:
+            self._rest.request()
 
     async def _read(self, agents: dict[str, Agent], question: Query) -> None:
         started = time.monotonic()
@@ -87,9 +90,7 @@ class TracePane(ListKeys, PaneWidget):
         self._reading, self._answered = False, (set(agents), question)
         if agents.keys() == self._agents.keys():
             self._take(entries)
-        rest = max(_LEAST_REST, (time.monotonic() - started) * _REST_PER_SECOND_OF_WORK)
-        self._rest_until = time.monotonic() + rest
-        asyncio.get_running_loop().call_later(rest + 0.001, self._read_if_due)
+        self._rest.limit.take_turn(max(_LEAST_REST, (time.monotonic() - started) * _REST_PER_SECOND_OF_WORK))
         self.redraw()
         self._read_if_due()
 
@@ -215,12 +216,14 @@ class TracePane(ListKeys, PaneWidget):
             self.do_bottom()
 
     def do_unfold(self) -> None:
-        if (entry := self._current) and entry.descendants:
+        entry = self._current
+        if entry and entry.descendants:
             self._select(self._selected)
             self.question = replace(self.question, unfolded=self.question.unfolded | {entry.identity})
 
     def do_fold(self) -> None:
-        if not (entry := self._current):
+        entry = self._current
+        if not entry:
             return
         if entry.identity not in self.question.unfolded and entry.depth:
             self._select(max(n for n in range(self._selected) if self._entries[n].depth < entry.depth))

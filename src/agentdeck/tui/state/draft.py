@@ -103,7 +103,8 @@ class Draft:
         return self._editors[key]
 
     def options(self, name: str, agent: str | None = None) -> list[Option]:
-        if not (offer := self.offer):
+        offer = self.offer
+        if not offer:
             return []
         if name == "sandbox":
             return [Option(backend, backend, backend not in offer.missing) for backend in map(str, Backend)]

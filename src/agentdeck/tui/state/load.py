@@ -41,7 +41,8 @@ class LoadMeter:
         self._sampling = False
 
     def load_of(self, agent: Agent) -> Load | None:
-        return sample.load if (sample := self._samples.get(_runner(agent))) else None
+        sample = self._samples.get(_runner(agent))
+        return sample.load if sample else None
 
     def follow(self, agents: Sequence[Agent]) -> None:
         self._agents = list(filter(_runner, agents))
@@ -58,7 +59,8 @@ class LoadMeter:
             self._jobs.start_task(self._sample(due))
 
     def _time_left(self, agent: Agent, share: float = 1) -> float:
-        if not (sample := self._samples.get(_runner(agent))):
+        sample = self._samples.get(_runner(agent))
+        if not sample:
             return 0
         state = agent.status.state
         lively = sample.load.cpu_percent > 1 or state is State.WORKING or state is not sample.state

@@ -4,6 +4,7 @@ import os.path
 
 from agentdeck.api.agent import Agent, Backend, State
 from agentdeck.api.attention import waiting_since
+from agentdeck.api.requests import AccessKind
 from agentdeck.api.screen import Pen
 from agentdeck.api.text import format_duration
 from agentdeck.tui.engine.drawing import Span, clip, width_of
@@ -41,22 +42,31 @@ def shape(agent: Agent, styles: Styles) -> Span:
 def state_words(agent: Agent, now: float) -> str:
     """A question mark says that the state is a guess."""
     status = agent.status
-    words = status.state.value + "?" * status.guessed
-    if (since := waiting_since(status)) is not None:
+    words = f"{status.state}?" if status.guessed else status.state.value
+    since = waiting_since(status)
+    if since is not None:
         return f"{words} {format_duration(now - since)}"
     return f"{words} {status.exit_code}" if status.state is State.EXITED and status.exit_code else words
 
 
 def marks(agent: Agent, styles: Styles) -> list[Span]:
     """Each begins with a space."""
-    unsandboxed = [(" no sandbox", bold(styles.error))] if agent.record.sandbox is Backend.NONE else []
-    return unsandboxed + ([(" (scripted)", styles.muted)] if agent.record.scripted else [])
+    shown = []
+    if agent.record.sandbox is Backend.NONE:
+        shown.append((" no sandbox", bold(styles.error)))
+    if agent.record.scripted:
+        shown.append((" (scripted)", styles.muted))
+    return shown
 
 
 def marked_name(agent: Agent, styles: Styles, pen: Pen | None = None, width: int = 1000) -> list[Span]:
     """Where room is short, the name gives way and the marks stay."""
     shown = marks(agent, styles)
     return [*clip([(agent.record.name, pen or styles.strong)], max(width - width_of(shown), 3)), *shown]
+
+
+def access_verb(kind: AccessKind) -> str:
+    return "reach" if kind is AccessKind.NETWORK else kind.value
 
 
 def home_relative(path: str) -> str:

@@ -90,19 +90,22 @@ class DiffRows:
         if block not in self._parsed:
             offset, parser = self._starts[block]
             self._patch.seek(offset)
-            rows = replace(parser).parse(self._read_block())
-            self._parsed = {**dict(list(self._parsed.items())[1 - _KEPT_BLOCKS :]), block: rows}
+            self._parsed[block] = replace(parser).parse(self._read_block())
+            if len(self._parsed) > _KEPT_BLOCKS:
+                del self._parsed[next(iter(self._parsed))]
         return self._parsed[block][index - self._first_rows[block]]
 
     def _index(self) -> None:
         parser = _Parser()
         while True:
             start = self._patch.tell(), replace(parser)
-            if not (block := self._read_block()):
+            block = self._read_block()
+            if not block:
                 return
             self._starts.append(start)
             self._first_rows.append(self._length)
-            if not (count := parser.skip(block)):
+            count = parser.skip(block)
+            if not count:
                 rows = parser.parse(block)
                 self.hunks.extend(self._length + index for index, row in enumerate(rows) if row.sign == HUNK)
                 count = len(rows)

@@ -93,5 +93,6 @@ class DiffView:
             self._top = max(0, min(self._top + pointer.wheel * WHEEL_LINES, last))
             self.move_by(pointer.wheel * WHEEL_LINES, rows)
         elif pointer.clicked and self._area.contains(pointer.x, pointer.y):
-            for row in self._row_at_line[pointer.y - self._area.y :][:1]:
-                self.row = row
+            line = pointer.y - self._area.y
+            if line < len(self._row_at_line):
+                self.row = self._row_at_line[line]

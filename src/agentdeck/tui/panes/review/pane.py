@@ -8,7 +8,7 @@ from agentdeck.api.review import Comment, Notes
 from agentdeck.api.work import name_list, storable
 from agentdeck.tui.context import Context, ListKeys
 from agentdeck.tui.dialogs.questions import TextQuestion
-from agentdeck.tui.engine.drawing import Line, fit
+from agentdeck.tui.engine.drawing import Line, fit, padded
 from agentdeck.tui.engine.events import Pointer
 from agentdeck.tui.engine.geometry import Rect
 from agentdeck.tui.keys.actions import Group
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _WIDTH_FOR_COLUMNS = 90
 _STACKED_FILES = 5
+_HEIGHT_FOR_EVIDENCE = 13
 _MAX_BANNERS = 4
 
 
@@ -81,7 +82,8 @@ class ReviewPane(ListKeys, PaneWidget):
 
     @property
     def _rows(self) -> DiffRows | None:
-        return diff.rows if (diff := self._diff) else None
+        diff = self._diff
+        return diff.rows if diff else None
 
     def _comments(self) -> dict[Place, Comment]:
         path = self._list.current and storable(self._list.current.path)
@@ -120,29 +122,36 @@ class ReviewPane(ListKeys, PaneWidget):
                 ("Cannot review", styles.error) if session.failure else ("Reading the changes…", styles.muted)
             )
             return self.explain(heading, session.failure or "")
-        banners = [[(" ", styles.text), *line] for line in self._banners(session, shown)][
-            : min(_MAX_BANNERS, height // 3)
-        ]
-        top, height = len(banners) + 1, height - len(banners)
+        most = min(_MAX_BANNERS, height // 3)
+        banners: list[Line] = [[(" ", styles.text), *line] for line in self._banners(session, shown)[:most]]
         if not self._list.files:
             return [*banners, *self._nothing(shown)[len(banners) :]]
-        if width < _WIDTH_FOR_COLUMNS:
-            head = self._file_list(
-                Rect(1, top, width, min(len(self._list.files), _STACKED_FILES, height // 4) + 1)
-            )
-            for mark, command, end in parts.evidence_items(shown.evidence, styles)[: int(height > 12)]:
-                label = " " if shown.evidence.check else " observed "
-                head.append([(label, styles.muted), mark, (command, styles.text), (f" {end}", styles.muted)])
-            return [*banners, *head, *self._diff_view(Rect(1, top + len(head), width, height - len(head)))]
+        area = Rect(1, len(banners) + 1, width, height - len(banners))
+        arrange = self._stacked if width < _WIDTH_FOR_COLUMNS else self._side_by_side
+        return [*banners, *arrange(shown, area)]
+
+    def _stacked(self, shown: Shown, area: Rect) -> list[Line]:
+        """A few files, the first piece of evidence, and the diff."""
+        styles = self.styles
+        listed = min(len(self._list.files), _STACKED_FILES, area.height // 4)
+        head = self._file_list(area._replace(height=listed + 1))
+        evidence = parts.evidence_items(shown.evidence, styles)
+        if evidence and area.height >= _HEIGHT_FOR_EVIDENCE:
+            mark, command, end = evidence[0]
+            label = " " if shown.evidence.check else " observed "
+            head.append([(label, styles.muted), mark, (command, styles.text), (f" {end}", styles.muted)])
+        return [*head, *self._diff_view(area._replace(y=area.y + len(head), height=area.height - len(head)))]
+
+    def _side_by_side(self, shown: Shown, area: Rect) -> list[Line]:
+        styles, (_, top, width, height) = self.styles, area
         side = min(max(width // 3, 30), 48)
-        evidence = parts.evidence_lines(
-            shown.evidence, side, styles, self.hint("run_check", "runs it in the sandbox")
-        )
+        check_hint = self.hint("run_check", "runs it in the sandbox")
+        evidence = parts.evidence_lines(shown.evidence, side, styles, check_hint)
         listed = max(min(len(self._list.files) + 2, height * 2 // 3), height - len(evidence))
-        left = self._file_list(Rect(1, top, side, listed))
-        left += [*[()] * (listed - len(left)), *evidence, *[()] * height]
-        right = [*self._diff_view(Rect(side + 2, top, width - side - 1, height)), *[()] * height]
-        return [*banners, *([*fit(left[y], side), ("│", styles.border), *right[y]] for y in range(height))]
+        files = padded(self._file_list(Rect(1, top, side, listed)), listed)
+        left = padded([*files, *evidence], height)
+        right = padded(self._diff_view(Rect(side + 2, top, width - side - 1, height)), height)
+        return [[*fit(left[y], side), ("│", styles.border), *right[y]] for y in range(height)]
 
     def _nothing(self, shown: Shown) -> list[Line]:
         hints = [self.hint("checkpoints")]
@@ -213,7 +222,8 @@ class ReviewPane(ListKeys, PaneWidget):
         self._choose(self._list.beside(-1))
 
     def do_next_hunk(self) -> None:
-        if not (rows := self._rows) or not self._view.next_hunk(rows):
+        rows = self._rows
+        if not rows or not self._view.next_hunk(rows):
             self.do_next_file()
 
     def do_previous_hunk(self) -> None:
@@ -221,8 +231,8 @@ class ReviewPane(ListKeys, PaneWidget):
             self._view.previous_hunk(rows)
 
     def do_load_file(self) -> None:
-        if self._session and (change := self._list.current):
-            self._session.toggle_fold(change)
+        if self._session and self._list.current:
+            self._session.toggle_fold(self._list.current)
 
     def do_scroll_left(self) -> None:
         self._view.shift(-1)
@@ -244,12 +254,14 @@ class ReviewPane(ListKeys, PaneWidget):
             return
         version = "" if is_viewed(change, self._notes) else version_of(change)
         self._session.mark_viewed(storable(change.path), version)
-        if version and (index := self._list.next_unviewed(self._notes)) is not None:
-            self._choose(index)
+        following = self._list.next_unviewed(self._notes)
+        if version and following is not None:
+            self._choose(following)
 
     def _current_row(self) -> DiffRow | None:
         """The diff may have grown shorter since it was drawn."""
-        return rows[min(self._view.row, len(rows) - 1)] if (rows := self._rows) else None
+        rows = self._rows
+        return rows[min(self._view.row, len(rows) - 1)] if rows else None
 
     def do_comment(self) -> None:
         session, change, row = self._session, self._list.current, self._current_row()
@@ -281,8 +293,8 @@ class ReviewPane(ListKeys, PaneWidget):
     def perform(self, action: str) -> None:
         if hasattr(self, f"do_{action}"):
             super().perform(action)
-        elif self._session and (shown := self._shown):
+        elif self._session and self._shown:
             from agentdeck.tui.panes.review.actions import ReviewActions  # the first frame does not need it
 
             unviewed = sum(not is_viewed(change, self._notes) for change in self._list.files)
-            getattr(ReviewActions(self.ctx, self._session, shown, unviewed), f"do_{action}")()
+            getattr(ReviewActions(self.ctx, self._session, self._shown, unviewed), f"do_{action}")()

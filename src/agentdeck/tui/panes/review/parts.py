@@ -45,13 +45,12 @@ def file_line(
         if change.added is None
         else line_counts(change.added, change.removed or 0, styles)
     )
-    right = [
-        *[(f" ✎{comments}", styles.accent)] * bool(comments),
-        *[(" ⚑", bold(styles.error))] * bool(change.risks()),
-        (" ", styles.text),
-        *counts,
-        (" ", styles.text),
-    ]
+    right = []
+    if comments:
+        right.append((f" ✎{comments}", styles.accent))
+    if change.risks():
+        right.append((" ⚑", bold(styles.error)))
+    right += [(" ", styles.text), *counts, (" ", styles.text)]
     path, room = change.path, max(width - 6 - width_of(right), 2)
     if cell_len(path) > room:  # its end says the most
         path = "…" + path[1 - room :]
@@ -73,7 +72,7 @@ def file_title(change: FileChange, width: int, styles: Styles) -> list[Line]:
     moved = [(f"{change.old_path} → ", styles.muted)] if change.old_path else []
     name = [(" ", styles.text), *moved, (change.path, styles.strong)]
     status = "only in history" if change.only_in_history else change.status
-    state = f" {status}{', uncommitted' * change.uncommitted} ", styles.muted
+    state = f" {status}, uncommitted " if change.uncommitted else f" {status} ", styles.muted
     risk = f" ⚑ {change.risks()}" if change.risks() else "", bold(styles.error)
     if not change.risks() or width_of([*name, risk, state]) <= width:
         lines = [fit(name, width, [risk, state])]
@@ -85,9 +84,13 @@ def file_title(change: FileChange, width: int, styles: Styles) -> list[Line]:
 
 def outcome_mark(exit_code: int | None, ended: bool, changed: int, styles: Styles) -> Span:
     """A pass counts only for the files that it saw."""
-    if not ended or exit_code is None:
-        return "… " if not ended else "? ", styles.muted
-    return ("✗ ", styles.error) if exit_code else ("~ ", styles.waiting) if changed else ("✓ ", styles.done)
+    if not ended:
+        return "… ", styles.muted
+    if exit_code is None:
+        return "? ", styles.muted
+    if exit_code:
+        return "✗ ", styles.error
+    return ("~ ", styles.waiting) if changed else ("✓ ", styles.done)
 
 
 def evidence_items(evidence: Evidence, styles: Styles) -> list[tuple[Span, str, str]]:

@@ -8,7 +8,6 @@ An edit of the notes shows at once. It reaches the machine in the order of the e
 replaces ours only when no edit is still on its way.
 """
 
-import asyncio
 import tempfile
 import time
 from collections.abc import Callable
@@ -25,6 +24,7 @@ from agentdeck.api.review import Comment, Notes, Review
 from agentdeck.api.work import FileChange
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
+from agentdeck.system.throttle import Throttle
 from agentdeck.tui.context import Context
 from agentdeck.tui.panes.review.diff_rows import DiffRows
 
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _REST_FACTOR, _LEAST_REST = 2, 0.2
+_REST_AFTER_FAILURE = 1.0
 _MAX_CACHED = 16
 _PATCH_BYTES_IN_MEMORY = 1 << 18
 
@@ -59,8 +60,7 @@ class ReviewSession:
         self._files_stale = self._evidence_stale = True
         self._needs_fresh_look = True  # the runner's last look may be from before something that we did
         self._loading = self._reading = self._closed = False
-        self._rested_at = 0.0
-        self._timer: asyncio.TimerHandle | None = None
+        self._rest = Throttle(ctx.update_soon)
         self._notes_asked = self._notes_answered = 0
         self._unfolded: set[str] = set()  # large files that the user has asked to see
         self._diffs: dict[tuple[object, ...], Highlighted] = {}
@@ -70,8 +70,7 @@ class ReviewSession:
         if not self._closed:
             self._closed = True
             self._ctx.roster.unwatch_work(self.agent.key)
-        if self._timer:
-            self._timer.cancel()
+        self._rest.cancel()
 
     # The review.
 
@@ -82,11 +81,10 @@ class ReviewSession:
         self._evidence_stale |= (before.queued, before.grants) != (agent.status.queued, agent.status.grants)
         if self._loading or self._closed or not (self._files_stale or self._evidence_stale):
             return
-        rest = self._rested_at - time.monotonic()
-        if rest <= 0:
+        if self._rest.limit.delay():
+            self._rest.request()
+        else:
             self._load()
-        elif not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(rest, self._rested)
 
     def reload(self, *, fresh: bool = True) -> None:
         self._files_stale = True
@@ -95,16 +93,14 @@ class ReviewSession:
 
     def reload_evidence(self) -> None:
         self._evidence_stale = True
-        if not self._loading and not self._timer:
+        if not self._loading and not self._rest.pending:
             self._ctx.update_soon()
 
     def show_checkpoint(self, number: int | None) -> None:
-        self._checkpoint, self._rested_at = number, 0.0
+        self._checkpoint = number
+        self._rest.cancel()
+        self._rest.limit.take_turn(rest=0)
         self.reload()
-
-    def _rested(self) -> None:
-        self._timer = None
-        self._ctx.update_soon()
 
     def _load(self) -> None:
         machine, agent, began = self._ctx.machine, self.agent, time.monotonic()
@@ -120,10 +116,8 @@ class ReviewSession:
             shown, notes = found
             self._loading, self.failure = False, None
             if self._closed or shown.checkpoint != self._checkpoint:
-                self._rested_at = 0.0
                 return
-            now = time.monotonic()
-            self._rested_at = now + max(_REST_FACTOR * (now - began), _LEAST_REST)
+            self._rest.limit.take_turn(max(_REST_FACTOR * (time.monotonic() - began), _LEAST_REST))
             self.shown = shown
             if self._notes_asked == edits_before:
                 self.notes = notes
@@ -132,7 +126,8 @@ class ReviewSession:
             self._on_shown()
 
         def failed(problem: str) -> None:
-            self._loading, self.failure, self._rested_at = False, problem, time.monotonic() + 1
+            self._loading, self.failure = False, problem
+            self._rest.limit.take_turn(_REST_AFTER_FAILURE)
 
         self._ctx.jobs.run(lambda: (read(), machine.notes(agent)), loaded, failed)
 

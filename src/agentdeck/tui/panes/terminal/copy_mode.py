@@ -42,8 +42,8 @@ class CopyMode:
         else:
             self.text.replace_screen(rows)
         self.loading = more
-        if owed := self._owed_scroll:
-            self._owed_scroll = 0
+        owed, self._owed_scroll = self._owed_scroll, 0
+        if owed:
             self._wheel(owed)
         if not more:
             held, self._held_keys = self._held_keys, []
@@ -72,7 +72,8 @@ class CopyMode:
 
     def position_label(self) -> Line:
         above, total = self.text.lowest_top - self.text.top, self.text.lowest_top - self.text.first
-        return [(f" ↑ {above:,}/{total:,}{'…' * self.loading} ", pill(self._pane.styles.waiting))]
+        more = "…" if self.loading else ""
+        return [(f" ↑ {above:,}/{total:,}{more} ", pill(self._pane.styles.waiting))]
 
     def search_label(self) -> Line:
         pane = self._pane

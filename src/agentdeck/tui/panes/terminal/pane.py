@@ -118,10 +118,11 @@ class TerminalPane(PaneWidget, RowCanvas):
         return self.link.rows[self._first_row :]
 
     def _place_caret(self) -> None:
-        x, y, visible, shape = (cursor := self.link.cursor).x, cursor.y, cursor.visible, cursor.shape
-        self.caret = (
-            Cursor(x + 1, y - self._first_row + 1, visible, shape) if x < self.box.width - 2 else None
-        )
+        cursor = self.link.cursor
+        if cursor.x < self.box.width - 2:
+            self.caret = Cursor(cursor.x + 1, cursor.y - self._first_row + 1, cursor.visible, cursor.shape)
+        else:
+            self.caret = None
 
     def _last_rows(self) -> list[Row]:
         rows = rewrap(self._saved.screen, self.box.width - 2) or list(self.link.rows)
@@ -146,7 +147,8 @@ class TerminalPane(PaneWidget, RowCanvas):
         return ()
 
     def _explanation(self) -> list[Line]:
-        if not (agent := self.agent):
+        agent = self.agent
+        if not agent:
             return []
         heading = f"{agent.record.name} is {agent.status.state.value}"
         if agent.status.state is State.EXITED:
@@ -155,7 +157,8 @@ class TerminalPane(PaneWidget, RowCanvas):
         return self.explain((heading, self.styles.strong), agent.status.message or starting)
 
     def top_labels(self) -> Labels:
-        if not (agent := self.agent):
+        agent = self.agent
+        if not agent:
             return (), ()
         styles, record = self.styles, agent.record
         position = self.copy_mode.position_label() if self.copy_mode else []
@@ -174,32 +177,33 @@ class TerminalPane(PaneWidget, RowCanvas):
                 *labels.marked_name(agent, styles, self.title_pen, room - 2),
             ], ()
         for part in filter(None, (record.program, record.branch)):
-            if (spare := spare - width_of(detail := [(f" · {part}", styles.muted)])) >= 0:
+            detail = [(f" · {part}", styles.muted)]
+            spare -= width_of(detail)
+            if spare >= 0:
                 title += detail
         return title, state
 
     def bottom_labels(self) -> Labels:
         if self.copy_mode:
             return self.copy_mode.search_label(), ()
-        if not (agent := self.agent):
+        agent = self.agent
+        if not agent:
             return (), ()
         styles, status = self.styles, agent.status
-        if asked := [
-            request for request in status.requests if request.kind is not AccessKind.AGENT and request.held
-        ]:
-            wish = f"◆ {describe_wish(asked[0])} {labels.home_relative(asked[0].target)}"
-            more = f" and {len(asked) - 1} more" if len(asked) > 1 else ""
-            if PaneKind.INBOX not in self.host.kinds_shown:
-                return [(wish + more, styles.waiting)], self.hint("inbox", "answer")
+        asked = [each for each in status.requests if each.kind is not AccessKind.AGENT and each.held]
+        if asked and PaneKind.INBOX not in self.host.kinds_shown:
+            words = f"◆ {describe_wish(asked[0])} {labels.home_relative(asked[0].target)}"
+            if len(asked) > 1:
+                words += f" and {len(asked) - 1} more"
+            return [(words, styles.waiting)], self.hint("inbox", "answer")
         if status.state.ended and agent.record.branch:
             return [(status.message, styles.error)] if status.message else (), self.hint("resume_agent")
         if status.message and (status.state.ended or status.state is State.ERROR):
             return [(status.message, styles.error)], ()
         if status.notices and not self.is_shell:
             return [("! ", styles.waiting), (status.notices[-1], styles.muted)], self.hint("access", "more")
-        return (), [(" ".join(f":{port.inside}→:{port.host}" for port in status.ports), styles.muted)][
-            : len(status.ports)
-        ]
+        ports = " ".join(f":{port.inside}→:{port.host}" for port in status.ports)
+        return (), [(ports, styles.muted)] if ports else ()
 
     # Input.
 

@@ -143,7 +143,8 @@ class Scrollback:
         return start, end
 
     def selected_text(self) -> str:
-        if not (span := self._selection() or self._match):
+        span = self._selection() or self._match
+        if not span:
             return ""
         rows = [
             Row(self._characters(line)[_within(span, line)], self._row(line).wrapped)
