@@ -52,7 +52,8 @@ def test_every_link_leads_somewhere(file):
 
 
 def test_the_readme_names_every_page():
-    assert [file.name for file in PAGES[1:] if f"(docs/{file.name})" not in PAGES[0].read_text()] == []
+    readme, *others = PAGES
+    assert [file.name for file in others if f"({file.relative_to(ROOT)})" not in readme.read_text()] == []
 
 
 def test_every_screenshot_is_shown():

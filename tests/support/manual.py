@@ -10,7 +10,7 @@ import click
 from agentdeck.cli.group import COMMANDS, agentdeck
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 _SAMPLE_NAMES = ("NAME", "[NAME]", "refunds")
 
 
