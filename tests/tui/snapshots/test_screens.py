@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import time
 
 import pytest
@@ -159,6 +160,21 @@ def cast(home):
     ]
 
 
+class OffTheLoop(LocalMachine):
+    """A call on the event loop, where it would hold up typing, crashes the scene. `connect` never waits."""
+
+    def __getattribute__(self, name):
+        found = super().__getattribute__(name)
+        if name.startswith("_") or name == "connect":
+            return found
+
+        def checked(*arguments, **options):
+            assert threading.current_thread() is not threading.main_thread(), f"{name} blocks the loop"
+            return found(*arguments, **options)
+
+        return checked
+
+
 def is_settled(app):
     panes = [
         pane for pane in app.workspace.widgets.values() if isinstance(pane, TerminalPane) and pane.on_screen
@@ -213,7 +229,7 @@ def matches(snap_compare, home, monkeypatch):
                 await settle(pilot)
 
         return snap_compare(
-            Dashboard(LocalMachine(), home / "orders-api", now=lambda: NOW),
+            Dashboard(OffTheLoop(), home / "orders-api", now=lambda: NOW),
             terminal_size=size,
             run_before=perform,
         )
