@@ -147,3 +147,25 @@ def test_a_configured_grant_is_not_redirected_to_credentials_by_a_symlink(world)
     world.idle("a")
     assert world.inside("a", "cat ~/docs/honest/key").output == "ordinary\n"
     assert "canary" not in world.inside("a", "cat ~/docs/planted/key", "deny").output
+
+
+def test_revoking_a_narrow_grant_does_not_uncover_what_is_denied_in_it(world):
+    world.write("docs/deep/private/key", "canary\n")
+    world.write("docs/deep/note", "note\n")
+    world.configure(
+        '[sandbox.files]\nread = ["~/docs"]\nwrite = ["~/docs/deep"]\ndeny = ["~/docs/deep/private"]\n'
+    )
+    world.idle("a")
+    world.ok("revoke", "a", "--write", world.home / "docs/deep")
+    act = "cat ~/docs/deep/note ~/docs/deep/private/key 2>/dev/null"
+    assert world.inside("a", act).output == "note\n"
+    assert world.outside(act).output == "note\ncanary\n"
+
+
+def test_allowing_a_search_of_the_home_does_not_open_the_credential_that_it_stopped_at(world):
+    world.write(".pgpass", "canary\n")
+    world.idle("a")
+    act = "cd; grep -rhs --exclude-dir=src --exclude-dir='.[a-z]*' --include=.pgpass canary"
+    done = world.inside("a", act, "approve")
+    assert (done.asked, done.output) == ([("read", str(world.home))], "")
+    assert world.outside(act).output == "canary\n"

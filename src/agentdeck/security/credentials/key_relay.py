@@ -53,14 +53,21 @@ async def _relay(
     except ValueError:
         raise Unreachable("the model's base URL is not valid") from None
     destination = wire.Destination(host, port, (url.path.rstrip("/").encode() + slash + rest) or b"/")
-    async with gateway.open(client.socket, host, port, plain=not secure) as way, AsyncExitStack() as stack:
-        outgoing = wire.request_for(request, destination, way.http_proxy, default_port=443 if secure else 80)
+    async with (
+        gateway.open(client.socket, host, port, plain=not secure) as outbound,
+        AsyncExitStack() as stack,
+    ):
+        outgoing = wire.request_for(
+            request, destination, outbound.http_proxy, default_port=443 if secure else 80
+        )
         try:
             headers = with_real_keys(outgoing.headers.raw_items(), route.keys)
             outgoing = h11.Request(method=outgoing.method, target=outgoing.target, headers=headers)
         except h11.LocalProtocolError:  # its message would quote the key
             raise Unreachable("the API key has characters that cannot be sent") from None
-        line = await stack.enter_async_context(_encrypted(way.socket, host)) if secure else way.socket
+        line = (
+            await stack.enter_async_context(_encrypted(outbound.socket, host)) if secure else outbound.socket
+        )
         server = Side(line, h11.CLIENT)
         await server.send(outgoing)
         await exchange(client, server, request)

@@ -1,1 +1,4 @@
-"""The file gate: a FUSE mirror of the host that holds each access until the policy or the user allows it."""
+"""The file gate: a FUSE file system that mirrors the host's, and asks before it opens anything.
+
+`server` reads the kernel's requests, `mirror` carries them out, and `file_policy` words the questions.
+"""

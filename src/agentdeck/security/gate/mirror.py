@@ -1,4 +1,19 @@
-"""The gate's file operations. Each one checks a path, then opens that very path without following links."""
+"""The gate's file operations. Each one checks a path, then opens that very path without following links.
+
+The kernel resolves symlinks by itself, inside the sandbox, and sends one name at a time. So every path
+here is absolute and has no symlink in it. If one has appeared since, opening it fails.
+
+An operation that needs the user's answer raises `Held`. Once the user allows it, the server runs it again
+from the start, with that access marked as approved. So every check has to come before the first change.
+
+What it must keep true:
+
+- Reading a file, listing a directory and every change need a ruling. Names and attributes need none.
+- A hidden path does not exist: it cannot be looked up, and no listing has it.
+- A parent of a protected path cannot be moved, replaced or deleted.
+- A revocation reaches the files that are open already.
+- No device, setuid or setgid file can be made, and only regular files are opened.
+"""
 
 import errno
 import itertools

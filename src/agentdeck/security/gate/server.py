@@ -1,4 +1,10 @@
-"""Serves the gate on a thread of its own. A held request is simply not replied to yet."""
+"""Serves the gate on a thread of its own. A held request is simply not replied to yet.
+
+Its caller then sleeps in the kernel, while other requests go on. The user's answer arrives from the event
+loop through a queue, and the request is run again. A signal that would end the caller withdraws the question.
+
+If anything unexpected goes wrong, the gate closes, and all access through it fails.
+"""
 
 import errno
 import logging

@@ -1,4 +1,15 @@
-"""The one way out of a sandbox: ask about the name, look it up, ask about the address, connect to it."""
+"""The one way out of a sandbox: ask about the name, look it up, ask about the address, connect to it.
+
+The sandbox has no network but loopback, and no resolver. Its HTTP and SOCKS proxy, the key relay and the
+host's allowed ports all open their connections here.
+
+What it must keep true:
+
+- A name is not looked up before it is allowed, since a lookup alone can carry data out.
+- A name that leads to a private address, or to this machine, needs a ruling on that address too.
+- A direct connection goes to the very addresses that were checked. There is no second lookup.
+- A connection ends when the rule that allowed it does.
+"""
 
 import asyncio
 import socket
@@ -30,7 +41,7 @@ class Resolution(Struct, frozen=True):
     leads_to: str  # such as "a private address"
 
 
-class Policy(Protocol):
+class HostPolicy(Protocol):
     async def decide(self, target: str, client: socket.socket, resolution: Resolution | None) -> Ruling: ...
 
     def standing(self, target: str) -> Ruling | None: ...
@@ -44,7 +55,7 @@ class Unreachable(Exception):
     pass
 
 
-class Way(Struct, frozen=True):
+class Outbound(Struct, frozen=True):
     socket: socket.socket
     http_proxy: Upstream | None = None  # set if the socket leads to a proxy and not to the host
 
@@ -67,7 +78,7 @@ def choose_addresses(
 
 
 class Gateway:
-    def __init__(self, policy: Policy, environ: Mapping[str, str]) -> None:
+    def __init__(self, policy: HostPolicy, environ: Mapping[str, str]) -> None:
         self.on_reached: Callable[[str], None] = lambda target: None
         self._policy = policy
         self._environ = environ
@@ -77,7 +88,7 @@ class Gateway:
     @asynccontextmanager
     async def open(
         self, client: socket.socket, host: str, port: int, *, plain: bool = False
-    ) -> AsyncIterator[Way]:
+    ) -> AsyncIterator[Outbound]:
         """Raises Denied or Unreachable. Cancels the task if the client leaves while held, or on revocation.
 
         `plain` is for one HTTP request, which the user's proxy takes without a tunnel.
@@ -90,12 +101,12 @@ class Gateway:
             target = join_target(host, port)
             await self._ask(use, target)
             try:
-                way = await self._connect(use, host, port, plain)
+                outbound = await self._connect(use, host, port, plain)
             except OSError as error:
                 raise Unreachable(f"cannot reach {target}: {describe(error)}") from error
-            with way.socket:
+            with outbound.socket:
                 self.on_reached(target)
-                yield way
+                yield outbound
         finally:
             self._uses.discard(use)
 
@@ -124,9 +135,9 @@ class Gateway:
             raise Denied(f"{subject} is blocked: {ruling.reason}")
         use.targets[target] = bool(self._allows(target))
 
-    async def _connect(self, use: _Use, host: str, port: int, plain: bool) -> Way:
+    async def _connect(self, use: _Use, host: str, port: int, plain: bool) -> Outbound:
         if is_localhost(host):
-            return Way(await connect(LOOPBACK if host == "localhost" else [LOOPBACK[":" in host]], port))
+            return Outbound(await connect(LOOPBACK if host == "localhost" else [LOOPBACK[":" in host]], port))
         upstream = choose_upstream(self._environ, host, port, plain=plain)
         addresses: list[str] = []
         if upstream is None:
@@ -139,7 +150,7 @@ class Gateway:
             if address_class(addresses[0]) is AddressClass.LOOPBACK:
                 upstream = None  # the user approved this machine, not the proxy's
         if upstream is None:
-            return Way(await connect(addresses, port))
+            return Outbound(await connect(addresses, port))
         try:
             return await self._through(upstream, host, port, plain)
         except OSError as error:
@@ -158,14 +169,14 @@ class Gateway:
         await self._ask(use, join_target(address, port), resolution)
         return chosen
 
-    async def _through(self, upstream: Upstream, host: str, port: int, plain: bool) -> Way:
+    async def _through(self, upstream: Upstream, host: str, port: int, plain: bool) -> Outbound:
         sock = await connect(await self._resolver.addresses(upstream.host), upstream.port)
         if plain and upstream.speaks_http:
-            return Way(sock, upstream)
+            return Outbound(sock, upstream)
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 await upstream.tunnel(sock, host, port)
         except BaseException:
             sock.close()
             raise
-        return Way(sock)
+        return Outbound(sock)

@@ -76,15 +76,15 @@ async def serve_requests(sock: socket.socket, serve: Callable[[Side, h11.Request
 async def _serve(gateway: Gateway, client: Side, request: h11.Request) -> None:
     destination = wire.destination_of(request)
     plain = request.method != b"CONNECT"
-    async with gateway.open(client.socket, destination.host, destination.port, plain=plain) as way:
+    async with gateway.open(client.socket, destination.host, destination.port, plain=plain) as outbound:
         if plain:
-            server = Side(way.socket, h11.CLIENT)
-            await server.send(wire.request_for(request, destination, way.http_proxy))
+            server = Side(outbound.socket, h11.CLIENT)
+            await server.send(wire.request_for(request, destination, outbound.http_proxy))
             await exchange(client, server, request)
         else:
             await send(client.socket, b"HTTP/1.1 200 Connection established\r\n\r\n")
-            await send(way.socket, client.unparsed)
-            await relay(client.socket, way.socket)
+            await send(outbound.socket, client.unparsed)
+            await relay(client.socket, outbound.socket)
 
 
 async def exchange(client: Side, server: Side, request: h11.Request) -> None:

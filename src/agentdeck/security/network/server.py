@@ -40,7 +40,7 @@ async def serve_proxy(gateway: Gateway, client: socket.socket) -> None:
 async def serve_host_port(gateway: Gateway, port: int, client: socket.socket) -> None:
     """Joins the client to a port of the host's loopback, under the same rules as the proxy."""
     try:
-        async with gateway.open(client, "localhost", port) as way:
-            await relay(client, way.socket)
+        async with gateway.open(client, "localhost", port) as outbound:
+            await relay(client, outbound.socket)
     except (Denied, Unreachable):
         reset_on_close(client)

@@ -25,10 +25,10 @@ async def serve_socks(client: socket.socket, gateway: Gateway) -> None:
                 return
             await send(client, bytes([wire.VERSION, wire.NO_AUTHENTICATION]))
             host, port, early = await _read(client, wire.parse_request, rest)
-        async with gateway.open(client, host, port) as way:
+        async with gateway.open(client, host, port) as outbound:
             await send(client, wire.encode_reply(Reply.SUCCEEDED))
-            await send(way.socket, early)
-            await relay(client, way.socket)
+            await send(outbound.socket, early)
+            await relay(client, outbound.socket)
         return
     except wire.SocksError as error:
         reply = error.reply

@@ -1,1 +1,1 @@
-"""The rules that decide what an agent may do, with no I/O."""
+"""Decides what an agent may do. It has no I/O and no clock, and an import contract keeps it so."""

@@ -143,7 +143,12 @@ class GrantStore:
         return [grant for grant, holders in once if holders and holders.issubset(ended)]
 
     def _rebuild(self) -> None:
-        answered = {(grant.kind, grant.target, grant.allowed) for grant in self._answered}
+        # An answer stands in for the same rule of the configuration's, unless that would weaken a denial.
+        answered = {
+            (grant.kind, grant.target, grant.allowed)
+            for grant in self._answered
+            if grant.allowed or is_configured_denial(grant)
+        }
         given = [
             grant
             for grant in (*self._from_profile, *self._configured)

@@ -11,7 +11,7 @@ class MountKind(Enum):
     ABSENT = auto()
     ASK = auto()  # through the gate
     COPY = auto()
-    LINK = auto()  # a symlink, whose text is the step's source
+    LINK = auto()  # a symlink, whose text is the mount's source
     TOOLCHAIN = auto()  # copy-on-write, or else read-only
     CACHE = auto()  # copy-on-write, or else empty
     SEALED = auto()  # read-only, and its sockets lead nowhere
@@ -25,26 +25,26 @@ HOST_CONTENT = (MountKind.TOOLCHAIN, MountKind.CACHE, MountKind.SEALED, MountKin
 
 
 class Mount(Struct, frozen=True):
-    show: MountKind
+    kind: MountKind
     target: str
     source: str
 
 
 class Layout(Struct):
-    """Steps by target. Applied from the shallowest to the deepest, each on top of those above it."""
+    """Mounts by target. Applied from the shallowest to the deepest, each on top of those above it."""
 
-    steps: dict[str, Mount] = {}
+    mounts: dict[str, Mount] = {}
     split: dict[str, MountKind] = {}  # private directory -> how its entries appear
 
     def ordered(self) -> list[Mount]:
-        return sorted(self.steps.values(), key=lambda step: step.target.count("/"))
+        return sorted(self.mounts.values(), key=lambda mount: mount.target.count("/"))
 
     def at(self, path: str) -> Mount | None:
-        """The step that decides what is seen at `path`."""
-        while path not in self.steps and path not in self.split:
+        """The mount that decides what is seen at `path`."""
+        while path not in self.mounts and path not in self.split:
             path = os.path.dirname(path)
-        return self.steps.get(path)
+        return self.mounts.get(path)
 
-    def shows(self, path: str) -> MountKind:
-        step = self.at(path)
-        return step.show if step else MountKind.ABSENT
+    def kind_at(self, path: str) -> MountKind:
+        mount = self.at(path)
+        return mount.kind if mount else MountKind.ABSENT

@@ -1,4 +1,24 @@
-"""Plans a sandbox's file system: what appears at each path."""
+"""Plans a sandbox's file system: what appears at each path. It reads the host, and mounts nothing.
+
+A real mount is fast, but knows nothing of the policy. The gate asks about every file, but is slower. So
+the plan uses real mounts for what is known to be harmless or was granted, and the gate for the rest.
+
+The root, the home and a few directories in it are *split*: each is a private directory of the sandbox's,
+whose entries are planned one by one. That is how a toolchain can be mounted right beside a gated `.ssh`.
+
+The plan is built in layers, each over the one before: the system, the home by the rules in `home.toml`,
+the user's checkout, the programs on PATH, the granted paths, and the worktree. Last, `_protect` goes over
+every real mount and covers what it would show beyond its due. Where there is no gate, what would have been
+gated is absent or covered.
+
+What it must keep true:
+
+- No real mount shows a hidden or a denied path. Credentials show only by a grant of their own.
+- Only the worktree and paths that were granted for writing are writable on the host. Even there, git
+  directories of the user's, read-only paths and start-up files are not.
+- Nothing that is protected can be moved aside: its parents inside a writable mount are mount points too.
+- A path that the agent can write is never resolved, since an earlier run may have left a symlink there.
+"""
 
 import itertools
 import os
@@ -42,9 +62,9 @@ class Planner:
         self._describe_home()
         for directory in list(self.layout.split):
             self._show_entries(directory)
-        for path, show in self._rules.items():
-            if path not in self.layout.steps and os.path.dirname(path) not in self.layout.split:
-                self._add(show, path, os.path.realpath(path))
+        for path, kind in self._rules.items():
+            if path not in self.layout.mounts and os.path.dirname(path) not in self.layout.split:
+                self._add(kind, path, os.path.realpath(path))
         if spec.repo != spec.workdir and not self._is_bare_home(str(spec.repo)):
             self._gate_unless_gated(str(spec.repo))
         self._show_programs()
@@ -53,26 +73,26 @@ class Planner:
         for grant in sorted(spec.granted, key=lambda grant: grant.target):
             self._grant(grant.target, writable=grant.kind is AccessKind.WRITE, native=True)
         self._clear_below(str(spec.workdir))
-        self.layout.steps[str(spec.workdir)] = Mount(MountKind.WRITE, str(spec.workdir), str(spec.workdir))
-        self._drop_steps_on_host_links()
-        for step in self.layout.ordered():
-            self._protect(step)
+        self.layout.mounts[str(spec.workdir)] = Mount(MountKind.WRITE, str(spec.workdir), str(spec.workdir))
+        self._drop_mounts_on_host_links()
+        for mount in self.layout.ordered():
+            self._protect(mount)
         return self.layout
 
     def grant(self, path: str, *, writable: bool) -> list[Mount]:
-        """Adds what it takes to reach a path in a running sandbox, and returns the new steps."""
-        before = dict(self.layout.steps)
+        """Adds what it takes to reach a path in a running sandbox, and returns the new mounts."""
+        before = dict(self.layout.mounts)
         self._grant(path, writable, native=not self._gate)
-        for step in before.values():  # an absent symlink that leads there
-            if step.show is MountKind.ABSENT and step.target != step.source and within(path, step.source):
-                self._add(MountKind.LINK, step.target, step.source)
-        for step in self._changed_since(before):
-            self._protect(step)
+        for mount in before.values():  # an absent symlink that leads there
+            if mount.kind is MountKind.ABSENT and mount.target != mount.source and within(path, mount.source):
+                self._add(MountKind.LINK, mount.target, mount.source)
+        for mount in self._changed_since(before):
+            self._protect(mount)
         return self._changed_since(before)
 
     def newcomers(self) -> list[Mount]:
         """Adds what the user has put in the home since the start. Dotfiles come and go by themselves."""
-        before = dict(self.layout.steps)
+        before = dict(self.layout.mounts)
         for entry in (
             entries_of(str(self._home)) if self._gate and str(self._home) in self.layout.split else ()
         ):
@@ -85,41 +105,49 @@ class Planner:
                 self._add(MountKind.ASK, entry.path, entry.path)
         return self._changed_since(before)
 
-    def revoke(self, path: str) -> list[tuple[str, Mount | None]]:
-        """Removes the real mounts of grants at or below `path`. Returns each with what it replaced."""
-        removed = []
-        for target in sorted(self._beneath_grants, reverse=True):
-            if within(target, path):
-                removed.append((target, self._beneath_grants[target]))
-                self._clear_below(target)
-                if beneath := self._beneath_grants.pop(target):
-                    self.layout.steps[target] = beneath
-        return removed
+    def revoke(self, path: str) -> tuple[list[str], list[Mount]]:
+        """Removes the real mounts of grants at or below `path`.
+
+        Returns the targets to unmount, deepest first, and what to mount after that.
+        """
+        removed = [target for target in sorted(self._beneath_grants, reverse=True) if within(target, path)]
+        for target in removed:
+            self._clear_below(target)
+            if beneath := self._beneath_grants.pop(target):
+                self.layout.mounts[target] = beneath
+        before = dict(self.layout.mounts)
+        gated = [
+            mount for mount in before.values() if mount.target in removed and mount.kind is MountKind.ASK
+        ]
+        for target in removed:  # its covers go with it, and a wider mount may show what they covered
+            if uncovered := self.layout.at(target):
+                self._protect(uncovered)
+        return removed, [*gated, *self._changed_since(before)]
 
     def _clear_below(self, directory: str) -> None:
-        for table in (self.layout.steps, self.layout.split):
+        for table in (self.layout.mounts, self.layout.split):
             for path in [path for path in table if within(path, directory)]:
                 del table[path]
 
-    def _drop_steps_on_host_links(self) -> None:
+    def _drop_mounts_on_host_links(self) -> None:
         """Where the host's own files show, a mount point cannot be made without changing them."""
-        for step in self.layout.ordered():
-            around = self.layout.at(os.path.dirname(step.target))
+        for mount in self.layout.ordered():
+            around = self.layout.at(os.path.dirname(mount.target))
             if (
                 around
-                and around.show in (MountKind.ASK, *HOST_CONTENT)
-                and step.show is not MountKind.PRIVATE
+                and around.kind in (MountKind.ASK, *HOST_CONTENT)
+                and mount.kind is not MountKind.PRIVATE
             ):
-                on_host = around.source + step.target[len(around.target) :]
+                on_host = around.source + mount.target[len(around.target) :]
                 if os.path.realpath(on_host) != on_host:
-                    del self.layout.steps[step.target]
+                    del self.layout.mounts[mount.target]
 
     def _changed_since(self, before: dict[str, Mount]) -> list[Mount]:
-        return [step for step in self.layout.ordered() if before.get(step.target) != step]
+        return [mount for mount in self.layout.ordered() if before.get(mount.target) != mount]
 
     def _grant(self, path: str, writable: bool, native: bool) -> None:
         """`native` prefers a real mount to the gate, which is slower."""
-        shown = self.layout.shows(path)
+        shown = self.layout.kind_at(path)
         if self._boundaries.is_hidden(path) or shown is MountKind.WRITE or not os.path.exists(path):
             return
         if not writable and (shown in HOST_CONTENT or within_any(path, known_paths.SYSTEM)):
@@ -129,17 +157,27 @@ class Planner:
             for entry in entries_of(path):
                 keeps_rule = entry.path in self._rules or self._is_credential(entry.path)
                 if not keeps_rule and not entry.is_symlink() and (entry.is_dir() or entry.is_file()):
-                    self._grant(entry.path, writable, native and not self._gate)
+                    # Only the gate could ask before a start-up file is changed.
+                    read_only = not self._gate and within_any(entry.path, self._boundaries.start_up)
+                    self._grant(entry.path, writable and not read_only, native and not self._gate)
         elif native and not (self._gate and self._needs_gate(path, writable)):
-            writable = writable and not self._boundaries.is_read_only(path)
-            self._beneath_grants.setdefault(path, self.layout.steps.get(path))
+            writable = writable and not (in_git_directory(path) or within_any(path, self._unwritable))
+            self._beneath_grants.setdefault(path, self.layout.mounts.get(path))
             if writable:
                 self._clear_below(path)
             self._add(MountKind.WRITE if writable else MountKind.READ, path, path)
-            for git_directory in git_directories(path) if writable else ():
-                self._hold_read_only(git_directory, self.layout.steps[path])
+            if self.layout.kind_at(path) is MountKind.WRITE:
+                self._hold_git_directories(self.layout.mounts[path])
         elif shown is not MountKind.ASK:
             self._add(MountKind.ASK, path, path)
+
+    def _hold_git_directories(self, mount: Mount) -> None:
+        """But for those that `_protect` is going to cover: a mount of one would show through the cover."""
+        closed = (*self._boundaries.hidden, *self._boundaries.credentials, *self._denied)
+        covered = [path for path in closed if path != mount.source and within(path, mount.source)]
+        for directory in git_directories(mount.source):
+            if not within_any(directory, covered):
+                self._hold_read_only(directory, mount)
 
     def _own_places(self) -> tuple[str, ...]:
         return (str(self._spec.workdir), str(self._home), "/run/agentdeck", *_TEMPORARY)
@@ -165,10 +203,10 @@ class Planner:
         self._rules["/opt"] = MountKind.SEALED
         for path in known_paths.SYSTEM:
             if not os.path.islink(path):
-                self.layout.steps[path] = Mount(MountKind.READ, path, path)
+                self.layout.mounts[path] = Mount(MountKind.READ, path, path)
         private = {"/tmp": "tmp", "/var/tmp": "var-tmp", str(self._home): "home"}
         for path, name in private.items():
-            self.layout.steps[path] = Mount(MountKind.PRIVATE, path, str(self._spec.directory / name))
+            self.layout.mounts[path] = Mount(MountKind.PRIVATE, path, str(self._spec.directory / name))
         # The way to the worktree and the home is kept clear of the gate, for speed.
         for parent in (*self._home.parents, *paths.data_dir().parents):
             if not within_any(str(parent), (*_TEMPORARY, *known_paths.SYSTEM, "/opt", str(self._home))):
@@ -191,17 +229,17 @@ class Planner:
             MountKind.COPY: known.copied,
             MountKind.ABSENT: known.absent,
         }
-        for show, names in lists.items():
+        for kind, names in lists.items():
             for name in names:
                 for path in home.glob(name) if name.endswith("*") else [f"{home}/{name}"]:
-                    self._rules.setdefault(str(path), show)
+                    self._rules.setdefault(str(path), kind)
 
     def _show_entries(self, directory: str) -> None:
         """A split directory may itself be a symlink, as into a dotfiles repository."""
         real_directory = os.path.realpath(directory)
         for entry in entries_of(directory):
             path, source = entry.path, os.path.join(real_directory, entry.name)
-            if path in self.layout.split or path in self.layout.steps:
+            if path in self.layout.split or path in self.layout.mounts:
                 continue
             if within_any(path, (*known_paths.SYSTEM, *known_paths.KERNEL)):
                 continue
@@ -236,7 +274,7 @@ class Planner:
         buries = path in self.layout.split or any(
             within(place, path) for place in (*own, str(paths.data_dir()))
         )
-        if self.layout.shows(path) is not MountKind.ASK and not casual and not buries:
+        if self.layout.kind_at(path) is not MountKind.ASK and not casual and not buries:
             self._add(MountKind.ASK, path, path)
 
     def _programs_need(self) -> list[Path]:
@@ -262,10 +300,10 @@ class Planner:
         too_wide = real in self.layout.split or any(within(own, real) for own in self._own_places())
         if too_wide or real in self._boundaries.credentials or self._under_agent_control(real):
             return
-        if self.layout.shows(real) not in HOST_CONTENT and not within_any(real, known_paths.SYSTEM):
+        if self.layout.kind_at(real) not in HOST_CONTENT and not within_any(real, known_paths.SYSTEM):
             self._add(MountKind.READ, real, real)
         # The gate shows links as they are; elsewhere the link itself has to be made.
-        unseen = self.layout.shows(path) in (MountKind.ABSENT, MountKind.PRIVATE)
+        unseen = self.layout.kind_at(path) in (MountKind.ABSENT, MountKind.PRIVATE)
         if path != real and unseen and not within_any(path, known_paths.SYSTEM):
             self._add(MountKind.LINK, path, real)
 
@@ -279,53 +317,53 @@ class Planner:
     def _is_credential(self, path: str) -> bool:
         return within_any(path, self._boundaries.credentials)
 
-    def _add(self, show: MountKind, target: str, source: str) -> None:
+    def _add(self, kind: MountKind, target: str, source: str) -> None:
         hidden = self._boundaries.is_hidden(source) or self._boundaries.is_hidden(target)
         if not os.path.exists(source) or (hidden and target not in known_paths.SYSTEM_DATA):
             return
-        if show in (*HOST_CONTENT, MountKind.COPY) and within_any(source, self._denied):
-            show = MountKind.ASK
-        if show in (MountKind.TOOLCHAIN, MountKind.CACHE) and not os.path.isdir(source):
-            show = MountKind.COPY
-        if show is MountKind.ASK and not self._gate:
-            show = MountKind.COVER if self.layout.shows(target) in HOST_CONTENT else MountKind.ABSENT
-        self.layout.steps[target] = Mount(show, target, source)
+        if kind in (*HOST_CONTENT, MountKind.COPY) and within_any(source, self._denied):
+            kind = MountKind.ASK
+        if kind in (MountKind.TOOLCHAIN, MountKind.CACHE) and not os.path.isdir(source):
+            kind = MountKind.COPY
+        if kind is MountKind.ASK and not self._gate:
+            kind = MountKind.COVER if self.layout.kind_at(target) in HOST_CONTENT else MountKind.ABSENT
+        self.layout.mounts[target] = Mount(kind, target, source)
 
-    def _protect(self, step: Mount) -> None:
+    def _protect(self, mount: Mount) -> None:
         """Covers what a real mount would show or open beyond its due."""
-        if step.show not in HOST_CONTENT:
+        if mount.kind not in HOST_CONTENT:
             return
         guarded = [(MountKind.COVER, path) for path in self._boundaries.hidden]
         guarded += [(MountKind.ASK, path) for path in (*self._boundaries.credentials, *self._denied)]
-        for show, path in guarded:
-            if inside := self._seen_through(step, path):
-                show_as = show if self._gate else MountKind.COVER
-                self._pin_parents(inside, step)
-                self.layout.steps[inside] = Mount(show_as, inside, path)
-        if step.show is MountKind.WRITE:
+        for kind, path in guarded:
+            if inside := self._seen_through(mount, path):
+                covered_by = kind if self._gate else MountKind.COVER
+                self._pin_parents(inside, mount)
+                self.layout.mounts[inside] = Mount(covered_by, inside, path)
+        if mount.kind is MountKind.WRITE:
             for path in (*self._unwritable, *self._boundaries.start_up):
-                self._hold_read_only(path, step)
+                self._hold_read_only(path, mount)
 
-    def _seen_through(self, step: Mount, path: str, *, or_link: bool = False) -> str | None:
-        """Where `step` shows the host's `path`, if it does."""
-        if path == step.source or not within(path, step.source) or not os.path.lexists(path):
+    def _seen_through(self, mount: Mount, path: str, *, or_link: bool = False) -> str | None:
+        """Where `mount` shows the host's `path`, if it does."""
+        if path == mount.source or not within(path, mount.source) or not os.path.lexists(path):
             return None
         plain = os.path.dirname(path) if or_link else path
         if os.path.realpath(plain) != plain:
             return None
-        inside = step.target + path[len(step.source) :]
+        inside = mount.target + path[len(mount.source) :]
         seen = self.layout.at(inside)
-        return inside if seen and seen.show is step.show and within(seen.target, step.target) else None
+        return inside if seen and seen.kind is mount.kind and within(seen.target, mount.target) else None
 
-    def _hold_read_only(self, path: str, step: Mount) -> None:
-        if inside := self._seen_through(step, path, or_link=True):
-            self._pin_parents(inside, step)
-            self.layout.steps[inside] = Mount(
+    def _hold_read_only(self, path: str, mount: Mount) -> None:
+        if inside := self._seen_through(mount, path, or_link=True):
+            self._pin_parents(inside, mount)
+            self.layout.mounts[inside] = Mount(
                 MountKind.FIXED_LINK if os.path.islink(path) else MountKind.READ, inside, path
             )
-            self._protect(self.layout.steps[inside])
+            self._protect(self.layout.mounts[inside])
 
-    def _pin_parents(self, path: str, step: Mount) -> None:
+    def _pin_parents(self, path: str, mount: Mount) -> None:
         """A mount point cannot be renamed, so nothing of the agent's can take a protected path's place."""
-        while step.show is MountKind.WRITE and (path := os.path.dirname(path)) != step.target:
-            self.layout.steps.setdefault(path, Mount(MountKind.WRITE, path, path))
+        while mount.kind is MountKind.WRITE and (path := os.path.dirname(path)) != mount.target:
+            self.layout.mounts.setdefault(path, Mount(MountKind.WRITE, path, path))

@@ -55,11 +55,13 @@ def fill(spec: SandboxSpec, layout: Layout) -> None:
     """Each file is put there once: on a later start, what the agent made of it stays."""
     home = str(paths.home())
     manifest = read_manifest(spec.directory) or Manifest(home)
-    steps = [step for step in layout.steps.values() if within(step.target, home) and _is_text(step.target)]
+    mounts = [
+        mount for mount in layout.mounts.values() if within(mount.target, home) and _is_text(mount.target)
+    ]
     contents = {str(path): (data, 0o600) for path, data in spec.seeds.items()}
-    for step in steps:
-        if step.show is MountKind.COPY:
-            for path, data, mode in _copies(step.target, step.source, spec):
+    for mount in mounts:
+        if mount.kind is MountKind.COPY:
+            for path, data, mode in _copies(mount.target, mount.source, spec):
                 contents.setdefault(path, (data, mode))
     for path, (data, mode) in contents.items():
         if path not in manifest.seeded and _is_text(path):
@@ -68,8 +70,8 @@ def fill(spec: SandboxSpec, layout: Layout) -> None:
                 replace_file(private, data, mode)
                 manifest.seeded[path] = private.lstat().st_mtime_ns
 
-    def shown_as(*shows: MountKind) -> set[str]:
-        return {step.target for step in steps if step.show in shows}
+    def shown_as(*kinds: MountKind) -> set[str]:
+        return {mount.target for mount in mounts if mount.kind in kinds}
 
     manifest.links = sorted(shown_as(MountKind.LINK).union(manifest.links))
     manifest.overlays = sorted(shown_as(MountKind.TOOLCHAIN, MountKind.CACHE).union(manifest.overlays))
@@ -84,7 +86,7 @@ def scrubbed_in_place(spec: SandboxSpec, layout: Layout) -> Iterator[Mount]:
     home = paths.home()
     matches = [path for pattern in known_paths.home_rules().scrubbed for path in home.glob(pattern)]
     for number, path in enumerate(matches):
-        if layout.shows(str(path)) in HOST_CONTENT and path.is_file() and not path.is_symlink():
+        if layout.kind_at(str(path)) in HOST_CONTENT and path.is_file() and not path.is_symlink():
             original = path.read_bytes()
             if (clean := _scrubbed(str(path), original)) != original:
                 copy = spec.directory / "scrubbed" / str(number)

@@ -14,7 +14,6 @@ from agentdeck.api.trace import Event, EventType
 from agentdeck.security.credentials.secrets import Redactor
 from agentdeck.security.tracing import news
 from agentdeck.security.tracing.follower import LISTEN, Follower
-from agentdeck.security.tracing.hints import DEBUGGER_HINT, NESTED_NAMESPACE_HINT, hint_for_failure
 from agentdeck.security.tracing.programs import MAX_ARGUMENT_BYTES, Programs
 from agentdeck.system.linux import namespaces
 from agentdeck.system.linux.forking import Forked, Report, reap_later
@@ -24,6 +23,26 @@ MAX_ARGUMENTS = 4096
 _MAX_EXECS_KEPT_OPEN = 32  # for a process that executes itself in a loop
 _PIPE_BYTES = 1 << 16
 _GATHER_SECONDS = 0.02  # waking for each program would take a core from the programs themselves
+
+# Explanations for programs that fail because of the sandbox.
+_NESTED_NAMESPACE_HINT = (
+    "It tried to create a user namespace, which the sandbox refuses."
+    " To allow that, set `nested = true` under [sandbox]."
+)
+_DEBUGGER_HINT = (
+    "A debugger, a tracer or a leak check took over here."
+    " Programs that started under it are not in this trace."
+)
+_CONTAINER_HINT = (
+    "No container engine can be reached from the sandbox. Run the stack outside,"
+    " then allow its ports: agentdeck allow NAME --host localhost:PORT"
+)
+_HINT_BY_PROGRAM = {
+    "docker": _CONTAINER_HINT,
+    "docker-compose": _CONTAINER_HINT,
+    "podman": _CONTAINER_HINT,
+    "sudo": "Nothing can gain privileges in the sandbox. Install system packages outside.",
+}
 
 log = logging.getLogger(__name__)
 
@@ -145,9 +164,9 @@ class Tracer:
             case news.Ended():
                 self._finish(report.pid, report.exit_code, report.clock)
             case news.Debugged():
-                self._explain(report.pid, DEBUGGER_HINT)
+                self._explain(report.pid, _DEBUGGER_HINT)
             case news.TriedNamespace():
-                self._explain(report.pid, NESTED_NAMESPACE_HINT)
+                self._explain(report.pid, _NESTED_NAMESPACE_HINT)
             case news.Unfollowed():
                 self._warn(f"Its programs cannot be traced ({report.cause}). Run `agentdeck doctor`.")
 
@@ -180,7 +199,7 @@ class Tracer:
     def _end(self, event: Event, exit_code: int | None, duration: float) -> None:
         event.exit_code, event.duration = exit_code, duration
         if exit_code and self._pid_depth:
-            event.hint = event.hint or hint_for_failure(event.argv)
+            event.hint = event.hint or _HINT_BY_PROGRAM.get(os.path.basename(event.argv[0]))
         self._record(event)
 
     def _explain(self, pid: int, hint: str) -> None:

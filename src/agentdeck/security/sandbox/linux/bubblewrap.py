@@ -112,7 +112,7 @@ class Bubblewrap(Namespaced):
     def _new_planner(self, *, gate: bool) -> Planner:
         return Planner(self.spec, gate=gate)
 
-    def _system_steps(self, hosts: Path) -> list[Mount]:
+    def _system_mounts(self, hosts: Path) -> list[Mount]:
         covers = [Mount(MountKind.COVER, path, path) for path in _system_secrets()]
         replacements = {"/etc/hosts": hosts}
         for path, content in completed_account_files().items():

@@ -1,4 +1,13 @@
-"""Starts one program under a seccomp filter, inside a sandbox's namespaces or outside."""
+"""Starts one program under a seccomp filter, inside a sandbox's namespaces or outside.
+
+The runner forks. The fork has itself traced, joins the cgroup and enters the namespaces. Only its children
+would be in the pid namespace, so it forks once more, in a way that leaves the runner as the parent. That
+process drops its capabilities, installs the filter, hands the filter's listener to the runner, and
+executes the program.
+
+Until then both are copies of the runner, with all of the user's variables in their memory. So that memory
+is hidden from other processes before either can be seen from inside.
+"""
 
 import asyncio
 import fcntl

@@ -1,4 +1,10 @@
-"""Keeps an agent within its limits: by a cgroup where there is one, else by an rlimit and by watching."""
+"""Keeps an agent within its limits: by a cgroup where there is one, else by an rlimit and by watching.
+
+Measuring a sandbox means reading /proc for each of its processes, which is too costly to do often. So the
+watchdog keeps an upper bound: the last measurement, plus all that the whole machine has gained since. It
+measures again only when that bound passes a limit, and now and then for safety. An agent is stopped only
+on a real measurement, or on the kernel's word.
+"""
 
 import asyncio
 import logging
@@ -31,8 +37,6 @@ log = logging.getLogger(__name__)
 
 
 class Watchdog:
-    """Glances at the machine's totals, and measures the sandbox only when these leave room for a breach."""
-
     def __init__(
         self, spec: SandboxSpec, processes: ProcessTable, observer: Observer, *, confined: bool
     ) -> None:

@@ -47,13 +47,13 @@ class Mounter:
         self._staging = descriptors[0]
         self.fuse = descriptors[1] if len(descriptors) > 1 else None
 
-    def mount(self, steps: Sequence[Mount], meanwhile: Callable[[], None] | None = None) -> list[str]:
+    def mount(self, mounts: Sequence[Mount], meanwhile: Callable[[], None] | None = None) -> list[str]:
         """Returns the targets that could not be made copy-on-write."""
 
         def apply(report: Report) -> None:
             self._enter_staging()
             degraded: list[str] = []
-            trees = [(step, self._open_tree(step, degraded)) for step in steps]
+            trees = [(mount, self._open_tree(mount, degraded)) for mount in mounts]
             self._sandbox.enter("mnt")
             self._place_all(trees)
             report.send(degraded)
@@ -61,14 +61,14 @@ class Mounter:
         degraded: list[str] = call_in_child(apply, self._descriptors, meanwhile)[0]
         return degraded
 
-    def mount_apart(self, steps: Sequence[Mount], layers: Path) -> int:
-        """Returns a new mount namespace: the sandbox's as it is now, with `steps` on top."""
+    def mount_apart(self, mounts: Sequence[Mount], layers: Path) -> int:
+        """Returns a new mount namespace: the sandbox's as it is now, with `mounts` on top."""
 
         def apply(report: Report) -> None:
             own = os.open("/proc/self/ns", os.O_PATH)  # the sandbox's /proc does not know us
             self._directory = layers  # in this child only
             self._enter_staging()
-            trees = [(step, self._open_tree(step, [])) for step in steps]
+            trees = [(mount, self._open_tree(mount, [])) for mount in mounts]
             self._sandbox.enter("mnt")
             syscall("unshare", namespaces.CLONE_NEWNS)
             mounting.make_private(os.open("/", os.O_PATH))
@@ -81,8 +81,8 @@ class Mounter:
         root = os.open("/", os.O_PATH)
         mounting.set_read_only(root, False)
         try:
-            for step, tree in trees:
-                _place(root, step, tree)
+            for mount, tree in trees:
+                _place(root, mount, tree)
         finally:
             mounting.set_read_only(root, not self._writable_root)
 
@@ -121,28 +121,28 @@ class Mounter:
             error = failure.strerror
         report.send([os.getuid(), os.getgid(), error], descriptors)
 
-    def _open_tree(self, step: Mount, degraded: list[str]) -> int | None:
-        if step.show in (MountKind.ABSENT, MountKind.COPY, MountKind.LINK):
+    def _open_tree(self, mount: Mount, degraded: list[str]) -> int | None:
+        if mount.kind in (MountKind.ABSENT, MountKind.COPY, MountKind.LINK):
             return None
         try:
-            if step.show is MountKind.ASK:
-                return _clone(f"{self._gate_root}{step.source}", writable=True)
-            if step.show is MountKind.FIXED_LINK:
+            if mount.kind is MountKind.ASK:
+                return _clone(f"{self._gate_root}{mount.source}", writable=True)
+            if mount.kind is MountKind.FIXED_LINK:
                 return mounting.clone_tree(
-                    open_nofollow(step.source, os.O_PATH | os.O_NOFOLLOW), writable=False
+                    open_nofollow(mount.source, os.O_PATH | os.O_NOFOLLOW), writable=False
                 )
-            if step.show is MountKind.COVER:
-                return self._cover(step.source)
-            if step.show in (MountKind.TOOLCHAIN, MountKind.CACHE, MountKind.SEALED):
+            if mount.kind is MountKind.COVER:
+                return self._cover(mount.source)
+            if mount.kind in (MountKind.TOOLCHAIN, MountKind.CACHE, MountKind.SEALED):
                 with suppress(OSError):
-                    return self._overlay(step)
-                if step.show is not MountKind.SEALED:
-                    degraded.append(step.target)
-            if step.show is MountKind.CACHE:
+                    return self._overlay(mount)
+                if mount.kind is not MountKind.SEALED:
+                    degraded.append(mount.target)
+            if mount.kind is MountKind.CACHE:
                 return None
-            return _clone(step.source, writable=step.show in (MountKind.WRITE, MountKind.PRIVATE))
+            return _clone(mount.source, writable=mount.kind in (MountKind.WRITE, MountKind.PRIVATE))
         except (FileNotFoundError, PermissionError):
-            if step.show in (MountKind.ASK, MountKind.TOOLCHAIN) and not os.access(step.source, os.F_OK):
+            if mount.kind in (MountKind.ASK, MountKind.TOOLCHAIN) and not os.access(mount.source, os.F_OK):
                 return None  # gone since it was planned, or closed to the user too
             raise
 
@@ -153,12 +153,12 @@ class Mounter:
         empty.touch(0o400)
         return _clone(str(empty), writable=False)
 
-    def _overlay(self, step: Mount) -> int:
-        lower = f"/proc/self/fd/{open_nofollow(step.source, os.O_PATH)}"  # spares escaping `:` and `,`
-        if step.show is MountKind.SEALED:  # with no upper layer, there have to be two lower ones
+    def _overlay(self, mount: Mount) -> int:
+        lower = f"/proc/self/fd/{open_nofollow(mount.source, os.O_PATH)}"  # spares escaping `:` and `,`
+        if mount.kind is MountKind.SEALED:  # with no upper layer, there have to be two lower ones
             layers = {"lowerdir": f"{lower}:{_make_layer(self._directory / 'no-files')}"}
         else:
-            base = overlay_dir(self._directory, step.target)
+            base = overlay_dir(self._directory, mount.target)
             layers = {
                 "lowerdir": lower,
                 **{f"{name}dir": _make_layer(base / name) for name in ("upper", "work")},
@@ -180,20 +180,20 @@ def _clone(path: str, *, writable: bool) -> int:
         return mounting.clone_tree(source, writable=writable)
 
 
-def _place(root: int, step: Mount, tree: int | None) -> None:
-    target = PurePath(step.target)
+def _place(root: int, mount: Mount, tree: int | None) -> None:
+    target = PurePath(mount.target)
     try:
-        if step.show is MountKind.LINK:
+        if mount.kind is MountKind.LINK:
             with closing_fd(mount_point(root, target.parent, True)) as parent, suppress(FileExistsError):
-                os.symlink(step.source, target.name, dir_fd=parent)
-        elif step.show is MountKind.FIXED_LINK and tree is not None:
+                os.symlink(mount.source, target.name, dir_fd=parent)
+        elif mount.kind is MountKind.FIXED_LINK and tree is not None:
             with closing_fd(open_nofollow(target, os.O_PATH | os.O_NOFOLLOW, dir_fd=root)) as link:
                 mounting.attach(tree, link)
         elif tree is not None:
             with closing_fd(mount_point(root, target, stat.S_ISDIR(os.fstat(tree).st_mode))) as point:
                 mounting.attach(tree, point)
     except OSError as error:
-        error.filename = step.target
+        error.filename = mount.target
         raise
 
 

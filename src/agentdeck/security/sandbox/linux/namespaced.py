@@ -51,7 +51,7 @@ class Namespaced(LinuxSandbox):
     def _new_planner(self, *, gate: bool) -> Planner: ...
 
     @abstractmethod
-    def _system_steps(self, hosts: Path) -> list[Mount]:
+    def _system_mounts(self, hosts: Path) -> list[Mount]:
         """What to lay over the system's own files. `hosts` goes to /etc/hosts."""
 
     @abstractmethod
@@ -95,11 +95,11 @@ class Namespaced(LinuxSandbox):
             self._plan(gate=False)
         layout = self._planner.layout
         private_home.fill(spec, layout)
-        steps = [step for step in layout.ordered() if step.target not in known_paths.SYSTEM]
-        steps += private_home.scrubbed_in_place(spec, layout)
-        steps += self._system_steps(self._hosts_file())
-        steps += map(_step_for, spec.binds)
-        degraded = self._mounter.mount(steps, meanwhile)
+        mounts = [mount for mount in layout.ordered() if mount.target not in known_paths.SYSTEM]
+        mounts += private_home.scrubbed_in_place(spec, layout)
+        mounts += self._system_mounts(self._hosts_file())
+        mounts += map(_mount_for, spec.binds)
+        degraded = self._mounter.mount(mounts, meanwhile)
         if degraded:
             more = "…" if len(degraded) > 3 else ""
             self.notices.append(
@@ -124,7 +124,7 @@ class Namespaced(LinuxSandbox):
             return
         try:
             own = self._mounter.mount_apart(
-                list(map(_step_for, mounts.binds)), Path(os.fsdecode(mounts.layers))
+                list(map(_mount_for, mounts.binds)), Path(os.fsdecode(mounts.layers))
             )
         except OSError as error:
             raise UserError(explain_setup_failure(error)) from error
@@ -153,18 +153,18 @@ class Namespaced(LinuxSandbox):
 
     def expose(self, kind: AccessKind, path: str) -> None:
         with self._layout_lock:
-            if not os.path.lexists(path) and self._planner.layout.shows(path) is not MountKind.ASK:
+            if not os.path.lexists(path) and self._planner.layout.kind_at(path) is not MountKind.ASK:
                 raise UserError(f"{path} does not exist. Create it first, or grant its directory.")
-            if steps := self._planner.grant(path, writable=kind is AccessKind.WRITE):
-                self._mounter.mount(steps)
+            if mounts := self._planner.grant(path, writable=kind is AccessKind.WRITE):
+                self._mounter.mount(mounts)
 
     def catch_up(self) -> None:
         if self._gate and not self.ended and self._layout_lock.acquire(blocking=False):
             try:
                 if (changed := paths.home().stat().st_mtime_ns) != self._home_changed:
                     self._home_changed = changed
-                    if steps := self._planner.newcomers():
-                        self._mounter.mount(steps)
+                    if mounts := self._planner.newcomers():
+                        self._mounter.mount(mounts)
             except OSError as error:
                 log.warning("could not show a new entry of the home: %s", error)
             finally:
@@ -172,10 +172,11 @@ class Namespaced(LinuxSandbox):
 
     def withdraw(self, path: str, allowed: Sequence[Grant]) -> None:
         with self._layout_lock:
-            for target, replaced in self._planner.revoke(path):
+            targets, replacements = self._planner.revoke(path)
+            for target in targets:
                 self._mounter.unmount(target)
-                if replaced and replaced.show is MountKind.ASK:
-                    self._mounter.mount([replaced])
+            if replacements:
+                self._mounter.mount(replacements)
         for grant in allowed:
             if within(grant.target, path):
                 with suppress(UserError):
@@ -193,6 +194,8 @@ class Namespaced(LinuxSandbox):
         await self._release()
 
 
-def _step_for(bind: Bind) -> Mount:
-    show = MountKind.TOOLCHAIN if bind.copy_on_write else MountKind.WRITE if bind.writable else MountKind.READ
-    return Mount(show, str(bind.target), str(bind.source))
+def _mount_for(bind: Bind) -> Mount:
+    kind = MountKind.WRITE if bind.writable else MountKind.READ
+    if bind.copy_on_write:
+        kind = MountKind.TOOLCHAIN
+    return Mount(kind, str(bind.target), str(bind.source))

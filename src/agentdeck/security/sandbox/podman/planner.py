@@ -19,7 +19,7 @@ class ContainerPlanner(Planner):
     def _describe_system(self) -> None:
         super()._describe_system()
         for path in known_paths.SYSTEM:
-            self.layout.steps.pop(path, None)
+            self.layout.mounts.pop(path, None)
         for path in (*known_paths.SYSTEM_DATA, "/opt", "/root", "/var/log", "/var/www"):
             if not within(path, "/sys"):
                 self._rules[path] = MountKind.ABSENT
@@ -36,10 +36,10 @@ class ContainerPlanner(Planner):
         """Where both have something of one name, such as /app or /home/node, the image's is seen."""
         super()._show_entries(directory)
         if not within(directory, str(self._home)):
-            for path, step in list(self.layout.steps.items()):
-                shown = step.show in (MountKind.ASK, MountKind.LINK) and os.path.dirname(path) == directory
+            for path, mount in list(self.layout.mounts.items()):
+                shown = mount.kind in (MountKind.ASK, MountKind.LINK) and os.path.dirname(path) == directory
                 if shown and self._image_uses(path):
-                    del self.layout.steps[path]
+                    del self.layout.mounts[path]
 
     def _programs_need(self) -> list[Path]:
         return []
