@@ -13,7 +13,7 @@ from agentdeck.api.errors import NotRunning
 from agentdeck.api.protocol import control, terminal
 from agentdeck.api.requests import Scope
 from agentdeck.link.connection import Connection
-from agentdeck.machine.control import answer, call, connect
+from agentdeck.machine.control import call, connect
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.event_log import reading
 from tests.support import flooder
@@ -116,7 +116,7 @@ def flooding(world, kind, *arguments, memory=30 * MB, descriptors=0, disk=20 * M
 
     call(agent_named("calm"), control.SendText("\r"))
     asked = eventually(lambda: [each for each in world.inbox() if each["name"] == "calm"], "its request")
-    answer(asked[0]["id"], allow=True, scope=Scope.ONCE)
+    call(agent_named("calm"), control.Answer(asked[0]["id"], True, Scope.ONCE))
     world.see("calm", "the calm one has read it")
     assert world.agent("flood")["runner_pid"] == flood.pid
 
