@@ -34,6 +34,13 @@ def test_tracing_changes_nothing_and_misses_nothing(guest):
     passes(guest, "tests/security/test_trace.py -k 'status_duration or failed_attempts or threads or script'")
 
 
+@debian_13_only
+@pytest.mark.parametrize("race", ["exec", "exit"])
+def test_no_race_with_a_signal_is_lost_in_10000_rounds(guest, race):
+    guest.ok("cc -w -pthread -o shop/races /opt/checkout/tests/support/programs/races.c")
+    assert guest.ok(f"cd shop; agentdeck run -- ./races {race} 10000", timeout=3000) == "0 of 10000 failed\n"
+
+
 @pytest.mark.parametrize(("scope", "backend"), [(1, "bwrap"), (1, "none"), (2, "bwrap")])
 def test_programs_are_traced_under_yama(guest, scope, backend):
     guest.admin(f"sysctl kernel.yama.ptrace_scope={scope}")
@@ -118,7 +125,7 @@ def test_a_user_whom_only_systemd_knows_has_a_name_inside(guest):
         install -d -o remote -g remote-staff /home/remote /home/remote/project
     """)
     become = "cd /home/remote/project; setpriv --reuid remote --regid remote-staff --clear-groups --reset-env"
-    script = "whoami; id -gn; ssh -G example.test | grep ^user.remote"
+    script = "whoami; id -gn; ssh -TG example.test | grep ^user.remote"
     assert guest.admin(f"{become} agentdeck run -- sh -c '{script}'") == "remote\nremote-staff\nuser remote\n"
 
 

@@ -61,7 +61,7 @@ class Child:
 
     def signal_group(self, number: int) -> None:
         if not self.ended:
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError, PermissionError):  # an AppArmor profile may refuse signals
                 os.killpg(self.pid, number)
 
     def _reap(self) -> None:
@@ -84,14 +84,16 @@ def launch(
     """
 
     def start(report: Report) -> None:
-        if tracer:
-            tracer.follow_me()  # first: nothing can attach once the memory is hidden
-            tracer.orders.close()
         if program.cgroup:
             (program.cgroup / "cgroup.procs").write_bytes(b"0")
         if inside:
+            inside.enter_all()  # so far unseen from inside, since only children join the pid namespace
+        if tracer:
+            # Yama's scope 2 allows this only within the sandbox's namespaces, and hidden memory forbids it.
+            tracer.follow_me()
+            tracer.orders.close()
+        if inside:
             namespaces.hide_memory()  # it is a copy of the runner's, with all the user's variables
-            inside.enter_all()
             if pid := namespaces.fork_sibling():
                 report.send(pid)
                 return
