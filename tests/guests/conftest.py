@@ -11,7 +11,7 @@ git init -qb main shop; cd shop; echo hello > README.md; git add .; git commit -
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """A boot takes minutes, so all the tests of one machine run together."""
-    items.sort(key=lambda item: item.callspec.params["machine"] if "machine" in item.fixturenames else "")
+    items.sort(key=lambda item: item.callspec.params["machine"] if item.get_closest_marker("guests") else "")
 
 
 @pytest.fixture(scope="session", params=["debian-12", "debian-13"])
