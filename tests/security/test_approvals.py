@@ -151,11 +151,11 @@ thoroughly = settings(max_examples=250)
 
 
 @thoroughly
-@given(scripts)
-def test_no_sequence_of_answers_opens_a_prohibited_path(script):
+@given(st.sampled_from([(), (CONFIGURED_DENIAL,)]), scripts)
+def test_no_sequence_of_answers_opens_a_prohibited_path(at_first, script):
     always = {(READ, "/h/state/db"), (WRITE, "/h/state/db"), (WRITE, "/h/app/main.py"), (WRITE, FILES[2])}
     in_docs = {(kind, path) for kind, path in OPERATIONS if path.startswith("/h/docs/")}
-    run, configured = Run(script), set()
+    run, configured = Run([("feed", events.Reconfigured(at_first)), *script]), set()
     for step in run.steps:
         if isinstance(step.event, events.Reconfigured):
             configured = in_docs if step.event.grants else set()
