@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agentdeck.security.network.socket_table import NETLINK_SOCK_DIAG, SocketTable
+from agentdeck.security.network.sandbox_sockets import NETLINK_SOCK_DIAG, SocketTable
 
 
 @pytest.fixture(params=["netlink", "proc"])

@@ -10,8 +10,7 @@ from functools import partial
 
 from agentdeck.api.agent import Port
 from agentdeck.security.network.relay import relay
-from agentdeck.security.network.sandbox_sockets import SandboxSockets
-from agentdeck.security.network.socket_table import Listener
+from agentdeck.security.network.sandbox_sockets import Listener, SandboxSockets
 from agentdeck.security.network.sockets import family_of, listen, prepare
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system.listeners import Listeners
