@@ -105,7 +105,6 @@ def test_a_committed_nested_repository_lands_by_the_advice(world, work, refused)
     assert files_on(world.repo, "main") == ["README.md", "app/main.py", "empty/file"]
 
 
-@pytest.mark.full
 def test_a_submodule_that_can_be_fetched_lands(world, work):
     world.idle("fix")
     adding = "git -c protocol.file.allow=always submodule -q add /tmp/app lib; git commit -qm lib"

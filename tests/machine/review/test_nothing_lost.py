@@ -75,8 +75,8 @@ class Walk:
 
     def merge(self, agent):
         before = git(self.world.repo, "rev-parse", "main")
-        # Random bytes turn README.md binary, which is risky.
-        terms = Terms(commit=True, squash=self.random.random() < 0.5, accepted=["README.md"])
+        # Random bytes turn files binary, which is risky.
+        terms = Terms(commit=True, squash=self.random.random() < 0.5, accepted=None)
         try:
             land(self.real(agent), terms)
         except UserError as error:

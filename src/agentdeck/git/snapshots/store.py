@@ -37,6 +37,7 @@ from agentdeck.git.locks import exclusive
 from agentdeck.git.repository import main_checkout
 from agentdeck.git.settings import Settings, as_options, carried_over, quoted, read_settings, render
 from agentdeck.git.snapshots import pruning
+from agentdeck.git.worktree.guard import hide_submodules
 from agentdeck.git.worktree.private import object_stores, users_rule_files
 from agentdeck.security.sandbox.confine import confined
 from agentdeck.system.files import write_atomically
@@ -251,6 +252,8 @@ class SnapshotStore(Git):
         except GitError:  # a split index is of no use without its other half
             index.unlink(missing_ok=True)
             git(*reset)
+        if self.checkout.guarded:  # `add` would die on a submodule whose git directory only the agent sees
+            hide_submodules(git)
 
     def _set_up(self) -> None:
         if not (self.git_dir / "objects/info/alternates").exists():
