@@ -67,6 +67,19 @@ def test_changes_flow_both_ways(home, repo):
     assert notices == []
 
 
+def test_what_a_gc_pruned_too_early_is_back_once_it_has_ended(home, repo):
+    workspace = create(home, repo)
+    inside(workspace, "save a")
+    workspace.sync()
+    commit = outside(repo, "git rev-parse agentdeck/fix")
+    stored = repo / ".git/objects" / commit[:2] / commit[2:]
+    (repo / ".git/gc.pid").touch()
+    with watching(workspace):
+        stored.unlink()
+        (repo / ".git/gc.pid").unlink()
+        eventually(lambda: outside(repo, f"git cat-file -t {commit} || :") == "commit")
+
+
 def test_it_rests_while_no_ref_of_its_own_changes(home, repo):
     workspace, other = create(home, repo), create(home, repo, "other")
     with watching(workspace) as (_, syncs):

@@ -15,7 +15,7 @@ from agentdeck.machine.review.landing import land
 from agentdeck.machine.stop import stop_agent
 from agentdeck.machine.trash.expiry import tidy_trash
 from agentdeck.machine.trash.moves import remove_agent, restore_agent
-from tests.support.git_lab import outside, prune
+from tests.support.git_lab import outside
 from tests.support.waiting import eventually
 from tests.support.world import git
 
@@ -107,7 +107,9 @@ class Walk:
         self.check_commits(agent)
 
     def collect_garbage(self, _):
-        prune(self.world.repo)
+        # A gc that races with an import can fail, until the runner has copied the commits again.
+        gc = "git reflog expire --expire=now --all && git gc -q --prune=now"
+        eventually(lambda: self.world.outside(gc).code == 0, "a gc that succeeds")
         assert tidy_trash()[0] == []
 
     def check_commits(self, agent):

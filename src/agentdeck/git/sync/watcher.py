@@ -21,7 +21,8 @@ _FIRST_RETRY, _LAST_RETRY = 0.05, 30.0
 _REST_FACTOR = 100  # so a failure that lasts takes a hundredth of the time at most
 _PATIENCE = 3.0  # trouble that passes sooner is not worth the user's attention
 
-_TOP_NAMES = frozenset({"HEAD", "packed-refs", "refs", "config", "shallow", *OPERATIONS})
+# gc.pid goes when a gc ends, which may have pruned an import that was under way.
+_TOP_NAMES = frozenset({"HEAD", "packed-refs", "refs", "config", "shallow", "gc.pid", *OPERATIONS})
 _REF_KINDS = ("heads", "remotes", "tags")
 
 Filter = Callable[[str], bool]
