@@ -40,3 +40,16 @@ def test_it_follows_an_agent_from_start_to_removal(world):
             next_event(type="removed", name="a")
         finally:
             follower.kill()
+
+
+def test_a_notice_has_a_code(world):
+    world.idle("a")
+    world.ok("allow", "a", "--read", note := world.write("docs/note", ""))
+    world.ok("stop", "a")
+    note.unlink()
+    note.symlink_to(world.write("other", ""))
+    world.ok("resume", "a")
+    (notice,) = [
+        each for each in map(json.loads, world.ok("events").splitlines()) if each["type"] == "notice"
+    ]
+    assert notice["code"] == "grant" and "symlink" in notice["text"]

@@ -72,6 +72,20 @@ class Port(Struct, frozen=True):
     host: int
 
 
+class NoticeCode(StrEnum):
+    """What a notice is about. People read its sentence; code looks only at this."""
+
+    SANDBOX = "sandbox"  # a part of it does not work on this machine
+    CREDENTIALS = "credentials"
+    GRANT = "grant"
+    LIMIT = "limit"
+    TRACE = "trace"
+    SYNC = "sync"  # of its commits with the user's repository
+    STORAGE = "storage"  # of agentdeck's own records
+    LOGOUT = "logout"
+    CONVERSATION = "conversation"
+
+
 class Status(Struct, frozen=True, kw_only=True):
     state: State
     since: float
@@ -83,6 +97,7 @@ class Status(Struct, frozen=True, kw_only=True):
     command: str | None = None  # what the agent is running now
     message: str | None = None  # the agent's own words on its state, or why it was stopped
     notices: tuple[str, ...] = ()  # lasting things that the user should know
+    notice_codes: tuple[str, ...] = ()  # a NoticeCode for each; a status of an earlier release has none
     requests: tuple[Request, ...] = ()  # oldest first
     grants: tuple[Grant, ...] = ()
     revoked: tuple[Grant, ...] = ()  # of the configuration's and the profile's

@@ -79,7 +79,7 @@ def next_to_visit(agents: Sequence[Agent], just_visited: str | None) -> Agent | 
     return order[0] if order else None
 
 
-def describe_wish(request: Request) -> str:
+def describe_action(request: Request) -> str:
     """The words between an agent's name and the request's target."""
     return "asks" if request.kind is AccessKind.AGENT else f"wants to {_VERBS[request.kind]}"
 
@@ -89,7 +89,7 @@ def describe_need(status: Status) -> str | None:
     match status.state:
         case State.WAITING:
             request = next((request for request in status.requests if request.held), None)
-            return f"{describe_wish(request)} {request.target}" if request else "is waiting for you"
+            return f"{describe_action(request)} {request.target}" if request else "is waiting for you"
         case State.DONE if not status.guessed:  # a guess is made anew at every pause in the output
             return "finished its turn"
         case State.ERROR:

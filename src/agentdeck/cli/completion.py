@@ -62,9 +62,9 @@ class _Fish(_Shell, FishComplete):
 
 def answer_shell(command: click.Command, instruction: str) -> None:
     """`SHELL_source` prints the script that switches completion on, which then asks `SHELL_complete`."""
-    name, _, wish = instruction.partition("_")
+    name, _, request = instruction.partition("_")
     kind = {"bash": _Bash, "zsh": _Zsh, "fish": _Fish}.get(name)
-    if not kind or wish not in ("source", "complete"):
+    if not kind or request not in ("source", "complete"):
         raise UserError(f"Set {VARIABLE} to bash_source, zsh_source or fish_source.")
     shell = kind(command, {}, "agentdeck", VARIABLE)
-    click.echo(shell.source() if wish == "source" else shell.complete())
+    click.echo(shell.source() if request == "source" else shell.complete())

@@ -2,6 +2,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import zip_longest
 
 import click
 from msgspec.structs import asdict
@@ -81,9 +82,9 @@ def _changes(before: Agent | None, now: Agent) -> Iterator[_Event]:
             yield "request", _fields(request, _REQUEST_FIELDS)
     if not old or _fields(old, _STATE_FIELDS) != _fields(new, _STATE_FIELDS):
         yield "state", _fields(new, _STATE_FIELDS)
-    for notice in new.notices:
+    for notice, code in zip_longest(new.notices, new.notice_codes):
         if not old or notice not in old.notices:
-            yield "notice", {"text": notice}
+            yield "notice", {"code": code, "text": notice}
     if new.work and (not old or old.work != new.work):
         yield "work", asdict(new.work)
 

@@ -25,8 +25,8 @@ def _complete_request(
     from click.shell_completion import CompletionItem
 
     def describe(ask: attention.Ask) -> str:
-        wish = f"{ask.agent.record.name} {attention.describe_wish(ask.request)} {ask.request.target}"
-        return shorten(printable(wish), 100)
+        summary = f"{ask.agent.record.name} {attention.describe_action(ask.request)} {ask.request.target}"
+        return shorten(printable(summary), 100)
 
     return [
         CompletionItem(ask.request.id, help=describe(ask))

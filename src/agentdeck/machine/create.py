@@ -49,46 +49,46 @@ class Plan:
         )
 
 
-def plan_agent(wish: NewAgent) -> Plan:
+def plan_agent(request: NewAgent) -> Plan:
     """Checks all that can be checked without changing anything."""
-    check_name(wish.name)
-    repository = discover(wish.directory)
+    check_name(request.name)
+    repository = discover(request.directory)
     repo = repository.root
     config = load_config(repo)
-    agent = wish.agent or (None if wish.command else config.default_agent)
+    agent = request.agent or (None if request.command else config.default_agent)
     profile = find_profile(agent, repo)
-    backend = wish.sandbox or config.sandbox.backend
+    backend = request.sandbox or config.sandbox.backend
     check_backend(backend)
     record = AgentRecord(
-        name=wish.name,
+        name=request.name,
         repo=str(repo),
-        branch=f"agentdeck/{wish.name}",
-        worktree=str(paths.data_dir() / "worktrees" / paths.repo_key(repo) / wish.name),
+        branch=f"agentdeck/{request.name}",
+        worktree=str(paths.data_dir() / "worktrees" / paths.repo_key(repo) / request.name),
         agent=agent,
-        command=wish.command or profile.command,
+        command=request.command or profile.command,
         sandbox=backend,
-        container=_container_for(wish, backend, config),
+        container=_container_for(request, backend, config),
         created=time.time(),
-        prompt=wish.prompt or None,
-        permission_mode=None if wish.permission_mode == OWN_SETTING else wish.permission_mode or None,
-        model=wish.model or None,
-        effort=wish.effort or None,
-        scripted=wish.scripted,
+        prompt=request.prompt or None,
+        permission_mode=None if request.permission_mode == OWN_SETTING else request.permission_mode or None,
+        model=request.model or None,
+        effort=request.effort or None,
+        scripted=request.scripted,
     )
     check_texts(record)
     check_command(record, profile)
     check_choices(profile, record)
-    directory = agent_dir_for(repo, wish.name)
+    directory = agent_dir_for(repo, request.name)
     if directory.path.exists() and not is_half_made(directory):
         raise _taken(record)
     return Plan(repository, record, directory, profile, project_warnings(repo))
 
 
-def _container_for(wish: NewAgent, backend: Backend, config: Config) -> Container | None:
+def _container_for(request: NewAgent, backend: Backend, config: Config) -> Container | None:
     if backend is Backend.PODMAN:
-        return choose_container(config.sandbox.podman, wish.image, wish.runtime)
-    if wish.image or wish.runtime:
-        raise UserError(f"--{'image' if wish.image else 'runtime'} goes with --sandbox podman.")
+        return choose_container(config.sandbox.podman, request.image, request.runtime)
+    if request.image or request.runtime:
+        raise UserError(f"--{'image' if request.image else 'runtime'} goes with --sandbox podman.")
     return None
 
 

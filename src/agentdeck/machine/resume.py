@@ -39,7 +39,7 @@ def resume_agent(agent: Agent) -> Agent:
             directory.write_status(last.status)  # after a crash, the file still says that it runs
             _mend_after_kill(last)
             fresh = replace(last.status, state=State.STARTING, since=time.time(), exit_code=None)
-            directory.write_status(replace(fresh, message=None, notices=()))
+            directory.write_status(replace(fresh, message=None, notices=(), notice_codes=()))
             announce_change()
             try:
                 runner.go()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.api.agent import State, Status
+from agentdeck.api.agent import NoticeCode, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
@@ -94,7 +94,7 @@ class AgentRunner:
     async def run(self, on_running: Callable[[], None]) -> None:
         """Raises UserError, before `on_running`, if the agent cannot start."""
         if not self._record.scripted and (sentence := arrange_to_outlive_login()):
-            self._session.notice(sentence)
+            self._session.notice(NoticeCode.LOGOUT, sentence)
         async with self._session:
             try:
                 self._session.last_status = await self._run_in_sandbox(on_running)
@@ -109,8 +109,9 @@ class AgentRunner:
             program = self._start_agent()
             await session.serve()
             on_running()
+            tell_of_sync = partial(session.notice, NoticeCode.SYNC)
             syncing = asyncio.create_task(
-                keep_in_sync(self._workspace, session.notice, self._work.look_again, session.retract)
+                keep_in_sync(self._workspace, tell_of_sync, self._work.look_again, session.retract)
             )
             self._work.start()
             self._outbox.reload()
@@ -197,7 +198,7 @@ class AgentRunner:
             return
         self._opening, remark = resume_input(self._profile, self._record, self._sandbox, last)
         if remark:
-            self._session.notice(remark)
+            self._session.notice(NoticeCode.CONVERSATION, remark)
 
     def _on_output(self) -> None:
         self._session.enforcer.network.activity()
@@ -278,9 +279,9 @@ class AgentRunner:
     async def _save_work(self) -> None:
         terminal = self._terminals[AGENT_TERMINAL]
         if self._prompt_to_type or (self._typing and self._typing.cancel()):
-            self._session.notice("It ended before its task was sent.")
+            self._session.notice(NoticeCode.CONVERSATION, "It ended before its task was sent.")
         terminal.drain()
         self._snapshots.close(partial(terminal.save, self._directory.last_screen))
         for sentence in await asyncio.to_thread(self._workspace.sync):
-            self._session.notice(sentence)
+            self._session.notice(NoticeCode.SYNC, sentence)
         await self._work.finish()

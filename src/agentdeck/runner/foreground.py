@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable, Sequence
 
 from agentdeck.api.agent import State, Status
-from agentdeck.api.attention import describe_wish
+from agentdeck.api.attention import describe_action
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import Request
 from agentdeck.config.schema import Config
@@ -74,6 +74,6 @@ async def run_in_foreground(
 def _announcement(name: str, request: Request) -> str:
     warning = f" {request.warning}" if request.warning else ""
     return (
-        f"{name} {describe_wish(request)} {request.target}.{warning} Answer in another terminal:"
+        f"{name} {describe_action(request)} {request.target}.{warning} Answer in another terminal:"
         f" agentdeck approve {request.id}, or agentdeck deny {request.id}"
     )

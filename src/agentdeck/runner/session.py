@@ -16,12 +16,13 @@ import os
 import signal
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Protocol, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentdeck.api.agent import State, Status
+from agentdeck.api.agent import NoticeCode, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
@@ -84,13 +85,13 @@ class Session:
         self.last_status: Status | None = None  # set by an owner that wants its end to be kept
         self._name = spec.name
         self._hooks = hooks
-        self._notices: list[str] = []
+        self._notices: dict[str, NoticeCode] = {}  # by sentence, oldest first
         # Each change costs a write, and work in every dashboard.
         self._publishing = Throttle(self.publish, RateLimit(burst=30, gap=0.2))
         self._stop_reason: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._status_writer = StatusWriter(directory, self.notice, self.retract)
+        self._status_writer = StatusWriter(directory, partial(self.notice, NoticeCode.STORAGE), self.retract)
         log = EventLog(directory.events, throwaway=throwaway)
-        self._recorder = Recorder(log, self._trace_changed, self.notice)
+        self._recorder = Recorder(log, self._trace_changed, partial(self.notice, NoticeCode.TRACE))
         self.enforcer = Enforcer(
             spec,
             ConfiguredRules(spec.repo, reload_config),
@@ -112,16 +113,15 @@ class Session:
         except BaseException:
             await self.__aexit__()
             raise
-        self._notices += [*self.sandbox.notices, *self.sandbox.spec.notices]
+        self._notices |= dict.fromkeys(self.sandbox.notices, NoticeCode.SANDBOX)
+        self._notices |= dict.fromkeys(self.sandbox.spec.notices, NoticeCode.CREDENTIALS)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.enforcer.stop()
         self._recorder.close()
         if self.last_status:
-            self._set_status(
-                replace(self.last_status, notices=tuple(self._notices), grants=self.enforcer.grants)
-            )
+            self._set_status(replace(self._with_notices(self.last_status), grants=self.enforcer.grants))
         self._status_writer.close()
         await self._server.close()
 
@@ -178,17 +178,19 @@ class Session:
         self._recorder.record(event)
         self._hooks.recorded(event)
 
-    def notice(self, sentence: str) -> None:
+    def notice(self, code: NoticeCode, sentence: str) -> None:
         if sentence not in self._notices:
-            self._notices = [*self._notices, sentence][-_MAX_NOTICES:]
+            self._notices = dict([*self._notices.items(), (sentence, code)][-_MAX_NOTICES:])
             self._hooks.noticed(sentence)
             self.changed()
 
     def retract(self, sentence: str) -> None:
         """Takes back a notice whose cause has passed."""
-        if sentence in self._notices:
-            self._notices = [each for each in self._notices if each != sentence]
+        if self._notices.pop(sentence, None):
             self.changed()
+
+    def _with_notices(self, status: Status) -> Status:
+        return replace(status, notices=tuple(self._notices), notice_codes=tuple(self._notices.values()))
 
     def changed(self) -> None:
         """Something that the status depends on has. Many calls lead to one look."""
@@ -202,12 +204,11 @@ class Session:
         requests = sorted((*enforcer.approvals.requests(), *status.requests), key=lambda each: each.since)
         self._set_status(
             replace(
-                status,
+                self._with_notices(status),
                 since=self.status.since if status.state is self.status.state else time.time(),
                 runner_pid=os.getpid(),
                 boot=procfs.boot_id(),
                 sandbox_pid=self.sandbox.processes.init or status.sandbox_pid,
-                notices=tuple(self._notices),
                 requests=tuple(requests),
                 grants=enforcer.grants if self.sandbox.confined else (),
                 revoked=enforcer.revoked,

@@ -11,7 +11,7 @@ import asyncio
 import os
 from collections.abc import Sequence
 
-from agentdeck.api.agent import Backend
+from agentdeck.api.agent import Backend, NoticeCode
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind, Grant, Scope
 from agentdeck.security.approvals import Approvals
@@ -146,9 +146,13 @@ class Enforcer:
 
     async def _expose_again(self, grant: Grant) -> None:
         if os.path.realpath(grant.target) != grant.target:  # the agent may have put it there
-            self._observer.notice(f"{grant.target} was granted, but is a symlink now, so it is not shown.")
+            self._observer.notice(
+                NoticeCode.GRANT, f"{grant.target} was granted, but is a symlink now, so it is not shown."
+            )
             return
         try:
             await asyncio.to_thread(self.sandbox.expose, grant.kind, grant.target)
         except (UserError, OSError) as error:
-            self._observer.notice(f"The grant of {grant.target} could not be restored: {error}")
+            self._observer.notice(
+                NoticeCode.GRANT, f"The grant of {grant.target} could not be restored: {error}"
+            )

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
-from agentdeck.api.agent import Backend, Container
+from agentdeck.api.agent import Backend, Container, NoticeCode
 from agentdeck.api.mounts import Bind
 from agentdeck.api.requests import Grant
 from agentdeck.api.trace import Event
@@ -91,7 +91,7 @@ class Observer(Protocol):
     def changed(self) -> None:
         """The requests, the grants or the forwarded ports have."""
 
-    def notice(self, sentence: str) -> None: ...
+    def notice(self, code: NoticeCode, sentence: str) -> None: ...
 
     def retract(self, sentence: str) -> None:
         """The cause of a notice has passed."""

@@ -1,6 +1,6 @@
 """How a request reads in the inbox."""
 
-from agentdeck.api.attention import Ask, describe_wish
+from agentdeck.api.attention import Ask, describe_action
 from agentdeck.api.requests import AccessKind, Choice, Request
 from agentdeck.api.text import format_duration, printable
 from agentdeck.tui.engine.drawing import Line, Span, fit, wrap
@@ -27,7 +27,7 @@ def _asker(ask: Ask, styles: Styles, with_repo: bool) -> list[Span]:
         mark,
         *repo,
         *labels.marked_name(ask.agent, styles),
-        (f" {describe_wish(ask.request)} ", styles.muted),
+        (f" {describe_action(ask.request)} ", styles.muted),
     ]
 
 

@@ -9,6 +9,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
+from agentdeck.api.agent import NoticeCode
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import CommandMounts
 from agentdeck.api.text import printable
@@ -37,7 +38,7 @@ class LinuxSandbox(Sandbox):
         loop = asyncio.get_running_loop()
 
         def warn(sentence: str) -> None:
-            loop.call_soon_threadsafe(observer.notice, sentence)
+            loop.call_soon_threadsafe(observer.notice, NoticeCode.TRACE, sentence)
 
         depth = len(procfs.identity(os.getpid()).pids_by_depth) if self.confined else 0
         self._tracer = Tracer(observer.record, warn, spec.redactor, depth)

@@ -13,6 +13,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from agentdeck.api.agent import NoticeCode
 from agentdeck.api.text import format_size
 from agentdeck.security.sandbox.linux.consumption import (
     Consumption,
@@ -99,7 +100,7 @@ class Watchdog:
             if not self._closing.is_set():
                 log.exception("the watchdog failed")
                 sentence = f"Limits are no longer watched: {error!r}."
-                self._loop.call_soon_threadsafe(self._observer.notice, sentence)
+                self._loop.call_soon_threadsafe(self._observer.notice, NoticeCode.LIMIT, sentence)
 
     def _until_breach_despite_errors(self) -> str | None:
         glances = 0
@@ -163,8 +164,10 @@ class Watchdog:
             return f"stopped for writing with {low}"
         if self._disk_low != was_low:
             warning = f"There is {low}. Writing {format_size(WRITE_ALLOWANCE)} more will stop this agent."
-            tell = self._observer.notice if self._disk_low else self._observer.retract
-            self._loop.call_soon_threadsafe(tell, warning)
+            if self._disk_low:
+                self._loop.call_soon_threadsafe(self._observer.notice, NoticeCode.LIMIT, warning)
+            else:
+                self._loop.call_soon_threadsafe(self._observer.retract, warning)
         return None
 
     def _too_much_memory(self) -> str:

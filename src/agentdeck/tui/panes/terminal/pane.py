@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from agentdeck.api.agent import Agent, State, Status
-from agentdeck.api.attention import describe_wish
+from agentdeck.api.attention import describe_action
 from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.screen import Cursor, LastScreen, Modes, Pen, Row
@@ -192,7 +192,7 @@ class TerminalPane(PaneWidget, RowCanvas):
         styles, status = self.styles, agent.status
         asked = [each for each in status.requests if each.kind is not AccessKind.AGENT and each.held]
         if asked and PaneKind.INBOX not in self.host.kinds_shown:
-            words = f"◆ {describe_wish(asked[0])} {labels.home_relative(asked[0].target)}"
+            words = f"◆ {describe_action(asked[0])} {labels.home_relative(asked[0].target)}"
             if len(asked) > 1:
                 words += f" and {len(asked) - 1} more"
             return [(words, styles.waiting)], self.hint("inbox", "answer")
