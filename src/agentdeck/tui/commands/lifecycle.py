@@ -85,7 +85,7 @@ class LifecycleCommands:
         self._confirm("Stop", "Stopping", consequence, self._ctx.machine.stop)
 
     def do_remove_agent(self) -> None:
-        consequence = "It is stopped, and its work is saved before its worktree goes."
+        consequence = "It is stopped, and goes to the trash with all its work."
         self._confirm("Remove", "Removing", consequence, self._ctx.machine.remove)
 
     def update_ended(self) -> None:

@@ -145,7 +145,9 @@ class ReviewPane(ListKeys, PaneWidget):
     def _side_by_side(self, shown: Shown, area: Rect) -> list[Line]:
         styles, (_, top, width, height) = self.styles, area
         side = min(max(width // 3, 30), 48)
-        check_hint = self.hint("run_check", "runs it in the sandbox")
+        # Only a project with no check can have neither an outcome nor a warning.
+        has_check = shown.evidence.check or shown.check_warning
+        check_hint = self.hint("run_check", "runs it in the sandbox" if has_check else "says how to set one")
         evidence = parts.evidence_lines(shown.evidence, side, styles, check_hint)
         listed = max(min(len(self._list.files) + 2, height * 2 // 3), height - len(evidence))
         files = padded(self._file_list(Rect(1, top, side, listed)), listed)
