@@ -38,6 +38,47 @@ def test_another_target_gets_no_unseen_work_of_the_base(world, work, diff, refus
     assert files_on(world.repo, "release") == ["README.md", "a"]
 
 
+REBASED = "git checkout -q --detach $start; {}; git rebase -q HEAD main"
+
+
+@pytest.mark.parametrize(
+    ("landing", "then"),
+    [
+        ("--squash", "git commit -q --amend -m Reworded"),
+        ("--squash", REBASED.format("sed -i 1d list; git commit -qam Colleague")),
+        ("--commit", REBASED.format("save colleague")),
+        (None, "git merge -q --squash agentdeck/fix; git commit -qm Squashed; save other"),
+    ],
+    ids=["reworded", "rebased over the same file", "merged and rebased", "squashed by hand"],
+)
+def test_what_the_agent_takes_back_lands_though_the_first_landing_was_rewritten(
+    world, work, diff, landing, then
+):
+    start = outside(world.repo, "seq 20 >list; git add list; git commit -qm list; git rev-parse HEAD")
+    worktree = work("echo debug >>list; git commit -qam Debug; save scratch; save kept one")
+    if landing:
+        world.ok("merge", "fix", landing)
+    outside(world.repo, f"start={start}; {then}")
+    assert diff()["landed"]
+    outside(worktree, "sed -i '$d' list; git rm -q scratch; git commit -qam Tidy; save kept two")
+    assert diff()["files"].keys() == {"list", "scratch", "kept"}
+    world.ok("merge", "fix", "--squash")
+    assert outside(world.repo, "tail -qn1 list kept; test ! -e scratch") == "20\ntwo"
+    assert "Debug" not in git(world.repo, "log", "-1")
+
+
+def test_a_squash_that_was_undone_lands_again_on_the_one_before(world, work, diff):
+    worktree = work("save a; save b")
+    world.ok("merge", "fix", "--squash")
+    outside(worktree, "git rm -q a; git commit -qm Remove; save b again")
+    world.ok("merge", "fix", "--squash")
+    git(world.repo, "reset", "-q", "--hard", "HEAD~")
+    assert {path: each["status"] for path, each in diff()["files"].items()} == {
+        "a": "deleted",
+        "b": "modified",
+    }
+
+
 def test_a_squash_never_folds_in_upstream_commits(world, work, diff, refused):
     outside(world.repo, "git clone -q . ../copy; save colleague; git -C ../copy fetch -q")
     world.repo = world.repo.with_name("copy")

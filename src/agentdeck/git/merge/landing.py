@@ -24,13 +24,13 @@ from agentdeck.git.merge.commits import Committer, verify_commit
 from agentdeck.git.merge.fast_forward import fast_forward, require_no_overlap, take_back
 from agentdeck.git.repository import discover
 from agentdeck.git.review import changes
+from agentdeck.git.review.landed import already_landed
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.review.target import (
     Target,
     default_target,
     describe_commits,
     landing_branch,
-    last_landed,
     target_at,
     upstream_of,
 )
@@ -178,7 +178,7 @@ class Landing:
         workspace.sync()
 
     def squashed(self, tree: str, parent: str, tip: str, branch: str | None = None) -> str:
-        known = [parent, *filter(None, [last_landed(self.checkout, parent)])]
+        known = [parent, *already_landed(self.checkout, parent, tip)]
         message = self.terms.message or self.committer.summary(tip, known, self.task)
         message = self._verified(ProposedCommit(head=parent, tree=tree, ref=branch), message)
         return self.committer.commit(tree, [parent], message)

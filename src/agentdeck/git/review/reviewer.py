@@ -20,7 +20,8 @@ from agentdeck.git.command import GitError, explained, fields
 from agentdeck.git.hooks.executed import executed_paths
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review import changes, history
-from agentdeck.git.review.target import Target, carried_commits, default_target, landing_branch, last_landed
+from agentdeck.git.review.landed import already_landed
+from agentdeck.git.review.target import Target, carried_commits, default_target, landing_branch
 from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.git.sync.advance import is_mid_operation
 from agentdeck.git.sync.importer import imported_ref
@@ -136,10 +137,10 @@ class Reviewer:
         top = snapshots[0]
         start, onto = checkout.record.start, target.commit
         # After a squash, a temporary commit on the target tells git which commits it has in effect.
-        landed_tip = last_landed(checkout, onto)
-        against = store.temporary_commit(f"{onto}^{{tree}}", onto, landed_tip) if landed_tip else onto
+        landed = already_landed(checkout, onto, top.head)
+        against = store.temporary_commit(f"{onto}^{{tree}}", onto, *landed) if landed else onto
         fork = store("merge-base", against, top.head, ok=(0, 1)) or start
-        ahead = int(git("rev-list", "--count", top.head, "--not", onto, *filter(None, [landed_tip]), "--"))
+        ahead = int(git("rev-list", "--count", top.head, "--not", onto, *landed, "--"))
         behind = int(git("rev-list", "--count", f"{top.head}..{onto}", "--"))
         head_tree, target_tree, start_tree, fork_tree = git(
             "rev-parse", *(f"{commit}^{{tree}}" for commit in (top.head, onto, start, fork))

@@ -8,6 +8,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.review import short_name
 from agentdeck.api.text import printable, shorten
 from agentdeck.git.layout import Checkout
+from agentdeck.git.review.landed import last_landed
 
 
 class Target(Struct, frozen=True):
@@ -58,14 +59,6 @@ def landing_branch(checkout: Checkout) -> str | None:
 def upstream_of(checkout: Checkout, branch: str) -> str | None:
     listing = checkout.repository_git("for-each-ref", "--format=%(refname) %(upstream)", branch)
     return dict(row.partition(" ")[::2] for row in listing.split("\n")).get(branch) or None
-
-
-def last_landed(checkout: Checkout, commit: str) -> str | None:
-    """What was landed last, if `commit` still has it. After a squash, history does not tell."""
-    git = checkout.repository_git
-    refs = git.refs(checkout.landed_tip, checkout.landed_as)
-    is_there = len(refs) == 2 and git.is_ancestor(refs[checkout.landed_as], commit)
-    return refs[checkout.landed_tip] if is_there else None
 
 
 def carried_commits(checkout: Checkout, head: str, target: Target) -> list[str]:
