@@ -87,7 +87,7 @@ def test_agents_of_the_released_version_carry_on(upgraded):
 def test_a_review_by_the_released_version_lands_only_what_it_showed(upgraded):
     world = upgraded
     (world.worktree("stopped") / "unseen").write_text("written after the review")
-    assert "Only the reviewed state went" in world.run("merge", "stopped", "--commit").stderr
+    assert "Only the reviewed state was taken" in world.run("merge", "stopped", "--commit").stderr
     assert git(world.repo, "ls-files").split() == ["README.md", "stopped.draft", "stopped.txt"]
 
 

@@ -50,6 +50,8 @@ def diff(
         clashes = clashes_of(agent, machine.list_agents().agents)
     else:
         review, carried, clashes = machine.review_checkpoint(agent, checkpoint), "", {}
+    if review.mid_operation:
+        say("The agent is in the middle of a merge or a rebase, so its files may be half done.")
     for remark in filter(None, (review.problem, carried)):
         say(remark)
     if as_json:

@@ -165,7 +165,7 @@ def list_agents(parent: Path | None = None) -> Listing:
     for key in keys:
         directory = AgentDir(parent / key)
         try:
-            agents.append(note_missing_files(directory.read(), directory.git))
+            agents.append(note_missing_files(directory.read(), directory))
         except (FileNotFoundError, NotADirectoryError):
             if os.path.isdir(directory.git):  # otherwise it is being created or removed just now
                 text = f"{directory.record} is missing.{_repair_advice(directory)}"
@@ -187,14 +187,14 @@ def _repair_advice(directory: AgentDir) -> str:
     return f" `agentdeck rm {name}` and `agentdeck restore {name}` mend it, and keep its work."
 
 
-def note_missing_files(agent: Agent, workspace_state: Path) -> Agent:
+def note_missing_files(agent: Agent, directory: AgentDir) -> Agent:
     """Says so if the repository or the worktree has gone. A runner notices that for itself."""
     record = agent.record
-    if not agent.status.state.ended or not workspace_state.is_dir():
+    if not agent.status.state.ended or not directory.git.is_dir():
         return agent
     if not os.path.isdir(record.repo):
         message = f"its repository was moved or deleted: move it back to {record.repo}"
-    elif not os.path.isdir(record.worktree):
+    elif not os.path.isdir(record.worktree) and not directory.is_locked():  # or we are moving it just now
         message = "its worktree was moved or deleted: move it back, or `rm` and `restore` it"
     else:
         return agent

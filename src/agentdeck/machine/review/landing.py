@@ -53,7 +53,7 @@ def land(agent: Agent, terms: Terms, *, pull_request: bool = False, seen: Review
             "push them too. `git submodule update` checks them out."
         )
     if went_on:
-        said.append(f"Only the reviewed state went: {later}")
+        said.append(f"Only the reviewed state was taken: {later}")
     return said
 
 

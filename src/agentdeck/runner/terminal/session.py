@@ -27,6 +27,7 @@ from agentdeck.terminal.encoding import encode_mouse, encode_paste
 MAX_COLS, MAX_ROWS = 1000, 500
 _MAX_HOLD_SECONDS = 1.0
 _LONGEST_TYPED_TEXT = 200
+_LONGEST_TYPED_ANSWER = 8  # menus take keys, not pastes
 _PAGE_ROWS = 500
 
 _SNAPSHOT_DELAY = 1.0
@@ -120,7 +121,10 @@ class TerminalSession:
     def type_text(self, text: str, enter: bool, *, paste_if_long: bool = False) -> None:
         self._require_open()
         data = text.encode(errors="surrogateescape")
-        if (enter or paste_if_long) and (b"\n" in data or len(data) > _LONGEST_TYPED_TEXT):
+        is_long = b"\n" in data or len(data) > _LONGEST_TYPED_TEXT
+        # A busy Codex takes a typed sentence for a paste that is still going on, and Enter for a part of it.
+        is_sentence = text.isprintable() and len(text) > _LONGEST_TYPED_ANSWER
+        if (is_long and paste_if_long) or (enter and (is_long or is_sentence)):
             data = encode_paste(self._emulator, data)
         if data:
             self._type(data)
