@@ -19,7 +19,6 @@ from agentdeck.system.documents import (
     write_document,
 )
 from agentdeck.system.files import make_private_dir
-from agentdeck.system.linux import procfs
 
 RECORD_FORMAT = 1
 STATUS_FORMAT = 1
@@ -124,7 +123,7 @@ class AgentDir:
         status = stored or Status(state=State.STARTING, since=self.path.stat().st_mtime)
         if alive:
             return status
-        if status.boot and status.boot != procfs.boot_id():
+        if status.boot and _is_from_an_earlier_boot(status):
             return status.stopped(status.since, "the machine restarted")
         if status.state.ended:
             return replace(status, runner_pid=None)
@@ -151,6 +150,12 @@ class AgentDir:
         finally:
             os.close(descriptor)
         return False
+
+
+def _is_from_an_earlier_boot(status: Status) -> bool:
+    from agentdeck.system.linux import procfs  # slow to load, and `ls` rarely gets here
+
+    return status.boot != procfs.boot_id()
 
 
 def list_agents(parent: Path | None = None) -> Listing:

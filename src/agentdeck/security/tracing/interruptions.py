@@ -18,7 +18,8 @@ import signal
 import struct
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from agentdeck.system.linux import procfs, ptrace
 from agentdeck.system.linux.libc import MACHINE, NUMBER
@@ -43,8 +44,7 @@ _UNUSED_STACK = 256  # this far below the stack pointer, as for a signal frame
 _RAISED_BY_THE_CALL = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-@dataclass
-class _Retry:
+class _Retry(Struct):
     original: Registers  # as the interrupted call left them
     deadline: float | None
     entered: bool = False
