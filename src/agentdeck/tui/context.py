@@ -91,8 +91,6 @@ class Context:
 
     def open_dialog(self, dialog: "Widget") -> None:
         self.close_dialog()
-        if self.toast and not self.toast.failure:  # or it would cover the question
-            self.dismiss_toast()
         self.dialog = dialog
         self.display.add(dialog)
         self.update_soon()
