@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+TOOLS = (Path(__file__).parents[2] / ".tools").resolve()  # checkouts may share one through a link
 BIN = TOOLS / "agents/node_modules/.bin"
 API_KEY = "sk-test-0123456789abcdefghijklmnop"
 
