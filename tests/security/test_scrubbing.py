@@ -3,10 +3,18 @@ import subprocess
 import pytest
 
 from agentdeck.api.text import printable
-from agentdeck.security.credentials.scrubbing import scrub_settings, scrub_shell
+from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.credentials.secrets import Redactor, secrets_in
 
 SECRET = "canary-0123456789"
+
+
+def scrub_shell(text):
+    return scrub(".bashrc", text.encode()).data.decode()
+
+
+def scrub_settings(text):
+    return scrub(".npmrc", text.encode()).data.decode()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,14 @@ class HomeChange(Struct):
     change: str  # added, changed or deleted
 
 
+class Withheld(Struct, frozen=True):
+    """A secret that was left out of the agent's copy of a file."""
+
+    path: str
+    line: int
+    name: str  # of the variable or the setting, or else the kind of secret
+
+
 class Home(Struct):
     changes: list[HomeChange]
     absent: list[str]  # in the user's home, but not shown to the agent

@@ -1,56 +1,61 @@
-"""Takes the secrets out of a configuration file that is copied into a sandbox."""
+"""Takes the secrets out of a file that a sandbox is shown, and tells which they were."""
 
 import re
+from collections.abc import Iterable
 
-from agentdeck.security.credentials.secrets import MIN_SECRET_LENGTH, is_secret_name
+from msgspec import Struct
 
-_VALUE = r"""(?P<value>"(?:[^"\\]|\\.)*"|'[^']*'|[^\s;&|)"']+)"""
-# The value is only looked ahead at, so that one which holds further assignments is searched too.
-_SHELL_ASSIGNMENT = re.compile(rf"\b(?P<name>[A-Za-z_]\w*)=(?={_VALUE})", re.DOTALL)
-_FISH_ASSIGNMENT = re.compile(rf"\bset +(?:-\S+ +)*(?P<name>\w+) +(?={_VALUE})", re.DOTALL)
-_COMPUTED = re.compile(r"[`(]|\$(?!\{\w+:?[-=][^$}])")  # but not `${NAME:-literal}`
-_PATH = re.compile(r"~/|/(home|root|etc|usr|opt|var|run|tmp|srv|mnt|media|dev|nix)/")
-_SURELY_SECRET = re.compile(r"(PASSW(OR)?D|TOKEN|SECRET)$", re.IGNORECASE)  # however short the value
+from agentdeck.api.home import Withheld
+from agentdeck.security.credentials.recognition import Syntax, find_secrets, url_credentials
 
-_SETTING = re.compile(r"""([\w-]+)["']?\s*(?:=|:\s|\s(?=["']))(?![\s"']*\$\{?\w+\}?["']?\s*$)""")
 _SECRET_KEY = re.compile(
     r"(token|password|passwd|secret|_auth|authident|api[-_]?key|_key)\W*$", re.IGNORECASE
 )
-# Over HTTP the user name alone may be the token.
-_URL_CREDENTIALS = re.compile(r"""(https?://|://(?=[^/@\s]*:))([^/@\s"']+)@""")
-_VARIABLE_PASSWORD = re.compile(r"([^:]*:)?\$\{?\w+\}?")
-_CONDA_TOKEN = re.compile(r"(https?://[^/\s]+)/t/[\w-]+")
+
+
+class Removal(Struct, frozen=True, array_like=True):
+    """How to take one secret out of a text. It holds nothing of the secret, so it may be stored."""
+
+    name: str
+    line: int
+    start: int
+    end: int
+    stand_in: str
+
+
+class Scrubbed(Struct, frozen=True):
+    data: bytes
+    withheld: list[Withheld]
+
+
+def scrub(path: str, data: bytes, syntax: Syntax | None = None) -> Scrubbed:
+    """The result still parses, and is otherwise the same. `path` tells the syntax, and is not opened."""
+    return without(removals_for(path, data, syntax), path, data)
+
+
+def removals_for(path: str, data: bytes, syntax: Syntax | None = None) -> list[Removal]:
+    secrets = find_secrets(data.decode(errors="surrogateescape"), path, syntax)
+    return [Removal(each.name, each.line, each.start, each.end, each.stand_in) for each in secrets]
+
+
+def without(removals: list[Removal], path: str, data: bytes) -> Scrubbed:
+    text = data.decode(errors="surrogateescape")
+    clean = _replaced(text, ((each.start, each.end, each.stand_in) for each in removals))
+    withheld = [Withheld(path, each.line, each.name) for each in removals]
+    return Scrubbed(clean.encode(errors="surrogateescape"), withheld)
 
 
 def scrub_urls(text: str) -> str:
-    bare = _URL_CREDENTIALS.sub(lambda url: url[0] if _VARIABLE_PASSWORD.fullmatch(url[2]) else url[1], text)
-    return _CONDA_TOKEN.sub(r"\1", bare)
-
-
-def scrub_shell(text: str) -> str:
-    """A secret's assignment keeps whatever the sandbox was given, so the script stays valid."""
-    for pattern, given in ((_SHELL_ASSIGNMENT, '"${%s-}"'), (_FISH_ASSIGNMENT, "$%s")):
-        kept, position = [], 0
-        for match in pattern.finditer(text):
-            if match.start() >= position and _is_literal_secret(match["name"], match["value"]):
-                kept += [text[position : match.end()], given % match["name"]]
-                position = match.end("value")
-        text = "".join(kept) + text[position:]
-    return scrub_urls(text)
-
-
-def scrub_settings(text: str) -> str:
-    """For INI, TOML, YAML and the like: drops each line that sets a secret, unless to a mere `${NAME}`."""
-    lines = text.splitlines(keepends=True)
-    return scrub_urls("".join(line for line in lines if not any(map(is_secret_key, _SETTING.findall(line)))))
+    return _replaced(text, sorted(found[2:] for found in url_credentials(text)))
 
 
 def is_secret_key(key: str) -> bool:
     return bool(_SECRET_KEY.search(key))
 
 
-def _is_literal_secret(name: str, quoted: str) -> bool:
-    value = quoted.strip("\"'")
-    computed = not quoted.startswith("'") and _COMPUTED.match(value)
-    shortest = 1 if _SURELY_SECRET.search(name) else MIN_SECRET_LENGTH
-    return is_secret_name(name) and len(value) >= shortest and not computed and not _PATH.match(value)
+def _replaced(text: str, spans: Iterable[tuple[int, int, str]]) -> str:
+    kept, position = [], 0
+    for start, end, stand_in in spans:
+        kept += [text[position:start], stand_in]
+        position = end
+    return "".join(kept) + text[position:]

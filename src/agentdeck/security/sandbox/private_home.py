@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentdeck.api.home import HomeChange
-from agentdeck.security.credentials.scrubbing import scrub_settings, scrub_shell
+from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import within, within_any
 from agentdeck.security.sandbox import known_paths
 from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
@@ -24,9 +24,6 @@ from agentdeck.system.linux.nofollow import replace_file
 MANIFEST_FORMAT = 1
 _MAX_COPIED_BYTES = 1 << 20
 _MAX_COPIED_FILES = 200  # of one directory
-_SHELL_FILE = re.compile(
-    r"/\.(bash[^/]*|z[a-z]+|profile|\w*aliases)$|\.(sh|bash|zsh|fish)$|/(\.bashrc\.d|zsh|direnv)/"
-)
 _NEVER_COPIED = re.compile(r"/([^/]*hist(ory|file)|fish_variables|\.git/.*)$")
 
 
@@ -124,11 +121,7 @@ def _may_be_copied(file: str, spec: SandboxSpec) -> bool:
 
 
 def _scrubbed(path: str, data: bytes) -> bytes:
-    name = os.path.basename(path)
-    if name.endswith((".md", ".json", "ignore", "attributes")):
-        return data
-    scrub = scrub_shell if _SHELL_FILE.search(path) else scrub_settings
-    return scrub(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    return scrub(path, data).data
 
 
 def changes(directory: Path, manifest: Manifest) -> list[HomeChange]:

@@ -1,0 +1,411 @@
+"""Finds the secrets in a text. `find_secrets` and `is_secret` are the way in.
+
+A secret gives itself away in one of three ways:
+
+- by the name that it is assigned to, as in `DB_PASSWORD=...`. The vaguer the name, the more the value has to
+  look like a secret;
+- by its shape, as a GitHub token or a private key does (`shapes.py`);
+- by its use, as in `mysql -p...`, an `Authorization` header or a URL.
+
+What is computed, such as `$(gh auth token)`, and what only points to a secret, such as a path, is none.
+
+Each secret comes with a stand-in, with which the text still parses. So a secret's span never takes in one of
+a pair of quotes without the other. Quotes are followed within a line only: what is misread in one line cannot
+hide a secret in the next.
+
+The patterns are kept as strings, and compiled when first used, because this module is loaded at every start.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from enum import Enum, IntEnum, auto
+from functools import lru_cache
+
+from msgspec import Struct
+
+from agentdeck.security.credentials import shapes
+from agentdeck.security.credentials.secrets import MIN_SECRET_LENGTH
+
+STAND_IN = "withheld"
+
+
+class Syntax(Enum):
+    SHELL = auto()  # sh, bash and zsh, and env files
+    FISH = auto()
+    SETTINGS = auto()  # INI, TOML, YAML and the like: a value needs no quotes, and a line can be left out
+    CODE = auto()  # Lua, Python, JSON and the like: only a string can be a secret
+    PROSE = auto()  # full of examples, so only what looks generated counts
+
+
+class Secret(Struct, frozen=True):
+    name: str  # what it is assigned to, or else its kind. Never any of the value.
+    line: int
+    value: str
+    start: int  # with `end`, the part of the text that `stand_in` replaces
+    end: int
+    stand_in: str
+
+
+class _Hint(IntEnum):
+    """What a name says of its value."""
+
+    PUBLIC = auto()  # `KEY_ID`, `TOKEN_FILE`
+    NONE = auto()
+    VAGUE = auto()  # `BW_SESSION`
+    LIKELY = auto()  # `DEPLOY_KEY`
+    SURE = auto()  # `DB_PASSWORD`
+
+
+_SURE_NAME = (
+    r"(passw(or)?d|passphrase|secret|token|(api|access|secret|private|account|auth|master|license)_?key"
+    r"|._(pwd|pass|pw|pat)|^_auth|authident|sshpass|rediscli_auth)s?$"
+)
+_LIKELY_NAME = r"(^|_)(key|auth|credentials?|creds|pass|pat|token|secret|passw(or)?d|apikey)s?(_|$)"
+_VAGUE_NAME = r"(^|_)(session|cookie|webhook|dsn|salt|bearer|authorization|jwt|psk|pwd|otp|totp)s?(_|$)"
+_PUBLIC_NAME = (
+    r"(^|_)(file|path|dir|home|sock|socket|id|ids|name|user|username|host|port|cmd|command|helper|provider|env|var"
+    r"|type|method|mode|format|length|size|limit|count|timeout|ttl|prompt|colou?r|style|icon|symbol|prefix|suffix"
+    r"|pattern|regex|bindings?|map|opts|options|args|flags|server|version|hash|sha|checksum|digest|commit|rev"
+    r"|integrity|fingerprint|foreground|background)$"
+    r"|(^|_)(pub|public|max|min|num|no|use|ask|skip|show|has|is)_"
+    r"|(^|_)(gpg|signing|cache|sort|leader|prefix|primary|host|env)_?key$"
+)
+_NO_SECRET = (
+    r"(?i)(true|false|yes|no|on|off|none|null|nil|auto|always|never|required|optional|default|withheld|[01])$"
+    r"|[\W_]*$|<[^>]*>$|\$?\{\{|%\(?\w+[%)]|(op|cmd|env|file|keyring|vault):"
+    r"|(~|\.\.?)/|/(home|Users|root|etc|usr|opt|var|run|tmp|srv|mnt|media|dev|nix|proc)/"
+)
+_EXPANSION = r"\$\{[#!(]?[^}:=-]*\}|\$\{\w+:?[-=]|\$\{[^}]*\}|\$\w+|\$[@*#?]"
+
+_DOUBLE_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_SHELL_WORD = (
+    rf"""(?s)(?:\$'(?:[^'\\]|\\.)*'|'[^']*'|{_DOUBLE_QUOTED}|\$\{{[^{{}}\n]*\}}|\\.|[^\s;&|()<>"'`\\])+"""
+)
+_FISH_WORD = rf"""(?s)(?:'(?:[^'\\]|\\.)*'|{_DOUBLE_QUOTED}|\\.|[^\s;&|()<>"'\\])+"""
+_STRING = rf"""(?s)\"\"\".*?\"\"\"|'''.*?'''|\[\[[^\]\n]*\]\]|{_DOUBLE_QUOTED}|(?:'(?:[^'\\]|\\.)*')+"""
+_NAME = r"(?<![\w-])(?P<name>-{0,2}[A-Za-z_][\w-]{0,80})"
+_SHELL_ASSIGNMENT = rf"{_NAME}(?:=|(?<=[A-Z]):=)(?!=)"
+_FISH_ASSIGNMENT = (
+    r"\b(?:set(?:env)?|SETUVAR) +(?:-\S+ +)*(?P<name>[A-Za-z_]\w*)[ :](?:\s*\\\n)?[ \t]*(?=[^\s-])"
+)
+_SETTING = rf"""{_NAME}(?:\\?["']\]?)?(?:[ \t]*(?:=>|:?=(?!=)|:(?![:/]))[ \t]*|,?[ \t]+(?=["']))"""
+
+_ARGUMENT = r"""(?P<value>'[^'\n]+'|"[^"\n]+"|\\"[^"\n]+\\"|[^\s;&|()<>"'`\\-][^\s;&|()<>"'`\\]*)"""
+_OPTIONS = r"\b(?:[^\n;|]|\\\n){0,400}?\s"
+# (what to call it, a word that the text must have, the pattern)
+_USES = (
+    ("password of mysql", "-p", rf"\b(?:mysql|mariadb)\w*{_OPTIONS}-p{_ARGUMENT}"),
+    ("password of sshpass", "sshpass", rf"\bsshpass +-p *{_ARGUMENT}"),
+    ("password of redis-cli", "redis-cli", rf"\bredis-cli{_OPTIONS}-a +{_ARGUMENT}"),
+    (
+        "password of a login",
+        "-p",
+        rf"\b(?:(?:docker|podman|helm|az|oc) (?:\w+ )?login|mongo\w*){_OPTIONS}-p +{_ARGUMENT}",
+    ),
+    ("password of LDAP", "ldap", rf"\bldap[a-z]+{_OPTIONS}-w +{_ARGUMENT}"),
+    ("password of openssl", "pass:", rf"-pass(?:in|out|word)? +pass:{_ARGUMENT}"),
+    ("password of sudo", "sudo", rf"\becho +{_ARGUMENT} *\| *sudo +-\w*S"),
+    ("piped password", "--", rf"\becho +{_ARGUMENT} *\|[^\n;|]{{0,400}}--(?:password-stdin|with-token)"),
+    (
+        "password of curl",
+        "curl",
+        rf"""\bcurl{_OPTIONS}(?:-[a-zA-Z]*u *|--user[ =])\\?["']?[^\s:"']*:{_ARGUMENT}""",
+    ),
+    ("password of a .netrc", "machine", rf"\bmachine\s+\S+\s+login\s+\S+\s+password\s+{_ARGUMENT}"),
+    (
+        "authorization header",
+        ":",
+        r"""(?i)(?:authorization["']?: *["']?(?:bearer|basic|token|bot|api-?key) +"""
+        r"""|(?:-H|--header)[ =]*\\?["'](?:authorization|cookie|[\w-]*(?:token|key|secret)): *(?!\w+ ))"""
+        r"(?P<value>[\w$.~+/=:-]{6,})",
+    ),
+    ("bearer token", "Bearer ", r"\bBearer +(?=[\w.~+/-]*\d)(?P<value>[\w.~+/-]{12,}=*)"),
+)
+_OPTION = rf"(?<![\w-])(?P<name>--[a-z][a-z-]{{2,40}}) +{_ARGUMENT}"
+_CONFIG_SET = rf"\b(?:config(?:ure)?)(?: set| --global)+ +\S*?(?P<name>[\w-]+) +{_ARGUMENT}"
+_XML_ELEMENT = r"<(?P<name>[\w-]+)>(?P<value>[^<\n]+)</"
+# Over HTTP the user name alone may be the token.
+_URL_CREDENTIALS = r"""(?:(?<=http://)|(?<=https://)|(?<=://)(?=[^/@\s]*:))([^/@\s"'`(){}]|\$\{\w+\})+@"""
+_CONDA_TOKEN = r"https?://[^/\s]+(/t/[\w-]{8,})"
+
+_SYNTAX_BY_NAME = {
+    Syntax.FISH: r"\.fish$|/fish_variables$",
+    Syntax.CODE: r"\.(lua|vim|el|py|rb|pl|[cm]?[jt]sx?|jsonc?|go|rs|java|kt|c|h|cpp|php|nu|ps1)$"
+    r"|vimrc$|/conda-meta/state$",
+    Syntax.PROSE: r"\.(md|mdx|rst|txt|html?|log|csv|lock)$|(ignore|attributes)$",
+    Syntax.SETTINGS: r"\.(toml|ya?ml|ini|cfg|conf|properties|xml)$",
+    Syntax.SHELL: r"/\.(bash[^/]*|z[a-z]+|profile|\w*aliases|envrc|huskyrc)$|\.(sh|bash|zsh|zsh-theme|env)$"
+    r"|/(\.bashrc\.d|zsh|direnv)/|/(\.cargo|\.deno)/env$|/\.env\.[^/]*$",
+}
+
+
+def syntax_of(path: str, text: str = "") -> Syntax:
+    if text.startswith("#!"):
+        program = text.partition("\n")[0]
+        if re.search(r"\bfish\b", program):
+            return Syntax.FISH
+        return Syntax.SHELL if re.search(r"\b(ba|z|k|da|a)?sh\b", program) else Syntax.CODE
+    for syntax, pattern in _SYNTAX_BY_NAME.items():
+        if re.search(pattern, f"/{path}".rstrip("~")):
+            return syntax
+    if text.lstrip().startswith("{"):
+        return Syntax.CODE
+    is_script = re.search(r"/bin/[^/]+$", path) or re.search(
+        r"(?m)^(#compdef|\s*(export|alias) |\s*(fi|esac|done)$)", text
+    )
+    return Syntax.SHELL if is_script else Syntax.SETTINGS
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable or a setting holds a secret, as its whole value or as a part of it."""
+    return _is_secret_value(name, value, _hint(name)) or bool(find_secrets(value, syntax=Syntax.SHELL))
+
+
+def find_secrets(text: str, path: str = "", syntax: Syntax | None = None) -> list[Secret]:
+    """In order, and not overlapping. The file's path tells the syntax, unless that is given."""
+    syntax = syntax or syntax_of(path, text)
+    file_name = os.path.basename(path)
+    if _is_key_file(file_name, text.strip()):
+        return [Secret("the whole file", 1, text.strip(), 0, len(text), "")]
+    # In a file that is named for its secrets, no name is needed.
+    named_so = re.search(
+        r"(?i)secret|credential|token|(^|\W|_)keys?\b|^\.env($|\.(?!example|sample))", file_name
+    )
+    least = _Hint.VAGUE if named_so and syntax in (Syntax.SHELL, Syntax.FISH) else _Hint.NONE
+    found = [*_assigned(text, syntax, least), *_used(text, syntax), *_shaped(text)]
+    secrets: list[Secret] = []
+    line, counted = 1, 0
+    for name, value, start, end, stand_in in sorted(found, key=lambda each: (each[2], -each[3])):
+        if not secrets or start >= secrets[-1].end:
+            line, counted = line + text.count("\n", counted, start), start
+            name_is_secret = shapes.looks_random(name) or (secrets and secrets[-1].value in name)
+            secrets.append(Secret("secret" if name_is_secret else name, line, value, start, end, stand_in))
+    return secrets
+
+
+_Found = tuple[str, str, int, int, str]  # a Secret, before its line is known
+
+
+def _is_key_file(name: str, content: str) -> bool:
+    if re.search(r"\.(key|p12|pfx|jks|kdbx)$", name):
+        return bool(content)
+    if not name or not re.fullmatch(r"[^\s=:{]+=*", content):
+        return False
+    return _is_secret_value(name, content, _hint(name.removesuffix(".txt")))
+
+
+# By name
+
+
+@lru_cache(maxsize=4096)
+def _hint(name: str) -> _Hint:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name.lstrip("-.")).lower().rstrip("0123456789_")
+    if re.search(_PUBLIC_NAME, words):
+        return _Hint.PUBLIC
+    if re.search(_SURE_NAME, words) and name not in ("token", "tokens"):  # those are often a parser's
+        return _Hint.SURE
+    if re.search(_LIKELY_NAME, words):
+        return _Hint.LIKELY if name.isupper() or words == "token" else _Hint.VAGUE
+    return _Hint.VAGUE if re.search(_VAGUE_NAME, words) else _Hint.NONE
+
+
+def _is_secret_value(name: str, value: str, hint: _Hint) -> bool:
+    if hint is _Hint.PUBLIC or re.match(_NO_SECRET, value):
+        return False
+    if re.match(r"\w+://", value):  # its password and its query are found by themselves
+        return bool(re.search(r"(?i)webhook", name) and re.match(r"\w+://[^/]+/.{8}", value))
+    if hint is _Hint.SURE:
+        return True
+    if hint is _Hint.LIKELY:
+        return len(value) >= MIN_SECRET_LENGTH and not value.startswith(("^", "\\", "-", "%"))
+    if hint is _Hint.VAGUE and re.fullmatch(rf"[\w+/=.~!@#%&*:-]{{{MIN_SECRET_LENGTH},}}", value):
+        is_words = re.fullmatch(r"([A-Z]?[a-z]+\d{0,3}[_./:@-]*)+|[A-Z_]+|[\d.:-]+|-.*", value[:24])
+        return not is_words or shapes.looks_random(value)
+    return shapes.looks_random(value)
+
+
+def _looks_generated(value: str) -> bool:
+    return bool(re.fullmatch(r"(?=.*\d)(?=.*[a-zA-Z])[\w+/=.%-]{8,}", value))
+
+
+def _assigned(text: str, syntax: Syntax, least: _Hint) -> Iterator[_Found]:
+    if syntax in (Syntax.SHELL, Syntax.FISH):
+        yield from _shell_assignments(text, _SHELL_ASSIGNMENT, syntax, least)
+        yield from _shell_assignments(text, _FISH_ASSIGNMENT, Syntax.FISH, least)
+    yield from _settings(text, syntax)
+
+
+def _shell_assignments(text: str, pattern: str, syntax: Syntax, least: _Hint) -> Iterator[_Found]:
+    word = re.compile(_FISH_WORD if syntax is Syntax.FISH else _SHELL_WORD)
+    for match in re.finditer(pattern, text):
+        name, start = match["name"], match.end()
+        enclosure, limit = enclosure_at(text, start)
+        if text.endswith("${", 0, match.start()):
+            enclosure, limit = "{", text.find("}", start)
+        if not (quoted := word.match(text, start, limit)):
+            continue
+        end = quoted.end()
+        value, literal = _shell_value(quoted[0])
+        hint = _hint(name) if _hint(name) is _Hint.PUBLIC else max(_hint(name), least)
+        if text.startswith("(", end) or text.endswith("alias ", 0, match.start()):
+            continue
+        if literal != value and (value.startswith("$") and not re.match(r"\$\{\w+:?[-=]\w", value)):
+            hint = min(hint, _Hint.NONE)
+        if not _is_secret_value(name, literal, hint):
+            continue
+        # A variable keeps whatever the sandbox was given.
+        if not name.isidentifier() or (enclosure and not name.isupper()):
+            stand_in = STAND_IN
+        elif enclosure == "{":
+            stand_in = ""
+        else:
+            stand_in = f'"${name}"' if syntax is Syntax.FISH else f'"${{{name}-}}"'
+        yield name, value if "${" not in value else literal, start, end, stand_in
+
+
+def _shell_value(word: str) -> tuple[str, str]:
+    """Without its quotes, and also without what the shell would fill in."""
+    value = literal = ""
+    for part in re.findall(rf"""(?s)\$?'[^']*'|{_DOUBLE_QUOTED}|\\.|(?:[^"'\\$]|\$(?!'))+""", word):
+        if part.endswith("'") and len(part) > 1 and part[0] in "$'":
+            plain = fixed = part.removeprefix("$")[1:-1]
+        elif part.startswith("\\"):
+            plain = fixed = part[1:]
+        else:
+            inner = part.removeprefix('"').removesuffix('"')
+            if re.search(r"(?<!\\)(\$\(|`)", inner):
+                return word, ""
+            plain = re.sub(r'\\([$`"\\])', r"\1", inner)
+            fixed = re.sub(rf"(?<!\\)(?:{_EXPANSION})", "", inner)
+            fixed = plain if fixed == inner else fixed.rstrip("}")
+        value, literal = value + plain, literal + fixed
+    return value, literal
+
+
+def enclosure_at(text: str, position: int) -> tuple[str, int]:
+    """The quote or the `#` that a place lies behind in its line, if any, and where that ends."""
+    earliest = max(0, position - 2000)
+    line_start = max(text.rfind("\n", earliest, position) + 1, earliest)
+    parts = re.compile(r"""\\.|'[^'\n]*'?|"(?:[^"\\\n]|\\.)*"?|(?<!\S)#.*""")
+    for part in parts.finditer(text, line_start, position + 8000):
+        if part.start() >= position:
+            break
+        opening = part[0][0]
+        is_closed = opening != "#" and len(part[0]) > 1 and part[0].endswith(opening)
+        if opening != "\\" and (position < part.end() or not is_closed):
+            return opening, part.end() - 1 if is_closed else part.end()
+    return "", len(text)
+
+
+def _settings(text: str, syntax: Syntax) -> Iterator[_Found]:
+    """`name = value` and its kin. In a script that is JSON or YAML, in a string or a here-document."""
+    in_script = syntax in (Syntax.SHELL, Syntax.FISH)
+    for match in re.finditer(_SETTING, text):
+        name, start, hint = match["name"], match.end(), _hint(match["name"])
+        operator = text[match.end("name") : start].strip("\\\"'] \t")
+        if hint is _Hint.PUBLIC or (in_script and match[0] == f"{name}="):
+            continue
+        if hint is _Hint.NONE and not re.compile(r"""["']?[\w+/=.-]{24}""").match(text, start):
+            continue
+        if operator == "," and not name.isupper():  # but `setenv("API_KEY", "...")` counts
+            continue
+        if not operator and (in_script or (syntax is not Syntax.SETTINGS and not name.isupper())):
+            continue
+        enclosure, limit = enclosure_at(text, start)
+        if string := re.compile(_STRING).match(text, start, limit):
+            width = 3 if string[0][:3] in ('"""', "'''") else 2 if string[0][0] == "[" else 1
+            start, end, stand_in = start + width, string.end() - width, ""
+            if width == 1 and "\n" in string[0] and (syntax is not Syntax.SETTINGS or enclosure):
+                continue
+        else:
+            whole_value = syntax is Syntax.SETTINGS and not enclosure
+            end, stand_in = _end_of_bare_value(text, start, limit, whole_value), STAND_IN
+            if text.startswith('\\"', start):  # JSON in a string
+                start, end = start + 2, _end_of_bare_value(text, start + 2, limit, False)
+            elif not whole_value and not (enclosure and match[0] == f"{name}="):
+                is_called = text.startswith(("(", "["), end) or "." in text[start:end]
+                if (
+                    is_called
+                    or (syntax is Syntax.CODE and not enclosure)
+                    or not _looks_generated(text[start:end])
+                ):
+                    continue
+        value = text[start:end]
+        if re.search(r"^\$\{?\w+\}?$|^\$\(|\$\{\w+[^\w]", value) or (in_script and "$" in value):
+            continue
+        if syntax is Syntax.PROSE and not (_looks_generated(value) and hint > _Hint.VAGUE):
+            continue
+        if syntax is not Syntax.SETTINGS and not name.isupper() and re.search(r"\s|^\W.?$|[{}]", value):
+            continue  # a label or a template
+        if syntax is Syntax.CODE and name == "token":
+            hint = _Hint.VAGUE
+        if _is_secret_value(name, value, hint):
+            if syntax is Syntax.SETTINGS and (line := _whole_line(text, match.start(), end)):
+                (start, end), stand_in = line, ""  # a tool would send an empty token, and be refused
+            yield name, value, start, end, stand_in
+
+
+def _end_of_bare_value(text: str, start: int, limit: int, whole_value: bool) -> int:
+    pattern = r"""[^\s;&|,()<>\[\]{}"'`\\]*"""
+    if whole_value:
+        line = text[text.rfind("\n", max(0, start - 2000), start) + 1 : start]
+        indent = len(line) - len(line.lstrip())
+        block = rf"[|>][+-]?\r?(?:\n[ \t]{{{indent + 1},}}[^\n]*)+"  # of YAML
+        pattern = pattern if re.search(r"[{\[?]", line) else rf"{block}|(?![\[{{])(?:[^\r\n]*\S)?"
+    value = re.compile(pattern).match(text, start, limit)
+    return value.end() if value else start
+
+
+def _whole_line(text: str, start: int, end: int) -> tuple[int, int] | None:
+    """The line's span, if a setting is all that it holds."""
+    line_start = text.rfind("\n", 0, start) + 1
+    rest = re.compile(r"""(?m)["']{0,3}[ \t]*(#[^\r\n]*)?(?=\r?$)""").match(text, end)
+    if rest and re.fullmatch(r"""[ \t]*["']?([\w/@][\w./:@-]*[.:])?""", text[line_start:start]):
+        return line_start, rest.end()
+    return None
+
+
+# By use and by shape
+
+
+def _used(text: str, syntax: Syntax) -> Iterator[_Found]:
+    uses = [(name, pattern) for name, word, pattern in _USES if word in text]
+    for kind, pattern in (*uses, ("", _OPTION), ("", _CONFIG_SET), ("", _XML_ELEMENT)):
+        for match in re.finditer(pattern, text):
+            start, end = match.span("value")
+            quotes = re.match(r"""\\?["']|""", match["value"])
+            width = quotes.end() if quotes and pattern is not _XML_ELEMENT else 0
+            if width and enclosure_at(text, start)[1] < end:  # the quote closes a string
+                continue
+            value, name = text[start + width : end - width], kind or match["name"]
+            is_computed = re.search(r"^\$|\$[({]|`|^\{", value) and not text.startswith("'", start)
+            if is_computed or re.match(_NO_SECRET, value) or not (kind or _hint(name) is _Hint.SURE):
+                continue
+            if re.fullmatch(r"\$\{?\w+\}?|[A-Z_]+", value):  # as in a text on usage
+                continue
+            is_talk = syntax in (Syntax.PROSE, Syntax.CODE) or enclosure_at(text, start)[0] == "#"
+            if not is_talk or _looks_generated(value) or (syntax is Syntax.CODE and not value.isalpha()):
+                yield name, value, start + width, end - width, STAND_IN
+    for secret in url_credentials(text):
+        if syntax is not Syntax.PROSE or _looks_generated(secret[1]):
+            yield secret
+
+
+def url_credentials(text: str) -> Iterator[_Found]:
+    if "://" not in text:
+        return
+    for match in re.finditer(_URL_CREDENTIALS, text):
+        password = match[0][:-1].split(":", 1)[-1]
+        if not re.fullmatch(r"\$\{?\w+\}?|%s", password):
+            yield "password in a URL", password, match.start(), match.end(), ""
+    for match in re.finditer(_CONDA_TOKEN, text):
+        yield "token in a URL", match[1][3:], match.start(1), match.end(1), ""
+
+
+def _shaped(text: str) -> Iterator[_Found]:
+    for kind, start, end in shapes.tokens_in(text):
+        yield kind, text[start:end], start, end, STAND_IN
+    for start, end in shapes.private_keys_in(text):
+        body = text[start:end]
+        yield "private key", body.strip(), start, end, re.sub(r"(?<!\\)[A-Za-z0-9+/=]{16,}", STAND_IN, body)
