@@ -56,6 +56,14 @@ class AgentRecord(Struct, frozen=True, kw_only=True):
     effort: str | None = None
     scripted: bool = False  # part of the demo
     container: Container | None = None  # with the Podman back end
+    checkout: str | None = None  # the user's work tree that it was started from, if there is one
+    at_checkout: bool = False  # whether its sandbox shows the worktree at that path
+    subdirectory: str = ""  # of the worktree, where it starts
+
+    @property
+    def inside(self) -> str:
+        """The worktree's path as the agent sees it."""
+        return self.checkout if self.at_checkout and self.checkout else self.worktree
 
     @property
     def repo_name(self) -> str:

@@ -22,6 +22,7 @@ from agentdeck.git.repository import Repository, discover
 from agentdeck.machine.containers import choose_container, with_image
 from agentdeck.machine.incomplete import is_half_made, mark_of
 from agentdeck.machine.names import agent_dir_for, check_name
+from agentdeck.machine.place import can_be_covered, subdirectory_of, users_checkout
 from agentdeck.machine.preflight import check_backend, check_texts, project_warnings
 from agentdeck.machine.starting import StartingRunner
 from agentdeck.profiles.catalog import find_profile
@@ -59,6 +60,7 @@ def plan_agent(request: NewAgent) -> Plan:
     profile = find_profile(agent, repo)
     backend = request.sandbox or config.sandbox.backend
     check_backend(backend)
+    checkout = users_checkout(repository)
     record = AgentRecord(
         name=request.name,
         repo=str(repo),
@@ -74,6 +76,9 @@ def plan_agent(request: NewAgent) -> Plan:
         model=request.model or None,
         effort=request.effort or None,
         scripted=request.scripted,
+        checkout=str(checkout) if checkout else None,
+        at_checkout=bool(checkout and backend is not Backend.NONE and can_be_covered(checkout, profile)),
+        subdirectory=subdirectory_of(request.directory, repository),
     )
     check_texts(record)
     check_command(record, profile)
@@ -114,7 +119,7 @@ def create_agent(plan: Plan, base: str | None, progress: Callable[[str], None]) 
                 private=record.sandbox is not Backend.NONE,
                 progress=progress,
             )
-            make_ready(plan.repository, workspace, progress)
+            make_ready(plan.repository, record, workspace, progress)
             mark_of(directory).unlink()
             runner.go()
     except BaseException:

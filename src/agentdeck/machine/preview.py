@@ -35,8 +35,9 @@ def describe_plan(plan: Plan, base: str | None) -> dict[str, str]:
     system = ["its image"] if record.container else ["system directories", "toolchains"]
     own = ["your home, but for known secrets"] if settings.home == "casual" and not record.container else []
     own += [f"a copy of your {profile.title} settings and login"] if profile.copy else []
+    seen_at = f" (seen at {record.inside})" if record.at_checkout else ""
     lines |= {
-        "writes": ", ".join((record.worktree, "a private home and /tmp", *settings.files.write)),
+        "writes": ", ".join((record.worktree + seen_at, "a private home and /tmp", *settings.files.write)),
         "reads": ", ".join((*system, "the repository's history", *own, *settings.files.read)),
         "reaches": ", ".join((*model_hosts(profile), *settings.network.allow)) or "nothing",
     }

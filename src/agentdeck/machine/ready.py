@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from agentdeck.api.agent import AgentRecord
+from agentdeck.api.text import printable
 from agentdeck.config.load import load_config
 from agentdeck.git.command import explained
 from agentdeck.git.repository import Repository
@@ -10,7 +12,9 @@ from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.security.policy.boundaries import within_any
 
 
-def make_ready(repository: Repository, workspace: Workspace, progress: Callable[[str], None]) -> None:
+def make_ready(
+    repository: Repository, record: AgentRecord, workspace: Workspace, progress: Callable[[str], None]
+) -> None:
     config = load_config(repository.root)
     withheld = (*config.sandbox.files.hide, *config.sandbox.files.deny)
     with explained("copy the ignored files"):
@@ -22,6 +26,8 @@ def make_ready(repository: Repository, workspace: Workspace, progress: Callable[
         )
     for problem in problems[:10]:
         progress(problem)
+    if not (workspace.worktree / record.subdirectory).is_dir():
+        progress(f"{printable(record.subdirectory)} is not in the commit, so the agent starts above it.")
     if config.worktree.setup:
         workspace.setup_due.touch()
         progress("The agent starts once the set-up command has succeeded. Its output is in the agent's pane.")

@@ -66,7 +66,7 @@ def latest_conversation(
     for modified, file in sorted(files, reverse=True)[:_MAX_CANDIDATES]:
         # Times only where they are needed, since the clock may have been set back.
         is_its_own = private_home or modified >= agent.created - _CLOCK_SLACK_SECONDS
-        if is_its_own and (identifier := _identify(profile, file, agent.worktree)):
+        if is_its_own and (identifier := _identify(profile, file, agent)):
             return ConversationFile(identifier, file)
     return None
 
@@ -88,13 +88,15 @@ def _walk(directory: Path, patterns: Sequence[str]) -> Iterator[tuple[float, Pat
                 yield from _walk(directory / entry.name, patterns[1:])
 
 
-def _identify(profile: Profile, file: Path, worktree: str) -> str | None:
+def _identify(profile: Profile, file: Path, agent: AgentRecord) -> str | None:
     try:
         head = read_regular(file, _HEAD_BYTES)
     except OSError:
         return None
     rules = profile.conversation
-    names = (worktree, os.path.realpath(worktree))
+    below = Path(agent.subdirectory)  # or a parent of it, while the worktree lacks it
+    tops = (Path(agent.inside), Path(os.path.realpath(agent.inside)))
+    names = [str(top / directory) for top in tops for directory in (below, *below.parents)]
     places = (*names, *(hashlib.sha256(os.fsencode(name)).hexdigest() for name in names))
     identifier = None
     for record in parse_lines(head):

@@ -230,7 +230,7 @@ class AgentRunner:
         start = partial(self._launch, activity)
         if not (due := self._workspace.setup_due).exists():
             return start(slave)
-        spawn = partial(self._spawn_on, environment={})
+        spawn = partial(self._spawn_on, environment={}, at_top=True)
         self._setup = Setup(
             Path(record.repo), due, self._sandbox, terminal, slave, spawn, start, self._session.changed
         )
@@ -265,13 +265,16 @@ class AgentRunner:
         task.add_done_callback(self._shells.discard)
         return number
 
-    def _spawn_on(self, slave: int, command: Sequence[str], environment: Mapping[str, str]) -> Process:
+    def _spawn_on(
+        self, slave: int, command: Sequence[str], environment: Mapping[str, str], *, at_top: bool = False
+    ) -> Process:
         try:
             return self._sandbox.spawn(
                 command,
                 (slave, slave, slave),
                 terminal=slave,
                 environment={**_TERMINAL_VARIABLES, **environment},
+                at_top=at_top,
             )
         finally:
             os.close(slave)

@@ -51,7 +51,7 @@ async def _run(scratch: Path) -> int:
 
     hooks = Hooks(recorded=note_denial)
     async with Session(directory, spec, hooks, last_run=last_run, throwaway=True) as session:
-        command = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(job.start), *job.command]
+        command = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(spec.inside(job.start)), *job.command]
         reading, writing = os.pipe()
         with closing_fd(writing):
             program = session.sandbox.spawn(
@@ -75,8 +75,11 @@ def _sandbox_for(job: Job, directory: AgentDir) -> tuple[SandboxSpec, Status | N
     try:
         agent = AgentDir(job.workspace.parent).read()
         repo, last_run = agent.record.repo, agent.status
+        checkout = agent.record.checkout or repo
+        at_checkout = agent.record.at_checkout and job.workdir == Path(workspace.worktree)
     except (OSError, UserError):  # with a damaged record, the configuration alone counts
         repo, last_run = str(main_checkout(Path(workspace.checkouts[0].common_dir))), None
+        checkout, at_checkout = repo, False
     record = AgentRecord(
         name=workspace.name,
         repo=repo,
@@ -86,6 +89,8 @@ def _sandbox_for(job: Job, directory: AgentDir) -> tuple[SandboxSpec, Status | N
         command=tuple(job.command),
         sandbox=Backend.BWRAP,  # whatever the agent's is: an image lacks the user's tools
         created=time.time(),
+        checkout=checkout,
+        at_checkout=at_checkout,
     )
     read_only = [Path(checkout.common_dir) for checkout in workspace.checkouts]
     config = load_config(Path(repo))

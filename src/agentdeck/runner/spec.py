@@ -19,6 +19,7 @@ from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config, SandboxConfig
 from agentdeck.profiles.api_keys import replace_keys
 from agentdeck.profiles.state import model_hosts, state_for
+from agentdeck.runner.checkout import inherited_files, with_own_environment
 from agentdeck.security.credentials.secrets import Redactor, secrets_in
 from agentdeck.security.network.access import sandbox_additions
 from agentdeck.security.policy.approvals import ApprovalOptions
@@ -92,7 +93,7 @@ def build_spec(
         boundaries = replace(boundaries, credentials={**boundaries.credentials, str(keys): "decryption keys"})
     # Programs get the file's own bytes, also under a locale that is not UTF-8.
     given = {name: os.fsdecode(value.encode()) for name, value in from_files.items()}
-    given |= {"PWD": str(workdir), "AGENTDECK_AGENT": record.name}
+    given |= {"PWD": record.inside, "AGENTDECK_AGENT": record.name}
     spec = SandboxSpec(
         name=record.name,
         key=directory.key,
@@ -113,6 +114,8 @@ def build_spec(
         ),
         directory=directory.sandbox,
         workdir=workdir,
+        mounted_at=Path(record.inside) if record.at_checkout else None,
+        subdirectory=record.subdirectory,
         repo=repo,
         home_mode=settings.home,
         ssh_directory=directory.path / "ssh",
@@ -123,14 +126,17 @@ def build_spec(
             name: value for name, value in os.environ.items() if not name.startswith(("TMUX", "GIT_DIR"))
         }
         files = {name: str(path) for name, path in secret_files.items()}
+        inherited = with_own_environment(inherited, record)
         return replace(spec, environment=inherited | given | files, redactor=Redactor(secrets))
 
-    state = state_for(profile, repo, workdir)
+    state = state_for(profile, repo, spec.top)
     git = global_git_settings(repo)
     network_variables, network_binds = sandbox_additions(spec.ssh_directory)
     secret_binds = {name: Bind(path, _INSIDE / "secrets" / name) for name, path in secret_files.items()}
     variables = {
-        **environment.harmless_variables(os.environ, same_system=not record.container),
+        **with_own_environment(
+            environment.harmless_variables(os.environ, same_system=not record.container), record
+        ),
         **profile.env,
         **environment.matching(os.environ, (*profile.pass_, *state.passed, *settings.env.pass_)),
         **given,
@@ -151,7 +157,7 @@ def build_spec(
         notices=tuple(replaced.notices),
         environment=variables,
         granted=tuple(grant for grant in grants if grant.allowed and grant.kind is not AccessKind.NETWORK),
-        needs=(*named, *git.needs, *state.needs),
+        needs=(*named, *git.needs, *state.needs, *inherited_files(record)),
         binds=(*binds, *network_binds, *secret_binds.values(), Bind(pasted, _INSIDE / "pasted")),
         agent_state=state.private,
         seeds={**({} if settings.home == "bare" else {home / ".gitconfig": git.content}), **state.files},

@@ -15,8 +15,11 @@ from agentdeck.api.requests import Grant
 from agentdeck.api.trace import Event
 from agentdeck.security.credentials.secrets import KeyRoute, Redactor
 from agentdeck.security.policy.approvals import ApprovalOptions
-from agentdeck.security.policy.boundaries import Boundaries
+from agentdeck.security.policy.boundaries import Boundaries, within
 from agentdeck.security.policy.rules import Rules
+
+# Where the user's own checkout is reached, when the worktree covers it. Only grants open it.
+USERS_CHECKOUT = "/run/agentdeck/checkout"
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -51,7 +54,9 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
 
     # Files
     directory: Path  # its private files: home, /tmp and the changes to copy-on-write directories
-    workdir: Path  # writable, at its own path
+    workdir: Path  # writable
+    mounted_at: Path | None = None  # the user's checkout, if `workdir` appears there and not at its own path
+    subdirectory: str = ""  # of `workdir`, where programs start
     repo: Path  # the user's checkout
     home_mode: Literal["guarded", "casual", "bare"] = "guarded"
     granted: tuple[Grant, ...] = ()  # the paths that `rules` allow
@@ -70,6 +75,20 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
     @property
     def private_home(self) -> Path:
         return self.directory / "home"
+
+    @property
+    def top(self) -> Path:
+        """Where `workdir` appears inside."""
+        return self.mounted_at or self.workdir
+
+    def inside(self, path: Path) -> Path:
+        """Where a path of the host appears inside."""
+        return self.top / path.relative_to(self.workdir) if path.is_relative_to(self.workdir) else path
+
+    def outside(self, path: str) -> str:
+        """The host's name for a path that a program inside uses."""
+        top = str(self.top)
+        return str(self.workdir) + path[len(top) :] if within(path, top) else path
 
 
 class RuleSource(Protocol):

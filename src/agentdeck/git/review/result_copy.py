@@ -1,6 +1,6 @@
 """A throwaway checkout of a review's result, for the project's check to run in.
 
-The check's command alone sees it, at the worktree's own path, so that paths which a virtualenv or a
+The check's command alone sees it, where the agent sees its worktree, so that paths which a virtualenv or a
 build has recorded lead into the copy. The agent works on undisturbed, and nothing flows back.
 
 The copy has a git directory of its own, with the agent's refs and the result as HEAD. Ignored files come
@@ -37,7 +37,8 @@ def is_check(argv: Sequence[str]) -> bool:
 
 
 class ResultCopy:
-    def __init__(self, reviewer: Reviewer, review: Review, scratch: Path) -> None:
+    def __init__(self, reviewer: Reviewer, review: Review, scratch: Path, inside: Path) -> None:
+        """`inside` is the worktree's path as the agent sees it."""
         self._reviewer, self._review, self._scratch = reviewer, review, scratch
         self._binds: list[Bind] = []
         worktree = reviewer.workspace.worktree
@@ -46,7 +47,7 @@ class ResultCopy:
                 (scratch / name).mkdir(parents=True)
             self._notes = self._show(scratch / "notes", INSIDE / "check/notes", writable=True)
             self._live = self._show(worktree, INSIDE / "check/live")
-            self._top = self._show(scratch / "files", worktree, writable=True)
+            self._top = self._show(scratch / "files", inside, writable=True)
             steps = [self._bring_ignored(), "set -e"]
             for number, store in reviewer.stores.items():
                 if review.results[number]:

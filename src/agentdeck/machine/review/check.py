@@ -52,7 +52,7 @@ def run_check(agent: Agent, reviewer: Reviewer, review: Review, on_line: Callabl
             on_line(line.decode(errors="replace").removesuffix("\r"))
 
     with scratch_directory() as scratch:
-        copy = ResultCopy(reviewer, review, scratch)
+        copy = ResultCopy(reviewer, review, scratch, Path(agent.record.inside))
         run = _run_afresh if directory.read_status().state.ended else _run_beside_agent
         code = run(directory, copy.command_line(command), copy.mounts, collect)
         if pending:

@@ -84,10 +84,12 @@ class Sandbox(ABC):
         environment: Mapping[str, str] | None = None,
         mounts: CommandMounts | None = None,
         may_ask: bool = True,
+        at_top: bool = False,
     ) -> Process:
         """Starts a traced program inside, as the leader of a new session.
 
         Without `may_ask`, whatever it or its descendants would be asked about is denied.
+        With `at_top` or `mounts`, it starts at the top of the worktree and not in the agent's subdirectory.
         """
 
     @abstractmethod

@@ -11,6 +11,9 @@ the user's checkout, the programs on PATH, the granted paths, and the worktree. 
 every real mount and covers what it would show beyond its due. Where there is no gate, what would have been
 gated is absent or covered.
 
+An agent's worktree usually takes the place of the user's checkout. The checkout then moves to
+`USERS_CHECKOUT`, and the directories above it are split.
+
 What it must keep true:
 
 - No real mount shows a hidden or a denied path. Credentials show only by a grant of their own.
@@ -35,7 +38,7 @@ from agentdeck.security.sandbox.scanning import (
     is_ordinary,
     walk,
 )
-from agentdeck.security.spec import SandboxSpec
+from agentdeck.security.spec import USERS_CHECKOUT, SandboxSpec
 from agentdeck.system import paths
 
 _MAX_COPIED_BYTES = 1 << 20
@@ -60,6 +63,7 @@ class Planner:
         spec = self._spec
         self._describe_system()
         self._describe_home()
+        self._describe_way_to_checkout()
         for directory in list(self.layout.split):
             self._show_entries(directory)
         for path, kind in self._rules.items():
@@ -67,13 +71,14 @@ class Planner:
                 self._add(kind, path, os.path.realpath(path))
         if spec.repo != spec.workdir and not self._is_bare_home(str(spec.repo)):
             self._gate_unless_gated(str(spec.repo))
+        if spec.mounted_at:
+            self._add(MountKind.ASK, USERS_CHECKOUT, str(spec.mounted_at))
         self._show_programs()
         for place, source in spec.borrowed.items():
             self._add(MountKind.TOOLCHAIN, str(place), str(source))
         for grant in sorted(spec.granted, key=lambda grant: grant.target):
             self._grant(grant.target, writable=grant.kind is AccessKind.WRITE, native=True)
-        self._clear_below(str(spec.workdir))
-        self.layout.mounts[str(spec.workdir)] = Mount(MountKind.WRITE, str(spec.workdir), str(spec.workdir))
+        self._show_worktree()
         self._drop_mounts_on_host_links()
         for mount in self.layout.ordered():
             self._protect(mount)
@@ -110,7 +115,8 @@ class Planner:
 
         Returns the targets to unmount, deepest first, and what to mount after that.
         """
-        removed = [target for target in sorted(self._beneath_grants, reverse=True) if within(target, path)]
+        granted = sorted(self._beneath_grants, reverse=True)
+        removed = [target for target in granted if within(self._on_host(target), path)]
         for target in removed:
             self._clear_below(target)
             if beneath := self._beneath_grants.pop(target):
@@ -123,6 +129,32 @@ class Planner:
             if uncovered := self.layout.at(target):
                 self._protect(uncovered)
         return removed, [*gated, *self._changed_since(before)]
+
+    def _describe_way_to_checkout(self) -> None:
+        """Tools list the directories above them in passing, and absolute paths have to be fast."""
+        shown_whole = [path for path, kind in self._rules.items() if kind in HOST_CONTENT]
+        if self._spec.home_mode != "guarded":
+            shown_whole.append(str(self._home))
+        closed = (*self._boundaries.hidden, *self._boundaries.credentials, *self._denied)
+        for parent in map(str, self._spec.mounted_at.parents if self._spec.mounted_at else ()):
+            is_planned = parent in _TEMPORARY or within(str(self._home), parent)
+            if not is_planned and not within_any(parent, (*known_paths.SYSTEM, *shown_whole, *closed)):
+                self.layout.split.setdefault(parent, MountKind.ASK)
+
+    def _show_worktree(self) -> None:
+        workdir, top = str(self._spec.workdir), str(self._spec.top)
+        self._clear_below(top)
+        self.layout.mounts[workdir] = Mount(MountKind.LINK, workdir, top)  # its path on the host works too
+        self.layout.mounts[top] = Mount(MountKind.WRITE, top, workdir)
+
+    def _shown_at(self, path: str) -> str:
+        """Where a file of the user's appears."""
+        covered = str(self._spec.mounted_at or "")
+        return USERS_CHECKOUT + path[len(covered) :] if covered and within(path, covered) else path
+
+    def _on_host(self, target: str) -> str:
+        moved = within(target, USERS_CHECKOUT)
+        return f"{self._spec.mounted_at}{target[len(USERS_CHECKOUT) :]}" if moved else target
 
     def _clear_below(self, directory: str) -> None:
         for table in (self.layout.mounts, self.layout.split):
@@ -147,12 +179,13 @@ class Planner:
 
     def _grant(self, path: str, writable: bool, native: bool) -> None:
         """`native` prefers a real mount to the gate, which is slower."""
-        shown = self.layout.kind_at(path)
+        target = self._shown_at(path)
+        shown = self.layout.kind_at(target)
         if self._boundaries.is_hidden(path) or shown is MountKind.WRITE or not os.path.exists(path):
             return
-        if not writable and (shown in HOST_CONTENT or within_any(path, known_paths.SYSTEM)):
+        if not writable and (shown in HOST_CONTENT or within_any(target, known_paths.SYSTEM)):
             return
-        if path in self.layout.split or any(within(own, path) for own in self._own_places()):
+        if target in self.layout.split or any(within(own, target) for own in self._own_places()):
             # Mounting the whole directory would bury the worktree or the private home.
             for entry in entries_of(path):
                 keeps_rule = entry.path in self._rules or self._is_credential(entry.path)
@@ -162,14 +195,14 @@ class Planner:
                     self._grant(entry.path, writable and not read_only, native and not self._gate)
         elif native and not (self._gate and self._needs_gate(path, writable)):
             writable = writable and not (in_git_directory(path) or within_any(path, self._unwritable))
-            self._beneath_grants.setdefault(path, self.layout.mounts.get(path))
+            self._beneath_grants.setdefault(target, self.layout.mounts.get(target))
             if writable:
-                self._clear_below(path)
-            self._add(MountKind.WRITE if writable else MountKind.READ, path, path)
-            if self.layout.kind_at(path) is MountKind.WRITE:
-                self._hold_git_directories(self.layout.mounts[path])
+                self._clear_below(target)
+            self._add(MountKind.WRITE if writable else MountKind.READ, target, path)
+            if self.layout.kind_at(target) is MountKind.WRITE:
+                self._hold_git_directories(self.layout.mounts[target])
         elif shown is not MountKind.ASK:
-            self._add(MountKind.ASK, path, path)
+            self._add(MountKind.ASK, target, path)
 
     def _hold_git_directories(self, mount: Mount) -> None:
         """But for those that `_protect` is going to cover: a mount of one would show through the cover."""
@@ -180,7 +213,7 @@ class Planner:
                 self._hold_read_only(directory, mount)
 
     def _own_places(self) -> tuple[str, ...]:
-        return (str(self._spec.workdir), str(self._home), "/run/agentdeck", *_TEMPORARY)
+        return (str(self._spec.workdir), str(self._spec.top), str(self._home), "/run/agentdeck", *_TEMPORARY)
 
     def _needs_gate(self, path: str, writable: bool) -> bool:
         """Only the gate protects a path that does not exist yet, or that the host replaces."""
@@ -270,7 +303,9 @@ class Planner:
     def _gate_unless_gated(self, path: str) -> None:
         casual = self._spec.home_mode == "casual" and within(path, str(self._home))
         # A directory of the user's can be mounted on top of the gate. A worktree, which it hides, cannot.
-        own = [place for place in self._own_places() if place != str(self._spec.workdir)]
+        own = [
+            place for place in self._own_places() if Path(place) not in (self._spec.workdir, self._spec.top)
+        ]
         buries = path in self.layout.split or any(
             within(place, path) for place in (*own, str(paths.data_dir()))
         )
@@ -366,4 +401,6 @@ class Planner:
     def _pin_parents(self, path: str, mount: Mount) -> None:
         """A mount point cannot be renamed, so nothing of the agent's can take a protected path's place."""
         while mount.kind is MountKind.WRITE and (path := os.path.dirname(path)) != mount.target:
-            self.layout.mounts.setdefault(path, Mount(MountKind.WRITE, path, path))
+            self.layout.mounts.setdefault(
+                path, Mount(MountKind.WRITE, path, mount.source + path[len(mount.target) :])
+            )

@@ -56,7 +56,10 @@ class Tracer:
         warn: Callable[[str], None],
         redactor: Redactor,
         pid_depth: int,
+        on_host: Callable[[str], str],
     ) -> None:
+        """`on_host` turns a program's directory into a path that works outside."""
+        self._on_host = on_host
         self.redactor = redactor
         self._record = record
         self._warn = warn
@@ -182,7 +185,7 @@ class Tracer:
             ppid=started.inner_ppid,
             host_pid=started.pid,
             argv=tuple(map(self._as_text, words[:MAX_ARGUMENTS])),
-            cwd=self._as_text(started.cwd) if started.cwd else None,
+            cwd=self._on_host(self._as_text(started.cwd)) if started.cwd else None,
             hint="the arguments are cut short here" if is_cut else None,
         )
         self._record(event)

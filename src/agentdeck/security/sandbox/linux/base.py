@@ -8,6 +8,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from agentdeck.api.agent import NoticeCode
 from agentdeck.api.errors import UserError
@@ -23,6 +24,7 @@ from agentdeck.security.spec import Observer, SandboxSpec
 from agentdeck.security.tracing.tracer import Tracer
 from agentdeck.system.linux import procfs
 from agentdeck.system.linux.namespaces import Namespaces
+from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 
 STOP_GRACE_SECONDS = 3.0
 
@@ -41,7 +43,7 @@ class LinuxSandbox(Sandbox):
             loop.call_soon_threadsafe(observer.notice, NoticeCode.TRACE, sentence)
 
         depth = len(procfs.identity(os.getpid()).pids_by_depth) if self.confined else 0
-        self._tracer = Tracer(observer.record, warn, spec.redactor, depth)
+        self._tracer = Tracer(observer.record, warn, spec.redactor, depth, spec.outside)
         self._processes = ProcessTable(self._tracer)
         self._watchdog = Watchdog(spec, self._processes, observer, confined=self.confined)
         self._namespaces: Namespaces | None = None
@@ -69,15 +71,17 @@ class LinuxSandbox(Sandbox):
         environment: Mapping[str, str] | None = None,
         mounts: CommandMounts | None = None,
         may_ask: bool = True,
+        at_top: bool = False,
     ) -> Child:
         if self.ended:
             raise UserError("The agent has ended.")
         self.catch_up()
-        argv, workdir, cgroup = self._command_for(argv), str(self.spec.workdir), self._watchdog.cgroup
+        argv, cgroup = self._command_for(argv), self._watchdog.cgroup
+        workdir = str(self.spec.top if at_top or mounts else self._start_directory())
         program = Program(
             argv=argv,
             cwd=workdir,
-            environment={**self.spec.environment, **(environment or {})},
+            environment={**self.spec.environment, "PWD": workdir, **(environment or {})},
             stdio=stdio,
             terminal=terminal,
             limits={resource.RLIMIT_NOFILE: self._users_file_limit, **self._watchdog.rlimits},
@@ -119,6 +123,15 @@ class LinuxSandbox(Sandbox):
     @abstractmethod
     async def _destroy(self) -> None:
         """Returns once nothing runs inside any more."""
+
+    def _start_directory(self) -> Path:
+        """The worktree may lack the subdirectory, or the agent may have removed it. Then a parent serves."""
+        directory, top = Path(self.spec.subdirectory), self.spec.workdir.resolve()
+        while directory.parts:
+            with suppress(OSError), closing_fd(open_nofollow(top / directory, os.O_PATH | os.O_DIRECTORY)):
+                break
+            directory = directory.parent
+        return self.spec.top / directory
 
     def _command_for(self, argv: Sequence[str]) -> Sequence[str]:
         return argv

@@ -98,7 +98,7 @@ class Namespaced(LinuxSandbox):
         mounts = [mount for mount in layout.ordered() if mount.target not in known_paths.SYSTEM]
         mounts += private_home.scrubbed_in_place(spec, layout)
         mounts += self._system_mounts(self._hosts_file())
-        mounts += map(_mount_for, spec.binds)
+        mounts += map(self._mount_for, spec.binds)
         degraded = self._mounter.mount(mounts, meanwhile)
         if degraded:
             more = "…" if len(degraded) > 3 else ""
@@ -124,7 +124,7 @@ class Namespaced(LinuxSandbox):
             return
         try:
             own = self._mounter.mount_apart(
-                list(map(_mount_for, mounts.binds)), Path(os.fsdecode(mounts.layers))
+                list(map(self._mount_for, mounts.binds)), Path(os.fsdecode(mounts.layers))
             )
         except OSError as error:
             raise UserError(explain_setup_failure(error)) from error
@@ -193,9 +193,8 @@ class Namespaced(LinuxSandbox):
                 pidfd_send_signal(self._init_pidfd, signal.SIGKILL)
         await self._release()
 
-
-def _mount_for(bind: Bind) -> Mount:
-    kind = MountKind.WRITE if bind.writable else MountKind.READ
-    if bind.copy_on_write:
-        kind = MountKind.TOOLCHAIN
-    return Mount(kind, str(bind.target), str(bind.source))
+    def _mount_for(self, bind: Bind) -> Mount:
+        kind = MountKind.WRITE if bind.writable else MountKind.READ
+        if bind.copy_on_write:
+            kind = MountKind.TOOLCHAIN
+        return Mount(kind, str(self.spec.inside(bind.target)), str(bind.source))

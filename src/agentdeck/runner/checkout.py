@@ -1,0 +1,53 @@
+"""What a sandbox takes over from the surroundings of the user's checkout, and what it must not."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from agentdeck.api.agent import AgentRecord
+from agentdeck.security.policy.boundaries import within
+from agentdeck.system import paths
+from agentdeck.system.programs import SYSTEM_PATH
+
+# Agents and tools look for these in every directory above the one they run in. None holds secrets.
+_INHERITED = (
+    *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md", "QWEN.md"),
+    *(".editorconfig", ".gitignore", ".ignore", ".rgignore"),
+    *(".tool-versions", ".nvmrc", ".node-version", ".python-version", "rust-toolchain.toml"),
+)
+_ACTIVE_ENVIRONMENT = ("VIRTUAL_ENV", "CONDA_PREFIX")
+
+
+def inherited_files(record: AgentRecord) -> list[Path]:
+    """Those of the home itself are copied with the user's settings."""
+    parents = Path(record.inside).parents if record.at_checkout else ()
+    found = (parent / name for parent in parents if parent != paths.home() for name in _INHERITED)
+    return [path for path in found if os.path.isfile(path)]
+
+
+def with_own_environment(variables: Mapping[str, str], record: AgentRecord) -> dict[str, str]:
+    """Makes sure that an active virtualenv of the checkout never runs the user's code for the agent's.
+
+    At the checkout's path it is the agent's own copy, so it stays active. Anywhere else it is left out.
+    """
+    checkout = record.checkout or (record.repo if record.branch else "")  # `run` works on the user's code
+    if not checkout or record.container:
+        return dict(variables)
+
+    def in_checkout(path: str) -> bool:
+        return os.path.isabs(path) and within(os.path.realpath(path), checkout)
+
+    active = {name: os.environ[name] for name in _ACTIVE_ENVIRONMENT if in_checkout(os.environ.get(name, ""))}
+    if record.at_checkout:
+        return active | dict(variables)
+    kept = {name: value for name, value in variables.items() if name not in active}
+    if "PATH" in kept:
+        entries = kept["PATH"].split(":")
+        others = (each for each in entries if not (in_checkout(each) and is_environment(Path(each).parent)))
+        kept["PATH"] = ":".join(others) or SYSTEM_PATH
+    return kept
+
+
+def is_environment(directory: Path) -> bool:
+    """A virtualenv or a conda environment. Both record their own path, and that of the project."""
+    return os.path.isfile(directory / "pyvenv.cfg") or os.path.isdir(directory / "conda-meta")
