@@ -54,7 +54,7 @@ def test_the_system_is_read_only(world):
     assert world.inside(
         "a", f"for p in $PWD /tmp {places}; do test -w $p && echo $p; done"
     ).output.split() == [
-        str(world.worktree("a")),
+        str(world.repo),
         "/tmp",
     ]
 

@@ -40,7 +40,7 @@ def test_the_agent_works_on_while_it_runs(world):
         eventually(lambda: world.inside("fix", "test -e /tmp/began").code == 0, "the check to begin")
         world.inside("fix", "echo after >a; touch new /tmp/edited")
         summary, printed = check.communicate(timeout=DEADLINE)
-    assert printed.decode().split() == [str(worktree), "before", "README.md", "a"]
+    assert printed.decode().split() == [str(world.repo), "before", "README.md", "a"]
     assert b"2 files changed since" in summary
     assert (worktree / "a").read_text() == "after\n"
 
