@@ -31,4 +31,6 @@ def can_be_covered(checkout: Path, profile: Profile) -> bool:
     own = (home, paths.state_dir(), paths.config_dir(), paths.data_dir())
     needed = (*SYSTEM, *KERNEL, "/tmp", "/var/tmp", "/run", *own, *(home / name for name in profile.state))
     is_a_tools_home = checkout.parent == home and checkout.name.startswith(".")  # such as ~/.pyenv
-    return not is_a_tools_home and not any(within(os.path.realpath(str(path)), str(checkout)) for path in needed)
+    return not is_a_tools_home and not any(
+        within(os.path.realpath(str(path)), str(checkout)) for path in needed
+    )
