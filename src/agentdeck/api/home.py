@@ -19,3 +19,4 @@ class Withheld(Struct, frozen=True):
 class Home(Struct):
     changes: list[HomeChange]
     absent: list[str]  # in the user's home, but not shown to the agent
+    withheld: list[Withheld] = []

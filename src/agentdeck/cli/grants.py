@@ -135,7 +135,7 @@ def revoke(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple
 @name_argument
 @json_option
 def home(name: str, as_json: bool) -> None:
-    """List what an agent changed in its private home, and what is absent there.
+    """List what an agent changed in its private home, and what is absent or withheld there.
 
     \b
     Example:
@@ -146,9 +146,11 @@ def home(name: str, as_json: bool) -> None:
         print_json(found)
         return
     changed = [(change.change, change.path) for change in found.changes]
-    print_table(("STATE", "PATH"), [*changed, *(("absent", path) for path in found.absent)])
-    if found.absent:
-        say(f"To show an absent path: agentdeck allow {name} --read PATH")
+    absent = [("absent", path) for path in found.absent]
+    withheld = [("withheld", f"{each.path}:{each.line} ({each.name})") for each in found.withheld]
+    print_table(("STATE", "PATH"), [*changed, *absent, *withheld])
+    if absent or withheld:
+        say(f"To show a path as it is: agentdeck allow {name} --read PATH")
 
 
 @click.command()

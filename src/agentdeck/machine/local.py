@@ -216,7 +216,7 @@ class LocalMachine:
         directory = AgentDir.for_key(agent.key).sandbox
         if not (manifest := private_home.read_manifest(directory)):
             raise UserError(f"{agent.record.name} has no private home, as it has no sandbox.")
-        return Home(private_home.changes(directory, manifest), manifest.absent)
+        return Home(private_home.changes(directory, manifest), manifest.absent, manifest.withheld)
 
     # Its terminal.
 

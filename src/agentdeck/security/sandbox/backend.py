@@ -118,6 +118,10 @@ class Sandbox(ABC):
     def is_split(self, directory: str) -> bool:
         """Whether it is a private directory whose entries are gated one by one."""
 
+    def is_listable(self, directory: str) -> bool:
+        """Whether its names show with no prompt, since a start-up file looks there for files to source."""
+        return False
+
     @abstractmethod
     def catch_up(self) -> None:
         """Gates what has appeared in the user's home since the last call. Cheap if nothing has."""

@@ -48,6 +48,7 @@ class HomeRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     caches: tuple[str, ...]
     copied: tuple[str, ...]
     scrubbed: tuple[str, ...]
+    covered: tuple[str, ...]
     absent: tuple[str, ...]
     start_up: tuple[str, ...]
     moved_by: dict[str, str]

@@ -18,6 +18,7 @@ class MountKind(Enum):
     READ = auto()
     WRITE = auto()
     FIXED_LINK = auto()  # a symlink of the host's, mounted on itself so that it cannot be replaced
+    SCRUBBED = auto()  # a read-only copy without its secrets, over a file of the user's
     COVER = auto()  # something empty, over what a wider mount would show
 
 
@@ -35,6 +36,7 @@ class Layout(Struct):
 
     mounts: dict[str, Mount] = {}
     split: dict[str, MountKind] = {}  # private directory -> how its entries appear
+    listable: set[str] = set()  # gated, but a start-up file looks through it for files to source
 
     def ordered(self) -> list[Mount]:
         return sorted(self.mounts.values(), key=lambda mount: mount.target.count("/"))

@@ -1,8 +1,6 @@
 """Fills an agent's private home, and tells later what the agent changed in it."""
 
-import itertools
 import os
-import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,21 +8,17 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.api.home import HomeChange
-from agentdeck.security.credentials.scrubbing import scrub
-from agentdeck.security.policy.boundaries import within, within_any
-from agentdeck.security.sandbox import known_paths
-from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
+from agentdeck.api.home import HomeChange, Withheld
+from agentdeck.security.policy.boundaries import within
+from agentdeck.security.sandbox.layout import Layout, MountKind
 from agentdeck.security.sandbox.linux.mounter import PLACEHOLDER_MODE, overlay_dir
+from agentdeck.security.sandbox.users_files import UsersFiles, is_text
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
 from agentdeck.system.documents import NewerDocument, UnreadableDocument, read_document, write_document
 from agentdeck.system.linux.nofollow import replace_file
 
 MANIFEST_FORMAT = 1
-_MAX_COPIED_BYTES = 1 << 20
-_MAX_COPIED_FILES = 200  # of one directory
-_NEVER_COPIED = re.compile(r"/([^/]*hist(ory|file)|fish_variables|\.git/.*)$")
 
 
 class Manifest(Struct):
@@ -33,6 +27,7 @@ class Manifest(Struct):
     links: list[str] = []
     overlays: list[str] = []
     absent: list[str] = []  # exists on the host, but is not shown
+    withheld: list[Withheld] = []
 
 
 def read_manifest(directory: Path) -> Manifest | None:
@@ -49,19 +44,21 @@ def read_manifest(directory: Path) -> Manifest | None:
 
 
 def fill(spec: SandboxSpec, layout: Layout) -> None:
-    """Each file is put there once: on a later start, what the agent made of it stays."""
+    """Each file is put there once: on a later start, what the agent made of it stays.
+
+    This adds to the layout what the user's start-up files source, and the covers for secrets in toolchains.
+    """
     home = str(paths.home())
     manifest = read_manifest(spec.directory) or Manifest(home)
+    users_files = UsersFiles(spec, layout)
+    users_files.arrange()
     mounts = [
-        mount for mount in layout.mounts.values() if within(mount.target, home) and _is_text(mount.target)
+        mount for mount in layout.mounts.values() if within(mount.target, home) and is_text(mount.target)
     ]
-    contents = {str(path): (data, 0o600) for path, data in spec.seeds.items()}
-    for mount in mounts:
-        if mount.kind is MountKind.COPY:
-            for path, data, mode in _copies(mount.target, mount.source, spec):
-                contents.setdefault(path, (data, mode))
+    seeds = {str(path): (data, 0o600) for path, data in spec.seeds.items()}
+    contents = users_files.copies | seeds
     for path, (data, mode) in contents.items():
-        if path not in manifest.seeded and _is_text(path):
+        if path not in manifest.seeded and is_text(path):
             private = spec.private_home / os.path.relpath(path, home)
             with suppress(OSError):  # the agent has put something else in the way
                 replace_file(private, data, mode)
@@ -73,55 +70,10 @@ def fill(spec: SandboxSpec, layout: Layout) -> None:
     manifest.links = sorted(shown_as(MountKind.LINK).union(manifest.links))
     manifest.overlays = sorted(shown_as(MountKind.TOOLCHAIN, MountKind.CACHE).union(manifest.overlays))
     manifest.absent = sorted(
-        shown_as(MountKind.ABSENT) - manifest.seeded.keys() - set(map(str, spec.agent_state))
+        shown_as(MountKind.ABSENT, MountKind.COVER) - manifest.seeded.keys() - set(map(str, spec.agent_state))
     )
+    manifest.withheld = sorted(users_files.withheld, key=lambda each: (each.path, each.line, each.name))
     write_document(spec.directory / "home.json", manifest, version=MANIFEST_FORMAT, durable=False)
-
-
-def scrubbed_in_place(spec: SandboxSpec, layout: Layout) -> Iterator[Mount]:
-    """Mounts that cover the settings inside toolchains with copies that have no secrets."""
-    home = paths.home()
-    matches = [path for pattern in known_paths.home_rules().scrubbed for path in home.glob(pattern)]
-    for number, path in enumerate(matches):
-        if layout.kind_at(str(path)) in HOST_CONTENT and path.is_file() and not path.is_symlink():
-            original = path.read_bytes()
-            if (clean := _scrubbed(str(path), original)) != original:
-                copy = spec.directory / "scrubbed" / str(number)
-                replace_file(copy, clean)
-                yield Mount(MountKind.READ, str(path), str(copy))
-
-
-def _is_text(path: str) -> bool:
-    return not re.search("[\ud800-\udfff]", path)
-
-
-def _copies(target: str, source: str, spec: SandboxSpec) -> Iterator[tuple[str, bytes, int]]:
-    """Only the files that are known to be settings are scrubbed; a casual home copies others as they are."""
-    is_settings = os.path.relpath(target, paths.home()) in known_paths.home_rules().copied
-    files = [source]
-    if os.path.isdir(source):
-        folders = itertools.islice(
-            os.walk(source, followlinks=True), _MAX_COPIED_FILES
-        )  # stow links directories
-        found = (os.path.join(folder, name) for folder, _, names in folders for name in names)
-        files = [file for file in found if _may_be_copied(file, spec)][:_MAX_COPIED_FILES]
-    for file in files:
-        with suppress(OSError):
-            status = os.stat(file)
-            if stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_COPIED_BYTES:
-                path, data = target + file[len(source) :], Path(file).read_bytes()
-                yield path, _scrubbed(path, data) if is_settings else data, status.st_mode & 0o777
-
-
-def _may_be_copied(file: str, spec: SandboxSpec) -> bool:
-    real, boundaries = os.path.realpath(file), spec.boundaries
-    return not (
-        _NEVER_COPIED.search(file) or boundaries.is_hidden(real) or within_any(real, boundaries.credentials)
-    )
-
-
-def _scrubbed(path: str, data: bytes) -> bytes:
-    return scrub(path, data).data
 
 
 def changes(directory: Path, manifest: Manifest) -> list[HomeChange]:

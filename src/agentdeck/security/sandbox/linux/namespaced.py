@@ -96,7 +96,6 @@ class Namespaced(LinuxSandbox):
         layout = self._planner.layout
         private_home.fill(spec, layout)
         mounts = [mount for mount in layout.ordered() if mount.target not in known_paths.SYSTEM]
-        mounts += private_home.scrubbed_in_place(spec, layout)
         mounts += self._system_mounts(self._hosts_file())
         mounts += map(self._mount_for, spec.binds)
         degraded = self._mounter.mount(mounts, meanwhile)
@@ -184,6 +183,9 @@ class Namespaced(LinuxSandbox):
 
     def is_split(self, directory: str) -> bool:
         return directory in self._planner.layout.split
+
+    def is_listable(self, directory: str) -> bool:
+        return directory in self._planner.layout.listable
 
     async def _destroy(self) -> None:
         if self._gate:  # first: not even SIGKILL ends a process that waits for the gate's reply
