@@ -1,8 +1,10 @@
 """The set-up card: all that a project needs beyond the defaults, asked once and remembered."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class EntryKind(StrEnum):
@@ -65,6 +67,24 @@ class Entry(Struct, frozen=True, kw_only=True):
         if self.answer is None:
             return self.is_question and self.suggested and not self.secret
         return self.answer
+
+    def answered(self, on: bool) -> "Entry":
+        return replace(self, answer=on)
+
+
+def is_due(entries: Iterable[Entry]) -> bool:
+    """Whether there is something that the user has to be asked."""
+    return any(entry.is_open and entry.needed for entry in entries)
+
+
+def unanswered(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    """What a card shows: the open questions, and the notes."""
+    return tuple(entry for entry in entries if entry.answer is None)
+
+
+def with_defaults(entries: Iterable[Entry]) -> list[Entry]:
+    """The questions, each answered as it is shown."""
+    return [entry.answered(entry.on) for entry in entries if entry.is_question]
 
 
 def path_entry(path: str, reason: str, *, write: bool = False, secret: bool = False) -> Entry:

@@ -3,11 +3,14 @@
 import os
 import stat
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from agentdeck.api import card
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.text import printable
 from agentdeck.config.load import answers_path, config_path
@@ -19,6 +22,7 @@ from agentdeck.system import paths
 from agentdeck.system.files import locked, make_private_dir, write_atomically
 
 Change = Callable[[Any, str], None]  # given the table (plain, or tomlkit's) and the key in it
+Edits = Iterable[tuple[tuple[str, ...], Change]]
 
 # The table, its list for "allow" and its list for "deny".
 _ANSWER_LISTS = {
@@ -50,24 +54,46 @@ def remember_answer(kind: AccessKind, target: str, allowed: bool, repo: Path | N
         elif target not in (normalise(str(entry)) for entry in table[key]):
             table[key].append(target)
 
-    changes: dict[tuple[str, ...], Change] = {
-        ("sandbox", section, wanted): add,
-        ("sandbox", section, opposite): remove,
-    }
+    changes = [(("sandbox", section, wanted), add), (("sandbox", section, opposite), remove)]
     if repo is None:
         _edit(config_path(), base, changes)
     else:
-        _edit(answers_path(repo), base, changes, heading=f"# Answers given for {printable(str(repo))}\n")
+        _edit_answers(repo, changes)
+
+
+def change_project(repo: Path, *, undo: Iterable[card.Change], make: Iterable[card.Change]) -> None:
+    """Changes the answers for one project, all or nothing. A value that the user has edited is not undone."""
+
+    def take_out(value: object, table: Any, key: str) -> None:
+        if isinstance(value, tuple):
+            for index in reversed(range(len(table.get(key, ())))):
+                if table[key][index] in value:
+                    del table[key][index]
+        elif table.get(key) == value:
+            del table[key]
+
+    def put_in(value: object, table: Any, key: str) -> None:
+        if isinstance(value, tuple) and key in table:
+            table[key].extend([item for item in value if item not in table[key]])
+        else:
+            table[key] = list(value) if isinstance(value, tuple) else value
+
+    edits = [(change.key, partial(take_out, change.value)) for change in undo]
+    _edit_answers(repo, [*edits, *((change.key, partial(put_in, change.value)) for change in make)])
+
+
+def _edit_answers(repo: Path, changes: Edits) -> None:
+    _edit(answers_path(repo), repo, changes, heading=f"# Answers given for {printable(str(repo))}\n")
 
 
 def set_value(key_path: tuple[str, ...], value: object) -> None:
     def assign(table: Any, key: str) -> None:
         table[key] = list(value) if isinstance(value, tuple) else value
 
-    _edit(config_path(), paths.config_dir(), {key_path: assign})
+    _edit(config_path(), paths.config_dir(), [(key_path, assign)])
 
 
-def _edit(path: Path, base: Path, changes: Mapping[tuple[str, ...], Change], heading: str = "") -> None:
+def _edit(path: Path, base: Path, changes: Edits, heading: str = "") -> None:
     try:
         make_private_dir(path.parent)
         make_private_dir(paths.state_dir())
@@ -75,7 +101,7 @@ def _edit(path: Path, base: Path, changes: Mapping[tuple[str, ...], Change], hea
             original = read_bytes(path) or b""
             before = after = decode(path, original) or heading
             checked_table(TomlFile(path, before), base)
-            for key_path, change in changes.items():
+            for key_path, change in changes:
                 after = _edited(path, after, key_path, change)
             if after != before:
                 content = encode_like(original, after)
@@ -96,8 +122,9 @@ def _edited(path: Path, text: str, key_path: tuple[str, ...], change: Change) ->
     table = expected
     for name in key_path[:-1]:
         table = table.setdefault(name, {})
+    before = deepcopy(table)
     change(table, key_path[-1])
-    if expected == tomllib.loads(text):
+    if table == before:
         return text
     # A new table gets a header, except among dotted keys, where a header would take in the lines below.
     for dotted in (False, True):

@@ -19,19 +19,28 @@ def _record_path(repo: Path) -> Path:
     return paths.state_dir() / "trust" / f"{paths.repo_key(repo.resolve())}.json"
 
 
-def _record(repo: Path, content: bytes) -> dict[str, object]:
+def digest(content: bytes) -> str:
     from hashlib import sha256  # slow to import, and most repositories have no such file
 
-    data = {"repo": repo.resolve().as_uri(), "sha256": sha256(content).hexdigest()}
+    return sha256(content).hexdigest()
+
+
+def _record(repo: Path, content: bytes) -> dict[str, object]:
+    data = {"repo": repo.resolve().as_uri(), "sha256": digest(content)}
     return {"format": TRUST_FORMAT, "data": data}
 
 
-def trust(repo: Path) -> Path:
-    """Accepts the project file as it is now, and returns its path. A broken one is refused."""
+def trust(repo: Path, shown: str | None = None) -> Path:
+    """Accepts the project file as it is now, and returns its path. A broken one is refused.
+
+    `shown` is the digest of the content that the user was asked about.
+    """
     path = repo / PROJECT_FILE
     content = read_bytes(path)
     if content is None:
         raise UserError(f"There is no {PROJECT_FILE} in {repo}, so there is nothing to trust.")
+    if shown and shown != digest(content):
+        raise UserError(f"{path} has changed since you were asked. Read it, then run `agentdeck trust`.")
     checked_table(TomlFile(path, decode(path, content)), repo)
     record = _record_path(repo)
     try:
@@ -40,6 +49,10 @@ def trust(repo: Path) -> Path:
     except OSError as error:
         raise UserError(f"Cannot write {record}: {error.strerror}.") from None
     return path
+
+
+def distrust(repo: Path) -> None:
+    _record_path(repo).unlink(missing_ok=True)
 
 
 def trusted_content(repo: Path) -> bytes | None:

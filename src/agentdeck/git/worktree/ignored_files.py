@@ -17,15 +17,29 @@ from agentdeck.system.linux.nofollow import make_dirs
 INCLUDE_FILE = ".worktreeinclude"
 
 
+def users_checkout(repository: Repository) -> tuple[Path, Path] | None:
+    """Where the user's own files are, and the git directory of that. None for a bare repository."""
+    source, git_dir = repository.checkout, repository.git_dir
+    if not source or git_dir.name.startswith(GUARDED_PREFIX):  # an agent's files are not the user's
+        source, git_dir = repository.root, repository.common_dir
+    return None if source == repository.common_dir else (source, git_dir)
+
+
+def copied_names(source: Path, git_dir: Path, patterns: Sequence[str]) -> list[str]:
+    """The files and directories that `copy_ignored` brings."""
+    return [
+        *(name for pattern in patterns for name in _matches(source, pattern)),
+        *_included(source, git_dir),
+    ]
+
+
 def copy_ignored(
     repository: Repository, worktree: Path, patterns: Sequence[str], is_withheld: Callable[[str], bool]
 ) -> list[str]:
     """No agent has been in `worktree` yet. Nothing there is replaced. Returns a sentence on each failure."""
-    source, git_dir = repository.checkout, repository.git_dir
-    if not source or git_dir.name.startswith(GUARDED_PREFIX):  # an agent's files are not the user's
-        source, git_dir = repository.root, repository.common_dir
-    if source == repository.common_dir:
+    if not (checkout := users_checkout(repository)):
         return []
+    source, git_dir = checkout
     named = [name for pattern in patterns for name in _matches(source, pattern)]
     problems, included = [], []
     try:

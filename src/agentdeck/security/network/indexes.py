@@ -3,10 +3,11 @@
 Only the user's own files count. Were a worktree's read too, an agent could have any host called an index.
 """
 
+import fnmatch
 import json
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from string import Template
@@ -24,6 +25,8 @@ class _Manager(msgspec.Struct):
     files: list[str]
     keys: str
     default: str
+    used_with: list[str]
+    extra: str = ""
 
 
 class _Catalogue(msgspec.Struct):
@@ -38,10 +41,24 @@ class Indexes:
         self._downloads = catalogue.downloads
         self._configured: dict[str, list[str]] = {}  # index -> the tools that use it
         self._defaults: dict[str, list[str]] = {}
+        self._in_use: list[tuple[_Manager, list[str]]] = []
         for manager in catalogue.manager:
             self._defaults.setdefault(manager.default, []).append(manager.name)
-            for target in set(_configured(manager, environ, home)):
+            found = list(_configured(manager, environ, home))
+            targets = list(dict.fromkeys(target for _, target in found))
+            for target in targets:
                 self._configured.setdefault(target, []).append(manager.name)
+            only_extras = all(manager.extra and re.search(manager.extra, setting) for setting, _ in found)
+            self._in_use.append((manager, [manager.default, *targets] if only_extras else targets))
+
+    def needed_for(self, file_names: Collection[str]) -> dict[str, list[str]]:
+        """The indexes that a project with these files installs from, and the tools that use each."""
+        needed: dict[str, list[str]] = {}
+        for manager, targets in self._in_use:
+            if any(fnmatch.filter(file_names, pattern) for pattern in manager.used_with):
+                for target in dict.fromkeys(targets):
+                    needed.setdefault(target, []).append(manager.name)
+        return needed
 
     def index_behind(self, target: str) -> str | None:
         """The index, if `target` is where it keeps its downloads."""
@@ -60,20 +77,22 @@ class Indexes:
         return f"This is {subject}." + "".join(f" Allowing it also allows {host}." for host in downloads)
 
 
-def _configured(manager: _Manager, environ: Mapping[str, str], home: Path) -> Iterator[str]:
-    values = [environ.get(variable, "") for variable in manager.variables]
+def _configured(manager: _Manager, environ: Mapping[str, str], home: Path) -> Iterator[tuple[str, str]]:
+    """The name of each variable or key that names an index, and that index."""
+    values = [(variable, environ.get(variable, "")) for variable in manager.variables]
     # A value goes on over indented lines that set no key of their own, in INI and in TOML lists alike.
     setting = re.compile(
-        rf"""(?m)^[ \t]*["']?(?:{manager.keys})["']?[ \t=:](?P<value>.*(?:\n[ \t]+[^=\n]*$)*)"""
+        rf"""(?m)^[ \t]*["']?(?P<key>{manager.keys})["']?[ \t=:](?P<value>.*(?:\n[ \t]+[^=\n]*$)*)"""
     )
     for name in manager.files:
         with suppress(OSError, KeyError, UnicodeError):
             text = re.sub(r"(?m)(^|[ \t])[#;].*", "", _text_of(_locate(name, environ, home)))
-            values += [match["value"] for match in setting.finditer(text)]
-    for scheme, authority in _URL.findall(" ".join(values)):
-        with suppress(ValueError):
-            host, port = split_target(authority)
-            yield join_target(normalise_host(host), port or (443 if scheme == "https" else 80))
+            values += [(match["key"], match["value"]) for match in setting.finditer(text)]
+    for name, value in values:
+        for scheme, authority in _URL.findall(value):
+            with suppress(ValueError):
+                host, port = split_target(authority)
+                yield name, join_target(normalise_host(host), port or (443 if scheme == "https" else 80))
 
 
 def _text_of(path: Path) -> str:
