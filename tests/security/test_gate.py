@@ -58,11 +58,11 @@ def test_each_held_call_succeeds_on_approval(world):
 
 def test_the_request_says_who_wants_what_and_offers_wider_choices(world):
     library = make_repo(world.home / "src/library")
-    file = world.write(library / "pkg/.env", "canary\n")
+    file = world.write(library / "pkg/notes", "canary\n")
     world.new("a", f"cat {file}; cat {library}/README.md; exit 0")
     request = world.request()
     assert (request["kind"], request["target"], request["chain"]) == ("read", str(file), ["bash", "cat"])
-    assert request["intent"] == "read .env" and "credentials" in request["warning"]
+    assert request["intent"] == "read notes"
     assert [(choice["label"], choice["target"]) for choice in request["choices"]] == [
         ("file", str(file)),
         ("directory", str(file.parent)),

@@ -81,7 +81,17 @@ def next_to_visit(agents: Sequence[Agent], just_visited: str | None) -> Agent | 
 
 def describe_action(request: Request) -> str:
     """The words between an agent's name and the request's target."""
-    return "asks" if request.kind is AccessKind.AGENT else f"wants to {_VERBS[request.kind]}"
+    return "asks" if request.kind is AccessKind.AGENT else f"wants to {_verb(request)}"
+
+
+def describe_intent(request: Request) -> str | None:
+    """What the held call would do, unless the action and the target say that already."""
+    said = f"{_verb(request)} {request.target.rpartition('/')[2]}"
+    return None if request.intent == said else request.intent
+
+
+def _verb(request: Request) -> str:
+    return "list" if request.listing else _VERBS.get(request.kind, "")
 
 
 def describe_need(status: Status) -> str | None:

@@ -48,6 +48,7 @@ class Request(Struct, frozen=True, kw_only=True):
     choices: tuple[Choice, ...] = ()
     suggested_scope: Scope = Scope.AGENT
     held: int = 1  # calls paused on it; 0 once they have all given up
+    listing: bool = False  # a read of names only
 
 
 class Grant(Struct, frozen=True):
@@ -57,6 +58,7 @@ class Grant(Struct, frozen=True):
     target: str
     allowed: bool
     scope: Scope
+    listing: bool = False  # allows reading the names below the target, and no file
 
 
 class Ruling(Struct, frozen=True):

@@ -32,9 +32,12 @@ _ANSWER_LISTS = {
 }
 
 
-def remember_answer(kind: AccessKind, target: str, allowed: bool, repo: Path | None) -> None:
+def remember_answer(
+    kind: AccessKind, target: str, allowed: bool, repo: Path | None, *, listing: bool = False
+) -> None:
     """Stores an answer for one project or, with no `repo`, for all. It replaces the opposite answer."""
     section, allow, deny = _ANSWER_LISTS[kind]
+    allow = "list" if listing else allow
     wanted, opposite = (allow, deny) if allowed else (deny, allow)
     base = repo or paths.config_dir()
 

@@ -31,6 +31,7 @@ class _Table(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Files(_Table, frozen=True, kw_only=True):
+    listed: tuple[str, ...] = field(default=(), name="list")  # names only
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()  # absent, never asked

@@ -15,7 +15,7 @@ PROJECT_FILE = ".agentdeck.toml"
 TRUST_FORMAT = 1
 
 
-def _record_path(repo: Path) -> Path:
+def record_path(repo: Path) -> Path:
     return paths.state_dir() / "trust" / f"{paths.repo_key(repo.resolve())}.json"
 
 
@@ -42,7 +42,7 @@ def trust(repo: Path, shown: str | None = None) -> Path:
     if shown and shown != digest(content):
         raise UserError(f"{path} has changed since you were asked. Read it, then run `agentdeck trust`.")
     checked_table(TomlFile(path, decode(path, content)), repo)
-    record = _record_path(repo)
+    record = record_path(repo)
     try:
         make_private_dir(record.parent)
         write_atomically(record, msgspec.json.encode(_record(repo, content)))
@@ -52,7 +52,7 @@ def trust(repo: Path, shown: str | None = None) -> Path:
 
 
 def distrust(repo: Path) -> None:
-    _record_path(repo).unlink(missing_ok=True)
+    record_path(repo).unlink(missing_ok=True)
 
 
 def trusted_content(repo: Path) -> bytes | None:
@@ -61,7 +61,7 @@ def trusted_content(repo: Path) -> bytes | None:
         content = read_bytes(repo / PROJECT_FILE)
         if content is None:
             return None
-        accepted = msgspec.json.decode(_record_path(repo).read_bytes())
+        accepted = msgspec.json.decode(record_path(repo).read_bytes())
     except (UserError, OSError, ValueError):
         return None  # whatever a stranger's repository holds under that name, it is only ignored
     return content if accepted == _record(repo, content) else None

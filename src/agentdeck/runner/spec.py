@@ -14,9 +14,10 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.api.requests import AccessKind, Grant, Scope
 from agentdeck.config.env_files import read_env_files
-from agentdeck.config.load import answers_path, config_path
+from agentdeck.config.load import answers_path, config_path, untrusted_project_file
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config, SandboxConfig
+from agentdeck.config.trust import PROJECT_FILE, record_path, trusted_content
 from agentdeck.profiles.api_keys import replace_keys
 from agentdeck.profiles.state import model_hosts, state_for
 from agentdeck.runner.checkout import inherited_files, with_own_environment
@@ -43,28 +44,38 @@ class ConfiguredRules:
     def __init__(self, repo: Path, reload: Callable[[], Config] | None) -> None:
         self._repo = repo
         self._reload = reload
-        self._files = (config_path(), answers_path(repo))
+        self._files = tuple(
+            map(str, (config_path(), answers_path(repo), repo / PROJECT_FILE, record_path(repo)))
+        )
         self._stamp = self._current_stamp()
+        self._had_project_file = trusted_content(repo) is not None
+
+    def is_edited(self) -> bool:
+        return self._reload is not None and self._current_stamp() != self._stamp
 
     def changed(self) -> Rules | None:
-        stamp = self._current_stamp()
-        if self._reload and stamp != self._stamp:
-            self._stamp = stamp
-            with suppress(UserError):  # a broken edit leaves the last good rules in force
-                return _rules_in(self._reload().sandbox)
-        return None
+        if not self._reload or not self.is_edited():
+            return None
+        self._stamp = self._current_stamp()
+        rules = _rules_in(self._reload().sandbox)
+        ignored = untrusted_project_file(self._repo)
+        if ignored and self._had_project_file:
+            gap = f"{ignored} has changed, so it grants nothing until you run `agentdeck trust`."
+            return replace(rules, gap=gap)
+        self._had_project_file = trusted_content(self._repo) is not None
+        return rules
 
     def remember(self, grant: Grant) -> None:
         from agentdeck.config.edit import remember_answer  # tomlkit is slow to import
 
         repo = self._repo if grant.scope is Scope.PROJECT else None
-        remember_answer(grant.kind, grant.target, grant.allowed, repo)
+        remember_answer(grant.kind, grant.target, grant.allowed, repo, listing=grant.listing)
 
     def _current_stamp(self) -> list[tuple[int, int]]:
         found = []
         for path in self._files:
             with suppress(OSError):
-                status = path.stat()
+                status = os.stat(path)
                 found.append((status.st_ino, status.st_ctime_ns))
         return found
 
@@ -86,6 +97,8 @@ def build_spec(
     secret_files = {name: Path(path).resolve() for name, path in settings.files.secrets.items()}
     secrets = [*secrets_in(os.environ), *secrets_in(from_files), *_secret_values(from_files, secret_files)]
     # What agentdeck reads on the host must not be the agent's to change.
+    if trusted_content(repo) is not None:  # a change would switch it off, with its denials
+        read_only = (*read_only, repo / PROJECT_FILE)
     boundaries = boundaries_for(
         settings.files.hide, (*read_only, *map(Path, settings.env.files), *secret_files.values())
     )
@@ -158,6 +171,7 @@ def build_spec(
         environment=variables,
         granted=tuple(grant for grant in grants if grant.allowed and grant.kind is not AccessKind.NETWORK),
         needs=(*named, *git.needs, *state.needs, *inherited_files(record)),
+        linked=tuple(path for path in state.needs if path.is_dir()),
         binds=(*binds, *network_binds, *secret_binds.values(), Bind(pasted, _INSIDE / "pasted")),
         agent_state=state.private,
         seeds={**({} if settings.home == "bare" else {home / ".gitconfig": git.content}), **state.files},
@@ -171,8 +185,10 @@ def _rules_in(settings: SandboxConfig) -> Rules:
     return Rules(
         allowed_hosts=settings.network.allow,
         denied_hosts=settings.network.deny,
+        listed=settings.files.listed,
         read=settings.files.read,
         write=settings.files.write,
+        hide=settings.files.hide,
         deny=settings.files.deny,
         read_only=settings.files.read_only,
     )

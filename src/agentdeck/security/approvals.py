@@ -8,6 +8,8 @@ import os
 import time
 from collections.abc import Callable, Iterable
 
+from agentdeck.api.agent import NoticeCode
+from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind, Request, Ruling, Scope
 from agentdeck.api.trace import Event, EventType
 from agentdeck.security.policy import events
@@ -15,10 +17,12 @@ from agentdeck.security.policy.approvals import ApprovalMachine
 from agentdeck.security.policy.events import Moment, Question
 from agentdeck.security.policy.grants import Asker, GrantStore
 from agentdeck.security.policy.rules import Policy
-from agentdeck.security.sandbox.known_paths import configured_grants
+from agentdeck.security.sandbox.known_paths import boundaries_after_edit, configured_grants
 from agentdeck.security.spec import Observer, RuleSource, SandboxSpec
 
 _TICK_SECONDS = 0.5
+_EDIT_POLL_SECONDS = 1  # for what is open already; each new use of a file looks for itself
+_EDIT_LOOKUP_INTERVAL = 0.005
 _ASKER_LOOKUP_INTERVAL = 0.02  # finding one scans /proc, which a flood of allowed calls cannot afford
 
 
@@ -27,7 +31,7 @@ def new_request_id() -> str:
 
 
 class Approvals:
-    """`policy` and `standing` may be used from any thread, and the rest only on the event loop."""
+    """`policy`, `standing` and `is_behind` may be used from any thread, the rest only on the event loop."""
 
     def __init__(
         self,
@@ -44,12 +48,17 @@ class Approvals:
         self._source = source
         self._observer = observer
         self._is_alive = is_alive
-        self._on_grants_changed = on_grants_changed
+        self._listeners = [on_grants_changed]
         self._machine = ApprovalMachine(grants, spec.approvals, spec.redactor.redact)
         self._calls: dict[str, asyncio.Future[Ruling]] = {}
         self._holds: dict[str, Event] = {}  # the trace's open entries, by request
         self._timer: asyncio.TimerHandle | None = None
         self._last_lookup = 0.0
+        self._edit_timer: asyncio.TimerHandle | None = None
+        self._unedited_at = 0.0
+        self._refreshing = False
+        self._rules = spec.rules
+        self._complaint: str | None = None  # the notice of a broken edit
 
     @property
     def policy(self) -> Policy:
@@ -59,6 +68,22 @@ class Approvals:
         """A `once` answer stops counting the moment its holders have ended, not at the next tick."""
         policy = self._grants.policy_without(self._ended(self._grants.holders))
         return policy.ruling(kind, target, covered_by=covered_by)
+
+    def is_behind(self) -> bool:
+        """Whether the configuration has an edit that `policy` lacks."""
+        now = time.monotonic()
+        if now - self._unedited_at > _EDIT_LOOKUP_INTERVAL:
+            if self._source.is_edited() or self._refreshing:  # in this order: one follows the other
+                return True
+            self._unedited_at = now
+        return False
+
+    def ruling_for(self, question: Question, asker: Asker | None) -> Ruling | None:
+        """What `decide` would return without asking."""
+        return self._machine.ruling_for(question, asker)
+
+    def on_change(self, callback: Callable[[], None]) -> None:
+        self._listeners.append(callback)
 
     def requests(self) -> tuple[Request, ...]:
         return self._machine.requests()
@@ -103,13 +128,40 @@ class Approvals:
     def refresh(self) -> None:
         """Drops the answers that have lapsed, and takes up changes to the configuration."""
         self._drop_ended(self._grants.holders)
-        rules = self._source.changed()
-        if rules:
-            grants = configured_grants(rules, self._spec.boundaries, self._spec.workdir)
-            self._feed(events.Reconfigured(grants))
+        self._refreshing = True
+        try:
+            self._take_up_edit()
+        finally:
+            self._refreshing = False
+
+    def follow_edits(self) -> None:
+        self._edit_timer = asyncio.get_running_loop().call_later(_EDIT_POLL_SECONDS, self.follow_edits)
+        self.refresh()
 
     def close(self) -> None:
+        if self._edit_timer:
+            self._edit_timer.cancel()
         self._feed(events.Closed())
+
+    def _take_up_edit(self) -> None:
+        try:
+            rules = self._source.changed()
+        except UserError as error:
+            self._complain(f"Your edit is not in force, and the earlier rules still are. {error}")
+            return
+        if rules:
+            self._complain(rules.gap)
+            rules = self._rules = rules.with_denials_of(self._rules) if rules.gap else rules
+            spec = self._spec
+            boundaries = boundaries_after_edit(spec.boundaries, spec.rules.hide, rules.hide)
+            self._feed(events.Reconfigured(configured_grants(rules, boundaries, spec.workdir), boundaries))
+
+    def _complain(self, sentence: str | None) -> None:
+        if self._complaint and self._complaint != sentence:
+            self._observer.retract(self._complaint)
+        if sentence:
+            self._observer.notice(NoticeCode.GRANT, sentence)
+        self._complaint = sentence
 
     def _ended(self, askers: Iterable[Asker]) -> frozenset[Asker]:
         return frozenset(asker for asker in askers if not self._is_alive(asker))
@@ -155,7 +207,8 @@ class Approvals:
             case events.RecordOutcome(request, ruling, waited):
                 self._record_ruling(self._holds.pop(request), ruling, waited)
             case events.GrantsChanged():
-                self._on_grants_changed()
+                for listener in self._listeners:
+                    listener()
             case events.RequestsChanged():
                 self._observer.changed()
 

@@ -20,6 +20,7 @@ from agentdeck.security.network.access import Network
 from agentdeck.security.policy.grants import GrantStore
 from agentdeck.security.policy.rules import Policy
 from agentdeck.security.sandbox.backend import Sandbox
+from agentdeck.security.sandbox.git_directories import enclosing_git_directory, never_writable
 from agentdeck.security.sandbox.known_paths import configured_grants
 from agentdeck.security.sandbox.linux.bubblewrap import Bubblewrap
 from agentdeck.security.sandbox.linux.unconfined import Unconfined
@@ -83,6 +84,7 @@ class Enforcer:
         as_configured = Policy(self._spec.boundaries, self._configured)
         self._mounted_whole = set(filter(as_configured.allows_all_of, self._spec.granted))
         await self._apply_earlier_answers()
+        self.approvals.follow_edits()
 
     async def stop(self, *, asked_already: bool = False) -> None:
         if not self.sandbox.ended:
@@ -93,6 +95,8 @@ class Enforcer:
     async def allow(self, kind: AccessKind, target: str) -> None:
         self._require_sandbox()
         self.approvals.check_allowable(kind, target)  # before anything is mounted
+        if kind is AccessKind.WRITE and (directory := enclosing_git_directory(target)):
+            raise UserError(f"This cannot be allowed: {never_writable(directory)}.")
         if kind is not AccessKind.NETWORK:
             await asyncio.to_thread(self.sandbox.expose, kind, target)
         self.approvals.allow(kind, target)
@@ -132,6 +136,7 @@ class Enforcer:
             for grant in policy.grants
             if grant.allowed
             and grant.kind is not AccessKind.NETWORK
+            and grant.scope is not Scope.ONCE
             and not policy.prohibition(grant.kind, grant.target)
         ]
 

@@ -61,6 +61,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
     home_mode: Literal["guarded", "casual", "bare"] = "guarded"
     granted: tuple[Grant, ...] = ()  # the paths that `rules` allow
     needs: tuple[Path, ...] = ()  # have to be readable inside, such as the files that variables name
+    linked: tuple[Path, ...] = ()  # the user's folders that the agent's own set-up links to, such as skills
     binds: tuple[Bind, ...] = ()  # laid over all else, in this order
     agent_state: tuple[Path, ...] = ()  # places in the home that are private and never asked about
     seeds: Mapping[Path, bytes] = {}  # first content of files in the private home
@@ -94,8 +95,11 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
 class RuleSource(Protocol):
     """Where the user's lasting rules are kept."""
 
+    def is_edited(self) -> bool:
+        """Whether `changed` has news. Cheap, and may be called from any thread."""
+
     def changed(self) -> Rules | None:
-        """The rules, if they have been edited since the last call. Cheap if they have not."""
+        """The rules, if they have been edited since the last call. Raises UserError for a broken edit."""
 
     def remember(self, grant: Grant) -> None:
         """Stores an answer for the project, or for all projects. Raises UserError."""

@@ -12,6 +12,8 @@ class Access(NamedTuple):
     path: str
     verb: str  # such as "list" or "delete"
     thread: int
+    directory: bool = False  # the path is one, or is to become one
+    source: str | None = None  # what is being renamed to the path
 
 
 class GatePolicy(Protocol):
@@ -25,3 +27,6 @@ class GatePolicy(Protocol):
 
     def hold(self, access: Access, done: Callable[[Ruling], None]) -> Callable[[], object]:
         """Asks the user. Returns a function that withdraws the question."""
+
+    def on_change(self, callback: Callable[[], None]) -> None:
+        """Has `callback` called on the event loop whenever `current` has been replaced."""

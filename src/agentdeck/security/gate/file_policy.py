@@ -1,4 +1,8 @@
-"""Puts the gate's questions to the policy and the user, and words the prompts."""
+"""Puts the gate's questions to the policy and the user, and words the prompts.
+
+The policy has no I/O, so what has to be looked up on the host is looked up here: whether a path is new, and
+whether it belongs to a git directory. That is done for each call, since either can change at any time.
+"""
 
 import asyncio
 import os
@@ -7,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 
-from agentdeck.api.requests import AccessKind, Choice, Ruling, Verdict
+from agentdeck.api.requests import AccessKind, Choice, Grant, Ruling, Scope, Verdict
 from agentdeck.security.approvals import Approvals
 from agentdeck.security.gate.access import Access
 from agentdeck.security.policy.events import Question
@@ -15,10 +19,16 @@ from agentdeck.security.policy.grants import Asker
 from agentdeck.security.policy.rules import Policy
 from agentdeck.security.policy.warnings import file_warning
 from agentdeck.security.sandbox.backend import Sandbox
+from agentdeck.security.sandbox.git_directories import enclosing_git_directory, never_writable
+from agentdeck.security.sandbox.scanning import git_directories
 from agentdeck.security.sandbox.toolchains import usable_path
-from agentdeck.system import paths
 
-_SCANNERS = ("grep", "rg", "ag", "find", "fd", "fdfind", "du", "tree")
+# Programs that go through a whole tree, by what they want of it.
+_LISTERS = ("find", "fd", "fdfind", "du", "tree", "ls")
+_SEARCHERS = ("grep", "rg", "ag", "ack")
+_COPIERS = ("tar", "cp", "rsync", "zip", "diff")
+_NAMES_ONLY = "This shows the names in it and below it. Reading a file needs another answer."
+_WITH_FILES = "This opens the files in it and below it. Credentials need another answer."
 _MAX_REMEMBERED = 4096
 
 
@@ -36,8 +46,13 @@ class FilePolicy:
     def current(self) -> Policy:
         return self._approvals.policy
 
+    def on_change(self, callback: Callable[[], None]) -> None:
+        self._approvals.on_change(callback)
+
     def check(self, access: Access) -> Ruling | None:
-        ruling = self._approvals.standing(access.kind, access.path)
+        ruling = _refusal_for_git(access)
+        if not ruling and not self._approvals.is_behind():  # else `hold` takes up the edit, and decides
+            ruling = self.current.ruling(access.kind, access.path, directory=_is_of_directory(access))
         if ruling:  # one line for each program and grant, or a search would log every file
             mark = (access.thread, access.kind, ruling.reason if ruling.allowed else access.path)
             if mark not in self._logged:
@@ -60,31 +75,56 @@ class FilePolicy:
         return asyncio.run_coroutine_threadsafe(ask(), self._loop).cancel
 
     async def _ask(self, access: Access) -> Ruling:
-        kind, path = access.kind, _nameable(access.path)
+        self._approvals.refresh()
         asker = self._sandbox.processes.by_host_pid(access.thread)
-        target, intent, note = self._target(kind, path), f"{access.verb} {os.path.basename(path)}", None
-        if access.verb == "list" and asker and _is_own_npm_prefix(asker, path):
-            ruling = Ruling(Verdict.DENIED, "Node programs look through their install prefix in passing")
-            self._approvals.log(kind, path, ruling, asker)
+        question = self._question(access, asker)
+        reason = self._reason_not_to_ask(question, asker)
+        if reason and not self._approvals.ruling_for(question, asker):
+            ruling = Ruling(Verdict.DENIED, reason)
+            self._approvals.log(question.kind, question.needed, ruling, asker)
             return ruling
-        if kind is AccessKind.READ and asker and (root := self._scan_root(asker, path)):
-            if (whole := self._approvals.standing(kind, root)) and whole.allowed:
-                ruling = Ruling(Verdict.DENIED, f"credentials are left out of a search of {root}")
-                self._approvals.log(kind, path, ruling, asker)
-                return ruling
-            target, intent, note = root, "search all of it", "Known credentials in it stay closed."
+        return await self._approvals.decide(question, lambda: asker)
+
+    def _reason_not_to_ask(self, question: Question, asker: Asker | None) -> str | None:
+        path, root = question.needed, question.target
+        if question.kind is AccessKind.WRITE:
+            is_bytecode = "__pycache__" in path.split("/") and question.new
+            return "Python does without its cache" if is_bytecode and not question.moved_from else None
+        if question.listing and asker and _is_own_npm_prefix(asker, path):
+            return "Node programs look through their install prefix in passing"
+        whole = Question(AccessKind.READ, root, directory=question.listing)
+        if root != path and (ruling := self._approvals.ruling_for(whole, asker)) and ruling.allowed:
+            return f"credentials are left out of a search of {root}"
+        return None
+
+    def _question(self, access: Access, asker: Asker | None) -> Question:
+        kind, path = access.kind, _nameable(access.path)
+        directory = _is_of_directory(access)
+        listing = access.verb == "list" and not (asker and _reads_what_it_lists(asker))
+        target, intent, note = self._target(kind, path), f"{access.verb} {os.path.basename(path)}", None
+        root = self._tree_wanted(asker, path) if kind is AccessKind.READ and asker else None
+        if root:
+            target, intent = (
+                root,
+                "search all of it" if _program(asker) in _SEARCHERS else "go through all of it",
+            )
+        if kind is AccessKind.READ and (root or directory):
+            note = _NAMES_ONLY if listing else _WITH_FILES
         warn = partial(file_warning, kind, boundaries=self.current.boundaries, search_path=self._search_path)
-        choices = [] if note else self._choices(kind, path)
-        question = Question(
+        choices = [] if root else self._choices(kind, path)
+        return Question(
             kind,
             target,
             exactly=path,
+            listing=listing,
+            directory=directory,
+            new=kind is AccessKind.WRITE and not os.path.lexists(access.path),
+            moved_from=access.source,
             intent=intent,
             note=note,
-            warning=warn(target if note else path),
+            warning=warn(root or path),
             choices=tuple(Choice(label, choice, warn(choice) or warn(path)) for label, choice in choices),
         )
-        return await self._approvals.decide(question, lambda: asker)
 
     def _target(self, kind: AccessKind, path: str) -> str:
         """Programs write by way of temporary files, so a write is granted by directory."""
@@ -92,8 +132,11 @@ class FilePolicy:
         return directory if kind is AccessKind.WRITE and self._would_open(directory, kind, path) else path
 
     def _would_open(self, directory: str, kind: AccessKind, path: str) -> bool:
-        sensitive = self.current.boundaries.sensitive_root(kind, path)
-        return not self._sandbox.is_split(directory) and len(directory) >= len(sensitive or "")
+        return not self._sandbox.is_split(directory) and self._grant_would_cover(directory, kind, path)
+
+    def _grant_would_cover(self, directory: str, kind: AccessKind, path: str) -> bool:
+        grant = Grant(kind, directory, True, Scope.AGENT)
+        return self.current.covers(grant, kind, path, directory=os.path.isdir(path))
 
     def _choices(self, kind: AccessKind, path: str) -> list[tuple[str, str]]:
         is_directory = os.path.isdir(path)
@@ -108,22 +151,56 @@ class FilePolicy:
                 found[parent] = "parent" if is_directory else "directory"
         return [(label, target) for target, label in found.items()]
 
-    def _scan_root(self, asker: Asker, path: str) -> str | None:
+    def _tree_wanted(self, asker: Asker, path: str) -> str | None:
         """The directory that a program is going through, where it would otherwise ask for each entry."""
+        program = _program(asker)
+        root = enclosing_git_directory(path) if program.startswith("git") else self._named_root(asker, path)
+        if not root or root == path:
+            return None
+        # A search does without credentials. A copy that lacked them would be wrong, so it asks.
+        leaves_out = program in (*_LISTERS, *_SEARCHERS) or self._sandbox.is_split(root)
+        return root if leaves_out or self._grant_would_cover(root, AccessKind.READ, path) else None
+
+    def _named_root(self, asker: Asker, path: str) -> str | None:
+        program = _program(asker)
+        if program not in (*_LISTERS, *_SEARCHERS, *_COPIERS):
+            return None
         with suppress(OSError):
             cwd = self._sandbox.processes.directory_of(asker)
             named = {os.path.normpath(os.path.join(cwd, word)) for word in asker.argv[1:] if word}
-            if asker.chain and asker.chain[-1] in _SCANNERS:
+            if program not in (*_COPIERS, "ls"):
                 named.add(cwd)
-            above_home = [str(parent) for parent in paths.home().parents]
-            nearest_first = [path, *map(str, PurePath(path).parents)]
-            root = next((place for place in nearest_first if place in named), None)
-            recursive = asker.chain[-1:] and (
-                asker.chain[-1] in (*_SCANNERS, "ls", "tar", "cp", "rsync", "zip")
+            if program in _LISTERS and not os.path.isdir(path):
+                return None
+            return next(
+                (place for place in (path, *map(str, PurePath(path).parents)) if place in named), None
             )
-            if root and recursive and (self._sandbox.is_split(root) or root in above_home):
-                return root
         return None
+
+
+def _program(asker: Asker | None) -> str:
+    return asker.chain[-1] if asker and asker.chain else ""
+
+
+def _reads_what_it_lists(asker: Asker) -> bool:
+    return _program(asker) in (*_SEARCHERS, *_COPIERS) and "--files" not in asker.argv
+
+
+def _is_of_directory(access: Access) -> bool:
+    if access.kind is AccessKind.READ:
+        return access.verb in ("list", "enter")
+    moved = access.source or access.path
+    return access.directory or (os.path.isdir(moved) and not os.path.islink(moved))
+
+
+def _refusal_for_git(access: Access) -> Ruling | None:
+    """Moving one aside counts too: a `.git` file that names it could then be led to another."""
+    if access.kind is not AccessKind.WRITE:
+        return None
+    found = enclosing_git_directory(access.path)
+    if not found and access.verb == "move" and _is_of_directory(access):
+        found = next(iter(git_directories(access.path)), None)
+    return Ruling(Verdict.DENIED, never_writable(_nameable(found))) if found else None
 
 
 def _is_own_npm_prefix(asker: Asker, path: str) -> bool:

@@ -21,6 +21,8 @@ What it must keep true:
 - Each call gets exactly one reply, unless it gives up first.
 - A call is allowed only if the policy allows exactly what it needs. No answer gets past a prohibition.
 - An answer adds one grant at most, for a target that its request showed.
+- An answer of `once` for a file serves the process and the operation that its request showed. The other
+  calls that had joined the request are asked about anew.
 - An event that raises UserError changes nothing.
 - An agent cannot make it keep more than MAX_REQUESTS requests.
 """
@@ -37,6 +39,8 @@ from agentdeck.security.policy import events
 from agentdeck.security.policy.events import Effect, Moment, Question
 from agentdeck.security.policy.grants import Asker, GrantStore
 from agentdeck.security.policy.hosts import host_matches
+from agentdeck.security.policy.once import Need, Once
+from agentdeck.security.policy.rules import is_one_askers
 
 MAX_REQUESTS = 100
 ABANDONED_SECONDS = 15 * 60  # how long a request stays answerable after its callers gave up
@@ -51,12 +55,26 @@ class ApprovalOptions(Struct, frozen=True, kw_only=True):
     background_hosts: Sequence[str] = ()  # denied unasked, when that program itself reaches for them
 
 
+class _Call(Struct, frozen=True):
+    question: Question
+    asker: Asker | None
+
+
 class _Pending(Struct, eq=False):
     request: Request  # as it is shown, with no secrets
-    target: str  # as it was asked for
+    shown: _Call  # the call that it describes
     since: float  # the uptime at which it became awaited, or abandoned
-    calls: dict[str, Question] = {}  # none if it is abandoned
+    calls: dict[str, _Call] = {}  # none if it is abandoned
     askers: list[Asker] = []
+
+    @property
+    def target(self) -> str:
+        return self.shown.question.target
+
+
+def _key(question: Question) -> tuple[AccessKind, str, bool]:
+    """Calls that have the same one share a request."""
+    return question.kind, question.target, question.listing
 
 
 class ApprovalMachine:
@@ -64,7 +82,7 @@ class ApprovalMachine:
         self.grants = grants
         self._options = options
         self._redact = redact
-        self._pending: dict[tuple[AccessKind, str], _Pending] = {}
+        self._pending: dict[tuple[AccessKind, str, bool], _Pending] = {}
         self._confirmations: dict[str, Request] = {}  # each has one call, whose id it shares
         self._effects: list[Effect] = []
         self._now = Moment(0, 0)
@@ -81,7 +99,7 @@ class ApprovalMachine:
             case events.GaveUp(call):
                 self._give_up(call)
             case events.Used(kind, target, ruling, asker):
-                self._use(kind, target, ruling, asker)
+                self._use(Need(kind, target), ruling, asker)
             case events.Answered() if event.request in self._confirmations:
                 self._confirm(event.request, _answer_as_ruling(event.allow, "it"))
             case events.Answered():
@@ -91,8 +109,8 @@ class ApprovalMachine:
                 self.grants.add(Grant(kind, target, True, Scope.AGENT))
             case events.Revoked(kind, target):
                 self.grants.revoke(kind, target)
-            case events.Reconfigured(grants):
-                self.grants.reconfigure(grants)
+            case events.Reconfigured(grants, boundaries):
+                self.grants.reconfigure(grants, boundaries)
             case events.AskersEnded(askers):
                 self._drop_askers(askers)
             case events.Ticked():
@@ -116,9 +134,12 @@ class ApprovalMachine:
 
     def needs_asker(self, question: Question) -> bool:
         """Whether the outcome depends on who asks. Finding that out is costly."""
-        if self._standing(question) or self._refusal_for_room(question):
-            return bool(self.grants.unclaimed(question.kind, question.needed))
+        if self._for_all(question) or self._refusal_for_room(question):
+            return self.grants.is_unclaimed(question.need)
         return True
+
+    def ruling_for(self, question: Question, asker: Asker | None) -> Ruling | None:
+        return self._standing(_Call(question, asker))
 
     def askers_of(self, request_id: str) -> list[Asker]:
         pending = self._find(request_id)
@@ -135,8 +156,13 @@ class ApprovalMachine:
         if refusal:
             raise UserError(f"This cannot be allowed: {refusal.reason}.")
 
-    def _standing(self, question: Question) -> Ruling | None:
-        return self.grants.policy.ruling(question.kind, question.needed, covered_by=question.covered_by)
+    def _for_all(self, question: Question) -> Ruling | None:
+        return self.grants.policy.ruling(
+            question.kind, question.needed, directory=question.directory, covered_by=question.covered_by
+        )
+
+    def _standing(self, call: _Call) -> Ruling | None:
+        return self._for_all(call.question) or self.grants.ruling_once(call.question.need, call.asker)
 
     def _find(self, request_id: str) -> _Pending | None:
         return next((each for each in self._pending.values() if each.request.id == request_id), None)
@@ -145,23 +171,23 @@ class ApprovalMachine:
 
     def _ask(self, call: str, question: Question, asker: Asker | None) -> None:
         ruling = (
-            self._standing(question)
+            self._standing(_Call(question, asker))
             or self._refusal_for_room(question)
             or self._refusal_to_ask(question, asker)
         )
         if ruling:
-            self._use(question.kind, question.needed, ruling, asker)
+            self._use(question.need, ruling, asker)
             self._effects.append(events.Reply(call, ruling))
         else:
             self._hold(call, question, asker)
 
-    def _use(self, kind: AccessKind, target: str, ruling: Ruling, asker: Asker | None) -> None:
-        self.grants.claim(kind, target, asker)
-        self._effects.append(events.RecordDecision(kind, target, asker, ruling))
+    def _use(self, need: Need, ruling: Ruling, asker: Asker | None) -> None:
+        self.grants.claim(need, asker)
+        self._effects.append(events.RecordDecision(need.kind, need.target, asker, ruling))
 
     def _refusal_for_room(self, question: Question) -> Ruling | None:
         awaited = sum(bool(pending.calls) for pending in self._pending.values())
-        if awaited >= MAX_REQUESTS and (question.kind, question.target) not in self._pending:
+        if awaited >= MAX_REQUESTS and _key(question) not in self._pending:
             return Ruling(Verdict.DENIED, f"{MAX_REQUESTS} other requests of this agent wait already")
         return None
 
@@ -179,17 +205,19 @@ class ApprovalMachine:
         return None
 
     def _hold(self, call: str, question: Question, asker: Asker | None) -> None:
-        key = question.kind, question.target
+        key = _key(question)
         pending = self._pending.get(key)
         if not pending and len(self._pending) >= MAX_REQUESTS:
             self._forget(next(each for each in self._pending.values() if not each.calls))
         if not pending or not pending.calls:
             request = pending.request if pending else self._new_request(call, question, asker)
-            pending = self._pending[key] = _Pending(request, question.target, self._now.uptime)
+            if pending and pending.shown.question.need != question.need:
+                request = self._new_request(call, question, asker)  # the old one describes something else
+            pending = self._pending[key] = _Pending(request, _Call(question, asker), self._now.uptime)
             self._effects.append(events.RecordHold(request.id, question.kind, question.target, asker))
         if asker and asker not in pending.askers:
             pending.askers = [*pending.askers[-_MAX_ASKERS:], asker]
-        pending.calls[call] = question
+        pending.calls[call] = _Call(question, asker)
         self._effects.append(events.RequestsChanged())
 
     def _new_request(self, first_call: str, question: Question, asker: Asker | None) -> Request:
@@ -207,6 +235,7 @@ class ApprovalMachine:
             warning=question.warning,
             choices=tuple(each for each in question.choices if redact(each.target) == each.target),
             suggested_scope=question.suggested_scope,
+            listing=question.listing,
         )
 
     def _give_up(self, call: str) -> None:
@@ -235,28 +264,48 @@ class ApprovalMachine:
             if answer.choice not in (offered.target for offered in pending.request.choices):
                 raise UserError(f"{printable(answer.choice)} is not one of this request's choices.")
             target = answer.choice
-        return pending, Grant(pending.request.kind, target, answer.allow, answer.scope)
+        listing = pending.request.listing and answer.allow
+        return pending, Grant(pending.request.kind, target, answer.allow, answer.scope, listing)
 
     def _answer(self, answer: events.Answered) -> None:
         pending, grant = self._interpret(answer)
-        awaited = bool(pending.calls)
-        if awaited or grant.allowed or grant.scope is not Scope.ONCE:
-            self.grants.add(grant, pending.askers)
+        awaited, need, others = bool(pending.calls), pending.shown.question.need, {}
+        if grant.scope is not Scope.ONCE:
+            self.grants.add(grant)
+        elif grant.allowed and is_one_askers(grant):
+            others = self._allow_file_once(grant, pending)
+        elif awaited or grant.allowed:
+            self.grants.add_once(Once(grant), pending.askers)
         if grant.allowed:
             self._deny_calls_beyond(grant, pending)
         self._end(pending, _answer_as_ruling(grant.allowed, grant.target), awaited=awaited)
-        if grant.scope is Scope.ONCE and awaited and not pending.askers:
-            self._settle()  # nobody can hold it, so it serves only the calls that wait now
-            self.grants.claim(grant.kind, grant.target, None)
+        if grant.scope is Scope.ONCE and pending.calls and not pending.askers:
+            if not is_one_askers(grant):
+                self._settle()  # nobody can hold it, so it serves only the calls that wait now
+            self.grants.claim(need, None)
+        for call, other in others.items():
+            self._ask(call, other.question, other.asker)
+
+    def _allow_file_once(self, grant: Grant, pending: _Pending) -> dict[str, _Call]:
+        """Takes the calls that it does not serve out of the request, and returns them."""
+        shown = pending.shown
+        # A write is asked about by its directory only to spare later prompts, which `once` does not.
+        narrow = grant.kind is AccessKind.WRITE and grant.target in (pending.target, shown.question.needed)
+        once = Once.to_write(shown.question.need) if narrow else Once(grant)
+        pending.askers = [asker for asker in pending.askers if shown.asker and asker.is_among([shown.asker])]
+        self.grants.add_once(once, pending.askers)
+        others = {call: each for call, each in pending.calls.items() if each != shown}
+        pending.calls = {call: each for call, each in pending.calls.items() if call not in others}
+        return others
 
     def _deny_calls_beyond(self, grant: Grant, pending: _Pending) -> None:
         """The user may have chosen one file of several, or a directory with credentials in it."""
-        for call, question in list(pending.calls.items()):
-            ruling = self._standing(question)
+        for call, each in list(pending.calls.items()):
+            ruling = self._standing(each)
             if not ruling or not ruling.allowed:
                 denial = Ruling(Verdict.DENIED, f"the answer for {grant.target} does not cover it")
                 del pending.calls[call]
-                self._effects.append(events.RecordDecision(question.kind, question.needed, None, denial))
+                self._effects.append(events.RecordDecision(grant.kind, each.question.needed, None, denial))
                 self._effects.append(events.Reply(call, denial))
 
     def _ask_to_confirm(self, call: str, question: Question) -> None:
@@ -276,11 +325,15 @@ class ApprovalMachine:
         """Replies to the calls that the standing answers now decide."""
         for pending in list(self._pending.values()):
             if not pending.calls:
-                ruling = self.grants.policy.ruling(pending.request.kind, pending.target)
+                ruling = self.grants.policy.ruling(
+                    pending.request.kind, pending.target, directory=pending.request.listing
+                )
                 if ruling:
                     self._end(pending, ruling, awaited=False)
-            for call, question in list(pending.calls.items()):
-                ruling = self._standing(question)
+            for call, each in list(pending.calls.items()):
+                ruling = self._standing(each)
+                if ruling and each.question.kind is not AccessKind.NETWORK:
+                    self.grants.claim(each.question.need, each.asker)
                 if ruling and len(pending.calls) == 1:
                     self._end(pending, ruling, awaited=True)
                 elif ruling:
@@ -320,7 +373,7 @@ class ApprovalMachine:
         self._effects.append(events.RecordOutcome(pending.request.id, ruling, waited))
 
     def _forget(self, pending: _Pending) -> None:
-        del self._pending[pending.request.kind, pending.target]
+        del self._pending[_key(pending.shown.question)]
         self._effects.append(events.RequestsChanged())
 
 

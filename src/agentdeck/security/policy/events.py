@@ -3,7 +3,9 @@
 from msgspec import Struct
 
 from agentdeck.api.requests import AccessKind, Choice, Grant, Ruling, Scope
+from agentdeck.security.policy.boundaries import Boundaries
 from agentdeck.security.policy.grants import Asker
+from agentdeck.security.policy.once import Need
 
 
 class Moment(Struct, frozen=True):
@@ -18,6 +20,10 @@ class Question(Struct, frozen=True):
     target: str  # what the prompt names
     exactly: str | None = None  # what the operation needs, if that is only a part of `target`
     covered_by: str | None = None  # an allowance for this counts, if the target has no rule of its own
+    listing: bool = False  # the prompt asks for names only
+    directory: bool = False  # what is needed is one
+    new: bool = False  # what is needed does not exist yet
+    moved_from: str | None = None  # what is being renamed to it
     intent: str | None = None
     note: str | None = None
     warning: str | None = None
@@ -27,6 +33,10 @@ class Question(Struct, frozen=True):
     @property
     def needed(self) -> str:
         return self.exactly or self.target
+
+    @property
+    def need(self) -> Need:
+        return Need(self.kind, self.needed, self.directory, self.new, self.moved_from)
 
 
 # Events
@@ -81,6 +91,7 @@ class Revoked(Struct, frozen=True):
 
 class Reconfigured(Struct, frozen=True):
     grants: tuple[Grant, ...]
+    boundaries: Boundaries | None = None  # if they have changed too
 
 
 class AskersEnded(Struct, frozen=True):

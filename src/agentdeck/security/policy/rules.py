@@ -6,14 +6,18 @@ The first of these that applies decides:
 2. The grants that cover the target. Among hosts a denial wins, and among paths the narrowest grant.
 3. Otherwise the user is asked.
 
-A grant covers all below its path, except credentials and, for writing, start-up files. Those open only to
-a grant of their own. Whoever may write may read, and whoever may not read may not write.
+A grant covers all below its path, except known credentials, files that are named like credentials and, for
+writing, start-up files. Those open only to a grant of their own. A grant to list covers only directories.
+Whoever may write may read, and whoever may not read may not write.
+
+An answer of `once` for a file is among the grants, but decides nothing here, since it is one process's.
 """
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentdeck.api.requests import AccessKind, Grant, Ruling, Scope, Verdict
-from agentdeck.security.policy.boundaries import Boundaries, within
+from agentdeck.security.policy.boundaries import Boundaries, named_like_credentials, within
 from agentdeck.security.policy.hosts import host_matches
 
 _SCOPE_WORDS = {
@@ -26,7 +30,12 @@ _SCOPE_WORDS = {
 
 def ruling_of(grant: Grant) -> Ruling:
     verdict = Verdict.ALLOWED if grant.allowed else Verdict.DENIED
-    return Ruling(verdict, f"{grant.target} is {verdict} {_SCOPE_WORDS[grant.scope]}")
+    what = f"listing {grant.target}" if grant.listing else grant.target
+    return Ruling(verdict, f"{what} is {verdict} {_SCOPE_WORDS[grant.scope]}")
+
+
+def is_one_askers(grant: Grant) -> bool:
+    return grant.scope is Scope.ONCE and grant.kind is not AccessKind.NETWORK
 
 
 def is_configured_denial(grant: Grant) -> bool:
@@ -45,19 +54,31 @@ class Rules(Struct, frozen=True, kw_only=True):
 
     allowed_hosts: tuple[str, ...] = ()
     denied_hosts: tuple[str, ...] = ()
+    listed: tuple[str, ...] = ()
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()  # changes are refused; it grants no reading
+    gap: str | None = None  # why some of the user's rules are missing from these
+
+    def with_denials_of(self, other: "Rules") -> "Rules":
+        lists = ("denied_hosts", "hide", "deny", "read_only")
+        return replace(self, **{name: tuple({*getattr(self, name), *getattr(other, name)}) for name in lists})
 
 
 class Policy(Struct, frozen=True):
     boundaries: Boundaries
     grants: tuple[Grant, ...] = ()
 
-    def ruling(self, kind: AccessKind, target: str, *, covered_by: str | None = None) -> Ruling | None:
-        """None means: ask. An allowance for `covered_by` counts if `target` has no rule of its own."""
-        ruling = self.prohibition(kind, target) or self._by_grants(kind, target)
+    def ruling(
+        self, kind: AccessKind, target: str, *, directory: bool = False, covered_by: str | None = None
+    ) -> Ruling | None:
+        """None means: ask. To read a `directory` is to list or enter it.
+
+        An allowance for `covered_by` counts if `target` has no rule of its own.
+        """
+        ruling = self.prohibition(kind, target) or self._by_grants(kind, target, directory)
         if ruling or not covered_by:
             return ruling
         inherited = self.ruling(kind, covered_by)
@@ -74,17 +95,34 @@ class Policy(Struct, frozen=True):
                 return ruling_of(grant)
         return None
 
-    def covers(self, grant: Grant, kind: AccessKind, target: str) -> bool:
+    def covers(self, grant: Grant, kind: AccessKind, target: str, *, directory: bool = False) -> bool:
         if AccessKind.NETWORK in (kind, grant.kind):
             return kind is grant.kind and host_matches(grant.target, target, denying=not grant.allowed)
+        if not grant.allowed:
+            applies = kind is AccessKind.WRITE or grant.kind is AccessKind.READ
+            return applies and self.boundaries.lies_in(target, grant.target)
         if not within(target, grant.target):
             return False
-        if not grant.allowed:
-            return kind is AccessKind.WRITE or grant.kind is AccessKind.READ
         if kind is AccessKind.WRITE and grant.kind is not AccessKind.WRITE:
+            return False
+        if not directory and grant.listing:
+            return False
+        if not directory and target != grant.target and named_like_credentials(target.rpartition("/")[2]):
             return False
         sensitive = self.boundaries.sensitive_root(kind, target)
         return not sensitive or self.boundaries.lies_in(grant.target, sensitive)
+
+    def takes_back(self, before: "Policy", kind: AccessKind, path: str) -> bool:
+        """Whether a file that was opened under the policy `before` has to be cut off."""
+        return bool(self.prohibition(kind, path)) or (
+            before._opens(kind, path) and not self._opens(kind, path)
+        )
+
+    def _opens(self, kind: AccessKind, path: str) -> bool:
+        """To any process at all."""
+        if ruling := self.ruling(kind, path):
+            return ruling.allowed
+        return any(grant.allowed and self.covers(grant, kind, path) for grant in self.grants)
 
     def allows_all_of(self, grant: Grant) -> bool:
         """Whether a grant of a path still holds, with no part of it denied."""
@@ -109,9 +147,13 @@ class Policy(Struct, frozen=True):
             for other in (*self.boundaries.named_paths(), *denied)
         )
 
-    def _by_grants(self, kind: AccessKind, target: str) -> Ruling | None:
+    def _by_grants(self, kind: AccessKind, target: str, directory: bool) -> Ruling | None:
         """Among hosts a denial wins. Among paths the narrowest answer does, and a denial breaks a tie."""
-        matching = [grant for grant in self.grants if self.covers(grant, kind, target)]
+        matching = [
+            grant
+            for grant in self.grants
+            if self.covers(grant, kind, target, directory=directory) and not is_one_askers(grant)
+        ]
         by_depth = kind is not AccessKind.NETWORK
         deciding = max(
             matching, key=lambda grant: (by_depth * len(grant.target), not grant.allowed), default=None

@@ -1,15 +1,7 @@
 """What a prompt for a file should warn of."""
 
-import re
-
 from agentdeck.api.requests import AccessKind
-from agentdeck.security.policy.boundaries import Boundaries
-
-_CREDENTIAL_NAME = re.compile(
-    r"\.env(\.(?!example|sample|template).+)?|id_(rsa|dsa|ecdsa|ed25519).*(?<!\.pub)|.*\.(pem|key|p12|pfx|jks|kdbx)"
-    r"|\.?(credentials|secrets?)(\..+)?|\.(netrc|npmrc|pypirc|pgpass)|.*\.tfstate",
-    re.IGNORECASE,
-)
+from agentdeck.security.policy.boundaries import Boundaries, named_like_credentials
 
 # An editor, a shell or an agent runs what these say, as soon as it is opened in their directory.
 AUTO_RUN_NAMES = (
@@ -23,7 +15,7 @@ AUTO_RUN_NAMES = (
 def file_warning(kind: AccessKind, path: str, boundaries: Boundaries, search_path: list[str]) -> str | None:
     directory, _, name = path.rpartition("/")
     holds = [what for place, what in boundaries.credentials.items() if boundaries.lies_in(path, place)]
-    if holds or _CREDENTIAL_NAME.fullmatch(name):
+    if holds or named_like_credentials(name):
         return f"This holds {holds[0]}." if holds else "By its name, this holds credentials."
     on_search_path = path in search_path or (directory or "/") in search_path
     auto_run = any(part in AUTO_RUN_NAMES for part in path.split("/"))

@@ -13,6 +13,7 @@ import agentdeck
 from agentdeck.api.requests import AccessKind, Grant, Scope
 from agentdeck.security.policy.boundaries import Boundaries, within, within_any
 from agentdeck.security.policy.rules import Rules
+from agentdeck.security.sandbox import own_configuration
 from agentdeck.system import paths, wsl
 from agentdeck.system.wsl import Windows, find_windows
 
@@ -97,9 +98,29 @@ def configured_grants(rules: Rules, boundaries: Boundaries, workdir: Path) -> tu
         (AccessKind.WRITE, True, resolved(rules.write)),
         (AccessKind.WRITE, False, spellings(rules.read_only)),
     ]
-    return tuple(
-        Grant(kind, target, allowed, Scope.ALWAYS) for kind, allowed, targets in lists for target in targets
+    return (
+        *(
+            Grant(kind, target, allowed, Scope.ALWAYS)
+            for kind, allowed, targets in lists
+            for target in targets
+        ),
+        *(
+            Grant(AccessKind.READ, target, True, Scope.ALWAYS, listing=True)
+            for target in resolved(rules.listed)
+        ),
     )
+
+
+def boundaries_after_edit(at_start: Boundaries, hid: Iterable[str], hides: Iterable[str]) -> Boundaries:
+    """For a new list of paths to hide. The configuration's links may lead elsewhere now, too."""
+    now, dropped = boundaries_for(hides), spellings(hid)
+    kept = (path for path in at_start.hidden if path not in dropped)
+    hidden = tuple(dict.fromkeys((*kept, *now.hidden)))
+    return msgspec.structs.replace(at_start, hidden=hidden, fixed_links=now.fixed_links)
+
+
+def configuration_places() -> own_configuration.Places:
+    return own_configuration.places_of((paths.config_dir(), paths.home() / ".config/agentdeck"))
 
 
 def boundaries_for(hidden: Iterable[str] = (), read_only: Iterable[Path] = ()) -> Boundaries:
@@ -119,9 +140,11 @@ def boundaries_for(hidden: Iterable[str] = (), read_only: Iterable[Path] = ()) -
     def in_home(name: str) -> list[str]:
         return [form for place in _places_of(name, str(home), moved) for form in (place, resolve[place])]
 
+    configuration = configuration_places()
     boundaries = Boundaries(
-        hidden=(*KERNEL, *spellings((*own, *default_own, *_engine_sockets(), *hidden))),
+        hidden=(*KERNEL, *spellings((*own, *default_own, *configuration.real, *_engine_sockets(), *hidden))),
         read_only=spellings((*installation, *read_only)),
+        fixed_links=configuration.links,
         credentials={form: holds for name, holds in rules.credentials.items() for form in in_home(name)},
         start_up=tuple(dict.fromkeys(form for name in rules.start_up for form in in_home(name))),
     )

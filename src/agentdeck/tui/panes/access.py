@@ -72,7 +72,7 @@ class AccessPane(ListKeys, PaneWidget):
                 ("No grants yet", styles.strong), "What you allow or deny in the inbox is listed here."
             )
         for number, grant in enumerate(self._grants):
-            verb = labels.access_verb(grant.kind)
+            verb = "list" if grant.listing else labels.access_verb(grant.kind)
             verdict = (f"✓ {verb:<6}", styles.done) if grant.allowed else (f"✗ {verb:<6}", styles.error)
             selected = number == self._selected and self.has_keyboard
             left = [

@@ -1,6 +1,6 @@
 """How a request reads in the inbox."""
 
-from agentdeck.api.attention import Ask, describe_action
+from agentdeck.api.attention import Ask, describe_action, describe_intent
 from agentdeck.api.requests import AccessKind, Choice, Request
 from agentdeck.api.text import format_duration, printable
 from agentdeck.tui.engine.drawing import Line, Span, fit, wrap
@@ -53,8 +53,8 @@ def card(
     details: list[tuple[int, Line]] = [(0, line) for line in target]
     if chosen.warning:
         details += [(1, line) for line in wrap(f"▲ {chosen.warning}", bold(styles.error), inner)]
-    if request.intent:
-        details.append((3, [("to ", styles.muted), (request.intent, styles.text)]))
+    if intent := describe_intent(request):
+        details.append((3, [("to ", styles.muted), (intent, styles.text)]))
     if request.chain:
         details.append((3, [("by ", styles.muted), (" › ".join(request.chain), styles.text)]))
     if request.command:

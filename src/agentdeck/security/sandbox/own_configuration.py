@@ -1,0 +1,46 @@
+"""Finds where agentdeck's configuration really is. Its files, and any directory above them, may be links."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_MAX_LINKS = 40  # as the kernel's
+_MAX_DIRECTORIES = 20
+
+
+class Places(NamedTuple):
+    real: tuple[str, ...]  # of the directories and of all that they link to, whether or not it exists
+    links: tuple[str, ...]  # every symlink on the way there
+
+
+def places_of(directories: Iterable[Path]) -> Places:
+    links: dict[str, None] = {}
+    real = [_resolve(path, links) for directory in set(directories) for path in _with_its_links(directory)]
+    return Places(tuple(sorted(set(real))), tuple(sorted(links)))
+
+
+def _with_its_links(directory: Path) -> Iterator[str]:
+    yield str(directory)
+    for folder, folders, files in itertools.islice(os.walk(directory, followlinks=True), _MAX_DIRECTORIES):
+        # Only these are read. A link of another name could lead anywhere, and would hide it.
+        folders[:] = [name for name in folders if name in ("projects", "themes")]
+        names = (*folders, *(name for name in files if name.endswith(".toml")))
+        yield from filter(os.path.islink, (f"{folder}/{name}" for name in names))
+
+
+def _resolve(path: str, links: dict[str, None]) -> str:
+    """As `os.path.realpath`, but it notes each link that it follows."""
+    real, parts, followed = "/", path.split("/"), 0
+    while parts:
+        step = os.path.normpath(os.path.join(real, parts.pop(0)))
+        if os.path.islink(step) and followed < _MAX_LINKS:
+            links[step] = None
+            followed += 1
+            destination = os.readlink(step)
+            parts[:0] = destination.split("/")
+            real = "/" if destination.startswith("/") else real
+        else:
+            real = step
+    return real
