@@ -5,6 +5,7 @@ import sys
 
 from benchmarks.agents import agents
 from benchmarks.figures import HEADING
+from benchmarks.history import history
 from benchmarks.prompts import prompts
 from benchmarks.proxy import proxy
 from benchmarks.repository import repository
@@ -16,7 +17,18 @@ from benchmarks.trace import trace
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for benchmark in (terminal, prompts, startup, backends, sandbox, proxy, agents, repository, trace)
+    for benchmark in (
+        terminal,
+        prompts,
+        startup,
+        backends,
+        sandbox,
+        proxy,
+        agents,
+        repository,
+        history,
+        trace,
+    )
 }
 
 

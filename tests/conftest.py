@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, configuration, settings
 from tests.support import backends, real_agents
 from tests.support.images import Store
 from tests.support.model_server import ModelServer
-from tests.support.world import World
+from tests.support.world import World, make_repo
 
 pytest_plugins = ["tests.support.dashboards", "tests.support.review"]
 
@@ -43,6 +43,11 @@ def home(monkeypatch):
         ["chmod", "-R", "u+rwX", root], capture_output=True
     )  # overlay work directories have mode 000
     shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture
+def repo(home):
+    return make_repo(home / "shop")
 
 
 pytest_generate_tests = backends.add_podman_runs

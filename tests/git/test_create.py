@@ -11,11 +11,6 @@ from tests.support.git_lab import attempt, create, files_on, footprint, inside, 
 from tests.support.world import git, make_repo
 
 
-@pytest.fixture
-def repo(home):
-    return make_repo(home / "shop")
-
-
 def clone(home, source, *options):
     git(home, "clone", "-q", *options, f"file://{source}", "clone")
     return home / "clone"
@@ -205,8 +200,8 @@ def test_thousands_of_refs(home, repo):
     )
     workspace = create(home, repo)
     assert inside(workspace, "git branch -r | wc -l") == "2000"
-    assert len(git(repo, "for-each-ref", "refs/agentdeck").splitlines()) <= 102
-    # One that has no pin goes, and takes its commit along.
+    assert len(git(repo, "for-each-ref", "refs/agentdeck").splitlines()) == 2
+    # One goes, and takes its commit along.
     outside(repo, "git branch -qrd origin/b1; git gc -q --prune=now")
     assert_round_trip(workspace, repo)
     assert inside(workspace, "git branch -r | wc -l") == "1999"

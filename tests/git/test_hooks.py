@@ -2,16 +2,9 @@
 
 import shutil
 
-import pytest
-
 from agentdeck.git.hooks.run import ProposedCommit, run_hook
 from tests.support.git_lab import create, files_on, inside, outside
-from tests.support.world import git, make_repo
-
-
-@pytest.fixture
-def repo(home):
-    return make_repo(home / "shop")
+from tests.support.world import git
 
 
 def write_script(path, text):

@@ -13,12 +13,7 @@ from tests.support.git_lab import (
     subjects,
 )
 from tests.support.waiting import DEADLINE
-from tests.support.world import git, make_repo
-
-
-@pytest.fixture
-def repo(home):
-    return make_repo(home / "shop")
+from tests.support.world import git
 
 
 @pytest.fixture
@@ -220,13 +215,6 @@ def test_what_the_agent_borrows_survives_the_users_gc(repo, workspace):
     assert inside(workspace, "git fsck --no-dangling; git show stash^:borrowed") == "borrowed"
 
 
-def test_pins_do_not_pile_up(repo, workspace):
-    for n in range(3):
-        outside(repo, f"save {n}")
-        workspace.sync()
-    assert len(git(repo, "for-each-ref", workspace.checkouts[0].pins).splitlines()) == 1
-
-
 def test_a_locked_branch_leaves_the_index_as_it_was(repo, workspace):
     lock = repo / ".git/refs/heads/agentdeck/fix.lock"
     lock.touch()
@@ -262,7 +250,7 @@ def test_refs_to_commits_that_nobody_has_go_or_get_advice(repo, workspace):
     inside(workspace, "save a")
     workspace.sync()
     checkout = workspace.checkouts[0]
-    for ref in (checkout.ref, checkout.synced_ref, checkout.pins + "gone"):
+    for ref in (checkout.ref, checkout.synced_ref, checkout.namespace + "gone"):
         (repo / ".git" / ref).write_text("1" * 40 + "\n")
     outside(repo, workspace.sync()[0].partition("agent's: ")[2])
     assert workspace.sync() == []

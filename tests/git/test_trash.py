@@ -18,11 +18,6 @@ AGENTS_VIEW = """git status --porcelain --ignored; git log --format='%H %s' HEAD
 
 
 @pytest.fixture
-def repo(home):
-    return make_repo(home / "shop")
-
-
-@pytest.fixture
 def bin(home):
     return home / "trash/fix"
 
@@ -52,7 +47,7 @@ def test_everything_comes_back_after_a_gc(home, repo, bin):
     assert not workspace.worktree.exists()
     assert footprint(repo)[1:3] == before[1:3]
     assert git(repo, "branch", "--format=%(refname:short)") == "main"
-    assert len(git(repo, "for-each-ref", "refs/agentdeck").splitlines()) == 2
+    assert len(git(repo, "for-each-ref", "refs/agentdeck").splitlines()) == 3
     prune(repo)
     assert workspace.sync() == []
 

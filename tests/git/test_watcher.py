@@ -4,17 +4,9 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
-import pytest
-
 from agentdeck.git.sync import watcher
 from tests.support.git_lab import create, inside, outside, subjects
 from tests.support.waiting import eventually
-from tests.support.world import make_repo
-
-
-@pytest.fixture
-def repo(home):
-    return make_repo(home / "shop")
 
 
 @contextmanager

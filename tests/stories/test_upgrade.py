@@ -6,7 +6,7 @@ import pytest
 
 from agentdeck.store.review_notes import read_notes
 from tests.support.faults import assert_no_crash, directory_of, status_of, wait_for_commit
-from tests.support.git_lab import PRELUDE
+from tests.support.git_lab import PRELUDE, outside
 from tests.support.installation import Release
 from tests.support.waiting import eventually
 from tests.support.world import git, is_running
@@ -30,6 +30,7 @@ def upgraded(world, home):
     """Three agents with commits, uncommitted work, a grant and a review, and then the upgrade."""
     released = Release(home.parent / "released", RELEASED)
     world.write("other/note", "not granted")
+    outside(world.repo, "echo CANARY >.env; git stash -qu")
     with released.in_use():
         for name in ("stopped", "trashed", "running"):
             note = world.write(f"notes-{name}/note", f"for {name}")
@@ -82,6 +83,21 @@ def test_agents_of_the_released_version_carry_on(upgraded):
         landed = [git(world.repo, "show", f"main:{name}.{kind}") for kind in ("txt", "draft", "later")]
         assert landed == ["committed", "uncommitted", f"{name}.later"]
     assert_no_crash()
+
+
+def test_an_agent_of_the_released_version_keeps_what_it_uses_and_loses_your_stash(upgraded):
+    world, everything = upgraded, "git cat-file --batch-all-objects --batch | grep -a CANARY"
+    outside(world.repo, "git checkout -qb doomed; save borrowed; git checkout -q main")
+    world.inside("running", f"git tag mine {git(world.repo, 'rev-parse', 'doomed')}")
+    assert "CANARY" in world.inside("running", everything).output
+    world.ok("stop", "running")
+    git(world.repo, "branch", "-qD", "doomed")
+    world.ok("resume", "running")
+    assert "/pins/" not in git(world.repo, "for-each-ref", "refs/agentdeck/running")
+    assert "CANARY" not in world.inside("running", everything).output
+    assert (
+        world.inside("running", "git fsck --no-dangling; git show mine:borrowed").output.strip() == "borrowed"
+    )
 
 
 def test_a_review_by_the_released_version_lands_only_what_it_showed(upgraded):

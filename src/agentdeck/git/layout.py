@@ -11,6 +11,7 @@ from agentdeck.system.documents import read_with_spare, write_with_spare
 
 RECORD_FORMAT = 1
 BRANCH_PREFIX = "agentdeck/"
+AGENTS_BRANCHES = f"refs/heads/{BRANCH_PREFIX}"
 INSIDE = Path("/run/agentdeck")
 
 
@@ -63,7 +64,7 @@ class Checkout:
         self.admin_aside = self.common_dir / f"{self.admin.name}.partial"  # while it is made or deleted
         self.namespace = f"refs/agentdeck/{record.name}/{record.id}/"
         self.synced_ref = self.namespace + "synced"  # the last commit that both sides had
-        self.pins = self.namespace + "pins/"
+        self.start_ref = self.namespace + "start"  # a review needs that commit, whatever the branch does
         self.removed_ref = self.namespace + "removed"  # the branch's tip, while it is in the trash
         self.landed_tip = self.namespace + "landed/tip"  # what was landed last
         self.landed_as = self.namespace + "landed/as"  # and the base's commit that took it in
@@ -74,6 +75,8 @@ class Checkout:
         self.private = self.state / "private"
         self.pointer = self.state / "pointer"
         self.empty = self.state / "empty"
+        self.lent = self.state / "lent"  # the objects that the agent borrows
+        self.reads_repository = self.state / "no-alternates"  # exists until `worktree.upgrade` has run
 
         self.inside = INSIDE / "git" / str(number)
 
@@ -85,6 +88,13 @@ class Checkout:
     def git_file(self) -> bytes:
         """The content of the worktree's `.git` on the host."""
         return b"gitdir: %s\n" % bytes(self.admin)
+
+    def shallow(self) -> str:
+        """Where the repository's history is cut off, if anywhere."""
+        try:
+            return (self.common_dir / "shallow").read_text()
+        except FileNotFoundError:
+            return ""
 
     def has_large_files(self, settings: Settings) -> bool:
         """Whether a push has Git LFS files to upload."""

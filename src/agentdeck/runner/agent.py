@@ -54,6 +54,7 @@ class AgentRunner:
         self._config = load_config(repo)
         self._profile = find_profile(record.agent, repo)
         self._workspace = Workspace.open(directory.git)
+        self._workspace.upgrade()
         self._feed = Feed(directory.feed, self._profile)
         spec = build_spec(
             directory,

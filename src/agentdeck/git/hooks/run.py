@@ -9,6 +9,7 @@ message, and what the hook has staged. Those objects are checked as an agent's a
 import fnmatch
 import itertools
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -34,6 +35,7 @@ from agentdeck.git.worktree.guard import hide_submodules
 from agentdeck.git.worktree.private import OBJECT_ID, PrivateGit
 from agentdeck.system.linux.nofollow import read_regular
 
+_NAMED_OBJECT = re.compile(rf"\b(?:{OBJECT_ID.pattern})\b")
 _MESSAGE_LIMIT = 16 << 20
 _MESSAGE = "COMMIT_EDITMSG"
 # What a hook may look at to learn what git is in the middle of.
@@ -109,6 +111,7 @@ def run_hook(
                 repository.write(_MESSAGE, message)
                 arguments = [str(checkout.inside / _MESSAGE), *arguments]
             repository.write("HOOK_INPUT", stdin)
+            repository.add_history(_NAMED_OBJECT.findall(" ".join([stdin, *arguments])))
             before, preparation = _enter(repository, checkout, settings, state)
             script = preparation + _script(hooks, event, checkout.inside / "HOOK_INPUT", bool(arguments))
             command = repository.command_line(
@@ -146,7 +149,9 @@ def _enter(
     """Returns the tree that is staged, unless there are conflicts, and what is left to do inside."""
     if isinstance(state, ProposedCommit):
         repository.set_head(state.ref or checkout.ref, state.head)
+        repository.add_staged(state.head, state.tree)
         if state.merging:
+            repository.add_history([state.merging])
             repository.write("MERGE_HEAD", f"{state.merging}\n")
         # It only looks at the files that it replaces, and has no key for those.
         keyless = (each.with_values(required="false") for each in filters_in(settings) if each.is_git_crypt)
@@ -154,7 +159,10 @@ def _enter(
         check_out = f"{quiet} read-tree --reset -u --no-recurse-submodules {shlex.quote(state.tree)}"
         return state.tree, f"{check_out} && {quiet} clean -fdq || exit\n"
     git = checkout.worktree_git
-    repository.set_head(git("symbolic-ref", "-q", "HEAD", ok=(0, 1)) or None, git.commit_of("HEAD"))
+    head = git.commit_of("HEAD")
+    repository.set_head(git("symbolic-ref", "-q", "HEAD", ok=(0, 1)) or None, head)
+    for path in checkout.admin.glob("*_HEAD"):
+        repository.add_history(_NAMED_OBJECT.findall(os.fsdecode(path.read_bytes())))
     for pattern in _OPERATION_FILES:
         for path in checkout.admin.glob(pattern):
             copy = shutil.copytree if path.is_dir() else shutil.copy2
@@ -164,10 +172,11 @@ def _enter(
     for index in copies:
         with suppress(FileNotFoundError):
             shutil.copy2(state.index, index)
-    try:
-        return git("write-tree", "--missing-ok", environment={"GIT_INDEX_FILE": str(copies[1])}), ""
-    except GitError:
-        return None, ""
+    tree = None
+    with suppress(GitError):
+        tree = git("write-tree", "--missing-ok", environment={"GIT_INDEX_FILE": str(copies[1])})
+    repository.add_staged(head, tree, copies[1])
+    return tree, ""
 
 
 def _script(hooks: UsersHooks, event: str, stdin: Path, has_arguments: bool) -> str:
@@ -199,7 +208,7 @@ def _keep_commits(repository: ScratchRepository, checkout: Checkout) -> None:
     git, inside = checkout.repository_git, PrivateGit(repository.checkout)
     for ref, tip in list(inside.refs().items() - repository.refs.items())[:BRANCH_LIMIT]:
         kept = f"{checkout.namespace}hook/{tip[:12]}"
-        transfer(repository.checkout, inside, tip, [checkout.record.start])
+        transfer(repository.checkout, inside, tip, [checkout.record.start, *repository.refs.values()])
         git.update_refs([f"update {kept} {tip}"])
         said = f"A confined hook moves none of your refs. What it made of {printable(ref)} is at {kept}."
         print(f"agentdeck: {said}", file=sys.stderr)

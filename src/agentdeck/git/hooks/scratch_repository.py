@@ -2,13 +2,13 @@
 
 The user's git directory stays outside: its config may hold tokens, and it may hold keys. The agent's
 would not do either, since it has the agent's index and settings. So the command gets a new private
-directory, which borrows the user's objects, has the user's refs, and is deleted afterwards. Whatever is
+directory, which borrows what the agent does, has the user's refs, and is deleted afterwards. Whatever is
 read back from it is as suspect as what an agent wrote.
 """
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,8 +19,10 @@ from agentdeck.git.command import lines
 from agentdeck.git.hooks.discovery import UsersHooks
 from agentdeck.git.hooks.sandboxed import Job
 from agentdeck.git.layout import Checkout, WorkspaceRecord
+from agentdeck.git.objects.lent import copy_objects, lend_refs, lent_tips
+from agentdeck.git.objects.packs import objects_beyond
 from agentdeck.git.settings import Settings
-from agentdeck.git.sync.mirror import SHOWN
+from agentdeck.git.sync.mirror import SHOWN, shown
 from agentdeck.git.worktree.private import create_private_dir, git_binds
 from agentdeck.git.worktree.workspace import Workspace
 
@@ -31,20 +33,40 @@ class ScratchRepository:
         self._scratch = scratch
         self._record = WorkspaceRecord.read(checkout.state.parent)
         self.checkout = Checkout(scratch, self._record, checkout.number)  # the same, but for its state
+        self.checkout.lent = checkout.lent
         self.directory = self.checkout.private
         self.checkout.empty.mkdir(parents=True)
         create_private_dir(self.checkout, settings, hooks)
-        self.refs = checkout.repository_git.refs(*SHOWN)
-        self.set_head(checkout.ref, self.refs.get(checkout.ref, checkout.record.start))
+        refs = checkout.repository_git.refs(*SHOWN)
+        self.refs = shown(checkout, refs)
+        lend_refs(checkout, self.refs)
+        self.set_head(checkout.ref, refs.get(checkout.ref, checkout.record.start))
         with suppress(FileNotFoundError):
             shutil.copyfile(checkout.common_dir / "shallow", self.directory / "shallow")
 
     def set_head(self, ref: str | None, commit: str | None) -> None:
         """With no `ref`, HEAD is detached. With no `commit`, the branch is unborn."""
+        self.add_history(filter(None, [commit]))
         if ref and commit:
             self.refs[ref] = commit
         self.write("packed-refs", lines(f"{tip} {name}" for name, tip in self.refs.items()))
         self.write("HEAD", f"ref: {ref}\n" if ref else f"{commit}\n")
+
+    def add_history(self, revisions: Iterable[str]) -> None:
+        """Lets the command read what these reach."""
+        git = self._original.repository_git
+        if wanted := set(revisions) - (known := lent_tips(self._original)):
+            copy_objects(self._original, objects_beyond(git, wanted, known), self.directory)
+
+    def add_staged(self, head: str | None, tree: str | None, index: Path | None = None) -> None:
+        """Lets it read the tree and the index, too."""
+        git, known = (
+            self._original.worktree_git if index else self._original.repository_git,
+            [f"{head}^{{tree}}"] if head else [],
+        )
+        options = ["--indexed-objects"] if index else []
+        staged = objects_beyond(git, filter(None, [tree]), known, *options, index=index)
+        copy_objects(self._original, staged, self.directory)
 
     def write(self, name: str, text: str) -> None:
         """Only before the command runs."""

@@ -22,6 +22,8 @@ from agentdeck.api.review import Review
 from agentdeck.api.work import GITLINK
 from agentdeck.git.command import OPTIONS, explained, fields, lines
 from agentdeck.git.layout import INSIDE
+from agentdeck.git.objects.lent import copy_objects, lent_tips
+from agentdeck.git.objects.packs import objects_beyond
 from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.security.policy.boundaries import within_any
@@ -95,6 +97,10 @@ class ResultCopy:
         checkout, place = store.checkout, INSIDE / f"check/{store.checkout.number}"
         own = self._scratch / f"git{checkout.number}"
         (own / "objects/info").mkdir(parents=True)
+        commit = self._commit_for(store)
+        if checkout.guarded:  # the target may have moved beyond what the agent was lent
+            known = [checkout.record.start, *lent_tips(checkout)]
+            copy_objects(checkout, objects_beyond(store, [commit], known), own)
         source = self._show(checkout.private if checkout.guarded else checkout.common_dir, place / "git")
         stores = (source / "objects", self._show(store.data, place / "snapshots") / "objects")
         (own / _ALTERNATES).write_bytes(os.fsencode(lines(map(str, stores))))
@@ -108,7 +114,7 @@ class ResultCopy:
             f"[ ! -e {_ALTERNATES} ] || cat {_ALTERNATES} >>{git_name}/{_ALTERNATES}",
             f"mkdir -p {files_name}; cd {files_name}; echo gitdir: {git_name} >.git",
             f"{git} config core.bare false; {git} config --unset core.worktree || :",
-            f"{git} update-ref HEAD {self._commit_for(store)}",
+            f"{git} update-ref HEAD {commit}",
             f"{git} read-tree --reset -u --no-recurse-submodules HEAD",
         ]
 

@@ -32,13 +32,16 @@ from agentdeck.git.command import (
 from agentdeck.git.hooks.filters import Filter, files_by_filter, filters_in
 from agentdeck.git.hooks.git_crypt import link_keys
 from agentdeck.git.hooks.sandboxed import Job, scratch_directory
-from agentdeck.git.layout import Checkout, WorkspaceRecord
+from agentdeck.git.layout import INSIDE, Checkout, WorkspaceRecord
 from agentdeck.git.locks import exclusive
+from agentdeck.git.objects.lent import copy_objects, lend_refs, lent_tips, object_stores
+from agentdeck.git.objects.packs import objects_beyond
 from agentdeck.git.repository import main_checkout
 from agentdeck.git.settings import Settings, as_options, carried_over, quoted, read_settings, render
 from agentdeck.git.snapshots import pruning
+from agentdeck.git.sync.mirror import shown_refs
 from agentdeck.git.worktree.guard import hide_submodules
-from agentdeck.git.worktree.private import object_stores, users_rule_files
+from agentdeck.git.worktree.private import lent_inside, users_rule_files
 from agentdeck.security.sandbox.confine import confined
 from agentdeck.system.files import write_atomically
 from agentdeck.system.programs import SYSTEM_PATH, find_program
@@ -83,6 +86,8 @@ class SnapshotStore(Git):
         command, binds, variables = self.invocation(arguments, environment, files)
         if not self.checkout.guarded:
             return command, users_environment() | variables
+        borrowed = [*self._stores, *(store.parent / "lfs/objects" for store in self._stores)]
+        binds = [*(Bind(path, path) for path in borrowed if path.is_dir()), *binds]
         if (lfs := _lfs_program(self.settings)) and not lfs.startswith("/usr/"):
             binds.append(Bind(Path(lfs), Path("/tmp/bin/git-lfs")))
             variables["PATH"] = f"/tmp/bin:{SYSTEM_PATH}"
@@ -91,7 +96,7 @@ class SnapshotStore(Git):
     def invocation(
         self, arguments: Sequence[str], environment: Mapping[str, str], files: Bind | None
     ) -> tuple[list[str], list[Bind], dict[str, str]]:
-        """The command, what a sandbox has to show it, and its variables."""
+        """The command, what a sandbox has to show it besides the borrowed objects, and its variables."""
         place = ["-C", str(files.target), "--work-tree=."] if files else []
         command = [find_program("git"), *OPTIONS, f"--git-dir={self.git_dir}", *place, *arguments]
         variables = {
@@ -106,9 +111,11 @@ class SnapshotStore(Git):
             **({"GIT_INDEX_FILE": str(self.data / "index")} if files else {}),
             **environment,
         }
-        borrowed = [*self._stores, *(store.parent / "lfs/objects" for store in self._stores)]
-        binds = [Bind(path, path) for path in (*filter(Path.is_dir, borrowed), self.git_dir)]
-        binds += [Bind(self.data, self.data, writable=True), *filter(None, [files])]
+        binds = [
+            Bind(self.git_dir, self.git_dir),
+            Bind(self.data, self.data, writable=True),
+            *filter(None, [files]),
+        ]
         return command, binds, variables
 
     def take(self, head: str, also: Collection[str] = ()) -> Snapshot:
@@ -124,7 +131,9 @@ class SnapshotStore(Git):
     def put_back(self, now: Snapshot, changes: Iterable[FileChange]) -> None:
         """Makes the changes to the files. Fails, changing nothing, if one differs from `now` meanwhile."""
         foreign = [each for each in self.filters if each.needs_sandbox and self.checkout.guarded]
-        git = _WithTools(self, foreign, writable=True) if foreign else _WithFiles(self, writable=True)
+        changes = list(changes)
+        needs = [now.head, now.tree, *(change.blob for change in changes)]
+        git = _WithTools(self, foreign, needs, writable=True) if foreign else _WithFiles(self, writable=True)
         entries = lines((f"{change.mode} {change.blob}\t{change.path}" for change in changes), "\0")
         with exclusive(self.git_dir):
             (self.git_dir / "indexed").unlink(missing_ok=True)
@@ -188,7 +197,7 @@ class SnapshotStore(Git):
             if error.status is None:
                 raise
             # 1 says that it passed over some files. Else a filter failed, or a file went while git looked.
-            taken, failed = ([], []) if error.status == 1 else self._add_by_filter(pathspecs)
+            taken, failed = ([], []) if error.status == 1 else self._add_by_filter(head, pathspecs)
             left_out = sorted({*too_large, *_unindexed(lenient)}.difference(taken))
             unfiltered = bool(failed)
         if self._rules_have_changed() and is_first_try:
@@ -202,7 +211,7 @@ class SnapshotStore(Git):
             stamp.unlink(missing_ok=True)  # or it would stay a nested repository after its .git has gone
         return Snapshot(head, tree, tuple(left_out), unfiltered)
 
-    def _add_by_filter(self, pathspecs: Sequence[str]) -> tuple[list[str], list[str]]:
+    def _add_by_filter(self, head: str, pathspecs: Sequence[str]) -> tuple[list[str], list[str]]:
         """Takes each filter's files apart from the rest. Returns those taken, and those that failed."""
         lenient = _WithFiles(self, lenient=True)
         lenient("update-index", "--force-write-index")  # or each write would read the youngest files again
@@ -216,7 +225,7 @@ class SnapshotStore(Git):
         taken: list[str] = []
         failed: list[str] = []
         for each, paths in groups.items():
-            git = _WithTools(self, [each]) if self.checkout.guarded else _WithFiles(self)
+            git = _WithTools(self, [each], [head]) if self.checkout.guarded else _WithFiles(self)
             try:
                 _add(git, [f":(literal){path}" for path in paths])
             except GitError:
@@ -326,13 +335,19 @@ class _WithTools(Git):
     """Git in the store, for filters that its bare sandbox cannot run.
 
     These filters get the user's tools, or git-crypt gets its key. No other filter runs beside that key.
+    A filter may be the agent's code, so it reads only what the agent is lent, and what `needs` reach.
     """
 
-    def __init__(self, store: SnapshotStore, filters: Sequence[Filter], *, writable: bool = False) -> None:
+    def __init__(
+        self, store: SnapshotStore, filters: Sequence[Filter], needs: Sequence[str], *, writable: bool = False
+    ) -> None:
         super().__init__(store.git_dir)
         self._store = store
         self._filters = filters
         self._writable = writable
+        start = store.checkout.record.start
+        lend_refs(store.checkout, shown_refs(store.checkout))
+        self._needed = objects_beyond(store, needs, [f"{start}^{{tree}}", *lent_tips(store.checkout)])
 
     def __call__(self, *arguments: str, **options: Any) -> str:
         with scratch_directory() as self._scratch:
@@ -347,6 +362,11 @@ class _WithTools(Git):
         arguments = ["-C", checkout.record.path, *as_options(off), *arguments]
         top = Bind(checkout.top, checkout.top, self._writable)
         command, binds, variables = self._store.invocation(arguments, environment, top)
+        copies, lent = self._scratch / "copies", lent_inside(checkout)
+        copy_objects(checkout, self._needed, copies)
+        # Git LFS looks beside each of these, too.
+        variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f"{lent}/objects:{INSIDE}/copies/objects"
+        binds += [Bind(checkout.lent, lent), Bind(copies, INSIDE / "copies")]
         pointers = [
             checkout.top / each.path / ".git"
             for each in WorkspaceRecord.read(checkout.state.parent).checkouts

@@ -19,6 +19,7 @@ from agentdeck.git.command import OWN_IDENTITY, GitError, fields, repeated
 from agentdeck.git.hooks.git_crypt import link_keys, share_encrypted_copies
 from agentdeck.git.layout import Checkout
 from agentdeck.git.locks import exclusive
+from agentdeck.git.objects.lent import lend_commit, lend_refs
 from agentdeck.git.settings import read_settings
 from agentdeck.git.sync import mirror
 from agentdeck.git.sync.advance import (
@@ -74,7 +75,7 @@ class _CheckoutSync:
         return self._attempt(self._read_refs)
 
     def exchange(self) -> None:
-        for step in (self._repair, self._import, self._reconcile, self._mirror):
+        for step in (self._lend, self._repair, self._import, self._reconcile, self._mirror):
             self._attempt(step)
 
     def _attempt(self, step: Callable[[], None]) -> bool:
@@ -109,6 +110,9 @@ class _CheckoutSync:
         self.host = self.git.refs(*mirror.SHOWN, self.checkout.namespace)
         mirror.update_shallow(self.checkout, self.view)
         self.private = self.inside.refs(*mirror.SHOWN)
+
+    def _lend(self) -> None:
+        lend_refs(self.checkout, mirror.shown(self.checkout, self.host))
 
     def _repair(self) -> None:
         checkout = self.checkout
@@ -185,7 +189,7 @@ class _CheckoutSync:
 
     def _move_agents(self, old: str, new: str) -> None:
         checkout = self.checkout
-        mirror.pin(checkout, [new])
+        lend_commit(checkout, new)
         share_encrypted_copies(checkout, old, new)
         with suppress(GitError):  # a reset or a merge may have brought in a gitlink
             guard.hide_submodules(checkout.worktree_git)
@@ -196,8 +200,6 @@ class _CheckoutSync:
         self.git.update_refs(
             f"update {ref} {new}" for ref in (checkout.synced_ref, imported_ref(checkout, checkout.ref))
         )
-        if checkout.pins + old in self.host:
-            mirror.unpin_superseded(checkout, {old: new})
 
 
 def join(checkout: Checkout, synced: str, users: str, agents: str) -> tuple[str, list[str]]:

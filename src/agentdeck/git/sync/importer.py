@@ -14,6 +14,7 @@ from pathlib import Path
 
 from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines, revision_range
 from agentdeck.git.layout import Checkout
+from agentdeck.git.objects.packs import present
 from agentdeck.git.sync.mirror import MirroredRefs
 from agentdeck.git.worktree.private import OBJECT_ID, PrivateGit
 from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
@@ -46,7 +47,7 @@ def import_work(
         own["HEAD"] = head
 
     git = checkout.repository_git
-    known = {tip for ref, tip in host.items() if ref.startswith(checkout.namespace)}
+    known = {tip for ref, tip in host.items() if ref != checkout.ref}
     refused = {}
     new = {ref: tip for ref, tip in own.items() if host.get(imported_ref(checkout, ref)) != tip}
     for ref, tip in new.items():
@@ -76,19 +77,13 @@ def import_work(
 
 
 def transfer(checkout: Checkout, inside: Git, tip: str, known: Collection[str]) -> None:
+    """Borrowed objects come too, unless `known` reaches them: the user's gc may have taken the originals."""
     git, partial = checkout.repository_git, checkout.record.partial
-    revisions = revision_range([tip], known)
+    revisions = revision_range([tip], present(inside, known))
     pack = checkout.state / f"incoming-{tip}.pack"
     try:
         with pack.open("w+b") as file:
-            options = (
-                "--revs",
-                "--local",
-                "--stdout",
-                "--quiet",
-                "--delta-base-offset",
-                "--missing=allow-any",
-            )
+            options = ("--revs", "--stdout", "--quiet", "--delta-base-offset", "--missing=allow-any")
             inside("pack-objects", *options, input=revisions, output=file, timeout=_PACK_TIMEOUT)
             file.flush()
             # `--strict` also wants every linked object present, which in a partial clone they are not.
@@ -122,14 +117,13 @@ def repair_refs(checkout: Checkout, inside: Git, host: dict[str, str]) -> bool:
     ours = {
         ref: tip for ref, tip in host.items() if ref == checkout.ref or ref.startswith(checkout.namespace)
     }
-    # A pin is a commit of the user's, with a long history that the agent only borrows.
-    tips = {tip for ref, tip in ours.items() if not ref.startswith(checkout.pins)}
+    tips = set(ours.values()) - {checkout.record.start}
     users = [checkout.record.start, *filter(None, [host.get(checkout.base or "")])]
     if not _are_whole(checkout, tips, users):
         for tip in tips:
             if not _are_whole(checkout, [tip], users):
                 with suppress(GitError):
-                    transfer(checkout, inside, tip, [checkout.record.start])
+                    transfer(checkout, inside, tip, users)
     answers = git("cat-file", "--batch-check", input=lines(set(ours.values())))
     dangling = {ref for ref, tip in ours.items() if f"{tip} missing" in answers}
     git.update_refs(f"delete {ref}" for ref in dangling - {checkout.ref})

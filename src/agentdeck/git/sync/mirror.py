@@ -1,22 +1,19 @@
-"""Shows the user's branches and tags to the agent, and keeps what it borrows from being pruned."""
+"""Shows the user's branches and tags to the agent."""
 
 import os
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import PurePath
 
 from msgspec import Struct
 
 from agentdeck.git.command import GitError, lines
-from agentdeck.git.layout import BRANCH_PREFIX, Checkout
+from agentdeck.git.layout import AGENTS_BRANCHES, Checkout
+from agentdeck.git.objects.lent import lend_refs
 from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.system.documents import UnreadableDocument, read_document, write_document
 from agentdeck.system.linux.nofollow import replace_file
 
 SHOWN = ("refs/heads/", "refs/remotes/", "refs/tags/")
-# A pin is a ref, and thousands for each agent would slow the user's git. An older branch is safe
-# from the moment that the agent builds on it, as its work is then imported.
-PIN_LIMIT = 100
 _SINGLE_UPDATES = 50
 _VIEW_FORMAT = 1
 
@@ -44,8 +41,8 @@ class MirroredRefs(Struct):
 def start_mirror(checkout: Checkout) -> None:
     """Fills a private directory that the agent has not had yet."""
     git = checkout.repository_git
-    refs = _shown(checkout, git.refs(*SHOWN))
-    pin(checkout, {checkout.record.start, *_worth_pinning(checkout, refs)})
+    refs = shown_refs(checkout)
+    lend_refs(checkout, refs)
     packed = lines(f"{tip} {ref}" for ref, tip in refs.items())
     (checkout.private / "packed-refs").write_bytes(os.fsencode(packed))
     loose = {checkout.ref: checkout.record.start}
@@ -62,10 +59,7 @@ def start_mirror(checkout: Checkout) -> None:
 
 
 def update_shallow(checkout: Checkout, view: MirroredRefs) -> None:
-    try:
-        shallow = (checkout.common_dir / "shallow").read_text()
-    except FileNotFoundError:
-        shallow = ""
+    shallow = checkout.shallow()
     if shallow != view.shallow:
         if shallow:
             replace_file(PurePath(checkout.private / "shallow"), shallow.encode(), 0o644)
@@ -79,7 +73,7 @@ def update_mirror(
     checkout: Checkout, inside: PrivateGit, view: MirroredRefs, host: dict[str, str], private: dict[str, str]
 ) -> None:
     """Moves each private ref to where the user's is, unless the agent has moved it or is standing on it."""
-    wanted, head = _shown(checkout, host), inside.head()
+    wanted, head = shown(checkout, host), inside.head()
     follows = {
         ref
         for ref in wanted.keys() | private.keys()
@@ -88,9 +82,6 @@ def update_mirror(
         and private.get(ref) in (None, view.given(ref))
     }
     moved = {ref: wanted[ref] for ref in follows if ref in wanted}
-    pinned = {tip for ref, tip in host.items() if ref.startswith(checkout.pins)}
-    fresh = _worth_pinning(checkout, moved)
-    pin(checkout, fresh - pinned)
     null = "0" * len(checkout.record.start)
     # Deletions first: one transaction cannot replace `a` with `a/b`.
     deleted = _apply(inside, {ref: f"delete {ref} {private[ref]}" for ref in follows - moved.keys()})
@@ -106,46 +97,23 @@ def update_mirror(
     if refs != view.refs:
         view.refs = refs
         view.write(checkout)
-    steps = {
-        private[ref]: moved[ref] for ref in updated if private.get(ref) in pinned and moved[ref] in fresh
-    }
-    unpin_superseded(checkout, steps)
     if stuck := len(follows) - len(deleted) - len(updated):
         raise GitError(f"{stuck} of your branches and tags could not be updated for the agent")
 
 
-def pin(checkout: Checkout, tips: Collection[str]) -> None:
-    checkout.repository_git.update_refs(f"update {checkout.pins}{tip} {tip}" for tip in tips)
+def shown_refs(checkout: Checkout) -> dict[str, str]:
+    return shown(checkout, checkout.repository_git.refs(*SHOWN))
 
 
-def unpin_superseded(checkout: Checkout, steps: dict[str, str]) -> None:
-    """Drops the pin on each old tip that its new, pinned tip descends from."""
-    git = checkout.repository_git
-    with suppress(GitError):  # a tag of a blob has no ancestry, and a spare pin does no harm
-        covered = [
-            old for old, new in steps.items() if not git.is_ancestor(new, old) and git.is_ancestor(old, new)
-        ]
-        git.update_refs(f"delete {checkout.pins}{tip}" for tip in covered)
-
-
-def _shown(checkout: Checkout, refs: dict[str, str]) -> dict[str, str]:
+def shown(checkout: Checkout, refs: dict[str, str]) -> dict[str, str]:
     """Other agents' branches are left out, but for the one that this agent started from."""
-    agents = f"refs/heads/{BRANCH_PREFIX}"
     return {
         ref: tip
         for ref, tip in refs.items()
         if ref.startswith(SHOWN)
         and ref != checkout.ref
-        and (ref == checkout.base or not ref.startswith(agents))
+        and (ref == checkout.base or not ref.startswith(AGENTS_BRANCHES))
     }
-
-
-def _worth_pinning(checkout: Checkout, refs: dict[str, str]) -> set[str]:
-    if len(set(refs.values())) <= PIN_LIMIT:
-        return set(refs.values())
-    newest = checkout.repository_git("for-each-ref", "--sort=-creatordate", "--format=%(refname)", *SHOWN)
-    chosen = [ref for ref in (checkout.base, *newest.split("\n")) if ref in refs][:PIN_LIMIT]
-    return {refs[ref] for ref in chosen if ref}
 
 
 def _apply(inside: PrivateGit, instructions: dict[str, str]) -> set[str]:
@@ -153,7 +121,7 @@ def _apply(inside: PrivateGit, instructions: dict[str, str]) -> set[str]:
 
     def attempt(refs: Collection[str]) -> bool:
         orders = [instructions[ref] for ref in refs]
-        # With a reflog, the trash would have to keep every commit that was ever shown.
+        # The agent did not move these refs, so they get no reflog.
         update = ("-c", "core.logAllRefUpdates=false", "update-ref", "--no-deref", "--stdin")
         try:
             with inside.claiming(instructions=orders):

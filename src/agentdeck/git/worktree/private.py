@@ -1,4 +1,4 @@
-"""The agent's half of a checkout: a git directory of its own, which borrows the repository's objects."""
+"""The agent's half of a checkout: a git directory of its own, which borrows the objects that it is lent."""
 
 import os
 import re
@@ -9,10 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 from agentdeck.api.mounts import Bind
-from agentdeck.git.command import ENVIRONMENT, OPTIONS, OWN_IDENTITY, Git, lines
+from agentdeck.git.command import ENVIRONMENT, OPTIONS, OWN_IDENTITY, Git
 from agentdeck.git.hooks.discovery import UsersHooks
 from agentdeck.git.hooks.filters import filters_in
 from agentdeck.git.layout import INSIDE, Checkout
+from agentdeck.git.objects.lent import object_stores
 from agentdeck.git.settings import Settings, carried_over, read_settings, render
 from agentdeck.security.sandbox.confine import confined
 from agentdeck.system.linux.nofollow import read_regular, replace_file
@@ -73,16 +74,14 @@ def create_private_dir(checkout: Checkout, settings: Settings, hooks: UsersHooks
     private = checkout.private
     for directory in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
         (private / directory).mkdir(parents=True, exist_ok=True)
-    stores = range(len(object_stores(checkout)))
     files = {
         private / "HEAD": f"ref: {checkout.ref}\n",
         private / "config": render(_config(checkout, settings, hooks.path_inside())),
-        private / "objects/info/alternates": lines(str(_store_target(checkout, n)) for n in stores),
         checkout.pointer: f"gitdir: {checkout.inside}\n",
-        checkout.state / "no-alternates": "",
     }
     for path, text in files.items():
         path.write_bytes(os.fsencode(text))
+    write_alternates(checkout)
     (private / _FILTERS).write_bytes(_filters(settings))
     hooks.copy_to(private)
     with suppress(FileNotFoundError):  # with its times, so the first `git status` inside reads no file
@@ -125,39 +124,25 @@ def users_rule_files(settings: Settings) -> Iterator[tuple[str, str, Path]]:
             yield name, key, path
 
 
+def write_alternates(checkout: Checkout) -> None:
+    replace_file(
+        checkout.private / "objects/info/alternates", b"%s/objects\n" % bytes(lent_inside(checkout)), 0o644
+    )
+
+
 def git_binds(checkout: Checkout) -> list[Bind]:
     """The private directory and what it borrows."""
-    binds = [Bind(checkout.private, checkout.inside, writable=True)]
+    own = Bind(checkout.private, checkout.inside, writable=True)
+    if not checkout.reads_repository.exists():
+        return [own, Bind(checkout.lent, lent_inside(checkout))]
+    binds = [own]
     for number, store in enumerate(object_stores(checkout)):
-        target = _store_target(checkout, number)
-        binds.append(Bind(store, target))
-        if (store / "info/alternates").is_file():  # it names host paths, and git would complain each time
-            binds.append(Bind(checkout.state / "no-alternates", target / "info/alternates"))
-        if (store.parent / "lfs/objects").is_dir():  # git-lfs looks beside each alternate
-            binds.append(Bind(store.parent / "lfs/objects", target.parent / "lfs/objects"))
+        binds.append(Bind(store, lent_inside(checkout, number) / "objects"))
     return binds
 
 
-def _store_target(checkout: Checkout, number: int) -> Path:
-    return INSIDE / "borrowed" / f"{checkout.number}.{number}" / "objects"
-
-
-def object_stores(checkout: Checkout) -> list[Path]:
-    own = checkout.common_dir / "objects"
-    stores = [own.resolve()]
-    if (own / "info/alternates").exists():
-        for line in checkout.repository_git("count-objects", "-v").split("\n"):
-            label, _, path = line.partition(": ")
-            if label == "alternate":
-                stores.append(Path(_unquoted(path)).resolve())
-    return stores
-
-
-def _unquoted(path: str) -> str:
-    """Git writes an unusual path as a C string."""
-    if not path.startswith('"'):
-        return path
-    return os.fsdecode(os.fsencode(path[1:-1]).decode("unicode_escape").encode("latin-1"))
+def lent_inside(checkout: Checkout, store: int = 0) -> Path:
+    return INSIDE / "borrowed" / f"{checkout.number}.{store}"
 
 
 def _config(checkout: Checkout, settings: Settings, hooks: str) -> Settings:

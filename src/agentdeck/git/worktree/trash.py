@@ -1,7 +1,7 @@
 """Takes a checkout out of the user's repository, and puts it back.
 
-One ref stays behind, at the branch's tip. Everything else that the checkout borrows is copied into
-the state directory, so the trash survives any gc without holding on to the user's old commits.
+One ref stays behind, at the branch's tip. What the agent borrows is in its state directory already, so
+the trash survives any gc without holding on to the user's old commits.
 Every step can be repeated after a crash.
 """
 
@@ -12,18 +12,13 @@ from pathlib import Path
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
-from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, revision_range
+from agentdeck.git.command import LONG_TIMEOUT, Git, lines
 from agentdeck.git.layout import Checkout
 from agentdeck.git.locks import exclusive
+from agentdeck.git.objects.packs import HEADS, objects_beyond
 from agentdeck.git.sync.advance import load_tree
-from agentdeck.git.sync.mirror import SHOWN, MirroredRefs
 from agentdeck.git.worktree import guard, linked
-from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.system.trees import remove_tree
-
-_HEADS = ("HEAD", "ORIG_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "FETCH_HEAD")
-_LIST_OBJECTS = ("rev-list", "--objects", "--ignore-missing", "--missing=allow-any", "--indexed-objects")
-_PRIVATE_TIMEOUT = 300.0
 
 
 def remove(checkout: Checkout) -> None:
@@ -41,8 +36,7 @@ def remove(checkout: Checkout) -> None:
         instructions.append(f"delete {checkout.ref} {branch}")
     git.update_refs(instructions)
     linked.remove_worktree(checkout)
-    if not checkout.guarded or _copy_borrowed(checkout, tip):
-        git.update_refs(f"delete {ref}" for ref in refs if ref.startswith((checkout.pins, checkout.imports)))
+    git.update_refs(f"delete {ref}" for ref in refs if ref.startswith(checkout.imports))
 
 
 def require_restorable(checkout: Checkout) -> None:
@@ -80,10 +74,8 @@ def bring_back(checkout: Checkout) -> None:
 
 
 def forget_saved(checkout: Checkout) -> None:
-    """After a restore. The tip stays pinned, since the private directory was trimmed against it."""
-    git, kept = checkout.repository_git, checkout.removed_ref
-    if tip := git.commit_of(kept):
-        git.update_refs([f"update {checkout.pins}{tip} {tip}", f"delete {kept}"])
+    """After a restore."""
+    checkout.repository_git.update_refs([f"delete {checkout.removed_ref}"])
     shutil.rmtree(checkout.state / "admin", ignore_errors=True)
     (checkout.state / "admin.pack").unlink(missing_ok=True)
 
@@ -94,7 +86,7 @@ def _save_admin(checkout: Checkout, tip: str) -> None:
     if not (checkout.admin / "HEAD").exists():
         return
     logged = git("rev-list", "--walk-reflogs", "--ignore-missing", "HEAD", "--", ok=(0, 128)).split()
-    objects = _objects_beyond(git, tip, logged, "--single-worktree", LONG_TIMEOUT)
+    objects = lines(objects_beyond(git, [*HEADS, *logged], [tip], "--indexed-objects"))
     remove_tree(partial)
     shutil.copytree(checkout.admin, partial, symlinks=True, ignore=shutil.ignore_patterns("*.lock"))
     with (checkout.state / "admin.pack").open("wb") as pack:
@@ -103,28 +95,6 @@ def _save_admin(checkout: Checkout, tip: str) -> None:
         os.fsync(pack.fileno())
     remove_tree(saved)
     partial.rename(saved)
-
-
-def _copy_borrowed(checkout: Checkout, tip: str) -> bool:
-    """Whether the private directory now needs nothing of the repository beyond `tip`."""
-    inside, view = PrivateGit(checkout), MirroredRefs.read(checkout)
-    try:
-        own = [
-            end for ref, end in inside.refs().items() if not ref.startswith(SHOWN) or view.given(ref) != end
-        ]
-        if objects := _objects_beyond(inside, tip, own, "--reflog", _PRIVATE_TIMEOUT):
-            pack = f"{checkout.inside}/objects/pack/pack"
-            inside("pack-objects", "--quiet", pack, input=objects, timeout=_PRIVATE_TIMEOUT)
-    except (GitError, OSError):
-        return False
-    return True
-
-
-def _objects_beyond(git: Git, tip: str, starts: list[str], option: str, timeout: float) -> str:
-    revisions = revision_range([*_HEADS, *starts], [tip])
-    # The option has to precede `--indexed-objects`, which it affects.
-    listing = git(_LIST_OBJECTS[0], option, *_LIST_OBJECTS[1:], "--stdin", input=revisions, timeout=timeout)
-    return listing and listing + "\n"
 
 
 def _new_admin(checkout: Checkout, directory: Path) -> None:

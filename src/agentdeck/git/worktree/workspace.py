@@ -21,6 +21,7 @@ from agentdeck.git.sync.mirror import start_mirror
 from agentdeck.git.worktree import guard, linked, trash
 from agentdeck.git.worktree.linked import CheckoutSource, advice_on_missing
 from agentdeck.git.worktree.private import create_private_dir, git_binds
+from agentdeck.git.worktree.upgrade import move_to_lent_objects
 from agentdeck.system.causes import cause_of
 from agentdeck.system.files import make_private_dir
 from agentdeck.system.linux.nofollow import read_regular, replace_file
@@ -93,6 +94,13 @@ class Workspace:
             with suppress(OSError), exclusive(self.state):
                 for checkout in self.checkouts:
                     remove_all_locks(checkout.private)
+
+    def upgrade(self) -> None:
+        """Brings what an earlier release stored up to date. The agent must be dead."""
+        if outdated := [each for each in self.checkouts if each.reads_repository.exists()]:
+            with explained("upgrade the agent's git directory"), exclusive(self.state):
+                for checkout in filter(Checkout.has_repository, outdated):
+                    move_to_lent_objects(checkout)
 
     def binds(self) -> list[Bind]:
         """What to mount after the worktree itself, in order. Call it while the agent is not running."""
@@ -179,6 +187,8 @@ class Workspace:
         """Saves everything, then frees the branch's name and the worktree's path. The agent must be dead."""
         if not os.path.lexists(worktree_destination):
             self.sync()
+            with suppress(UserError):  # its pins then stay, and the next start tries again
+                self.upgrade()
         with explained("move the worktree to the trash"), exclusive(self.state):
             self._tidy_after_kill(worktree_destination)
             # An interrupted restore leaves it marked as trashed, yet registered.
@@ -257,6 +267,7 @@ class Workspace:
         hooks = UsersHooks(checkout, settings, source.files)
         hooks.complete_worktree()
         if self.private:
+            checkout.repository_git.update_refs([f"update {checkout.start_ref} {source.commit}"])
             create_private_dir(checkout, settings, hooks)
             start_mirror(checkout)
             guard.hide_submodules(checkout.worktree_git)

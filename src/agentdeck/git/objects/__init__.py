@@ -1,0 +1,1 @@
+"""Which of the repository's objects a sandbox can read: copies of some, and never the originals."""
