@@ -10,14 +10,18 @@ from agentdeck.system.loading import loading, without
 OWN_FAILURE = 125
 
 
-def run_and_exit(command: Sequence[str], *, ask: bool = True, srt_settings: Path | None = None) -> NoReturn:
+def run_and_exit(
+    command: Sequence[str], *, ask: bool = True, srt_settings: Path | None = None, like_srt: bool = False
+) -> NoReturn:
     with loading(), without("bz2", "lzma", "typing_extensions"):  # for shutil and msgspec
         from agentdeck.cli.output import here, say
-        from agentdeck.machine.run import run_in_sandbox
+        from agentdeck.machine.run.command import run_in_sandbox
         from agentdeck.system.failures import describe_failure
 
     try:
-        status = run_in_sandbox(command, here(), ask=ask, srt_settings=srt_settings, say=say)
+        status = run_in_sandbox(
+            command, here(), ask=ask, srt_settings=srt_settings, like_srt=like_srt, say=say
+        )
     except Exception as error:
         say(describe_failure(error))
         status = OWN_FAILURE

@@ -17,7 +17,7 @@ COMMANDS = {
     **dict.fromkeys(("approve", "deny", "allow", "revoke", "home", "trust"), "grants"),
     **dict.fromkeys(("shell",), "shell"),
     **dict.fromkeys(("diff", "evidence", "merge", "checkpoints", "rollback"), "review"),
-    **dict.fromkeys(("run",), "run"),
+    **dict.fromkeys(("run", "srt"), "run"),
     **dict.fromkeys(("stop", "resume"), "lifecycle"),
     **dict.fromkeys(("rm", "restore", "trash"), "trash"),
     **dict.fromkeys(("probe", "doctor"), "checks"),

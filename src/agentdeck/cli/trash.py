@@ -58,7 +58,10 @@ def restore(name: str, older: int) -> None:
       agentdeck restore refunds --older
     """
     record = connect().restore(name, here(), older).record
-    say(f"Restored {record.name}: branch {record.branch}, worktree {record.worktree}.")
+    if record.branch is None:
+        say(f"What {record.name} left is now in {record.worktree}.")
+    else:
+        say(f"Restored {record.name}: branch {record.branch}, worktree {record.worktree}.")
 
 
 @click.command()
@@ -88,7 +91,8 @@ def trash(as_json: bool, clear_landed: bool, name: str | None, force: bool, olde
         raise click.UsageError(f"--{'force' if force else 'older'} goes with --delete NAME.")
     deleted, found, problems = connect().tidy_trash(early=clear_landed)
     for agent in deleted:
-        say(f"Deleted {agent.record.name}. No work was lost.")
+        why = "No work was lost." if agent.record.branch else "What it left had expired."
+        say(f"Deleted {agent.record.name}. {why}")
     for problem in problems:
         say(problem.text)
     if as_json:
@@ -120,6 +124,8 @@ def _row(item: Trashed) -> tuple[str, ...]:
     fate = f"expires in {format_duration(item.expires - now)}" if item.expires else "kept"
     if item.losses:
         fate = f"kept for: {name_list(item.losses, _NAMED)}"
+    elif record.branch is None:
+        fate = f"{item.agent.status.message}; {fate}"
     return (
         record.name,
         record.repo_name,

@@ -1,4 +1,4 @@
-"""Reads the policy file of srt, Anthropic's sandbox runtime, for `agentdeck run --srt-settings`."""
+"""Reads the policy file of srt, Anthropic's sandbox runtime, for `agentdeck srt` and `run --srt-settings`."""
 
 import glob
 import json
@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentdeck.api.errors import UserError
-from agentdeck.config.schema import Config
+from agentdeck.config.schema import Config, NetworkRules
 from agentdeck.config.syntax_hints import hint_for_json
 from agentdeck.config.text_files import file_error, read_required
 from agentdeck.config.toml_files import nearest
@@ -25,16 +25,50 @@ _LISTS = {
 }
 # Keys of srt that look like misspellings of the above.
 _LOOKALIKES = ("deniedDomainReasons", "deniedResolvedAddresses", "allowGitConfig")
+# Keys that make srt stricter. Standing in for it, we must not pass over them.
+_RESTRICTIONS = (
+    *("denyRead", "denyWrite", "askRead", "askWrite", "deniedResolvedAddresses"),
+    *("refuseOpaqueTunnels", "requireHostMatch", "stripResponseHeaders", "mitmProxy", "parentProxy"),
+    *("httpProxyPort", "socksProxyPort"),
+)
+_DEFAULT_FILE = "~/.srt-settings.json"
+_ALWAYS_WRITABLE = "/tmp/claude"
+_PATTERN = r"[*?\[]"
 
 
 class SrtPolicy(Struct, frozen=True):
     config: Config
     notices: tuple[str, ...] = ()  # where agentdeck does not do what the file says
+    withheld: tuple[str, ...] = ()  # variables
+    file: Path | None = None
 
 
 def apply_srt_settings(config: Config, path: Path, cwd: Path) -> SrtPolicy:
-    """Adds the file's rules to `config`. As in srt, relative paths start at `cwd`."""
-    file = _SettingsFile(cwd / os.path.expanduser(path))  # no shell expands --srt-settings=~/FILE
+    """Adds the file's rules to `config`, but only what the file allows is writable."""
+    return _apply(config, _SettingsFile(cwd / os.path.expanduser(path)), cwd, like_srt=False)
+
+
+def stand_in_for_srt(config: Config, path: Path | None, cwd: Path) -> SrtPolicy:
+    """Allows what srt would. Of `config`, only what forbids is kept."""
+    files, network = config.sandbox.files, config.sandbox.network
+    sandbox = replace(
+        config.sandbox,
+        nested=False,
+        files=replace(files, read=(), write=(), secrets={}),
+        network=NetworkRules(deny=network.deny),
+    )
+    config, place = replace(config, sandbox=sandbox), cwd / os.path.expanduser(path or _DEFAULT_FILE)
+    if not path and not os.path.lexists(place):
+        return SrtPolicy(config, file=place)
+    file = _SettingsFile(place)
+    if unmet := [key for key in file.ignored if key.rpartition(".")[2] in _RESTRICTIONS]:
+        cause = f"agentdeck cannot enforce {', '.join(unmet)}. Take that out, or use srt itself."
+        raise file_error(place, None, cause)
+    return _apply(config, file, cwd, like_srt=True)
+
+
+def _apply(config: Config, file: "_SettingsFile", cwd: Path, *, like_srt: bool) -> SrtPolicy:
+    """As in srt, relative paths start at `cwd`."""
 
     def hosts(key: str) -> tuple[str, ...]:
         return file.entries("network", key, lambda entry: [normalise_target(entry)])
@@ -42,9 +76,16 @@ def apply_srt_settings(config: Config, path: Path, cwd: Path) -> SrtPolicy:
     def paths(key: str) -> tuple[str, ...]:
         return file.entries("filesystem", key, lambda entry: _expand(entry, cwd))
 
+    def existing(entry: str) -> list[str]:
+        """srt expands no pattern here."""
+        path = absolute_path(entry.removesuffix("/**") or entry[:1], cwd)
+        return [path] if os.path.exists(path) else []
+
     read, write = paths("allowRead"), paths("allowWrite")
-    shown = {cwd, *map(Path, read + write)}
-    hide: list[str] = []
+    if like_srt:
+        write = (*file.entries("filesystem", "allowWrite", existing), *existing(_ALWAYS_WRITABLE))
+    shown = {*map(Path, read + write), *([] if like_srt else [cwd])}
+    hide = [hidden for path in file.credentials("files", "path") for hidden in _expand(path, cwd)]
     for denied in paths("denyRead"):
         if denied not in read:
             hide += _all_but(Path(denied), shown - {Path(denied)})
@@ -54,7 +95,7 @@ def apply_srt_settings(config: Config, path: Path, cwd: Path) -> SrtPolicy:
         files=replace(
             files,
             read=files.read + read,
-            write=files.write + write,
+            write=write,
             hide=(*files.hide, *hide),
             read_only=files.read_only + paths("denyWrite"),
         ),
@@ -63,14 +104,15 @@ def apply_srt_settings(config: Config, path: Path, cwd: Path) -> SrtPolicy:
         ),
     )
     notices = (f"{file.path}: these settings have no effect here: {', '.join(file.ignored)}",)
-    return SrtPolicy(replace(config, sandbox=sandbox), notices if file.ignored else ())
+    withheld = file.credentials("envVars", "name")
+    return SrtPolicy(replace(config, sandbox=sandbox), notices if file.ignored else (), withheld, file.path)
 
 
 def _expand(entry: str, cwd: Path) -> list[str]:
     """A pattern stands for what matches it now."""
     literal = entry.removesuffix("/**") or entry[:1]
     path = absolute_path(literal, cwd)
-    if not re.search(r"[*?\[]", literal) or os.path.lexists(path):
+    if not re.search(_PATTERN, literal) or os.path.lexists(path):
         return [path]
     pattern = absolute_path(literal, Path(glob.escape(str(cwd))))
     if re.match(r"/[^/]*\*\*", pattern):
@@ -95,7 +137,7 @@ class _SettingsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.ignored: list[str] = []
-        self._text = read_required(path, "Check the path given to --srt-settings.")
+        self._text = read_required(path, "Check the path of the srt settings.")
         if not self._text.strip():
             raise file_error(path, None, 'it is empty. It needs a "network" or a "filesystem" object.')
         try:
@@ -127,6 +169,16 @@ class _SettingsFile:
                 raise self._error(entry, f"{section}.{key}: {error}") from None
         return tuple(converted)
 
+    def credentials(self, key: str, field: str) -> tuple[str, ...]:
+        """Those that srt would mask are withheld too."""
+        try:
+            names = tuple(entry[field] for entry in self._settings.get("credentials", {}).get(key, []))
+            if all(isinstance(name, str) for name in names):
+                return names
+        except (AttributeError, KeyError, TypeError):
+            pass
+        raise self._error("credentials", f'credentials.{key}: expected a list of objects with a "{field}".')
+
     def _without_repeats(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         table: dict[str, Any] = {}
         for key, value in pairs:
@@ -146,7 +198,7 @@ class _SettingsFile:
                 guess = nearest(key, known, cutoff=0.75)
             if guess:
                 raise self._error(key, f"{prefix}{key}: unknown key. Did you mean {guess}?")
-            if value and key != "$schema":
+            if value and key not in ("$schema", "credentials"):
                 self.ignored.append(prefix + key)
 
     def _error(self, near: str, cause: str) -> UserError:

@@ -43,6 +43,7 @@ COMMAND_NAMES = frozenset(
         "send",
         "serve",
         "shell",
+        "srt",
         "stop",
         "trace",
         "trash",

@@ -29,8 +29,9 @@ async def run_in_foreground(
     *,
     reload_config: Callable[[], Config],
     say: Callable[[str], None],
+    before_start: Callable[[int], None],
 ) -> int:
-    """Returns the command's exit status."""
+    """Returns the command's exit status. `before_start` gets the sandbox's first process."""
 
     def observe() -> Status:
         return Status(state=State.WAITING if session.holds_a_call else State.WORKING, since=0)
@@ -46,6 +47,8 @@ async def run_in_foreground(
     loop, streams = asyncio.get_running_loop(), None
     try:
         async with session:
+            assert session.sandbox.processes.init
+            before_start(session.sandbox.processes.init)
             streams = Streams(session.sandbox.open_pty)
             program = session.sandbox.spawn(
                 command, streams.stdio, terminal=streams.terminal, environment=_VARIABLES

@@ -54,7 +54,11 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
 
     # Files
     directory: Path  # its private files: home, /tmp and the changes to copy-on-write directories
-    workdir: Path  # writable
+    workdir: Path
+    workdir_is_writable: bool = (
+        True  # or else it is like any directory of the user's, and programs start there
+    )
+    has_private_tmp: bool = True  # or else /tmp and /var/tmp are like any directory of the user's
     mounted_at: Path | None = None  # the user's checkout, if `workdir` appears there and not at its own path
     subdirectory: str = ""  # of `workdir`, where programs start
     repo: Path  # the user's checkout

@@ -10,10 +10,13 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agentdeck.git.command import Git, GitError, fields
-from agentdeck.git.layout import Checkout
 from agentdeck.git.review.risk import SCRIPT_ENDINGS
+
+if TYPE_CHECKING:
+    from agentdeck.git.layout import Checkout
 
 _INCLUDE = re.compile(r"include(if\..+)?\.path")
 # These hold names of refs, people and other repositories, which only look like paths.
@@ -30,18 +33,23 @@ _SCRIPT_LIMIT = 1 << 16
 _MOST_LINKS = 40  # as in the kernel
 
 
-def executed_paths(checkout: Checkout) -> set[str]:
+def executed_paths(checkout: "Checkout") -> set[str]:
     """From the top of the tree. A directory stands for all that is below it."""
-    search = _Search(checkout)
+    return executed_by(checkout.repository_git)
+
+
+def executed_by(git: Git) -> set[str]:
+    """The same, for any repository. `git` runs in its common directory."""
+    search = _Search(git)
     search.follow_settings()
     search.follow_hooks()
     return search.found
 
 
 class _Search:
-    def __init__(self, checkout: Checkout) -> None:
+    def __init__(self, git: Git) -> None:
         self.found: set[str] = set()
-        self._git, self._common = checkout.repository_git, checkout.common_dir
+        self._git, self._common = git, git.git_dir
         self._settings = _settings_with_origins(self._git)
         self._tops = self._users_checkouts()
         self._read: set[Path] = set()

@@ -12,6 +12,11 @@ from agentdeck.security.policy.warnings import AUTO_RUN_NAMES
 CONTENT_LIMIT = 1 << 20
 SCRIPT_ENDINGS = (".sh", ".bash", ".zsh", ".py", ".js", ".cjs", ".mjs", ".ts", ".rb", ".pl", ".php", ".lua")
 
+# What matters only in a project that the user builds or pushes, and not in a copy of someone else's.
+OF_THE_PROJECT = ("CI workflow", "install script")
+# Directories of which only a part is risky.
+AROUND_SETTINGS = (".github", ".forgejo", ".gitea", ".gitlab", ".cargo", ".yarn")
+
 # Each matches whole parts of a lower-case path, at any depth. The first that matches wins.
 _PLACES = {
     r"\.husky|\.git-?hooks|\.hooks|\.lefthook|\.?lefthook(-local)?\.\w+"
@@ -25,11 +30,13 @@ _PLACES = {
     r"|\.aider\.conf\.yml": "agent settings",
     r"\.agentdeck\.toml|\.worktreeinclude": "agentdeck settings",
     r"\.gitmodules|\.lfsconfig": "tells git what to fetch",
+    r"\.(bashrc|bash_(profile|login|logout|aliases)|profile|zshenv|zshrc|zprofile|zlogin|zlogout)"
+    r"|\.gitconfig|\.ripgreprc": "start-up file",
     r"setup\.py|build\.rs|binding\.gyp|[^/]+\.gemspec|\.pnpmfile\.[cm]?js": "install script",
     r"\.npmrc|\.yarnrc(\.yml)?|\.yarn/(plugins|releases)|\.cargo/config(\.toml)?": "package manager settings",
     "|".join(map(re.escape, (*AUTO_RUN_NAMES, ".direnv"))): "runs on entering the directory",
 }
-_PATTERNS = [(re.compile(f"(?:^|/)(?:{names})(?:/|$)"), risk) for names, risk in _PLACES.items()]
+ANY_PLACE = "|".join(_PLACES)
 _NPM_LIFECYCLE = re.compile(r"(pre|post)?(install|uninstall|prepare|dependencies)|prepublish")
 _ATTRIBUTES = ".gitattributes"
 _CHOOSES_A_DRIVER = re.compile(r"\s(diff|merge)=")
@@ -70,7 +77,7 @@ def _decides_a_filter(rule: str) -> bool:
 
 
 # File name -> what of its content can run, and the risk if that changes.
-_CONTENTS: dict[str, tuple[Callable[[str], object], str]] = {
+CONTENTS: dict[str, tuple[Callable[[str], object], str]] = {
     "package.json": (_npm_install_scripts, "install script"),
     "composer.json": (lambda text: json.loads(text).get("scripts"), "install script"),
     "pyproject.toml": (_python_build_code, "install script"),
@@ -82,7 +89,7 @@ _CONTENTS: dict[str, tuple[Callable[[str], object], str]] = {
 def blobs_to_read(change: FileChange) -> list[str]:
     if _held_attributes(change):
         return change.blobs
-    if change.mode != SYMLINK and (change.mode in (ABSENT, GITLINK) or _name(change.path) not in _CONTENTS):
+    if change.mode != SYMLINK and (change.mode in (ABSENT, GITLINK) or _name(change.path) not in CONTENTS):
         return []
     return [change.blob, *([change.old_blob] if change.old_mode not in (ABSENT, GITLINK) else [])]
 
@@ -96,7 +103,7 @@ def risk_of(change: FileChange, texts: Mapping[str, str], executed: Collection[s
             for place in executed
         ):
             return "your git configuration runs it"
-        if risk := next((risk for pattern, risk in _PATTERNS if pattern.search(path.lower())), None):
+        if risk := risk_of_place(path):
             return risk
     if _held_attributes(change) and _drops_a_filter(change, texts):
         return "removes a git filter, which may be what encrypts files"
@@ -105,15 +112,29 @@ def risk_of(change: FileChange, texts: Mapping[str, str], executed: Collection[s
     if change.mode == SYMLINK:
         if change.blob not in texts or _leaves_tree(change.path, texts[change.blob]):
             return "symlink that leaves the tree"
-        if _name(change.path) in (*_CONTENTS, ".github", ".cargo", ".yarn"):
+        if _name(change.path) in (*CONTENTS, *AROUND_SETTINGS):
             return "symlink in place of settings"
-    elif change.mode != ABSENT and _name(change.path) in _CONTENTS:
-        part, risk = _CONTENTS[_name(change.path)]
-        if _runnable_part_changed(change, texts, part):
-            return risk
+    elif change.mode != ABSENT and _name(change.path) in CONTENTS and _runnable_part_changed(change, texts):
+        return CONTENTS[_name(change.path)][1]
     if change.mode == EXECUTABLE and (change.old_mode != EXECUTABLE or change.old_path):
         return "new executable"
     return "text that turned binary" if change.turned_binary else None
+
+
+def risk_of_place(path: str) -> str | None:
+    """What the name alone tells."""
+    lower = path.lower()
+    return next(
+        (risk for names, risk in _PLACES.items() if re.search(f"(?:^|/)(?:{names})(?:/|$)", lower)), None
+    )
+
+
+def runnable_part(name: str, text: str) -> object:
+    """What can run of a file that CONTENTS names, or None. What cannot be understood may hold anything."""
+    try:
+        return CONTENTS[name][0](text.removeprefix("\ufeff")) or None
+    except (KeyError, ValueError, AttributeError, TypeError, RecursionError):
+        return text
 
 
 def _name(path: str) -> str:
@@ -139,14 +160,9 @@ def _leaves_tree(path: str, target: str) -> bool:
     return target.startswith("/") or ups > path.count("/") or ".." in parts[ups:] or ".git" in parts
 
 
-def _runnable_part_changed(
-    change: FileChange, texts: Mapping[str, str], part: Callable[[str], object]
-) -> bool:
+def _runnable_part_changed(change: FileChange, texts: Mapping[str, str]) -> bool:
     def read(blob: str) -> object:
-        try:
-            return part(texts[blob].removeprefix("\ufeff")) or None
-        except (KeyError, ValueError, AttributeError, TypeError, RecursionError):
-            return blob  # what cannot be understood may hold anything
+        return runnable_part(_name(change.path), texts[blob]) if blob in texts else blob  # too large to read
 
     now = read(change.blob)
     is_new = change.old_mode == ABSENT or change.old_path

@@ -31,7 +31,8 @@ def tidy_trash(*, early: bool = False) -> Trash:
     for agent in trashed_agents():
         landed, losses = assess(agent)
         expires = None if losses else _expiry_of(agent, _trash_days(agent.record.repo))
-        is_due = not losses and (early or (expires is not None and expires <= time.time()))
+        may_go_early = early and agent.record.branch is not None  # nothing that a run left has landed
+        is_due = not losses and (may_go_early or (expires is not None and expires <= time.time()))
         if is_due and _hide(agent):
             deleted.append(agent)
         else:

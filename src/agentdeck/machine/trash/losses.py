@@ -24,6 +24,7 @@ from agentdeck.git.worktree.side_work import side_work, unreferenced_work
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.trash import leftovers
 from agentdeck.machine.trash.places import trash_dir, trashed_worktree
+from agentdeck.machine.trash.runs import repositories_left_by
 from agentdeck.profiles.catalog import load_profiles
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.causes import cause_of
@@ -71,6 +72,8 @@ def read_remains(directory: Path) -> Remains:
 
 def assess(agent: Agent) -> Assessment:
     directory = AgentDir(trash_dir() / agent.key)
+    if agent.record.branch is None:
+        return Assessment(False, repositories_left_by(directory))
     try:
         landed, losses = _assess_work(agent, directory)
     except (UserError, OSError) as error:

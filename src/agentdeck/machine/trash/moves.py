@@ -14,6 +14,7 @@ from agentdeck.git.worktree.linked import move_back
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.incomplete import is_half_made
 from agentdeck.machine.lookup import choose, damaged_named
+from agentdeck.machine.run.ending import clear_up_killed
 from agentdeck.machine.stop import stop_agent
 from agentdeck.machine.trash.expiry import expire_in_passing
 from agentdeck.machine.trash.losses import note_remains
@@ -24,6 +25,7 @@ from agentdeck.machine.trash.places import (
     trashed_worktree,
     workspace_of,
 )
+from agentdeck.machine.trash.runs import restore_run
 from agentdeck.machine.trash.salvage import salvage
 from agentdeck.store.agent_dir import AgentDir, agents_dir, announce_change, list_agents
 from agentdeck.system.files import make_private_dir
@@ -34,9 +36,9 @@ def remove_agent(agent: Agent) -> bool:
     """Its state and its worktree are moved, and its commits stay pinned. False if it had nothing to keep."""
     stop_agent(agent)
     directory = AgentDir.for_key(agent.key)
-    if agent.record.branch is None:  # `agentdeck run` clears up after itself
-        directory.delete()
-        return False
+    if agent.record.branch is None:
+        clear_up_killed(directory)  # unless it was killed, `agentdeck run` has done so itself
+        return (trash_dir() / trash_key(agent)).exists()
     with closing_fd(directory.take_lock()):
         kept = remove(agent)
     expire_in_passing()
@@ -103,6 +105,8 @@ def find_trashed(reference: str, current_directory: Path, older: int = 0) -> Age
 def restore_trashed(agent: Agent) -> Agent:
     source, directory = AgentDir(trash_dir() / agent.key), AgentDir.for_key(_live_key(agent))
     with closing_fd(source.take_lock()):
+        if agent.record.branch is None:
+            return restore_run(agent)
         make_private_dir(agents_dir())
         try:
             source.path.rename(directory.path)

@@ -55,7 +55,7 @@ class Planner:
         self._rules: dict[str, MountKind] = {}
         self._beneath_grants: dict[str, Mount | None] = {}  # what each real mount of a grant lies on
         rules = spec.rules
-        self._writable = (str(spec.workdir), *rules.write)
+        self._writable = (str(spec.workdir), *rules.write) if spec.workdir_is_writable else rules.write
         self._denied = known_paths.spellings(rules.deny)
         self._unwritable = (*self._boundaries.read_only, *known_paths.spellings(rules.read_only))
 
@@ -69,7 +69,9 @@ class Planner:
         for path, kind in self._rules.items():
             if path not in self.layout.mounts and os.path.dirname(path) not in self.layout.split:
                 self._add(kind, path, os.path.realpath(path))
-        if spec.repo != spec.workdir and not self._is_bare_home(str(spec.repo)):
+        if (spec.repo != spec.workdir or not spec.workdir_is_writable) and not self._is_bare_home(
+            str(spec.repo)
+        ):
             self._gate_unless_gated(str(spec.repo))
         if spec.mounted_at:
             self._add(MountKind.ASK, USERS_CHECKOUT, str(spec.mounted_at))
@@ -78,7 +80,8 @@ class Planner:
             self._add(MountKind.TOOLCHAIN, str(place), str(source))
         for grant in sorted(spec.granted, key=lambda grant: grant.target):
             self._grant(grant.target, writable=grant.kind is AccessKind.WRITE, native=True)
-        self._show_worktree()
+        if spec.workdir_is_writable:
+            self._show_worktree()
         self._drop_mounts_on_host_links()
         for mount in self.layout.ordered():
             self._protect(mount)
@@ -213,7 +216,9 @@ class Planner:
                 self._hold_read_only(directory, mount)
 
     def _own_places(self) -> tuple[str, ...]:
-        return (str(self._spec.workdir), str(self._spec.top), str(self._home), "/run/agentdeck", *_TEMPORARY)
+        spec = self._spec
+        worktree = (str(spec.workdir), str(spec.top)) if spec.workdir_is_writable else ()
+        return (*worktree, str(self._home), "/run/agentdeck", *_TEMPORARY)
 
     def _needs_gate(self, path: str, writable: bool) -> bool:
         """Only the gate protects a path that does not exist yet, or that the host replaces."""
@@ -240,6 +245,9 @@ class Planner:
         private = {"/tmp": "tmp", "/var/tmp": "var-tmp", str(self._home): "home"}
         for path, name in private.items():
             self.layout.mounts[path] = Mount(MountKind.PRIVATE, path, str(self._spec.directory / name))
+        if self._gate and not self._spec.has_private_tmp:
+            for path in filter(os.path.isdir, _TEMPORARY):
+                self.layout.mounts[path] = Mount(MountKind.ASK, path, os.path.realpath(path))
         # The way to the worktree and the home is kept clear of the gate, for speed.
         for parent in (*self._home.parents, *paths.data_dir().parents):
             if not within_any(str(parent), (*_TEMPORARY, *known_paths.SYSTEM, "/opt", str(self._home))):

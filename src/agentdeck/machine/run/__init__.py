@@ -1,0 +1,1 @@
+"""`agentdeck run` and `agentdeck srt`: one command, sandboxed, in a directory of the user's."""
