@@ -43,7 +43,7 @@ def test_a_file_given_as_input_cannot_be_opened_for_writing(world):
 
 def test_a_planted_git_file_does_not_open_another_repository(world):
     plain = world.write("plain/file", "").parent
-    world.ok("run", "sh", "-c", f"echo 'gitdir: {world.repo}/.git' > .git", cwd=plain)
+    world.write(plain / ".git", f"gitdir: {world.repo}/.git\n")
     assert "Start" not in world.run("run", "--no-ask", "git", "log", cwd=plain).stdout
     assert "Start" in git(plain, "log")
 
