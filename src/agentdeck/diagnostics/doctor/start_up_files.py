@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from agentdeck.diagnostics.doctor.host import Finding, Host, Level
-from agentdeck.security.credentials.secrets import is_secret_name, secrets_in
+from agentdeck.security.credentials.recognition import is_secret
+from agentdeck.security.credentials.secrets import is_secret_name
 
 _CHECK = "start-up files"
 _BASH = (".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_aliases")
@@ -47,8 +48,9 @@ def _remarks(line: str) -> Iterator[tuple[str, str]]:
         return
     for name, quoted in (*_ASSIGNMENT.findall(line), *_FISH_ASSIGNMENT.findall(line)):
         value = quoted.strip("\"'")
-        harmless = is_secret_name(name) and (len(value) < 6 or value.startswith(("/", "~", "$HOME/")))
-        if not harmless and any(secrets_in({name: value})):
+        is_computed = value.startswith(("$", "`"))
+        is_fetched = is_secret_name(name) and value.startswith(("$(", "`"))  # and inherited all the same
+        if is_fetched or (not is_computed and is_secret(name, value)):
             yield f"exports the secret {name}", _SECRET_FIX
     if "AGENTDECK_AGENT" not in line and (command := _NETWORK_COMMAND.search(line)):
         yield f"uses the network ({command[1] or command[2]})", _NETWORK_FIX

@@ -1,38 +1,13 @@
-"""Finds the lines of a file that look like secrets, mostly by the rules of detect-secrets."""
+"""Finds the lines of a file that look like secrets, however large it is."""
 
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
-from importlib import import_module
 from typing import NamedTuple
 
-# Its detectors that go by a token's own shape. The others mistake hashes and identifiers for secrets.
-_DETECTORS = (
-    *("aws.AWSKeyDetector", "azure_storage_key.AzureStorageKeyDetector", "discord.DiscordBotTokenDetector"),
-    *("github_token.GitHubTokenDetector", "gitlab_token.GitLabTokenDetector", "npm.NpmDetector"),
-    *("openai.OpenAIDetector", "private_key.PrivateKeyDetector", "pypi_token.PypiTokenDetector"),
-    *("sendgrid.SendGridDetector", "slack.SlackDetector", "square_oauth.SquareOAuthDetector"),
-    *("stripe.StripeDetector", "telegram_token.TelegramBotTokenDetector"),
-)
-_MORE_SHAPES = {
-    "API key": r"sk-(?<![\w-]sk-)(ant|proj|or)-[\w-]{20}",
-    "GitHub Token": r"github_pat_\w{22}",
-    "Google API key": r"AIza[\w-]{35}",
-    "Private Key": r"BEGIN ENCRYPTED PRIVATE KEY",
-}
-_MIXED = r"(?=[\w+/=-]*\d)(?=[\w+/=-]*[a-zA-Z])"  # letters and digits: no plain word or number
-_URL_PASSWORD = re.compile(rf"://[^\s:/@]*:{_MIXED}[\w+=%-]{{8,}}@")
-_ASSIGNMENT = re.compile(
-    rf"""(?<![\w-])([\w-]+)["']?[ \t]*[:=][ \t]*["']?{_MIXED}[\w+/=-]{{12,}}(?:["']|[ \t\r]*$)""",
-    re.MULTILINE,
-)
-_NAME_PARTS = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
-# `key` alone, or as in `cache_key`, is seldom a secret.
-_SECRET_ENDING = re.compile(
-    r"(token|secret|passw(or)?d|(api|access|secret|private|auth)_?key)$", re.IGNORECASE
-)
-_SECRET_WORDS = ("token", "secret", "passw", "key")
+from agentdeck.security.credentials import shapes
+from agentdeck.security.credentials.recognition import Syntax, find_secrets
+
 # The rules are slow, so they see only lines with a long word or a marker. Each of them needs one.
 _WORD_AS_W = bytes(ord("w") if re.match(rb"[\w+/=-]", bytes([byte])) else ord(" ") for byte in range(256))
 _LONG_WORD, _MARKERS = b"w" * 12, (b"PRIVATE KEY", b"://")
@@ -97,24 +72,9 @@ def _candidate_lines(data: bytes) -> list[tuple[int, int]]:
 
 
 def _matches(text: str) -> Iterator[tuple[str, str]]:
-    for kind, pattern in _shapes():
-        if match := pattern.search(text):
-            yield kind, match[0]
-    if match := _URL_PASSWORD.search(text):
-        yield "password in a URL", match[0]
-    lower = text.lower()
-    if not any(word in lower for word in _SECRET_WORDS):  # the slowest rule needs one of these
-        return
-    for match in _ASSIGNMENT.finditer(text):
-        if _SECRET_ENDING.search(_NAME_PARTS.sub("_", match[1])):
-            yield "password or token", match[0]
-
-
-@cache
-def _shapes() -> list[tuple[str, re.Pattern[str]]]:
-    """Only the patterns are taken, so nothing is ever sent anywhere to be verified."""
-    shapes = [(kind, re.compile(pattern)) for kind, pattern in _MORE_SHAPES.items()]
-    for module, _, name in (each.partition(".") for each in _DETECTORS):
-        detector = getattr(import_module(f"detect_secrets.plugins.{module}"), name)()
-        shapes += [(detector.secret_type, pattern) for pattern in detector.denylist]
-    return shapes
+    """A repository is full of examples and of variables, so all of it is read as prose is."""
+    if shapes.begins_private_key(text):
+        yield "private key", text.strip()
+    for secret in find_secrets(text, syntax=Syntax.PROSE):
+        token = next(shapes.tokens_in(secret.value), None)
+        yield token[0] if token else secret.name, secret.value

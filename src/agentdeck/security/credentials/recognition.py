@@ -25,6 +25,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from agentdeck.security.credentials import shapes
+from agentdeck.security.credentials.quoting import FISH_WORD, SHELL_WORD, STRING, enclosure_at, shell_value
 from agentdeck.security.credentials.secrets import MIN_SECRET_LENGTH
 
 STAND_IN = "withheld"
@@ -36,6 +37,9 @@ class Syntax(Enum):
     SETTINGS = auto()  # INI, TOML, YAML and the like: a value needs no quotes, and a line can be left out
     CODE = auto()  # Lua, Python, JSON and the like: only a string can be a secret
     PROSE = auto()  # full of examples, so only what looks generated counts
+
+
+_SCRIPTS = (Syntax.SHELL, Syntax.FISH)
 
 
 class Secret(Struct, frozen=True):
@@ -76,14 +80,8 @@ _NO_SECRET = (
     r"|[\W_]*$|<[^>]*>$|\$?\{\{|%\(?\w+[%)]|(op|cmd|env|file|keyring|vault):"
     r"|(~|\.\.?)/|/(home|Users|root|etc|usr|opt|var|run|tmp|srv|mnt|media|dev|nix|proc)/"
 )
-_EXPANSION = r"\$\{[#!(]?[^}:=-]*\}|\$\{\w+:?[-=]|\$\{[^}]*\}|\$\w+|\$[@*#?]"
 
-_DOUBLE_QUOTED = r'"(?:[^"\\]|\\.)*"'
-_SHELL_WORD = (
-    rf"""(?s)(?:\$'(?:[^'\\]|\\.)*'|'[^']*'|{_DOUBLE_QUOTED}|\$\{{[^{{}}\n]*\}}|\\.|[^\s;&|()<>"'`\\])+"""
-)
-_FISH_WORD = rf"""(?s)(?:'(?:[^'\\]|\\.)*'|{_DOUBLE_QUOTED}|\\.|[^\s;&|()<>"'\\])+"""
-_STRING = rf"""(?s)\"\"\".*?\"\"\"|'''.*?'''|\[\[[^\]\n]*\]\]|{_DOUBLE_QUOTED}|(?:'(?:[^'\\]|\\.)*')+"""
+_NESTED_VALUE = 400  # the most that is read of a value inside another, which keeps the search linear
 _NAME = r"(?<![\w-])(?P<name>-{0,2}[A-Za-z_][\w-]{0,80})"
 _SHELL_ASSIGNMENT = rf"{_NAME}(?:=|(?<=[A-Z]):=)(?!=)"
 _FISH_ASSIGNMENT = (
@@ -170,16 +168,18 @@ def find_secrets(text: str, path: str = "", syntax: Syntax | None = None) -> lis
         return [Secret("the whole file", 1, text.strip(), 0, len(text), "")]
     # In a file that is named for its secrets, no name is needed.
     named_so = re.search(
-        r"(?i)secret|credential|token|(^|\W|_)keys?\b|^\.env($|\.(?!example|sample))", file_name
+        r"(?i)secret|credential|token|(^|\W|_)keys(\.\w+)?$|^\.env($|\.(?!example|sample))", file_name
     )
-    least = _Hint.VAGUE if named_so and syntax in (Syntax.SHELL, Syntax.FISH) else _Hint.NONE
+    least = _Hint.VAGUE if named_so and syntax in _SCRIPTS else _Hint.NONE
     found = [*_assigned(text, syntax, least), *_used(text, syntax), *_shaped(text)]
     secrets: list[Secret] = []
     line, counted = 1, 0
     for name, value, start, end, stand_in in sorted(found, key=lambda each: (each[2], -each[3])):
         if not secrets or start >= secrets[-1].end:
             line, counted = line + text.count("\n", counted, start), start
-            name_is_secret = shapes.looks_random(name) or (secrets and secrets[-1].value in name)
+            name_is_secret = shapes.looks_random(name) or (
+                secrets and secrets[-1].value[:20] in name and len(secrets[-1].value) >= 20
+            )
             secrets.append(Secret("secret" if name_is_secret else name, line, value, start, end, stand_in))
     return secrets
 
@@ -225,31 +225,46 @@ def _is_secret_value(name: str, value: str, hint: _Hint) -> bool:
     return shapes.looks_random(value)
 
 
+def _may_be_secret(text: str, start: int, hint: _Hint) -> bool:
+    """A quick look, which spares most assignments the slow one."""
+    if hint is _Hint.NONE:
+        return bool(re.match(r"""\\?["']?(?=[\w+/.-]{0,23}\d)[\w+/.-]{22}""", text[start : start + 32]))
+    return hint is not _Hint.PUBLIC
+
+
 def _looks_generated(value: str) -> bool:
     return bool(re.fullmatch(r"(?=.*\d)(?=.*[a-zA-Z])[\w+/=.%-]{8,}", value))
 
 
 def _assigned(text: str, syntax: Syntax, least: _Hint) -> Iterator[_Found]:
-    if syntax in (Syntax.SHELL, Syntax.FISH):
+    if syntax in _SCRIPTS:
         yield from _shell_assignments(text, _SHELL_ASSIGNMENT, syntax, least)
         yield from _shell_assignments(text, _FISH_ASSIGNMENT, Syntax.FISH, least)
     yield from _settings(text, syntax)
 
 
 def _shell_assignments(text: str, pattern: str, syntax: Syntax, least: _Hint) -> Iterator[_Found]:
-    word = re.compile(_FISH_WORD if syntax is Syntax.FISH else _SHELL_WORD)
+    word = re.compile(FISH_WORD if syntax is Syntax.FISH else SHELL_WORD)
+    read_to = 0
     for match in re.finditer(pattern, text):
         name, start = match["name"], match.end()
+        hint = _hint(name) if _hint(name) is _Hint.PUBLIC else max(_hint(name), least)
+        if not _may_be_secret(text, start, hint):
+            continue
         enclosure, limit = enclosure_at(text, start)
         if text.endswith("${", 0, match.start()):
-            enclosure, limit = "{", text.find("}", start)
-        if not (quoted := word.match(text, start, limit)):
+            enclosure, limit = "{", text.find("}", start, start + _NESTED_VALUE)
+        if not (
+            quoted := word.match(text, start, min(limit, start + _NESTED_VALUE) if start < read_to else limit)
+        ):
             continue
         end = quoted.end()
-        value, literal = _shell_value(quoted[0])
-        hint = _hint(name) if _hint(name) is _Hint.PUBLIC else max(_hint(name), least)
+        read_to = max(read_to, end)
+        value, literal = shell_value(quoted[0])
         if text.startswith("(", end) or text.endswith("alias ", 0, match.start()):
             continue
+        if enclosure and not name.isupper() and (pattern is _FISH_ASSIGNMENT or re.match(r"-?[\[}:]", value)):
+            continue  # words of a help text or of a completion
         if literal != value and (value.startswith("$") and not re.match(r"\$\{\w+:?[-=]\w", value)):
             hint = min(hint, _Hint.NONE)
         if not _is_secret_value(name, literal, hint):
@@ -264,92 +279,77 @@ def _shell_assignments(text: str, pattern: str, syntax: Syntax, least: _Hint) ->
         yield name, value if "${" not in value else literal, start, end, stand_in
 
 
-def _shell_value(word: str) -> tuple[str, str]:
-    """Without its quotes, and also without what the shell would fill in."""
-    value = literal = ""
-    for part in re.findall(rf"""(?s)\$?'[^']*'|{_DOUBLE_QUOTED}|\\.|(?:[^"'\\$]|\$(?!'))+""", word):
-        if part.endswith("'") and len(part) > 1 and part[0] in "$'":
-            plain = fixed = part.removeprefix("$")[1:-1]
-        elif part.startswith("\\"):
-            plain = fixed = part[1:]
-        else:
-            inner = part.removeprefix('"').removesuffix('"')
-            if re.search(r"(?<!\\)(\$\(|`)", inner):
-                return word, ""
-            plain = re.sub(r'\\([$`"\\])', r"\1", inner)
-            fixed = re.sub(rf"(?<!\\)(?:{_EXPANSION})", "", inner)
-            fixed = plain if fixed == inner else fixed.rstrip("}")
-        value, literal = value + plain, literal + fixed
-    return value, literal
-
-
-def enclosure_at(text: str, position: int) -> tuple[str, int]:
-    """The quote or the `#` that a place lies behind in its line, if any, and where that ends."""
-    earliest = max(0, position - 2000)
-    line_start = max(text.rfind("\n", earliest, position) + 1, earliest)
-    parts = re.compile(r"""\\.|'[^'\n]*'?|"(?:[^"\\\n]|\\.)*"?|(?<!\S)#.*""")
-    for part in parts.finditer(text, line_start, position + 8000):
-        if part.start() >= position:
-            break
-        opening = part[0][0]
-        is_closed = opening != "#" and len(part[0]) > 1 and part[0].endswith(opening)
-        if opening != "\\" and (position < part.end() or not is_closed):
-            return opening, part.end() - 1 if is_closed else part.end()
-    return "", len(text)
-
-
 def _settings(text: str, syntax: Syntax) -> Iterator[_Found]:
     """`name = value` and its kin. In a script that is JSON or YAML, in a string or a here-document."""
-    in_script = syntax in (Syntax.SHELL, Syntax.FISH)
+    read_to = 0
     for match in re.finditer(_SETTING, text):
-        name, start, hint = match["name"], match.end(), _hint(match["name"])
-        operator = text[match.end("name") : start].strip("\\\"'] \t")
-        if hint is _Hint.PUBLIC or (in_script and match[0] == f"{name}="):
+        name, start = match["name"], match.end()
+        hint = _hint(name)
+        if not _may_be_secret(text, start, hint) or not _is_setting(match, syntax):
             continue
-        if hint is _Hint.NONE and not re.compile(r"""["']?[\w+/=.-]{24}""").match(text, start):
+        span = _value_after(match, syntax, start + _NESTED_VALUE if start < read_to else len(text))
+        start, end, stand_in = span
+        read_to, value = max(read_to, end), text[start:end]
+        is_listed = match[0].rstrip().endswith(",")  # as in `setenv("API_KEY", "...")`, or a list of names
+        if is_listed or (syntax is Syntax.CODE and (name == "token" or value.isupper())):
+            hint = min(hint, _Hint.VAGUE)
+        if (
+            stand_in is None
+            or not _is_literal(name, value, syntax)
+            or not _is_secret_value(name, value, hint)
+        ):
             continue
-        if operator == "," and not name.isupper():  # but `setenv("API_KEY", "...")` counts
-            continue
-        if not operator and (in_script or (syntax is not Syntax.SETTINGS and not name.isupper())):
-            continue
-        enclosure, limit = enclosure_at(text, start)
-        if string := re.compile(_STRING).match(text, start, limit):
-            width = 3 if string[0][:3] in ('"""', "'''") else 2 if string[0][0] == "[" else 1
-            start, end, stand_in = start + width, string.end() - width, ""
-            if width == 1 and "\n" in string[0] and (syntax is not Syntax.SETTINGS or enclosure):
-                continue
-        else:
-            whole_value = syntax is Syntax.SETTINGS and not enclosure
-            end, stand_in = _end_of_bare_value(text, start, limit, whole_value), STAND_IN
-            if text.startswith('\\"', start):  # JSON in a string
-                start, end = start + 2, _end_of_bare_value(text, start + 2, limit, False)
-            elif not whole_value and not (enclosure and match[0] == f"{name}="):
-                is_called = text.startswith(("(", "["), end) or "." in text[start:end]
-                if (
-                    is_called
-                    or (syntax is Syntax.CODE and not enclosure)
-                    or not _looks_generated(text[start:end])
-                ):
-                    continue
-        value = text[start:end]
-        if re.search(r"^\$\{?\w+\}?$|^\$\(|\$\{\w+[^\w]", value) or (in_script and "$" in value):
-            continue
-        if syntax is Syntax.PROSE and not (_looks_generated(value) and hint > _Hint.VAGUE):
-            continue
-        if syntax is not Syntax.SETTINGS and not name.isupper() and re.search(r"\s|^\W.?$|[{}]", value):
-            continue  # a label or a template
-        if syntax is Syntax.CODE and name == "token":
-            hint = _Hint.VAGUE
-        if _is_secret_value(name, value, hint):
-            if syntax is Syntax.SETTINGS and (line := _whole_line(text, match.start(), end)):
-                (start, end), stand_in = line, ""  # a tool would send an empty token, and be refused
-            yield name, value, start, end, stand_in
+        if syntax is Syntax.SETTINGS and (line := _whole_line(text, match.start(), end)):
+            (start, end), stand_in = line, ""  # a tool would send an empty token, and be refused
+        yield name, value, start, end, stand_in
+
+
+def _is_setting(match: re.Match[str], syntax: Syntax) -> bool:
+    name = match["name"]
+    operator = match[0][len(name) :].strip("\\\"'] \t")
+    if syntax in _SCRIPTS:
+        return operator not in ("", ",") and match[0] != f"{name}="
+    if operator == ",":
+        return name.isupper() or name.startswith("--")
+    return bool(operator) or syntax is Syntax.SETTINGS
+
+
+def _value_after(match: re.Match[str], syntax: Syntax, furthest: int) -> tuple[int, int, str | None]:
+    """Its span and its stand-in. One that is code, and so no secret, has none."""
+    text, start = match.string, match.end()
+    enclosure, limit = enclosure_at(text, start)
+    limit = min(limit, furthest)
+    if string := re.compile(STRING).match(text, start, limit):
+        width = 3 if string[0][:3] in ('"""', "'''") else 2 if string[0][0] == "[" else 1
+        is_misread = width == 1 and "\n" in string[0] and syntax is not Syntax.SETTINGS
+        return start + width, string.end() - width, None if is_misread else ""
+    if text.startswith('\\"', start):  # JSON in a string
+        return start + 2, _end_of_bare_value(text, start + 2, limit, False), STAND_IN
+    whole_value = syntax is Syntax.SETTINGS and not enclosure
+    end = _end_of_bare_value(text, start, limit, whole_value)
+    if whole_value or (enclosure and match[0] == f"{match['name']}="):
+        return start, end, STAND_IN
+    is_code = (
+        text.startswith(("(", "["), end)
+        or "." in text[start:end]
+        or (syntax is Syntax.CODE and not enclosure)
+    )
+    return start, end, STAND_IN if _looks_generated(text[start:end]) and not is_code else None
+
+
+def _is_literal(name: str, value: str, syntax: Syntax) -> bool:
+    """As opposed to a reference, a label, a template or an example."""
+    if re.search(r"^\$\{?\w+\}?$|^\$\(|\$\{\w+\W", value) or (syntax in _SCRIPTS and "$" in value):
+        return False
+    if syntax is Syntax.PROSE:
+        return _looks_generated(value) and len(value) >= 12 and _hint(name) >= _Hint.LIKELY
+    return syntax is Syntax.SETTINGS or name.isupper() or not re.search(r"\s|^\W.?$|[{}]", value)
 
 
 def _end_of_bare_value(text: str, start: int, limit: int, whole_value: bool) -> int:
     pattern = r"""[^\s;&|,()<>\[\]{}"'`\\]*"""
     if whole_value:
-        line = text[text.rfind("\n", max(0, start - 2000), start) + 1 : start]
+        line = text[text.rfind("\n", 0, start) + 1 : start][:_NESTED_VALUE]
         indent = len(line) - len(line.lstrip())
         block = rf"[|>][+-]?\r?(?:\n[ \t]{{{indent + 1},}}[^\n]*)+"  # of YAML
         pattern = pattern if re.search(r"[{\[?]", line) else rf"{block}|(?![\[{{])(?:[^\r\n]*\S)?"
@@ -360,6 +360,8 @@ def _end_of_bare_value(text: str, start: int, limit: int, whole_value: bool) -> 
 def _whole_line(text: str, start: int, end: int) -> tuple[int, int] | None:
     """The line's span, if a setting is all that it holds."""
     line_start = text.rfind("\n", 0, start) + 1
+    if start - line_start > _NESTED_VALUE:
+        return None
     rest = re.compile(r"""(?m)["']{0,3}[ \t]*(#[^\r\n]*)?(?=\r?$)""").match(text, end)
     if rest and re.fullmatch(r"""[ \t]*["']?([\w/@][\w./:@-]*[.:])?""", text[line_start:start]):
         return line_start, rest.end()
@@ -382,7 +384,9 @@ def _used(text: str, syntax: Syntax) -> Iterator[_Found]:
             is_computed = re.search(r"^\$|\$[({]|`|^\{", value) and not text.startswith("'", start)
             if is_computed or re.match(_NO_SECRET, value) or not (kind or _hint(name) is _Hint.SURE):
                 continue
-            if re.fullmatch(r"\$\{?\w+\}?|[A-Z_]+", value):  # as in a text on usage
+            if re.fullmatch(r"\$\{?\w+\}?|[A-Z_]+", value) or (
+                not kind and len(value) < 4
+            ):  # as in a help text
                 continue
             is_talk = syntax in (Syntax.PROSE, Syntax.CODE) or enclosure_at(text, start)[0] == "#"
             if not is_talk or _looks_generated(value) or (syntax is Syntax.CODE and not value.isalpha()):

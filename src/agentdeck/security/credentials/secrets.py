@@ -1,4 +1,4 @@
-"""Recognises secrets, and keeps their values out of what agentdeck records."""
+"""Keeps the values of known secrets out of what agentdeck records. `recognition.py` finds them in files."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,7 +14,8 @@ RELAY_PORT = 61081
 RELAY_URL = f"http://127.0.0.1:{RELAY_PORT}"
 
 _SECRET_NAME = re.compile(
-    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|CREDENTIALS?|AUTH|PAT)S?(_|$)", re.IGNORECASE
+    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|PASS|_PWD|CREDENTIALS?|AUTH|PAT|WEBHOOK)S?\d*(_|$)",
+    re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 
@@ -40,9 +41,15 @@ def secrets_in(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 
 class Redactor:
+    """`redact` may be called from any thread, also while another adds to it."""
+
     def __init__(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
-        usable = {value: name for name, value in secrets if len(value) >= MIN_SECRET_LENGTH}
-        self._longest_first = sorted(usable.items(), key=lambda pair: -len(pair[0]))
+        self._names: dict[str, str] = {}  # by value
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[tuple[str, str]]) -> None:
+        self._names.update({value: name for name, value in secrets if len(value) >= MIN_SECRET_LENGTH})
+        self._longest_first = sorted(self._names.items(), key=lambda pair: -len(pair[0]))
 
     def redact(self, text: str) -> str:
         for value, name in self._longest_first:

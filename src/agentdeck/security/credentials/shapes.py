@@ -26,8 +26,8 @@ _MORE_SHAPES = {
     "webhook": r"(?<=/api/webhooks/)\d{17,20}/[\w-]{60}",
 }
 _PRIVATE_KEY = (
-    r"(?s)BEGIN (?:[A-Z0-9]+ ){0,2}PRIVATE KEY(?: BLOCK)?-*(.{0,16000}?)(?=-+ ?END |\Z)"
-    r"|PuTTY-User-Key-File-\d(.{0,16000}?)(?=Private-MAC|\Z)"
+    r"(?s)BEGIN (?:[A-Z0-9]+ ){0,2}PRIVATE KEY(?: BLOCK)?-*(.{0,16000}?)(?=-+ ?END |BEGIN |\Z)"
+    r"|PuTTY-User-Key-File-\d(.{0,16000}?)(?=Private-MAC|PuTTY-|\Z)"
 )
 # Every token has a long word with a capital or a digit in it.
 _POSSIBLE_TOKEN = r"(?<![\w+/-])(?=[\w+/-]{20})[\w+/-]*?(?:[a-zA-Z]\d|\d[a-zA-Z]|[a-z][A-Z]|[A-Z]{12}|-\d)"
@@ -45,6 +45,10 @@ def tokens_in(text: str) -> Iterator[tuple[str, int, int]]:
                 first, last = match.span(1) if match[0].endswith(("'", '"')) else match.span()
                 rest = re.compile(r"[\w-]*").match(text, last)
                 yield kind, first, rest.end() if rest else last
+
+
+def begins_private_key(line: str) -> bool:
+    return bool(re.search(_PRIVATE_KEY, line))
 
 
 def private_keys_in(text: str) -> Iterator[tuple[int, int]]:

@@ -13,7 +13,7 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
-from agentdeck.security.credentials.recognition import enclosure_at
+from agentdeck.security.credentials.quoting import enclosure_at
 
 _MOST_PATHS = 200  # that one word may stand for
 _OWN_DIRECTORY = "__here"
