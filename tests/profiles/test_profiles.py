@@ -13,9 +13,9 @@ from agentdeck.profiles.catalog import find_profile
 from agentdeck.profiles.command import InitialInput, launch_for
 from agentdeck.profiles.conversations import latest_conversation
 from agentdeck.profiles.settings_files import parse
-from agentdeck.profiles.state import model_hosts, state_for
 from agentdeck.profiles.state_rules import common_screens, match_rules
 from agentdeck.profiles.usage import FileTally
+from tests.support.agent_setup import state_of
 
 REPO, WORKTREE = Path("/src/shop"), Path("/worktrees/a")
 
@@ -42,14 +42,14 @@ def write(path, *documents):
 )
 def test_the_worktree_gets_the_repositorys_trust_and_no_more(home, table, expected):
     file = write(home / ".gemini/trustedFolders.json", table)
-    copy = json.loads(state_for(find_profile("gemini", None), REPO, WORKTREE).files[file])
+    copy = json.loads(state_of("gemini", REPO, WORKTREE).files[file])
     assert copy == (dict.fromkeys((str(REPO), str(WORKTREE)), expected) if expected else {})
 
 
 def test_the_copy_has_the_users_mcp_servers_but_no_other_project(home):
     servers = {"docs": {"command": "docs-server"}}
     file = write(home / ".claude.json", {"mcpServers": servers, "projects": {"/other": {"history": ["x"]}}})
-    copy = json.loads(state_for(find_profile("claude", None), REPO, WORKTREE).files[file])
+    copy = json.loads(state_of("claude", REPO, WORKTREE).files[file])
     assert (copy["mcpServers"], copy["projects"]) == (servers, {})
 
 
@@ -57,21 +57,20 @@ def test_a_hooks_script_is_shown_but_not_the_data_that_it_names(home):
     script, data = write(home / "tools/notify.py"), write(home / "tools/token")
     hooks = {"Stop": [{"hooks": [{"command": f'python "$HOME/tools/notify.py" {data}'}]}]}
     write(home / ".claude/settings.json", {"hooks": hooks})
-    assert state_for(find_profile("claude", None), REPO, WORKTREE).needs == [script]
+    assert set(state_of("claude", REPO, WORKTREE).needs) == {script}
 
 
 def test_only_the_providers_that_the_user_has_are_reachable(home, monkeypatch):
-    pi = find_profile("pi", None)
-    assert model_hosts(pi) == []
+    assert state_of("pi", REPO).hosts == []
     write(home / ".pi/agent/auth.json", {"groq": {"type": "api_key"}})
     monkeypatch.setenv("XAI_API_KEY", "x")
-    assert model_hosts(pi) == ["api.groq.com:443", "api.x.ai:443"]
+    assert state_of("pi", REPO).hosts == ["api.groq.com:443", "api.x.ai:443"]
 
 
 def test_settings_are_taken_from_where_the_xdg_variables_put_them(home, monkeypatch):
     write(home / "data/opencode/auth.json", {"groq": {}})
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
-    files = state_for(find_profile("opencode", None), REPO, WORKTREE).files
+    files = state_of("opencode", REPO, WORKTREE).files
     assert files == {home / ".local/share/opencode/auth.json": b'{"groq": {}}\n'}
 
 

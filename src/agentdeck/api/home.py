@@ -16,6 +16,16 @@ class Withheld(Struct, frozen=True):
     name: str  # of the variable or the setting, or else the kind of secret
 
 
+class Learned(Struct, frozen=True):
+    """A file of the user's memory for an agent CLI, as it would be with what one agent has added."""
+
+    name: str  # in the agent's home
+    path: str  # of the user's own
+    before: str | None  # None if the user has no such file
+    after: str
+    agents: str  # the agent's own version
+
+
 class Home(Struct):
     changes: list[HomeChange]
     absent: list[str]  # in the user's home, but not shown to the agent

@@ -39,11 +39,40 @@ class Preset(Setting, frozen=True):
     value: Any
 
 
-class Provider(_Table, frozen=True):
-    """Its hosts are allowed if the user has its variable set, or an entry of its name in `providers_file`."""
+class SettingsFiles(_Table, frozen=True, kw_only=True):
+    """Files of one format, and the keys in them that name something which the agent needs."""
 
-    hosts: tuple[str, ...]
-    variable: str = ""
+    files: tuple[str, ...]  # one that starts with `./` is in the project; a later one wins
+    commands: tuple[str, ...] = ()  # shell code, or a list of arguments
+    paths: tuple[str, ...] = ()  # a relative one starts beside the file
+    urls: tuple[str, ...] = ()  # of services other than the model, such as MCP servers
+    variables: tuple[str, ...] = ()  # each holds the name of one
+    expanded: tuple[str, ...] = ()  # in all text below these, `${NAME}` and the like stand for a variable
+    env: str | None = None  # the table of variables that the agent sets for itself; "" for the whole file
+
+
+class Note(Setting, frozen=True):
+    """Something that cannot work in a sandbox. It is said if the setting is there, with one of `values`."""
+
+    text: str
+    values: tuple[str | bool, ...] = ()  # with none, any value counts
+    unless: tuple[str, ...] = ()  # files of the user's, and variables written as `$NAME`
+
+
+class Provider(_Table, frozen=True):
+    """It is in use if the user has its variable set, has an entry in `providers_file`, or has chosen it."""
+
+    hosts: tuple[str, ...]  # `{NAME|OTHER|default}` is the first of these variables that is set
+    variable: str = ""  # holds its key
+    switch: str = ""  # a variable that chooses it over all others
+    host_variables: tuple[str, ...] = ()
+    host_values: dict[str, Setting] = field(default_factory=dict)  # settings that count as such variables
+    pass_: tuple[str, ...] = field(default=(), name="pass")
+    keys: tuple[str, ...] = ()  # further variables that hold a key, which is only ever sent to its hosts
+    cloud_variables: tuple[str, ...] = ()  # open a whole cloud account, so only the user passes them
+    cloud_files: tuple[str, ...] = ()  # the same, so they are asked about; `$NAME` is a variable's value
+    keyless: tuple[str, ...] = ()  # with one of these variables it needs no credentials
+    helpers: tuple[Setting, ...] = ()  # nor with one of these settings
 
 
 class Mode(_Table, frozen=True):
@@ -68,6 +97,7 @@ class Overlay(_Table, frozen=True):
     sandboxed: dict[str, Any] = field(default_factory=dict)
     status_line: StatusLine | None = None
     plugin: str = ""
+    env: str = ""  # the key of its table of variables, which wins over those in the agent's files
 
 
 class StateRule(_Table, frozen=True):
@@ -165,6 +195,7 @@ class Profile(_Table, frozen=True, kw_only=True):
     host_settings: tuple[Setting, ...] = ()  # and one in these
     providers: dict[str, Provider] = field(default_factory=dict)
     providers_file: str = ""
+    provider_settings: tuple[Setting, ...] = ()  # each holds a provider's name, or `PROVIDER/MODEL`
     background_hosts: tuple[str, ...] = ()  # refused unasked when it is the agent's own program that calls
 
     pass_: tuple[str, ...] = field(default=(), name="pass")
@@ -173,11 +204,27 @@ class Profile(_Table, frozen=True, kw_only=True):
 
     state: tuple[str, ...] = ()  # private to each agent
     own_files: tuple[str, ...] = ()  # patterns for what else it makes for itself, in the home or in /tmp
+    own_state: tuple[str, ...] = ()  # names that it makes for itself in `state`; the rest is asked about
     state_variable: str = ""  # moves the first of `state`, and the others into it
     copy: tuple[str, ...] = ()  # files that are copied, and directories that are copy-on-write
     scripts: tuple[Setting, ...] = ()  # commands, whose scripts have to be there too
+    settings: tuple[SettingsFiles, ...] = ()
+    notes: tuple[Note, ...] = ()
+    instructions: tuple[str, ...] = ()  # the user's own, whose imports are followed; `./` is the project
+    imports: str = ""  # a regular expression for those, whose group is the path
+    local: tuple[str, ...] = ()  # what it reads in any directory of a project, also if git does not have it
+    inherited: tuple[str, ...] = ()  # what it reads in the directories above a project
+    memory: tuple[str, ...] = ()  # patterns for what it remembers, which is offered back to the user
+    project_names: Setting | None = None  # a table that gives `{project}` in those; else the path, dashed
     presets: tuple[Preset, ...] = ()
     projects: tuple[Projects, ...] = ()  # tables by project: only this one's entry is copied
 
     logins: tuple[Login, ...] = ()
     api_keys: tuple[ApiKey, ...] = ()
+
+    def __post_init__(self) -> None:
+        try:
+            if self.imports and re.compile(self.imports).groups != 1:
+                raise ValueError("`imports` needs one group, around the path")
+        except re.error as error:
+            raise ValueError(f"`imports` is not a regular expression: {error}") from None

@@ -57,6 +57,18 @@ def _host(pattern: str) -> str:
     return pattern
 
 
+def _provider_host(pattern: str) -> str:
+    _host(re.sub(r"\{[\w|-]+\}", "x", pattern))
+    return pattern
+
+
+def _settings_file(text: str) -> str:
+    """In the home, the project or /etc."""
+    if text.startswith("./"):
+        return f"./{_inside_repository(text)}"
+    return text if text.startswith("/etc/") else _inside_home(text)
+
+
 def _inside_home(text: str) -> str:
     """Relative to the home, since it also names a place in each agent's private one."""
     if not text:  # switches off what a built-in profile names
@@ -72,16 +84,21 @@ Rule = Callable[[Any], Any]
 
 # By dotted key. A rule holds for all below its key, unless a longer key has one.
 _PROFILE_RULES: dict[str, Rule] = {
-    **dict.fromkeys(("state", "copy", "providers_file", "conversation.files"), _inside_home),
+    **dict.fromkeys(("state", "copy", "providers_file", "conversation.files", "memory"), _inside_home),
+    **dict.fromkeys(
+        ("settings.files", "instructions", "provider_settings.file", "notes.file"), _settings_file
+    ),
+    **dict.fromkeys(("local", "inherited"), _inside_repository),
+    "providers.*.hosts": _provider_host,
     **{
         f"{table}.file": _inside_home
         for table in (
             *("host_settings", "pass_settings", "scripts", "presets", "projects", "overlay.status_line"),
-            *("logins", "logins.account"),
+            *("logins", "logins.account", "project_names", "providers.*.helpers"),
             *(f"api_keys.{key}" for key in ("places", "url_places", "unless", "overridden_by")),
         )
     },
-    **dict.fromkeys(("hosts", "background_hosts", "providers.*.hosts", "logins.hosts"), _host),
+    **dict.fromkeys(("hosts", "background_hosts", "logins.hosts"), _host),
     "pass": _passed_variable,
 }
 _NAMED_TABLES = ("agents", "agents.*.providers")

@@ -7,7 +7,9 @@ from agentdeck.api.tasks import NewAgent, Preview
 from agentdeck.config.load import load_config
 from agentdeck.git.repository import resolve_base
 from agentdeck.machine.create import Plan, plan_agent
-from agentdeck.profiles.state import model_hosts
+from agentdeck.profiles.needs import NeedKind
+from agentdeck.profiles.survey import Survey
+from agentdeck.security.sandbox.known_paths import boundaries_for
 
 
 def preview(request: NewAgent) -> Preview:
@@ -17,7 +19,8 @@ def preview(request: NewAgent) -> Preview:
 
 def describe_plan(plan: Plan, base: str | None) -> dict[str, str]:
     """By label. Raises UserError for a base that does not exist."""
-    record, profile, settings = plan.record, plan.profile, load_config(plan.repository.root).sandbox
+    record, profile, config = plan.record, plan.profile, load_config(plan.repository.root)
+    settings = config.sandbox
     commit, _ = resolve_base(plan.repository, base)
     launch = plan.launch
     lines = {"command": shlex.join(launch.argv)}
@@ -35,11 +38,12 @@ def describe_plan(plan: Plan, base: str | None) -> dict[str, str]:
     system = ["its image"] if record.container else ["system directories", "toolchains"]
     own = ["your home, but for known secrets"] if settings.home == "casual" and not record.container else []
     own += [f"a copy of your {profile.title} settings and login"] if profile.copy else []
+    model_hosts = Survey(profile, record, config, boundaries_for(settings.files.hide)).given(NeedKind.HOST)
     seen_at = f" (seen at {record.inside})" if record.at_checkout else ""
     lines |= {
         "writes": ", ".join((record.worktree + seen_at, "a private home and /tmp", *settings.files.write)),
         "reads": ", ".join((*system, "the repository's history", *own, *settings.files.read)),
-        "reaches": ", ".join((*model_hosts(profile), *settings.network.allow)) or "nothing",
+        "reaches": ", ".join((*model_hosts, *settings.network.allow)) or "nothing",
     }
     if denied := (*settings.network.deny, *settings.files.deny, *settings.files.hide):
         lines["but never"] = ", ".join(denied)

@@ -15,7 +15,7 @@ from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY
 from agentdeck.api.text import printable, shorten
 from agentdeck.config.load import merge_tables
 from agentdeck.config.profile import Mode, Profile
-from agentdeck.profiles.state import trust_args, users_status_line
+from agentdeck.profiles.state import proxies_in_project, trust_args, users_status_line
 
 FEED_INSIDE = Path("/run/agentdeck/feed")
 FEED_PIPE = "pipe"
@@ -67,6 +67,8 @@ def launch_for(
     ]
     overlay = profile.overlay
     layers = [overlay.always, overlay.sandboxed if confined else {}, mode.settings]
+    if confined and overlay.env and (proxies := proxies_in_project(profile, Path(record.worktree))):
+        layers.append({overlay.env: {name: inherited.get(name, "") for name in proxies}})
     if status_line := overlay.status_line:
         own = users_status_line(profile, Path(record.worktree))
         wrapper = STATUS_LINE

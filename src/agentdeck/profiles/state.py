@@ -1,80 +1,59 @@
 """What an agent is given of the user's own settings and login for it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from agentdeck.api.errors import UserError
-from agentdeck.config.profile import Profile, Projects, Setting
+from agentdeck.config.profile import Profile, Setting
 from agentdeck.profiles.settings_files import dump, host_path, parse, select
+from agentdeck.profiles.sources import DOTENV_LINE, Sources, entry_for, is_proxy_variable, keep_one_project
 from agentdeck.security.credentials.scrubbing import is_secret_key
-from agentdeck.security.policy.hosts import join_target, normalise_host, normalise_target
 from agentdeck.system import paths
 from agentdeck.system.linux.nofollow import read_regular
-from agentdeck.system.programs import programs_named
 
 _MAX_SETTINGS_BYTES = 1 << 20
 
 
 class AgentState(Struct):
-    private: tuple[Path, ...]
+    private: tuple[Path, ...] = ()
     files: dict[Path, bytes] = {}
     directories: dict[Path, Path] = {}  # place -> the user's own
+    gated: dict[Path, Path] = {}  # the same, for what is asked about
     secrets: list[tuple[str, str]] = []
     needs: list[Path] = []  # the user's, to be readable where they are
     passed: list[str] = []  # names of variables
+    key_hosts: dict[str, tuple[str, ...]] = {}  # of those, each secret one with the hosts that it is for
+    hosts: list[str] = []
+    upstream: dict[str, str] = {}  # proxy variables
+    notices: list[str] = []
 
 
-def state_for(profile: Profile, repo: Path, worktree: Path) -> AgentState:
-    home = paths.home()
+def copy_of_settings(sources: Sources, worktree: Path) -> AgentState:
+    """`worktree` is its path inside the sandbox."""
+    profile, home = sources.profile, paths.home()
     state = AgentState(tuple(home / name for name in profile.state))
-    state.passed += _texts_of(profile, profile.pass_settings)
-    for script in _scripts(profile):
-        if any(script.is_relative_to(place) for place in state.private):
-            state.directories[script] = script.resolve()  # unlike `files`, this keeps its mode
-        else:
-            state.needs.append(script)
     for name in _expanded(profile):
         source = host_path(profile, name)
-        if source.is_dir():
+        if sources.is_redirected(source):
+            state.gated[home / name] = source
+        elif source.is_dir():
             state.directories[home / name] = source.resolve()
             with suppress(OSError):  # skills are often links into the user's dotfiles
-                state.needs += [entry.resolve() for entry in source.iterdir() if entry.is_symlink()]
+                links = (entry for entry in source.iterdir() if entry.is_symlink())
+                state.needs += [link.resolve() for link in links if not sources.is_redirected(link)]
         elif source.is_file():
             try:
                 content = source.read_bytes()
             except OSError as error:
                 raise UserError(f"Cannot read {source}: {error.strerror}.") from None
-            for setting in profile.projects:
-                if setting.file == name:
-                    content = _for_one_project(setting, content, repo, worktree)
-            for preset in profile.presets:
-                if preset.file == name and isinstance(document := parse(name, content), dict):
-                    content = dump(name, {preset.key: preset.value} | document)
-            state.files[home / name] = content
             state.secrets += _secrets_in(parse(name, content))
+            state.files[home / name] = _adapted(sources, name, content, worktree)
     return state
-
-
-def model_hosts(profile: Profile) -> list[str]:
-    """The profile's hosts, and those that the user has pointed the agent at."""
-    urls = [os.environ.get(variable) for variable in profile.host_variables]
-    urls += [url for setting in profile.host_settings for url in _values_of(profile, setting)]
-    hosts = list(map(normalise_target, profile.hosts))
-    for name, provider in profile.providers.items():
-        if os.environ.get(provider.variable) or _values_of(profile, Setting(profile.providers_file, name)):
-            hosts += map(normalise_target, provider.hosts)
-    for url in urls:
-        with suppress(ValueError, UserError):
-            if isinstance(url, str) and (parts := urlsplit(url)).hostname:
-                port = parts.port or (80 if parts.scheme == "http" else 443)
-                hosts.append(join_target(normalise_host(parts.hostname), port))
-    return list(dict.fromkeys(hosts))
 
 
 def trust_args(profile: Profile, repo: Path) -> list[str]:
@@ -82,7 +61,7 @@ def trust_args(profile: Profile, repo: Path) -> list[str]:
     words: list[str] = []
     for projects in profile.projects:
         tables = _values_of(profile, projects) if projects.trust_args else []
-        if any(_entry_for(projects, table, repo) in projects.trusting for table in tables):
+        if any(entry_for(projects, table, repo) in projects.trusting for table in tables):
             words += projects.trust_args
     return words
 
@@ -94,11 +73,53 @@ def users_status_line(profile: Profile, worktree: Path) -> dict[str, Any]:
         return {}
     found = _values_of(profile, Setting(rule.file, rule.key))
     for name in rule.project_files:
-        with suppress(OSError):
-            content = read_regular(worktree.parent.resolve() / worktree.name / name, _MAX_SETTINGS_BYTES)
-            found += _at(parse(name, content), rule.key)
+        found += _at(worktree_document(worktree, name), rule.key)
     usable = [each for each in found if isinstance(each, dict) and isinstance(each.get("command"), str)]
     return usable[-1] if usable and "\0" not in usable[-1]["command"] else {}
+
+
+def proxies_in_project(profile: Profile, worktree: Path) -> list[str]:
+    """The proxy variables that the worktree's settings set. Inside, such a proxy cannot be reached."""
+    tables = (
+        table
+        for group in profile.settings
+        for name in group.files
+        if group.env and name.startswith("./")
+        for table in _at(worktree_document(worktree, name), group.env)
+    )
+    return [name for table in tables if isinstance(table, dict) for name in table if is_proxy_variable(name)]
+
+
+def worktree_document(worktree: Path, name: str) -> Any:
+    with suppress(OSError):
+        return parse(
+            name, read_regular(worktree.parent.resolve() / worktree.name / name, _MAX_SETTINGS_BYTES)
+        )
+    return None
+
+
+def _adapted(sources: Sources, name: str, content: bytes, worktree: Path) -> bytes:
+    """With this project's entries only, with the presets, and without a proxy, which the runner uses."""
+    profile = sources.profile
+    if name.endswith(".env"):
+        lines = os.fsdecode(content).removeprefix("\ufeff").splitlines(keepends=True)
+        names = (match[1] if (match := DOTENV_LINE.match(line)) else "" for line in lines)
+        return os.fsencode(
+            "".join(line for line, each in zip(lines, names, strict=True) if not is_proxy_variable(each))
+        )
+    document, changed = parse(name, content), False
+    for projects in profile.projects:
+        if projects.file == name:
+            changed |= keep_one_project(projects, document, sources.repo, [sources.repo, worktree])
+    for preset in profile.presets:
+        if preset.file == name and isinstance(document, dict):
+            document, changed = {preset.key: preset.value} | document, True
+    for group in profile.settings:
+        for table in _at(document, group.env) if group.env and name in group.files else ():
+            for variable in list(filter(is_proxy_variable, table)) if isinstance(table, dict) else ():
+                del table[variable]
+                changed = True
+    return dump(name, document) if changed else content
 
 
 def _expanded(profile: Profile) -> Iterator[str]:
@@ -113,11 +134,6 @@ def _expanded(profile: Profile) -> Iterator[str]:
             yield name
 
 
-def _scripts(profile: Profile) -> Iterator[Path]:
-    for command in _texts_of(profile, profile.scripts):
-        yield from (path for path in programs_named(command) if path.is_relative_to(paths.home()))
-
-
 def _values_of(profile: Profile, setting: Setting) -> list[Any]:
     with suppress(OSError):
         document = parse(setting.file, host_path(profile, setting.file).read_bytes())
@@ -125,37 +141,8 @@ def _values_of(profile: Profile, setting: Setting) -> list[Any]:
     return []
 
 
-def _texts_of(profile: Profile, settings: Sequence[Setting]) -> list[str]:
-    return [value for setting in settings for value in _values_of(profile, setting) if isinstance(value, str)]
-
-
 def _at(document: Any, key: str) -> Iterator[Any]:
     return select(document, key.split(".") if key else ())
-
-
-def _entry_for(projects: Projects, table: Any, repo: Path) -> Any:
-    if not isinstance(table, dict):
-        return None
-    entries = {
-        os.path.dirname(place): entry for place, entry in table.items() if entry == projects.means_parent
-    }
-    entries.update(table)
-    for place in (repo, *repo.parents) if projects.inherited else (repo,):
-        if entries.get(str(place)) is not None:
-            return entries[str(place)]
-    return None
-
-
-def _for_one_project(projects: Projects, content: bytes, repo: Path, worktree: Path) -> bytes:
-    """Drops other projects, and gives the worktree the repository's entry, which holds the user's trust."""
-    document = parse(projects.file, content)
-    for table in _at(document, projects.key):
-        if isinstance(table, dict):
-            entry = _entry_for(projects, table, repo)
-            table.clear()
-            table.update({} if entry is None else {str(repo): entry, str(worktree): entry})
-            return dump(projects.file, document)
-    return content
 
 
 def _secrets_in(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

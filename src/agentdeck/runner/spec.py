@@ -19,7 +19,7 @@ from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config, SandboxConfig
 from agentdeck.config.trust import PROJECT_FILE, record_path, trusted_content
 from agentdeck.profiles.api_keys import replace_keys
-from agentdeck.profiles.state import model_hosts, state_for
+from agentdeck.profiles.state import AgentState
 from agentdeck.runner.checkout import inherited_files, with_own_environment
 from agentdeck.security.credentials.secrets import Redactor, secrets_in
 from agentdeck.security.network.access import sandbox_additions
@@ -118,7 +118,6 @@ def build_spec(
         is_agent_cli=record.agent is not None,
         boundaries=boundaries,
         rules=_rules_in(settings),
-        model_hosts=tuple(model_hosts(profile)),
         approvals=ApprovalOptions(
             ask=ask,
             timeout=settings.ask_timeout,
@@ -142,7 +141,11 @@ def build_spec(
         inherited = with_own_environment(inherited, record)
         return replace(spec, environment=inherited | given | files, redactor=Redactor(secrets))
 
-    state = state_for(profile, repo, spec.top)
+    state = AgentState()
+    if profile != Profile():
+        from agentdeck.runner.agent_setup import state_for  # a plain command starts sooner without it
+
+        state = state_for(directory, record, config, profile, boundaries)
     git = global_git_settings(repo)
     network_variables, network_binds = sandbox_additions(spec.ssh_directory)
     secret_binds = {name: Bind(path, _INSIDE / "secrets" / name) for name, path in secret_files.items()}
@@ -167,7 +170,9 @@ def build_spec(
     grants = configured_grants(spec.rules, boundaries, workdir)
     return replace(
         spec,
-        notices=tuple(replaced.notices),
+        notices=(*replaced.notices, *state.notices),
+        model_hosts=tuple(state.hosts),
+        upstream=state.upstream,
         environment=variables,
         granted=tuple(grant for grant in grants if grant.allowed and grant.kind is not AccessKind.NETWORK),
         needs=(*named, *git.needs, *state.needs, *inherited_files(record)),
@@ -176,6 +181,7 @@ def build_spec(
         agent_state=state.private,
         seeds={**({} if settings.home == "bare" else {home / ".gitconfig": git.content}), **state.files},
         borrowed=state.directories,
+        gated=state.gated,
         key_routes=replaced.routes,
         redactor=Redactor([*secrets, *state.secrets]),
     )

@@ -70,9 +70,11 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
     agent_state: tuple[Path, ...] = ()  # places in the home that are private and never asked about
     seeds: Mapping[Path, bytes] = {}  # first content of files in the private home
     borrowed: Mapping[Path, Path] = {}  # place -> host directory, copy-on-write
+    gated: Mapping[Path, Path] = {}  # place in `agent_state` -> what the user has there, asked about
 
     # Network and secrets
     ssh_directory: Path  # on the host; holds ssh's settings and the socket of the lent ssh-agent
+    upstream: Mapping[str, str] = {}  # proxy variables in lower case, which win over the runner's own
     same_ports: tuple[int, ...] = ()  # forwarded to the host under their own numbers
     key_routes: Mapping[str, KeyRoute] = {}
     redactor: Redactor = field(default_factory=Redactor)

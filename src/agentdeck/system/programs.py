@@ -14,7 +14,7 @@ from agentdeck.system import paths
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb")
-_FULL_PATH = re.compile(r"(?:\w+=)?(~|\$HOME|\$\{HOME\})?/(.+)")
+_FULL_PATH = re.compile(r"(?:[\w-]+=)?(~|\$HOME|\$\{HOME\})?/(.+)")
 _PACKAGES = {"bwrap": "bubblewrap"}
 
 
@@ -32,19 +32,25 @@ def find_program(name: str) -> str:
 
 def programs_named(script: str) -> Iterator[Path]:
     """The programs and scripts that shell code names by their full paths, but not the data that it names."""
+    return filter(is_program, paths_named(script))
+
+
+def paths_named(script: str) -> Iterator[Path]:
     for line in script.split("\n"):
         words = shlex.shlex(line, posix=True, punctuation_chars=True)
         words.whitespace_split = True
         with suppress(ValueError):  # a quote that goes on in the next line
             for word in words:
                 if match := _FULL_PATH.fullmatch(word):
-                    path = Path(os.path.normpath(os.path.join(paths.home() if match[1] else "/", match[2])))
-                    if os.path.isfile(path) and (path.suffix in _SCRIPT_SUFFIXES or _is_program(path)):
-                        yield path
+                    yield Path(os.path.normpath(os.path.join(paths.home() if match[1] else "/", match[2])))
 
 
-def _is_program(path: Path) -> bool:
+def is_program(path: Path) -> bool:
     """On some file systems every file is executable, and so is a key."""
+    if not os.path.isfile(path):
+        return False
+    if path.suffix in _SCRIPT_SUFFIXES:
+        return True
     with suppress(OSError), path.open("rb") as file:
         return os.access(path, os.X_OK) and file.read(4).startswith((b"#!", b"\x7fELF"))
     return False

@@ -17,7 +17,11 @@ class Places(NamedTuple):
 
 def places_of(directories: Iterable[Path]) -> Places:
     links: dict[str, None] = {}
-    real = [_resolve(path, links) for directory in set(directories) for path in _with_its_links(directory)]
+    real = [
+        resolve_noting_links(path, links)
+        for directory in set(directories)
+        for path in _with_its_links(directory)
+    ]
     return Places(tuple(sorted(set(real))), tuple(sorted(links)))
 
 
@@ -30,7 +34,7 @@ def _with_its_links(directory: Path) -> Iterator[str]:
         yield from filter(os.path.islink, (f"{folder}/{name}" for name in names))
 
 
-def _resolve(path: str, links: dict[str, None]) -> str:
+def resolve_noting_links(path: str, links: dict[str, None]) -> str:
     """As `os.path.realpath`, but it notes each link that it follows."""
     real, parts, followed = "/", path.split("/"), 0
     while parts:

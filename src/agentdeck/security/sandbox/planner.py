@@ -75,6 +75,8 @@ class Planner:
             self._gate_unless_gated(str(spec.repo))
         if spec.mounted_at:
             self._add(MountKind.ASK, USERS_CHECKOUT, str(spec.mounted_at))
+        for place, source in spec.gated.items():
+            self._add(MountKind.ASK, str(place), os.path.realpath(source))
         self._show_programs()
         for place, source in spec.borrowed.items():
             self._add(MountKind.TOOLCHAIN, str(place), str(source))

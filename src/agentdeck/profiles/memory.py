@@ -1,0 +1,146 @@
+"""An agent's memory: it starts with the user's, and what it adds is offered back.
+
+The agent works on a copy in its private home. Beside that, outside the sandbox, lies each file as the agent
+got it. The difference between the two is what it has learned. Memory is read as instructions by the user's
+own, unconfined agent, so nothing goes back until the user has seen it, and then only what was seen.
+"""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentdeck.api.errors import UserError
+from agentdeck.api.home import Learned
+from agentdeck.api.text import printable
+from agentdeck.config.profile import Profile
+from agentdeck.profiles.settings_files import get, host_path, parse
+from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system.documents import read_optional, write_document
+from agentdeck.system.files import write_atomically
+from agentdeck.system.linux.nofollow import read_regular
+
+FORMAT = 1
+_MAX_FILES = 500
+_MAX_BYTES = 256 << 10
+_LONGEST_NAME = 200  # past this, Claude Code cuts a project's name and adds a hash
+
+
+class _Known(Struct):
+    files: dict[str, str] = {}  # by name in the home, as the user has seen them
+
+
+class Memory:
+    def __init__(self, profile: Profile, directory: AgentDir, repo: Path) -> None:
+        self._profile = profile
+        self._repo = repo
+        self._home = directory.sandbox.resolve() / "home"
+        self._record = directory.path / "memory.json"
+
+    def users_files(self) -> dict[str, Path]:
+        """By name in the home."""
+        found = {}
+        for folder, pattern in self._patterns(self._users_name()):
+            root = host_path(self._profile, folder)
+            for file in islice(root.glob(pattern), _MAX_FILES):
+                if file.is_file():
+                    found[f"{folder}/{file.relative_to(root)}"] = file
+        return found
+
+    def note_start(self, files: dict[str, bytes]) -> None:
+        """A file is put in the private home only once, so an earlier start's counts."""
+        known = self._known()
+        if new := {name: _text(data) for name, data in files.items() if name not in known and _is_name(name)}:
+            write_document(self._record, _Known(known | new), version=FORMAT)
+
+    def learned(self) -> list[Learned]:
+        known, found = self._known(), []
+        for name, text in self._agents_files():
+            before = known.get(name)
+            if text != before and (place := self._users_place(name)):
+                own = _text(place.read_bytes()) if place.is_file() else None
+                merged = text if own in (None, before) else _with_additions(own or "", before or "", text)
+                if merged.strip() != (own or "").strip():
+                    found.append(Learned(name, str(place), own, merged, text))
+        return found
+
+    def keep(self, shown: Sequence[Learned]) -> None:
+        """Writes what the user was shown, if the user's own file is still as it was then."""
+        for each in shown:
+            place = self._users_place(each.name)
+            if not place or (_text(place.read_bytes()) if place.is_file() else None) != each.before:
+                raise UserError(f"{printable(each.path)} has changed since it was shown. Look at it again.")
+            place.parent.mkdir(parents=True, exist_ok=True)
+            mode = place.stat().st_mode & 0o777 if each.before is not None else 0o600
+            write_atomically(place.resolve(), each.after.encode())
+            place.chmod(mode)
+            self.dismiss([each])
+
+    def dismiss(self, shown: Sequence[Learned]) -> None:
+        seen = {each.name: each.agents for each in shown}
+        write_document(self._record, _Known(self._known() | seen), version=FORMAT)
+
+    def _known(self) -> dict[str, str]:
+        return read_optional(
+            self._record, _Known, version=FORMAT, holds="the memory that the agent began with"
+        ).files
+
+    def _patterns(self, project: str | None) -> Iterator[tuple[str, str]]:
+        """Each as a directory, and a pattern for the files in it."""
+        for pattern in self._profile.memory:
+            if project or "{project}" not in pattern:
+                fixed = os.path.dirname(pattern.partition("*")[0])
+                yield fixed.replace("{project}", project or ""), pattern[len(fixed) + 1 :]
+
+    def _users_name(self) -> str | None:
+        if table := self._profile.project_names:
+            with suppress(OSError):
+                return self._name_in(host_path(self._profile, table.file).read_bytes())
+            return None
+        name = re.sub(r"[^A-Za-z0-9]", "-", str(self._repo))
+        return name if len(name) <= _LONGEST_NAME else None
+
+    def _name_in(self, content: bytes) -> str | None:
+        table = self._profile.project_names
+        names = table and get(parse(table.file, content), table.key)
+        name = names.get(str(self._repo)) if isinstance(names, dict) else None
+        return name if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name) else None
+
+    def _agents_files(self) -> Iterator[tuple[str, str]]:
+        for folder, pattern in self._patterns(self._users_name()):
+            root = self._home / folder
+            for file in sorted(islice(root.glob(pattern), _MAX_FILES)) if root.resolve() == root else ():
+                with suppress(OSError):  # a symlink, among others
+                    data, name = read_regular(file, _MAX_BYTES + 1), str(file.relative_to(self._home))
+                    if len(data) <= _MAX_BYTES and _is_name(name):
+                        yield name, _text(data)
+
+    def _users_place(self, name: str) -> Path | None:
+        """None for a name that is no part of the memory."""
+        for folder, pattern in self._patterns(self._users_name()):
+            below = Path(name).is_relative_to(folder) and ".." not in Path(name).parts
+            if below and Path(name).match(os.path.basename(pattern)):
+                return host_path(self._profile, name)
+        return None
+
+
+def _with_additions(own: str, before: str, after: str) -> str:
+    """For a file that has changed on both sides: the user's, and at its end the agent's new lines."""
+    old, new, present = before.splitlines(), after.splitlines(), set(own.splitlines())
+    changes = difflib.SequenceMatcher(None, old, new).get_opcodes()
+    added = [line for kind, _, _, start, end in changes if kind != "equal" for line in new[start:end]]
+    fresh = "".join(f"{line}\n" for line in added if line not in present)
+    return f"{own}\n{fresh}" if fresh and own and not own.endswith("\n") else own + fresh
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def _is_name(name: str) -> bool:
+    return name.isprintable()

@@ -1,0 +1,145 @@
+"""All that an agent's own set-up needs. The runner gives what it may, and the card asks for the rest."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from agentdeck.api.agent import AgentRecord
+from agentdeck.api.card import EntryKind
+from agentdeck.config.card_answers import read_answers
+from agentdeck.config.env_files import read_env_files
+from agentdeck.config.profile import Profile
+from agentdeck.config.schema import Config
+from agentdeck.profiles.named import Named
+from agentdeck.profiles.needs import Need, NeedKind
+from agentdeck.profiles.providers import provider_needs
+from agentdeck.profiles.sources import Found, Sources, is_proxy_variable, short_path
+from agentdeck.security.credentials.scrubbing import scrub_urls
+from agentdeck.security.policy.boundaries import Boundaries
+from agentdeck.security.sandbox.environment import matching
+from agentdeck.system import paths
+
+# What any program keeps for itself.
+_OWN_STATE = (
+    *(
+        "*.jsonl",
+        "*.log",
+        "log",
+        "logs",
+        "*cache*",
+        "tmp",
+        "*.tmp*",
+        "*.lock",
+        "*.pid",
+        "*.sock",
+        "*.sqlite*",
+    ),
+    *("*.db", "*.db-*", "*.bak*", "*.backup*", ".*"),
+)
+_LOGINS = ("*credentials*", "*auth*.json", "*tokens*.json", ".env*")
+
+
+class Survey:
+    def __init__(
+        self,
+        profile: Profile,
+        record: AgentRecord,
+        config: Config,
+        boundaries: Boundaries,
+        writable: Iterable[str] = (),
+    ) -> None:
+        """`writable` is what this agent was granted for writing, besides what the configuration grants."""
+        settings, repo = config.sandbox, Path(record.repo)
+        checkout = Path(record.checkout) if record.checkout else None
+        self.profile = profile
+        self.sources = Sources(profile, repo, boundaries, (*settings.files.write, *writable), checkout)
+        self._answers = {key: entry.answer for key, entry in read_answers(repo).items()}
+        self._passed = {*matching(os.environ, settings.env.pass_), *read_env_files(settings.env.files)}
+        needs = list(Named(self.sources).needs())
+        passed = {*self._passed, *matching(os.environ, profile.pass_), *self._given(needs, NeedKind.VARIABLE)}
+        needs += (*provider_needs(self.sources, record.model, passed), *self._proxies(), *self._logins())
+        given = {need[:2] for need in needs if need.given}
+        given |= {(NeedKind.VARIABLE, name) for name in passed}
+        self.needs = [need for need in dict.fromkeys(needs) if need.given or need[:2] not in given]
+
+    def given(self, kind: NeedKind) -> list[str]:
+        return self._given(self.needs, kind)
+
+    @property
+    def upstream(self) -> dict[str, str]:
+        """The proxy variables that the agent's settings add to the user's own, in lower case."""
+        return {each.name.lower(): each.value for each in self._proxy_settings() if self._may_use(each)}
+
+    def notices(self) -> Iterator[str]:
+        """What is withheld and would not be asked about: a variable, unlike a file, cannot be held."""
+        withheld = {
+            need.target: need
+            for need in self.needs
+            if not need.given and f"{EntryKind.TOKEN}:{need.target}" not in self._answers
+        }
+        for need in withheld.values():
+            if need.kind is NeedKind.NOTE:
+                yield need.reason
+        for kind, what in ((NeedKind.VARIABLE, "does not get"), (NeedKind.PROXY, "does not use")):
+            if names := [f"{each.target} ({each.reason})" for each in withheld.values() if each.kind is kind]:
+                yield f"{self.profile.title} {what} {', '.join(names)}. `agentdeck set-up` can allow that."
+
+    def rest_of_state(self) -> Iterator[tuple[Path, Path]]:
+        """What the user keeps among the agent's state that is neither copied nor the agent's own.
+
+        Each is a place in the sandbox, and the user's file.
+        """
+        profile = self.profile
+        known = (*profile.state, *profile.copy)
+        for folder in profile.state if profile.own_state else ():
+            with suppress(OSError):
+                for entry in sorted(self.sources.path_of(folder).iterdir()):
+                    name = f"{folder}/{entry.name}"
+                    is_known = any(fnmatchcase(name, each) or each.startswith(f"{name}/") for each in known)
+                    is_own = _is_like(entry, profile.own_state) or (
+                        _is_like(entry, _OWN_STATE) and not _is_like(entry, _LOGINS)
+                    )
+                    if not (is_known or is_own) and (entry.is_file() or entry.is_dir()):
+                        yield paths.home() / name, entry
+
+    def _given(self, needs: Iterable[Need], kind: NeedKind) -> list[str]:
+        return list(dict.fromkeys(need.target for need in needs if need.given and need.kind is kind))
+
+    def _logins(self) -> Iterator[Need]:
+        for _, file in self.rest_of_state():
+            if _is_like(file, _LOGINS) and file.suffix == ".json":
+                yield Need(NeedKind.PATH, str(file), f"further logins of {self.profile.title}", secret=True)
+
+    def _proxy_settings(self) -> list[Found]:
+        return [each for each in self.sources.own_variables() if is_proxy_variable(each.name)]
+
+    def _may_use(self, setting: Found) -> bool:
+        """A proxy sees all traffic, and may lead where the user's rules do not."""
+        return setting.trusted or bool(self._answers.get(f"{EntryKind.HOST}:{_proxy_label(setting)}"))
+
+    def _proxies(self) -> Iterator[Need]:
+        for setting in self._proxy_settings():
+            if setting.value:
+                reason = f"the proxy in {short_path(setting.file)}"
+                yield Need(
+                    NeedKind.PROXY,
+                    _proxy_label(setting),
+                    reason,
+                    self._may_use(setting),
+                    trusted=setting.trusted,
+                )
+
+
+def _proxy_label(setting: Found) -> str:
+    value = setting.value
+    with suppress(ValueError):
+        if "@" in value:  # with no password
+            value = urlsplit(value if "://" in value else f"//{value}").netloc.rpartition("@")[2]
+    return f"{setting.name.upper()}={scrub_urls(value)}"
+
+
+def _is_like(file: Path, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(file.name, pattern) for pattern in patterns)
