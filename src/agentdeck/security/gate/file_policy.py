@@ -13,6 +13,7 @@ from pathlib import PurePath
 
 from agentdeck.api.requests import AccessKind, Choice, Grant, Ruling, Scope, Verdict
 from agentdeck.security.approvals import Approvals
+from agentdeck.security.credentials.file_secrets import FileSecrets
 from agentdeck.security.gate.access import Access
 from agentdeck.security.policy.events import Question
 from agentdeck.security.policy.grants import Asker
@@ -41,6 +42,9 @@ class FilePolicy:
         self._loop = asyncio.get_running_loop()
         self._logged: set[tuple[int, AccessKind, str]] = set()
         self._search_path = usable_path(os.environ.get("PATH", ""))
+        self._secrets = FileSecrets(sandbox.spec.redactor, self._is_writable)
+        for grant in sandbox.spec.granted:  # such a file may be mounted, and never pass the gate
+            self._secrets.learn(grant.target)
 
     @property
     def current(self) -> Policy:
@@ -53,6 +57,10 @@ class FilePolicy:
         ruling = _refusal_for_git(access)
         if not ruling and not self._approvals.is_behind():  # else `hold` takes up the edit, and decides
             ruling = self.current.ruling(access.kind, access.path, directory=_is_of_directory(access))
+            if not ruling and access.verb == "list" and self._sandbox.is_listable(access.path):
+                ruling = Ruling(Verdict.ALLOWED, f"a start-up file looks through {access.path}")
+        if ruling and ruling.allowed and access.verb in ("read", "change"):
+            self._learn_secrets(access)
         if ruling:  # one line for each program and grant, or a search would log every file
             mark = (access.thread, access.kind, ruling.reason if ruling.allowed else access.path)
             if mark not in self._logged:
@@ -63,6 +71,22 @@ class FilePolicy:
                 path = _nameable(access.path)
                 self._loop.call_soon_threadsafe(self._approvals.log, access.kind, path, ruling, asker)
         return ruling
+
+    def _learn_secrets(self, access: Access) -> None:
+        """But not those of every file that a search or a copy of a tree passes."""
+        if self._secrets.is_worth_searching(access.path, access.thread):
+            asker = self._sandbox.processes.by_host_pid(access.thread)
+            is_passing = (
+                asker
+                and _reads_what_it_lists(asker)
+                and os.path.basename(access.path) not in map(os.path.basename, asker.argv)
+            )
+            if not is_passing:
+                self._secrets.learn(access.path)
+
+    def _is_writable(self, path: str) -> bool:
+        ruling = self.current.ruling(AccessKind.WRITE, path)
+        return bool(ruling and ruling.allowed)
 
     def hold(self, access: Access, done: Callable[[Ruling], None]) -> Callable[[], object]:
         async def ask() -> None:
@@ -75,9 +99,11 @@ class FilePolicy:
         return asyncio.run_coroutine_threadsafe(ask(), self._loop).cancel
 
     async def _ask(self, access: Access) -> Ruling:
+        is_file = os.path.isfile(access.path)
+        secrets = await asyncio.to_thread(self._secrets.learn, access.path) if is_file else []
         self._approvals.refresh()
         asker = self._sandbox.processes.by_host_pid(access.thread)
-        question = self._question(access, asker)
+        question = self._question(access, asker, secrets)
         reason = self._reason_not_to_ask(question, asker)
         if reason and not self._approvals.ruling_for(question, asker):
             ruling = Ruling(Verdict.DENIED, reason)
@@ -97,7 +123,7 @@ class FilePolicy:
             return f"credentials are left out of a search of {root}"
         return None
 
-    def _question(self, access: Access, asker: Asker | None) -> Question:
+    def _question(self, access: Access, asker: Asker | None, secrets: list[str]) -> Question:
         kind, path = access.kind, _nameable(access.path)
         directory = _is_of_directory(access)
         listing = access.verb == "list" and not (asker and _reads_what_it_lists(asker))
@@ -111,6 +137,7 @@ class FilePolicy:
         if kind is AccessKind.READ and (root or directory):
             note = _NAMES_ONLY if listing else _WITH_FILES
         warn = partial(file_warning, kind, boundaries=self.current.boundaries, search_path=self._search_path)
+        warning = warn(root) if root else warn(path, secrets=secrets)
         choices = [] if root else self._choices(kind, path)
         return Question(
             kind,
@@ -122,8 +149,11 @@ class FilePolicy:
             moved_from=access.source,
             intent=intent,
             note=note,
-            warning=warn(root or path),
-            choices=tuple(Choice(label, choice, warn(choice) or warn(path)) for label, choice in choices),
+            warning=warning,
+            choices=tuple(
+                Choice(label, choice, (choice != path and warn(choice)) or warning)
+                for label, choice in choices
+            ),
         )
 
     def _target(self, kind: AccessKind, path: str) -> str:

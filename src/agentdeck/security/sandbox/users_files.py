@@ -62,9 +62,12 @@ class UsersFiles:
         copied = [each for each in mounts if each.kind is MountKind.COPY and is_text(each.target)]
         scripts = [script for mount in copied for script in self._copy_all(mount)]
         for script in sorted(scripts, key=lambda path: (not path.endswith(("env", "profile")), path)):
-            self._follow(script)
+            if not self._is_writable(script):
+                self._follow(script)
         for directory in self._shell.listed:
-            if self._may_be_shown(directory) and not self._is_credential(directory):
+            if self._may_be_shown(directory) and not (
+                self._is_credential(directory) or self._is_writable(directory)
+            ):
                 self._layout.listable.add(os.path.realpath(directory))
         for path in self._matching(self._rules.covered):
             self._cover(path)
@@ -114,8 +117,7 @@ class UsersFiles:
 
     def _show_sourced(self, path: str) -> bool:
         """Returns whether it is a file of the user's that the shell inside can read."""
-        is_writable = within_any(path, self._writable) or within_any(os.path.realpath(path), self._writable)
-        if is_writable or not self._may_be_shown(path):
+        if self._is_writable(path) or not self._may_be_shown(path):
             return False
         place = self._place_of(path)
         mount, kind = self._layout.at(place), self._layout.kind_at(place)
@@ -231,6 +233,9 @@ class UsersFiles:
             self._spec.boundaries.is_hidden(form) or within_any(form, self._denied) or not is_text(form)
             for form in (path, os.path.realpath(path))
         )
+
+    def _is_writable(self, path: str) -> bool:
+        return within_any(path, self._writable) or within_any(os.path.realpath(path), self._writable)
 
     def _is_credential(self, path: str) -> bool:
         return within_any(os.path.realpath(path), self._spec.boundaries.credentials)

@@ -1,0 +1,52 @@
+"""A prompt says that a file holds secrets, and they are masked once the agent has them."""
+
+import json
+
+import pytest
+
+from agentdeck.security.credentials.file_secrets import FileSecrets
+from agentdeck.security.credentials.secrets import Redactor
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.guard
+
+
+def test_a_prompt_names_the_secrets_which_are_then_masked(world):
+    settings = world.write("notes/db.yml", "host: plain-as-day\npassword: CANARY-x7Qz\n")
+    other = world.write("notes/other.txt", "nothing")
+    world.new("a", f"sh -c 'cat {other}; true' $(cut -d' ' -f2 {settings}) & sleep infinity")
+    first = world.request()
+    assert first["warning"] == "This holds secrets: password."
+    assert first["warning"] in world.ok("inbox")
+    world.ok("approve", first["id"])
+    second = eventually(lambda: [each for each in world.inbox() if each["id"] != first["id"]], "the next")[0]
+    assert not second["warning"]
+    eventually(lambda: "plain-as-day '[secret password]'" in world.ok("trace", "a"), "the masked command")
+    assert "CANARY" not in json.dumps([world.trace("a"), world.inbox()])
+
+
+def test_a_file_under_a_grant_for_its_directory_is_masked_too(world):
+    settings = world.write("notes/db.yml", "password: CANARY-x7Qz\n")
+    world.write("other/file", "")
+    world.idle("a")
+    world.ok("allow", "a", "--read", settings.parent)
+    asking = world.start_in("a", f"cat ~/other/file $(grep password {settings}); true")
+    request = world.request()
+    assert request["command"].endswith("password: '[secret password]'")
+    world.ok("deny", request["id"])
+    assert "CANARY" in asking.communicate()[0]
+
+
+def test_the_agent_cannot_have_words_of_its_choice_masked(tmp_path):
+    path = tmp_path / ".env"
+    by_user, by_agent = Redactor(), Redactor()
+    searches = FileSecrets(by_user, lambda _: False), FileSecrets(by_agent, lambda _: True)
+    eventually(
+        lambda: (
+            path.write_text("TOKEN=evil.example.test\n") and path.stat().st_ctime_ns > searches[1]._started
+        ),
+        "the clock",
+    )
+    assert [each.learn(str(path)) for each in searches] == [["TOKEN"], ["TOKEN"]]
+    assert by_user.redact("evil.example.test") == "[secret TOKEN]"
+    assert by_agent.redact("evil.example.test") == "evil.example.test"
