@@ -92,6 +92,7 @@ class NoticeCode(StrEnum):
     STORAGE = "storage"  # of agentdeck's own records
     LOGOUT = "logout"
     CONVERSATION = "conversation"
+    SET_UP = "set-up"  # an answer on the card that came after its start
 
 
 class Status(Struct, frozen=True, kw_only=True):
@@ -107,6 +108,7 @@ class Status(Struct, frozen=True, kw_only=True):
     notices: tuple[str, ...] = ()  # lasting things that the user should know
     notice_codes: tuple[str, ...] = ()  # a NoticeCode for each; a status of an earlier release has none
     requests: tuple[Request, ...] = ()  # oldest first
+    card: Request | None = None  # its project's set-up card, until that is answered
     grants: tuple[Grant, ...] = ()
     revoked: tuple[Grant, ...] = ()  # of the configuration's and the profile's
     conversation: str | None = None  # its id
@@ -115,6 +117,11 @@ class Status(Struct, frozen=True, kw_only=True):
     work: Work | None = None  # None until it has been looked at
     queued: int = 0  # messages that wait for the agent to be at rest
     boot: str | None = None  # the machine's boot id, while it runs and if a signal has stopped it
+
+    @property
+    def asks(self) -> tuple[Request, ...]:
+        """All that it has in the inbox."""
+        return (*self.requests, self.card) if self.card else self.requests
 
     def stopped(self, since: float, message: str | None) -> "Status":
         """With only what outlasts a run."""

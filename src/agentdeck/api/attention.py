@@ -20,9 +20,14 @@ class Ask(Struct, frozen=True):
 
 
 def inbox(agents: Iterable[Agent]) -> list[Ask]:
-    """All that waits, across repositories, oldest first."""
-    asks = [Ask(agent, request) for agent in agents for request in agent.status.requests]
-    return sorted(asks, key=lambda ask: (_age_order(ask.request), ask.identity))
+    """All that waits, across repositories, oldest first. Then one set-up card for each repository."""
+    asks = [Ask(agent, request) for agent in agents for request in agent.status.asks]
+    asks.sort(key=lambda ask: (_age_order(ask.request), ask.identity))
+    cards: dict[str, Ask] = {}
+    for ask in asks:
+        if ask.request.kind is AccessKind.SET_UP:
+            cards.setdefault(ask.request.target, ask)
+    return [*(ask for ask in asks if ask.request.kind is not AccessKind.SET_UP), *cards.values()]
 
 
 def _age_order(request: Request) -> tuple[float, float]:
@@ -81,6 +86,8 @@ def next_to_visit(agents: Sequence[Agent], just_visited: str | None) -> Agent | 
 
 def describe_action(request: Request) -> str:
     """The words between an agent's name and the request's target."""
+    if request.kind is AccessKind.SET_UP:
+        return "asks for the set-up of"
     return "asks" if request.kind is AccessKind.AGENT else f"wants to {_verb(request)}"
 
 

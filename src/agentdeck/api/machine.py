@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
+from agentdeck.api.card import Entry as CardEntry
 from agentdeck.api.evidence import Check, Evidence
 from agentdeck.api.home import Home
 from agentdeck.api.requests import AccessKind, Scope
@@ -61,6 +62,12 @@ class Machine(Protocol):
 
     def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
         """Checks all first, so that a mistake in one starts none. Gives each once it runs."""
+
+    def card(self, requests: list[NewAgent]) -> list[CardEntry]:
+        """What these tasks need beyond the defaults, with the answers so far. Their names do not count."""
+
+    def answer_card(self, directory: Path, entries: list[CardEntry]) -> list[str]:
+        """Remembers their answers for the project. Returns what running agents cannot be given at once."""
 
     def trust(self, directory: Path) -> Path:
         """Accepts the project's settings file as it is now, and returns its path."""

@@ -4,12 +4,15 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from agentdeck.api.card import Entry
+
 
 class AccessKind(StrEnum):
     NETWORK = "network"
     READ = "read"
     WRITE = "write"
     AGENT = "agent"  # the agent's own prompt, which is answered in its pane
+    SET_UP = "set-up"  # the card of a project, which holds nothing up
 
 
 class Scope(StrEnum):
@@ -48,6 +51,7 @@ class Request(Struct, frozen=True, kw_only=True):
     choices: tuple[Choice, ...] = ()
     suggested_scope: Scope = Scope.AGENT
     held: int = 1  # calls paused on it; 0 once they have all given up
+    entries: tuple[Entry, ...] = ()  # of a set-up card, whose target is the repository
     listing: bool = False  # a read of names only
 
 

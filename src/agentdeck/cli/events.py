@@ -72,8 +72,8 @@ def _changes(before: Agent | None, now: Agent) -> Iterator[_Event]:
     old, new = before and before.status, now.status
     if not before:
         yield "added", _fields(now.record, _RECORD_FIELDS)
-    earlier = {request.id: request for request in old.requests} if old else {}
-    pending = {request.id: request for request in new.requests}
+    earlier = {request.id: request for request in old.asks} if old else {}
+    pending = {request.id: request for request in new.asks}
     for id_ in earlier:
         if id_ not in pending:
             yield "request-ended", {"id": id_}

@@ -10,6 +10,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.api.text import printable, shorten
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
+from agentdeck.cli.card import answer_request, switch_options
 from agentdeck.cli.output import here, print_json, print_table, say
 from agentdeck.client import connect
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Words = tuple[str, ...]
 
 
 def _complete_request(
@@ -48,41 +50,57 @@ def _answer_parameters(function: Function) -> Function:
     return request(scope(target(function)))
 
 
-def _answer(request_id: str, *, allow: bool, scope: Scope, target: str | None) -> None:
-    for ask in attention.inbox(connect().list_agents().agents):
-        if ask.request.id == request_id:
-            connect().answer(ask.agent, request_id, allow=allow, scope=scope, target=target)
-            return
+def _find(request_id: str) -> attention.Ask:
+    for agent in connect().list_agents().agents:
+        for request in agent.status.asks:
+            if request.id == request_id:
+                return attention.Ask(agent, request)
     raise UserError(
         f'No request "{printable(shorten(request_id, 40))}" is waiting; it may have been answered already.'
         " `agentdeck inbox` lists those that are."
     )
 
 
+def _answer(
+    request_id: str, scope: str, target: str | None, *, allow: bool, on: Words = (), off: Words = ()
+) -> None:
+    ask = _find(request_id)
+    if ask.request.kind is AccessKind.SET_UP:
+        if target or scope not in (Scope.AGENT, Scope.PROJECT):
+            raise UserError("A set-up card is answered for its project. Leave out --scope and --target.")
+        answer_request(ask.request, allow=allow, on=on, off=off)
+    elif on or off:
+        raise UserError("--on and --off go with a set-up card, and this request is none. Leave them out.")
+    else:
+        connect().answer(ask.agent, request_id, allow=allow, scope=Scope(scope), target=target)
+
+
 @click.command()
 @_answer_parameters
-def approve(request_id: str, scope: str, target: str | None) -> None:
-    """Allow a held request; the paused call goes on.
+@switch_options
+def approve(request_id: str, scope: str, target: str | None, on: Words, off: Words) -> None:
+    """Allow a held request, or accept a set-up card.
 
     \b
     Examples:
       agentdeck approve 3f9c2a1b07
       agentdeck approve 3f9c2a1b07 --scope project
+      agentdeck approve 3f9c2a1b07 --on .env
     """
-    _answer(request_id, allow=True, scope=Scope(scope), target=target)
+    _answer(request_id, scope, target, allow=True, on=on, off=off)
 
 
 @click.command()
 @_answer_parameters
 def deny(request_id: str, scope: str, target: str | None) -> None:
-    """Refuse a held request.
+    """Refuse a held request, or turn off all on a set-up card.
 
     \b
     Examples:
       agentdeck deny 3f9c2a1b07
       agentdeck deny 3f9c2a1b07 --scope always
     """
-    _answer(request_id, allow=False, scope=Scope(scope), target=target)
+    _answer(request_id, scope, target, allow=False)
 
 
 def _grant_parameters(function: Function) -> Function:

@@ -15,6 +15,7 @@ COMMANDS = {
     **dict.fromkeys(("screen", "send", "wait"), "terminal"),
     **dict.fromkeys(("trace",), "trace"),
     **dict.fromkeys(("approve", "deny", "allow", "revoke", "home", "trust"), "grants"),
+    **dict.fromkeys(("set-up",), "card"),
     **dict.fromkeys(("shell",), "shell"),
     **dict.fromkeys(("diff", "evidence", "merge", "checkpoints", "rollback"), "review"),
     **dict.fromkeys(("run", "srt"), "run"),
@@ -33,7 +34,8 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         with loading():
-            command: click.Command = getattr(import_module(f"agentdeck.cli.{COMMANDS[cmd_name]}"), cmd_name)
+            module = import_module(f"agentdeck.cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def resolve_command(

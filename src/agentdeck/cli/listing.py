@@ -4,10 +4,12 @@ import click
 
 from agentdeck.api import attention
 from agentdeck.api.agent import Agent, Backend
+from agentdeck.api.requests import AccessKind
 from agentdeck.api.text import format_duration
 from agentdeck.api.usage import describe_total
 from agentdeck.api.work import describe_work
 from agentdeck.cli.arguments import json_option
+from agentdeck.cli.card import entry_fields, print_card
 from agentdeck.cli.output import print_json, print_table, say
 from agentdeck.client import connect
 
@@ -87,6 +89,10 @@ def inbox(as_json: bool) -> None:
         print_json([_ask_fields(ask) for ask in asks])
     elif asks:
         print_table(("ID", "NAME", "FOR", "KIND", "TARGET", "ASKED BY", ""), map(_ask_row, asks))
+        for ask in asks:
+            if ask.request.entries:
+                print(f"\nThe set-up card {ask.request.id}. `approve` takes it as shown; see --on and --off.")
+                print_card(ask.request.entries)
     else:
         say("Nothing waits for you.")
 
@@ -98,12 +104,14 @@ def _ask_fields(ask: attention.Ask) -> dict[str, object]:
         "id": ask.request.id,
         **{name: getattr(record, name) for name in ("name", "repo", "sandbox")},
         **{name: getattr(ask.request, name) for name in details},
+        "entries": [entry_fields(entry) for entry in ask.request.entries],
     }
 
 
 def _ask_row(ask: attention.Ask) -> tuple[str, ...]:
     request, record = ask.request, ask.agent.record
     remarks = (request.intent and f"({request.intent})", request.warning, request.note)
+    gave_up = not request.held and request.kind is not AccessKind.SET_UP
     return (
         request.id,
         record.name + (" (UNSANDBOXED)" if record.sandbox is Backend.NONE else ""),
@@ -111,5 +119,5 @@ def _ask_row(ask: attention.Ask) -> tuple[str, ...]:
         request.kind,
         request.target,
         " › ".join(request.chain),
-        " ".join(filter(None, (*remarks, None if request.held else "Its caller gave up."))),
+        " ".join(filter(None, (*remarks, "Its caller gave up." if gave_up else None))),
     )

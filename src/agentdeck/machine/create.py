@@ -19,6 +19,8 @@ from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
 from agentdeck.git.locks import exclusive
 from agentdeck.git.repository import Repository, discover
+from agentdeck.machine.card.choices import default_mode
+from agentdeck.machine.card.project import Project
 from agentdeck.machine.containers import choose_container, with_image
 from agentdeck.machine.incomplete import is_half_made, mark_of
 from agentdeck.machine.names import agent_dir_for, check_name
@@ -42,6 +44,7 @@ class Plan:
     directory: AgentDir
     profile: Profile
     warnings: tuple[str, ...]
+    project: Project
 
     @property
     def launch(self) -> Launch:
@@ -53,6 +56,19 @@ class Plan:
 def plan_agent(request: NewAgent) -> Plan:
     """Checks all that can be checked without changing anything."""
     check_name(request.name)
+    project = project_for(request)
+    record, profile, repo = project.record, project.profile, project.repository.root
+    check_texts(record)
+    check_command(record, profile)
+    check_choices(profile, record)
+    directory = agent_dir_for(repo, request.name)
+    if directory.path.exists() and not is_half_made(directory):
+        raise _taken(record)
+    return Plan(project.repository, record, directory, profile, project_warnings(repo), project)
+
+
+def project_for(request: NewAgent) -> Project:
+    """The request, with the defaults filled in."""
     repository = discover(request.directory)
     repo = repository.root
     config = load_config(repo)
@@ -61,6 +77,7 @@ def plan_agent(request: NewAgent) -> Plan:
     backend = request.sandbox or config.sandbox.backend
     check_backend(backend)
     checkout = users_checkout(repository)
+    mode = request.permission_mode or default_mode(repo, profile, backend)
     record = AgentRecord(
         name=request.name,
         repo=str(repo),
@@ -72,7 +89,7 @@ def plan_agent(request: NewAgent) -> Plan:
         container=_container_for(request, backend, config),
         created=time.time(),
         prompt=request.prompt or None,
-        permission_mode=None if request.permission_mode == OWN_SETTING else request.permission_mode or None,
+        permission_mode=None if mode == OWN_SETTING else mode,
         model=request.model or None,
         effort=request.effort or None,
         scripted=request.scripted,
@@ -80,13 +97,7 @@ def plan_agent(request: NewAgent) -> Plan:
         at_checkout=bool(checkout and backend is not Backend.NONE and can_be_covered(checkout, profile)),
         subdirectory=subdirectory_of(request.directory, repository),
     )
-    check_texts(record)
-    check_command(record, profile)
-    check_choices(profile, record)
-    directory = agent_dir_for(repo, request.name)
-    if directory.path.exists() and not is_half_made(directory):
-        raise _taken(record)
-    return Plan(repository, record, directory, profile, project_warnings(repo))
+    return Project(repository, config, profile, record, request.base, bool(request.permission_mode))
 
 
 def _container_for(request: NewAgent, backend: Backend, config: Config) -> Container | None:
@@ -107,6 +118,7 @@ def create_agent(plan: Plan, base: str | None, progress: Callable[[str], None]) 
     try:
         with StartingRunner(directory, lock) as runner:
             from agentdeck.git.worktree.workspace import Workspace
+            from agentdeck.machine.card.build import leave_card
             from agentdeck.machine.ready import make_ready  # after the runner, which takes longer to load
 
             mark_of(directory).touch()
@@ -120,6 +132,7 @@ def create_agent(plan: Plan, base: str | None, progress: Callable[[str], None]) 
                 progress=progress,
             )
             make_ready(plan.repository, record, workspace, progress)
+            leave_card(plan.project, directory, progress)
             mark_of(directory).unlink()
             runner.go()
     except BaseException:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
+    from agentdeck.api.card import Entry as CardEntry
     from agentdeck.api.evidence import Check, Evidence
     from agentdeck.api.home import Home
     from agentdeck.api.machine import Progress
@@ -116,6 +117,18 @@ class LocalMachine:
             progress(warning)
         for plan, request in zip(plans, requests, strict=True):
             yield create_agent(plan, request.base, progress)
+
+    def card(self, requests: list[NewAgent]) -> list[CardEntry]:
+        from agentdeck.machine.card.build import joint_card
+        from agentdeck.machine.create import project_for
+
+        return joint_card(map(project_for, requests))
+
+    def answer_card(self, directory: Path, entries: list[CardEntry]) -> list[str]:
+        from agentdeck.machine.card.answer import answer_card
+        from agentdeck.machine.lookup import project_of
+
+        return answer_card(project_of(directory), entries)
 
     def trust(self, directory: Path) -> Path:
         from agentdeck.config.trust import trust

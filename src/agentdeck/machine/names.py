@@ -42,6 +42,7 @@ COMMAND_NAMES = frozenset(
         "screen",
         "send",
         "serve",
+        "set-up",
         "shell",
         "srt",
         "stop",

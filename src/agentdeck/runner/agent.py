@@ -22,6 +22,7 @@ from agentdeck.profiles.command import InitialInput, launch_for
 from agentdeck.profiles.conversations import value_at
 from agentdeck.profiles.login_files import LoginFiles
 from agentdeck.profiles.state_rules import common_screens
+from agentdeck.runner.card import AgentCard
 from agentdeck.runner.login_sync import LoginSync, LoginWatcher
 from agentdeck.runner.own_code import copy_own_code, discard_own_code
 from agentdeck.runner.resuming import resume_input
@@ -47,7 +48,8 @@ _TERMINAL_VARIABLES = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
 class AgentRunner:
     def __init__(self, directory: AgentDir) -> None:
         self._directory = directory
-        self._record = record = directory.read_record()
+        self._card = AgentCard(directory, directory.read_record())
+        self._record = record = self._card.record
         has_run = directory.feed.exists()  # not told by the trace, which the user may delete
         self._last_run = directory.read_status() if has_run else None
         repo = Path(record.repo)
@@ -149,7 +151,7 @@ class AgentRunner:
             self._outbox.offer(
                 at_rest and self._activity.takes_messages, self._activity.last_input, self._say
             )
-        return self._metered(status)
+        return replace(self._metered(status), card=self._card.request)
 
     def _status_changed(self, previous: Status) -> None:
         status = self._session.status
@@ -182,6 +184,8 @@ class AgentRunner:
             case control.WorkChanged():
                 self._work.look_again()
                 self._outbox.reload()
+            case control.CardAnswered():
+                return self._card.take_answer(self._session)
             case control.ReadReview():
                 return self._work.last_review()
             case control.OpenShell():

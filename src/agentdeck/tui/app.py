@@ -226,7 +226,7 @@ class Dashboard(Application):
         return [
             agent.key
             for agent in self.roster.agents
-            if agent.status.state is State.WAITING or (inbox and agent.status.requests)
+            if agent.status.state is State.WAITING or (inbox and agent.status.asks)
         ]
 
     def _tick(self) -> None:

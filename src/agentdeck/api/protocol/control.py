@@ -51,6 +51,14 @@ class Revoke(Message):
     target: str
 
 
+class CardAnswered(Message):
+    """The user has answered the project's set-up card. Replied to with `Remarks`."""
+
+
+class Remarks(Message):
+    sentences: tuple[str, ...]
+
+
 class SendText(Message):
     """Types into the agent."""
 

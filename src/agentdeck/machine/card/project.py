@@ -17,6 +17,7 @@ class Project:
     profile: Profile
     record: AgentRecord  # of the agent that is about to start; its worktree may not exist
     base: str | None = None  # where its branch starts, if not at HEAD
+    mode_is_chosen: bool = False  # the task names a permission mode
 
     @property
     def confined(self) -> bool:

@@ -116,11 +116,21 @@ class Header(Bar):
             counts.append(Button([(f"   {total}", styles.muted)]))
         return counts
 
+    def _card(self) -> list[Button]:
+        """Nothing waits for a set-up card, so it shows nowhere else outside the inbox."""
+        if not any(agent.status.card for agent in self.ctx.roster.agents):
+            return []
+        line = [(" ◇ set-up ", self.styles.waiting), *self.hint("inbox", "inbox ")]
+        return [Button(line, self._open_inbox)]
+
+    def _open_inbox(self) -> None:
+        self._navigator.open_inbox()
+
     def _attention(self, roomy: bool) -> list[Button]:
         styles, order = self.styles, jump_order(self.ctx.roster.agents)
         since = waiting_since(order[0].status) if order else None
         if since is None:
-            return []
+            return self._card()
         longest = format_duration(self.ctx.now() - since)
         words = "waiting, longest" if roomy else "waiting"
         line = [(f" ◆ {len(order)} {words} {longest} ", pill(styles.waiting))]

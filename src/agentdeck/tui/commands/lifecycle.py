@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Agent, Resumed
+from agentdeck.api.tasks import NewAgent
 from agentdeck.tui.context import Context
+from agentdeck.tui.dialogs.card import open_card
 from agentdeck.tui.dialogs.questions import Confirmation
 from agentdeck.tui.navigator import Navigator
 from agentdeck.tui.state.jobs import Progress
@@ -61,6 +63,16 @@ class LifecycleCommands:
 
         progress = Progress(f"Starting {draft.value('name') or 'the agent'}")
         ctx.jobs.run(partial(draft.start, ctx.machine, show_progress), started, failed, progress)
+
+    def do_set_up(self) -> None:
+        """Of the project of the agent in view, or else of the one that the dashboard was opened in."""
+        request = NewAgent(name="", directory=self._directory)
+        if agent := self._navigator.current_agent:
+            record = agent.record
+            request = NewAgent(
+                name="", directory=Path(record.repo), agent=record.agent, sandbox=record.sandbox
+            )
+        open_card(self._ctx, request)
 
     def do_resume_agent(self) -> None:
         if agent := self._workspace.require_agent():

@@ -5,9 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from agentdeck.api.agent import Backend
-from agentdeck.api.tasks import SANDBOX_ONLY, Offer, Version
+from agentdeck.api.card import Entry
+from agentdeck.api.tasks import SANDBOX_ONLY, NewAgent, Offer, Version
 from agentdeck.tui.context import WHEEL_LINES, Context
 from agentdeck.tui.dialogs.base import Dialog
+from agentdeck.tui.dialogs.card import entry_lines
 from agentdeck.tui.engine.drawing import Line, Span, scrolled, tint, width_of, wrap
 from agentdeck.tui.engine.events import Key, Pointer
 from agentdeck.tui.engine.pens import bold, pill
@@ -22,6 +24,7 @@ _PLACEHOLDERS = {
     "base": "HEAD",
 }
 _AFTER_A_GAP = ("name", "agent", "base")
+_CARD_HEADING = "asked once for this project; starting the task answers it"
 _MARGIN = 14
 _MAX_NOTE_LINES = 5
 _MAX_PREVIEW_CHARACTERS = 4000  # of one line, which may hold a long task
@@ -36,12 +39,13 @@ class NewTaskDialog(Dialog):
         self._start = start
         self._offered_for: Path | None = None
         self._reading_offer = False
+        self._card_read_for: list[NewAgent] = []
         self._field_at_line: list[str | None] = []
         self._versions: dict[str, Version | None] = {}
         self._images: dict[str, str] = {}
         self._preview = Preview()
         self._previewing = self._preview_stale = False
-        self._preview_top = self._preview_hidden = 0
+        self._preview_top = self._preview_hidden = self._rows_below = 0
         self._go_to("task")
 
     # What is looked up in the background.
@@ -88,6 +92,21 @@ class NewTaskDialog(Dialog):
                 partial(self._images.__setitem__, image),
                 may_abandon=True,
             )
+
+    def _read_card(self) -> None:
+        """Not at each key, since it looks through the checkout."""
+
+        def found(entries: list[Entry]) -> None:
+            if requests is self._card_read_for:
+                self._draft.take_card(requests, entries)
+                if self._field not in self._draft.fields():
+                    self._go_to("task")
+
+        requests = self._draft.card_requests()
+        if not self._reading_offer and requests != self._card_read_for:
+            self._card_read_for = requests
+            # The preview says what is wrong with a task.
+            self.ctx.jobs.run(partial(self.ctx.machine.card, requests), found, lambda _: found([]))
 
     def edited(self) -> None:
         def show(preview: Preview) -> None:
@@ -179,16 +198,46 @@ class NewTaskDialog(Dialog):
                 lines.append([(f"  {'' if number else label:<{_MARGIN - 1}}", styles.muted), *line])
         return lines
 
+    def _card_lines(self, width: int) -> list[tuple[Entry | None, Line]]:
+        styles, draft = self.styles, self._draft
+        if not (card := draft.card) or not draft.offer:
+            return []
+        lines: list[tuple[Entry | None, Line]] = []
+        if any(entry.is_question for entry in card):
+            heading = [(f"  {'Set-up':<{_MARGIN - 1}}", styles.muted), (_CARD_HEADING, styles.muted)]
+            lines.append((None, heading))
+        shown = [draft.as_switched(entry) for entry in card]
+        for entry, block in zip(card, entry_lines(shown, draft.offer.repo, styles, width - 6), strict=True):
+            bar = "▌   " if entry.key == self._field else "    ", bold(styles.accent)
+            lines += [(entry, [bar, *line]) for line in block]
+        return lines
+
     def body(self, width: int, height: int) -> Sequence[Line]:
         notes, preview = self._notes(width), self._preview_lines(width) if width > 40 else []
-        rows: list[str | None] = [*self._draft.fields()]
-        if height >= len(rows) + len(_AFTER_A_GAP) + len(notes) + len(preview) + bool(preview):
+        card = self._card_lines(width)
+        keys = [entry.key if entry and entry.is_question else None for entry, _ in card]
+        rows: list[str | None] = [name for name in self._draft.fields() if name not in keys]
+        below = len(card) + bool(card) + len(notes) + len(preview) + bool(preview)
+        if height >= len(rows) + len(_AFTER_A_GAP) + below:
             rows = [row for name in rows for row in ((None, name) if name in _AFTER_A_GAP else (name,))]
-        top = scrolled(0, rows.index(self._field), height, len(rows))
-        self._field_at_line = rows[top : top + height]
-        lines = [
-            self._field_line(name, y, width) if name else () for y, name in enumerate(self._field_at_line, 1)
-        ]
+        if card and height > len(rows) + len(card) + len(notes):
+            rows.append(None)
+        first_of_card = len(rows)
+        rows += keys
+        last_of_field = max(number for number, name in enumerate(rows) if name == self._field)
+        for_rows = max(height - len(notes), 1) if card else height  # a long card must not hide a warning
+        top = scrolled(0, last_of_field, for_rows, len(rows))
+        self._field_at_line = rows[top : top + for_rows]
+        self._rows_below = len(rows) - top - len(self._field_at_line) if card else 0
+        lines: list[Line] = []
+        for number, name in enumerate(self._field_at_line, top):
+            if number < first_of_card:
+                lines.append(self._field_line(name, number - top + 1, width) if name else ())
+                continue
+            entry, line = card[number - first_of_card]
+            lines.append(line)
+            if entry and name not in rows[number + 1 :]:
+                self._draft.seen.add(entry)
         lines += notes
         room = max(height - len(lines) - 1, 0)
         self._preview_hidden = max(len(preview) - room, 0) if room else 0
@@ -198,6 +247,8 @@ class NewTaskDialog(Dialog):
         return lines
 
     def corner_label(self) -> Line:
+        if self._rows_below:
+            return [(f"↓ {self._rows_below} more", self.styles.muted)]
         below = self._preview_hidden - self._preview_top
         return [("pgdn", bold(self.styles.accent)), (f" {below} more", self.styles.muted)] if below else []
 
@@ -205,8 +256,9 @@ class NewTaskDialog(Dialog):
         def hint(key: str, words: str) -> Line:
             return [(key, bold(self.styles.accent)), (f" {words}", self.styles.muted)]
 
+        on_card = any(entry.key == self._field for entry in self._draft.card)
         return [
-            () if self.editor else hint("← →", "choose"),
+            () if self.editor else hint("space", "on or off") if on_card else hint("← →", "choose"),
             hint("space", "several") if self._field == "agent" else (),
             self.hint("next_item", "next field"),
             self.hint("accept", "start"),
@@ -220,6 +272,7 @@ class NewTaskDialog(Dialog):
         if self._offered_for != self._draft.directory:
             self._read_offer()
         self._read_image()
+        self._read_card()
         self.edited()
 
     def _move(self, by: int) -> None:

@@ -64,6 +64,7 @@ _ALL = [
     ),
     *_group(
         Group.AGENTS,
+        ("set_up", "S", "set-up", "Change the project's set-up"),
         ("filter_agents", "/", "find", "Filter the agents"),
         ("stop_agent", "K", "stop", "Stop this agent"),
         ("resume_agent", "r", "resume", "Resume this agent"),

@@ -7,9 +7,11 @@ from typing import Protocol
 
 from agentdeck.api import attention
 from agentdeck.api.attention import Ask
+from agentdeck.api.card import with_defaults
 from agentdeck.api.requests import AccessKind, Choice, Scope
 from agentdeck.tui.context import Context, ListKeys
 from agentdeck.tui.dialogs.base import FactsDialog
+from agentdeck.tui.dialogs.card import CardDialog, send_answer
 from agentdeck.tui.engine.drawing import Line, fit, flow, scrolled, tint
 from agentdeck.tui.engine.events import Key, Pointer
 from agentdeck.tui.engine.pens import pill
@@ -52,6 +54,7 @@ class InboxPane(ListKeys, PaneWidget):
         self._outcome: Line = ()
         self._top = 0
         self._ask_at_line: list[Ask] = []
+        self._shown_whole: Ask | None = None  # a set-up card, all of whose entries are on the screen
 
     def catch_up(self) -> None:
         """The selection follows its request. If that has gone or changed, answers wait a moment."""
@@ -102,6 +105,9 @@ class InboxPane(ListKeys, PaneWidget):
             return [(2, self.hint("visit", words) if self.has_keyboard else [(words, styles.muted)])]
         if not self.has_keyboard:
             return [(2, self.hint("inbox", "to answer"))]
+        if ask.request.kind is AccessKind.SET_UP:
+            keys = [self.hint("allow", "accept"), self.hint("widen", "change"), self.hint("deny", "all off")]
+            return [(2, line) for line in flow(keys, width, gap=2)]
         hints = {scope: self.hint(action) for scope, action in _ALLOW_ACTIONS.items()}
         if suggested := hints[ask.request.suggested_scope]:
             suggested[:] = [(f" {''.join(text for text, _ in suggested)} ", pill(styles.accent))]
@@ -133,12 +139,17 @@ class InboxPane(ListKeys, PaneWidget):
         with_repo = (
             width >= _WIDTH_FOR_REPO and len({agent.record.repo for agent in self.ctx.roster.agents}) > 1
         )
-        ranked = request_card.card(
-            selected, self._chosen(selected), styles, width - 2, height, now, with_repo
-        )
+        if selected.request.kind is AccessKind.SET_UP:
+            ranked = request_card.set_up_card(selected, styles, width - 2, now)
+        else:
+            chosen = self._chosen(selected)
+            ranked = request_card.card(selected, chosen, styles, width - 2, height, now, with_repo)
         if len(ranked) + len(self._asks) + 3 <= height:
             ranked.append((6, ()))
         ranked += [(rank, [("  ", styles.text), *line]) for rank, line in self._keys(selected, width - 4)]
+        self._shown_whole = selected if sum(rank <= 3 for rank, _ in ranked) <= height else None
+        if selected.request.entries and not self._shown_whole:
+            ranked.insert(height - 2, (1, [("  … and more", styles.muted)]))
         by_rank = sorted(range(len(ranked)), key=lambda index: ranked[index][0])
         kept = sorted(by_rank[:height])  # where room is short, the highest ranks go
         bar = "▌", styles.accent if self.has_keyboard else styles.border
@@ -209,6 +220,9 @@ class InboxPane(ListKeys, PaneWidget):
         return [ask, *(other for other in group if other is not ask and first_seen[other.identity] <= cutoff)]
 
     def _send(self, asks: Sequence[Ask], allow: bool, scope: Scope) -> None:
+        if asks[0].request.kind is AccessKind.SET_UP:
+            self._answer_card(asks[0], allow, scope)
+            return
         target = self._chosen(asks[0]).target
         for ask in asks:
             offered = any(choice.target == target for choice in ask.request.choices)
@@ -230,6 +244,20 @@ class InboxPane(ListKeys, PaneWidget):
         if self._selected:
             arrived = self.ctx.roster.first_seen[self._selected.identity]
             self._armed_at = max(time.monotonic() + DOUBLE_PRESS_SECONDS, arrived + READING_SECONDS)
+
+    def _answer_card(self, ask: Ask, allow: bool, scope: Scope) -> None:
+        """It is accepted only while all of it shows, and only by the keys that can mean "for the project"."""
+        is_shown = self._shown_whole and self._shown_whole.identity == ask.identity
+        if allow and not (is_shown and scope in (Scope.AGENT, Scope.PROJECT)):
+            self._open_card(ask)
+            return
+        entries = [entry.answered(allow and entry.on) for entry in with_defaults(ask.request.entries)]
+        send_answer(self.ctx, ask.request.target, entries, partial(self._answer_failed, ask, True))
+        self._answered.add(ask.identity)
+        self.catch_up()
+
+    def _open_card(self, ask: Ask) -> None:
+        self.ctx.open_dialog(CardDialog(self.ctx, ask.request.target, ask.request.entries))
 
     def _answer_failed(self, ask: Ask, was_selected: bool, problem: str) -> None:
         """Another of a group may fail only because the first answer has settled it too."""
@@ -267,11 +295,15 @@ class InboxPane(ListKeys, PaneWidget):
         self._answer_burst(False)
 
     def do_widen(self) -> None:
-        if self._selected:
+        if self._selected and self._selected.request.entries:
+            self._open_card(self._selected)
+        elif self._selected:
             self._choice = (self._choice + 1) % len(request_card.choices(self._selected.request))
 
     def do_request_details(self) -> None:
-        if self._selected:
+        if self._selected and self._selected.request.entries:
+            self._open_card(self._selected)
+        elif self._selected:
             self.ctx.open_dialog(FactsDialog(self.ctx, "Request", request_card.facts(self._selected)))
 
     def do_visit(self) -> None:

@@ -3,6 +3,7 @@
 from agentdeck.api.attention import Ask, describe_action, describe_intent
 from agentdeck.api.requests import AccessKind, Choice, Request
 from agentdeck.api.text import format_duration, printable
+from agentdeck.tui.dialogs.card import REMEMBERED, entry_lines
 from agentdeck.tui.engine.drawing import Line, Span, fit, wrap
 from agentdeck.tui.engine.pens import bold, pill
 from agentdeck.tui.theme import labels
@@ -65,6 +66,16 @@ def card(
         details.append((5, [("The caller gave up. An answer still counts for its next try.", styles.muted)]))
     warned = [("▲ ", styles.error)] if chosen.warning and height < 3 else []
     heading = fit(warned + _asker(ask, styles, with_repo), width, _age(ask, styles, now))
+    return [(0, heading), *((rank, [("  ", styles.text), *line]) for rank, line in details)]
+
+
+def set_up_card(ask: Ask, styles: Styles, width: int, now: float) -> list[tuple[int, Line]]:
+    """As `card` does. The lines of rank 3 are the entries."""
+    request, inner = ask.request, width - 2
+    blocks = entry_lines(request.entries, request.target, styles, inner)
+    details: list[tuple[int, Line]] = [(3, line) for block in blocks for line in block]
+    details += [(4, line) for line in wrap(REMEMBERED, styles.muted, inner)]
+    heading = summary(ask, styles, width, now, with_repo=False)
     return [(0, heading), *((rank, [("  ", styles.text), *line]) for rank, line in details)]
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from agentdeck.api.agent import Agent, Backend
+from agentdeck.api.card import Entry, EntryKind, is_due, unanswered, with_defaults
 from agentdeck.api.errors import UserError
 from agentdeck.api.machine import Machine
 from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY, NewAgent, Offer, OfferedAgent
@@ -64,6 +65,10 @@ class Draft:
     remembered: Choices = field(default_factory=Choices)
     also: list[str] = field(default_factory=list)  # agents that get the task besides the one picked
     problem: str = ""
+    seen: set[Entry] = field(default_factory=set)  # starting answers only the entries that were on the screen
+    _card: tuple[Entry, ...] = ()
+    _card_for: list[NewAgent] = field(default_factory=list)
+    _switched: dict[Entry, bool] = field(default_factory=dict)
     _editors: dict[tuple[str, str], LineEditor] = field(default_factory=dict)  # by field and agent
     _picks: dict[tuple[str, str], str] = field(default_factory=dict)
 
@@ -92,7 +97,51 @@ class Draft:
             "model": profile.takes_model,
             "effort": profile.efforts,
         }
-        return ["task", "name", "agent", "sandbox", *filter(optional.get, optional), "base", "repository"]
+        own = ["task", "name", "agent", "sandbox", *filter(optional.get, optional), "base", "repository"]
+        return [*own, *(entry.key for entry in self.card if entry.is_question)]
+
+    # The set-up card. Each of its questions is one more field, named by the entry's key.
+
+    def card_requests(self) -> list[NewAgent]:
+        """With only what the card depends on."""
+        sandbox = self.value("sandbox")
+        return [
+            NewAgent(
+                name="",
+                directory=self.directory,
+                agent=agent or None,
+                base=self.value("base") or None,
+                sandbox=Backend(sandbox) if sandbox else None,
+                permission_mode=self._chosen_mode(agent),
+            )
+            for agent in self.agents
+        ]
+
+    def take_card(self, requests: list[NewAgent], entries: list[Entry]) -> None:
+        self._card_for, self._card = requests, tuple(entries)
+
+    @property
+    def _found(self) -> tuple[Entry, ...]:
+        return self._card if self._card_for and self._card_for[0].directory == self.directory else ()
+
+    @property
+    def card(self) -> tuple[Entry, ...]:
+        """The open entries, as they were found. Where nothing has to be asked, only the notes."""
+        entries = unanswered(self._found)
+        return entries if is_due(entries) else tuple(entry for entry in entries if not entry.is_question)
+
+    def as_switched(self, entry: Entry) -> Entry:
+        return entry.answered(self._switched[entry]) if entry in self._switched else entry
+
+    def switch(self, entry: Entry) -> None:
+        self._switched[entry] = not self.as_switched(entry).on
+
+    def _chosen_mode(self, agent: str) -> str | None:
+        """None leaves it to the card."""
+        is_chosen = ("permissions", agent) in self._picks or self._remembered("permissions", agent)
+        return self.value("permissions", agent) if is_chosen else None
+
+    # The other fields.
 
     def editor(self, name: str, agent: str | None = None) -> LineEditor | None:
         if name not in _TYPED:
@@ -134,7 +183,9 @@ class Draft:
         return next((value for value in wanted if value is not None and value in offered), "")
 
     def step(self, name: str, by: int) -> None:
-        if values := [option.value for option in self.options(name)]:
+        if entry := next((entry for entry in self.card if entry.key == name), None):
+            self.switch(entry)
+        elif values := [option.value for option in self.options(name)]:
             self._picks[self._key(name, None)] = values[(values.index(self.value(name)) + by) % len(values)]
 
     def toggle_also(self) -> None:
@@ -156,7 +207,7 @@ class Draft:
                 base=self.value("base") or None,
                 sandbox=Backend(sandbox) if sandbox else None,
                 image=self.value("image") if sandbox == Backend.PODMAN else None,
-                permission_mode=self.value("permissions", agent),
+                permission_mode=self._chosen_mode(agent),
                 model=self.value("model", agent),
                 effort=self.value("effort", agent),
             )
@@ -166,6 +217,8 @@ class Draft:
     def start(self, machine: Machine, progress: Callable[[str], None]) -> list[Agent]:
         """Blocks. After a failure the draft holds only the agents that have not started."""
         requests, started = with_names(machine, self.requests()), list[Agent]()
+        if answers := with_defaults(self.as_switched(entry) for entry in self.card if entry in self.seen):
+            machine.answer_card(self.directory, answers)
         try:
             for agent in machine.create(requests, progress):
                 started.append(agent)
@@ -206,6 +259,9 @@ class Draft:
         return (table or {}).get(name)
 
     def _default(self, name: str) -> str:
+        if name == "permissions":
+            skips = (self.as_switched(entry).on for entry in self._found if entry.kind is EntryKind.SKIP)
+            return SANDBOX_ONLY if any(skips) else OWN_SETTING
         return self.offer.defaults.get(name, "") if self.offer else ""
 
 

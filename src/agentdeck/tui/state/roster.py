@@ -111,7 +111,7 @@ class Roster:
         before, status = self._agents[agent.key].status, agent.status
         self._agents[agent.key] = agent
         urgent = status.state is State.WAITING and before.state is not State.WAITING
-        if status.requests != before.requests:
+        if status.asks != before.asks:
             urgent |= self._note_requests()
         self._listener.agents_changed(None if status.state.ended else (agent.key,), urgent)
 
@@ -124,6 +124,6 @@ class Roster:
     def _note_requests(self) -> bool:
         """True if one of them is new."""
         known, now = self.first_seen, time.monotonic()
-        pending = [(agent.key, request.id) for agent in self.agents for request in agent.status.requests]
+        pending = [(agent.key, request.id) for agent in self.agents for request in agent.status.asks]
         self.first_seen = {identity: known.get(identity, now) for identity in pending}
         return not self.first_seen.keys() <= known.keys()

@@ -1,0 +1,65 @@
+"""Card entries for what the checkout has and a worktree lacks: ignored files and uncommitted changes."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
+from pathlib import PurePath
+
+from agentdeck.api.card import Change, Effect, Entry, EntryKind, note_entry, path_entry
+from agentdeck.git.checkout_state import left_behind
+from agentdeck.git.command import Git
+from agentdeck.git.worktree.ignored_files import copied_names, users_checkout
+from agentdeck.machine.card.project import Project
+from agentdeck.security.policy.boundaries import within_any
+
+UNCOMMITTED = "uncommitted changes"
+
+# Settings that are kept out of git. That is usually done because they hold a secret, so all count as one.
+_SETTINGS = (
+    *(".env", ".env.*", "*.env", ".envrc", ".flaskenv", ".dev.vars", ".npmrc", ".pypirc", ".yarnrc*"),
+    *("*.local", "*.local.*", "*-local.*", "local.*", "local_settings.*", "*.override.*", "*.tfvars"),
+    *("*secret*", "*credential*", "*.key", "*.pem", "database.yml", "config.*", "settings.*"),
+)
+_VERSIONS = (".tool-versions", ".nvmrc", ".*-version")
+_LITTER = ("*.py[co]", "*.[oa]", "*.so", "*.class", "*.log", "*.sw?", "*~", "*.bak", "*.orig", ".DS_Store")
+_MAX_FILES = 8
+_MAX_NAMED = 3
+
+
+def find_left_behind(project: Project) -> Iterator[Entry]:
+    if not (checkout := users_checkout(project.repository)):
+        return
+    source, git_dir = checkout
+    uncommitted, ignored = left_behind(Git(git_dir, source))
+    copied = copied_names(source, git_dir, project.config.worktree.copy) if uncommitted or ignored else []
+    if not project.base and (changed := [name for name in uncommitted if not within_any(name, copied)]):
+        yield note_entry(UNCOMMITTED, f"left behind in your checkout: {_listed(changed)}")
+    files = [
+        name
+        for name in sorted(ignored, key=lambda name: name.count("/"))
+        if not name.endswith("/") and not _is_named(name, _LITTER) and not within_any(name, copied)
+    ]
+    offered = [name for name in files if _is_named(name, (*_SETTINGS, *_VERSIONS))][:_MAX_FILES]
+    for name in offered:
+        reason, secret = "ignored by git", not _is_named(name, _VERSIONS)
+        if project.record.at_checkout:
+            yield path_entry(str(source / name), reason, secret=secret)
+        else:  # nothing lies under the worktree that a grant could show
+            yield Entry(
+                kind=EntryKind.COPY,
+                target=str(source / name),
+                reason=reason,
+                changes=(Change(("worktree", "copy"), (name,)),),
+                effect=Effect.NEXT_TASK,
+                secret=secret,
+            )
+    if others := [name for name in files if name not in offered]:
+        yield note_entry("other ignored files", f"left behind, unless in worktree.copy: {_listed(others)}")
+
+
+def _is_named(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch(PurePath(name).name, pattern) for pattern in patterns)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more

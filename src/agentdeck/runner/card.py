@@ -1,0 +1,101 @@
+"""An agent's share of its project's set-up card: showing it in the inbox, and taking up the answer.
+
+The card holds nothing up. The agent starts with the defaults, and the answer reaches it when it comes.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from agentdeck.api.agent import AgentRecord, NoticeCode
+from agentdeck.api.card import Effect, Entry, EntryKind, is_due, unanswered
+from agentdeck.api.errors import UserError
+from agentdeck.api.protocol.control import Remarks
+from agentdeck.api.requests import AccessKind, Request, Scope
+from agentdeck.api.tasks import SANDBOX_ONLY
+from agentdeck.config.card_answers import read_answers
+from agentdeck.config.trust import trusted_content
+from agentdeck.runner.session import Session
+from agentdeck.security.approvals import new_request_id
+from agentdeck.store.agent_card import read_card
+from agentdeck.store.agent_dir import AgentDir
+
+
+class AgentCard:
+    def __init__(self, directory: AgentDir, record: AgentRecord) -> None:
+        self._record = record
+        self._found = self._entries = read_card(directory)
+        self._notices: list[str] = []
+        self.request: Request | None = None
+        self._read()
+        self._at_start = self._entries
+
+    @property
+    def record(self) -> AgentRecord:
+        """With the permission mode that the card has chosen, if the task left that to it."""
+        for entry in self._at_start:
+            if entry.kind is EntryKind.SKIP:
+                return replace(self._record, permission_mode=SANDBOX_ONLY if entry.answer else None)
+        return self._record
+
+    async def take_answer(self, session: Session) -> Remarks:
+        before = self._entries
+        self._read()
+        session.enforcer.approvals.refresh()
+        for old, entry in zip(before, self._entries, strict=True):
+            if entry.answer and not old.answer and entry.kind in (EntryKind.READ, EntryKind.WRITE):
+                with suppress(UserError):  # it no longer exists
+                    await asyncio.to_thread(session.sandbox.expose, AccessKind.READ, entry.target)
+        told, self._notices = self._notices, self._what_has_to_wait()
+        for sentence in told:
+            session.retract(sentence)
+        for sentence in self._notices:
+            session.notice(NoticeCode.SET_UP, sentence)
+        session.publish()
+        return Remarks(tuple(sentence for sentence in self._notices if sentence not in told))
+
+    def _read(self) -> None:
+        repo = Path(self._record.repo)
+        answers = read_answers(repo) if self._found else {}
+
+        def as_it_stands(entry: Entry) -> Entry:
+            if entry.kind is EntryKind.TRUST and trusted_content(repo) is not None:
+                return entry.answered(True)
+            given = answers.get(entry.key)
+            return replace(entry, answer=given.answer if given and given.version == entry.version else None)
+
+        self._entries = tuple(map(as_it_stands, self._found))
+        shown = unanswered(self._entries)
+        if not is_due(shown):
+            self.request = None
+        elif not self.request or self.request.entries != shown:
+            self.request = Request(
+                id=new_request_id(),
+                kind=AccessKind.SET_UP,
+                target=self._record.repo,
+                since=time.time(),
+                uptime=time.monotonic(),
+                suggested_scope=Scope.PROJECT,
+                held=0,
+                entries=shown,
+            )
+
+    def _what_has_to_wait(self) -> list[str]:
+        name = self._record.name
+        pairs = zip(self._at_start, self._entries, strict=True)
+        changed = [entry for old, entry in pairs if bool(old.answer) != bool(entry.answer)]
+        sentences = []
+        if late := [entry for entry in changed if entry.effect is Effect.RESTART]:
+            how = f"`agentdeck stop {name}`, then `agentdeck resume {name}`"
+            sentences.append(f"Your answer on {_listed(late)} reaches {name} at its next start: {how}.")
+        if never := [entry for entry in changed if entry.effect is Effect.NEXT_TASK]:
+            sentences.append(f"Your answer on {_listed(never)} counts for new tasks, and not for {name}.")
+        return sentences
+
+
+def _listed(entries: Sequence[Entry]) -> str:
+    return ", ".join(entry.target for entry in entries)
