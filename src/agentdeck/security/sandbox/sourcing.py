@@ -1,8 +1,8 @@
 """Works out which files a shell's start-up files source, without running them.
 
 A script is reduced to its steps: the variables that it sets, and the words that it sources. Conditions are
-not judged, so every branch counts. Functions and aliases do not count, since they may never be called. A
-word that cannot be worked out names no file; the shell then asks for that file as for any other.
+not judged, so every branch counts. A function counts only where its own script calls it, and an alias never.
+A word that cannot be worked out names no file; the shell then asks for that file as for any other.
 """
 
 import glob
@@ -32,13 +32,14 @@ _STEP = (
     r"(?m)(?P<before>^[ \t]*|(?:[;&|{]|\b(?:then|do|else|and|or))[ \t]+|[;&|]|\)[ \t]+)(?:"
     rf"(?:builtin )?(?:source|\\?\.)[ \t]+(?:-- )?(?P<sourced>{_WORD})"
     rf"|for (?P<each>\w+) (?:in |\()(?P<among>{_WORDS})"
-    rf"|(?:(?:export|local|readonly|typeset|declare)(?: -\w+)* )?(?P<name>\w+)="
+    rf"|(?:(?:export|local|readonly|typeset|declare)(?: -?\w+)* )?(?P<name>\w+)(?P<appends>\+)?="
     rf"(?:\((?P<array>(?:\s*{_WORD}(?=[\s)]))*)\s*\)|(?P<value>{_WORD})?)"
     rf"|set (?:-\S+ )*(?P<fish_name>\w+) (?P<fish_value>{_WORDS})"
-    r"|(?:while )?(?:IFS=\S* )?read (?:-\S+ )*(?P<read>\w+))"
+    r"|(?:while )?(?:IFS=\S* )?read (?:-\S+ )*(?P<read>\w+)"
+    rf"|(?!(?:then|do|else|and|or)\b)(?P<called>[\w:.-]+)(?=[\s;]|$)(?:[ \t]+(?P<argument>{_WORD}))?)"
 )
 _FUNCTION = (
-    r"(?m)^[ \t]*(?:function [^\n]*|[\w:.+-]+ *\(\)[^\n]*)(?:\}|; *end)[ \t;\r]*$"
+    r"^[ \t]*(?:function [^\n]*|[\w:.+-]+ *\(\)[^\n]*)(?:\}|; *end)[ \t;\r]*$"
     r"|^(?P<indent>[ \t]*)(?:function [^\s{(]|[\w:.+-]+ *\(\))(?s:.*?)^(?P=indent)(?:[})]|end\b)"
 )
 _VARIABLE = r"\$(?:(?P<bare>\w+)|\{(?P<name>\w+)(?:\[[@*]\])?(?::?[-=](?P<default>(?:[^{}]|\{[^{}]*\})*))?\})"
@@ -57,24 +58,43 @@ class Step(Struct, frozen=True, array_like=True):
 
 
 def steps_of(script: str) -> list[Step]:
-    text = re.sub(_FUNCTION, "", script.removeprefix("\ufeff").replace("\\\n", " "))
+    text = script.removeprefix("\ufeff").replace("\\\n", " ")
     text = re.sub(_NAMES_OWN_DIRECTORY, f"${{{_OWN_DIRECTORY}}}", text)
-    steps = []
+    functions = {}
+    for definition in re.findall(f"({_FUNCTION})", text, re.MULTILINE):
+        if header := re.match(r"\s*(?:function )?([\w:.+-]+)", definition[0]):
+            body = list(_steps(definition[0][header.end() :], {}))
+            if any(step.action is Action.SOURCE for step in body):
+                functions[header[1]] = body
+    return list(_steps(re.sub(_FUNCTION, "", text, flags=re.MULTILINE), functions))
+
+
+def _steps(text: str, functions: Mapping[str, list[Step]]) -> Iterator[Step]:
     for match in re.finditer(_STEP, text):
         if enclosure_at(text, match.end("before"))[0]:
             continue
         if match["sourced"]:
-            steps.append(Step(Action.SOURCE, [match["sourced"]]))
-            continue
-        name = match["name"] or match["fish_name"] or match["each"] or match["read"]
-        words = re.findall(
-            _WORD, match["value"] or match["array"] or match["fish_value"] or match["among"] or ""
-        )
-        is_sure = match["each"] or match["read"] or match["before"].strip() == ";" or not match["before"]
-        steps.append(Step(Action.SET if is_sure else Action.MAY_SET, words, name))
-        if name == "ZDOTDIR":
-            steps.append(Step(Action.SOURCE, [_ZSH_FILES]))
-    return steps
+            yield Step(Action.SOURCE, [match["sourced"]])
+        elif not match["called"]:
+            yield from _assignment(match)
+        elif match["called"] in functions:
+            yield Step(Action.SET, [match["argument"]] if match["argument"] else [], "1")
+            yield from functions[match["called"]]
+
+
+def _assignment(match: re.Match[str]) -> Iterator[Step]:
+    name = match["name"] or match["fish_name"] or match["each"] or match["read"]
+    words = re.findall(_WORD, match["value"] or match["array"] or match["fish_value"] or match["among"] or "")
+    if name == "fpath":  # zsh reads the completions in these
+        yield Step(Action.SOURCE, [f"{word}/_*" for word in words])
+        return
+    is_conditional = (
+        match["before"] and match["before"].strip() != ";" and not match[0].lstrip().startswith("local")
+    )
+    may_keep = (is_conditional or match["appends"]) and not (match["each"] or match["read"])
+    yield Step(Action.MAY_SET if may_keep else Action.SET, words, name)
+    if name == "ZDOTDIR":
+        yield Step(Action.SOURCE, [_ZSH_FILES])
 
 
 class Shell:
