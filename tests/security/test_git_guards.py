@@ -69,7 +69,7 @@ def test_other_refs_stay_put(home, repo):
 
 def test_objects_cannot_be_damaged(home, repo):
     workspace = create(home, repo)
-    script = "cd $(git rev-parse --git-path objects); rm -rf ?? $(sed 's,$,/??,' info/alternates)"
+    script = "cd $(git rev-parse --git-path objects); rm -rf ?? $(sed 's,$,/pack,' info/alternates)"
     assert "Read-only file system" in attempt(workspace, script).stderr
     git(repo, "fsck")
     attempt(workspace, script, shared_git_dir(repo))

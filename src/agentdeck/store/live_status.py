@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.api.agent import Status
+from agentdeck.api.errors import UserError
 from agentdeck.system.files import socket_address
 
 _PATIENCE_SECONDS = 2.0
@@ -34,21 +35,21 @@ def ask_runner(socket_path: Path) -> Status | None:
     """None if it does not answer."""
     import socket  # slow to import, like the protocol, and `ls` rarely gets here
 
-    from agentdeck.api.protocol import control, frames
+    from agentdeck.api.protocol.control import StatusChanged, Watch
+    from agentdeck.link.connection import Connection
 
-    reader = frames.FrameReader()
     with (
-        suppress(OSError, frames.ProtocolError),
-        socket.socket(socket.AF_UNIX) as connection,
+        suppress(OSError, UserError),
+        socket.socket(socket.AF_UNIX) as runner,
         socket_address(socket_path) as address,
     ):
-        connection.settimeout(_PATIENCE_SECONDS)
-        connection.connect(address)
-        connection.sendall(frames.encode(control.Hello(frames.VERSION)) + frames.encode(control.Watch()))
-        while data := connection.recv(1 << 16):
-            for _, message in reader.feed(data):
-                if isinstance(message, control.StatusChanged):
-                    return message.status
+        runner.settimeout(_PATIENCE_SECONDS)
+        runner.connect(address)
+        connection = Connection(runner)
+        connection.send(Watch())
+        while not isinstance(message := connection.receive(_PATIENCE_SECONDS), StatusChanged):
+            pass
+        return message.status
     return None
 
 

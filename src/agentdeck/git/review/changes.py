@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -42,6 +43,30 @@ def list_changes(git: Git, old: str, new: str, *, counted: bool = True) -> list[
         if added != "-":
             changes[path] = replace(changes[path], added=int(added), removed=int(removed))
     return measured(git, list(changes.values())) if counted else list(changes.values())
+
+
+def changes_by_commit(git: Git, commits: str, merges: str) -> dict[str, list[FileChange]]:
+    """The files that each commit changed. `commits` has one on each line, and `merges` is git's option."""
+    options = ("--stdin", "--root", merges, "--raw", "--no-renames", "-z")
+    words = iter(fields(git(*DIFF, *options, input=f"{commits}\n") if commits else ""))
+    commit, found = "", defaultdict(list)
+    for word in words:
+        if not word.startswith(":"):
+            commit = word
+            continue
+        facts = word.lstrip(":").split(" ")[:-1]
+        modes, blobs = facts[: len(facts) // 2], facts[len(facts) // 2 :]
+        found[commit].append(
+            FileChange(
+                path=next(words),
+                old_mode=modes[0],
+                mode=modes[-1],
+                old_blob=blobs[0],
+                blob=blobs[-1],
+                commit=commit,
+            )
+        )
+    return found
 
 
 class _Shape(NamedTuple):

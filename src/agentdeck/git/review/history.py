@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agentdeck.api.work import ABSENT, GITLINK, FileChange
 from agentdeck.git.blobs import BlobCache
 from agentdeck.git.command import Git, fields
-from agentdeck.git.review.changes import DIFF, measured
+from agentdeck.git.review.changes import changes_by_commit, measured
 from agentdeck.git.review.secret_search import SecretSearch, secrets_in
 
 _secrets = BlobCache(SecretSearch)
@@ -22,27 +22,8 @@ def versions_in(git: Git, tip: str, known: str) -> list[FileChange]:
     """Every version of a file that the commits from `known` to `tip` bring, oldest first."""
     commits = git("rev-list", "--reverse", "--topo-order", tip, "--not", known, "--")
     # With -c, a merge lists only what it has that none of its parents has.
-    listing = git(
-        *DIFF, "--stdin", "--root", "-c", "--raw", "--no-renames", "-z", input=commits and f"{commits}\n"
-    )
-    words, commit, versions = iter(fields(listing)), "", []
-    for word in words:
-        if not word.startswith(":"):
-            commit = word
-            continue
-        facts = word.lstrip(":").split(" ")[:-1]
-        modes, blobs = facts[: len(facts) // 2], facts[len(facts) // 2 :]
-        version = FileChange(
-            path=next(words),
-            old_mode=modes[0],
-            mode=modes[-1],
-            old_blob=blobs[0],
-            blob=blobs[-1],
-            commit=commit,
-        )
-        if version.mode != ABSENT:
-            versions.append(version)
-    return versions
+    changes = changes_by_commit(git, commits, "-c")
+    return [version for versions in changes.values() for version in versions if version.mode != ABSENT]
 
 
 def vanished_files(

@@ -7,9 +7,9 @@ agent's commits that the branch has in effect is found here, and merging starts 
 """
 
 from agentdeck.api.work import FileChange
-from agentdeck.git.command import Git, fields
+from agentdeck.git.command import Git
 from agentdeck.git.layout import Checkout
-from agentdeck.git.review.changes import DIFF, changed_paths, list_changes
+from agentdeck.git.review.changes import changed_paths, changes_by_commit, list_changes
 
 
 def already_landed(checkout: Checkout, target: str, head: str) -> list[str]:
@@ -35,7 +35,8 @@ def _last_with_the_same_files(git: Git, target: str, head: str, known: list[str]
     """The newest commit at which every file that the agent had touched so far was as it is in `target`."""
     if git.is_ancestor(target, head):
         return None
-    steps = _changes_by_commit(git, head, [target, *known])
+    commits = git("rev-list", "--first-parent", "--reverse", head, "--not", target, *known, "--")
+    steps = changes_by_commit(git, commits, "--diff-merges=first-parent")
     if not steps:
         return None
     in_target = {change.path: _version(change) for changes in steps.values() for change in changes}
@@ -50,24 +51,6 @@ def _last_with_the_same_files(git: Git, target: str, head: str, known: list[str]
     fork = found and git("merge-base", target, found, ok=(0, 1))
     # Work that the agent has undone itself agrees with any branch, yet has landed on none.
     return found if found and fork and changed_paths(git, fork, found) else None
-
-
-def _changes_by_commit(git: Git, head: str, known: list[str]) -> dict[str, list[FileChange]]:
-    """Each commit with the files as it left them, oldest first."""
-    commits = git("rev-list", "--first-parent", "--reverse", head, "--not", *known, "--")
-    if not commits:
-        return {}
-    options = ("--stdin", "--root", "--diff-merges=first-parent", "--raw", "--no-renames", "-z")
-    words = iter(fields(git(*DIFF, *options, input=f"{commits}\n")))
-    steps: dict[str, list[FileChange]] = {}
-    changes: list[FileChange] = []
-    for word in words:
-        if word.startswith(":"):
-            _, mode, _, blob, _ = word.split(" ")
-            changes.append(FileChange(path=next(words), mode=mode, blob=blob))
-        else:
-            changes = steps[word] = []
-    return steps
 
 
 def _version(change: FileChange) -> tuple[str, str]:

@@ -1,6 +1,5 @@
 """Tells of changes in a worktree, and keeps a record of the files that leave it."""
 
-import errno
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -8,11 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentdeck.store.removals import Removal, Removals, write_removals
-from agentdeck.system.linux.inotify import ENTRIES, MODES, OVERFLOW, Change, Watcher
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.linux.inotify import OVERFLOW, Change, Watcher
 from agentdeck.system.throttle import Throttle
 
-_RUN_OUT = (errno.ENOSPC, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 # Beyond so many changes between two looks, each ends its directory's watch. So a flood costs little.
 _CHANGES_FOR_A_LOOK = 1000
 _MAX_REMEMBERED = 2000
@@ -59,17 +56,11 @@ class WorktreeWatch:
         self._watcher.close()
 
     def _add(self, directories: Iterable[Path], previous: dict[int, _Watched]) -> bool:
-        for path in directories:
-            try:
-                with closing_fd(open_nofollow(path, os.O_PATH | os.O_DIRECTORY)) as descriptor:
-                    watch = self._watcher.watch(descriptor, ENTRIES | MODES)
-            except OSError as error:
-                if error.errno in _RUN_OUT:
-                    return False
-            else:
-                goes_on = watch in previous and previous[watch].path == path
-                self._watched[watch] = previous[watch] if goes_on else _Watched(path, time.time())
-        return True
+        watched = self._watcher.watch_all(directories)
+        for watch, path in (watched or {}).items():
+            goes_on = watch in previous and previous[watch].path == path
+            self._watched[watch] = previous[watch] if goes_on else _Watched(path, time.time())
+        return watched is not None
 
     def _on_change(self, change: Change) -> None:
         if change.watch == OVERFLOW:

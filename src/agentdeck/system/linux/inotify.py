@@ -5,10 +5,14 @@ A user has 128 inotify instances as a rule, editors included, so all `Watcher`s 
 
 import asyncio
 import ctypes
+import errno
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import NamedTuple
+
+from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 
 _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x8, 0x40, 0x80, 0x100, 0x200
 _ATTRIB, _MOVE_SELF, _IS_DIRECTORY = 0x4, 0x800, 1 << 30
@@ -90,6 +94,18 @@ class Watcher:
         watch = self._shared.inotify.watch(directory, events)
         self.watches.add(watch)
         return watch
+
+    def watch_all(self, directories: Iterable[Path]) -> dict[int, Path] | None:
+        """Follows no link, and passes over what is gone. None if the user's watches run out."""
+        watched = {}
+        for path in directories:
+            try:
+                with closing_fd(open_nofollow(path, os.O_PATH | os.O_DIRECTORY)) as descriptor:
+                    watched[self.watch(descriptor, ENTRIES | MODES)] = path
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                    return None
+        return watched
 
     def keep_only(self, watches: set[int]) -> None:
         if self._shared:
