@@ -158,7 +158,11 @@ class World:
         eventually(lambda: text in self.screen(name), lambda: f"{text!r} in:\n{self.screen(name)}")
 
     def inbox(self):
-        return json.loads(self.ok("inbox", "--json"))
+        """Without set-up cards, which hold nothing up."""
+        return [each for each in json.loads(self.ok("inbox", "--json")) if each["kind"] != "set-up"]
+
+    def cards(self):
+        return [each for each in json.loads(self.ok("inbox", "--json")) if each["kind"] == "set-up"]
 
     def request(self):
         """Waits for the inbox to have an item, and returns the oldest."""

@@ -6,8 +6,10 @@ import threading
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from agentdeck.api.agent import Backend, Consumption, Port, State, Status
+from agentdeck.api.card import Entry, EntryKind, host_entry, note_entry, path_entry
 from agentdeck.api.requests import AccessKind, Choice, Grant, Request, Scope, Verdict
 from agentdeck.api.tasks import Offer
 from agentdeck.api.trace import Event, EventType
@@ -211,11 +213,16 @@ def matches(snap_compare, home, monkeypatch):
     monkeypatch.setattr(new_task, "read_preview", lambda *_: Preview(("fix-login",), plan))
     agents = []
 
-    def compare(keys, size, config='theme = "harbor"', empty=False, prepare=lambda app: None):
+    def compare(keys, size, config='theme = "harbor"', empty=False, prepare=lambda app: None, card=()):
         """A | in the keys waits for the screen."""
         config_path().parent.mkdir(parents=True)
         config_path().write_text(config)
         agents.extend([] if empty else cast(home))
+        monkeypatch.setattr(LocalMachine, "card", lambda *_: list(card))
+        if card:
+            asked = Request(id="c", kind=AccessKind.SET_UP, target="/orders-api", since=NOW - 5, entries=card)
+            status = Status(state=State.WORKING, since=NOW - 9, runner_pid=1, card=replace(asked, held=0))
+            agents.append(StagedAgent(record("refunds", "/orders-api"), status, OUTPUT))
 
         async def perform(pilot):
             for agent in agents:
@@ -249,6 +256,27 @@ def test_screen(matches, scene, size):
 @pytest.mark.parametrize("keys", ["", "^i"], ids=["deck", "inbox"])
 def test_empty(matches, keys, size):
     assert matches(keys, size, empty=True)
+
+
+@SIZES
+@pytest.mark.parametrize(
+    "keys",
+    ["^cFix the login", "^cFix the login|\x1b[Z ", "^i", "^i\tj "],
+    ids=["form", "form_switched", "inbox", "dialog"],
+)
+def test_set_up_card(matches, home, keys, size):
+    def offer(kind, target, reason):
+        return Entry(kind=kind, target=target, reason=reason, suggested=False)
+
+    card = (
+        offer(EntryKind.TRUST, "/orders-api/.agentdeck.toml", "read it first; it sets worktree.check"),
+        path_entry("/orders-api/.env", "ignored by git", secret=True),
+        path_entry(f"{home}/mirrors/orders-api.git", "the git remote origin"),
+        host_entry("npm.example.test:443", "the package index of npm"),
+        offer(EntryKind.SKIP, "own prompts", "the sandbox does the asking, in place of the agent"),
+        note_entry("uncommitted changes", f"left behind in your checkout: src/refunds.js, {HOSTILE}"),
+    )
+    assert matches(keys, size, empty=True, card=card)
 
 
 @SIZES
