@@ -29,7 +29,7 @@ from agentdeck.security.sandbox.scanning import entries_of
 from agentdeck.security.sandbox.sourcing import Shell, without_braces
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import replace_file
+from agentdeck.system.linux.nofollow import read_regular, replace_file
 
 _MAX_COPIED_FILES = 200  # of one directory
 _MAX_SEARCHED_FILES = 2000  # of one folder
@@ -85,10 +85,11 @@ class UsersFiles:
             found = (os.path.join(folder, name) for folder, _, names in folders for name in names)
             files = [file for file in found if self._may_be_copied(file)][:_MAX_COPIED_FILES]
         if os.path.relpath(mount.target, self._home) not in self._rules.copied:
-            for file in filter(os.path.isfile, files):
-                with suppress(OSError), open(file, "rb") as opened:
-                    if len(data := opened.read(MAX_BYTES + 1)) <= MAX_BYTES:
-                        self.copies[file] = data, _mode(file)
+            for file in files:
+                source = os.path.realpath(mount.source + file[len(mount.target) :])
+                with suppress(OSError):
+                    if len(data := read_regular(source, MAX_BYTES + 1)) <= MAX_BYTES:
+                        self.copies[file] = data, _mode(source)
             return []
         scripts = [file for file in files if _is_script(file)]
         for file in files:
