@@ -9,6 +9,7 @@ these true:
 
 - Every stop is answered, and every signal that has an effect is delivered.
 - A thread that job control stopped stays stopped until a SIGCONT.
+- A program that suspends itself where no shell could continue it gets a SIGCONT.
 - A program's start is in the pipe before its first instruction, so the runner can name whoever asks it
   for something.
 
@@ -143,6 +144,8 @@ class Follower:
             self._release(thread, number if is_signal else 0)
         elif is_signal:
             self._interruptions.resume(thread, number, last_stop or 0)
+            if number == signal.SIGTSTP:
+                _continue_if_no_shell_can(thread)
         elif event != ptrace.EVENT_STOP:
             ptrace.resume(thread, 0)
         elif number == signal.SIGTRAP:  # a new thread, or one that a SIGCONT has woken
@@ -200,3 +203,12 @@ class Follower:
         data = pack(news)
         while data:
             data = data[os.write(self._news, data) :]
+
+
+def _continue_if_no_shell_can(thread: int) -> None:
+    """At ctrl+z an agent gives up its terminal, sends itself SIGTSTP, and takes it back at SIGCONT.
+
+    In the first process group of a session the kernel drops that SIGTSTP, and nobody is there to type `fg`.
+    """
+    if os.getpgid(thread) == os.getsid(thread):
+        os.kill(thread, signal.SIGCONT)
