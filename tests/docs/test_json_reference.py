@@ -47,6 +47,7 @@ def test_the_reference_has_every_field(world):
         ask(*arguments.split())
     world.ok("rm", "b")
     ask("trash")
+    ask("set-up")
     ask("doctor")
 
     assert seen == listed_fields()

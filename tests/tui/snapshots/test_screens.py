@@ -273,7 +273,7 @@ def test_set_up_card(matches, home, keys, size):
         path_entry("/orders-api/.env", "ignored by git", secret=True),
         path_entry(f"{home}/mirrors/orders-api.git", "the git remote origin"),
         host_entry("npm.example.test:443", "the package index of npm"),
-        offer(EntryKind.SKIP, "own prompts", "the sandbox does the asking, in place of the agent"),
+        offer(EntryKind.SKIP, "own prompts", "let the sandbox do the asking"),
         note_entry("uncommitted changes", f"left behind in your checkout: src/refunds.js, {HOSTILE}"),
     )
     assert matches(keys, size, empty=True, card=card)

@@ -49,7 +49,7 @@ def find_own_prompts(project: Project) -> Iterator[Entry]:
         yield Entry(
             kind=EntryKind.SKIP,
             target="own prompts",
-            reason="the sandbox does the asking, in place of the agent",
+            reason="let the sandbox do the asking",
             suggested=False,
             needed=False,
         )

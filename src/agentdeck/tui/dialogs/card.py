@@ -15,7 +15,7 @@ from agentdeck.tui.keys.actions import Group
 from agentdeck.tui.theme import labels
 from agentdeck.tui.theme.styles import Styles
 
-REMEMBERED = "Remembered for this project. What is off is asked about when it is used."
+REMEMBERED = "Your answer is remembered for this project."
 _INDENT = 10
 _LEAST_REASON_WIDTH = 24
 
@@ -31,10 +31,12 @@ def entry_lines(entries: Sequence[Entry], repo: str, styles: Styles, width: int)
         lines = wrap(target, styles.strong if entry.on else styles.text, room)
         reason = f"▲ secret: {entry.reason}" if entry.secret else entry.reason
         pen = styles.waiting if entry.secret else styles.muted
-        if column and size <= column:
-            first, *rest = wrap(reason, pen, room - column - 2)
-            lines[0] += [(" " * (column + 2 - size), styles.text), *first]
-            lines += [[(" " * (column + 2), styles.text), *line] for line in rest]
+        # In a column, unless leaving that saves a line.
+        start = 2 + (column if size <= column and column + 2 + len(reason) <= room else size)
+        if start + min(len(reason), _LEAST_REASON_WIDTH) <= room:
+            first, *rest = wrap(reason, pen, room - start)
+            lines[0] += [(" " * (start - size), styles.text), *first]
+            lines += [[(" " * start, styles.text), *line] for line in rest]
         else:
             lines += wrap(reason, pen, room)
         lead = [_box(entry, styles), (f" {entry.kind:<{_INDENT - 4}}", styles.muted)]

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from agentdeck.api.agent import Backend
-from agentdeck.api.card import Entry
+from agentdeck.api.card import Entry, EntryKind
 from agentdeck.api.tasks import SANDBOX_ONLY, NewAgent, Offer, Version
 from agentdeck.tui.context import WHEEL_LINES, Context
 from agentdeck.tui.dialogs.base import Dialog
@@ -166,7 +166,13 @@ class NewTaskDialog(Dialog):
     def _notes(self, width: int) -> list[Line]:
         styles, draft = self.styles, self._draft
         versions = map(self._versions.get, draft.agents if self._uses_own_agents() else ())
-        warnings = [draft.problem, *self._preview.warnings, *(each and each.warning for each in versions)]
+        asks_for_trust = any(entry.kind is EntryKind.TRUST for entry in draft.card)
+        warnings = [
+            draft.problem,
+            *self._preview.warnings,
+            *(() if asks_for_trust else self._preview.ignored),
+        ]
+        warnings += [each.warning for each in versions if each and each.warning]
         if draft.value("sandbox") == Backend.NONE:
             warnings.append("With no sandbox, the agent can do all that you can.")
         remarks = []
@@ -226,7 +232,8 @@ class NewTaskDialog(Dialog):
         rows += keys
         last_of_field = max(number for number, name in enumerate(rows) if name == self._field)
         for_rows = max(height - len(notes), 1) if card else height  # a long card must not hide a warning
-        top = scrolled(0, last_of_field, for_rows, len(rows))
+        on_last_question = self._field == next(filter(None, reversed(keys)), None)
+        top = scrolled(len(rows) if on_last_question else 0, last_of_field, for_rows, len(rows))
         self._field_at_line = rows[top : top + for_rows]
         self._rows_below = len(rows) - top - len(self._field_at_line) if card else 0
         lines: list[Line] = []

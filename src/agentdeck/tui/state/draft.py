@@ -55,6 +55,7 @@ class Preview(NamedTuple):
     names: tuple[str, ...] = ()
     lines: tuple[tuple[str, str], ...] = ()
     warnings: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()  # warnings about the project's settings file
 
 
 @dataclass
@@ -280,4 +281,4 @@ def read_preview(machine: Machine, requests: list[NewAgent], agent: str) -> Prev
         found = machine.preview(next((each for each in requests if each.agent == agent), requests[0]))
     except UserError as error:
         return Preview(names, warnings=(str(error),))
-    return Preview(names, tuple(found.lines.items()), found.warnings)
+    return Preview(names, tuple(found.lines.items()), ignored=found.warnings)
