@@ -34,6 +34,7 @@ def test_the_reference_has_every_field(world):
             note(command, json.loads(line))
 
     world.configure('worktree.check = "true"')
+    world.write(".bashrc", "export SHOP_TOKEN=canary\n")
     held = world.write("notes/plan.md", "")
     listen = "import socket, time; s = socket.create_server(('127.0.0.1', 8123)); time.sleep(999)"
     world.new("a", WORK.format("a") + f'python3 -c "{listen}" & cat {held}')
