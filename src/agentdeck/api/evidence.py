@@ -36,6 +36,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     paths: tuple[str, ...] = ()
     check: Check | None = None
     changed_since_check: int = 0
+    memory: tuple[str, ...] = ()  # the user's files that the agent has something to add to
 
 
 def describe_end(exit_code: int | None, ended: bool, clock: str, changed: int) -> str:

@@ -25,8 +25,20 @@ class Learned(Struct, frozen=True):
     after: str
     agents: str  # the agent's own version
 
+    def changed_lines(self) -> list[str]:
+        """Each with `+` or `-` before it, and with invisible characters spelled out."""
+        from difflib import unified_diff
+
+        lines = list(unified_diff((self.before or "").split("\n"), self.after.split("\n"), n=0, lineterm=""))
+        return [_spelled_out(line.expandtabs().removesuffix("\r")) for line in lines[2:] if line[0] != "@"]
+
 
 class Home(Struct):
     changes: list[HomeChange]
     absent: list[str]  # in the user's home, but not shown to the agent
     withheld: list[Withheld] = []
+
+
+def _spelled_out(text: str) -> str:
+    """A model also reads the characters that take up no room."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)

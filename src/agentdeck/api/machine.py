@@ -15,7 +15,7 @@ from typing import Protocol
 from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
 from agentdeck.api.card import Entry as CardEntry
 from agentdeck.api.evidence import Check, Evidence
-from agentdeck.api.home import Home
+from agentdeck.api.home import Home, Learned
 from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
 from agentdeck.api.screen import Colors, LastScreen
@@ -168,6 +168,14 @@ class Machine(Protocol):
         """Of one file, or of all. It comes in pieces of any size, since it can be far larger than memory."""
 
     def evidence(self, agent: Agent, review: Review) -> Evidence: ...
+
+    def memory_additions(self, agent: Agent) -> tuple[str, ...]:
+        """The files of the user's memory to which the agent has something to add."""
+
+    def show_memory(self, agent: Agent) -> list[Learned]: ...
+
+    def settle_memory(self, agent: Agent, *, keep: bool, seen: list[Learned] | None = None) -> list[Learned]:
+        """Keeps or drops `seen`, or else what `show_memory` gave last. Returns that."""
 
     def run_check(self, agent: Agent, review: Review, progress: Progress) -> Check:
         """`progress` gets the lines of its output."""

@@ -7,6 +7,7 @@ from functools import partial
 
 import click
 
+from agentdeck.api.agent import Agent
 from agentdeck.api.clashes import clashes_of
 from agentdeck.api.errors import UserError
 from agentdeck.api.evidence import Run, describe_end
@@ -72,6 +73,7 @@ def diff(
     sys.stdout.flush()
     if checkpoint is None:
         say(_standing(review))
+        _offer_memory(agent)
     for other, files in clashes.items():
         say(f"It conflicts with the agent {other} in {name_list(files)}.")
 
@@ -166,8 +168,16 @@ def merge(
         verify=not no_verify,
         accepted=None if accept_risky else (),
     )
-    for sentence in connect().land(agent_named(name), terms, pull_request=pull_request):
+    agent = agent_named(name)
+    for sentence in connect().land(agent, terms, pull_request=pull_request):
         say(sentence)
+    _offer_memory(agent)
+
+
+def _offer_memory(agent: Agent) -> None:
+    if connect().memory_additions(agent):
+        name = agent.record.name
+        say(f"{name} has added to its memory. `agentdeck memory {name}` shows that, for you to keep.")
 
 
 @click.command()
@@ -203,6 +213,7 @@ def evidence(name: str, as_json: bool, run_first: bool, committed_only: bool, in
             end = describe_end(check.exit_code, True, _clock(check.time), found.changed_since_check)
             rows.insert(0, ("your check", f"{check.command} {end}"))
         rows += [("reached", host) for host in found.hosts] + [("granted", path) for path in found.paths]
+        rows += [("memory", path) for path in found.memory]
         for label, text in rows:
             print(f"{label:<15} {printable(text)}")
     if failed:

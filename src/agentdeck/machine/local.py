@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
     from agentdeck.api.card import Entry as CardEntry
     from agentdeck.api.evidence import Check, Evidence
-    from agentdeck.api.home import Home
+    from agentdeck.api.home import Home, Learned
     from agentdeck.api.machine import Progress
     from agentdeck.api.requests import AccessKind, Scope
     from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
@@ -336,6 +336,21 @@ class LocalMachine:
         from agentdeck.machine.review.evidence import gather_evidence
 
         return gather_evidence(agent, self._last_reviewer(agent), review)
+
+    def memory_additions(self, agent: Agent) -> tuple[str, ...]:
+        from agentdeck.machine.review.memory import files_with_additions
+
+        return files_with_additions(agent)
+
+    def show_memory(self, agent: Agent) -> list[Learned]:
+        from agentdeck.machine.review.memory import memory_of
+
+        return memory_of(agent).show()
+
+    def settle_memory(self, agent: Agent, *, keep: bool, seen: list[Learned] | None = None) -> list[Learned]:
+        from agentdeck.machine.review.memory import settle
+
+        return settle(agent, keep=keep, seen=seen)
 
     def run_check(self, agent: Agent, review: Review, progress: Progress) -> Check:
         from agentdeck.machine import own_process

@@ -33,6 +33,7 @@ _LONGEST_NAME = 200  # past this, Claude Code cuts a project's name and adds a h
 
 class _Known(Struct):
     files: dict[str, str] = {}  # by name in the home, as the user has seen them
+    shown: list[Learned] = []
 
 
 class Memory:
@@ -59,7 +60,7 @@ class Memory:
             write_document(self._record, _Known(known | new), version=FORMAT)
 
     def learned(self) -> list[Learned]:
-        known, found = self._known(), []
+        known, found = self._known() if self._profile.memory else {}, []
         for name, text in self._agents_files():
             before = known.get(name)
             if text != before and (place := self._users_place(name)):
@@ -69,6 +70,14 @@ class Memory:
                     found.append(Learned(name, str(place), own, merged, text))
         return found
 
+    def show(self) -> list[Learned]:
+        if (found := self.learned()) != self.last_shown():
+            write_document(self._record, _Known(self._known(), found), version=FORMAT)
+        return found
+
+    def last_shown(self) -> list[Learned]:
+        return self._read().shown
+
     def keep(self, shown: Sequence[Learned]) -> None:
         """Writes what the user was shown, if the user's own file is still as it was then."""
         for each in shown:
@@ -76,19 +85,25 @@ class Memory:
             if not place or (_text(place.read_bytes()) if place.is_file() else None) != each.before:
                 raise UserError(f"{printable(each.path)} has changed since it was shown. Look at it again.")
             place.parent.mkdir(parents=True, exist_ok=True)
-            mode = place.stat().st_mode & 0o777 if each.before is not None else 0o600
-            write_atomically(place.resolve(), each.after.encode())
-            place.chmod(mode)
+            content, mode = each.after.encode(), 0o600
+            if each.before is not None:
+                mode = place.stat().st_mode & 0o777
+                if each.after.startswith(each.before):  # so bytes that are not UTF-8 stay as they are
+                    content = place.read_bytes() + each.after[len(each.before) :].encode()
+            write_atomically(place.resolve(), content, mode=mode)
             self.dismiss([each])
 
     def dismiss(self, shown: Sequence[Learned]) -> None:
-        seen = {each.name: each.agents for each in shown}
-        write_document(self._record, _Known(self._known() | seen), version=FORMAT)
+        if seen := {each.name: each.agents for each in shown}:
+            write_document(self._record, _Known(self._known() | seen), version=FORMAT)
 
     def _known(self) -> dict[str, str]:
+        return self._read().files
+
+    def _read(self) -> _Known:
         return read_optional(
             self._record, _Known, version=FORMAT, holds="the memory that the agent began with"
-        ).files
+        )
 
     def _patterns(self, project: str | None) -> Iterator[tuple[str, str]]:
         """Each as a directory, and a pattern for the files in it."""

@@ -16,6 +16,7 @@ from agentdeck.profiles.needs import NeedKind
 from agentdeck.profiles.providers import choice_in_environment
 from agentdeck.profiles.state import AgentState, copy_of_settings
 from agentdeck.profiles.survey import Survey
+from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import Boundaries
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
@@ -92,7 +93,7 @@ def _add_memory(state: AgentState, memory: Memory, survey: Survey) -> None:
     for name, source in memory.users_files().items():
         if not survey.sources.is_redirected(source):
             with suppress(OSError):
-                files[name] = source.read_bytes()
+                files[name] = scrub(name, source.read_bytes()).data
     state.files.update({paths.home() / name: content for name, content in files.items()})
     memory.note_start(files)
 

@@ -10,6 +10,7 @@ from agentdeck.git.review.result_copy import is_check
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.machine.review.changed_since import WorktreeTimes
 from agentdeck.machine.review.check import changed_since_check
+from agentdeck.machine.review.memory import files_with_additions
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.observations import read_allowed, read_runs
 from agentdeck.store.removals import read_removals
@@ -33,4 +34,5 @@ def gather_evidence(agent: Agent, reviewer: Reviewer, review: Review) -> Evidenc
         ),
         check=check,
         changed_since_check=changed_since_check(reviewer, review, check) if check else 0,
+        memory=files_with_additions(agent),
     )

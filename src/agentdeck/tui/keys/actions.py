@@ -165,6 +165,7 @@ _ALL = [
         ("ask_rebase", "r", "asks it to rebase", "Ask the agent to rebase"),
         ("run_check", "t", "check", "Run the project's check command"),
         ("evidence", "e", "evidence", "Show the evidence in full"),
+        ("memory", "M", "memory", "Show what the agent added to its memory, to keep or drop it"),
         ("land", "m", "land", "Merge, squash, or open a pull request"),
         ("checkpoints", "T", "turns", "Choose a checkpoint to show"),
         ("roll_back", "u", "roll back", "Roll back to the checkpoint"),

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from agentdeck.api.agent import Agent
+from agentdeck.api.home import Learned
 from agentdeck.api.review import RolledBack
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.dialogs.picker import Item, Picker
 from agentdeck.tui.dialogs.questions import Confirmation
 from agentdeck.tui.panes.review.landing import landing_picker
+from agentdeck.tui.panes.review.memory import MemoryDialog
 from agentdeck.tui.panes.review.parts import clock, evidence_items
 from agentdeck.tui.panes.review.session import ReviewSession, Shown
 from agentdeck.tui.state.jobs import Progress, ignore
@@ -88,6 +90,17 @@ class ReviewActions:
             ("Its output", "\n".join(output)),
         ]
         self.ctx.open_dialog(FactsDialog(self.ctx, "Evidence", facts))
+
+    def do_memory(self) -> None:
+        def show(learned: list[Learned]) -> None:
+            if learned:
+                self.ctx.open_dialog(
+                    MemoryDialog(self.ctx, self._agent, learned, self.session.reload_evidence)
+                )
+            else:
+                self.ctx.inform("It has added nothing to its memory.")
+
+        self.ctx.jobs.run(partial(self.ctx.machine.show_memory, self._agent), show)
 
     def do_all_changes(self) -> None:
         self.session.show_checkpoint(None)

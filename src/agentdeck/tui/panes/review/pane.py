@@ -185,6 +185,10 @@ class ReviewPane(ListKeys, PaneWidget):
             )
         for name, clashing in clashes_of(session.agent, self.ctx.roster.agents).items():
             lines.append([(f"≠ Conflicts with the agent {name} in {name_list(clashing)}.", styles.waiting)])
+        if shown.evidence.memory:
+            lines.append(
+                [("It has added to its memory.  ", styles.accent), *self.hint("memory", "shows that")]
+            )
         return lines
 
     def _file_list(self, area: Rect) -> list[Line]:
