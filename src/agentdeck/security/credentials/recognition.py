@@ -66,6 +66,7 @@ _SURE_NAME = (
     r"|._(pwd|pass|pw|pat)|^_auth|authident|sshpass|rediscli_auth)s?$"
 )
 _LIKELY_NAME = r"(^|_)(key|auth|credentials?|creds|pass|pat|token|secret|passw(or)?d|apikey)s?(_|$)"
+_TELLING_WORDS = ("key", "auth", "cred", "pass", "_pat", "_pw", "token", "secret")  # each of those has one
 _VAGUE_NAME = r"(^|_)(session|cookie|webhook|dsn|salt|bearer|authorization|jwt|psk|pwd|otp|totp)s?(_|$)"
 _PUBLIC_NAME = (
     r"(^|_)(file|path|dir|home|sock|socket|id|ids|name|user|username|host|port|cmd|command|helper|provider|env|var"
@@ -91,14 +92,18 @@ _SETTING = rf"""{_NAME}(?:\\?["']\]?)?(?:[ \t]*(?:=>|:?=(?!=)|:(?![:/]))[ \t]*|,
 
 _ARGUMENT = r"""(?P<value>'[^'\n]+'|"[^"\n]+"|\\"[^"\n]+\\"|[^\s;&|()<>"'`\\-][^\s;&|()<>"'`\\]*)"""
 _OPTIONS = r"\b(?:[^\n;|]|\\\n){0,400}?\s"
+_SCHEME = r"(?:bearer|basic|token|bot|api-?key)"
+_HEADER_VALUE = r"(?P<value>[\w$.~+/=:-]{6,})"
+_SECRET_HEADER = rf"""\\?["'](?i:authorization|cookie|[\w-]*(?:token|key|secret)): *(?!\w+ ){_HEADER_VALUE}"""
 # (what to call it, a word that the text must have, the pattern)
 _USES = (
-    ("password of mysql", "-p", rf"\b(?:mysql|mariadb)\w*{_OPTIONS}-p{_ARGUMENT}"),
+    ("password of mysql", "mysql", rf"\bmysql\w*{_OPTIONS}-p{_ARGUMENT}"),
+    ("password of mariadb", "mariadb", rf"\bmariadb\w*{_OPTIONS}-p{_ARGUMENT}"),
     ("password of sshpass", "sshpass", rf"\bsshpass +-p *{_ARGUMENT}"),
     ("password of redis-cli", "redis-cli", rf"\bredis-cli{_OPTIONS}-a +{_ARGUMENT}"),
     (
         "password of a login",
-        "-p",
+        "-p ",
         rf"\b(?:(?:docker|podman|helm|az|oc) (?:\w+ )?login|mongo\w*){_OPTIONS}-p +{_ARGUMENT}",
     ),
     ("password of LDAP", "ldap", rf"\bldap[a-z]+{_OPTIONS}-w +{_ARGUMENT}"),
@@ -113,18 +118,18 @@ _USES = (
     ("password of a .netrc", "machine", rf"\bmachine\s+\S+\s+login\s+\S+\s+password\s+{_ARGUMENT}"),
     (
         "authorization header",
-        ":",
-        r"""(?i)(?:authorization["']?: *["']?(?:bearer|basic|token|bot|api-?key) +"""
-        r"""|(?:-H|--header)[ =]*\\?["'](?:authorization|cookie|[\w-]*(?:token|key|secret)): *(?!\w+ ))"""
-        r"(?P<value>[\w$.~+/=:-]{6,})",
+        "uthorization",
+        rf"""(?i)authorization["']?: *["']?{_SCHEME} +{_HEADER_VALUE}""",
     ),
+    ("secret header", "-H", rf"-H *{_SECRET_HEADER}"),
+    ("secret header", "--header", rf"--header[ =]+{_SECRET_HEADER}"),
     ("bearer token", "Bearer ", r"\bBearer +(?=[\w.~+/-]*\d)(?P<value>[\w.~+/-]{12,}=*)"),
 )
 _OPTION = rf"(?<![\w-])(?P<name>--[a-z][a-z-]{{2,40}}) +{_ARGUMENT}"
 _CONFIG_SET = rf"\b(?:config(?:ure)?)(?: set| --global)+ +\S*?(?P<name>[\w-]+) +{_ARGUMENT}"
 _XML_ELEMENT = r"<(?P<name>[\w-]+)>(?P<value>[^<\n]+)</"
 # Over HTTP the user name alone may be the token.
-_URL_CREDENTIALS = r"""(?:(?<=http://)|(?<=https://)|(?<=://)(?=[^/@\s]*:))([^/@\s"'`(){}]|\$\{\w+\})+@"""
+_URL_CREDENTIALS = r"""://(?:(?<=http://)|(?<=https://)|(?=[^/@\s]*:))((?:[^/@\s"'`(){}]|(?<=\$)\{\w+\})+)@"""
 _CONDA_TOKEN = r"https?://[^/\s]+(/t/[\w-]{8,})"
 
 _SYNTAX_BY_NAME = {
@@ -282,7 +287,7 @@ def _shell_assignments(text: str, pattern: str, syntax: Syntax, least: _Hint) ->
 def _settings(text: str, syntax: Syntax) -> Iterator[_Found]:
     """`name = value` and its kin. In a script that is JSON or YAML, in a string or a here-document."""
     read_to = 0
-    for match in re.finditer(_SETTING, text):
+    for match in _in_lines_with(_SETTING, text, _TELLING_WORDS if syntax is Syntax.PROSE else ()):
         name, start = match["name"], match.end()
         hint = _hint(name)
         if not _may_be_secret(text, start, hint) or not _is_setting(match, syntax):
@@ -302,6 +307,22 @@ def _settings(text: str, syntax: Syntax) -> Iterator[_Found]:
         if syntax is Syntax.SETTINGS and (line := _whole_line(text, match.start(), end)):
             (start, end), stand_in = line, ""  # a tool would send an empty token, and be refused
         yield name, value, start, end, stand_in
+
+
+def _in_lines_with(pattern: str, text: str, words: tuple[str, ...]) -> Iterator[re.Match[str]]:
+    """Finding a word is many times faster than trying a pattern. With no words, all lines are searched."""
+    if not words:
+        yield from re.finditer(pattern, text)
+        return
+    lower, lines = text.encode("ascii", "replace").lower().decode(), set()  # of the same length
+    for word in words:
+        position = lower.find(word)
+        while position >= 0:
+            end = lower.find("\n", position) + 1 or len(text)
+            lines.add((lower.rfind("\n", 0, position) + 1, end))
+            position = lower.find(word, end)
+    for start, end in sorted(lines):
+        yield from re.compile(pattern).finditer(text, start, end)
 
 
 def _is_setting(match: re.Match[str], syntax: Syntax) -> bool:
@@ -330,7 +351,7 @@ def _value_after(match: re.Match[str], syntax: Syntax, furthest: int) -> tuple[i
     if whole_value or (enclosure and match[0] == f"{match['name']}="):
         return start, end, STAND_IN
     is_code = (
-        text.startswith(("(", "["), end)
+        text.startswith(("(", "[", ",", ")"), end)
         or "." in text[start:end]
         or (syntax is Syntax.CODE and not enclosure)
     )
@@ -374,7 +395,7 @@ def _whole_line(text: str, start: int, end: int) -> tuple[int, int] | None:
 def _used(text: str, syntax: Syntax) -> Iterator[_Found]:
     uses = [(name, pattern) for name, word, pattern in _USES if word in text]
     for kind, pattern in (*uses, ("", _OPTION), ("", _CONFIG_SET), ("", _XML_ELEMENT)):
-        for match in re.finditer(pattern, text):
+        for match in _in_lines_with(pattern, text, () if kind else _TELLING_WORDS):
             start, end = match.span("value")
             quotes = re.match(r"""\\?["']|""", match["value"])
             width = quotes.end() if quotes and pattern is not _XML_ELEMENT else 0
@@ -400,9 +421,9 @@ def url_credentials(text: str) -> Iterator[_Found]:
     if "://" not in text:
         return
     for match in re.finditer(_URL_CREDENTIALS, text):
-        password = match[0][:-1].split(":", 1)[-1]
+        password = match[1].split(":", 1)[-1]
         if not re.fullmatch(r"\$\{?\w+\}?|%s", password):
-            yield "password in a URL", password, match.start(), match.end(), ""
+            yield "password in a URL", password, match.start(1), match.end(), ""
     for match in re.finditer(_CONDA_TOKEN, text):
         yield "token in a URL", match[1][3:], match.start(1), match.end(1), ""
 
