@@ -89,11 +89,13 @@ def test_by_default_only_the_worktree_toolchains_and_settings_need_no_ruling(hom
     assert planner.layout.kind_at(str(home / "docs/a")) is MountKind.ASK
 
 
-def test_a_granted_directory_is_a_real_mount(home):
+def test_a_granted_directory_is_a_real_mount_only_where_there_is_no_gate(home):
     """The control for the properties below."""
-    assert writable(plan(home, write=["docs/deep"]), home) == {"docs/deep/private/c"}
+    assert shown_unasked(plan(home, write=["docs/deep"], read=[".ssh"]), home) == shown_unasked(
+        plan(home), home
+    )
     assert writable(plan(home, write=["docs"], gate=False), home) == under(["docs"]) - set(GIT)
-    assert ".ssh/id" in shown_unasked(plan(home, read=[".ssh"]), home)
+    assert ".ssh/id" in shown_unasked(plan(home, read=[".ssh"], gate=False), home)
 
 
 @quickly
@@ -150,10 +152,9 @@ def test_a_symlink_that_an_agent_left_on_the_search_path_is_not_followed(home):
     assert shows_docs_through(home / "tools")  # the control: the user's own link
 
 
-@pytest.mark.parametrize("gate", [True, False])
 @pytest.mark.parametrize("read_only", ["docs", "docs/deep"])
-def test_read_only_beats_a_write_grant_at_or_below_it(home, gate, read_only):
-    planner = plan(home, write=["docs/deep"], read_only=[read_only], gate=gate)
+def test_read_only_beats_a_write_grant_at_or_below_it(home, read_only):
+    planner = plan(home, write=["docs/deep"], read_only=[read_only], gate=False)
     assert planner.layout.kind_at(str(home / "docs/deep/private/c")) is MountKind.READ
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agentdeck.api.agent import AgentRecord, Backend
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
-from agentdeck.api.requests import AccessKind, Grant, Scope
+from agentdeck.api.requests import Grant, Scope
 from agentdeck.config.env_files import read_env_files
 from agentdeck.config.load import answers_path, config_path, untrusted_project_file
 from agentdeck.config.profile import Profile
@@ -25,10 +25,11 @@ from agentdeck.security.credentials.secrets import Redactor, secrets_in
 from agentdeck.security.network.access import sandbox_additions
 from agentdeck.security.policy.approvals import ApprovalOptions
 from agentdeck.security.policy.hosts import normalise_target
-from agentdeck.security.policy.rules import Rules
+from agentdeck.security.policy.rules import Rules, opens_files
 from agentdeck.security.sandbox import environment
 from agentdeck.security.sandbox.git_settings import global_git_settings
 from agentdeck.security.sandbox.known_paths import boundaries_for, configured_grants
+from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.spec import Limits, SandboxSpec
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
@@ -146,7 +147,7 @@ def build_spec(
         from agentdeck.runner.agent_setup import state_for  # a plain command starts sooner without it
 
         state = state_for(directory, record, config, profile, boundaries)
-    git = global_git_settings(repo)
+    git = global_git_settings(repo, Restrictions.at_start(spec).closes)
     network_variables, network_binds = sandbox_additions(spec.ssh_directory)
     secret_binds = {name: Bind(path, _INSIDE / "secrets" / name) for name, path in secret_files.items()}
     variables = {
@@ -174,9 +175,8 @@ def build_spec(
         model_hosts=tuple(state.hosts),
         upstream=state.upstream,
         environment=variables,
-        granted=tuple(grant for grant in grants if grant.allowed and grant.kind is not AccessKind.NETWORK),
+        granted=tuple(grant for grant in grants if opens_files(grant)),
         needs=(*named, *git.needs, *state.needs, *inherited_files(record)),
-        linked=tuple(path for path in state.needs if path.is_dir()),
         binds=(*binds, *network_binds, *secret_binds.values(), Bind(pasted, _INSIDE / "pasted")),
         agent_state=state.private,
         seeds={**({} if settings.home == "bare" else {home / ".gitconfig": git.content}), **state.files},

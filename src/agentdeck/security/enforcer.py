@@ -3,13 +3,13 @@
 This is what the runner holds. Every change to what an agent may do comes through here.
 
 The gate and the proxy consult the policy for each operation. Two things do not: a real mount, and a
-connection that is open already. So whenever the grants change, the enforcer unmounts what is no longer
-allowed as a whole, and has the network cut what has lost its rule.
+connection that is open already. So whenever the grants change, the enforcer brings the mounts into line
+with them, and has the network cut what has lost its rule.
 """
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from agentdeck.api.agent import Backend, NoticeCode
 from agentdeck.api.errors import UserError
@@ -18,12 +18,14 @@ from agentdeck.security.approvals import Approvals
 from agentdeck.security.gate.file_policy import FilePolicy
 from agentdeck.security.network.access import Network
 from agentdeck.security.policy.grants import GrantStore
-from agentdeck.security.policy.rules import Policy
+from agentdeck.security.policy.rules import opens_files
 from agentdeck.security.sandbox.backend import Sandbox
 from agentdeck.security.sandbox.git_directories import enclosing_git_directory, never_writable
 from agentdeck.security.sandbox.known_paths import configured_grants
+from agentdeck.security.sandbox.lent import lent_grants
 from agentdeck.security.sandbox.linux.bubblewrap import Bubblewrap
 from agentdeck.security.sandbox.linux.unconfined import Unconfined
+from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.spec import Observer, RuleSource, SandboxSpec
 
 
@@ -50,12 +52,19 @@ class Enforcer:
         """`earlier` and `revoked` are those of the agent's last run."""
         self._spec = spec
         self._observer = observer
-        self._configured = configured_grants(spec.rules, spec.boundaries, spec.workdir)
-        self._mounted_whole: set[Grant] = set()
+        self._mounting = asyncio.Lock()
+        self._following: set[asyncio.Task[None]] = set()
+        self._restrictions = Restrictions.at_start(spec)  # as the mounts have them
+        self._shown = set(spec.granted)  # the grants that the mounts were made for
+        configured = configured_grants(spec.rules, spec.boundaries, spec.workdir)
+        self._needing_no_mount = set(configured) - self._shown
+        hosts = [Grant(AccessKind.NETWORK, host, True, Scope.ALWAYS) for host in spec.model_hosts]
+        lent = lent_grants(spec) if spec.backend is not Backend.NONE else []
+        self._needing_no_mount.update(lent)
         self._grants = GrantStore(
             spec.boundaries,
-            self._configured,
-            from_profile=[Grant(AccessKind.NETWORK, host, True, Scope.ALWAYS) for host in spec.model_hosts],
+            configured,
+            from_profile=[*hosts, *lent],
             earlier=earlier,
             revoked=revoked,
         )
@@ -81,9 +90,7 @@ class Enforcer:
     async def start(self) -> None:
         """Builds the sandbox, empty of programs. Whether or not this succeeds, `stop` has to follow."""
         await self.sandbox.start(FilePolicy(self.sandbox, self.approvals), self.network.start)
-        as_configured = Policy(self._spec.boundaries, self._configured)
-        self._mounted_whole = set(filter(as_configured.allows_all_of, self._spec.granted))
-        await self._apply_earlier_answers()
+        await self._bring_mounts_into_line(at_start=True)  # it was laid out by the configuration alone
         self.approvals.follow_edits()
 
     async def stop(self, *, asked_already: bool = False) -> None:
@@ -98,14 +105,17 @@ class Enforcer:
         if kind is AccessKind.WRITE and (directory := enclosing_git_directory(target)):
             raise UserError(f"This cannot be allowed: {never_writable(directory)}.")
         if kind is not AccessKind.NETWORK:
-            await asyncio.to_thread(self.sandbox.expose, kind, target)
-        self.approvals.allow(kind, target)
+            async with self._mounting:
+                await asyncio.to_thread(self.sandbox.expose, kind, target)
+                self._shown.add(Grant(kind, target, True, Scope.AGENT))
+                self.approvals.allow(kind, target)
+        else:
+            self.approvals.allow(kind, target)
 
     async def revoke(self, kind: AccessKind, target: str) -> None:
         self._require_sandbox()
         self.approvals.revoke(kind, target)
-        if kind is not AccessKind.NETWORK:
-            await asyncio.to_thread(self.sandbox.withdraw, target, self._allowed_paths())
+        await self._bring_mounts_into_line()
 
     def catch_up(self) -> None:
         """A cue that the agent is active: looks for new servers, new files in the home, and new rules."""
@@ -118,38 +128,45 @@ class Enforcer:
             raise UserError(f"{self._spec.name} runs with no sandbox, so it has no grants.")
 
     def _grants_changed(self) -> None:
-        loop = asyncio.get_running_loop()
-        for path in self._take_lapsed_mounts():
-            loop.run_in_executor(None, self.sandbox.withdraw, path, self._allowed_paths())
+        task = asyncio.create_task(self._bring_mounts_into_line())
+        self._following.add(task)
+        task.add_done_callback(self._following.discard)
         self.network.refresh()
         self._observer.changed()
 
-    def _take_lapsed_mounts(self) -> set[str]:
-        lapsed = {grant for grant in self._mounted_whole if not self._grants.policy.allows_all_of(grant)}
-        self._mounted_whole -= lapsed
-        return {grant.target for grant in lapsed}
+    async def _bring_mounts_into_line(self, *, at_start: bool = False) -> None:
+        """Closes first, and opens after that. If something cannot be closed, the sandbox has to end."""
+        async with self._mounting:
+            policy, allowed = self._grants.policy, self._allowed_paths()
+            restrictions, lapsed = Restrictions.of(policy), self._shown - allowed
+            try:
+                if not restrictions.is_same(self._restrictions) and not self.sandbox.ended:
+                    await asyncio.to_thread(self.sandbox.restrict, policy)
+                    self._restrictions = restrictions
+                for path in sorted({grant.target for grant in lapsed if not self.sandbox.ended}):
+                    await asyncio.to_thread(self.sandbox.withdraw, path, _by_path(self._shown - lapsed))
+            except OSError as error:
+                self._observer.stop(f"stopped, since a path could not be closed to it: {error}")
+                return
+            fresh, self._shown = allowed - self._shown, allowed
+            for grant in _by_path(fresh):
+                if at_start or grant.scope is not Scope.AGENT:  # else it was asked for, and so is in reach
+                    await self._expose(grant)
 
-    def _allowed_paths(self) -> list[Grant]:
+    def _allowed_paths(self) -> set[Grant]:
         policy = self._grants.policy
-        return [
+        return {
             grant
             for grant in policy.grants
-            if grant.allowed
-            and grant.kind is not AccessKind.NETWORK
+            if opens_files(grant)
             and grant.scope is not Scope.ONCE
-            and not policy.prohibition(grant.kind, grant.target)
-        ]
+            and grant not in self._needing_no_mount
+            and not policy.prohibition(AccessKind.READ, grant.target)
+        }
 
-    async def _apply_earlier_answers(self) -> None:
-        """The sandbox was laid out by the configuration alone."""
-        revoked = {grant.target for grant in self.revoked if grant.kind is not AccessKind.NETWORK}
-        for path in sorted(revoked | self._take_lapsed_mounts()):
-            await asyncio.to_thread(self.sandbox.withdraw, path, self._allowed_paths())
-        for grant in sorted(self._allowed_paths(), key=lambda grant: grant.target):
-            if grant.scope is Scope.AGENT:
-                await self._expose_again(grant)
-
-    async def _expose_again(self, grant: Grant) -> None:
+    async def _expose(self, grant: Grant) -> None:
+        if self.sandbox.ended or not os.path.lexists(grant.target):
+            return
         if os.path.realpath(grant.target) != grant.target:  # the agent may have put it there
             self._observer.notice(
                 NoticeCode.GRANT, f"{grant.target} was granted, but is a symlink now, so it is not shown."
@@ -159,5 +176,9 @@ class Enforcer:
             await asyncio.to_thread(self.sandbox.expose, grant.kind, grant.target)
         except (UserError, OSError) as error:
             self._observer.notice(
-                NoticeCode.GRANT, f"The grant of {grant.target} could not be restored: {error}"
+                NoticeCode.GRANT, f"The grant of {grant.target} could not be applied: {error}"
             )
+
+
+def _by_path(grants: Iterable[Grant]) -> list[Grant]:
+    return sorted(grants, key=lambda grant: grant.target)

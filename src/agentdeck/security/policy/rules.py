@@ -38,6 +38,10 @@ def is_one_askers(grant: Grant) -> bool:
     return grant.scope is Scope.ONCE and grant.kind is not AccessKind.NETWORK
 
 
+def opens_files(grant: Grant) -> bool:
+    return grant.allowed and grant.kind is not AccessKind.NETWORK and not grant.listing
+
+
 def is_configured_denial(grant: Grant) -> bool:
     return not grant.allowed and grant.scope in (Scope.PROJECT, Scope.ALWAYS)
 
@@ -123,17 +127,6 @@ class Policy(Struct, frozen=True):
         if ruling := self.ruling(kind, path):
             return ruling.allowed
         return any(grant.allowed and self.covers(grant, kind, path) for grant in self.grants)
-
-    def allows_all_of(self, grant: Grant) -> bool:
-        """Whether a grant of a path still holds, with no part of it denied."""
-        ruling = self.ruling(grant.kind, grant.target)
-        parts = (
-            other.target
-            for other in self.grants
-            if not other.allowed and lies_under(other, grant.kind, grant.target)
-        )
-        answers = [ruling, *(self.ruling(grant.kind, part) for part in parts)]
-        return all(answer and answer.allowed for answer in answers)
 
     def is_pinned(self, path: str) -> bool:
         """Whether moving or replacing `path` would carry something out from under its rule."""

@@ -11,6 +11,7 @@ from agentdeck.api.requests import AccessKind, Grant
 from agentdeck.api.trace import Event
 from agentdeck.security.gate.access import GatePolicy
 from agentdeck.security.policy.grants import Asker
+from agentdeck.security.policy.rules import Policy
 from agentdeck.security.spec import SandboxSpec
 
 
@@ -113,6 +114,10 @@ class Sandbox(ABC):
     @abstractmethod
     def withdraw(self, path: str, allowed: Sequence[Grant]) -> None:
         """Takes away what grants at or below `path` had mounted, but for those still `allowed`. May block."""
+
+    @abstractmethod
+    def restrict(self, policy: Policy) -> None:
+        """Covers what it shows without the gate, and the policy now prohibits. May block."""
 
     @abstractmethod
     def is_split(self, directory: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -40,17 +40,33 @@ class GitSettings(NamedTuple):
     needs: tuple[Path, ...]  # the files that it names, and the programs that hooks and filters do
 
 
-def global_git_settings(repo: Path) -> GitSettings:
-    """One flat file. Conditional includes are decided by `repo`, since its path is not the worktree's."""
-    command = [find_program("git"), "config", "--list", "--includes", "--show-scope", "--null"]
+def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _: False) -> GitSettings:
+    """One flat file. Conditional includes are decided by `repo`, since its path is not the worktree's.
+
+    It has nothing from a file that `is_closed` to the sandbox.
+    """
+    command = [
+        find_program("git"),
+        "config",
+        "--list",
+        "--includes",
+        "--show-scope",
+        "--show-origin",
+        "--null",
+    ]
     listing = subprocess.run(command, cwd=repo, capture_output=True, stdin=subprocess.DEVNULL).stdout
     fields = os.fsdecode(listing).split("\0")
     lines, settings = [], {}
     needs = [Path(command[0]).resolve().parent.parent / "etc/gitconfig"]  # of conda's git, say
-    for scope, entry in zip(fields[0::2], fields[1::2], strict=False):
+    closed = {
+        each for each in set(fields[1::3]) if is_closed(os.path.realpath(repo / each.removeprefix("file:")))
+    }
+    for scope, origin, entry in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
         key, has_value, value = entry.partition("\n")
         settings[key] = value
         if scope != "global" or _DROPPED.fullmatch(key) or is_secret_key(key) or scrub_urls(key) != key:
+            continue
+        if origin in closed:
             continue
         section, _, rest = key.partition(".")
         subsection, dot, name = rest.rpartition(".")

@@ -131,11 +131,7 @@ def boundaries_for(hidden: Iterable[str] = (), read_only: Iterable[Path] = ()) -
     # An editable install imports from its checkout's `src`, and would run any module planted there.
     installation = (Path(agentdeck.__file__).parents[1], sys.prefix, sys.base_prefix)
     windows, rules, resolve = find_windows(), home_rules(), _RealPaths()
-    moved = {
-        default: place
-        for default, variable in rules.moved_by.items()
-        if os.path.isabs(place := os.environ.get(variable, ""))
-    }
+    moved = _moved_places()
 
     def in_home(name: str) -> list[str]:
         return [form for place in _places_of(name, str(home), moved) for form in (place, resolve[place])]
@@ -149,6 +145,21 @@ def boundaries_for(hidden: Iterable[str] = (), read_only: Iterable[Path] = ()) -
         start_up=tuple(dict.fromkeys(form for name in rules.start_up for form in in_home(name))),
     )
     return with_windows(boundaries, windows) if windows else boundaries
+
+
+def originals_of(copy: str) -> list[str]:
+    """The user's files that a file of the private home may have been made from."""
+    home = str(paths.home())
+    places = _places_of(os.path.relpath(copy, home), home, _moved_places())
+    return [os.path.realpath(place) for place in places if os.path.exists(place)]
+
+
+def _moved_places() -> dict[str, str]:
+    return {
+        default: place
+        for default, variable in home_rules().moved_by.items()
+        if os.path.isabs(place := os.environ.get(variable, ""))
+    }
 
 
 def _places_of(name: str, home: str, moved: Mapping[str, str]) -> list[str]:

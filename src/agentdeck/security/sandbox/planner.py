@@ -1,7 +1,8 @@
 """Plans a sandbox's file system: what appears at each path. It reads the host, and mounts nothing.
 
 A real mount is fast, but knows nothing of the policy. The gate asks about every file, but is slower. So
-the plan uses real mounts for what is known to be harmless or was granted, and the gate for the rest.
+the plan uses real mounts for what is known to be harmless, and the gate for the rest. A granted path gets a
+real mount only where there is no gate: nothing else can judge each file, or take back one that is open.
 
 The root, the home and a few directories in it are *split*: each is a private directory of the sandbox's,
 whose entries are planned one by one. That is how a toolchain can be mounted right beside a gated `.ssh`.
@@ -23,21 +24,17 @@ What it must keep true:
 - A path that the agent can write is never resolved, since an earlier run may have left a symlink there.
 """
 
-import itertools
 import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from agentdeck.api.requests import AccessKind
 from agentdeck.security.policy.boundaries import in_git_directory, within, within_any
-from agentdeck.security.sandbox import known_paths, toolchains
+from agentdeck.security.sandbox import known_paths, lent, toolchains
+from agentdeck.security.sandbox.git_directories import enclosing_git_directory
 from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
-from agentdeck.security.sandbox.scanning import (
-    MAX_SCANNED_ENTRIES,
-    entries_of,
-    git_directories,
-    is_ordinary,
-    walk,
-)
+from agentdeck.security.sandbox.restrictions import COPY_ON_WRITE, Restrictions, read_only_mount
+from agentdeck.security.sandbox.scanning import credential_files, entries_of, git_directories, is_ordinary
 from agentdeck.security.spec import USERS_CHECKOUT, SandboxSpec
 from agentdeck.system import paths
 
@@ -49,15 +46,16 @@ class Planner:
     def __init__(self, spec: SandboxSpec, *, gate: bool) -> None:
         self.layout = Layout()
         self._spec = spec
-        self._boundaries = spec.boundaries
         self._gate = gate
         self._home = paths.home()
         self._rules: dict[str, MountKind] = {}
         self._beneath_grants: dict[str, Mount | None] = {}  # what each real mount of a grant lies on
+        self._binds: list[Mount] = []
+        self._own_sources = known_paths.spellings((spec.directory, paths.state_dir(), paths.data_dir()))
         rules = spec.rules
         self._writable = (str(spec.workdir), *rules.write) if spec.workdir_is_writable else rules.write
-        self._denied = known_paths.spellings(rules.deny)
-        self._unwritable = (*self._boundaries.read_only, *known_paths.spellings(rules.read_only))
+        self._adopt(Restrictions.at_start(spec))
+        self._linked = lent.linked_folders(spec)
 
     def plan(self) -> Layout:
         spec = self._spec
@@ -80,10 +78,19 @@ class Planner:
         self._show_programs()
         for place, source in spec.borrowed.items():
             self._add(MountKind.TOOLCHAIN, str(place), str(source))
+            if place != source and os.path.islink(place):
+                self._close_credential_files(str(place))
+        for folder in self._linked:
+            self._add(MountKind.ASK if self._gate else MountKind.READ, folder, folder)
+            self._close_credential_files(folder)
         for grant in sorted(spec.granted, key=lambda grant: grant.target):
-            self._grant(grant.target, writable=grant.kind is AccessKind.WRITE, native=True)
+            self._grant(grant.target, writable=grant.kind is AccessKind.WRITE)
         if spec.workdir_is_writable:
             self._show_worktree()
+        for folder in lent.around_configuration(spec) if self._gate else ():
+            if (around := self.layout.at(folder)) and around.kind is MountKind.WRITE:
+                self._pin_parents(folder, around)
+                self._add(MountKind.ASK, folder, folder)
         self._drop_mounts_on_host_links()
         for mount in self.layout.ordered():
             self._protect(mount)
@@ -92,13 +99,50 @@ class Planner:
     def grant(self, path: str, *, writable: bool) -> list[Mount]:
         """Adds what it takes to reach a path in a running sandbox, and returns the new mounts."""
         before = dict(self.layout.mounts)
-        self._grant(path, writable, native=not self._gate)
+        self._grant(path, writable)
         for mount in before.values():  # an absent symlink that leads there
             if mount.kind is MountKind.ABSENT and mount.target != mount.source and within(path, mount.source):
                 self._add(MountKind.LINK, mount.target, mount.source)
         for mount in self._changed_since(before):
             self._protect(mount)
-        return self._changed_since(before)
+        return self._to_mount_since(before)
+
+    def restrict(
+        self, restrictions: Restrictions, copies: Iterable[str], binds: Sequence[Mount] = ()
+    ) -> list[Mount]:
+        """Returns what to lay over all else for them to hold. `copies` are the files of the private home."""
+        is_news = not restrictions.is_same(self._restrictions)
+        self._adopt(restrictions)
+        self.layout.mounts.update({bind.target: bind for bind in binds})
+        self._binds += binds
+        before = dict(self.layout.mounts)
+        found = [restrictions.over_mount(mount) for mount in before.values() if not self._is_own(mount)]
+        for mount in filter(None, [*found, *restrictions.over_copies(copies, self._spec)]):
+            kind = MountKind.COVER if mount.kind is MountKind.ASK and not self._gate else mount.kind
+            self.layout.mounts[mount.target] = Mount(kind, mount.target, mount.source)
+        for mount in self.layout.ordered() if is_news else (*binds, *self._changed_since(before)):
+            self._protect(mount)
+        return self._to_mount_since(before)
+
+    def _adopt(self, restrictions: Restrictions) -> None:
+        self._boundaries, self._denied = restrictions.boundaries, restrictions.denied
+        self._restrictions = restrictions
+        self._unwritable = (*self._boundaries.read_only, *restrictions.read_only)
+
+    def _is_own(self, mount: Mount) -> bool:
+        """The sandbox cannot work without it, whatever the rules say of a directory around it."""
+        is_ours = mount.kind is not MountKind.SCRUBBED and within_any(mount.source, self._own_sources)
+        return is_ours or mount in self._binds
+
+    def _to_mount_since(self, before: dict[str, Mount]) -> list[Mount]:
+        """A new mount buries those below it, so they are made again."""
+        changed = [mount.target for mount in self._changed_since(before)]
+        return [
+            mount
+            for mount in self.layout.ordered()
+            if within_any(mount.target, changed)
+            and not (mount.kind is MountKind.ASK and self._boundaries.is_hidden(mount.source))
+        ]
 
     def newcomers(self) -> list[Mount]:
         """Adds what the user has put in the home since the start. Dotfiles come and go by themselves."""
@@ -127,13 +171,12 @@ class Planner:
             if beneath := self._beneath_grants.pop(target):
                 self.layout.mounts[target] = beneath
         before = dict(self.layout.mounts)
-        gated = [
-            mount for mount in before.values() if mount.target in removed and mount.kind is MountKind.ASK
-        ]
         for target in removed:  # its covers go with it, and a wider mount may show what they covered
             if uncovered := self.layout.at(target):
+                if uncovered.target in self._beneath_grants:
+                    self._close_credential_files(uncovered.target)
                 self._protect(uncovered)
-        return removed, [*gated, *self._changed_since(before)]
+        return removed, self._changed_since(before)
 
     def _describe_way_to_checkout(self) -> None:
         """Tools list the directories above them in passing, and absolute paths have to be fast."""
@@ -182,8 +225,7 @@ class Planner:
     def _changed_since(self, before: dict[str, Mount]) -> list[Mount]:
         return [mount for mount in self.layout.ordered() if before.get(mount.target) != mount]
 
-    def _grant(self, path: str, writable: bool, native: bool) -> None:
-        """`native` prefers a real mount to the gate, which is slower."""
+    def _grant(self, path: str, writable: bool) -> None:
         target = self._shown_at(path)
         shown = self.layout.kind_at(target)
         if self._boundaries.is_hidden(path) or shown is MountKind.WRITE or not os.path.exists(path):
@@ -197,43 +239,46 @@ class Planner:
                 if not keeps_rule and not entry.is_symlink() and (entry.is_dir() or entry.is_file()):
                     # Only the gate could ask before a start-up file is changed.
                     read_only = not self._gate and within_any(entry.path, self._boundaries.start_up)
-                    self._grant(entry.path, writable and not read_only, native and not self._gate)
-        elif native and not (self._gate and self._needs_gate(path, writable)):
-            writable = writable and not (in_git_directory(path) or within_any(path, self._unwritable))
-            self._beneath_grants.setdefault(target, self.layout.mounts.get(target))
-            if writable:
-                self._clear_below(target)
-            self._add(MountKind.WRITE if writable else MountKind.READ, target, path)
-            if self.layout.kind_at(target) is MountKind.WRITE:
-                self._hold_git_directories(self.layout.mounts[target])
-        elif shown is not MountKind.ASK:
-            self._add(MountKind.ASK, target, path)
+                    self._grant(entry.path, writable and not read_only)
+        elif self._gate:
+            if shown is not MountKind.ASK:
+                self._add(MountKind.ASK, target, path)
+            for mount in self.layout.ordered() if writable else ():  # such as a directory on PATH
+                if mount.kind is MountKind.READ and within(mount.target, target) and not self._is_own(mount):
+                    self._add(MountKind.ASK, mount.target, mount.source)
+        else:
+            self._mount_directly(path, target, writable)
 
-    def _hold_git_directories(self, mount: Mount) -> None:
+    def _mount_directly(self, path: str, target: str, writable: bool) -> None:
+        is_git = in_git_directory(path) or enclosing_git_directory(path)
+        writable = writable and not (is_git or within_any(path, self._unwritable))
+        self._beneath_grants.setdefault(target, self.layout.mounts.get(target))
+        if writable:
+            self._clear_below(target)
+        self._add(MountKind.WRITE if writable else MountKind.READ, target, path)
+        if self.layout.kind_at(target) is MountKind.WRITE:
+            mount = self.layout.mounts[target]
+            for directory in self._uncovered(git_directories(path), mount):
+                self._hold_read_only(directory, mount)
+        self._close_credential_files(target)
+
+    def _close_credential_files(self, target: str) -> None:
+        """Those that a real mount has now. Only the gate would catch one that appears later."""
+        mount = self.layout.mounts.get(target)
+        if mount and mount.kind in HOST_CONTENT:
+            for file in self._uncovered(credential_files(mount.source), mount):
+                self._close(MountKind.ASK, file, mount)
+
+    def _uncovered(self, found: Iterable[str], mount: Mount) -> list[str]:
         """But for those that `_protect` is going to cover: a mount of one would show through the cover."""
         closed = (*self._boundaries.hidden, *self._boundaries.credentials, *self._denied)
         covered = [path for path in closed if path != mount.source and within(path, mount.source)]
-        for directory in git_directories(mount.source):
-            if not within_any(directory, covered):
-                self._hold_read_only(directory, mount)
+        return [path for path in found if not within_any(path, covered)]
 
     def _own_places(self) -> tuple[str, ...]:
         spec = self._spec
         worktree = (str(spec.workdir), str(spec.top)) if spec.workdir_is_writable else ()
         return (*worktree, str(self._home), "/run/agentdeck", *_TEMPORARY)
-
-    def _needs_gate(self, path: str, writable: bool) -> bool:
-        """Only the gate protects a path that does not exist yet, or that the host replaces."""
-        if any(other != path and within(other, path) for other in self._boundaries.named_paths()):
-            return True
-        entries = list(itertools.islice(walk(path), MAX_SCANNED_ENTRIES))
-        # A socket can be connected to through any real mount, even a read-only one.
-        if not (is_ordinary(Path(path)) and all(map(is_ordinary, entries))):
-            return True
-        may_hold_git = len(entries) == MAX_SCANNED_ENTRIES or any(
-            in_git_directory(each.name) for each in entries
-        )
-        return writable and (in_git_directory(path) or may_hold_git)
 
     def _describe_system(self) -> None:
         self.layout.split.update({"/": MountKind.ASK, "/var": MountKind.ABSENT, "/run": MountKind.ABSENT})
@@ -337,7 +382,7 @@ class Planner:
         needed = self._programs_need()
         needed += [path for path in self._spec.needs if not self._is_bare_home(str(path))]
         for path in sorted(set(map(str, needed))):
-            if not self._under_agent_control(path):
+            if not self._under_agent_control(path) and path not in self._linked:
                 self._show_program_part(path)
 
     def _show_program_part(self, path: str) -> None:
@@ -364,7 +409,9 @@ class Planner:
 
     def _add(self, kind: MountKind, target: str, source: str) -> None:
         hidden = self._boundaries.is_hidden(source) or self._boundaries.is_hidden(target)
-        if not os.path.exists(source) or (hidden and target not in known_paths.SYSTEM_DATA):
+        if not os.path.exists(source) or (
+            hidden and not (target in known_paths.SYSTEM_DATA and within(target, "/sys"))
+        ):
             return
         if kind in (*HOST_CONTENT, MountKind.COPY) and within_any(source, self._denied):
             kind = MountKind.ASK
@@ -381,13 +428,18 @@ class Planner:
         guarded = [(MountKind.COVER, path) for path in self._boundaries.hidden]
         guarded += [(MountKind.ASK, path) for path in (*self._boundaries.credentials, *self._denied)]
         for kind, path in guarded:
-            if inside := self._seen_through(mount, path):
-                covered_by = kind if self._gate else MountKind.COVER
-                self._pin_parents(inside, mount)
-                self.layout.mounts[inside] = Mount(covered_by, inside, path)
+            self._close(kind, path, mount)
         if mount.kind is MountKind.WRITE:
-            for path in (*self._unwritable, *self._boundaries.start_up):
+            for path in (*self._unwritable, *self._boundaries.fixed_links, *self._boundaries.start_up):
                 self._hold_read_only(path, mount)
+        elif mount.kind in COPY_ON_WRITE:
+            for path in self._restrictions.read_only:
+                self._hold_read_only(path, mount)
+
+    def _close(self, kind: MountKind, path: str, mount: Mount) -> None:
+        if inside := self._seen_through(mount, path):
+            self._pin_parents(inside, mount)
+            self.layout.mounts[inside] = Mount(kind if self._gate else MountKind.COVER, inside, path)
 
     def _seen_through(self, mount: Mount, path: str, *, or_link: bool = False) -> str | None:
         """Where `mount` shows the host's `path`, if it does."""
@@ -403,14 +455,12 @@ class Planner:
     def _hold_read_only(self, path: str, mount: Mount) -> None:
         if inside := self._seen_through(mount, path, or_link=True):
             self._pin_parents(inside, mount)
-            self.layout.mounts[inside] = Mount(
-                MountKind.FIXED_LINK if os.path.islink(path) else MountKind.READ, inside, path
-            )
+            self.layout.mounts[inside] = read_only_mount(inside, path, mount.kind)
             self._protect(self.layout.mounts[inside])
 
     def _pin_parents(self, path: str, mount: Mount) -> None:
         """A mount point cannot be renamed, so nothing of the agent's can take a protected path's place."""
-        while mount.kind is MountKind.WRITE and (path := os.path.dirname(path)) != mount.target:
+        while mount.kind is MountKind.WRITE and within(path := os.path.dirname(path), mount.target):
             self.layout.mounts.setdefault(
                 path, Mount(MountKind.WRITE, path, mount.source + path[len(mount.target) :])
             )

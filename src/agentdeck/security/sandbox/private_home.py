@@ -10,8 +10,10 @@ from msgspec import Struct
 
 from agentdeck.api.home import HomeChange, Withheld
 from agentdeck.security.policy.boundaries import within
+from agentdeck.security.sandbox.known_paths import originals_of
 from agentdeck.security.sandbox.layout import Layout, MountKind
 from agentdeck.security.sandbox.linux.mounter import PLACEHOLDER_MODE, overlay_dir
+from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.sandbox.users_files import UsersFiles, is_text
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
@@ -43,10 +45,11 @@ def read_manifest(directory: Path) -> Manifest | None:
         ) from None
 
 
-def fill(spec: SandboxSpec, layout: Layout) -> None:
+def fill(spec: SandboxSpec, layout: Layout) -> list[str]:
     """Each file is put there once: on a later start, what the agent made of it stays.
 
     This adds to the layout what the user's start-up files source, and the covers for secrets in toolchains.
+    Returns the paths of all the copies that are there.
     """
     home = str(paths.home())
     manifest = read_manifest(spec.directory) or Manifest(home)
@@ -57,8 +60,9 @@ def fill(spec: SandboxSpec, layout: Layout) -> None:
     ]
     seeds = {str(path): (data, 0o600) for path, data in spec.seeds.items()}
     contents = users_files.copies | seeds
+    closes = Restrictions.at_start(spec).closes
     for path, (data, mode) in contents.items():
-        if path not in manifest.seeded and is_text(path):
+        if path not in manifest.seeded and is_text(path) and not any(map(closes, originals_of(path))):
             private = spec.private_home / os.path.relpath(path, home)
             with suppress(OSError):  # the agent has put something else in the way
                 replace_file(private, data, mode)
@@ -74,6 +78,7 @@ def fill(spec: SandboxSpec, layout: Layout) -> None:
     )
     manifest.withheld = sorted(users_files.withheld, key=lambda each: (each.path, each.line, each.name))
     write_document(spec.directory / "home.json", manifest, version=MANIFEST_FORMAT, durable=False)
+    return list(manifest.seeded)
 
 
 def changes(directory: Path, manifest: Manifest) -> list[HomeChange]:

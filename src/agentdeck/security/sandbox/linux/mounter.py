@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+from agentdeck.security.policy.boundaries import within, within_any
 from agentdeck.security.sandbox.layout import Mount, MountKind
 from agentdeck.system.linux import mounting, namespaces
 from agentdeck.system.linux.forking import Report, call_in_child
@@ -61,6 +62,35 @@ class Mounter:
         degraded: list[str] = call_in_child(apply, self._descriptors, meanwhile)[0]
         return degraded
 
+    def change(self, mounts: Sequence[Mount], *, instead_of: Sequence[str] = ()) -> None:
+        """For a sandbox whose programs run. They never see a mount without the covers that belong on it.
+
+        So the change is made in a copy of its namespace, and each tree is then brought over whole.
+        The mounts at `instead_of` are not unmounted, but buried under what would show without them.
+        """
+        places = {*instead_of, *(mount.target for mount in mounts)}
+        tops = [each for each in places if any(other != each and within(other, each) for other in places)]
+        tops = [
+            each
+            for each in {*tops, *instead_of}
+            if not within_any(os.path.dirname(each), {*tops, *instead_of})
+        ]
+
+        def apply(report: Report) -> None:
+            own_descriptors = os.open("/proc/self/fd", os.O_PATH)  # the sandbox's /proc does not know us
+            self._enter_staging()
+            trees = [(mount, self._open_tree(mount, [])) for mount in mounts]
+            self._enter_copy_of_sandbox()
+            for target in instead_of:
+                mounting.detach(open_nofollow(target, os.O_PATH), own_descriptors)
+            self._place_all([each for each in trees if within_any(each[0].target, tops)])
+            whole = [(Mount(MountKind.READ, top, top), _clone(top, writable=True)) for top in tops]
+            self._sandbox.enter("mnt")
+            self._place_all([*whole, *(each for each in trees if not within_any(each[0].target, tops))])
+            report.send()
+
+        call_in_child(apply, self._descriptors)
+
     def mount_apart(self, mounts: Sequence[Mount], layers: Path) -> int:
         """Returns a new mount namespace: the sandbox's as it is now, with `mounts` on top."""
 
@@ -69,9 +99,7 @@ class Mounter:
             self._directory = layers  # in this child only
             self._enter_staging()
             trees = [(mount, self._open_tree(mount, [])) for mount in mounts]
-            self._sandbox.enter("mnt")
-            syscall("unshare", namespaces.CLONE_NEWNS)
-            mounting.make_private(os.open("/", os.O_PATH))
+            self._enter_copy_of_sandbox()
             self._place_all(trees)
             report.send(None, [os.open("mnt", os.O_RDONLY, dir_fd=own)])
 
@@ -106,6 +134,11 @@ class Mounter:
     def _enter_staging(self) -> None:
         self._sandbox.become_owner()
         namespaces.enter(self._staging)
+
+    def _enter_copy_of_sandbox(self) -> None:
+        self._sandbox.enter("mnt")
+        syscall("unshare", namespaces.CLONE_NEWNS)
+        mounting.make_private(os.open("/", os.O_PATH))
 
     def _stage(self, report: Report) -> None:
         self._sandbox.become_owner()

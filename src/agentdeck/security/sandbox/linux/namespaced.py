@@ -21,12 +21,14 @@ from agentdeck.api.requests import AccessKind, Grant
 from agentdeck.security.gate.access import GatePolicy
 from agentdeck.security.gate.server import GateServer
 from agentdeck.security.policy.boundaries import within
+from agentdeck.security.policy.rules import Policy
 from agentdeck.security.sandbox import known_paths, private_home
 from agentdeck.security.sandbox.layout import Mount, MountKind
 from agentdeck.security.sandbox.linux.base import LinuxSandbox
 from agentdeck.security.sandbox.linux.diagnosis import explain_setup_failure
 from agentdeck.security.sandbox.linux.mounter import FUSE_DEVICE, Mounter
 from agentdeck.security.sandbox.planner import Planner
+from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.system import paths, tty
 from agentdeck.system.linux.forking import Report, call_in_child
 from agentdeck.system.linux.libc import pidfd_open, pidfd_send_signal
@@ -94,10 +96,11 @@ class Namespaced(LinuxSandbox):
             )
             self._plan(gate=False)
         layout = self._planner.layout
-        private_home.fill(spec, layout)
+        self._copies = private_home.fill(spec, layout)
         mounts = [mount for mount in layout.ordered() if mount.target not in known_paths.SYSTEM]
         mounts += self._system_mounts(self._hosts_file())
-        mounts += map(self._mount_for, spec.binds)
+        binds = list(map(self._mount_for, spec.binds))
+        mounts += binds + self._planner.restrict(Restrictions.at_start(spec), self._copies, binds)
         degraded = self._mounter.mount(mounts, meanwhile)
         if degraded:
             more = "…" if len(degraded) > 3 else ""
@@ -155,7 +158,7 @@ class Namespaced(LinuxSandbox):
             if not os.path.lexists(path) and self._planner.layout.kind_at(path) is not MountKind.ASK:
                 raise UserError(f"{path} does not exist. Create it first, or grant its directory.")
             if mounts := self._planner.grant(path, writable=kind is AccessKind.WRITE):
-                self._mounter.mount(mounts)
+                self._mounter.change(mounts)
 
     def catch_up(self) -> None:
         if self._gate and not self.ended and self._layout_lock.acquire(blocking=False):
@@ -172,14 +175,20 @@ class Namespaced(LinuxSandbox):
     def withdraw(self, path: str, allowed: Sequence[Grant]) -> None:
         with self._layout_lock:
             targets, replacements = self._planner.revoke(path)
-            for target in targets:
-                self._mounter.unmount(target)
             if replacements:
-                self._mounter.mount(replacements)
+                self._mounter.change(replacements, instead_of=targets)
+            else:
+                for target in targets:
+                    self._mounter.unmount(target)
         for grant in allowed:
             if within(grant.target, path):
                 with suppress(UserError):
                     self.expose(grant.kind, grant.target)
+
+    def restrict(self, policy: Policy) -> None:
+        with self._layout_lock:
+            if mounts := self._planner.restrict(Restrictions.of(policy), self._copies):
+                self._mounter.change(mounts)
 
     def is_split(self, directory: str) -> bool:
         return directory in self._planner.layout.split

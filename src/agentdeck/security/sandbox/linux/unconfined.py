@@ -5,6 +5,7 @@ import socket
 from collections.abc import Sequence
 
 from agentdeck.api.requests import AccessKind, Grant
+from agentdeck.security.policy.rules import Policy
 from agentdeck.security.sandbox.linux.base import LinuxSandbox
 from agentdeck.system import tty
 
@@ -26,6 +27,9 @@ class Unconfined(LinuxSandbox):
         pass
 
     def withdraw(self, path: str, allowed: Sequence[Grant]) -> None:
+        pass
+
+    def restrict(self, policy: Policy) -> None:
         pass
 
     def is_split(self, directory: str) -> bool:
