@@ -142,7 +142,9 @@ def test_git_crypt_stays_encrypted_and_its_key_outside(world, git_crypt):
 
     world.ok("allow", "fix", "--read", world.repo)
     key = world.repo / ".git/git-crypt/keys/default"
-    done = world.inside("fix", f"cat {world.repo}/old.secret {key}", "deny")
+    done = world.inside(
+        "fix", f"cd /run/agentdeck/checkout && cat old.secret {key.relative_to(world.repo)}", "deny"
+    )
     assert done.output.startswith(PLAIN) and done.asked == [("read", str(key))]
 
     done = world.inside("fix", f"echo {PLAIN} agents >agents.secret; git add -A")

@@ -10,7 +10,7 @@ from agentdeck.system.loading import loading
 COMMANDS = {
     **dict.fromkeys(("demo",), "dashboard"),
     **dict.fromkeys(("new",), "new"),
-    **dict.fromkeys(("ls", "inbox"), "listing"),
+    **dict.fromkeys(("ls", "path", "inbox"), "listing"),
     **dict.fromkeys(("events",), "events"),
     **dict.fromkeys(("screen", "send", "wait"), "terminal"),
     **dict.fromkeys(("trace",), "trace"),

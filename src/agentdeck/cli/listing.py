@@ -1,3 +1,4 @@
+import os
 import time
 
 import click
@@ -8,7 +9,7 @@ from agentdeck.api.requests import AccessKind
 from agentdeck.api.text import format_duration
 from agentdeck.api.usage import describe_total
 from agentdeck.api.work import describe_work
-from agentdeck.cli.arguments import json_option
+from agentdeck.cli.arguments import agent_named, json_option, name_argument
 from agentdeck.cli.card import entry_fields, print_card
 from agentdeck.cli.output import print_json, print_table, say
 from agentdeck.client import connect
@@ -41,6 +42,18 @@ def ls(as_json: bool) -> None:
             say(f"In all: {total}.")
     else:
         say("No agents. Start one with `agentdeck new NAME`, or try `agentdeck demo`.")
+
+
+@click.command()
+@name_argument
+def path(name: str) -> None:
+    """Print where an agent's worktree is, outside its sandbox.
+
+    \b
+    Example:
+      cd "$(agentdeck path refunds)"
+    """
+    click.echo(os.fsencode(agent_named(name).record.worktree))
 
 
 def _agent_fields(agent: Agent) -> dict[str, object]:

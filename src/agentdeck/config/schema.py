@@ -93,6 +93,7 @@ class SandboxConfig(_Table, frozen=True, kw_only=True):
 
 class WorktreeConfig(_Table, frozen=True, kw_only=True):
     copy: tuple[str, ...] = ()  # relative to the repository
+    reuse: tuple[str, ...] = ()  # ignored directories, beside the known ones
     setup: str | None = None
     check: str | None = None
     trash_days: Annotated[float, Meta(ge=0, le=10**6)] = 30  # for work that has landed; 0 keeps it for ever

@@ -74,6 +74,7 @@ class Checkout:
         self.state = state / str(number)
         self.private = self.state / "private"
         self.pointer = self.state / "pointer"
+        self.own_excludes = self.state / "exclude"  # what git is to ignore in this worktree alone
         self.empty = self.state / "empty"
         self.lent = self.state / "lent"  # the objects that the agent borrows
         self.reads_repository = self.state / "no-alternates"  # exists until `worktree.upgrade` has run

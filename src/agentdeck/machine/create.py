@@ -19,12 +19,13 @@ from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
 from agentdeck.git.locks import exclusive
 from agentdeck.git.repository import Repository, discover
+from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.machine.card.choices import default_mode
 from agentdeck.machine.card.project import Project
 from agentdeck.machine.containers import choose_container, with_image
 from agentdeck.machine.incomplete import is_half_made, mark_of
 from agentdeck.machine.names import agent_dir_for, check_name
-from agentdeck.machine.place import can_be_covered, subdirectory_of, users_checkout
+from agentdeck.machine.place import can_be_covered, subdirectory_of
 from agentdeck.machine.preflight import check_backend, check_texts, project_warnings
 from agentdeck.machine.starting import StartingRunner
 from agentdeck.profiles.catalog import find_profile
@@ -76,7 +77,7 @@ def project_for(request: NewAgent) -> Project:
     profile = find_profile(agent, repo)
     backend = request.sandbox or config.sandbox.backend
     check_backend(backend)
-    checkout = users_checkout(repository)
+    checkout, _ = users_checkout(repository) or (None, None)
     mode = request.permission_mode or default_mode(repo, profile, backend)
     record = AgentRecord(
         name=request.name,

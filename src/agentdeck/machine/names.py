@@ -32,6 +32,7 @@ COMMAND_NAMES = frozenset(
         "ls",
         "merge",
         "new",
+        "path",
         "probe",
         "restore",
         "resume",

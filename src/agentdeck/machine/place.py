@@ -4,17 +4,10 @@ import os
 from pathlib import Path
 
 from agentdeck.config.profile import Profile
-from agentdeck.git.repository import GUARDED_PREFIX, Repository
+from agentdeck.git.repository import Repository
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox.known_paths import KERNEL, SYSTEM
 from agentdeck.system import paths
-
-
-def users_checkout(repository: Repository) -> Path | None:
-    """The user's work tree that a task starts from. An agent's worktree is not one."""
-    if repository.checkout and not repository.git_dir.name.startswith(GUARDED_PREFIX):
-        return repository.checkout
-    return None if repository.root == repository.common_dir else repository.root
 
 
 def subdirectory_of(directory: Path, repository: Repository) -> str:

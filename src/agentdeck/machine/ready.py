@@ -7,7 +7,8 @@ from agentdeck.api.text import printable
 from agentdeck.config.load import load_config
 from agentdeck.git.command import explained
 from agentdeck.git.repository import Repository
-from agentdeck.git.worktree.ignored_files import copy_ignored
+from agentdeck.git.worktree.dependencies import copy_dependencies
+from agentdeck.git.worktree.ignored_files import copy_ignored, users_checkout
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.security.policy.boundaries import within_any
 
@@ -18,7 +19,16 @@ def make_ready(
     config = load_config(repository.root)
     withheld = (*config.sandbox.files.hide, *config.sandbox.files.deny)
     with explained("copy the ignored files"):
-        problems = copy_ignored(
+        problems: list[str] = []
+        if checkout := users_checkout(repository):
+            problems += copy_dependencies(
+                workspace.checkouts,
+                *checkout,
+                config.worktree.reuse,
+                withheld=withheld,
+                same_path=record.at_checkout,
+            )
+        problems += copy_ignored(
             repository,
             workspace.worktree,
             config.worktree.copy,

@@ -35,6 +35,7 @@ from agentdeck.runner.status.usage import Feed, UsageMeter
 from agentdeck.runner.terminal.first_prompt import type_first_prompt
 from agentdeck.runner.terminal.session import ScreenSnapshots, TerminalSession
 from agentdeck.runner.work.diff_monitor import DiffMonitor
+from agentdeck.runner.work.grant_follower import GrantFollower
 from agentdeck.runner.work.outbox import Outbox
 from agentdeck.runner.work.setup import Setup
 from agentdeck.security.sandbox.backend import Process
@@ -89,6 +90,7 @@ class AgentRunner:
         self._meter = UsageMeter(self._profile, record, private_home, self._last_run, session.changed)
         self._typing: asyncio.Task[None] | None = None
         self._work = DiffMonitor(directory, self._workspace, session.changed)
+        self._granted_files = GrantFollower(record, self._workspace, session)
         self._outbox = Outbox(directory, session.changed)
         self._setup: Setup | None = None
         self._opening = InitialInput(record.prompt)
@@ -109,6 +111,7 @@ class AgentRunner:
         with self._logins_in_step():
             if self._last_run:
                 self._take_over(self._last_run)
+            self._granted_files.catch_up()
             program = self._start_agent()
             await session.serve()
             on_running()
@@ -158,6 +161,7 @@ class AgentRunner:
         if self._notifier:
             self._notifier.status_changed(status)
         self._work.status_changed(previous, status)
+        self._granted_files.catch_up()
         if status.state.ended:
             for terminal in self._terminals.values():
                 terminal.close()

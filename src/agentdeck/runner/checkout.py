@@ -7,7 +7,7 @@ from pathlib import Path
 from agentdeck.api.agent import AgentRecord
 from agentdeck.security.policy.boundaries import within
 from agentdeck.system import paths
-from agentdeck.system.programs import SYSTEM_PATH
+from agentdeck.system.programs import SYSTEM_PATH, is_environment
 
 # Agents and tools look for these in every directory above the one they run in. None holds secrets.
 _INHERITED = (
@@ -46,8 +46,3 @@ def with_own_environment(variables: Mapping[str, str], record: AgentRecord) -> d
         others = (each for each in entries if not (in_checkout(each) and is_environment(Path(each).parent)))
         kept["PATH"] = ":".join(others) or SYSTEM_PATH
     return kept
-
-
-def is_environment(directory: Path) -> bool:
-    """A virtualenv or a conda environment. Both record their own path, and that of the project."""
-    return os.path.isfile(directory / "pyvenv.cfg") or os.path.isdir(directory / "conda-meta")

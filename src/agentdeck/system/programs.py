@@ -54,3 +54,8 @@ def is_program(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return os.access(path, os.X_OK) and file.read(4).startswith((b"#!", b"\x7fELF"))
     return False
+
+
+def is_environment(directory: Path) -> bool:
+    """A virtualenv or a conda environment."""
+    return os.path.isfile(directory / "pyvenv.cfg") or os.path.isdir(directory / "conda-meta")

@@ -15,7 +15,7 @@ def test_named_ignored_files_come_along(world, work):
     world.configure(
         f'[worktree]\ncopy = [".env", "cache", "absent"]\n[sandbox.files]\nhide = ["{world.repo}/hidden.key"]'
     )
-    worktree = work("test -x cache/link/tool; grep -q secret .env", cwd=world.repo / "sub")
+    worktree = work("cd ..; test -x cache/link/tool; grep -q secret .env", cwd=world.repo / "sub")
     listing = outside(worktree, "git ls-files --others")
     assert listing.split() == [".env", "cache/deep/tool", "cache/link", "sub/a.key"]
 

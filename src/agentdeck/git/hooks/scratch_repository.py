@@ -33,7 +33,7 @@ class ScratchRepository:
         self._scratch = scratch
         self._record = WorkspaceRecord.read(checkout.state.parent)
         self.checkout = Checkout(scratch, self._record, checkout.number)  # the same, but for its state
-        self.checkout.lent = checkout.lent
+        self.checkout.lent, self.checkout.own_excludes = checkout.lent, checkout.own_excludes
         self.directory = self.checkout.private
         self.checkout.empty.mkdir(parents=True)
         create_private_dir(self.checkout, settings, hooks)

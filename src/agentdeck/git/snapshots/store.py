@@ -41,7 +41,7 @@ from agentdeck.git.settings import Settings, as_options, carried_over, quoted, r
 from agentdeck.git.snapshots import pruning
 from agentdeck.git.sync.mirror import shown_refs
 from agentdeck.git.worktree.guard import hide_submodules
-from agentdeck.git.worktree.private import lent_inside, users_rule_files
+from agentdeck.git.worktree.private import excludes_of, lent_inside, users_rule_files
 from agentdeck.security.sandbox.confine import confined
 from agentdeck.system.files import write_atomically
 from agentdeck.system.programs import SYSTEM_PATH, find_program
@@ -282,13 +282,14 @@ class SnapshotStore(Git):
             settings += each.in_sandboxed_worktree(has_key=True) if self.checkout.guarded else each.required()
         common = self.checkout.common_dir
         link_keys(self.git_dir, common)  # in a sandbox, it leads nowhere
-        copies = {name: common / name for name in ("shallow", "info/exclude", "info/attributes")}
+        copies = {name: common / name for name in ("shallow", "info/attributes")}
         for name, key, path in users_rule_files(self.settings):
             copies[f"info/user-{name}"] = path
             settings.append((key, str(self.git_dir / f"info/user-{name}")))
         contents = {
             "HEAD": b"ref: refs/heads/none\n",
             "config": os.fsencode(render(settings)),
+            "info/exclude": excludes_of(self.checkout),
             "objects/info/alternates": os.fsencode(lines(map(str, self._stores))),
         }
         for name, source in copies.items():

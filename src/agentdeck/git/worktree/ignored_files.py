@@ -28,7 +28,7 @@ def users_checkout(repository: Repository) -> tuple[Path, Path] | None:
 def copied_names(source: Path, git_dir: Path, patterns: Sequence[str]) -> list[str]:
     """The files and directories that `copy_ignored` brings."""
     return [
-        *(name for pattern in patterns for name in _matches(source, pattern)),
+        *(name for pattern in patterns for name in matches(source, pattern)),
         *_included(source, git_dir),
     ]
 
@@ -40,7 +40,7 @@ def copy_ignored(
     if not (checkout := users_checkout(repository)):
         return []
     source, git_dir = checkout
-    named = [name for pattern in patterns for name in _matches(source, pattern)]
+    named = [name for pattern in patterns for name in matches(source, pattern)]
     problems, included = [], []
     try:
         included = _included(source, git_dir)
@@ -59,7 +59,7 @@ def copy_ignored(
     return problems
 
 
-def _matches(source: Path, pattern: str) -> list[str]:
+def matches(source: Path, pattern: str) -> list[str]:
     found = [pattern] if os.path.lexists(source / pattern) else []
     found = found or glob.glob(pattern, root_dir=source, recursive=True, include_hidden=True)
     return [os.path.normpath(name) for name in found if ".git" not in Path(name).parts]

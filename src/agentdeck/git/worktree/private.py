@@ -88,9 +88,9 @@ def create_private_dir(checkout: Checkout, settings: Settings, hooks: UsersHooks
         shutil.copy2(checkout.admin / "index", private / "index")
     with suppress(FileNotFoundError):
         shutil.copyfile(checkout.admin / "info/sparse-checkout", private / "info/sparse-checkout")
-    for name in ("exclude", "attributes"):
-        with suppress(OSError):
-            shutil.copyfile(checkout.common_dir / "info" / name, private / "info" / name)
+    with suppress(OSError):
+        shutil.copyfile(checkout.common_dir / "info/attributes", private / "info/attributes")
+    (private / "info/exclude").write_bytes(excludes_of(checkout))
     for name, key, path in users_rule_files(settings):
         shutil.copyfile(path, private / "info" / f"user-{name}")
         with (private / "config").open("a") as config:
@@ -110,6 +110,15 @@ def update_filters(checkout: Checkout, settings: Settings) -> None:
 def _filters(settings: Settings) -> bytes:
     entries = (entry for each in filters_in(settings) for entry in each.in_sandboxed_worktree(has_key=False))
     return os.fsencode(render(entries))
+
+
+def excludes_of(checkout: Checkout) -> bytes:
+    """The content of `info/exclude`."""
+    rules = b""
+    for path in (checkout.common_dir / "info/exclude", checkout.own_excludes):
+        with suppress(OSError):
+            rules += path.read_bytes().removesuffix(b"\n") + b"\n"
+    return rules
 
 
 def users_rule_files(settings: Settings) -> Iterator[tuple[str, str, Path]]:

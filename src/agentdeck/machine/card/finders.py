@@ -3,12 +3,14 @@
 from agentdeck.machine.card.agent_setup import agent_setup
 from agentdeck.machine.card.checkout import find_left_behind
 from agentdeck.machine.card.choices import find_own_prompts, find_project_file
+from agentdeck.machine.card.dependencies import find_dependencies
 from agentdeck.machine.card.project import Finder
 from agentdeck.machine.card.sources import find_indexes, find_remotes
 
 FINDERS: list[Finder] = [
     find_project_file,
     find_left_behind,
+    find_dependencies,
     find_indexes,
     find_remotes,
     find_own_prompts,

@@ -14,8 +14,10 @@ from typing import NamedTuple
 
 from agentdeck.api.work import storable
 from agentdeck.config.profile import Profile
+from agentdeck.git.worktree.dependencies import Copied
 from agentdeck.machine.trash import regenerable
 from agentdeck.machine.trash.regenerable import any_of
+from agentdeck.security.policy.boundaries import within_any
 from agentdeck.security.sandbox.known_paths import home_rules
 from agentdeck.security.sandbox.linux.mounter import PLACEHOLDER_MODE, overlay_dir
 from agentdeck.security.sandbox.private_home import Manifest, read_manifest
@@ -39,10 +41,15 @@ class _Place(NamedTuple):
     tracked: Collection[str] = ()  # directories with files of git's, which no tool has to itself
 
 
-def in_worktree(worktree: Path, in_git: Collection[str], since: float, checkout: Path) -> list[str]:
+def in_worktree(
+    worktree: Path, in_git: Collection[str], since: float, checkout: Path, copied: Copied
+) -> list[str]:
     """`in_git` are the paths that git held as they were at the time `since`."""
 
     def is_held(path: str, status: os.stat_result) -> bool:
+        is_whole = not stat.S_ISDIR(status.st_mode) or path.endswith("/.git")
+        if is_whole and status.st_mtime <= copied.time and within_any(path, copied.names):
+            return True  # a dependency, as the agent was given it
         is_unchanged = stat.S_ISREG(status.st_mode) and status.st_mtime <= since
         return is_unchanged and path in in_git
 

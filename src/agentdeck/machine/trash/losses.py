@@ -20,6 +20,7 @@ from agentdeck.api.work import name_list, storable
 from agentdeck.config.profile import Profile
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.snapshots.checkpoints import list_checkpoints, rolled_back_from
+from agentdeck.git.worktree.dependencies import read_copied
 from agentdeck.git.worktree.side_work import side_work, unreferenced_work
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.trash import leftovers
@@ -110,7 +111,8 @@ def _assess_work(agent: Agent, directory: AgentDir) -> Assessment:
         trashed_worktree(agent.key),
         in_git={*reviewer.paths(snapshots), *pointers},
         since=(directory.path / "remains.json").stat().st_mtime,
-        checkout=Path(agent.record.repo),
+        checkout=Path(agent.record.checkout or agent.record.repo),
+        copied=read_copied(reviewer.checkout),
     )
     return Assessment(landed and not beside, list(map(storable, dict.fromkeys(losses))))
 
