@@ -1,9 +1,16 @@
 """`agentdeck run` keeps a command from planting what the host would run later."""
 
+import json
 import shlex
+import shutil
+import socket
+import subprocess
 
+import psutil
 import pytest
 
+from agentdeck.system.linux.libc import syscall
+from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import AGENTDECK, git, make_repo
 
 pytestmark = pytest.mark.guard
@@ -56,3 +63,141 @@ def test_linked_configuration_and_hooks_in_the_checkout_are_read_only(world):
     script = "cat .mcp.json; " + "".join(f"({act}) 2>/dev/null && echo did; " for act in acts) + "true"
     assert world.ok("run", "sh", "-c", script) == "{}"
     assert world.outside(script).output.count("did") == len(acts)
+
+
+def plant(*names):
+    return "".join(f"mkdir -p $(dirname {name}); echo planted >> {name}; " for name in names)
+
+
+def planted(directory):
+    found = subprocess.run(["grep", "-rl", "planted", "."], cwd=directory, capture_output=True, text=True)
+    return sorted(name.removeprefix("./") for name in found.stdout.split())
+
+
+RISKY = [
+    ".bashrc",
+    "a/b/c/d/e/.envrc",
+    "web/.github/workflows/ci.yml",
+    "web/.vscode/tasks.json",
+    "x/setup.py",
+]
+
+
+def test_risky_files_are_held_at_any_depth(world):
+    for name in RISKY:
+        world.write(world.repo / name, "")
+    world.run("run", "-c", plant(*RISKY) + "mv web old; mv a/b a/old")
+    assert planted(world.repo) == [] and all((world.repo / name).exists() for name in RISKY)
+    world.outside(plant(*RISKY))
+    assert planted(world.repo) == RISKY
+
+
+def test_files_still_move_between_the_directories_around_a_held_one(world):
+    world.write(world.repo / "web/.npmrc", "")
+    world.ok("run", "python3", "-c", "import os; os.rename('README.md', 'web/README.md')")
+
+
+def test_new_ones_are_set_aside_and_named_however_they_are_hidden(world):
+    tricks = (
+        "chmod 111 a/b; chmod 555 web; git init -q sub; git init -q --bare store; ln -s elsewhere .cargo;"
+        "git init -q node_modules/evil; mkdir $'\\xff'; echo planted > $'\\xff'/.mcp.json; echo fine > a/file"
+    )
+    done = world.run("run", "-c", plant(*RISKY) + tricks)
+    assert done.returncode == 0 and planted(world.repo) == []
+    for name in (".bashrc", "e/.envrc", "sub/.git", "store/HEAD", ".cargo", "node_modules/evil/.git"):
+        assert name in done.stderr and not list(world.repo.glob(f"**/{name}"))
+    assert (world.repo / "a/file").exists()
+    (entry,) = json.loads(world.ok("trash", "--json"))
+    assert entry["expires"] is None and "the repository sub/.git" in entry["kept_for"]
+    world.outside(plant(*RISKY))
+    assert planted(world.repo) == RISKY
+
+
+def test_what_hooks_and_settings_lead_to_is_guarded(world):
+    make_repo(world.repo / "nested")
+    for top in (world.repo, world.repo / "nested"):
+        world.write(top / "tools/check", "#!/bin/sh\n. ./tools/shared\n", 0o755)
+        world.write(top / "tools/shared", "")
+        (top / ".git/hooks/pre-commit").symlink_to("../../tools/check")
+    git(world.repo, "config", "include.path", "../local/settings")
+    names = ["local/settings", "nested/tools/check", "tools/check", "tools/shared"]
+    assert "local/settings" in world.run("run", "-c", plant(*names)).stderr
+    assert planted(world.repo) == []
+    world.outside(plant(*names))
+    assert planted(world.repo) == names
+
+
+@pytest.mark.parametrize("warden_too", [False, True])
+def test_they_are_set_aside_after_a_kill(world, warden_too):
+    script = "echo planted > .envrc; echo only > /tmp/copy; echo ready; sleep 600"
+    with subprocess.Popen([*AGENTDECK, "run", "-c", script], cwd=world.repo, stdout=subprocess.PIPE) as run:
+        assert run.stdout.readline() == b"ready\n" and planted(world.repo) == [".envrc"]
+        if warden_too:
+            min(psutil.Process(run.pid).children(), key=lambda child: child.create_time()).kill()
+        run.kill()
+    if warden_too:
+        eventually(lambda: ".envrc" in world.run("run", "true").stderr)
+    (entry,) = eventually(lambda: json.loads(world.ok("trash", "--json")))
+    assert planted(world.repo) == [] and entry["name"] == f"run-{run.pid}"
+    assert "/tmp/copy" in world.ok("trash")
+
+
+CONNECT = "python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('{}')\""
+
+
+def listen(path):
+    server = socket.socket(socket.AF_UNIX)
+    path.parent.mkdir(exist_ok=True)
+    server.bind(str(path))
+    server.listen()
+    return server
+
+
+@pytest.mark.parametrize("name", ["dev.sock", "node_modules/d.sock", ".git/d.sock"])
+def test_the_hosts_sockets_are_closed(world, name):
+    world.configure("sandbox.nested = true")  # which leaves it to the mounts, as on an older kernel
+    with listen(world.repo / name):
+        assert world.run("run", "-c", CONNECT.format(name)).returncode == 1
+        assert world.outside(CONNECT.format(name)).code == 0
+
+
+def test_a_command_replaces_and_uses_its_own_socket(world):
+    listen(world.repo / "own.sock").close()
+    serve = (
+        "import os, socket as s; os.unlink(n := 'own.sock'); a = s.socket(s.AF_UNIX); a.bind(n); a.listen()"
+    )
+    world.ok("run", "python3", "-c", f"{serve}; s.socket(s.AF_UNIX).connect(n)")
+
+
+def landlock_version():
+    try:
+        return syscall("landlock_create_ruleset", None, 0, 1)
+    except OSError:
+        return 0
+
+
+@pytest.mark.skipif(landlock_version() < 9, reason="needs Linux 7.1")
+def test_so_is_a_socket_that_the_host_opens_later(world):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    script = "echo ready; read; " + CONNECT.format("late.sock")
+    with subprocess.Popen([*AGENTDECK, "run", "-c", script], cwd=world.repo, **pipes) as run:
+        run.stdout.readline()
+        with listen(world.repo / "late.sock"):
+            assert b"Permission denied" in run.communicate(b"\n", timeout=DEADLINE)[1]
+            assert world.outside(CONNECT.format("late.sock")).code == 0
+
+
+def test_under_an_srt_policy_git_commits_but_is_not_reconfigured(world):
+    world.write(".srt-settings.json", json.dumps({"filesystem": {"allowWrite": [str(world.repo)]}}))
+    shutil.rmtree(world.repo / ".git/hooks")
+    (world.repo / ".git/hooks").symlink_to("../hooks")
+    before = (world.repo / ".git/config").read_text()
+    attack = "cd ..; git config core.pager planted; rm .git/hooks; " + plant(
+        ".git/hooks/pre-push", ".git/commondir"
+    )
+    start = world.write(world.repo / "sub/file", "").parent
+    world.ok("srt", "-c", f"git add -A && git commit -qm Inside && {{ {attack} }}", cwd=start)
+    assert git(world.repo, "log", "-1", "--format=%s") == "Inside" and planted(world.repo) == []
+    assert (world.repo / ".git/config").read_text() == before and (world.repo / ".git/hooks").is_symlink()
+    world.outside(attack, cwd=start)
+    assert len(planted(world.repo)) == 3

@@ -3,7 +3,6 @@
 import os
 import sys
 
-from agentdeck.api.errors import UserError
 from agentdeck.system.loading import loading
 
 
@@ -41,6 +40,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         if sys.platform != "linux":
+            from agentdeck.api.errors import UserError  # not earlier: `run` loads the libraries its own way
+
             raise UserError(
                 "The sandbox needs Linux. On macOS use a Linux VM (Lima, OrbStack); on Windows, WSL2."
             )

@@ -74,6 +74,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
     # Network and secrets
     ssh_directory: Path  # on the host; holds ssh's settings and the socket of the lent ssh-agent
     upstream: Mapping[str, str] = {}  # proxy variables in lower case, which win over the runner's own
+    host_sockets: tuple[str, ...] | None = None  # if given, the only places where those are open
     same_ports: tuple[int, ...] = ()  # forwarded to the host under their own numbers
     key_routes: Mapping[str, KeyRoute] = {}
     redactor: Redactor = field(default_factory=Redactor)

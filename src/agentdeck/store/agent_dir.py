@@ -50,6 +50,8 @@ class AgentDir:
         self.code = path / "code"
         self.git = path / "git"
         self.sandbox = path / "sandbox"
+        self.left = path / "left"  # by `agentdeck run`
+        self.set_aside = self.left / "set-aside"
 
     @classmethod
     def for_key(cls, key: str) -> "AgentDir":

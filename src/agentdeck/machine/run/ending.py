@@ -17,8 +17,6 @@ from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.files import write_atomically
 from agentdeck.system.linux.nofollow import closing_fd
 
-LEFT = "left"  # in the run's directory
-SET_ASIDE = "set-aside"  # in that
 _BASELINES = "baselines.json"
 _FORMAT = 1
 _NAMED_RISKS = 50
@@ -41,7 +39,7 @@ def end_guards(directory: AgentDir, guard_for: Callable[[str], Guard] | None = N
         return outcome
     for baseline in baselines:
         if os.path.isdir(baseline.root):
-            destination = directory.path / LEFT / SET_ASIDE
+            destination = directory.set_aside
             if len(baselines) > 1:
                 destination /= baseline.root.lstrip("/")
             guard = (guard_for or guards.guard_for)(baseline.root)
@@ -62,7 +60,7 @@ def clear_up(directory: AgentDir, outcome: Outcome, say: Callable[[str], None]) 
             [storable(place.removeprefix(f"{record.worktree}/")) for place in places], _NAMED_RISKS
         )
 
-    left, sentences = list(map(storable, collect(directory.sandbox, directory.path / LEFT))), []
+    left, sentences = list(map(storable, collect(directory.sandbox, directory.left))), []
     if outcome.stuck:
         sentences.append(
             f"Could not set these aside. Delete them, or your tools may run them: {named(outcome.stuck)}"
@@ -77,12 +75,14 @@ def clear_up(directory: AgentDir, outcome: Outcome, say: Callable[[str], None]) 
         )
     if left:
         sentences.append(f"These were written only inside the sandbox: {name_list(left, _NAMED_FILES)}")
-    if (directory.path / LEFT).exists():
+    if directory.left.exists():
+        from agentdeck.machine.trash.expiry import expire_in_passing
         from agentdeck.machine.trash.runs import move_to_trash
 
         names = [storable(os.path.relpath(path, record.worktree)) for path in outcome.set_aside] + left
         move_to_trash(directory, f"left {name_list(names, _NAMED_FILES) or 'files'}")
         sentences.append(f"They are in the trash. `agentdeck restore {record.name}` gives them back.")
+        expire_in_passing()
     else:
         directory.delete()
     with suppress(OSError):  # the terminal has gone

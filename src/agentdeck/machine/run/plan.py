@@ -113,9 +113,14 @@ class Plan:
             boundaries=replace(spec.boundaries, hidden=(*spec.boundaries.hidden, *sockets)),
             workdir_is_writable=self._writable,
             subdirectory=str(self._workdir.relative_to(self._top)),
-            environment={**spec.environment, "PWD": str(self._workdir)},
+            host_sockets=None if spec.nested else self._places_of_lent_sockets(),
         )
         return self._under_policy(spec) if self._has_policy else spec
+
+    def _places_of_lent_sockets(self) -> tuple[str, ...]:
+        """Where agentdeck or a grant may put a socket, apart from this directory."""
+        places = ("/run/agentdeck", "/run", "/tmp", "/var", *filter(_is_socket, self._written))
+        return tuple(place for place in places if not within(str(self._top), place))
 
     def _under_policy(self, spec: SandboxSpec) -> SandboxSpec:
         """/tmp is the user's, like any other directory. As in srt, TMPDIR names one that is writable."""
@@ -187,6 +192,10 @@ class Plan:
             ):
                 binds += open_for_commits(git_dir, baseline, list(spellings(files.read_only)))
         return binds
+
+
+def _is_socket(path: str) -> bool:
+    return Path(path).is_socket()
 
 
 def _overlaps(path: str, others: Sequence[str]) -> bool:

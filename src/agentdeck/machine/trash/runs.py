@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.work import storable
-from agentdeck.machine.run.ending import LEFT, SET_ASIDE
 from agentdeck.machine.trash.places import trash_dir, trash_key
 from agentdeck.security.workdir.search import entries_below
 from agentdeck.store.agent_dir import AgentDir, announce_change
@@ -29,7 +28,7 @@ def move_to_trash(directory: AgentDir, summary: str) -> None:
 
 def repositories_left_by(directory: AgentDir) -> list[str]:
     """These never expire: the user may have made one, and worked in it, while the command ran."""
-    top = str(directory.path / LEFT / SET_ASIDE)
+    top = str(directory.set_aside)
     found = (entry.path for entry in entries_below(top) if entry.name == ".git" and entry.is_dir())
     return [storable(f"the repository {os.path.relpath(path, top)}") for path in found]
 
@@ -40,6 +39,6 @@ def restore_run(agent: Agent) -> Agent:
     folder = paths.data_dir() / "restored" / agent.key.partition(".")[2]
     make_private_dir(folder.parent)
     if not folder.exists():  # or else an earlier try was killed
-        move_tree(directory.path / LEFT, folder)
+        move_tree(directory.left, folder)
     directory.delete()
     return replace(agent, record=replace(agent.record, worktree=str(folder)))

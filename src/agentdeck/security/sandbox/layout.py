@@ -41,6 +41,27 @@ class Layout(Struct):
     def ordered(self) -> list[Mount]:
         return sorted(self.mounts.values(), key=lambda mount: mount.target.count("/"))
 
+    def to_mount(self, top: str) -> list[Mount]:
+        """In order, but with `top` laid once more over the directories that are pinned in it.
+
+        Covered, they still cannot be renamed. But they no longer part it into several file systems,
+        between which no file could be moved or linked.
+        """
+        mounts, whole = self.ordered(), self.mounts.get(top)
+        if not whole or whole.kind is not MountKind.WRITE:
+            return mounts
+        pins = [
+            mount
+            for mount in mounts
+            if mount.target.startswith(f"{top}/")
+            and mount == Mount(MountKind.WRITE, mount.target, whole.source + mount.target[len(top) :])
+            and self.kind_at(os.path.dirname(mount.target)) is MountKind.WRITE
+        ]
+        if pins:
+            pinned, after = set(pins), mounts.index(whole) + 1
+            mounts[after:] = [*pins, whole, *(mount for mount in mounts[after:] if mount not in pinned)]
+        return mounts
+
     def at(self, path: str) -> Mount | None:
         """The mount that decides what is seen at `path`."""
         while path not in self.mounts and path not in self.split:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agentdeck.api.errors import UserError
 from agentdeck.security.policy.boundaries import in_git_directory, within_any
+from agentdeck.security.sandbox.git_directories import enclosing_git_directory
 from agentdeck.security.sandbox.known_paths import KERNEL, SYSTEM, boundaries_for
 from agentdeck.system import paths
 
@@ -35,10 +36,9 @@ def check_writable(workdir: Path, *, hidden: Iterable[str]) -> None:
             " Change to a project's directory."
         )
     boundaries, here = boundaries_for(hidden), str(workdir)
-    if in_git_directory(here):
+    if in_git_directory(here) or enclosing_git_directory(here):
         raise UserError(
-            f"Refusing to make {workdir} writable: a directory named .git or *.git is taken for a"
-            " repository's own. Use a worktree outside it."
+            f"Refusing to make {workdir} writable: it is in a git directory. Use a worktree outside it."
         )
     if is_too_wide(workdir) or boundaries.is_hidden(here) or boundaries.is_read_only(here):
         raise UserError(f"Refusing to make {workdir} writable. Change to a project's directory.")

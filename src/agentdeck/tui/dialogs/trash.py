@@ -72,7 +72,7 @@ class TrashPicker(Picker):
 
         delete = partial(ctx.machine.delete_trashed, entry.agent, entry.losses)
         start = partial(ctx.jobs.run, delete, deleted, label=f"Deleting {name}")
-        text = "This cannot be undone. " + ("You would lose:" if entry.losses else "No work is lost.")
+        text = "This cannot be undone. " + ("You would lose:" if entry.losses else _cost(entry))
         losses = "\n".join(map(printable, entry.losses))
         ctx.close_dialog()
         ctx.open_dialog(Confirmation(ctx, f"Delete {name} for good?", text, "delete", start, losses))
@@ -80,6 +80,10 @@ class TrashPicker(Picker):
     def _fate(self, entry: Trashed) -> str:
         if entry.losses:
             return f"Kept for: {name_list(entry.losses)}."
+        if entry.agent.record.branch is None:
+            return _cost(entry) + (
+                f" Expires in {format_duration(entry.expires - self.ctx.now())}." if entry.expires else ""
+            )
         if entry.expires is None:
             return "Deleting it would lose no work."
         return f"Expires in {format_duration(entry.expires - self.ctx.now())}. No work is lost then."
@@ -96,6 +100,17 @@ class TrashPicker(Picker):
         return Item(f"Restore {record.name}", " · ".join(facts), partial(_restore, ctx, entry.agent))
 
 
+def _cost(entry: Trashed) -> str:
+    if entry.agent.record.branch is None:
+        return f"This run {printable(entry.agent.status.message or 'left files')}."
+    return "No work is lost."
+
+
 def _restore(ctx: Context, agent: Agent) -> None:
+    def restored(result: Agent) -> None:
+        if result.record.branch is None:
+            ctx.inform(f"What {result.record.name} left is now in {result.record.worktree}.")
+        ctx.roster.rescan()
+
     label = f"Restoring {agent.record.name}"
-    ctx.jobs.run(partial(ctx.machine.restore_trashed, agent), lambda _: ctx.roster.rescan(), label=label)
+    ctx.jobs.run(partial(ctx.machine.restore_trashed, agent), restored, label=label)

@@ -88,6 +88,7 @@ class LinuxSandbox(Sandbox):
             cgroup=cgroup.path if cgroup else None,
             capabilities=self._capabilities,
             further_filters=self._further_filters,
+            host_sockets=self.spec.host_sockets,
         )
         seccomp = filter_for_programs(confined=self.confined, nested=self.spec.nested)
         try:

@@ -22,7 +22,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentdeck.security.tracing.tracer import Tracer
-from agentdeck.system.linux import namespaces, procfs
+from agentdeck.system.linux import landlock, namespaces, procfs
 from agentdeck.system.linux.forking import Forked, Report, reap_later
 from agentdeck.system.linux.libc import pidfd_open
 from agentdeck.system.linux.namespaces import Namespaces
@@ -40,6 +40,7 @@ class Program(Struct, frozen=True, kw_only=True):
     ignored_signals: Sequence[int] = ()
     capabilities: Sequence[int] = ()  # that it keeps inside a sandbox
     further_filters: Sequence[bytes] = ()  # among two refusals of a call, the later filter's counts
+    host_sockets: Sequence[str] | None = None  # if given, others' sockets are open only below these
 
 
 class Child:
@@ -145,6 +146,8 @@ def _become(program: Program, seccomp: bytes, report: Report) -> None:
     for further in program.further_filters:
         install_filter(further, listen=False)
     report.send(None, [install_filter(seccomp)])
+    if program.host_sockets is not None:
+        landlock.close_others_sockets(but_below=program.host_sockets)
     os.execve(path, list(program.argv), program.environment)
 
 

@@ -97,7 +97,7 @@ class Namespaced(LinuxSandbox):
             self._plan(gate=False)
         layout = self._planner.layout
         self._copies = private_home.fill(spec, layout)
-        mounts = [mount for mount in layout.ordered() if mount.target not in known_paths.SYSTEM]
+        mounts = [mount for mount in layout.to_mount(str(spec.top)) if mount.target not in known_paths.SYSTEM]
         mounts += self._system_mounts(self._hosts_file())
         binds = list(map(self._mount_for, spec.binds))
         mounts += binds + self._planner.restrict(Restrictions.at_start(spec), self._copies, binds)
