@@ -46,6 +46,12 @@ SHELL = [
     "alias deploy=\"GH_TOKEN='@@' make\"",
     'alias deploy="GH_TOKEN=\\"@@\\" make"',
     "alias api='curl -H \"Authorization: Bearer @@\" https://api.example.test'",
+    "export JWT_SIGNING_KEY=@@ NO_REPLY_PASSWORD=@@ VAULT_SECRET_ID=@@",
+    "export API_TOKEN=$(echo @@ | base64 -d)",
+    "export http_proxy=me:@@@proxy.example.test:8080 DB='Uid=sa;Pwd=@@;'",
+    "API_KEYS=(@@\n  '@@')",
+    "zstyle ':tool' api-token '@@'",
+    "alias a='lftp -u me,@@ host' b='sqlcmd -U sa -P @@' c='xfreerdp /u:me /p:@@'",
     "alias nas='sshpass -p @@ ssh nas'",
     "f() {\n  curl -s \\\n    -u me:@@ https://example.test\n}",
     "f() { curl -H 'X-Api-Key: @@' https://example.test; }",
@@ -73,6 +79,7 @@ PLANTED = [
         'vim.env.OPENAI_API_KEY = "@@"\nsetup({ api_key = [[@@]] })\nvim.fn.setenv("GH_TOKEN", "@@")',
     ),
     (".vimrc", "let g:gist_token = '@@'\nlet $API_KEY=\"@@\"\n\" let g:old_token = '@@'"),
+    ("tool.py", 'PASSWORD = b"@@"\nAPI_TOKEN: str = "@@"\nos.environ.get("API_TOKEN", "@@")'),
     ("config.yml", "db:\n  password: @@\n  secret: |\n    one\n    @@\n  host: db"),
     ("settings.xml", "<server><password>@@</password></server>"),
     (".env", "\ufeffAPI_TOKEN=@@\r\nACME=@@\r\nDB_PASSWORD = @@\r\n"),
@@ -92,7 +99,7 @@ HARMLESS = r"""
 export KEYTIMEOUT=1 DESKTOP_SESSION=gnome-classic TMUX_SESSION=main-work OLDPWD=/somewhere/else
 export GH_TOKEN=$(gh auth token) NPM_TOKEN="$(pass show npm)" API_KEY=`cat ~/.key` A_TOKEN="$OTHER_TOKEN"
 export SSH_KEY=~/.ssh/id PASSWORD_STORE_DIR=/data/pass SSH_ASKPASS=ksshaskpass GPG_KEY=0123456789ABCDEF
-export TOKENIZERS_PARALLELISM=false MAX_THINKING_TOKENS=32000 CLAUDE_CODE_MAX_OUTPUT_TOKENS=64000
+export TOKENIZERS_PARALLELISM=false THINKING_TOKENS=32000 CLAUDE_CODE_MAX_OUTPUT_TOKENS=64000
 export AWS_PROFILE=work-admin API_KEY_FILE=keys/api.txt USE_TOKEN=true DB_PASSWORD=op://work/db/password
 export COMMIT=3f786850e387550fdab836ed7e6dc881de23001b JAVA_HOME=/usr/lib/jvm/java-17-openjdk-amd64
 export PATH="$HOME/bin:$PATH" LS_COLORS='di=01;34:ln=01;36' FZF_DEFAULT_OPTS='--bind=ctrl-k:up --height 40%'

@@ -5,7 +5,7 @@ A secret gives itself away in one of three ways:
 - by the name that it is assigned to, as in `DB_PASSWORD=...`. The vaguer the name, the more the value has to
   look like a secret;
 - by its shape, as a GitHub token or a private key does (`shapes.py`);
-- by its use, as in `mysql -p...`, an `Authorization` header or a URL.
+- by its use, as in `mysql -p...`, an `Authorization` header or a URL (`uses.py`).
 
 What is computed, such as `$(gh auth token)`, and what only points to a secret, such as a path, is none.
 
@@ -24,7 +24,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from agentdeck.security.credentials import shapes
+from agentdeck.security.credentials import shapes, uses
 from agentdeck.security.credentials.quoting import FISH_WORD, SHELL_WORD, STRING, enclosure_at, shell_value
 from agentdeck.security.credentials.secrets import MIN_SECRET_LENGTH
 
@@ -74,7 +74,7 @@ _PUBLIC_NAME = (
     r"|pattern|regex|bindings?|map|opts|options|args|flags|server|version|hash|sha|checksum|digest|commit|rev"
     r"|integrity|fingerprint|foreground|background)$"
     r"|(^|_)(pub|public|max|min|num|no|use|ask|skip|show|has|is)_"
-    r"|(^|_)(gpg|signing|cache|sort|leader|prefix|primary|host|env)_?key$"
+    r"|(^|_)(gpg|(gpg|git)_signing|cache|sort|leader|prefix|primary|host|env)_?key$"
 )
 _NO_SECRET = (
     r"(?i)(true|false|yes|no|on|off|none|null|nil|auto|always|never|required|optional|default|withheld|[01])$"
@@ -88,49 +88,9 @@ _SHELL_ASSIGNMENT = rf"{_NAME}(?:=|(?<=[A-Z]):=)(?!=)"
 _FISH_ASSIGNMENT = (
     r"\b(?:set(?:env)?|SETUVAR) +(?:-\S+ +)*(?P<name>[A-Za-z_]\w*)[ :](?:\s*\\\n)?[ \t]*(?=[^\s-])"
 )
-_SETTING = rf"""{_NAME}(?:\\?["']\]?)?(?:[ \t]*(?:=>|:?=(?!=)|:(?![:/]))[ \t]*|,?[ \t]+(?=["']))"""
-
-_ARGUMENT = r"""(?P<value>'[^'\n]+'|"[^"\n]+"|\\"[^"\n]+\\"|[^\s;&|()<>"'`\\-][^\s;&|()<>"'`\\]*)"""
-_OPTIONS = r"\b(?:[^\n;|]|\\\n){0,400}?\s"
-_SCHEME = r"(?:bearer|basic|token|bot|api-?key)"
-_HEADER_VALUE = r"(?P<value>[\w$.~+/=:-]{6,})"
-_SECRET_HEADER = rf"""\\?["'](?i:authorization|cookie|[\w-]*(?:token|key|secret)): *(?!\w+ ){_HEADER_VALUE}"""
-# (what to call it, a word that the text must have, the pattern)
-_USES = (
-    ("password of mysql", "mysql", rf"\bmysql\w*{_OPTIONS}-p{_ARGUMENT}"),
-    ("password of mariadb", "mariadb", rf"\bmariadb\w*{_OPTIONS}-p{_ARGUMENT}"),
-    ("password of sshpass", "sshpass", rf"\bsshpass +-p *{_ARGUMENT}"),
-    ("password of redis-cli", "redis-cli", rf"\bredis-cli{_OPTIONS}-a +{_ARGUMENT}"),
-    (
-        "password of a login",
-        "-p ",
-        rf"\b(?:(?:docker|podman|helm|az|oc) (?:\w+ )?login|mongo\w*){_OPTIONS}-p +{_ARGUMENT}",
-    ),
-    ("password of LDAP", "ldap", rf"\bldap[a-z]+{_OPTIONS}-w +{_ARGUMENT}"),
-    ("password of openssl", "pass:", rf"-pass(?:in|out|word)? +pass:{_ARGUMENT}"),
-    ("password of sudo", "sudo", rf"\becho +{_ARGUMENT} *\| *sudo +-\w*S"),
-    ("piped password", "--", rf"\becho +{_ARGUMENT} *\|[^\n;|]{{0,400}}--(?:password-stdin|with-token)"),
-    (
-        "password of curl",
-        "curl",
-        rf"""\bcurl{_OPTIONS}(?:-[a-zA-Z]*u *|--user[ =])\\?["']?[^\s:"']*:{_ARGUMENT}""",
-    ),
-    ("password of a .netrc", "machine", rf"\bmachine\s+\S+\s+login\s+\S+\s+password\s+{_ARGUMENT}"),
-    (
-        "authorization header",
-        "uthorization",
-        rf"""(?i)authorization["']?: *["']?{_SCHEME} +{_HEADER_VALUE}""",
-    ),
-    ("secret header", "-H", rf"-H *{_SECRET_HEADER}"),
-    ("secret header", "--header", rf"--header[ =]+{_SECRET_HEADER}"),
-    ("bearer token", "Bearer ", r"\bBearer +(?=[\w.~+/-]*\d)(?P<value>[\w.~+/-]{12,}=*)"),
-)
-_OPTION = rf"(?<![\w-])(?P<name>--[a-z][a-z-]{{2,40}}) +{_ARGUMENT}"
-_CONFIG_SET = rf"\b(?:config(?:ure)?)(?: set| --global)+ +\S*?(?P<name>[\w-]+) +{_ARGUMENT}"
-_XML_ELEMENT = r"<(?P<name>[\w-]+)>(?P<value>[^<\n]+)</"
-# Over HTTP the user name alone may be the token.
-_URL_CREDENTIALS = r"""://(?:(?<=http://)|(?<=https://)|(?=[^/@\s]*:))((?:[^/@\s"'`(){}]|(?<=\$)\{\w+\})+)@"""
-_CONDA_TOKEN = r"https?://[^/\s]+(/t/[\w-]{8,})"
+_OPERATOR = r"[ \t]*(?:=>|(?:: str |:)?=(?!=)|:(?![:/]))[ \t]*"
+_SETTING = rf"""{_NAME}(?:\\?["']\]?)?(?:{_OPERATOR}(?:[bru](?=["']))?|,?[ \t]+(?=["']))"""
+_ARRAY = rf"{_NAME}\+?=\((?P<values>[^()]{{1,4000}})\)"
 
 _SYNTAX_BY_NAME = {
     Syntax.FISH: r"\.fish$|/fish_variables$",
@@ -206,6 +166,8 @@ def _is_key_file(name: str, content: str) -> bool:
 @lru_cache(maxsize=4096)
 def _hint(name: str) -> _Hint:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name.lstrip("-.")).lower().rstrip("0123456789_")
+    if re.search(r"(passw(or)?d|secret(_id)?)$", words) or name == "Pwd":  # that one is ODBC's
+        return _Hint.SURE
     if re.search(_PUBLIC_NAME, words):
         return _Hint.PUBLIC
     if re.search(_SURE_NAME, words) and name not in ("token", "tokens"):  # those are often a parser's
@@ -221,7 +183,7 @@ def _is_secret_value(name: str, value: str, hint: _Hint) -> bool:
     if re.match(r"\w+://", value):  # its password and its query are found by themselves
         return bool(re.search(r"(?i)webhook", name) and re.match(r"\w+://[^/]+/.{8}", value))
     if hint is _Hint.SURE:
-        return True
+        return not (value.isdigit() and name.lower().endswith("tokens"))  # a count of a model's
     if hint is _Hint.LIKELY:
         return len(value) >= MIN_SECRET_LENGTH and not value.startswith(("^", "\\", "-", "%"))
     if hint is _Hint.VAGUE and re.fullmatch(rf"[\w+/=.~!@#%&*:-]{{{MIN_SECRET_LENGTH},}}", value):
@@ -245,7 +207,18 @@ def _assigned(text: str, syntax: Syntax, least: _Hint) -> Iterator[_Found]:
     if syntax in _SCRIPTS:
         yield from _shell_assignments(text, _SHELL_ASSIGNMENT, syntax, least)
         yield from _shell_assignments(text, _FISH_ASSIGNMENT, Syntax.FISH, least)
+        yield from _array_elements(text)
     yield from _settings(text, syntax)
+
+
+def _array_elements(text: str) -> Iterator[_Found]:
+    for array in re.finditer(_ARRAY, text):
+        if _hint(array["name"]) >= _Hint.LIKELY:
+            for word in re.compile(r"""(?<![^\s("'=])[\w+/.-]+=*(?=[\s"']|$)""").finditer(
+                text, *array.span("values")
+            ):
+                if _is_secret_value(array["name"], word[0], _Hint.VAGUE):
+                    yield array["name"], word[0], word.start(), word.end(), STAND_IN
 
 
 def _shell_assignments(text: str, pattern: str, syntax: Syntax, least: _Hint) -> Iterator[_Found]:
@@ -268,7 +241,11 @@ def _shell_assignments(text: str, pattern: str, syntax: Syntax, least: _Hint) ->
         value, literal = shell_value(quoted[0])
         if text.startswith("(", end) or text.endswith("alias ", 0, match.start()):
             continue
-        if enclosure and not name.isupper() and (pattern is _FISH_ASSIGNMENT or re.match(r"-?[\[}:]", value)):
+        if (
+            (enclosure or name[0] == "-")
+            and not name.isupper()
+            and (pattern is _FISH_ASSIGNMENT or re.match(r"-?[\[}:]", value))
+        ):
             continue  # words of a help text or of a completion
         if literal != value and (value.startswith("$") and not re.match(r"\$\{\w+:?[-=]\w", value)):
             hint = min(hint, _Hint.NONE)
@@ -296,7 +273,7 @@ def _settings(text: str, syntax: Syntax) -> Iterator[_Found]:
         start, end, stand_in = span
         read_to, value = max(read_to, end), text[start:end]
         is_listed = match[0].rstrip().endswith(",")  # as in `setenv("API_KEY", "...")`, or a list of names
-        if is_listed or (syntax is Syntax.CODE and (name == "token" or value.isupper())):
+        if is_listed or (syntax is Syntax.CODE and (name == "token" or (value.isupper() and "_" in value))):
             hint = min(hint, _Hint.VAGUE)
         if (
             stand_in is None
@@ -393,21 +370,21 @@ def _whole_line(text: str, start: int, end: int) -> tuple[int, int] | None:
 
 
 def _used(text: str, syntax: Syntax) -> Iterator[_Found]:
-    uses = [(name, pattern) for name, word, pattern in _USES if word in text]
-    for kind, pattern in (*uses, ("", _OPTION), ("", _CONFIG_SET), ("", _XML_ELEMENT)):
+    known = [(name, pattern) for name, word, pattern in uses.BY_PROGRAM if word in text]
+    for kind, pattern in (*known, *(("", each) for each in uses.BY_NAME)):
         for match in _in_lines_with(pattern, text, () if kind else _TELLING_WORDS):
             start, end = match.span("value")
             quotes = re.match(r"""\\?["']|""", match["value"])
-            width = quotes.end() if quotes and pattern is not _XML_ELEMENT else 0
+            width = quotes.end() if quotes and pattern is not uses.XML_ELEMENT else 0
             if width and enclosure_at(text, start)[1] < end:  # the quote closes a string
                 continue
             value, name = text[start + width : end - width], kind or match["name"]
             is_computed = re.search(r"^\$|\$[({]|`|^\{", value) and not text.startswith("'", start)
             if is_computed or re.match(_NO_SECRET, value) or not (kind or _hint(name) is _Hint.SURE):
                 continue
-            if re.fullmatch(r"\$\{?\w+\}?|[A-Z_]+", value) or (
-                not kind and len(value) < 4
-            ):  # as in a help text
+            if re.fullmatch(
+                r"\$\{?\w+\}?|[A-Z_]*(TOKEN|PASS|KEY|SECRET|PW|VALUE|STRING|ARG)[A-Z_]*", value
+            ) or (not kind and len(value) < 4):  # as in a help text
                 continue
             is_talk = syntax in (Syntax.PROSE, Syntax.CODE) or enclosure_at(text, start)[0] == "#"
             if not is_talk or _looks_generated(value) or (syntax is Syntax.CODE and not value.isalpha()):
@@ -420,11 +397,11 @@ def _used(text: str, syntax: Syntax) -> Iterator[_Found]:
 def url_credentials(text: str) -> Iterator[_Found]:
     if "://" not in text:
         return
-    for match in re.finditer(_URL_CREDENTIALS, text):
+    for match in re.finditer(uses.URL_CREDENTIALS, text):
         password = match[1].split(":", 1)[-1]
         if not re.fullmatch(r"\$\{?\w+\}?|%s", password):
             yield "password in a URL", password, match.start(1), match.end(), ""
-    for match in re.finditer(_CONDA_TOKEN, text):
+    for match in re.finditer(uses.CONDA_TOKEN, text):
         yield "token in a URL", match[1][3:], match.start(1), match.end(1), ""
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.security.credentials import quoting, recognition, shapes
+from agentdeck.security.credentials import quoting, recognition, shapes, uses
 from agentdeck.security.credentials.recognition import Syntax
 from agentdeck.security.credentials.scrubbing import Removal, Scrubbed, removals_for, without
 from agentdeck.security.sandbox import sourcing
@@ -39,7 +39,7 @@ class ExaminedFiles:
         self._path = paths.state_dir() / "examined-files.json"
         self._record = read_cache(self._path, _Record, version=_FORMAT)
         rules = " ".join(
-            _version(os.stat(str(each.__file__))) for each in (quoting, recognition, shapes, sourcing)
+            _version(os.stat(str(each.__file__))) for each in (quoting, recognition, shapes, uses, sourcing)
         )
         if self._record.rules != rules:
             self._record = _Record(rules)
