@@ -154,6 +154,7 @@ def build_spec(
         **with_own_environment(
             environment.harmless_variables(os.environ, same_system=not record.container), record
         ),
+        **environment.browser_variables(str(home), nested=settings.nested),
         **profile.env,
         **environment.matching(os.environ, (*profile.pass_, *state.passed, *settings.env.pass_)),
         **given,

@@ -15,6 +15,7 @@ from agentdeck.api.requests import AccessKind, Choice, Grant, Ruling, Scope, Ver
 from agentdeck.security.approvals import Approvals
 from agentdeck.security.credentials.file_secrets import FileSecrets
 from agentdeck.security.gate.access import Access
+from agentdeck.security.policy.boundaries import within
 from agentdeck.security.policy.events import Question
 from agentdeck.security.policy.grants import Asker
 from agentdeck.security.policy.rules import Policy
@@ -30,6 +31,8 @@ _SEARCHERS = ("grep", "rg", "ag", "ack")
 _COPIERS = ("tar", "cp", "rsync", "zip", "diff")
 _NAMES_ONLY = "This shows the names in it and below it. Reading a file needs another answer."
 _WITH_FILES = "This opens the files in it and below it. Credentials need another answer."
+# Scripts such as mvn's climb to the root with `cd ..`, for ever if that fails. It shows them nothing.
+_ON_THE_WAY = Ruling(Verdict.ALLOWED, "it lies above the working directory")
 _MAX_REMEMBERED = 4096
 
 
@@ -54,6 +57,8 @@ class FilePolicy:
         self._approvals.on_change(callback)
 
     def check(self, access: Access) -> Ruling | None:
+        if access.verb == "enter" and within(str(self._sandbox.spec.top), access.path):
+            return _ON_THE_WAY
         ruling = _refusal_for_git(access)
         if not ruling and not self._approvals.is_behind():  # else `hold` takes up the edit, and decides
             ruling = self.current.ruling(access.kind, access.path, directory=_is_of_directory(access))

@@ -36,6 +36,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind, Grant, Request, Ruling, Scope, Verdict
 from agentdeck.api.text import printable
 from agentdeck.security.policy import events
+from agentdeck.security.policy.browsers import is_browser_chatter
 from agentdeck.security.policy.events import Effect, Moment, Question
 from agentdeck.security.policy.grants import Asker, GrantStore
 from agentdeck.security.policy.hosts import host_matches
@@ -202,6 +203,8 @@ class ApprovalMachine:
             and any(host_matches(host, target, denying=True) for host in options.background_hosts)
         ):
             return Ruling(Verdict.DENIED, f"{target} is background traffic, by the agent's profile")
+        if asker and question.kind is AccessKind.NETWORK and is_browser_chatter(asker.chain, target):
+            return Ruling(Verdict.DENIED, f"{target} is the browser's own background traffic")
         return None
 
     def _hold(self, call: str, question: Question, asker: Asker | None) -> None:

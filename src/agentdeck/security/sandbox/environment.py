@@ -116,6 +116,14 @@ def harmless_variables(environment: Mapping[str, str], *, same_system: bool = Tr
     return _QUIET | kept | {"PATH": ":".join(usable_path(environment.get("PATH", ""))) or SYSTEM_PATH}
 
 
+def browser_variables(home: str, *, nested: bool) -> dict[str, str]:
+    """What Chromium and its kin need to start. The user's own profile, with its cookies, is out of reach."""
+    variables = {"CHROME_CONFIG_HOME": f"{home}/.cache/browser-profiles"}
+    if not nested:  # their own sandbox needs a user namespace, which ours refuses
+        variables |= {"CHROME_EXTRA_FLAGS": "--no-sandbox", "PUPPETEER_DANGEROUS_NO_SANDBOX": "true"}
+    return variables
+
+
 def _looks_secret(name: str) -> bool:
     """`LC_*` is a wildcard, and a known way to smuggle variables through ssh."""
     return name.startswith("LC_") and is_secret_name(name)
