@@ -17,7 +17,7 @@ from agentdeck.security.policy.approvals import (
     ApprovalMachine,
     ApprovalOptions,
 )
-from agentdeck.security.policy.boundaries import Boundaries
+from agentdeck.security.policy.boundaries import Boundaries, within
 from agentdeck.security.policy.events import Moment, Question
 from agentdeck.security.policy.grants import Asker, GrantStore
 from agentdeck.security.policy.rules import Policy
@@ -27,17 +27,22 @@ READ, WRITE, NETWORK = AccessKind.READ, AccessKind.WRITE, AccessKind.NETWORK
 BOUNDARIES = Boundaries(hidden=("/h/state",), read_only=("/h/app",), credentials={"/h/.ssh": "SSH keys"})
 CONFIGURED_DENIAL = Grant(READ, "/h/docs", False, Scope.ALWAYS)
 FILES = ["/h/docs/a", "/h/docs/b", "/h/docs/.git/config", "/h/.ssh/id", "/h/state/db", "/h/app/main.py"]
+FILES += ["/h/docs/.env", "/h/docs/a.tmp"]
 HOSTS = ["a.example.test:443", "b.example.test:443"]
 OPERATIONS = [(kind, path) for kind in (READ, WRITE) for path in FILES] + [(NETWORK, host) for host in HOSTS]
 ASKERS = [Asker(pid, started=1, chain=("sh",)) for pid in (11, 12)]
 TIMEOUT = 60
 
 
-def for_file(kind, path):
+def for_file(kind, path, **facts):
     """As the gate words it: a write asks for the directory."""
     directory = path.rpartition("/")[0]
     choices = (Choice("file", path), Choice("directory", directory))
-    return Question(kind, directory if kind is WRITE else path, exactly=path, choices=choices)
+    return Question(kind, directory if kind is WRITE else path, exactly=path, choices=choices, **facts)
+
+
+def listing(directory):
+    return Question(READ, directory, listing=True, directory=True)
 
 
 def search(path):
@@ -50,6 +55,7 @@ class Step(NamedTuple):
     shown: tuple[Request, ...]  # before it
     before: Policy
     after: Policy
+    open_to: dict  # after it: by asker, the operations that would not be held
 
     @property
     def replies(self):
@@ -59,10 +65,10 @@ class Step(NamedTuple):
 class Run:
     """A machine with a clock that only the test moves, and the history of both."""
 
-    def __init__(self, script=(), secrets=(), **options):
+    def __init__(self, script=(), secrets=(), watching=False, **options):
         options = ApprovalOptions(**{"timeout": TIMEOUT} | options)
         self.machine = ApprovalMachine(GrantStore(BOUNDARIES), options, Redactor(secrets).redact)
-        self.now = 0
+        self.now, self.watching = 0, watching
         self.steps = []
         self.questions = {}  # by call
         for action, *arguments in script:
@@ -74,8 +80,13 @@ class Run:
             effects = self.machine.handle(event, Moment(0, self.now))
         except UserError:
             effects = None
-        self.steps.append(Step(event, effects, shown, before, self.machine.grants.policy))
+        open_to = {asker: self.open_to(asker) for asker in ASKERS} if self.watching else {}
+        self.steps.append(Step(event, effects, shown, before, self.machine.grants.policy, open_to))
         return {reply.call: reply.ruling.verdict for reply in self.steps[-1].replies}
+
+    def open_to(self, asker):
+        rulings = {each: self.machine.ruling_for(Question(*each), asker) for each in OPERATIONS}
+        return {each for each, ruling in rulings.items() if ruling and ruling.allowed}
 
     def ask(self, question, asker=None):
         call = f"call {len(self.steps)}"
@@ -116,7 +127,8 @@ def is_call(event):
 
 
 def allows(policy, kind, target):
-    ruling = policy.ruling(kind, target)
+    """To any process."""
+    ruling = policy.ruling(kind, target, directory=target in ("/h", "/h/docs"), with_once=True)
     return bool(ruling and ruling.allowed)
 
 
@@ -125,6 +137,8 @@ files = st.sampled_from(FILES[:2]) | st.sampled_from(FILES)
 places = files | st.sampled_from(["/", "/h", "/h/docs", "/h/.ssh", "/h/state"])
 questions = (
     st.builds(for_file, kinds, files)
+    | st.builds(for_file, st.just(WRITE), files, new=st.booleans(), moved_from=st.none() | files)
+    | st.builds(listing, st.sampled_from(["/h", "/h/docs"]))
     | st.builds(search, files)
     | st.builds(Question, st.just(NETWORK), st.sampled_from(HOSTS))
 )
@@ -203,6 +217,8 @@ def test_an_answer_grants_no_more_than_its_prompt_said(script):
             assert kind is request.kind or (kind, request.kind) == (READ, WRITE)
             assert target == named or target.startswith(f"{named}/")
             assert ".ssh" in named or ".ssh" not in target
+            assert target == named or not target.endswith(".env")
+            assert not request.listing or target not in FILES
 
 
 @thoroughly
@@ -212,10 +228,48 @@ def test_only_the_user_opens_anything(script):
     run = Run(script)
     for step in run.steps:
         if isinstance(step.event, events.Asked | events.AskedToConfirm | events.GaveUp | events.Ticked):
-            assert set(step.after.grants) <= set(step.before.grants)
+            gained = {grant.target for grant in set(step.after.grants) - set(step.before.grants)}
+            assert gained <= {"/h/docs/a", "/h/docs/a.tmp"}  # a file and its draft lead to each other
+            assert all(
+                grant.scope is Scope.ONCE for grant in step.after.grants if grant not in step.before.grants
+            )
             for reply in step.replies:
                 question = run.questions.get(reply.call)
-                assert not reply.ruling.allowed or allows(step.before, question.kind, question.needed)
+                assert (
+                    not reply.ruling.allowed
+                    or question.needed in gained
+                    or allows(step.before, question.kind, question.needed)
+                )
+
+
+@thoroughly
+@given(st.lists(asks.filter(lambda ask: ask[2]), min_size=1, max_size=4), which)
+def test_once_opens_only_what_was_asked_for_and_only_to_who_asked(asked, which):
+    run = Run([*asked, ("answer", which, True, Scope.ONCE)], watching=True)
+    last = run.steps[-1]
+    if last.effects is None:
+        return
+    shown = next(step.event for step in run.steps if step.event.call == last.event.request)
+    same_target = {asker for _, question, asker in asked if question.target == shown.question.target}
+    for asker, opened in last.open_to.items():
+        if asker not in (same_target if shown.question.kind is NETWORK else {shown.asker}):
+            assert not opened
+        elif not shown.question.note:  # a search asks for all of its directory
+            assert {target for _, target in opened} <= {shown.question.needed}
+
+
+@thoroughly
+@given(scripts, kinds, places)
+def test_a_revocation_leaves_nothing_of_what_it_names(script, kind, place):
+    run = Run([*script, ("feed", events.Revoked(kind, place))])
+    if run.steps[-1].effects is not None:
+        left = [
+            grant
+            for grant in run.machine.grants.policy.grants
+            if grant.allowed and within(grant.target, place)
+        ]
+        assert {grant.kind for grant in left} <= ({READ} if kind is WRITE else set())
+        assert not any((kind, place) in run.open_to(asker) for asker in ASKERS)
 
 
 @thoroughly
@@ -225,7 +279,10 @@ def test_nothing_waits_that_the_policy_decides(script):
     gave_up = {step.event.call for step in run.steps if isinstance(step.event, events.GaveUp)}
     for call, question in run.questions.items():
         if call not in gave_up and not run.verdict_of(call):
-            assert run.machine.grants.policy.ruling(question.kind, question.needed) is None
+            assert (
+                run.machine.grants.policy.ruling(question.kind, question.needed, directory=question.directory)
+                is None
+            )
 
 
 @thoroughly
@@ -274,13 +331,55 @@ def test_a_configured_denial_holds_beside_the_users_own_for_the_same_path():
     assert allows(run.machine.grants.policy, READ, "/h/docs/b")
 
 
+@pytest.mark.parametrize(
+    ("draft", "final", "verdict"),
+    [
+        ("note.tmp.4711.1700000000", "note", Verdict.ALLOWED),
+        (".note.txt.Xy12Ab", "note.txt", Verdict.ALLOWED),
+        ("note.tmp", "note.txt", Verdict.ALLOWED),
+        ("sedAb12Cd", "note", Verdict.ALLOWED),
+        ("tmpk3_x9a1z", "note", Verdict.ALLOWED),
+        ("note", "taxes", None),
+        ("note.tmp", "taxes", None),
+        ("taxes-summary", "taxes", None),
+        ("sedAb12Cd", ".env", None),
+        ("sedAb12Cd", "sub/note", None),
+    ],
+)
+def test_once_for_a_draft_reaches_the_one_file_that_it_is_a_draft_of(draft, final, verdict):
+    run, draft = Run(), f"/h/docs/{draft}"
+    run.ask(for_file(WRITE, draft, new=True), ASKERS[0])
+    run.answer(0, True, Scope.ONCE)
+    renames = [(f"/h/docs/{final}", ASKERS[1]), (f"/h/docs/{final}", ASKERS[0]), ("/h/docs/next", ASKERS[0])]
+    calls = [run.ask(for_file(WRITE, path, moved_from=draft), asker) for path, asker in renames]
+    is_nameless = draft.endswith("Cd") and not verdict  # its one rename is still to come
+    assert list(map(run.verdict_of, calls)) == [None, verdict, Verdict.ALLOWED if is_nameless else None]
+
+
+def test_once_for_a_file_reaches_new_drafts_of_it_and_no_existing_ones():
+    run = Run()
+    run.ask(for_file(WRITE, "/h/docs/a"), ASKERS[0])
+    run.answer(0, True, Scope.ONCE)
+    tries = [("a.tmp", True), ("a.tmp", False), ("a.bak", False), ("b", True)]
+    calls = [run.ask(for_file(WRITE, f"/h/docs/{name}", new=new), ASKERS[0]) for name, new in tries]
+    assert list(map(run.verdict_of, calls)) == [Verdict.ALLOWED, Verdict.ALLOWED, None, None]
+
+
+def test_once_asks_anew_for_the_calls_that_its_request_did_not_show():
+    run = Run()
+    shown, other = (run.ask(for_file(WRITE, path), asker) for path, asker in zip(FILES, ASKERS, strict=False))
+    assert run.answer(0, True, Scope.ONCE) == {shown: Verdict.ALLOWED}
+    assert [request.id for request in run.machine.requests()] == [other]
+
+
 def test_once_lasts_while_its_asker_lives():
     run, question = Run(), Question(NETWORK, HOSTS[0])
     run.ask(question, ASKERS[0])
     run.answer(0, True, Scope.ONCE)
     assert run.verdict_of(run.ask(question, ASKERS[0])) is Verdict.ALLOWED
-    run.feed(events.AskersEnded(frozenset(ASKERS[:1])))
     assert run.verdict_of(run.ask(question, ASKERS[1])) is None
+    run.feed(events.AskersEnded(frozenset(ASKERS[:1])))
+    assert not run.machine.grants.policy.grants
 
 
 def test_once_for_an_abandoned_request_serves_the_next_try_alone():

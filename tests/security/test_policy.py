@@ -1,16 +1,17 @@
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agentdeck.api.requests import AccessKind, Grant, Scope
-from agentdeck.security.policy.boundaries import Boundaries, within
+from agentdeck.security.policy.boundaries import Boundaries, named_like_credentials, within
 from agentdeck.security.policy.rules import Policy
 from agentdeck.security.policy.warnings import file_warning
 
 BOUNDARIES = Boundaries(
     hidden=("/h/state",), read_only=("/h/app",), credentials={"/h/.ssh": "SSH keys"}, start_up=("/h/rc",)
 )
-NAMES = st.sampled_from(["a", "ab", "state", "app", ".ssh", ".git", ".GIT", "rc"])
+NAMES = st.sampled_from(["a", "ab", "state", "app", ".ssh", ".git", ".GIT", "rc", ".env"])
 PATHS = st.just("/") | st.lists(NAMES, max_size=3).map(lambda parts: "/".join(["/h", *parts]))
 KINDS = st.sampled_from([AccessKind.READ, AccessKind.WRITE])
 GRANTS = st.lists(st.builds(Grant, KINDS, PATHS, st.booleans(), st.sampled_from(Scope)), max_size=6).map(
@@ -54,6 +55,42 @@ def test_a_configured_denial_beats_every_grant(grants, kind, path):
 @given(GRANTS.flatmap(lambda grants: st.tuples(st.just(grants), st.permutations(grants))), KINDS, PATHS)
 def test_the_order_of_answers_does_not_matter(orders, kind, path):
     assert allows(orders[0], kind, path) == allows(orders[1], kind, path)
+
+
+@given(GRANTS, KINDS, PATHS)
+def test_a_file_named_like_credentials_opens_only_to_a_grant_of_its_own(grants, kind, directory):
+    path = f"{directory.rstrip('/')}/.env"
+    assert not allows([each for each in grants if each.target != path], kind, path)
+
+
+@given(st.lists(PATHS, max_size=3), KINDS, PATHS)
+def test_a_listing_opens_no_file(listed, kind, path):
+    policy = Policy(
+        BOUNDARIES, tuple(Grant(AccessKind.READ, each, True, Scope.AGENT, True) for each in listed)
+    )
+    assert not allows(policy.grants, kind, path)
+    assert not getattr(policy.ruling(AccessKind.WRITE, path, directory=True), "allowed", False)
+
+
+@given(GRANTS, GRANTS, KINDS, PATHS)
+def test_an_open_file_is_cut_off_exactly_when_its_grant_goes(before, after, kind, path):
+    old, new = Policy(BOUNDARIES, before), Policy(BOUNDARIES, after)
+    if allows(before, kind, path) and all(each.scope is not Scope.ONCE for each in after):
+        assert new.takes_back(old, kind, path) is not bool(allows(after, kind, path))
+
+
+def test_a_grant_that_an_earlier_version_stored_still_opens_files():
+    stored = b'{"kind": "read", "target": "/h/a", "allowed": true, "scope": "agent"}'
+    assert allows([msgspec.json.decode(stored, type=Grant)], AccessKind.READ, "/h/a/x")
+
+
+def test_which_names_count_as_credentials():
+    secret = (
+        ".env .env.local prod.env .envrc id_rsa tls.KEY site.pem credentials secrets.yaml .npmrc a.tfvars"
+    )
+    harmless = ".env.example id_rsa.pub cacert.pem secrets.py credentials.d.ts environment keys.md"
+    names = f"{secret} {harmless}".split()
+    assert list(filter(named_like_credentials, names)) == secret.split()
 
 
 def test_credentials_and_start_up_files_need_a_grant_of_their_own():

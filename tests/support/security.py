@@ -46,5 +46,8 @@ class Desk:
     def remember(self, grant):
         self.remembered.append(grant)
 
+    def is_edited(self):
+        return False
+
     def changed(self):
         """As a source of rules it has no news, and as an observer nothing to do."""

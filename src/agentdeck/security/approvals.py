@@ -65,9 +65,9 @@ class Approvals:
         return self._grants.policy
 
     def standing(self, kind: AccessKind, target: str, *, covered_by: str | None = None) -> Ruling | None:
-        """A `once` answer stops counting the moment its holders have ended, not at the next tick."""
+        """For any process at all. A `once` answer counts until the moment that its holders end."""
         policy = self._grants.policy_without(self._ended(self._grants.holders))
-        return policy.ruling(kind, target, covered_by=covered_by)
+        return policy.ruling(kind, target, covered_by=covered_by, with_once=True)
 
     def is_behind(self) -> bool:
         """Whether the configuration has an edit that `policy` lacks."""

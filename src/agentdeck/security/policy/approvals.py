@@ -41,7 +41,6 @@ from agentdeck.security.policy.events import Effect, Moment, Question
 from agentdeck.security.policy.grants import Asker, GrantStore
 from agentdeck.security.policy.hosts import host_matches
 from agentdeck.security.policy.once import Need, Once
-from agentdeck.security.policy.rules import is_one_askers
 
 MAX_REQUESTS = 100
 ABANDONED_SECONDS = 15 * 60  # how long a request stays answerable after its callers gave up
@@ -163,7 +162,12 @@ class ApprovalMachine:
         )
 
     def _standing(self, call: _Call) -> Ruling | None:
-        return self._for_all(call.question) or self.grants.ruling_once(call.question.need, call.asker)
+        question = call.question
+        ruling = self._for_all(question) or self.grants.ruling_once(question.need, call.asker)
+        if ruling or not question.covered_by:
+            return ruling
+        inherited = self.grants.ruling_once(Need(question.kind, question.covered_by), call.asker)
+        return inherited if inherited and inherited.allowed else None
 
     def _find(self, request_id: str) -> _Pending | None:
         return next((each for each in self._pending.values() if each.request.id == request_id), None)
@@ -275,7 +279,7 @@ class ApprovalMachine:
         awaited, need, others = bool(pending.calls), pending.shown.question.need, {}
         if grant.scope is not Scope.ONCE:
             self.grants.add(grant)
-        elif grant.allowed and is_one_askers(grant):
+        elif grant.allowed and grant.kind is not AccessKind.NETWORK:
             others = self._allow_file_once(grant, pending)
         elif awaited or grant.allowed:
             self.grants.add_once(Once(grant), pending.askers)
@@ -283,7 +287,7 @@ class ApprovalMachine:
             self._deny_calls_beyond(grant, pending)
         self._end(pending, _answer_as_ruling(grant.allowed, grant.target), awaited=awaited)
         if grant.scope is Scope.ONCE and pending.calls and not pending.askers:
-            if not is_one_askers(grant):
+            if grant.kind is AccessKind.NETWORK:
                 self._settle()  # nobody can hold it, so it serves only the calls that wait now
             self.grants.claim(need, None)
         for call, other in others.items():
@@ -305,6 +309,8 @@ class ApprovalMachine:
         """The user may have chosen one file of several, or a directory with credentials in it."""
         for call, each in list(pending.calls.items()):
             ruling = self._standing(each)
+            if grant.kind is AccessKind.NETWORK:  # all that wait want the same, even one that nobody can name
+                ruling = self.grants.policy.ruling(grant.kind, each.question.needed, with_once=True)
             if not ruling or not ruling.allowed:
                 denial = Ruling(Verdict.DENIED, f"the answer for {grant.target} does not cover it")
                 del pending.calls[call]

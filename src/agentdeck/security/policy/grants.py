@@ -2,7 +2,7 @@
 
 An answer given `once` lasts for as long as a process that asked for it lives. Those processes are its
 holders. If all of them had ended before the user answered, it has no holder yet, and the next process
-that uses it becomes one. For a file it serves only its holders, and only as far as `once.py` says.
+that uses it becomes one. It serves only its holders, and for a file only as far as `once.py` says.
 """
 
 import shlex

@@ -10,7 +10,7 @@ A grant covers all below its path, except known credentials, files that are name
 writing, start-up files. Those open only to a grant of their own. A grant to list covers only directories.
 Whoever may write may read, and whoever may not read may not write.
 
-An answer of `once` for a file is among the grants, but decides nothing here, since it is one process's.
+An answer of `once` is among the grants, but counts only `with_once`, since it serves only its own process.
 """
 
 from msgspec import Struct
@@ -32,10 +32,6 @@ def ruling_of(grant: Grant) -> Ruling:
     verdict = Verdict.ALLOWED if grant.allowed else Verdict.DENIED
     what = f"listing {grant.target}" if grant.listing else grant.target
     return Ruling(verdict, f"{what} is {verdict} {_SCOPE_WORDS[grant.scope]}")
-
-
-def is_one_askers(grant: Grant) -> bool:
-    return grant.scope is Scope.ONCE and grant.kind is not AccessKind.NETWORK
 
 
 def opens_files(grant: Grant) -> bool:
@@ -76,16 +72,22 @@ class Policy(Struct, frozen=True):
     grants: tuple[Grant, ...] = ()
 
     def ruling(
-        self, kind: AccessKind, target: str, *, directory: bool = False, covered_by: str | None = None
+        self,
+        kind: AccessKind,
+        target: str,
+        *,
+        directory: bool = False,
+        covered_by: str | None = None,
+        with_once: bool = False,
     ) -> Ruling | None:
         """None means: ask. To read a `directory` is to list or enter it.
 
         An allowance for `covered_by` counts if `target` has no rule of its own.
         """
-        ruling = self.prohibition(kind, target) or self._by_grants(kind, target, directory)
+        ruling = self.prohibition(kind, target) or self._by_grants(kind, target, directory, with_once)
         if ruling or not covered_by:
             return ruling
-        inherited = self.ruling(kind, covered_by)
+        inherited = self.ruling(kind, covered_by, with_once=with_once)
         return inherited if inherited and inherited.allowed else None
 
     def prohibition(self, kind: AccessKind, target: str) -> Ruling | None:
@@ -140,12 +142,13 @@ class Policy(Struct, frozen=True):
             for other in (*self.boundaries.named_paths(), *denied)
         )
 
-    def _by_grants(self, kind: AccessKind, target: str, directory: bool) -> Ruling | None:
+    def _by_grants(self, kind: AccessKind, target: str, directory: bool, with_once: bool) -> Ruling | None:
         """Among hosts a denial wins. Among paths the narrowest answer does, and a denial breaks a tie."""
         matching = [
             grant
             for grant in self.grants
-            if self.covers(grant, kind, target, directory=directory) and not is_one_askers(grant)
+            if self.covers(grant, kind, target, directory=directory)
+            and (with_once or grant.scope is not Scope.ONCE)
         ]
         by_depth = kind is not AccessKind.NETWORK
         deciding = max(
