@@ -7,7 +7,10 @@ from collections import defaultdict
 from tests.support.manual import code_in, table
 from tests.support.waiting import eventually
 
-WORK = "echo {0} > README.md && git commit -qam {0} && touch ~/note; python3 -m unittest; echo READY;"
+WORK = (
+    "echo {0} > README.md && git commit -qam {0} && mkdir ~/.mine && echo x > ~/.mine/a.md;"
+    " python3 -m unittest; echo READY;"
+)
 
 
 def listed_fields():
@@ -33,18 +36,26 @@ def test_the_reference_has_every_field(world):
         for line in done.stdout.splitlines():
             note(command, json.loads(line))
 
-    world.configure('worktree.check = "true"')
+    world.configure('worktree.check = "true"\nagents.mine = { command = ["bash"], memory = [".mine/*.md"] }')
     world.write(".bashrc", "export SHOP_TOKEN=canary\n")
     held = world.write("notes/plan.md", "")
     listen = "import socket, time; s = socket.create_server(('127.0.0.1', 8123)); time.sleep(999)"
-    world.new("a", WORK.format("a") + f'python3 -c "{listen}" & cat {held}')
+    world.new("a", WORK.format("a") + f'python3 -c "{listen}" & cat {held}', "--agent", "mine")
     world.request()
     eventually(lambda: (world.agent("a")["work"] or {}).get("ahead"), "its commit, for b to clash with")
     world.new("b", WORK.format("b"))
     world.finish("b")
     world.ok("allow", "a", "--host", "example.test")
     eventually(lambda: ask("ls") or {"ls.ports", "ls.work.clashes"} <= set(seen), "a port and a clash")
-    for arguments in ("inbox", "trace a", "home a", "diff a", "evidence a --check", "checkpoints b"):
+    for arguments in (
+        "inbox",
+        "trace a",
+        "home a",
+        "diff a",
+        "evidence a --check",
+        "checkpoints b",
+        "memory a",
+    ):
         ask(*arguments.split())
     world.ok("rm", "b")
     ask("trash")

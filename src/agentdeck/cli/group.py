@@ -18,6 +18,7 @@ COMMANDS = {
     **dict.fromkeys(("set-up",), "card"),
     **dict.fromkeys(("shell",), "shell"),
     **dict.fromkeys(("diff", "evidence", "merge", "checkpoints", "rollback"), "review"),
+    **dict.fromkeys(("memory",), "memory"),
     **dict.fromkeys(("run", "srt"), "run"),
     **dict.fromkeys(("stop", "resume"), "lifecycle"),
     **dict.fromkeys(("rm", "restore", "trash"), "trash"),

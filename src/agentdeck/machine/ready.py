@@ -9,7 +9,9 @@ from agentdeck.git.command import explained
 from agentdeck.git.repository import Repository
 from agentdeck.git.worktree.dependencies import copy_dependencies
 from agentdeck.git.worktree.ignored_files import copy_ignored, users_checkout
+from agentdeck.git.worktree.local_files import copy_local_files, local_files
 from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.profiles.catalog import find_profile
 from agentdeck.security.policy.boundaries import within_any
 
 
@@ -17,6 +19,7 @@ def make_ready(
     repository: Repository, record: AgentRecord, workspace: Workspace, progress: Callable[[str], None]
 ) -> None:
     config = load_config(repository.root)
+    profile = find_profile(record.agent, repository.root)
     withheld = (*config.sandbox.files.hide, *config.sandbox.files.deny)
     with explained("copy the ignored files"):
         problems: list[str] = []
@@ -34,6 +37,11 @@ def make_ready(
             config.worktree.copy,
             lambda path: within_any(path, withheld),
         )
+        if checkout:  # last, so that a file which the user has listed arrives whole
+            names = local_files(*checkout, profile.local)
+            problems += copy_local_files(
+                workspace.checkouts[0], checkout[0], names, lambda path: within_any(path, withheld)
+            )
     for problem in problems[:10]:
         progress(problem)
     if not (workspace.worktree / record.subdirectory).is_dir():

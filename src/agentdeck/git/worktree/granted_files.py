@@ -44,7 +44,7 @@ class GrantedFiles:
             own = [name for name in wanted if self._holder_of(name) is checkout and name not in before]
             for name in _in_start(checkout, own):  # the agent has deleted it
                 del wanted[name]
-            _ignore(checkout, [name.removeprefix(checkout.prefix) for name in own if name in wanted])
+            keep_out_of_git(checkout, [name.removeprefix(checkout.prefix) for name in own if name in wanted])
         if wanted != before:
             write_atomically(
                 self._record, os.fsencode("".join(f"{a}\0{b}\0" for a, b in wanted.items())), durable=False
@@ -115,7 +115,7 @@ def _in_start(checkout: Checkout, names: Sequence[str]) -> list[str]:
     return [checkout.prefix + path for path in fields(checkout.repository_git(*query)) if path in paths]
 
 
-def _ignore(checkout: Checkout, names: Sequence[str]) -> None:
+def keep_out_of_git(checkout: Checkout, names: Sequence[str]) -> None:
     rules = [b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", os.fsencode(name)) for name in names]
     for path in (checkout.own_excludes, checkout.private / "info/exclude") if rules else ():
         present = b""

@@ -46,7 +46,7 @@ def copy_ignored(
         included = _included(source, git_dir)
     except UserError as error:
         problems.append(str(error))
-    for name in dict.fromkeys((*_files_below(source, named), *included)):
+    for name in dict.fromkeys((*files_below(source, named), *included)):
         origin, target = source / name, worktree / name
         if os.path.lexists(target) or is_withheld(str(origin)) or is_withheld(os.path.realpath(origin)):
             continue
@@ -65,7 +65,7 @@ def matches(source: Path, pattern: str) -> list[str]:
     return [os.path.normpath(name) for name in found if ".git" not in Path(name).parts]
 
 
-def _files_below(source: Path, names: Sequence[str]) -> Iterator[str]:
+def files_below(source: Path, names: Sequence[str]) -> Iterator[str]:
     for name in names:
         if os.path.islink(source / name) or not os.path.isdir(source / name):
             yield name

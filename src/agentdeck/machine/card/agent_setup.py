@@ -1,17 +1,25 @@
 """The card's entries for the agent's own set-up: what its settings name, but cannot be given unasked."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.api.card import Change, Entry, EntryKind, host_entry, note_entry, path_entry
-from agentdeck.git.command import Git, fields
+from agentdeck.api.card import Change, Effect, Entry, EntryKind, host_entry, note_entry, path_entry
+from agentdeck.api.work import name_list
+from agentdeck.git.command import Git
+from agentdeck.git.worktree.dependencies import is_dependency
+from agentdeck.git.worktree.ignored_files import users_checkout
+from agentdeck.git.worktree.local_files import MAX_BYTES, local_files
 from agentdeck.machine.card.project import Project
 from agentdeck.profiles.needs import Need, NeedKind
 from agentdeck.profiles.survey import Survey
+from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox.known_paths import boundaries_for
+from agentdeck.system.linux.nofollow import read_regular
 
 
 def agent_setup(project: Project) -> Iterator[Entry]:
@@ -19,8 +27,12 @@ def agent_setup(project: Project) -> Iterator[Entry]:
         return
     config = project.config
     survey = Survey(project.profile, project.record, config, boundaries_for(config.sandbox.files.hide))
+    checkout = users_checkout(project.repository)
+    local = local_files(*checkout, project.profile.local) if checkout else []
+    if checkout:
+        yield from _for_local_files(project, checkout[0], local)
     for need in survey.needs:
-        if not need.given and not _arrives_with_worktree(project, need):
+        if not need.given and not (checkout and _arrives_with_worktree(need, *checkout, local)):
             # A stranger's repository can name anything, so Enter alone must not allow it.
             yield replace(_entry_for(need), suggested=need.trusted)
 
@@ -46,10 +58,35 @@ def _entry_for(need: Need) -> Entry:
             return note_entry(need.target, need.reason)
 
 
-def _arrives_with_worktree(project: Project, need: Need) -> bool:
-    checkout = project.repository.checkout
-    if need.kind is not NeedKind.PATH or not checkout or not within(need.target, str(checkout)):
+def _for_local_files(project: Project, source: Path, names: Sequence[str]) -> Iterator[Entry]:
+    for name in names:
+        path = source / name
+        if os.path.islink(path):
+            if os.path.exists(path) and not within(real := os.path.realpath(path), str(source)):
+                yield replace(path_entry(real, f"{name} is a link to it"), suggested=False)
+        elif _holds_secrets(path) and name not in project.config.worktree.copy:
+            yield Entry(
+                kind=EntryKind.COPY,
+                target=str(path),
+                reason="with the secrets in it, which are otherwise left out",
+                changes=(Change(("worktree", "copy"), (name,)),),
+                effect=Effect.NEXT_TASK,
+                secret=True,
+            )
+    if names:
+        yield note_entry("local files", f"copied, and changes to them do not land: {name_list(names, 3)}")
+
+
+def _holds_secrets(path: Path) -> bool:
+    with suppress(OSError):
+        return bool(scrub(str(path), read_regular(path, MAX_BYTES)).withheld)
+    return False
+
+
+def _arrives_with_worktree(need: Need, source: Path, git_dir: Path, local: Sequence[str]) -> bool:
+    if need.kind is not NeedKind.PATH or not within(os.path.realpath(need.target), str(source)):
         return False
-    name = os.path.relpath(need.target, checkout)
-    git = Git(project.repository.git_dir, checkout)
-    return bool(fields(git("ls-files", "-z", "--", f":(literal){name}")))
+    name = os.path.relpath(os.path.realpath(need.target), source)
+    if name in local or any(is_dependency(source / part) for part in (Path(name), *Path(name).parents[:-1])):
+        return True
+    return bool(Git(git_dir, source)("ls-files", "-z", "--", f":(literal){name}"))

@@ -8,6 +8,7 @@ from agentdeck.api.card import Change, Effect, Entry, EntryKind, note_entry, pat
 from agentdeck.git.checkout_state import left_behind
 from agentdeck.git.command import Git
 from agentdeck.git.worktree.ignored_files import copied_names, users_checkout
+from agentdeck.git.worktree.local_files import local_files
 from agentdeck.machine.card.project import Project
 from agentdeck.security.policy.boundaries import within_any
 
@@ -31,6 +32,7 @@ def find_left_behind(project: Project) -> Iterator[Entry]:
     source, git_dir = checkout
     uncommitted, ignored = left_behind(Git(git_dir, source))
     copied = copied_names(source, git_dir, project.config.worktree.copy) if uncommitted or ignored else []
+    copied += local_files(source, git_dir, project.profile.local) if uncommitted or ignored else []
     if not project.base and (changed := [name for name in uncommitted if not within_any(name, copied)]):
         yield note_entry(UNCOMMITTED, f"left behind in your checkout: {_listed(changed)}")
     files = [

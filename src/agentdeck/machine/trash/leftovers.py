@@ -84,7 +84,9 @@ def _matching(patterns: Sequence[str]) -> _Rule:
 def _home_rule(manifest: Manifest, profile: Profile) -> _Rule:
     made_again = any_of((*regenerable.IN_HOME, *home_rules().caches, *profile.own_files))
     own_state = any_of(profile.state)
-    users_part = any_of(profile.copy)
+    users_part = any_of(
+        (*profile.copy, *(each.replace("{project}", "*").partition("/**")[0] for each in profile.memory))
+    )
 
     def is_disposable(path: str, status: os.stat_result) -> bool:
         if made_again.match(path):

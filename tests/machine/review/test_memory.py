@@ -1,0 +1,35 @@
+"""What an agent adds to its memory is offered back, and goes back only as it was shown."""
+
+import json
+import re
+
+import pytest
+
+
+@pytest.fixture
+def index(world):
+    """The user's own memory of the project, with an agent that has a copy of it."""
+    project = re.sub(r"\W|_", "-", str(world.repo))
+    file = world.write(f".claude/projects/{project}/memory/MEMORY.md", "- old\n")
+    world.idle("a", "--agent", "claude")
+    return file
+
+
+def test_additions_are_offered_at_review_and_kept_as_shown(world, index):
+    assert "memory" not in world.run("diff", "a").stderr
+    secret = world.write("private.md", "canary")
+    world.inside("a", f"cd {index.parent}; echo '- new' >> MEMORY.md; echo topic > a.md; ln -s {secret} b.md")
+    assert "agentdeck memory a" in world.run("diff", "a").stderr and index.read_text() == "- old\n"
+    shown = world.ok("memory", "a")
+    assert "+- new" in shown and "+topic" in shown and "canary" not in shown
+
+    world.inside("a", f"echo '- unseen' >> {index}")
+    world.ok("memory", "a", "--keep")
+    assert index.read_text() == "- old\n- new\n" and index.with_name("a.md").read_text() == "topic\n"
+
+    index.write_text("- mine")
+    assert [each["after"] for each in json.loads(world.ok("memory", "a", "--json"))] == ["- mine\n- unseen\n"]
+    index.write_text("- mine again")
+    assert "has changed since" in world.run("memory", "a", "--keep").stderr
+    world.ok("memory", "a", "--drop")
+    assert (world.ok("memory", "a", "--json").strip(), index.read_text()) == ("[]", "- mine again")
