@@ -21,6 +21,10 @@ def srt_time() -> float:
     return timed(output_of, SRT, "true")
 
 
+def run_time() -> float:
+    return timed(output_of, *AGENTDECK, "run", "--", "true")
+
+
 def new_beyond_checkout(world: World, rounds: int, *options: str) -> Iterator[Figure]:
     """The figures of `new` and of `stop`."""
     stops = []
@@ -47,9 +51,17 @@ def new_beyond_checkout(world: World, rounds: int, *options: str) -> Iterator[Fi
 
 def startup(world: World) -> Iterator[Figure]:
     """Starting, beside srt"""
-    ours, srt = medians(ROUNDS, lambda: timed(output_of, *AGENTDECK, "run", "--", "true"), srt_time)
+    ours, srt = medians(ROUNDS, run_time, srt_time)
     yield Figure("`run -- true`", ours, "`srt true`", srt, 0.35)
     yield from new_beyond_checkout(world, ROUNDS)
+    for number in range(5_000):
+        directory = world.repo / f"big/{number // 50}/{number}"
+        directory.mkdir(parents=True)
+        for name in range(12):
+            (directory / f"{name}.py").touch()
+    yield Figure("`run -- true` among 60,000 files, the first time", run_time())
+    ours, srt = medians(ROUNDS, run_time, srt_time)
+    yield Figure("`run -- true` among 60,000 files", ours, "`srt true`", srt)
 
 
 def backends(world: World) -> Iterator[Figure]:

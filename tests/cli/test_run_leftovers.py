@@ -50,6 +50,7 @@ def test_caches_and_installed_packages_are_left_alone(world):
             "lib/x/setup.py",
             "lib/x.dist-info/M",
         ),
+        ".direnv/python-3.11/bin/tool",
     ]
     done = world.run("run", "-c", "".join(f"mkdir -p $(dirname {name}); echo x > {name}; " for name in files))
     assert (done.returncode, done.stderr) == (0, "") and trash(world) == []

@@ -1,6 +1,7 @@
 """Runs one command in the foreground, sandboxed, in a directory of the user's."""
 
 import os
+import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -72,6 +73,7 @@ def run_in_sandbox(
             try:
                 return asyncio.run(run())
             finally:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)  # one Ctrl-C too many must not stop this
                 clear_up(directory, warden.end(directory), say)
 
 

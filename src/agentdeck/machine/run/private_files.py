@@ -34,7 +34,7 @@ def collect(sandbox: Path, destination: Path) -> list[str]:
                 open_up(parent)
             os.rename(source, kept)
             names["/".join(place.split("/")[: _NAMED_DEPTH + 1])] = None
-    except (OSError, UserError):  # keeping too much is better than losing a file
+    except (OSError, RecursionError, UserError):  # keeping too much is better than losing a file
         destination.mkdir(exist_ok=True)
         sandbox.rename(destination / "sandbox")
         names["its private home and /tmp"] = None

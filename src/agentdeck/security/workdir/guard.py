@@ -70,16 +70,17 @@ class Guard:
         since = time.time_ns() - _CLOCK_LAG
         risky = {os.path.dirname(path) if found[path] is Kind.HEAD else path for path in self._risky(found)}
         sockets = {path for path, kind in found.items() if kind is Kind.SOCKET} | _bound_below(self.root)
-        wanted = [*risky, *(path for path in run_by_git if not self._changes_with_installs(path))]
-        for path in risky:
+        linked = [*filter(os.path.islink, risky)]
+        linked += (path for path in run_by_git if not self._changes_with_installs(path))
+        for path in filter(os.path.isdir, risky):
             is_git = found.get(path, Kind.GIT) is Kind.GIT
             for entry in entries_below(os.path.realpath(path), 1 if is_git else _LINK_DEPTH):
                 if entry.is_symlink():
-                    wanted.append(entry.path)
+                    linked.append(entry.path)
                 elif is_socket(entry):
                     sockets.add(entry.path)
         baseline = Baseline(self.root, since, {}, {}, {}, {}, [], [])
-        for path in sorted({step for each in wanted for step in _steps_to(each)}):
+        for path in sorted(risky.union(*map(_steps_to, linked))):
             is_linked_project = within(path, self.root) and path != self.root and not self._is_installed(path)
             if (path in risky or is_linked_project) and not _lies_in(path, baseline.held):
                 try:
@@ -100,15 +101,17 @@ class Guard:
             with suppress(OSError):
                 os.rmdir(path)
         found, outcome = self.search.run(reopen=True), Outcome([], [], [])
-        new = {path for path in self._risky(found) if not _lies_in(path, baseline.held)}
+        new = set(self._risky(found, baseline.held))
         new.update(self._installed_repositories(found, baseline))
         for path, text in baseline.unheld.items():
             if os.path.lexists(path) and (text is None or _link_text(path) != text):
                 new.add(next(_steps_to(path)))
         for path in filter(os.path.lexists, sorted(new)):
             place = path.removeprefix(self.root) if within(path, self.root) else path
-            moved = _move_away(path, destination / place.lstrip("/"))
-            (outcome.set_aside if moved else outcome.stuck).append(path)
+            if stuck := _move_away(path, destination / place.lstrip("/")):
+                outcome.stuck.append(stuck)
+            else:
+                outcome.set_aside.append(path)
         for path, text in baseline.unheld.items():
             if text:
                 with suppress(OSError):
@@ -122,20 +125,17 @@ class Guard:
                 outcome.changed.append(path)
         return outcome
 
-    def _risky(self, found: dict[str, Kind]) -> Iterator[str]:
+    def _risky(self, found: dict[str, Kind], held: Collection[str] = ()) -> Iterator[str]:
+        """As `cargo vendor` and `pip install --target` do, some tools copy whole projects into this one."""
+        copies = {os.path.dirname(path) for path, kind in found.items() if kind is Kind.DISTRIBUTION} - {
+            self.root
+        }
         for path, kind in found.items():
-            if kind in (Kind.GIT, Kind.HEAD, Kind.CLOSED) or (
-                kind is Kind.RISKY and not self._is_vendored(path)
-            ):
-                yield path
-
-    def _is_vendored(self, path: str) -> bool:
-        """As by `cargo vendor`, Composer or `pip install --target`."""
-        parts = PurePath(path).relative_to(self.root).parts
-        if len(parts) < 3 or self._risks.of_place("/".join(parts[-2:])) not in self._risks.of_the_project:
-            return False
-        places = (Path(self.root, *parts[:depth]) for depth in range(1, len(parts) - 1))
-        return any(place.name == "vendor" or any(place.glob("*.dist-info")) for place in places)
+            if kind in (Kind.RISKY, Kind.GIT, Kind.HEAD, Kind.CLOSED) and not _lies_in(path, held):
+                *above, parent, name = f"/{path.removeprefix(self.root)}".split("/")
+                is_copied = "vendor" in above or (copies and _lies_in(path.rsplit("/", 2)[0], copies))
+                if not (is_copied and self._risks.of_place(f"{parent}/{name}") in self._risks.of_the_project):
+                    yield path
 
     def _is_installed(self, path: str) -> bool:
         return not INSTALLED.isdisjoint(path.removeprefix(self.root).split("/"))
@@ -189,9 +189,9 @@ def _is_free(path: str) -> bool:
 
 
 def _lies_in(path: str, places: Collection[str]) -> bool:
-    while path != "/" and path not in places:
-        path = os.path.dirname(path)
-    return path in places
+    while path and path not in places:
+        path = path.rpartition("/")[0]
+    return bool(path)
 
 
 def _steps_to(path: str) -> Iterator[str]:
@@ -251,7 +251,8 @@ def _is_served(path: str) -> bool:
         return False
 
 
-def _move_away(path: str, destination: Path) -> bool:
+def _move_away(path: str, destination: Path) -> str | None:
+    """Returns where it is, if it is still in the directory."""
     directory, name = os.path.split(path)
     try:
         with closing_fd(open_nofollow(directory, os.O_PATH | os.O_DIRECTORY)) as parent:
@@ -259,6 +260,7 @@ def _move_away(path: str, destination: Path) -> bool:
             # At once harmless, even if the copy to another disk fails.
             harmless = f"set-aside-{os.urandom(4).hex()}"
             os.rename(name, harmless, src_dir_fd=parent, dst_dir_fd=parent)
+            path = os.path.join(directory, harmless)
             with (
                 suppress(OSError),
                 closing_fd(open_nofollow(harmless, os.O_PATH | os.O_DIRECTORY, dir_fd=parent)) as own,
@@ -266,6 +268,6 @@ def _move_away(path: str, destination: Path) -> bool:
                 open_up(own)
             destination.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(f"/proc/self/fd/{parent}/{harmless}", destination)
-    except OSError:
-        return False
-    return True
+    except (OSError, RecursionError):
+        return path
+    return None

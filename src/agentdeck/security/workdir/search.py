@@ -25,6 +25,7 @@ from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 # What a package manager fills. Packages come with files of every name, and need them.
 INSTALLED = frozenset(("node_modules", "site-packages", "dist-packages", "bower_components", ".pnpm-store"))
 
+_DIRENV = ".direnv"  # risky, but for the virtual environment in it, which installs write to
 _WORTH_KEEPING = 2_000  # entries; fewer are listed as fast as an index is read
 _KEPT_INDEXES = 30
 _LONGEST_PATH = 900  # in characters; below a longer one, a path may pass the limit of 4,096 bytes
@@ -39,6 +40,7 @@ class Kind(IntEnum):
     MANIFEST = 5  # risky only by what it says
     INSTALLED = 6  # not searched
     CLOSED = 7  # cannot be listed
+    DISTRIBUTION = 8  # marks its directory as one that pip installs into
 
 
 class Risks(NamedTuple):
@@ -61,7 +63,7 @@ class Search:
         self._root, self._risks = root, risks
         self._is_risky = re.compile(risks.places).fullmatch
         self._file = indexes / "{0.st_dev:x}-{0.st_ino:x}".format(os.stat(root))
-        self._version = (root, risks.places, sorted(risks.manifests), sorted(INSTALLED))
+        self._version = (root, risks.places, sorted(risks.manifests), sorted(INSTALLED), len(Kind))
         self._index: dict[str, _Listing] = {}
         self._listed = 0
         with suppress(OSError, EOFError, ValueError, TypeError):
@@ -115,7 +117,13 @@ class Search:
         is_risky, manifests, below, found = self._is_risky, self._risks.manifests, [], []
         for entry, name in zip(entries, names, strict=True):
             kind = None
-            if is_risky(name) or (prefix and is_risky(prefix + name)):
+            if name == _DIRENV and entry.is_dir(follow_symlinks=False):
+                below.append(entry.path)
+            elif is_risky(name) or (prefix and is_risky(prefix + name)):
+                kind = Kind.RISKY
+            elif parent == _DIRENV and not (
+                name.startswith("python-") and entry.is_dir(follow_symlinks=False)
+            ):
                 kind = Kind.RISKY
             elif name == ".git":
                 kind = Kind.GIT
@@ -124,6 +132,7 @@ class Search:
                     kind = Kind.INSTALLED
                 else:
                     below.append(entry.path)
+                    kind = Kind.DISTRIBUTION if name.endswith(".dist-info") else None
             elif name == "head" and ("commondir" in names or ("objects" in names and "refs" in names)):
                 kind = Kind.HEAD
             elif name in manifests:
