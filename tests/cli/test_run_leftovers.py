@@ -57,6 +57,12 @@ def test_caches_and_installed_packages_are_left_alone(world):
     assert all((world.repo / name).exists() for name in files[3:])
 
 
+def test_a_held_file_is_read_as_it_is(world):
+    text = "//registry.example.test/:_authToken=npm_canary0123456789abcdefABCDEF0123456789\n"
+    world.write(world.repo / ".npmrc", text)
+    assert world.ok("run", "cat", ".npmrc") == text
+
+
 def test_a_manifest_stays_writable_but_a_new_install_script_is_named(world):
     world.write(world.repo / "package.json", "{}")
     assert world.run("run", "-c", """echo '{"dependencies": {}}' > package.json""").stderr == ""

@@ -158,7 +158,8 @@ class UsersFiles:
         on_path = set(map(os.path.realpath, toolchains.usable_path(self._spec.environment.get("PATH", ""))))
         needed = set(map(os.path.realpath, self._spec.needs))
         shown = [each.target for each in mounts if each.kind is MountKind.READ and each.target not in needed]
-        return [path for path in shown if path in on_path or os.path.isfile(path)]
+        outside = (path for path in shown if not within(path, str(self._spec.top)))  # a project's stay whole
+        return [path for path in outside if path in on_path or os.path.isfile(path)]
 
     def _search(self, place: str) -> None:
         if self._layout.kind_at(self._place_of(place)) not in _MOUNTED:
