@@ -117,17 +117,14 @@ class Search:
         is_risky, manifests, below, found = self._is_risky, self._risks.manifests, [], []
         for entry, name in zip(entries, names, strict=True):
             kind = None
-            if name == _DIRENV and entry.is_dir(follow_symlinks=False):
+            is_directory = entry.is_dir(follow_symlinks=False)
+            if is_directory and (name == _DIRENV or (parent == _DIRENV and name.startswith("python-"))):
                 below.append(entry.path)
-            elif is_risky(name) or (prefix and is_risky(prefix + name)):
-                kind = Kind.RISKY
-            elif parent == _DIRENV and not (
-                name.startswith("python-") and entry.is_dir(follow_symlinks=False)
-            ):
+            elif is_risky(name) or (prefix and is_risky(prefix + name)) or parent == _DIRENV:
                 kind = Kind.RISKY
             elif name == ".git":
                 kind = Kind.GIT
-            elif entry.is_dir(follow_symlinks=False):
+            elif is_directory:
                 if name in INSTALLED or (name, parent) == ("bundle", "vendor"):
                     kind = Kind.INSTALLED
                 else:
