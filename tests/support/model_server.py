@@ -8,6 +8,7 @@ import itertools
 import json
 import re
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 FINISHED = "The command has finished."
@@ -16,6 +17,7 @@ QUESTION = "Which colour should it be?"
 _ASK = "(question)"
 _OPTIONS = [{"label": label, "description": label} for label in ("Red", "Blue")]
 _QUESTION = {"question": QUESTION, "header": "Colour", "options": _OPTIONS}
+_ADDED = re.compile(r"\s*<(current_datetime|system.reminder|reminder)>.*?</\1>\s*", re.DOTALL)  # by the agent
 _ids = itertools.count()
 
 
@@ -47,7 +49,8 @@ def _latest_instruction(items):
         answered |= item.get("type") == "function_call_output" or item.get("role") == "tool"
         for part in reversed(parts) if item.get("role") == "user" else ():
             answered |= "tool_use_id" in part or "functionResponse" in part
-            if found := re.match(r"(run: .*|ask|hang|fail|hello)\s*\Z", part.get("text", ""), re.DOTALL):
+            said = _ADDED.sub("", part.get("text", ""))
+            if found := re.match(r"(run: .*|ask|hang|fail|hello)\s*\Z", said, re.DOTALL):
                 return found[1].strip(), answered
     return "hello", answered
 
@@ -82,6 +85,10 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             command = instruction[5:] if instruction.startswith("run: ") and not answered else None
             stream = next(stream for part, stream in _STREAMS.items() if part in self.path)
+            if stream is _chat:
+                stream = partial(
+                    _chat, tools={tool["function"]["name"]: tool for tool in request.get("tools", ())}
+                )
             events = stream(command, FINISHED if answered else GREETING)
             self._send(200, "text/event-stream", "".join(map(_as_event, events)))
 
@@ -152,12 +159,17 @@ def _responses(command, text):
     ]
 
 
-def _chat(command, text):
+def _chat(command, text, tools):
+    """Several agents speak this, each with its own names for the tools."""
     delta = {"role": "assistant", "content": text}
     if command:
-        name, arguments = (
-            ("question", {"questions": [_QUESTION]}) if command == _ASK else ("bash", {"command": command})
-        )
+        name, arguments = "bash", {"command": command}
+        if command == _ASK:
+            name, arguments = "question", {"questions": [_QUESTION]}
+        elif "run_shell_command" in tools:
+            name = "run_shell_command"
+        elif "description" in tools["bash"]["function"]["parameters"].get("required", ()):
+            arguments["description"] = "Scripted"
         function = {"name": name, "arguments": json.dumps(arguments)}
         call = {"index": 0, "id": f"call_{next(_ids)}", "type": "function", "function": function}
         delta = {"role": "assistant", "tool_calls": [call]}

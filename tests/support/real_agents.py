@@ -23,7 +23,9 @@ command = ["claude", "--permission-mode", "manual"]
 
 def install(world, model, environ=os.environ):
     assert (BIN / "claude").exists(), "scripts/test installs the agent CLIs"
-    environ["PATH"] = f"{BIN}:{TOOLS}/slow-agents/bin:{TOOLS}/node/bin:{environ['PATH']}"
+    environ["PATH"] = (
+        f"{BIN}:{TOOLS}/slow-agents/bin:{TOOLS}/more-agents/bin:{TOOLS}/node/bin:{environ['PATH']}"
+    )
     environ.update(ANTHROPIC_BASE_URL=model.url, ANTHROPIC_API_KEY=API_KEY, OPENAI_API_KEY=API_KEY)
     world.configure(CONFIG)
     claude = {
