@@ -30,7 +30,7 @@ WITH_A_LOGIN = """
 command = ["sleep", "600"]
 state = [".mine"]
 copy = [".mine/login.json"]
-logins = [{ file = ".mine/login.json", hosts = ["login.example.test"], tokens = ["token"] }]
+logins = [{ file = ".mine/login.json", hosts = ["login.example.test"], tokens = ["token", "access"] }]
 """
 
 
@@ -41,7 +41,7 @@ def start_with_a_login(world):
 
 
 def assert_changes_flow(world, mark):
-    world.write(".mine/login.json", json.dumps({"token": mark}))
+    world.write(".mine/login.json", json.dumps({"token": "kept outside", "access": mark}))
     before = eventually(lambda: status_of("a").work, "a summary").files
     assert world.inside("a", f"{PRELUDE} save {mark}").code == 0
     wait_for_commit(world, "a", mark)

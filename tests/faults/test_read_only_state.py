@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -18,8 +18,8 @@ from tests.support.faults import (
     refusal,
     wait_for_commit,
 )
+from tests.support.providers import Providers
 from tests.support.reporting_agent import turn
-from tests.support.servers import Site
 from tests.support.waiting import eventually
 from tests.support.world import git
 
@@ -101,14 +101,13 @@ def test_running_agents_go_on(world, read_only, cause):
 
 
 @isolated
-def test_a_refreshed_login_is_passed_on_once_its_backup_can_be_made(world):
-    login = world.write(".mine/login.json", json.dumps({"token": "first"}))
-    with Site() as site:
-        world.configure(WITH_A_LOGIN.replace("HOST", host := f"localhost:{site.port}"))
+def test_a_login_is_not_refreshed_until_its_backup_can_be_made(world):
+    with closing(Providers(world.home)) as provider:
+        login = world.write(".mine/login.json", json.dumps({"token": provider.refresh_token}))
+        world.configure(WITH_A_LOGIN.replace("HOST", host := f"localhost:{provider.server_port}"))
         world.ok("new", "a", "--agent", "mine")
+        refresh = f"curl -s http://{host}/token -d refresh_token=$(jq -r .token ~/.mine/login.json)"
         with read_only_mount(paths.state_dir()):
-            refresh = f"""curl -s http://{host}/ && echo '{{"token": "second"}}' >~/.mine/login.json"""
-            assert world.inside("a", refresh).code == 0
-            eventually(lambda: "could not be passed on" in world.ok("trace", "a"), "the attempt")
-            assert "first" in login.read_text()
-    eventually(lambda: "second" in login.read_text(), "the user's login")
+            assert "could not be saved" in world.inside("a", refresh).output and not provider.refreshes
+        assert "access_token" in world.inside("a", refresh).output
+    assert json.loads(login.read_text()) == {"token": "CANARY-refresh-1"}

@@ -64,7 +64,7 @@ def test_only_the_providers_that_the_user_has_are_reachable(home, monkeypatch):
     assert state_of("pi", REPO).hosts == []
     write(home / ".pi/agent/auth.json", {"groq": {"type": "api_key"}})
     monkeypatch.setenv("XAI_API_KEY", "x")
-    assert state_of("pi", REPO).hosts == ["api.groq.com:443", "api.x.ai:443"]
+    assert state_of("pi", REPO).hosts == ["api.groq.com:443", "api.x.ai:443", "auth.x.ai:443"]
 
 
 def test_settings_are_taken_from_where_the_xdg_variables_put_them(home, monkeypatch):

@@ -49,7 +49,7 @@ def test_codex_with_its_built_in_provider_and_a_stored_key(world, model, monkeyp
 def test_the_key_goes_over_checked_tls_in_its_own_header_to_its_own_provider(world, monkeypatch):
     with SecureSite(world.home, "localhost", "x" * 2_000_000) as provider, Site() as other:
         monkeypatch.setenv("MY_KEY", API_KEY)
-        monkeypatch.setenv("MY_URL", f"https://localhost:{provider.port}/base/")
+        monkeypatch.setenv("MY_URL", f"https://localhost:{provider.port}/base")
         world.configure(f'[sandbox.network]\nallow = ["localhost:{other.port}"]\n{PROFILE}')
         world.ok("new", "doubtful", "--agent", "mine")
         assert "TLS with localhost failed" in world.inside("doubtful", f"{CALL} $MY_URL/v1").output

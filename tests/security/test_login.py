@@ -1,219 +1,257 @@
-"""Logins are refreshed against a mock login host, by a stand-in agent and by the real ones."""
+"""Logins are refreshed at a mock login host, whose tokens work once, by stand-in agents and by real ones."""
 
-import base64
 import json
 import os
-import shlex
+import time
+from contextlib import closing
 
 import pytest
 
-from tests.support.secure_site import SecureSite
-from tests.support.servers import Site
+from tests.support.providers import Providers, jwt
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.guard
 
 FILE = ".mine/login.json"
+URL = "https://login.example.test/token"
 PROFILE = f"""
 [agents.mine]
 command = ["sleep", "600"]
-hosts = ["localhost:PORT"]
+hosts = ["*.example.test"]
 state = [".mine"]
 copy = ["{FILE}"]
 
 [[agents.mine.logins]]
 file = "{FILE}"
-hosts = ["localhost:PORT"]
-tokens = ["oauth.refresh", "oauth.access"]
+hosts = ["login.example.test:443"]
+paths = ["/token"]
+tokens = ["oauth.refresh", "oauth.access", "oauth.expires"]
 details = ["oauth.plan", "account"]
 account = {{ file = "{FILE}", key = "account" }}
 """
+HELD = f"$(jq -r .oauth.refresh ~/{FILE})"
+REFRESH = f"curl -sS {URL} -d grant_type=refresh_token -d refresh_token="
+SAVE = 'jq \'{oauth: {refresh: .refresh_token, access: "made-up", plan: "max"}, account: "other"}\''
+LOG_IN = f"curl -sS {URL} -d grant_type=authorization_code -d code=good | {SAVE} >~/{FILE}"
 
 
-def login(number, account="me", **more):
-    return {
-        "oauth": {"refresh": f"refresh-{number}", "access": f"access-{number}"},
-        "account": account,
-        **more,
-    }
+@pytest.fixture
+def provider(world):
+    with closing(Providers(world.home)) as provider:
+        provider.use(os.environ)
+        yield provider
+        provider.may_answer.set()
 
 
 class Logins:
-    def __init__(self, world, host):
-        self.world, self.host = world, host
-        self.file = world.write("dotfiles/login.json", json.dumps(login(1, theirs="kept")), 0o600)
+    def __init__(self, world):
+        self.world = world
+        first = {
+            "oauth": {"refresh": "CANARY-refresh-0", "access": "first"},
+            "account": "me",
+            "theirs": "kept",
+        }
+        self.file = world.write("dotfiles/login.json", json.dumps(first), 0o600)
         (world.home / ".mine").mkdir()
         (world.home / FILE).symlink_to(self.file)
-        world.configure(PROFILE.replace("PORT", str(host.port)))
+        world.configure(PROFILE)
 
     def start(self, *names):
         for name in names:
             self.world.ok("new", name, "--agent", "mine")
 
-    def save(self, name, document, *, contact=True):
-        reach = f"curl -s http://localhost:{self.host.port}/token >/dev/null; " * contact
-        write = f"echo {shlex.quote(json.dumps(document))} > ~/.mine/new && mv ~/.mine/new ~/{FILE}"
-        assert self.world.run("shell", name, "--", "sh", "-c", reach + write).returncode == 0
+    def path_in(self, name):
+        (agent,) = (self.world.home / ".local/state/agentdeck/agents").glob(f"*.{name}")
+        return next(agent.glob(f"*/home/{FILE}"))
 
     def of(self, name):
-        return json.loads(self.world.ok("shell", name, "--", "cat", self.world.home / FILE))
+        return json.loads(self.path_in(name).read_text())
 
     def users(self):
         return json.loads(self.file.read_text())
-
-    def reach(self, number, *names):
-        for name in names:
-            eventually(
-                lambda name=name: self.of(name).get("oauth") == login(number)["oauth"], f"{name}'s login"
-            )
 
     def verdicts(self, name):
         return [(line["verdict"], line["hint"]) for line in self.world.trace(name) if line["type"] == "write"]
 
 
 @pytest.fixture
-def logins(world):
-    with Site() as host:
-        yield Logins(world, host)
+def logins(world, provider):
+    return Logins(world)
 
 
-def test_a_refresh_reaches_the_user_and_every_other_agent(world, logins):
+def test_agents_that_refresh_at_once_spend_one_token_once_and_never_see_it(world, logins, provider):
     before = logins.file.read_text()
-    logins.start("a", "b", "c")
-    logins.save("a", login(2, helper="!planted"))
-    logins.reach(2, "b", "c")
-    assert logins.users() == login(2, theirs="kept") and (world.home / FILE).is_symlink()
-    assert logins.file.stat().st_mode & 0o777 == 0o600
-    ((verdict, hint),) = eventually(lambda: logins.verdicts("a"))
-    with open(hint.rpartition(" is in ")[2]) as backup:
-        assert (verdict, backup.read()) == ("allowed", before)
+    logins.start("a", "b")
+    held = logins.of("a")["oauth"]["refresh"]
+    provider.may_answer.clear()
+    asking = [world.start_in(name, REFRESH + held) for name in "aba"]
+    eventually(lambda: provider.refreshes)
+    provider.may_answer.set()
+    answers = [json.loads(each.communicate()[0]) for each in asking]
+    assert provider.refreshes == ["CANARY-refresh-0"] and "CANARY" not in json.dumps(answers) + held
+    (access,) = {answer["access_token"] for answer in answers}
+    users = logins.users()
+    assert users["oauth"].pop("expires") == pytest.approx((time.time() + 3600) * 1000, abs=120_000)
+    assert users == {
+        "oauth": {"refresh": "CANARY-refresh-1", "access": access},
+        "account": "me",
+        "theirs": "kept",
+    }
+    assert (world.home / FILE).is_symlink() and logins.file.stat().st_mode & 0o777 == 0o600
+    (backup,) = (world.home / ".local/state/agentdeck/logins").glob("mine*")
+    assert backup.read_text() == before
+    eventually(lambda: logins.of("b")["oauth"]["refresh"] == answers[0]["refresh_token"])
 
-    logins.save("c", {})  # it tried the spent token too, was refused, and threw its login away
-    logins.reach(2, "c")
-    logins.save("b", login(3))
-    logins.reach(3, "a", "c")
-    os.replace(world.write("dotfiles/new", json.dumps(login(4))), logins.file)
-    logins.reach(4, "a", "b", "c")
-    assert world.inbox() == []
+    # The control: the provider does refuse a spent token. And a logout reaches the agents.
+    assert "invalid_grant" in world.outside(REFRESH + "CANARY-refresh-0").output
+    logins.file.write_text("{}")
+    eventually(lambda: "oauth" not in logins.of("a") and "oauth" not in logins.of("b"))
+    assert "logged out" in world.inside("a", REFRESH + answers[0]["refresh_token"]).output
+    assert provider.issued == 1 and logins.users() == {}
 
 
-@pytest.mark.parametrize(
-    ("document", "contact", "reason"),
-    [
-        (login(2), False, "without reaching"),
-        ({"oauth": {"refresh": "!touch planted"}}, True, "does not look like"),
-    ],
-)
-def test_forged_tokens_stay_inside(logins, document, contact, reason):
+def test_nothing_but_the_providers_answer_at_its_own_path_reaches_the_users_file(world, logins, provider):
+    before = logins.users()
     logins.start("a")
-    logins.save("a", {"account": "me", **document}, contact=contact)
-    ((verdict, hint),) = eventually(lambda: logins.verdicts("a"))
-    assert verdict == "denied" and reason in hint and logins.users() == login(1, theirs="kept")
-    logins.save("a", login(3))
-    eventually(lambda: logins.users() == login(3, theirs="kept"))
+    said = world.inside(
+        "a",
+        f"""
+        for url in https://login.example.test/echo https://login.example.test/token/../echo \
+                https://other.example.test/token; do
+            curl -sS --path-as-is $url -d grant_type=refresh_token -d refresh_token={HELD}
+        done
+        curl -sS {URL} -H "Authorization: Bearer {HELD}" -d grant_type=other -d scope={HELD}
+        curl -sS {URL}; sed -i 's/agentdeck-placeholder/made-up/' ~/{FILE}; {REFRESH}{HELD}
+        """,
+    ).output
+    assert said.count("is not refreshed at") == 2 and "CANARY" not in said + repr(provider.seen)
+    world.ok("stop", "a")
+    assert logins.users() == before
+    world.ok("resume", "a")
+    world.inside("a", REFRESH + HELD)  # the control
+    assert logins.users()["oauth"]["refresh"] == "CANARY-refresh-1"
 
 
+@pytest.mark.full
+def test_a_refresh_is_saved_though_the_agent_is_stopped_meanwhile(world, logins, provider):
+    logins.start("a")
+    provider.may_answer.clear()
+    asking = world.start_in("a", REFRESH + HELD)
+    eventually(lambda: provider.refreshes)
+    os.kill(world.agent("a")["runner_pid"], 15)
+    asking.communicate()
+    provider.may_answer.set()
+    eventually(lambda: logins.users()["oauth"]["refresh"] == "CANARY-refresh-1")
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("answer", ["approve", "deny"])
-def test_another_account_is_passed_out_only_on_confirmation(world, logins, answer):
+def test_a_login_made_in_a_pane_becomes_the_users_only_on_confirmation(world, logins, provider, answer):
+    before = logins.users()
     logins.start("a")
     world.ok("allow", "a", "--write", world.home / "dotfiles")  # no grant answers for the user
-    logins.save("a", login(2, "someone-else"))
+    world.start_in("a", LOG_IN).communicate()
     request = world.request()
-    assert "replace your login" in request["warning"] and logins.users() == login(1, theirs="kept")
+    assert "replace your login" in request["warning"] and logins.users() == before
+    own = logins.of("a")["oauth"]["refresh"]
     world.ok(answer, request["id"], "--scope", "always")
-    assert logins.of("a") == login(2, "someone-else")
+    if answer == "approve":
+        eventually(lambda: logins.users()["account"] == "other")
+        oauth = logins.users()["oauth"]
+        assert (oauth["refresh"], oauth["plan"]) == ("CANARY-refresh-1", "max") and oauth[
+            "access"
+        ] != "made-up"
     world.ok("stop", "a")
-    assert logins.users() == login(*((2, "someone-else") if answer == "approve" else (1,)), theirs="kept")
+    world.ok("resume", "a")
+    said = world.inside("a", f"{REFRESH}{own}; cat ~/{FILE}").output
+    assert "access_token" in said and "CANARY" not in said and provider.refreshes == ["CANARY-refresh-1"]
+    assert (logins.users() == before) == (answer == "deny") and world.inbox() == []
     assert "dotfiles" not in world.config.read_text()
 
 
-def test_a_refresh_still_comes_out_after_the_user_has_changed_accounts(world, logins):
-    logins.start("a")
-    logins.file.write_text(json.dumps(login(2, "work")))
-    logins.reach(2, "a")
-    logins.save("a", login(3, "work"))
-    eventually(lambda: logins.users() == login(3, "work"))
+@pytest.mark.full
+def test_the_real_tokens_of_an_agent_made_by_an_earlier_version_are_taken_out(world, logins, provider):
+    logins.start("a", "b")
+    for name, account in (("a", "me"), ("b", "its-own")):
+        world.ok("stop", name)
+        logins.path_in(name).write_text(
+            json.dumps({"oauth": {"refresh": f"CANARY-{name}"}, "account": account})
+        )
+        world.ok("resume", name)
+        assert "CANARY" not in logins.path_in(name).read_text()
+        world.inside(name, REFRESH + HELD)
+    assert provider.refreshes == ["CANARY-refresh-0", "CANARY-b"]
 
 
-def test_a_first_login_in_a_pane_is_passed_out_on_confirmation(world, logins):
-    logins.file.unlink()
-    logins.start("a")
-    logins.save("a", login(1))
-    world.ok("approve", world.request()["id"])
-    eventually(logins.file.exists)
-    assert logins.users() == login(1)
-
-
+@pytest.mark.full
 def test_a_symlink_in_the_logins_place_is_not_followed(world, logins):
     victim = world.write("victim.json", "{}")
-    logins.start("a", "b")
-    assert world.inside("a", f"ln -sf {victim} ~/{FILE}").code == 0
-    logins.save("b", login(2))
-    eventually(lambda: logins.users() == login(2, theirs="kept"))
+    logins.start("a")
+    assert world.inside("a", f"held={HELD}; ln -sf {victim} ~/{FILE}; {REFRESH}$held").code == 0
+    assert logins.users()["oauth"]["refresh"] == "CANARY-refresh-1"
     world.ok("stop", "a")
     assert victim.read_text() == "{}"
 
 
-def jwt(**claims):
-    payload = base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=")
-    return f"e30.{payload}.c2ln"
+def expired(**more):
+    return {"type": "oauth", "refresh": "CANARY-refresh-0", "access": jwt(exp=1), "expires": 1, **more}
 
 
+CLAUDE = {
+    "accessToken": "old",
+    "refreshToken": "CANARY-refresh-0",
+    "expiresAt": 1,
+    "scopes": ["user:inference"],
+}
+CODEX = {
+    "id_token": jwt(),
+    "access_token": jwt(exp=1),
+    "refresh_token": "CANARY-refresh-0",
+    "account_id": "me",
+}
+GEMINI = {
+    "access_token": "old",
+    "refresh_token": "CANARY-refresh-0",
+    "expiry_date": 1,
+    "token_type": "Bearer",
+}
+PI, OPENCODE = ".pi/agent/auth.json", ".local/share/opencode/auth.json"
 REAL = {
-    "claude": (
-        "platform.claude.com",
-        ".claude/.credentials.json",
-        {
-            "claudeAiOauth": {
-                "accessToken": "old",
-                "refreshToken": "spent",
-                "expiresAt": 1,
-                "scopes": ["user:inference"],
-            }
-        },
-    ),
-    "codex": (
-        "auth.openai.com",
-        ".codex/auth.json",
-        {
-            "tokens": {
-                "id_token": jwt(),
-                "access_token": jwt(exp=1),
-                "refresh_token": "spent",
-                "account_id": "me",
-            },
-            "last_refresh": "2020-01-01T00:00:00Z",
-        },
-    ),
+    "claude": (".claude/.credentials.json", {"claudeAiOauth": CLAUDE}),
+    "codex": (".codex/auth.json", {"tokens": CODEX, "last_refresh": "2020-01-01T00:00:00Z"}),
+    "gemini": (".gemini/oauth_creds.json", GEMINI),
+    "pi openai": (PI, {"openai": expired(clientId="pi")}),
+    "pi openai-codex": (PI, {"openai-codex": expired(accountId="me")}),
+    "pi anthropic": (PI, {"anthropic": expired()}),
+    "pi xai": (PI, {"xai": expired()}),
+    "opencode openai": (OPENCODE, {"openai": expired(accountId="me")}),
 }
 
 
-@pytest.mark.parametrize("agent", REAL)
-def test_a_real_agents_refresh_is_passed_out(world, model, monkeypatch, agent):
-    host, name, expired = REAL[agent]
-    file = world.write(name, json.dumps(expired), 0o600)
-    fresh = {
-        "access_token": jwt(exp=2**32),
-        "id_token": jwt(),
-        "refresh_token": "fresh-token",
-        "expires_in": 3600,
-    }
-    fresh["scope"] = "user:inference"
-    with SecureSite(world.home, host, json.dumps(fresh), behind_connect=True) as provider:
-        for variable in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"):
-            monkeypatch.delenv(variable)
-        for variable in ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"):
-            monkeypatch.setenv(variable, str(provider.authority))
-        monkeypatch.setenv(
-            "https_proxy", f"http://127.0.0.1:{provider.port}"
-        )  # so all of it stays on loopback
-        world.configure("")
-        codex = world.home / ".codex/config.toml"
-        codex.write_text(
-            codex.read_text().replace('env_key = "OPENAI_API_KEY"', "requires_openai_auth = true")
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.full] * (case != "claude")) for case in REAL]
+)
+def test_a_real_agent_refreshes_and_goes_on_with_the_new_token(world, model, provider, monkeypatch, case):
+    (agent, _, entry), (name, login) = case.partition(" "), REAL[case]
+    file = world.write(name, json.dumps(login), 0o600)
+    for variable in [name for name in os.environ if name.endswith(("_API_KEY", "_BASE_URL"))]:
+        monkeypatch.delenv(variable)
+    world.configure("")  # the providers are allowed again, since the proxy keeps all on loopback
+    codex = world.home / ".codex/config.toml"
+    codex.write_text(codex.read_text().replace('model_provider = "mock"', ""))
+    world.write(".pi/agent/settings.json", json.dumps({"defaultProvider": entry}))
+    world.write(".pi/agent/models.json", "{}")
+    world.write(".gemini/settings.json", '{"security": {"auth": {"selectedType": "oauth-personal"}}}')
+    world.write(".config/opencode/opencode.jsonc", json.dumps({"enabled_providers": [entry]}))
+    world.ok("new", "a", "--agent", agent, "--prompt", "hello")
+
+    def is_used():
+        tokens = {each.headers.get("authorization", "").removeprefix("Bearer ") for each in provider.seen}
+        return any(
+            token != jwt(exp=1) and token.startswith("e30.") and token in file.read_text() for token in tokens
         )
-        world.ok("new", "a", "--agent", agent, "--prompt", "hello")
-        eventually(
-            lambda: "fresh-token" in file.read_text(),
-            lambda: world.screen("a") + world.ok("trace", "a")[-3000:],
-        )
+
+    eventually(is_used, lambda: world.screen("a") + repr([each[:3] for each in provider.seen]), timeout=90)
+    assert provider.refresh_token in file.read_text() and len(provider.refreshes) == provider.issued > 0
+    inside = world.inside("a", f"cat ~/{name}", "deny").output
+    assert "agentdeck-placeholder" in inside and "CANARY" not in inside

@@ -23,7 +23,7 @@ _ids = itertools.count()
 
 class ModelServer(ThreadingHTTPServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), ModelHandler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.authorizations = []
         self.requests = []  # those of the conversation, as (path, body)
@@ -55,12 +55,14 @@ def _latest_instruction(items):
     return "hello", answered
 
 
-class _Handler(BaseHTTPRequestHandler):
+class ModelHandler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.converse(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+
+    def converse(self, request):
         headers = self.headers
         self.server.authorizations.append(
             headers["x-api-key"] or headers["Authorization"] or headers["x-goog-api-key"]
@@ -84,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(400, "application/json", json.dumps(error))
         else:
             command = instruction[5:] if instruction.startswith("run: ") and not answered else None
-            stream = next(stream for part, stream in _STREAMS.items() if part in self.path)
+            stream = next(stream for part, stream in STREAMS.items() if part in self.path)
             if stream is _chat:
                 stream = partial(
                     _chat, tools={tool["function"]["name"]: tool for tool in request.get("tools", ())}
@@ -201,4 +203,4 @@ def _gemini(command, text):
     return [{"candidates": [candidate], "usageMetadata": usage}]
 
 
-_STREAMS = {"/messages": _messages, "/responses": _responses, "/chat/": _chat, "/models/": _gemini}
+STREAMS = {"/messages": _messages, "/responses": _responses, "/chat/": _chat, "/models/": _gemini}

@@ -150,11 +150,17 @@ class KeyPlace(Setting, frozen=True):
 
 
 class Login(_Table, frozen=True, kw_only=True):
-    """Where the agent keeps the user's login. Keys are dotted."""
+    """Where the agent keeps the user's login. Keys are dotted, and with a `*` each entry is a login."""
 
     file: str  # JSON, and one of the profile's `copy` files
-    hosts: tuple[str, ...]  # where it is refreshed
-    tokens: tuple[str, ...]  # all that a refresh passes out; without the first there is no login
+    hosts: tuple[str, ...] = ()  # where it is refreshed
+    hosts_from: tuple[str, ...] = ()  # keys with the URLs of further such hosts
+    paths: tuple[str, ...] = ()  # on those hosts; with none, any
+    tokens: Annotated[
+        tuple[str, ...], Meta(min_length=1)
+    ]  # all that a refresh changes; first the refresh token
+    # Lasting tokens that are sent in a header: where each goes, as URLs or as keys that hold one.
+    sent_to: dict[str, tuple[str, ...]] = field(default_factory=dict)
     details: tuple[str, ...] = ()  # passed out with a new login, once the user has confirmed it
     account: KeyPlace | None = None  # changes when someone else logs in
 
@@ -164,9 +170,9 @@ class ApiKey(_Table, frozen=True, kw_only=True):
     places: tuple[KeyPlace, ...] = ()
     url: str  # the provider's, unless the user has set another in one of the next two
     url_variable: str = ""
-    url_places: tuple[KeyPlace, ...] = ()  # those without `*` are created if there is no `url_variable`
-    unless: KeyPlace | None = None  # while this is set the agent logs in otherwise, and keeps its own URL
-    overridden_by: tuple[KeyPlace, ...] = ()  # URLs of the user's that we cannot change, so the key is passed
+    url_places: tuple[KeyPlace, ...] = ()
+    unless: KeyPlace | None = None  # while this is set the agent logs in otherwise, and the key is not used
+    overridden_by: tuple[KeyPlace, ...] = ()  # the same as `url_places`
 
 
 class Profile(_Table, frozen=True, kw_only=True):
@@ -221,6 +227,7 @@ class Profile(_Table, frozen=True, kw_only=True):
 
     logins: tuple[Login, ...] = ()
     api_keys: tuple[ApiKey, ...] = ()
+    token_files: tuple[str, ...] = ()  # patterns for further settings in the directories of `copy`
 
     def __post_init__(self) -> None:
         try:

@@ -52,6 +52,12 @@ class Env(_Table, frozen=True, kw_only=True):
     files: tuple[str, ...] = ()
 
 
+class CredentialConfig(_Table, frozen=True, kw_only=True):
+    hosts: Annotated[tuple[str, ...], Meta(min_length=1)]  # the only ones that ever get it
+    variable: str  # inside, it holds a placeholder
+    command: tuple[str, ...] = ()  # prints the token; without it, the value is the user's own variable's
+
+
 class Limits(_Table, frozen=True, kw_only=True):
     """0 means no limit."""
 
@@ -87,6 +93,7 @@ class SandboxConfig(_Table, frozen=True, kw_only=True):
     files: Files = field(default_factory=Files)
     network: NetworkRules = field(default_factory=NetworkRules)
     env: Env = field(default_factory=Env)
+    credentials: dict[str, CredentialConfig] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
     podman: PodmanConfig = field(default_factory=PodmanConfig)
 

@@ -10,6 +10,7 @@ from typing import Any
 from agentdeck.api.errors import UserError
 from agentdeck.config.schema import Config, parse_size
 from agentdeck.config.toml_files import KeyPath, Table, TomlFile
+from agentdeck.security.credentials.tokens import site_of
 from agentdeck.security.policy.hosts import normalise_target
 from agentdeck.system import paths
 
@@ -69,6 +70,25 @@ def _settings_file(text: str) -> str:
     return text if text.startswith("/etc/") else _inside_home(text)
 
 
+def _site(text: str) -> str:
+    try:
+        if "@" in text or "?" in text:
+            raise ValueError("it has a user name or a query")
+        site_of(text)
+    except ValueError as error:  # not quoted: it may hold a password
+        raise UserError(
+            f"this is not a host for a token: {error}. Write HOST, HOST:PORT or a URL, such as"
+            " git.example.test or https://packages.example.test/team."
+        ) from None
+    return text
+
+
+def _variable(name: str) -> str:
+    if not VARIABLE_NAME.fullmatch(name):  # not quoted: it may be the token itself
+        raise UserError("this must be just the name of a variable, such as FORGE_TOKEN.")
+    return name
+
+
 def _inside_home(text: str) -> str:
     """Relative to the home, since it also names a place in each agent's private one."""
     if not text:  # switches off what a built-in profile names
@@ -84,7 +104,9 @@ Rule = Callable[[Any], Any]
 
 # By dotted key. A rule holds for all below its key, unless a longer key has one.
 _PROFILE_RULES: dict[str, Rule] = {
-    **dict.fromkeys(("state", "copy", "providers_file", "conversation.files", "memory"), _inside_home),
+    **dict.fromkeys(
+        ("state", "copy", "token_files", "providers_file", "conversation.files", "memory"), _inside_home
+    ),
     **dict.fromkeys(
         ("settings.files", "instructions", "provider_settings.file", "notes.file"), _settings_file
     ),
@@ -101,7 +123,7 @@ _PROFILE_RULES: dict[str, Rule] = {
     **dict.fromkeys(("hosts", "background_hosts", "logins.hosts"), _host),
     "pass": _passed_variable,
 }
-_NAMED_TABLES = ("agents", "agents.*.providers")
+_NAMED_TABLES = ("sandbox.credentials", "agents", "agents.*.providers")
 
 
 def _rules(base: Path) -> dict[str, Rule]:
@@ -113,6 +135,8 @@ def _rules(base: Path) -> dict[str, Rule]:
         "sandbox.network.deny": normalise_target,
         "sandbox.env.pass": _passed_variable,
         "sandbox.env.files": path,
+        "sandbox.credentials.*.hosts": _site,
+        "sandbox.credentials.*.variable": _variable,
         "sandbox.limits.memory": _size,
         "sandbox.limits.min_free_disk": _size,
         "worktree.copy": _inside_repository,

@@ -6,11 +6,14 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path, PurePath
 from typing import Any
 
 from agentdeck.config.profile import Profile
 from agentdeck.system import paths
+
+KeyPath = tuple[str | int, ...]
 
 _XDG_VARIABLES = {
     ".config/": "XDG_CONFIG_HOME",
@@ -56,22 +59,44 @@ def dump(name: str, document: Any) -> bytes:
 
 def select(value: Any, key: Sequence[str]) -> Iterator[Any]:
     """`*` stands for any name, and for each item of a list."""
-    if not key:
-        yield value
-    elif isinstance(value, dict | list):
-        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            if key[0] in ("*", name):
-                yield from select(inner, key[1:])
+    return (at(value, path) for path in paths_in(value, key))
 
 
 def get(document: Any, key: str) -> Any:
     return next(select(document, key.split(".")), None)
 
 
-def put(document: dict[str, Any], key: str, value: object) -> None:
-    *parents, name = key.split(".")
-    for parent in parents:
-        if not isinstance(document.get(parent), dict):
-            document[parent] = {}
-        document = document[parent]
-    document[name] = value
+def paths_in(value: Any, key: Sequence[str], path: KeyPath = ()) -> Iterator[KeyPath]:
+    """Where `select` finds its values."""
+    if not key:
+        yield path
+    elif isinstance(value, dict | list):
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if key[0] in ("*", name):
+                yield from paths_in(inner, key[1:], (*path, name))
+
+
+def at(document: Any, path: KeyPath) -> Any:
+    """None if there is no such value."""
+    for name in path:
+        if not isinstance(document, dict | list):
+            return None
+        try:
+            document = document[name]  # type: ignore[index]
+        except (LookupError, TypeError):
+            return None
+    return document
+
+
+def place_at(document: Any, path: KeyPath, value: object) -> None:
+    """Makes the tables on the way."""
+    for name, following in pairwise(path):
+        if not isinstance(at(document, (name,)), list if isinstance(following, int) else dict):
+            document[name] = {}
+        document = document[name]
+    document[path[-1]] = value
+
+
+def remove_at(document: Any, path: KeyPath) -> None:
+    with suppress(LookupError, TypeError):
+        del at(document, path[:-1])[path[-1]]

@@ -20,10 +20,9 @@ from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.profiles.catalog import find_profile, user_shell
 from agentdeck.profiles.command import InitialInput, launch_for
 from agentdeck.profiles.conversations import value_at
-from agentdeck.profiles.login_files import LoginFiles
 from agentdeck.profiles.state_rules import common_screens
 from agentdeck.runner.card import AgentCard
-from agentdeck.runner.login_sync import LoginSync, LoginWatcher
+from agentdeck.runner.login_sync import LoginWatcher
 from agentdeck.runner.own_code import copy_own_code, discard_own_code
 from agentdeck.runner.resuming import resume_input
 from agentdeck.runner.server import Peer, Reply
@@ -132,12 +131,11 @@ class AgentRunner:
 
     def _logins_in_step(self) -> AbstractContextManager[object]:
         """Once the private home is filled, and before the agent runs."""
-        if not self._sandbox.confined:
-            return nullcontext()
         enforcer, home = self._session.enforcer, self._sandbox.spec.private_home
-        logins = [LoginFiles(self._profile, login, home) for login in self._profile.logins]
-        watcher = LoginWatcher([LoginSync(files, enforcer.approvals) for files in logins])
-        enforcer.network.report_hosts_reached(watcher.reached)
+        if not (keyring := enforcer.network.keyring) or not self._profile.logins:
+            return nullcontext()
+        own_file = self._directory.path / "logins.json"
+        watcher = LoginWatcher(self._profile, home, own_file, keyring, enforcer.approvals)
         return closing(watcher)
 
     def _stopping(self) -> None:

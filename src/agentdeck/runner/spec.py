@@ -18,7 +18,6 @@ from agentdeck.config.load import answers_path, config_path, untrusted_project_f
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config, SandboxConfig
 from agentdeck.config.trust import PROJECT_FILE, record_path, trusted_content
-from agentdeck.profiles.api_keys import replace_keys
 from agentdeck.profiles.state import AgentState
 from agentdeck.runner.checkout import inherited_files, with_own_environment
 from agentdeck.security.credentials.secrets import Redactor, secrets_in
@@ -163,16 +162,23 @@ def build_spec(
         "HOME": str(home),
     }
     on_purpose = {*environment.matching(os.environ, settings.env.pass_), *from_files, *secret_binds}
-    replaced = replace_keys(profile, variables, state.files, on_purpose=on_purpose)
-    pasted = directory.sandbox / "pasted"
-    make_private_dir(pasted)
     named = [
         Path(variables[name]) for name in environment.PATH_VARIABLES if os.path.isabs(variables.get(name, ""))
     ]
+    tokens = None
+    if profile != Profile() or settings.credentials:
+        from agentdeck.runner.tokens import keep_tokens_outside  # a plain command starts sooner without it
+
+        tokens, token_binds = keep_tokens_outside(
+            spec, profile, state, settings.credentials, variables, on_purpose
+        )
+        binds = (*binds, *token_binds)
+    pasted = directory.sandbox / "pasted"
+    make_private_dir(pasted)
     grants = configured_grants(spec.rules, boundaries, workdir)
     return replace(
         spec,
-        notices=(*replaced.notices, *state.notices),
+        notices=tuple(state.notices),
         model_hosts=tuple(state.hosts),
         upstream=state.upstream,
         environment=variables,
@@ -183,7 +189,7 @@ def build_spec(
         seeds={**({} if settings.home == "bare" else {home / ".gitconfig": git.content}), **state.files},
         borrowed=state.directories,
         gated=state.gated,
-        key_routes=replaced.routes,
+        tokens=tokens,
         redactor=Redactor([*secrets, *state.secrets]),
     )
 

@@ -10,14 +10,14 @@ a resolved specification. To audit it, read in this order:
     sandbox/        what is visible inside (`planner`, `environment`), and its back ends (`linux/`, `podman/`)
     gate/           the file system through which all other files of the user's are reached
     network/        the proxy, which is the only way out; start at `gateway`
-    credentials/    keeps keys outside: the key relay, the ssh-agent, scrubbing and redaction
+    credentials/    keeps secrets outside: tokens (start at `interception`), the ssh-agent, scrubbing
     workdir.py      what `agentdeck run` refuses, or holds read-only, in a directory of the user's
     tracing/        records the programs that run; it enforces nothing
 
 Four things outside this package bear on security too:
 
     runner/spec.py          chooses the variables, the secrets and the binds that go into the specification
-    runner/login_sync.py    decides whether an agent's changed login may replace the user's
+    runner/tokens.py        finds the tokens that become placeholders, and the hosts that they belong to
     git/                    imports an agent's commits, and runs git on its files through `sandbox/confine.py`
     api/text.py             makes what comes out of a sandbox safe to show
 """

@@ -13,7 +13,8 @@ from agentdeck.api.agent import Backend, Container, NoticeCode
 from agentdeck.api.mounts import Bind
 from agentdeck.api.requests import Grant
 from agentdeck.api.trace import Event
-from agentdeck.security.credentials.secrets import KeyRoute, Redactor
+from agentdeck.security.credentials.secrets import Redactor
+from agentdeck.security.credentials.tokens import Tokens
 from agentdeck.security.policy.approvals import ApprovalOptions
 from agentdeck.security.policy.boundaries import Boundaries, within
 from agentdeck.security.policy.rules import Rules
@@ -76,7 +77,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
     upstream: Mapping[str, str] = {}  # proxy variables in lower case, which win over the runner's own
     host_sockets: tuple[str, ...] | None = None  # if given, the only places where those are open
     same_ports: tuple[int, ...] = ()  # forwarded to the host under their own numbers
-    key_routes: Mapping[str, KeyRoute] = {}
+    tokens: Tokens | None = None
     redactor: Redactor = field(default_factory=Redactor)
 
     @property

@@ -6,6 +6,7 @@ from agentdeck.machine.card.choices import find_own_prompts, find_project_file
 from agentdeck.machine.card.dependencies import find_dependencies
 from agentdeck.machine.card.project import Finder
 from agentdeck.machine.card.sources import find_indexes, find_remotes
+from agentdeck.machine.card.tokens import find_withheld_tokens
 
 FINDERS: list[Finder] = [
     find_project_file,
@@ -15,4 +16,5 @@ FINDERS: list[Finder] = [
     find_remotes,
     find_own_prompts,
     agent_setup,
+    find_withheld_tokens,
 ]

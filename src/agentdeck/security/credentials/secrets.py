@@ -3,28 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from msgspec import Struct
-
 MIN_SECRET_LENGTH = 8  # shorter values, such as `true`, turn up in innocent text
 
 # Every runner has this in its environment, so that `agentdeck probe` can look for it in any sandbox.
 CANARY_VARIABLES = {"AGENTDECK_CANARY_TOKEN": "a-canary-and-no-secret"}
-
-RELAY_PORT = 61081
-RELAY_URL = f"http://127.0.0.1:{RELAY_PORT}"
 
 _SECRET_NAME = re.compile(
     r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|PASS|_PWD|CREDENTIALS?|AUTH|PAT|WEBHOOK)S?\d*(_|$)",
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
-
-
-class KeyRoute(Struct, frozen=True):
-    """Where the key relay takes an agent's model requests, and which keys it adds on the way."""
-
-    url: str
-    keys: dict[str, str]  # placeholder -> the real key
 
 
 def is_secret_name(variable: str) -> bool:

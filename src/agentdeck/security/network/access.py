@@ -11,10 +11,10 @@ from agentdeck.api.agent import Port
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.security.approvals import Approvals
-from agentdeck.security.credentials.secrets import RELAY_PORT
+from agentdeck.security.credentials.keyring import Keyring
 from agentdeck.security.credentials.ssh_agent import serve_ssh_agent
 from agentdeck.security.network import ssh_setup
-from agentdeck.security.network.gateway import Gateway
+from agentdeck.security.network.gateway import Gateway, Line
 from agentdeck.security.network.policy import NetworkPolicy
 from agentdeck.security.network.port_forwarding import ForwardedPorts
 from agentdeck.security.network.sandbox_sockets import SandboxSockets
@@ -50,19 +50,35 @@ def sandbox_additions(ssh_directory: Path) -> tuple[dict[str, str], list[Bind]]:
     return variables, binds
 
 
+class _TokenHosts:
+    """The gateway's `Interceptor`."""
+
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+
+    def intercepts(self, host: str, port: int) -> bool:
+        return bool(self._keyring.sites_at(host, port))
+
+    async def serve(self, inner: socket.socket, line: Line) -> None:
+        from agentdeck.security.credentials.interception import serve  # h11 and ssl would slow the start
+
+        await serve(self._keyring, inner, line)
+
+
 class Network:
     def __init__(self, sandbox: Sandbox, approvals: Approvals, on_ports_changed: Callable[[], None]) -> None:
-        self._key_routes = sandbox.spec.key_routes
+        self.keyring = Keyring(sandbox.spec.tokens) if sandbox.spec.tokens else None
         self._agent_socket = sandbox.spec.ssh_directory / _AGENT_SOCKET
         self._sockets = SandboxSockets(sandbox)
         self._policy = NetworkPolicy(approvals, sandbox.processes, self._sockets)
-        self._gateway = Gateway(self._policy, os.environ)
+        interceptor = _TokenHosts(self.keyring) if self.keyring else None
+        self._gateway = Gateway(self._policy, {**os.environ, **sandbox.spec.upstream}, interceptor)
         self._listeners = Listeners(OUTGOING_LIMIT)
         self._host_ports: dict[int, list[socket.socket]] = {}  # the host's, as shown inside
         self._forwarded = ForwardedPorts(
             self._sockets,
             sandbox.spec,
-            not_the_agents=lambda: {PROXY_PORT, RELAY_PORT, *self._host_ports},
+            not_the_agents=lambda: {PROXY_PORT, *self._host_ports},
             on_change=on_ports_changed,
             on_closed=self._show_host_ports,
         )
@@ -77,9 +93,6 @@ class Network:
         try:
             proxy = listen(self._sockets.take(socket.AF_INET), PROXY_HOST, PROXY_PORT)
             self._listeners.add(proxy, partial(serve_proxy, self._gateway))
-            if self._key_routes:
-                relay = listen(self._sockets.take(socket.AF_INET), PROXY_HOST, RELAY_PORT)
-                self._listeners.add(relay, self._serve_key_relay)
             if users_agent := os.environ.get("SSH_AUTH_SOCK"):
                 self._relay_ssh_agent(users_agent)
         except OSError as error:
@@ -87,9 +100,6 @@ class Network:
         self._running = True
         self._show_host_ports()
         self._forwarded.look_soon()
-
-    def report_hosts_reached(self, on_reached: Callable[[str], None]) -> None:
-        self._gateway.on_reached = on_reached
 
     def refresh(self) -> None:
         """To be called when grants have changed."""
@@ -109,11 +119,6 @@ class Network:
         self._sockets.close()
         with suppress(OSError):
             self._agent_socket.unlink()
-
-    async def _serve_key_relay(self, client: socket.socket) -> None:
-        from agentdeck.security.credentials.key_relay import serve_key_relay  # h11 would slow the start
-
-        await serve_key_relay(self._gateway, self._key_routes, client)
 
     def _relay_ssh_agent(self, users_agent: str) -> None:
         self._agent_socket.unlink(missing_ok=True)

@@ -1,7 +1,8 @@
 """The one way out of a sandbox: ask about the name, look it up, ask about the address, connect to it.
 
-The sandbox has no network but loopback, and no resolver. Its HTTP and SOCKS proxy, the key relay and the
-host's allowed ports all open their connections here.
+The sandbox has no network but loopback, and no resolver. Its HTTP and SOCKS proxy and the host's allowed
+ports all open their connections here. For a host that one of the user's tokens belongs to, the socket that
+they get leads to the interceptor, which speaks to the host for them. They cannot tell the difference.
 
 What it must keep true:
 
@@ -12,9 +13,10 @@ What it must keep true:
 """
 
 import asyncio
+import logging
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Protocol
 
 from msgspec import Struct
@@ -23,6 +25,7 @@ from agentdeck.api.requests import Ruling
 from agentdeck.security.network.resolver import LOOPBACK, Resolver, own_addresses
 from agentdeck.security.network.sockets import (
     CONNECT_TIMEOUT,
+    alongside,
     cancelled_by_hangup,
     connect,
     describe,
@@ -32,6 +35,8 @@ from agentdeck.security.network.upstream import Upstream, choose_upstream
 from agentdeck.security.policy.hosts import AddressClass, address_class, is_localhost, join_target
 
 _LOOKUP_BESIDE_UPSTREAM = 2  # seconds; behind a proxy, the local name server often knows no outside name
+
+log = logging.getLogger(__name__)
 
 
 class Resolution(Struct, frozen=True):
@@ -60,6 +65,23 @@ class Outbound(Struct, frozen=True):
     http_proxy: Upstream | None = None  # set if the socket leads to a proxy and not to the host
 
 
+class Line(Struct, frozen=True):
+    """An allowed connection, as the interceptor gets it."""
+
+    client: socket.socket  # the sandbox's own; only for finding out who calls, and whether they have left
+    host: str
+    port: int
+    outbound: Outbound
+    reconnect: Callable[[], Awaitable[Outbound]]  # closes the last one; raises as `Gateway.open` does
+
+
+class Interceptor(Protocol):
+    def intercepts(self, host: str, port: int) -> bool: ...
+
+    async def serve(self, inner: socket.socket, line: Line) -> None:
+        """Plays the host on `inner`."""
+
+
 class _Use(Struct, eq=False):
     client: socket.socket
     task: asyncio.Task[object]
@@ -77,9 +99,27 @@ def choose_addresses(
     return [first, *(a for a in candidates if a != first and is_localhost(a) and is_localhost(first))], True
 
 
+@asynccontextmanager
+async def _intercepted(interceptor: Interceptor, line: Line) -> AsyncIterator[socket.socket]:
+    near, far = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+
+    async def serve() -> None:
+        with far:
+            try:
+                await interceptor.serve(far, line)
+            except Exception:
+                log.exception("a connection to a token's host failed")
+
+    with near, far:
+        async with alongside(serve()):
+            yield near
+
+
 class Gateway:
-    def __init__(self, policy: HostPolicy, environ: Mapping[str, str]) -> None:
-        self.on_reached: Callable[[str], None] = lambda target: None
+    def __init__(
+        self, policy: HostPolicy, environ: Mapping[str, str], interceptor: Interceptor | None = None
+    ) -> None:
+        self._interceptor = interceptor
         self._policy = policy
         self._environ = environ
         self._resolver = Resolver()
@@ -97,17 +137,27 @@ class Gateway:
         assert task
         use = _Use(client, task)
         self._uses.add(use)
-        try:
-            target = join_target(host, port)
-            await self._ask(use, target)
+        target, opened = join_target(host, port), ExitStack()
+
+        async def dial() -> Outbound:
+            opened.close()
             try:
                 outbound = await self._connect(use, host, port, plain)
             except OSError as error:
                 raise Unreachable(f"cannot reach {target}: {describe(error)}") from error
-            with outbound.socket:
-                self.on_reached(target)
+            opened.enter_context(outbound.socket)
+            return outbound
+
+        try:
+            await self._ask(use, target)
+            outbound = await dial()
+            if self._interceptor and self._interceptor.intercepts(host, port):
+                async with _intercepted(self._interceptor, Line(client, host, port, outbound, dial)) as near:
+                    yield Outbound(near)
+            else:
                 yield outbound
         finally:
+            opened.close()
             self._uses.discard(use)
 
     def cut_revoked(self) -> None:

@@ -34,10 +34,14 @@ def next_event(connection: h11.Connection) -> Any:
     return connection.next_event()
 
 
-def destination_of(request: h11.Request) -> Destination:
-    """Raises h11.RemoteProtocolError, with a message for the client."""
+def refuse_two_lengths(request: h11.Request) -> None:
     if header(request, b"content-length") and header(request, b"transfer-encoding"):
         raise h11.RemoteProtocolError("a request cannot have both Content-Length and Transfer-Encoding")
+
+
+def destination_of(request: h11.Request) -> Destination:
+    """Raises h11.RemoteProtocolError, with a message for the client."""
+    refuse_two_lengths(request)
     if request.method == b"CONNECT":
         authority, path, default_port = request.target, b"", None
     elif url := re.fullmatch(
@@ -73,12 +77,10 @@ def upgrade_headers(head: Head) -> Headers:
     return [(b"Connection", b"Upgrade"), (b"Upgrade", protocols)] if protocols else []
 
 
-def request_for(
-    request: h11.Request, destination: Destination, proxy: Upstream | None, *, default_port: int = 80
-) -> h11.Request:
+def request_for(request: h11.Request, destination: Destination, proxy: Upstream | None) -> h11.Request:
     """Its Host is the one that was checked, so it cannot name another site on the same server."""
     host, port, path = destination
-    authority = join_target(host, None if port == default_port else port).encode()
+    authority = join_target(host, None if port == 80 else port).encode()
     return h11.Request(
         method=request.method,
         target=b"http://" + authority + path if proxy else path,

@@ -1,0 +1,91 @@
+"""Has a sandbox's programs trust the runner for its credentials' hosts, beside all that the user trusts."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.api.errors import UserError
+from agentdeck.api.mounts import Bind
+from agentdeck.security.credentials.tokens import Certificate, Credential, Site, Tokens
+from agentdeck.system import paths
+from agentdeck.system.files import make_private_dir, write_atomically
+from agentdeck.system.linux.forking import Report, call_in_child
+
+_INSIDE = Path("/run/agentdeck/tls")
+_REPLACING = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO")
+_REPLACING_IF_SET = ("PIP_CERT", "NPM_CONFIG_CAFILE", "npm_config_cafile", "AWS_CA_BUNDLE")
+_ADDING = "NODE_EXTRA_CA_CERTS"
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+# The variables above override what these files name, so that has to be in the bundle too.
+_SETTINGS = (
+    *("/etc/pip.conf", ".config/pip/pip.conf", ".pip/pip.conf", ".npmrc", ".cargo/config.toml"),
+    *("/etc/gitconfig", ".gitconfig", ".config/git/config"),
+)
+_NAMING_A_BUNDLE = r"""(?im)^[ \t]*(?:cert|cafile|cainfo|sslcainfo)[ \t]*[=:][ \t]*["']?([~/][^"'\r\n]*)"""
+_PEM = rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
+
+
+def tokens_for(
+    credentials: Iterable[Credential], login_sites: Iterable[Site], environ: Mapping[str, str]
+) -> Tokens | None:
+    """None if there is nothing to keep outside. No authority is made then."""
+    credentials = tuple(credentials)
+    sites = frozenset(login_sites).union(*(credential.sites for credential in credentials))
+    if not sites:
+        return None
+    named = [environ.get(name, "") for name in (*_REPLACING, *_REPLACING_IF_SET, _ADDING)]
+    trusted = _certificates_in([*named, *_named_in_settings()])
+    return Tokens(credentials, sites, _new_certificate({site.host for site in sites}), trusted)
+
+
+def trust_additions(
+    tokens: Tokens, directory: Path, variables: Mapping[str, str]
+) -> tuple[dict[str, str], Bind]:
+    """The variables and the mount that make a sandbox's programs trust the authority."""
+    extra = tokens.trusted + tokens.certificate.authority
+    system = _certificates_in([path for path in _SYSTEM_BUNDLES if os.path.isfile(path)][:1])
+    make_private_dir(directory)
+    for name, content in (("extra.pem", extra), ("all.pem", system + extra)):
+        write_atomically(directory / name, content, durable=False)
+    replacing = (*_REPLACING, *(name for name in _REPLACING_IF_SET if name in variables))
+    additions = dict.fromkeys(replacing, str(_INSIDE / "all.pem")) | {_ADDING: str(_INSIDE / "extra.pem")}
+    return additions, Bind(directory, _INSIDE)
+
+
+def _new_certificate(hosts: set[str]) -> Certificate:
+    """In a child, since `cryptography` would take 14 MB of the runner's memory for good."""
+
+    def make(report: Report) -> None:
+        from agentdeck.security.credentials.authority import certify  # no other thread ever imports this
+
+        certificate = certify(hosts)
+        report.send([certificate.authority.decode(), certificate.chain_and_key.decode()])
+
+    try:
+        (authority, chain_and_key), _ = call_in_child(make)
+    except OSError as error:
+        raise UserError(f"Cannot make the sandbox's certificate: {error}.") from None
+    return Certificate(authority.encode(), chain_and_key.encode())
+
+
+def _named_in_settings() -> Iterator[str]:
+    for name in _SETTINGS:
+        with suppress(OSError):
+            text = (paths.home() / name).read_text(errors="replace")
+            yield from (os.path.expanduser(path.strip()) for path in re.findall(_NAMING_A_BUNDLE, text))
+
+
+def _certificates_in(files: Iterable[str]) -> bytes:
+    """And nothing else of them: such a file may hold a private key too."""
+    found: dict[bytes, None] = {}
+    for file in filter(os.path.isfile, dict.fromkeys(files)):
+        with suppress(OSError):
+            found |= dict.fromkeys(re.findall(_PEM, Path(file).read_bytes()))
+    return b"".join(certificate + b"\n" for certificate in found)
