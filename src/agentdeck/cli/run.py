@@ -47,7 +47,7 @@ def srt(settings: Path | None, script: str | None, command: tuple[str, ...]) -> 
 
     \b
     Examples:
-      alias srt='agentdeck srt'
+      agentdeck srt -c 'git commit -am Fix'
       agentdeck srt -s policy.json npm test
     """
     run_and_exit(_command_from(script, command), ask=False, srt_settings=settings, like_srt=True)
