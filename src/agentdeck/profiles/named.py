@@ -31,6 +31,7 @@ _VARIABLE = re.compile(r"(?:\$\{?|\{env:)([A-Za-z_]\w*)")
 _FILE = re.compile(r"\{file:([^}]+)\}")
 _HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\}|\{env:HOME\})(?=/)")
 _CODE = re.compile(r"(?ms)^ *```.*?^ *```|`[^`\n]*`")
+_IMPORT = re.compile(r"(?m)^\s*(?:import|from) +(\w+)")
 _KEYRING = re.compile(r"\b(?:secret-tool|kwallet-query|keyring get)\b")
 _SET_INSIDE = ("HOME", "PATH", "PWD", "USER", "SHELL", "TMPDIR", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
 _PACKAGE_FILES = ("package.json", "pyproject.toml")
@@ -117,12 +118,24 @@ class Named:
         if package := _package_around(path):
             yield from self._path(package, named_in, trusted, asked=True)
         text = self._sources.text_of(path, 1 << 16)
-        if depth and (text.startswith("#!") or path.suffix == ".sh"):
+        if path.suffix == ".py" or re.match(r"#!.*\b(python|uv)", text):
+            yield from self._beside_python(path, text)
+        elif depth and (text.startswith("#!") or path.suffix == ".sh"):
             for inner in paths_named(text):
                 if is_program(inner):
                     yield from self._program(inner, path, trusted, depth - 1)
                 elif inner.is_file():
                     yield from self._path(inner, path, trusted, asked=True)
+
+    def _beside_python(self, script: Path, text: str) -> Iterator[Need]:
+        """Python lists a script's directory at the first import, and looks for each module there first."""
+        folder = script.resolve().parent
+        if any(
+            (folder / f"{name}.py").exists() or (folder / name).is_dir() for name in _IMPORT.findall(text)
+        ):
+            yield from self._path(folder, script, trusted=True, asked=True)
+        if not paths.home().is_relative_to(folder):
+            yield Need(NeedKind.LISTING, str(folder), _named_in(script), given=True)
 
     # Files
 

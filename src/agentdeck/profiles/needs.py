@@ -11,6 +11,7 @@ from agentdeck.security.policy.hosts import join_target, normalise_host
 
 class NeedKind(Enum):
     PATH = auto()
+    LISTING = auto()  # the names in a directory
     HOST = auto()
     VARIABLE = auto()
     PROXY = auto()

@@ -26,6 +26,7 @@ class AgentState(Struct):
     gated: dict[Path, Path] = {}  # the same, for what is asked about
     secrets: list[tuple[str, str]] = []
     needs: list[Path] = []  # the user's, to be readable where they are
+    listable: list[str] = []
     passed: list[str] = []  # names of variables
     key_hosts: dict[str, tuple[str, ...]] = {}  # of those, each secret one with the hosts that it is for
     hosts: list[str] = []

@@ -37,6 +37,7 @@ def state_for(
     _keep_to_provider(directory, record, survey)
     state = copy_of_settings(survey.sources, Path(record.inside))
     state.hosts, state.passed = survey.given(NeedKind.HOST), survey.given(NeedKind.VARIABLE)
+    state.listable = survey.given(NeedKind.LISTING)
     state.upstream, state.notices = survey.upstream, list(survey.notices())
     for need in survey.needs:
         if need.given and need.hosts:

@@ -189,6 +189,7 @@ def build_spec(
         seeds={**({} if settings.home == "bare" else {home / ".gitconfig": git.content}), **state.files},
         borrowed=state.directories,
         gated=state.gated,
+        listable=tuple(state.listable),
         tokens=tokens,
         redactor=Redactor([*secrets, *state.secrets]),
     )

@@ -60,11 +60,12 @@ class Enforcer:
         self._needing_no_mount = set(configured) - self._shown
         hosts = [Grant(AccessKind.NETWORK, host, True, Scope.ALWAYS) for host in spec.model_hosts]
         lent = lent_grants(spec) if spec.backend is not Backend.NONE else []
-        self._needing_no_mount.update(lent)
+        listings = [Grant(AccessKind.READ, path, True, Scope.ALWAYS, listing=True) for path in spec.listable]
+        self._needing_no_mount.update(lent, listings)
         self._grants = GrantStore(
             spec.boundaries,
             configured,
-            from_profile=[*hosts, *lent],
+            from_profile=[*hosts, *lent, *listings],
             earlier=earlier,
             revoked=revoked,
         )

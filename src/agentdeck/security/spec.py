@@ -66,6 +66,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
     home_mode: Literal["guarded", "casual", "bare"] = "guarded"
     granted: tuple[Grant, ...] = ()  # the paths that `rules` allow
     needs: tuple[Path, ...] = ()  # have to be readable inside, such as the files that variables name
+    listable: tuple[str, ...] = ()  # directories in which it may read the names, and no file
     binds: tuple[Bind, ...] = ()  # laid over all else, in this order
     agent_state: tuple[Path, ...] = ()  # places in the home that are private and never asked about
     seeds: Mapping[Path, bytes] = {}  # first content of files in the private home

@@ -39,7 +39,7 @@ def agent_setup(project: Project) -> Iterator[Entry]:
 
 def _entry_for(need: Need) -> Entry:
     match need.kind:
-        case NeedKind.PATH:
+        case NeedKind.PATH | NeedKind.LISTING:
             return path_entry(os.path.realpath(need.target), need.reason, secret=need.secret)
         case NeedKind.HOST:
             return host_entry(need.target, need.reason)
