@@ -30,7 +30,18 @@ _IMAGES = {
         "path": "/opt/node_modules/.bin:/usr/sbin:/usr/bin",
     },
 }
-_SUITES = ("sandbox_guards", "gate", "gate_guards", "network", "trace", "runner", "story", "limits", "probe")
+_SUITES = (
+    "sandbox_guards",
+    "gate",
+    "gate_guards",
+    "network",
+    "trace",
+    "runner",
+    "story",
+    "limits",
+    "probe",
+    "checkout_path",
+)
 
 _BUBBLEWRAP_ONLY = {
     # Root in a container may change any file there. test_podman.py has the counterparts.

@@ -47,13 +47,7 @@ IN_HOME = (
     *(".pyenv", ".local/share/uv/python", ".local/share/uv/tools", ".local/share/pipx", ".local/pipx"),
     ".local/share/direnv",
     *(".local/lib/python*/site-packages", ".nvm", ".local/share/pnpm", ".bun/install", ".rustup"),
-    *(
-        ".local/share/mise",
-        ".local/state/mise",
-        ".local/share/direnv",
-        ".cargo/.package-cache*",
-        ".cargo/.global-cache",
-    ),
+    *(".local/share/mise", ".local/state/mise", ".cargo/.package-cache*", ".cargo/.global-cache"),
     *(".gradle/daemon", ".gradle/native", ".gradle/.tmp", ".gradle/notifications", ".gradle/workers"),
     # The state of a shell, and of the programs that one runs in passing.
     *(".bash_history", ".zsh_history", ".zcompdump*", ".local/share/fish", ".config/fish/fish_variables"),
