@@ -83,7 +83,7 @@ class PlainTerminal:
     def _ignore(self, *_):
         pass
 
-    on_status_report = on_reset = on_title = on_hold = _ignore
+    on_status_report = on_reset = on_title = on_progress = on_hold = _ignore
 
     def send(self, data):
         data = data.encode() if isinstance(data, str) else data

@@ -13,7 +13,7 @@ CONFIG = """
 [sandbox.network]
 deny = [
     "*.anthropic.com", "*.claude.com", "*.openai.com", "chatgpt.com", "*.googleapis.com",
-    "opencode.ai", "*.opencode.ai",
+    "opencode.ai", "*.opencode.ai", "*.github.com", "*.githubcopilot.com", "*.aliyuncs.com",
 ]
 
 [agents.claude]
@@ -55,6 +55,8 @@ trust_level = "trusted"
     _install_pi(world, model)
     _install_gemini(world, model, environ)
     _install_opencode(world, model)
+    _install_copilot(world, model, environ)
+    _install_qwen(world, model)
 
 
 def _install_pi(world, model):
@@ -90,3 +92,21 @@ def _install_opencode(world, model):
     }
     settings = {"model": "mock/mock-model", "share": "disabled", "provider": {"mock": provider}}
     world.write(".config/opencode/opencode.jsonc", f"// The user's own.\n{json.dumps(settings)}")
+
+
+def _install_copilot(world, model, environ):
+    environ.update(
+        COPILOT_PROVIDER_BASE_URL=f"{model.url}/v1", COPILOT_PROVIDER_API_KEY=API_KEY, COPILOT_MODEL="mock-model"
+    )
+    state = {"appTipShown": True, "trustedFolders": [str(world.repo)]}
+    world.write(".copilot/config.json", f"// This file is managed automatically.\n{json.dumps(state)}")
+
+
+def _install_qwen(world, model):
+    provider = {"id": "mock-model", "baseUrl": f"{model.url}/v1", "envKey": "OPENAI_API_KEY"}
+    settings = {
+        "modelProviders": {"openai": [provider]},
+        "security": {"auth": {"selectedType": "openai"}},
+        "model": {"name": "mock-model"},
+    }
+    world.write(".qwen/settings.json", json.dumps(settings))

@@ -190,7 +190,7 @@ class Profile(_Table, frozen=True, kw_only=True):
     effort_args: tuple[str, ...] = ()  # with "{effort}" among them
     efforts: tuple[str, ...] = ()
 
-    status: Literal["guess", "reports", "jobs"] = "guess"
+    status: Literal["guess", "reports", "progress", "jobs"] = "guess"
     titles: tuple[StateRule, ...] = ()  # exact, for an agent that sends no reports
     screens: tuple[StateRule, ...] = ()  # guesses
     usage: tuple[UsageRule, ...] = ()

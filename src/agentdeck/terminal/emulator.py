@@ -32,6 +32,7 @@ class EmulatorListener(Protocol):
     def on_status_report(self, body: bytes) -> None: ...
     def on_reset(self) -> None: ...
     def on_title(self, title: str) -> None: ...
+    def on_progress(self, shown: bool) -> None: ...
     def on_clipboard_write(self, text: str) -> None: ...
     def on_hold(self) -> None:
         """A synchronized update begins: the screen is whole now, and will not be until it ends."""
@@ -81,6 +82,7 @@ class Emulator:
 
         self._listen(g.Option.WRITE_PTY, lambda data, length: listener.on_reply(string_at(data, length)))
         self._listen(g.Option.TITLE_CHANGED, self._title_changed)
+        self._listen(g.Option.PROGRESS_REPORT, self._progress_reported)
         self._listen(g.Option.SIZE, self._report_size)
         self._listen(g.Option.COLOR_SCHEME, self._report_scheme)
         self._listen(g.Option.CLIPBOARD_WRITE, self._clipboard_written)
@@ -204,6 +206,9 @@ class Emulator:
         title = g.Slice()
         g.terminal_get(self._terminal, g.Data.TITLE, byref(title))
         self._listener.on_title(title.read().decode(errors="replace"))
+
+    def _progress_reported(self, report: Any) -> None:
+        self._listener.on_progress(report[0].state != g.PROGRESS_REMOVED)
 
     def _report_size(self, report: Any) -> bool:
         cols, rows = self.size

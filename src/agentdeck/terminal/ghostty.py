@@ -46,6 +46,7 @@ class Option(IntEnum):
     CLIPBOARD_WRITE = 26
     SCROLLBACK_MAX_BYTES = 27
     SCROLLBACK_MAX_LINES = 28
+    PROGRESS_REPORT = 30
     MODE_DEFAULT = 33
     MODE = 34
     UNKNOWN_SEQUENCE = 35
@@ -74,6 +75,7 @@ SCROLL_BOTTOM, SCROLL_ROW = 1, 3
 COLOR_PALETTE, COLOR_RGB = 1, 2
 CURSOR_BAR, CURSOR_BLOCK, CURSOR_UNDERLINE, CURSOR_HOLLOW = range(4)
 UNKNOWN_OSC = 1
+PROGRESS_REMOVED = 0
 COMPRESS_INCREMENTAL, COMPRESSION_PENDING = 0, 1
 
 # A cell is 64 packed bits.
@@ -160,6 +162,10 @@ class ClipboardWrite(Structure):
     )
 
 
+class ProgressReport(Structure):
+    _fields_ = (("size", c_size_t), ("state", c_int))
+
+
 # Each callback begins with the terminal and a pointer of the embedder's.
 CALLBACKS: dict[Option, Any] = {
     Option.WRITE_PTY: CFUNCTYPE(None, c_void_p, c_void_p, c_void_p, c_size_t),
@@ -167,6 +173,7 @@ CALLBACKS: dict[Option, Any] = {
     Option.SIZE: CFUNCTYPE(c_bool, c_void_p, c_void_p, POINTER(SizeReport)),
     Option.COLOR_SCHEME: CFUNCTYPE(c_bool, c_void_p, c_void_p, POINTER(c_int)),
     Option.CLIPBOARD_WRITE: CFUNCTYPE(None, c_void_p, c_void_p, POINTER(ClipboardWrite)),
+    Option.PROGRESS_REPORT: CFUNCTYPE(None, c_void_p, c_void_p, POINTER(ProgressReport)),
     Option.UNKNOWN_SEQUENCE: CFUNCTYPE(None, c_void_p, c_void_p, POINTER(UnknownSequence)),
     Option.RENDER_HOLD: CFUNCTYPE(None, c_void_p, c_void_p, c_bool),
 }

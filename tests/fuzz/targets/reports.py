@@ -29,7 +29,7 @@ class Heard(list[bytes | None]):
     def _ignore(self, *_: object) -> None:
         pass
 
-    on_reply = on_title = on_clipboard_write = on_hold = _ignore
+    on_reply = on_title = on_progress = on_clipboard_write = on_hold = _ignore
 
 
 def hear(pieces: list[bytes]) -> tuple[Heard, int]:

@@ -1,8 +1,9 @@
 """Gathers the evidence for an agent's state from its terminal and its processes.
 
-From the most exact to the least, that is: its status reports, its window title, the job that has the
-terminal, the last lines of its screen, and whether it prints or waits for input. `rules.derive_state`
-weighs them, and marks a state that rests on the last two as a guess. An agent at rest sets no timer.
+From the most exact to the least, that is: its status reports, its window title or progress bar, the job
+that has the terminal, the last lines of its screen, and whether it prints or waits for input.
+`rules.derive_state` weighs them, and marks a state that rests on the last two as a guess. An agent at rest
+sets no timer.
 """
 
 import os
@@ -91,7 +92,7 @@ class Activity:
             self._last_output = now
         if (ROOT not in self._records and not self._guessed_busy) or self._reporting_job:
             self._next_look.request(_LOOK_SECONDS)
-        if self._root_state() != "working" or self._profile.titles:
+        if self._root_state() != "working" or self._has_only_signs:
             self._next_scan.request(_SCAN_SECONDS)
 
     def on_input(self, data: bytes) -> None:
@@ -131,8 +132,19 @@ class Activity:
         self._changed()
 
     def on_title(self, title: str) -> None:
-        if not (reading := match_rules(self._profile.titles, title)):
-            return
+        if reading := match_rules(self._profile.titles, title):
+            self._follow(reading)
+
+    def on_progress(self, shown: bool) -> None:
+        if self._profile.status == "progress":
+            self._follow(RuleMatch("working" if shown else "idle", None))
+
+    @property
+    def _has_only_signs(self) -> bool:
+        """A title or a progress bar, which say less than reports do."""
+        return bool(self._profile.titles) or self._profile.status == "progress"
+
+    def _follow(self, reading: RuleMatch) -> None:
         if reading.state == "idle":
             self._title_settled.request(_TITLE_SECONDS)
             return
@@ -210,13 +222,16 @@ class Activity:
     def _reports_work(self) -> bool:
         """So that the screen has nothing to add. A title may say "working" behind a dialog."""
         working = any(record.state == "working" for record in self._records.values())
-        return working and not self._profile.titles
+        return working and not self._has_only_signs
 
     def _scan(self) -> None:
         signs = self._profile.screens or common_screens()
         if (reading := match_rules(signs, self.read_screen())) != self._screen:
             self._screen = reading
             self._changed()
+        # A progress bar says nothing until the first turn.
+        if reading and reading.state == "idle" and self._profile.status == "progress" and not self._root_state():
+            self._follow(reading)
 
     def _come_to_rest(self) -> None:
         """A title does not say how a turn ended. The user's keys and the screen do."""

@@ -44,6 +44,8 @@ class TerminalObserver(Protocol):
 
     def on_reset(self) -> None: ...
     def on_title(self, title: str) -> None: ...
+    def on_progress(self, shown: bool) -> None:
+        """The terminal's progress bar (OSC 9;4) is shown or taken away."""
 
 
 class TerminalSession:
@@ -189,6 +191,10 @@ class TerminalSession:
     def on_title(self, title: str) -> None:
         if self._observer:
             self._observer.on_title(title)
+
+    def on_progress(self, shown: bool) -> None:
+        if self._observer:
+            self._observer.on_progress(shown)
 
     def on_clipboard_write(self, text: str) -> None:
         """Of a flood, the latest is offered."""
