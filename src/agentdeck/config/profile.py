@@ -57,6 +57,7 @@ class Note(Setting, frozen=True):
     text: str
     values: tuple[str | bool, ...] = ()  # with none, any value counts
     unless: tuple[str, ...] = ()  # files of the user's, and variables written as `$NAME`
+    unless_set: tuple[str, ...] = ()  # other keys of the same file
 
 
 class Provider(_Table, frozen=True):
@@ -225,6 +226,8 @@ class Profile(_Table, frozen=True, kw_only=True):
     presets: tuple[Preset, ...] = ()
     projects: tuple[Projects, ...] = ()  # tables by project: only this one's entry is copied
 
+    # Where a browser login calls back. On your machine they keep their numbers.
+    login_ports: tuple[Annotated[int, Meta(ge=1024, le=65535)], ...] = ()
     logins: tuple[Login, ...] = ()
     api_keys: tuple[ApiKey, ...] = ()
     token_files: tuple[str, ...] = ()  # patterns for further settings in the directories of `copy`

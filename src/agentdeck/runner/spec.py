@@ -131,7 +131,7 @@ def build_spec(
         repo=repo,
         home_mode=settings.home,
         ssh_directory=directory.path / "ssh",
-        same_ports=settings.network.same_port,
+        same_ports=(*settings.network.same_port, *profile.login_ports),
     )
     if record.sandbox is Backend.NONE:
         inherited = {
