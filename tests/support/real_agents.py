@@ -96,7 +96,9 @@ def _install_opencode(world, model):
 
 def _install_copilot(world, model, environ):
     environ.update(
-        COPILOT_PROVIDER_BASE_URL=f"{model.url}/v1", COPILOT_PROVIDER_API_KEY=API_KEY, COPILOT_MODEL="mock-model"
+        COPILOT_PROVIDER_BASE_URL=f"{model.url}/v1",
+        COPILOT_PROVIDER_API_KEY=API_KEY,
+        COPILOT_MODEL="mock-model",
     )
     state = {"appTipShown": True, "trustedFolders": [str(world.repo)]}
     world.write(".copilot/config.json", f"// This file is managed automatically.\n{json.dumps(state)}")

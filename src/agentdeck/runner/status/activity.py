@@ -230,7 +230,8 @@ class Activity:
             self._screen = reading
             self._changed()
         # A progress bar says nothing until the first turn.
-        if reading and reading.state == "idle" and self._profile.status == "progress" and not self._root_state():
+        is_silent = self._profile.status == "progress" and not self._root_state()
+        if is_silent and reading and reading.state == "idle":
             self._follow(reading)
 
     def _come_to_rest(self) -> None:
