@@ -31,3 +31,10 @@ def test_what_a_script_sources(tmp_path, script, expected):
         (tmp_path / name).touch()
     found = Shell({"HOME": str(tmp_path)}).sourced_by(f"{tmp_path}/d/rc", steps_of(script))
     assert list(found) == [str(tmp_path / name) for name in expected.split()]
+
+
+def test_the_directories_that_a_shell_lists(tmp_path):
+    (tmp_path / "zsh/completions").mkdir(parents=True)
+    shell = Shell({"HOME": str(tmp_path)})
+    assert not list(shell.sourced_by("/rc", steps_of("fpath=(~/zsh/completions ~/no/such $fpath)")))
+    assert shell.listed == {f"{tmp_path}/zsh", f"{tmp_path}/zsh/completions"}

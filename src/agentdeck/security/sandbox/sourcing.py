@@ -47,6 +47,7 @@ _VARIABLE = r"\$(?:(?P<bare>\w+)|\{(?P<name>\w+)(?:\[[@*]\])?(?::?[-=](?P<defaul
 
 class Action(StrEnum):
     SOURCE = auto()
+    LIST_PARENT = auto()
     SET = auto()
     MAY_SET = auto()  # under a condition, so the earlier value may still hold
 
@@ -85,8 +86,9 @@ def _steps(text: str, functions: Mapping[str, list[Step]]) -> Iterator[Step]:
 def _assignment(match: re.Match[str]) -> Iterator[Step]:
     name = match["name"] or match["fish_name"] or match["each"] or match["read"]
     words = re.findall(_WORD, match["value"] or match["array"] or match["fish_value"] or match["among"] or "")
-    if name == "fpath":  # zsh reads the completions in these
+    if name == "fpath":  # zsh reads the completions in these, and looks beside them for compiled ones
         yield Step(Action.SOURCE, [f"{word}/_*" for word in words])
+        yield Step(Action.LIST_PARENT, words)
         return
     is_conditional = (
         match["before"] and match["before"].strip() != ";" and not match[0].lstrip().startswith("local")
@@ -112,6 +114,9 @@ class Shell:
             if step.action is Action.SOURCE:
                 for pattern in filter(os.path.isabs, values):
                     yield from self._matches(os.path.normpath(pattern))
+            elif step.action is Action.LIST_PARENT:
+                found = (os.path.normpath(each) for each in values if os.path.isabs(each))
+                self.listed.update(os.path.dirname(each) for each in found if os.path.isdir(each))
             else:
                 earlier = self._variables.get(step.variable, []) if step.action is Action.MAY_SET else []
                 self._variables[step.variable] = list(dict.fromkeys([*earlier, *values]))[:_MOST_PATHS]
