@@ -73,7 +73,10 @@ def test_the_rest_of_the_state_is_asked_about_but_not_what_the_agent_makes_itsel
         "skills/s",
     ):
         world.write(f".claude/{name}", "x")
+    world.write(".claude/of-a-later-release/0e1085b9-3620-40b0-9091-1789ffa86bf3.json", "{}")
     assert {place.name for place in state_of("claude", world.repo).gated} == {"scripts", "notes.txt"}
+    claude_settings(world, apiKeyHelper=str(world.write(".claude/scripts/key.sh", "")))
+    assert {place.name for place in state_of("claude", world.repo).gated} == {"x", "notes.txt"}
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """All that an agent's own set-up needs. The runner gives what it may, and the card asks for the rest."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -39,6 +41,10 @@ _OWN_STATE = (
     ),
     *("*.db", "*.db-*", "*.bak*", "*.backup*", ".*"),
 )
+_GENERATED = re.compile(
+    r"[0-9a-f]{8}-[0-9a-f]{4}|[0-9a-f]{12}|\d{10}|^\d+(\.json)?$"
+)  # an id, a time or a pid
+_MAX_SAMPLE = 100
 _LOGINS = ("*credentials*", "*auth*.json", "*tokens*.json", ".env*")
 
 
@@ -99,11 +105,20 @@ class Survey:
                 for entry in sorted(self.sources.path_of(folder).iterdir()):
                     name = f"{folder}/{entry.name}"
                     is_known = any(fnmatchcase(name, each) or each.startswith(f"{name}/") for each in known)
-                    is_own = _is_like(entry, profile.own_state) or (
-                        _is_like(entry, _OWN_STATE) and not _is_like(entry, _LOGINS)
-                    )
-                    if not (is_known or is_own) and (entry.is_file() or entry.is_dir()):
+                    if not is_known and (entry.is_file() or entry.is_dir()) and not self._is_own(entry):
                         yield paths.home() / name, entry
+
+    def _is_own(self, entry: Path) -> bool:
+        """Each release of an agent makes new directories, so those are also told by what they hold."""
+        if _is_like(entry, self.profile.own_state):
+            return True
+        if _is_like(entry, _LOGINS):
+            return False
+        with suppress(OSError):
+            inside = list(islice(entry.iterdir(), _MAX_SAMPLE))
+            if all(_GENERATED.search(each.name) or _is_like(each, _OWN_STATE) for each in inside):
+                return True
+        return _is_like(entry, _OWN_STATE)
 
     def _given(self, needs: Iterable[Need], kind: NeedKind) -> list[str]:
         return list(dict.fromkeys(need.target for need in needs if need.given and need.kind is kind))

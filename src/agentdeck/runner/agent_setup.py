@@ -46,8 +46,7 @@ def state_for(
         _add_path(state, profile, survey, path)
     _add_memory(state, Memory(profile, directory, Path(record.repo)), survey)
     for place, source in survey.rest_of_state():
-        if place not in state.directories and not _has_its_own(directory, place):
-            state.gated[place] = source
+        _gate(state, directory, place, source)
     return state
 
 
@@ -97,6 +96,20 @@ def _add_memory(state: AgentState, memory: Memory, survey: Survey) -> None:
                 files[name] = scrub(name, source.read_bytes()).data
     state.files.update({paths.home() / name: content for name, content in files.items()})
     memory.note_start(files)
+
+
+def _gate(state: AgentState, directory: AgentDir, place: Path, source: Path) -> None:
+    """The gate would cover the copies below a directory, so there each entry is taken by itself."""
+    copies = (*state.directories, *state.files)
+    if place in copies:
+        return
+    if any(copy.is_relative_to(place) for copy in copies):
+        with suppress(OSError):
+            for entry in source.iterdir():
+                if (entry.is_file() or entry.is_dir()) and entry.name != "__pycache__":
+                    _gate(state, directory, place / entry.name, entry)
+    elif not _has_its_own(directory, place):
+        state.gated[place] = source
 
 
 def _has_its_own(directory: AgentDir, place: Path) -> bool:
