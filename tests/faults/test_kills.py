@@ -37,9 +37,9 @@ USERS_FILES = {
     "env.ignored": "mine\n",
 }
 USERS_STATUS = "M README.md\nA  staged\n?? untracked"
-AGENTS_WORK = f"""{PRELUDE}if [ ! -e ~/worked ]; then
+AGENTS_WORK = f"""{PRELUDE}if [ ! -e ~/.worked ]; then
     save committed; echo stashed >>shared; git stash -q; echo edit >>shared; echo draft >draft
-    echo built >out.ignored; touch ~/worked; fi; """
+    echo built >out.ignored; touch ~/.worked; fi; """
 AGENTS_FILES = {
     "committed": "committed\n",
     "shared": "shared\nedit\n",

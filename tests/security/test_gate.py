@@ -198,22 +198,11 @@ def test_revoke_reaches_a_file_that_is_open(world, docs):
     assert (docs / "note.txt").read_text() == "canary\nbefore\n"
 
 
-def test_a_file_made_in_the_home_after_the_start_is_asked_about(world):
-    world.new("a", "echo own > ~/taken; echo ready; read; cat ~/taken ~/spec.md")
-    world.see("a", "ready")
-    spec, _ = world.write("spec.md", "canary\n"), world.write("taken", "the user's\n")
-    world.ok("send", "a", "", "--enter")
-    request = world.request()
-    assert request["target"] == str(spec)
-    world.ok("approve", request["id"])
-    assert world.finish("a").split() == ["ready", "own", "canary"]
-
-
 def test_allow_shows_what_was_absent_or_is_new(world):
     netrc = world.write(".netrc", "machine a.example.test\n")
     world.idle("a")
     later, elsewhere = (
-        world.write(".later/file", "later\n"),
+        world.write(".cache/later/file", "later\n"),
         world.write(world.home.parent / "out/file", "out\n"),
     )
     assert str(netrc) in json.loads(world.ok("home", "a", "--json"))["absent"]

@@ -81,6 +81,9 @@ def test_a_swap_while_the_call_is_held_hands_out_nothing(world):
     shutil.rmtree(docs)
     docs.symlink_to(world.home / ".ssh")
     world.ok("approve", request["id"])
+    again = world.request()
+    assert again["target"] == str(world.home / ".ssh/key")
+    world.ok("deny", again["id"])
     assert "canary" not in reading.communicate(timeout=DEADLINE)[0]
     assert world.outside(f"cat {docs}/key").output == "canary\n"
 

@@ -75,7 +75,7 @@ class Gate:
         return self.call(Op.READDIR, 0, first_number(self.call(Op.OPENDIR, self.node(name))), 0, 4096)
 
     def write(self, name):
-        self.call(Op.WRITE, 0, self.open(name, os.O_WRONLY | os.O_APPEND), 0, 1, data=b"!")
+        self.call(Op.WRITE, 0, self.open(name, os.O_WRONLY | os.O_APPEND), 0, 1, 0, os.O_APPEND, data=b"!")
 
     def truncate(self, name):
         self.open(name, os.O_RDONLY | os.O_TRUNC)
@@ -85,11 +85,11 @@ class Gate:
 
     def create(self, name):
         parent, last = self.place(name)
-        self.call(Op.CREATE, parent, os.O_WRONLY | os.O_TRUNC, 0o644, last)
+        self.call(Op.CREATE, parent, os.O_WRONLY | os.O_TRUNC, 0o644, 0o022, last)
 
     def mkdir(self, name):
         parent, last = self.place(name)
-        self.call(Op.MKDIR, parent, 0o755, last)
+        self.call(Op.MKDIR, parent, 0o755, 0o022, last)
 
     def unlink(self, name):
         self.call(Op.UNLINK, *self.place(name))

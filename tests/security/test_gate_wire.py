@@ -27,7 +27,7 @@ def test_a_rename_is_read_back(old, new, parent):
 @given(st.binary())
 def test_written_data_is_not_taken_for_names(data):
     request = wire.parse(message(Op.WRITE, struct.pack("QQI20x", 1, 2, len(data)) + data))
-    assert (request.arguments, request.data) == ((1, 2, len(data)), data)
+    assert (request.arguments, request.data) == ((1, 2, len(data), 0, 0), data)
 
 
 @given(st.sampled_from(Op) | st.integers(0, 60), st.binary(max_size=100), st.integers(0, 8))
@@ -48,22 +48,20 @@ def test_a_name_cannot_leave_its_directory(name):
 
 def test_replies_have_the_kernels_sizes():
     status = os.stat("/")
-    assert len(wire.entry_reply(1, status, (0, 0), 1)) == 128
+    assert len(wire.entry_reply(1, status, (0, 0), 1, 1)) == len(wire.no_entry_reply(1)) == 128
     assert len(wire.attributes_reply(status, (0, 0), 1)) == 104
     assert len(wire.init_reply(0, 0)) == 64
     assert len(wire.statfs_reply(os.statvfs("/"))) == 80
-    assert len(wire.listing([("abc", 1, stat.S_IFREG)])) == 32
+    assert len(wire.listing([("abc", 1, stat.S_IFREG)])[0]) == 32
 
 
 def test_nodes_follow_a_renamed_directory_and_end_with_their_lookups():
     nodes = Nodes()
-    directory, file, other = (
-        nodes.look_up(*pair) for pair in [("/a", stat.S_IFDIR), ("/a/f", 0), ("/ab", 0)]
-    )
-    nodes.move("/a", "/b")
-    assert [nodes.path(number) for number in (directory, file, other)] == ["/b", "/b/f", "/ab"]
-    assert nodes.look_up("/ab", stat.S_IFDIR) != other  # another type is another file
-    nodes.forget(file, 1)
-    for gone in (file, other):
-        with pytest.raises(FileNotFoundError):
-            nodes.path(gone)
+    root = nodes[wire.ROOT_NODE]
+    directory, other = nodes.look_up(root, "a", stat.S_IFDIR), nodes.look_up(root, "ab", 0)
+    file = nodes.look_up(directory, "f", 0)
+    nodes.move(directory, root, "b")
+    assert [node.path for node in (directory, file, other)] == ["/b", "/b/f", "/ab"]
+    assert nodes.look_up(root, "ab", stat.S_IFDIR) is not other  # another type is another file
+    nodes.forget(file.number, 1)
+    assert (file.path, other.path, directory.children) == (None, None, {})

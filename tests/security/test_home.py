@@ -50,13 +50,13 @@ def test_the_user_can_list_what_changed_in_the_private_home(world):
         world.write(name, "# x\n")
     world.new(
         "a",
-        "cd; echo >> .bashrc; rm .profile .cache/pip/gone; echo >> .cache/pip/edited; touch new .cache/pip/n",
+        "cd; echo >>.bashrc; rm .profile .cache/pip/gone; echo >>.cache/pip/edited; touch .new .cache/pip/n",
     )
     world.finish("a")
     assert home_changes(world, "a") == {
         ".bashrc": "changed",
         ".profile": "deleted",
-        "new": "added",
+        ".new": "added",
         ".cache/pip/edited": "changed",
         ".cache/pip/gone": "deleted",
         ".cache/pip/n": "added",

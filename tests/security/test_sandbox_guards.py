@@ -66,13 +66,13 @@ def test_what_only_root_may_read_is_closed_to_root_too(world):
     assert (world.outside("grep -c root /etc/shadow").code == 0) == (os.getuid() == 0)
 
 
-def test_writes_to_the_home_and_tmp_stay_private(world):
+def test_writes_to_dot_state_and_tmp_stay_private(world):
     bashrc, host_tmp = world.write(".bashrc", "# mine\n"), world.home.parent / "host-tmp"
     host_tmp.write_text("canary")
     world.idle("a")
-    script = f"echo planted >> ~/.bashrc && echo planted > ~/new && echo planted > {host_tmp}"
+    script = f"echo planted >> ~/.bashrc && echo planted > ~/.new && echo planted > {host_tmp}"
     assert world.inside("a", f"test ! -e {host_tmp} && {script}").code == 0
-    assert (bashrc.read_text(), host_tmp.read_text(), (world.home / "new").exists()) == (
+    assert (bashrc.read_text(), host_tmp.read_text(), (world.home / ".new").exists()) == (
         "# mine\n",
         "canary",
         False,
@@ -154,7 +154,7 @@ def test_no_grant_opens_agentdecks_own_files_or_makes_git_writable(world, monkey
             how
         ]
     )
-    world.new("b", "echo canary > theirs; echo canary > ~/theirs; echo ready; sleep 600")
+    world.new("b", "echo canary > theirs; echo canary > ~/.theirs; echo ready; sleep 600")
     world.see("b", "ready")
     world.idle("a")
     if how == "allow":
@@ -167,7 +167,7 @@ def test_no_grant_opens_agentdecks_own_files_or_makes_git_writable(world, monkey
         world,
         [
             f"cat {world.worktree('b')}/theirs",
-            f"cat {state}/agents/*.b/sandbox/home/theirs",
+            f"cat {state}/agents/*.b/sandbox/home/.theirs",
             f"test -S {state}/agents/*.a/runner.sock",
             f"test -S {state}/agents/*.b/runner.sock",
             f"cat {world.config}",
@@ -235,12 +235,12 @@ def test_secrets_stay_out_of_the_environment_the_trace_and_command_lines(world, 
 
 
 def test_shell_start_up_files_run_inside(world):
-    marker = 'readlink /proc/self/ns/net > "$HOME/ran-in"\n'
+    marker = 'readlink /proc/self/ns/net > "$HOME/.ran-in"\n'
     world.write(".zshenv", marker)
     world.idle("a")
-    inside = world.inside("a", "zsh -c true; cat ~/ran-in").output
-    assert inside.startswith("net:") and not (world.home / "ran-in").exists()
-    assert world.outside("zsh -c true; cat ~/ran-in").output not in ("", inside)
+    inside = world.inside("a", "zsh -c true; cat ~/.ran-in").output
+    assert inside.startswith("net:") and not (world.home / ".ran-in").exists()
+    assert world.outside("zsh -c true; cat ~/.ran-in").output not in ("", inside)
 
 
 def test_a_restart_is_not_misled_by_symlinks_in_place_of_mount_points(world):
@@ -250,12 +250,12 @@ def test_a_restart_is_not_misled_by_symlinks_in_place_of_mount_points(world):
     world.write(".cache/pip/old", "old\n")
     world.configure('[sandbox.files]\nread = ["~/.cache/pip"]\n')  # a container has it only by a grant
     world.idle("a")
-    by_agent = f"cd; mv .cache .was; ln -s {victim} .cache; mv .local .was/; ln -s {victim} .local"
-    assert world.inside("a", by_agent).code == 0
     world.ok("stop", "a")
     private = next(world.home.glob(".local/state/agentdeck/agents/*.a/sandbox/home"))
-    (private / "docs").rmdir()
-    (private / "docs").symlink_to(victim)
+    for name in (".cache", ".local", "docs"):  # as an agent can, where there is no gate
+        if (private / name).exists():
+            (private / name).rename(private / f"{name}-was")
+        (private / name).symlink_to(victim)
     world.write(".inputrc", "new on the host\n")
     (private / ".inputrc").symlink_to(victim / "kept")
     world.ok("resume", "a")

@@ -25,7 +25,7 @@ def test_it_tells_what_ran_how_it_ended_and_what_changed_since(world, work):
 def test_the_check_runs_in_the_sandbox_whether_or_not_the_agent_does(world, refused):
     world.idle("fix")
     assert "[worktree]" in refused("evidence", "fix", "--check")
-    world.configure('[worktree]\ncheck = "touch ~/mark; git rev-parse --git-dir; test -e a"')
+    world.configure('[worktree]\ncheck = "touch ~/.mark; git rev-parse --git-dir; test -e a"')
     assert "/run/agentdeck/git/0" in refused("evidence", "fix", "--check")
     (world.worktree("fix") / "a").touch()
     assert "; 1 file changed since" in world.ok("evidence", "fix")
@@ -35,5 +35,5 @@ def test_the_check_runs_in_the_sandbox_whether_or_not_the_agent_does(world, refu
     assert "/run/agentdeck/git/0" in done.stderr
     assert "test -e a exited 0 at" in done.stdout
     assert "; nothing changed since" in done.stdout
-    assert not (world.home / "mark").exists()
+    assert not (world.home / ".mark").exists()
     assert world.agent("fix")["message"] == "stopped by the user"

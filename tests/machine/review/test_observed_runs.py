@@ -8,7 +8,7 @@ from tests.support.git_lab import outside
 from tests.support.waiting import eventually
 
 # Waits for a file `go` if it is told to, and makes a cache and a temporary file as test runners do.
-SCRIPT = """[ -z "$1" ] || { touch ~/waiting; until [ -e ~/go ]; do sleep .05; done; }
+SCRIPT = """[ -z "$1" ] || { touch ~/.waiting; until [ -e ~/.go ]; do sleep .05; done; }
 mkdir -p .cache; [ -z "$1" ] || { touch scratch; sleep .6; rm scratch; }; touch ".cache/$$" "$$.log"
 [ ! -e broken ]"""
 
@@ -38,7 +38,7 @@ def test_failures_are_not_hidden(world, project, work):
     work(
         r"""printf 'test:\n\tfalse\n' >Makefile
         cp test.sh api; echo 'cd api; sh test.sh again; true' >build.sh
-        touch ~/go; set +e
+        touch ~/.go; set +e
         (cd api; sh ../test.sh); (cd web; sh ../test.sh)
         make -j 4 test; make -n test; MAKEFLAGS=n make -j 4 test; sh build.sh
         for n in $(seq 12); do sh test.sh "" $n; done"""
@@ -76,7 +76,7 @@ def test_a_run_is_tied_to_the_files_that_it_began_with(world, project, during, a
     start_watched(world)
     worktree = world.worktree("fix")
     running = world.start_in("fix", "touch helper; sh test.sh wait")
-    world.inside("fix", f"until [ -e ~/waiting ]; do sleep .05; done\n{during}\ntouch ~/go")
+    world.inside("fix", f"until [ -e ~/.waiting ]; do sleep .05; done\n{during}\ntouch ~/.go")
     running.communicate()
     outside(worktree, after)
     eventually(lambda: runs(world)[0][2] == 0 and runs(world)[0][3] <= changed, lambda: runs(world))

@@ -8,7 +8,7 @@ def test_named_ignored_files_come_along(world, work):
     outside(
         world.repo,
         r"""save .gitignore $'.env*\ncache/\n*.key'; save .worktreeinclude $'*.key\ndraft'
-        echo secret >~/real; ln -s ~/real .env; echo other >.env.other; echo draft >draft
+        echo secret >~/.real; ln -s ~/.real .env; echo other >.env.other; echo draft >draft
         mkdir -p cache/deep sub; echo x >cache/deep/tool; chmod +x cache/deep/tool; ln -s deep cache/link
         echo k >sub/a.key; echo k >hidden.key""",
     )
@@ -22,16 +22,16 @@ def test_named_ignored_files_come_along(world, work):
 
 def test_setup_runs_inside_first_and_can_be_retried(world):
     world.configure(
-        '[worktree]\nsetup = "echo preparing; touch ~/mark; until test -e go; do sleep .05; done; exit 7"'
+        '[worktree]\nsetup = "echo preparing; touch ~/.mark; until test -e go; do sleep .05; done; exit 7"'
     )
-    world.new("fix", "echo agent runs; ls ~/mark made")
+    world.new("fix", "echo agent runs; ls ~/.mark made")
     world.see("fix", "\npreparing")
     assert world.agent("fix")["state"] == "starting"
     (world.worktree("fix") / "go").touch()
     world.wait("fix", "error")
     world.see("fix", "set-up exited with status 7")
     assert "agent runs" not in world.screen("fix")
-    assert not (world.home / "mark").exists()
+    assert not (world.home / ".mark").exists()
 
     world.configure('[worktree]\nsetup = "echo once >>made"')
     world.ok("send", "fix", "", "--enter")

@@ -29,7 +29,7 @@ def test_rm_ends_a_child_that_still_writes_and_restore_brings_all_back(world):
     marker = f"writer-{world.home.parent.name}"
     world.new(
         "fix",
-        f"""{PRELUDE}save .gitignore build; mkdir build; echo x >build/out; echo kept >~/note
+        f"""{PRELUDE}save .gitignore build; mkdir build; echo x >build/out; echo kept >~/.note
         echo stashed >>README.md; git stash -q; git init -q nested; echo n >nested/file
         setsid bash -c 'trap "" HUP; while echo line >>log; do sleep .01; done' {marker} & wait""",
     )
@@ -42,7 +42,7 @@ def test_rm_ends_a_child_that_still_writes_and_restore_brings_all_back(world):
     prune(world.repo)
     world.ok("restore", "fix")
     assert subjects(world.repo) == [".gitignore", "Start"]
-    world.configure('[worktree]\ncheck = "cat build/out nested/file ~/note; git stash show -p; head -1 log"')
+    world.configure('[worktree]\ncheck = "cat build/out nested/file ~/.note; git stash show -p; head -1 log"')
     seen = world.run("evidence", "fix", "--check").stderr.split()
     assert seen[:3] + seen[-2:] == ["x", "n", "kept", "+stashed", "line"]
 
@@ -89,15 +89,15 @@ def test_files_that_no_review_showed_keep_an_agent_until_the_user_deletes_it(wor
     world.write("bin/tool", "the user's")
     world.configure('[worktree]\ncopy = [".env*"]')
     worktree = work(
-        """save a; mkdir -p results node_modules ~/.cache/x ~/closed; echo other >.env.edited
-        echo x | tee results/model node_modules/m ~/.cache/x/y ~/report.md ~/bin/new /tmp/notes ~/closed/f
-        chmod 0 ~/closed; touch ~/bin/tool"""
+        """save a; mkdir -p results node_modules ~/.cache/x ~/.closed; echo other >.env.edited
+        echo x | tee results/model node_modules/m ~/.cache/x/y ~/.report.md ~/bin/new /tmp/notes ~/.closed/f
+        chmod 0 ~/.closed; touch ~/bin/tool"""
     )
     (worktree / ".env.mine").write_text("by hand")
     world.ok("merge", "fix")
     world.ok("rm", "fix")
-    losses = [".env.edited", ".env.mine", "results/model", "~/closed (not inspected: Permission denied)"]
-    losses += ["~/report.md", "/tmp/notes", "~/bin/new"]
+    losses = [".env.edited", ".env.mine", "results/model", "~/.closed (not inspected: Permission denied)"]
+    losses += ["~/.report.md", "/tmp/notes", "~/bin/new"]
     assert kept_for(world) == losses
     assert trash(world)["fix"]["expires"] is None
     assert f"landed, kept for: {', '.join(losses)}" in world.ok("trash")
@@ -122,11 +122,11 @@ def test_an_agent_that_changed_nothing_expires_with_what_its_tools_made(world, w
 def test_a_virtual_environment_goes_but_not_the_work_beside_it(world, work):
     outside(world.repo, r"""save .gitignore "$(printf 'scratch\nenv')" """)
     work(
-        """for place in env scratch ~/study; do /usr/bin/python3 -m venv --without-pip $place; done
-        touch {env,scratch}/{CACHEDIR.TAG,.gitignore} scratch/results.csv ~/study/plot.py"""
+        """for place in env scratch ~/.study; do /usr/bin/python3 -m venv --without-pip $place; done
+        touch {env,scratch}/{CACHEDIR.TAG,.gitignore} scratch/results.csv ~/.study/plot.py"""
     )
     world.ok("rm", "fix")
-    assert kept_for(world) == ["scratch/results.csv", "~/study/plot.py"]
+    assert kept_for(world) == ["scratch/results.csv", "~/.study/plot.py"]
 
 
 @pytest.mark.parametrize("agent", ["claude", *in_full("codex", "pi", "gemini", "opencode")])

@@ -14,6 +14,7 @@ class Access(NamedTuple):
     thread: int
     directory: bool = False  # the path is one, or is to become one
     source: str | None = None  # what is being renamed to the path
+    in_passing: bool = False  # it lists a directory above the worktree, as tools do that look for a project
 
 
 class GatePolicy(Protocol):

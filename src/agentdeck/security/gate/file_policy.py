@@ -59,6 +59,8 @@ class FilePolicy:
     def check(self, access: Access) -> Ruling | None:
         if access.verb == "enter" and within(str(self._sandbox.spec.top), access.path):
             return _ON_THE_WAY
+        if access.in_passing and not self._is_looking_around(access.thread):
+            return _ON_THE_WAY
         ruling = _refusal_for_git(access)
         if not ruling and not self._approvals.is_behind():  # else `hold` takes up the edit, and decides
             ruling = self.current.ruling(access.kind, access.path, directory=_is_of_directory(access))
@@ -76,6 +78,10 @@ class FilePolicy:
                 path = _nameable(access.path)
                 self._loop.call_soon_threadsafe(self._approvals.log, access.kind, path, ruling, asker)
         return ruling
+
+    def _is_looking_around(self, thread: int) -> bool:
+        """As opposed to a tool that lists each directory above it, to find its project."""
+        return _program(self._sandbox.processes.by_host_pid(thread)) in (*_LISTERS, *_SEARCHERS, *_COPIERS)
 
     def _learn_secrets(self, access: Access) -> None:
         """But not those of every file that a search or a copy of a tree passes."""

@@ -2,6 +2,7 @@
 
 Its caller then sleeps in the kernel, while other requests go on. The user's answer arrives from the event
 loop through a queue, and the request is run again. A signal that would end the caller withdraws the question.
+A request for a lock that another has waits in the same way, and is tried again at intervals.
 
 If anything unexpected goes wrong, the gate closes, and all access through it fails.
 """
@@ -12,44 +13,62 @@ import os
 import select
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
 from agentdeck.api.requests import Ruling
 from agentdeck.security.gate import wire
 from agentdeck.security.gate.access import Access, GatePolicy
+from agentdeck.security.gate.cache import KernelCache
 from agentdeck.security.gate.mirror import Held, Mirror
+from agentdeck.security.gate.open_files import Later
+from agentdeck.security.gate.places import Places
+from agentdeck.security.gate.wire import Op
 from agentdeck.system.linux import procfs
+from agentdeck.system.linux.libc import syscall
 
 # These end a held call even if handled. EINTR for any handled signal would fail
 # the reads of every program that has a timer or children.
 _ENDING_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 _STOPPING_SIGNALS = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 _SIGNAL_CHECK_MS = 100
+_LOCK_RETRY_MS = 10
+_BURST = 32  # requests in a row, before it looks for other news
+_CLONE_FS = 0x200
+_RENAMES = (Op.RENAME, Op.RENAME2)
 
 log = logging.getLogger(__name__)
+
+Step = Callable[[], bytes | None]
 
 
 class _Waiting(Struct):
     request: wire.Request
     approved: frozenset[Access]  # what it may do once the user says yes
-    withdraw: Callable[[], object]
+    withdraw: Callable[[], object] | None = None  # if it waits for the user
+    retry: Step | None = None  # if it waits for a lock
     interrupted: bool = False  # the kernel says so only once, whatever the signal
 
 
 class GateServer:
-    def __init__(self, fuse: int, gate_policy: GatePolicy, owner: tuple[int, int]) -> None:
+    def __init__(self, fuse: int, gate_policy: GatePolicy, owner: tuple[int, int], places: Places) -> None:
         self._fuse = fuse
         self._gate_policy = gate_policy
-        self._mirror = Mirror(gate_policy, owner)
+        self._cache = KernelCache(fuse)
+        self._mirror = Mirror(gate_policy, owner, places, self._cache)
         self._waiting: dict[int, _Waiting] = {}
-        self._answers: deque[tuple[int, Ruling]] = deque()
+        self._errands: deque[Callable[[], None]] = deque()  # from other threads
         self._wake = os.eventfd(0)
+        self._buffer = bytearray(wire.BUFFER_SIZE)
+        self._retried_at = 0.0
         self._closing = False
         os.set_blocking(fuse, False)
+        gate_policy.on_change(partial(self._soon, self._mirror.follow_policy))
         self._thread = threading.Thread(target=self._run, name="gate", daemon=True)
         self._thread.start()
 
@@ -59,45 +78,93 @@ class GateServer:
         os.eventfd_write(self._wake, 1)
         self._thread.join(timeout=5)  # it may hang on a network file system
 
+    def _soon(self, errand: Callable[[], None]) -> None:
+        self._errands.append(errand)
+        os.eventfd_write(self._wake, 1)
+
     def _run(self) -> None:
-        poll = select.poll()
-        poll.register(self._fuse, select.POLLIN)
-        poll.register(self._wake, select.POLLIN)
-        buffer = memoryview(bytearray(wire.BUFFER_SIZE))
         try:
-            while not self._closing:
-                interrupted = [waiting for waiting in self._waiting.values() if waiting.interrupted]
-                ready = dict(poll.poll(_SIGNAL_CHECK_MS if interrupted else None))
-                for waiting in interrupted:
-                    self._end_if_signalled(waiting)
-                if self._wake in ready:
-                    self._resume_answered()
-                if self._fuse in ready:
-                    with suppress(BlockingIOError, FileNotFoundError):  # withdrawn before we read it
-                        self._receive(bytes(buffer[: os.readv(self._fuse, [buffer])]))
+            syscall("unshare", _CLONE_FS)  # for a umask of its own
+            self._serve_until_closed()
         except Exception as error:
             if getattr(error, "errno", None) != errno.ENODEV:  # unmounted
                 log.exception("the file gate failed, and is closed")
         finally:
+            with suppress(OSError):
+                self._refuse_the_rest()
             os.close(self._fuse)
             self._mirror.close()
+            self._cache.close()
 
-    def _receive(self, message: bytes) -> None:
-        request = wire.parse(message)
-        if request.op != wire.Op.INTERRUPT:
-            self._serve(request, frozenset())
+    def _serve_until_closed(self) -> None:
+        poll, events = select.poll(), None
+        poll.register(self._fuse, select.POLLIN)
+        poll.register(self._wake, select.POLLIN)
+        while not self._closing:
+            if not events and self._cache.events:
+                poll.register(events := self._cache.events.fileno(), select.POLLIN)
+            ready = poll.poll(self._patience() if self._waiting else None)
+            if len(ready) != 1 or ready[0][0] != self._fuse:
+                self._take_news(dict(ready))
+            self._receive_some()
+            if self._waiting:
+                self._look_after_the_waiting()
+            self._cache.send_names(self._is_locked)
+
+    def _take_news(self, ready: dict[int, int]) -> None:
+        if self._cache.events and self._cache.events.fileno() in ready:
+            self._mirror.names.catch_up()
+        if self._wake in ready:
+            os.eventfd_read(self._wake)
+            while self._errands:
+                self._errands.popleft()()
+
+    def _receive_some(self) -> None:
+        """A search opens and closes thousands of files, so those two requests take a short cut."""
+        fuse, buffer, mirror = self._fuse, self._buffer, self._mirror
+        buffers, glance = [buffer], wire.GLANCE.unpack_from
+        opening, releasing, how = int(Op.OPEN), int(Op.RELEASE), wire.KEEP_CACHE | wire.NO_FLUSH
+        for _ in range(_BURST):
+            try:
+                size = os.readv(fuse, buffers)
+                op, unique, node, thread, first = glance(buffer)
+                if op == releasing:
+                    mirror.release(first)
+                    os.write(fuse, wire.DONE.pack(wire.DONE.size, 0, unique))
+                elif op == opening and (handle := mirror.reopen(node, first & 0xFFFFFFFF, thread)):
+                    os.write(fuse, wire.OPENED.pack(wire.OPENED.size, 0, unique, handle, how))
+                else:
+                    self._receive(wire.parse(bytes(memoryview(buffer)[:size])))
+                    return
+            except (BlockingIOError, FileNotFoundError):  # none is left, or it has been withdrawn
+                return
+
+    def _receive(self, request: wire.Request) -> None:
+        if request.op != Op.INTERRUPT:
+            self._serve(_Waiting(request, frozenset()))
         elif waiting := self._waiting.get(request.arguments[0]):
             waiting.interrupted = True
-            self._end_if_signalled(waiting)
 
-    def _serve(self, request: wire.Request, approved: frozenset[Access]) -> None:
+    def _serve(self, waiting: _Waiting, step: Step | None = None) -> None:
+        request = waiting.request
+        self._waiting.pop(request.unique, None)
+        waiting.withdraw = waiting.retry = None
         try:
-            reply = self._mirror.run(request, approved)
+            reply = step() if step else self._mirror.run(request, waiting.approved)
         except Held as held:
-            withdraw = self._gate_policy.hold(
-                held.access, lambda ruling: self._answer(request.unique, ruling)
+            self._waiting[request.unique] = waiting
+            waiting.approved |= {held.access}
+            waiting.withdraw = self._gate_policy.hold(
+                held.access, lambda ruling: self._soon(partial(self._resume, request.unique, ruling))
             )
-            self._waiting[request.unique] = _Waiting(request, approved | {held.access}, withdraw)
+        except Later as later:
+            self._waiting[request.unique] = waiting
+            if later.stale is None:
+                waiting.retry = later.step
+            else:
+                self._mirror.names.catch_up()
+                go_on = partial(self._serve, waiting, later.step)
+                self._cache.drop_pages(later.stale, partial(self._soon, go_on))
         except OSError as error:
             self._reply(request, error=error.errno or errno.EIO)
         except (OverflowError, ValueError):
@@ -106,33 +173,60 @@ class GateServer:
             if reply is not None:
                 self._reply(request, reply)
 
-    def _answer(self, unique: int, ruling: Ruling) -> None:
-        self._answers.append((unique, ruling))
-        os.eventfd_write(self._wake, 1)
+    def _resume(self, unique: int, ruling: Ruling) -> None:
+        if waiting := self._waiting.get(unique):
+            if ruling.allowed:
+                self._serve(waiting)
+            else:
+                self._fail(waiting, errno.EACCES)
 
-    def _resume_answered(self) -> None:
-        os.eventfd_read(self._wake)
-        while self._answers:
-            unique, ruling = self._answers.popleft()
-            if not (waiting := self._waiting.pop(unique, None)):
-                continue
-            if not ruling.allowed:
-                self._reply(waiting.request, error=errno.EACCES)
-                continue
-            self._serve(waiting.request, waiting.approved)
-            if again := self._waiting.get(unique):
-                again.interrupted = waiting.interrupted
+    def _patience(self) -> int | None:
+        if any(waiting.retry for waiting in self._waiting.values()):
+            return _LOCK_RETRY_MS
+        return _SIGNAL_CHECK_MS if any(waiting.interrupted for waiting in self._waiting.values()) else None
 
-    def _end_if_signalled(self, waiting: _Waiting) -> None:
-        with suppress(OSError):
-            signals = procfs.signals(waiting.request.thread)
-            harmless = signals.ignored | _STOPPING_SIGNALS | (signals.handled - _ENDING_SIGNALS)
-            if signals.pending <= harmless:
-                return
+    def _look_after_the_waiting(self) -> None:
+        is_due = time.monotonic() - self._retried_at >= _LOCK_RETRY_MS / 2000
+        if is_due:
+            self._retried_at = time.monotonic()
+        for waiting in list(self._waiting.values()):
+            if waiting.retry and waiting.interrupted:  # the kernel restarts the call if the program wants
+                self._fail(waiting, errno.EINTR)
+            elif waiting.retry and is_due:
+                self._serve(waiting, waiting.retry)
+            elif waiting.withdraw and waiting.interrupted and is_due and _is_ending(waiting.request.thread):
+                waiting.withdraw()
+                self._fail(waiting, errno.EINTR)
+
+    def _is_locked(self, directory: int) -> bool:
+        requests = [waiting.request for waiting in self._waiting.values() if waiting.withdraw]
+        return any(
+            request.node == directory or (request.op in _RENAMES and request.arguments[0] == directory)
+            for request in requests
+        )
+
+    def _refuse_the_rest(self) -> None:
+        """A notice on its way keeps the connection open, and may be waiting for one of these."""
+        for waiting in list(self._waiting.values()):
+            self._fail(waiting, errno.ENOTCONN)
+        while not self._cache.finish():
+            with suppress(BlockingIOError, FileNotFoundError):
+                while os.readv(self._fuse, [self._buffer]):
+                    unique = wire.GLANCE.unpack_from(self._buffer)[1]
+                    os.write(self._fuse, wire.reply_header(unique, 0, errno.ENOTCONN))
+
+    def _fail(self, waiting: _Waiting, error: int) -> None:
         del self._waiting[waiting.request.unique]
-        waiting.withdraw()
-        self._reply(waiting.request, error=errno.EINTR)
+        self._reply(waiting.request, error=error)
 
     def _reply(self, request: wire.Request, body: bytes = b"", error: int = 0) -> None:
         with suppress(FileNotFoundError):  # the caller is gone
             os.writev(self._fuse, [wire.reply_header(request.unique, len(body), error), body])
+
+
+def _is_ending(thread: int) -> bool:
+    with suppress(OSError):
+        signals = procfs.signals(thread)
+        harmless = signals.ignored | _STOPPING_SIGNALS | (signals.handled - _ENDING_SIGNALS)
+        return not signals.pending <= harmless
+    return True

@@ -4,8 +4,9 @@ A real mount is fast, but knows nothing of the policy. The gate asks about every
 the plan uses real mounts for what is known to be harmless, and the gate for the rest. A granted path gets a
 real mount only where there is no gate: nothing else can judge each file, or take back one that is open.
 
-The root, the home and a few directories in it are *split*: each is a private directory of the sandbox's,
-whose entries are planned one by one. That is how a toolchain can be mounted right beside a gated `.ssh`.
+The root, the home and a few directories in it are *split*: their entries are planned one by one. That is how
+a toolchain can be mounted right beside a gated `.ssh`. Most of them are served by the gate, as
+`split_directories.py` describes. The others are private directories, with a mount for each entry.
 
 The plan is built in layers, each over the one before: the system, the home by the rules in `home.toml`,
 the user's checkout, the programs on PATH, the granted paths, and the worktree. Last, `_protect` goes over
@@ -25,7 +26,7 @@ What it must keep true:
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from agentdeck.api.requests import AccessKind
@@ -34,7 +35,7 @@ from agentdeck.security.sandbox import known_paths, lent, toolchains
 from agentdeck.security.sandbox.git_directories import enclosing_git_directory
 from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
 from agentdeck.security.sandbox.restrictions import COPY_ON_WRITE, Restrictions, read_only_mount
-from agentdeck.security.sandbox.scanning import credential_files, entries_of, git_directories, is_ordinary
+from agentdeck.security.sandbox.scanning import credential_files, entries_of, git_directories
 from agentdeck.security.spec import USERS_CHECKOUT, SandboxSpec
 from agentdeck.system import paths
 
@@ -51,6 +52,7 @@ class Planner:
         self._rules: dict[str, MountKind] = {}
         self._beneath_grants: dict[str, Mount | None] = {}  # what each real mount of a grant lies on
         self._binds: list[Mount] = []
+        self._is_running = False
         self._own_sources = known_paths.spellings((spec.directory, paths.state_dir(), paths.data_dir()))
         rules = spec.rules
         self._writable = (str(spec.workdir), *rules.write) if spec.workdir_is_writable else rules.write
@@ -94,6 +96,7 @@ class Planner:
         self._drop_mounts_on_host_links()
         for mount in self.layout.ordered():
             self._protect(mount)
+        self._is_running = True
         return self.layout
 
     def grant(self, path: str, *, writable: bool) -> list[Mount]:
@@ -144,19 +147,23 @@ class Planner:
             and not (mount.kind is MountKind.ASK and self._boundaries.is_hidden(mount.source))
         ]
 
+    def is_served(self, directory: str) -> bool:
+        """Whether it is a split directory that the gate serves."""
+        is_cache = os.path.relpath(directory, self._home) in known_paths.home_rules().split_absent
+        shows_entries = self.layout.split.get(directory, MountKind.ABSENT) is not MountKind.ABSENT
+        return self._gate and shows_entries and not is_cache and directory != "/"
+
+    @property
+    def rules(self) -> Mapping[str, MountKind]:
+        """How entries appear, whether or not the host has them."""
+        return self._rules
+
     def newcomers(self) -> list[Mount]:
-        """Adds what the user has put in the home since the start. Dotfiles come and go by themselves."""
+        """Adds what has appeared in the root since the start."""
         before = dict(self.layout.mounts)
-        for entry in (
-            entries_of(str(self._home)) if self._gate and str(self._home) in self.layout.split else ()
-        ):
-            known = entry.path in before or entry.path in self.layout.split or entry.name.startswith(".")
-            if known or os.path.lexists(self._spec.private_home / entry.name):
-                continue
-            if entry.is_symlink():
-                self._add(MountKind.LINK, entry.path, os.path.realpath(entry.path))
-            elif is_ordinary(entry):
-                self._add(MountKind.ASK, entry.path, entry.path)
+        self._show_entries("/")
+        for mount in self._changed_since(before):
+            self._protect(mount)
         return self._changed_since(before)
 
     def revoke(self, path: str) -> tuple[list[str], list[Mount]]:
@@ -225,29 +232,48 @@ class Planner:
     def _changed_since(self, before: dict[str, Mount]) -> list[Mount]:
         return [mount for mount in self.layout.ordered() if before.get(mount.target) != mount]
 
-    def _grant(self, path: str, writable: bool) -> None:
+    def _grant(self, path: str, writable: bool, *, by_name: bool = True) -> None:
         target = self._shown_at(path)
         shown = self.layout.kind_at(target)
         if self._boundaries.is_hidden(path) or shown is MountKind.WRITE or not os.path.exists(path):
             return
         if not writable and (shown in HOST_CONTENT or within_any(target, known_paths.SYSTEM)):
             return
-        if target in self.layout.split or any(within(own, target) for own in self._own_places()):
+        buries = any(within(own, target) for own in self._own_places())
+        is_private = (
+            target in self.layout.split and within(target, str(self._home)) and not self.is_served(target)
+        )
+        if writable and self._gate and is_private and by_name and not buries:
+            self._make_real(target)
+        elif target in self.layout.split or buries:
             # Mounting the whole directory would bury the worktree or the private home.
             for entry in entries_of(path):
                 keeps_rule = entry.path in self._rules or self._is_credential(entry.path)
-                if not keeps_rule and not entry.is_symlink() and (entry.is_dir() or entry.is_file()):
+                if writable and self._gate and self.layout.kind_at(entry.path) is MountKind.TOOLCHAIN:
+                    self._make_real(entry.path)
+                elif not keeps_rule and not entry.is_symlink() and (entry.is_dir() or entry.is_file()):
                     # Only the gate could ask before a start-up file is changed.
                     read_only = not self._gate and within_any(entry.path, self._boundaries.start_up)
-                    self._grant(entry.path, writable and not read_only)
+                    self._grant(entry.path, writable and not read_only, by_name=False)
         elif self._gate:
-            if shown is not MountKind.ASK:
+            if shown is MountKind.TOOLCHAIN and target in self.layout.mounts:
+                self._make_real(target)
+            elif shown is not MountKind.ASK:
                 self._add(MountKind.ASK, target, path)
             for mount in self.layout.ordered() if writable else ():  # such as a directory on PATH
                 if mount.kind is MountKind.READ and within(mount.target, target) and not self._is_own(mount):
                     self._add(MountKind.ASK, mount.target, mount.source)
         else:
             self._mount_directly(path, target, writable)
+
+    def _make_real(self, target: str) -> None:
+        """Puts the gate over a directory whose changes were private, until the grant is revoked."""
+        if self._is_running:
+            self._beneath_grants.setdefault(target, self.layout.mounts.get(target))
+        below = [mount for mount in self.layout.ordered() if within(mount.target, target)]
+        self._clear_below(target)
+        self._add(MountKind.ASK, target, os.path.realpath(target))
+        self.layout.mounts.update({mount.target: mount for mount in below if self._is_own(mount)})
 
     def _mount_directly(self, path: str, target: str, writable: bool) -> None:
         is_git = in_git_directory(path) or enclosing_git_directory(path)
@@ -295,7 +321,7 @@ class Planner:
         if self._gate and not self._spec.has_private_tmp:
             for path in filter(os.path.isdir, _TEMPORARY):
                 self.layout.mounts[path] = Mount(MountKind.ASK, path, os.path.realpath(path))
-        # The way to the worktree and the home is kept clear of the gate, for speed.
+        # Programs look through the directories above the worktree and the home in passing.
         for parent in (*self._home.parents, *paths.data_dir().parents):
             if not within_any(str(parent), (*_TEMPORARY, *known_paths.SYSTEM, "/opt", str(self._home))):
                 self.layout.split.setdefault(str(parent), MountKind.ASK)

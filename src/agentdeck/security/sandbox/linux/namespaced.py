@@ -29,7 +29,8 @@ from agentdeck.security.sandbox.linux.diagnosis import explain_setup_failure
 from agentdeck.security.sandbox.linux.mounter import FUSE_DEVICE, Mounter
 from agentdeck.security.sandbox.planner import Planner
 from agentdeck.security.sandbox.restrictions import Restrictions
-from agentdeck.system import paths, tty
+from agentdeck.security.sandbox.split_directories import GatedMounts
+from agentdeck.system import tty
 from agentdeck.system.linux.forking import Report, call_in_child
 from agentdeck.system.linux.libc import pidfd_open, pidfd_send_signal
 from agentdeck.system.linux.namespaces import Namespaces
@@ -41,7 +42,6 @@ log = logging.getLogger(__name__)
 class Namespaced(LinuxSandbox):
     confined = True
     root_is_writable: bool
-    _home_changed = 0
     _init_pidfd: int | None = None
     _gate: GateServer | None = None
 
@@ -79,6 +79,7 @@ class Namespaced(LinuxSandbox):
         self, namespaces: Namespaces, gate_policy: GatePolicy, meanwhile: Callable[[], None]
     ) -> None:
         spec = self.spec
+        self._root_changed = os.stat("/").st_mtime_ns
         for name in ("home", "tmp", "var-tmp"):
             (spec.directory / name).mkdir(0o700, parents=True, exist_ok=True)
         self._mounter = Mounter(
@@ -87,20 +88,27 @@ class Namespaced(LinuxSandbox):
             writable_root=self.root_is_writable,
             meanwhile=partial(self._plan, gate=True),
         )
-        if self._mounter.fuse:
-            self._gate = GateServer(self._mounter.fuse, gate_policy, (self._mounter.uid, self._mounter.gid))
-        else:
+        if not self._mounter.fuse:
             self.notices.append(
                 f"No file prompts, since {FUSE_DEVICE} cannot be used ({self._mounter.gate_error})."
+                " What it writes in its home stays private."
                 f" Your files stay hidden; `agentdeck allow {spec.name} --read PATH` shows one."
             )
             self._plan(gate=False)
         layout = self._planner.layout
         self._copies = private_home.fill(spec, layout)
-        mounts = [mount for mount in layout.to_mount(str(spec.top)) if mount.target not in known_paths.SYSTEM]
-        mounts += self._system_mounts(self._hosts_file())
+        self._gated = GatedMounts(spec, self._planner)
+        self._gated.clear_mount_points()
+        if self._mounter.fuse:
+            owner = (self._mounter.uid, self._mounter.gid)
+            self._gate = GateServer(self._mounter.fuse, gate_policy, owner, self._gated.places)
+        planned = [
+            mount for mount in layout.to_mount(str(spec.top)) if mount.target not in known_paths.SYSTEM
+        ]
+        mounts = self._gated.at_start([*planned, *self._system_mounts(self._hosts_file())])
         binds = list(map(self._mount_for, spec.binds))
-        mounts += binds + self._planner.restrict(Restrictions.at_start(spec), self._copies, binds)
+        covers = self._planner.restrict(Restrictions.at_start(spec), self._copies, binds)
+        mounts += self._gated.to_make([*binds, *covers], covers=True)
         degraded = self._mounter.mount(mounts, meanwhile)
         if degraded:
             more = "…" if len(degraded) > 3 else ""
@@ -125,9 +133,8 @@ class Namespaced(LinuxSandbox):
             yield self._namespaces
             return
         try:
-            own = self._mounter.mount_apart(
-                list(map(self._mount_for, mounts.binds)), Path(os.fsdecode(mounts.layers))
-            )
+            binds = self._gated.to_make(map(self._mount_for, mounts.binds), lasting=False)
+            own = self._mounter.mount_apart(binds, Path(os.fsdecode(mounts.layers)))
         except OSError as error:
             raise UserError(explain_setup_failure(error)) from error
         with closing_fd(own):
@@ -155,27 +162,29 @@ class Namespaced(LinuxSandbox):
 
     def expose(self, kind: AccessKind, path: str) -> None:
         with self._layout_lock:
-            if not os.path.lexists(path) and self._planner.layout.kind_at(path) is not MountKind.ASK:
+            if not os.path.lexists(path) and not self._gated.is_gated(path):
                 raise UserError(f"{path} does not exist. Create it first, or grant its directory.")
-            if mounts := self._planner.grant(path, writable=kind is AccessKind.WRITE):
+            if mounts := self._gated.to_make(self._planner.grant(path, writable=kind is AccessKind.WRITE)):
                 self._mounter.change(mounts)
 
     def catch_up(self) -> None:
         if self._gate and not self.ended and self._layout_lock.acquire(blocking=False):
             try:
-                if (changed := paths.home().stat().st_mtime_ns) != self._home_changed:
-                    self._home_changed = changed
-                    if mounts := self._planner.newcomers():
+                if (changed := os.stat("/").st_mtime_ns) != self._root_changed:
+                    self._root_changed = changed
+                    if mounts := self._gated.to_make(self._planner.newcomers()):
                         self._mounter.mount(mounts)
             except OSError as error:
-                log.warning("could not show a new entry of the home: %s", error)
+                log.warning("could not show a new entry of the root: %s", error)
             finally:
                 self._layout_lock.release()
 
     def withdraw(self, path: str, allowed: Sequence[Grant]) -> None:
         with self._layout_lock:
             targets, replacements = self._planner.revoke(path)
-            if replacements:
+            for target in targets:
+                self._gated.unmounted(target)
+            if replacements := self._gated.to_make(replacements):
                 self._mounter.change(replacements, instead_of=targets)
             else:
                 for target in targets:
@@ -188,7 +197,7 @@ class Namespaced(LinuxSandbox):
     def restrict(self, policy: Policy) -> None:
         with self._layout_lock:
             if mounts := self._planner.restrict(Restrictions.of(policy), self._copies):
-                self._mounter.change(mounts)
+                self._mounter.change(self._gated.to_make(mounts, covers=True))
 
     def is_split(self, directory: str) -> bool:
         return directory in self._planner.layout.split

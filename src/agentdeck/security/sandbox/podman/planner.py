@@ -41,5 +41,9 @@ class ContainerPlanner(Planner):
                 if shown and self._image_uses(path):
                     del self.layout.mounts[path]
 
+    def is_served(self, directory: str) -> bool:
+        is_the_images = not within(directory, str(self._home)) and self._image_uses(directory)
+        return super().is_served(directory) and not is_the_images
+
     def _programs_need(self) -> list[Path]:
         return []
