@@ -77,6 +77,12 @@ def test_the_rest_of_the_state_is_asked_about_but_not_what_the_agent_makes_itsel
     assert {place.name for place in state_of("claude", world.repo).gated} == {"scripts", "notes.txt"}
     claude_settings(world, apiKeyHelper=str(world.write(".claude/scripts/key.sh", "")))
     assert {place.name for place in state_of("claude", world.repo).gated} == {"x", "notes.txt"}
+    world.write(".config/opencode/opencode.json", "{}")  # in a directory that is copied whole
+    assert {place.name for place in state_of("opencode", world.repo).gated} == {
+        "scripts",
+        "notes.txt",
+        "settings.json",
+    }
 
 
 @pytest.mark.parametrize(
@@ -130,6 +136,16 @@ def test_a_cloud_is_used_with_the_same_credentials_as_outside_or_not_at_all(worl
         state_of("claude", world.repo)
     world.configure('sandbox.env.pass = ["AWS_*"]')
     assert "bedrock-runtime.us-east-1.amazonaws.com:443" in state_of("claude", world.repo).hosts
+
+
+def test_cloud_credentials_in_the_settings_wait_for_the_card_too(world):
+    secret = {"AWS_ACCESS_KEY_ID": "an-id", "AWS_SECRET_ACCESS_KEY": TOKEN[4:]}
+    claude_settings(world, env={"CLAUDE_CODE_USE_BEDROCK": "1", **secret})
+    with pytest.raises(UserError, match="no sandbox gets AWS_SECRET_ACCESS_KEY"):
+        state_of("claude", world.repo)
+    world.configure('agents.claude.command = ["true"]')
+    world.ok("set-up", "--agent", "claude", "--on", "env.AWS_SECRET_ACCESS_KEY in ~/.claude/settings.json")
+    assert state_of("claude", world.repo).hosts
 
 
 def test_a_provider_that_the_profile_lacks_is_not_passed_over(world, monkeypatch):

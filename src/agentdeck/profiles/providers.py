@@ -13,6 +13,7 @@ from agentdeck.profiles.needs import Need, NeedKind, host_of
 from agentdeck.profiles.sources import Sources, short_path
 from agentdeck.security.policy.hosts import normalise_target
 from agentdeck.security.sandbox.environment import matching
+from agentdeck.system import paths
 
 _PLACEHOLDER = re.compile(r"\{([\w|-]+)\}")
 _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]*")
@@ -23,7 +24,7 @@ def is_on(value: str | None) -> bool:
 
 
 def provider_needs(sources: Sources, model: str | None, passed: Collection[str]) -> Iterator[Need]:
-    """`passed` names the variables that the user gives the sandbox on purpose."""
+    """`passed` names the variables, and the entries of the card, that the user has allowed."""
     users = list(_Providers(sources, model, passed, trusted_only=True).needs())
     yield from (need for need in users if need.kind is not NeedKind.REFUSAL)
     given = {need.target for need in users if need.given}
@@ -126,7 +127,11 @@ class _Providers:
             return None
         keys = self._keys(provider, self._environment)
         used = keys or [variable for variable in provider.cloud_variables if self._environment.get(variable)]
-        in_settings = {each.name for each in self._sources.own_variables()}
+        in_settings = {each.name: each for each in self._sources.own_variables()}
+        for found in () if keys else filter(None, map(in_settings.get, used)):
+            is_withheld = found.trusted and "SECRET" in found.name and found.file.is_relative_to(paths.home())
+            if is_withheld and not any(f"{found.name} in " in label for label in self._passed):
+                return f"no sandbox gets {found.name} unless you say so. Allow that with `agentdeck set-up`."
         if lacking := [each for each in used if each not in self._passed and each not in in_settings]:
             return _not_passed(lacking)
         if (

@@ -66,7 +66,8 @@ class Survey:
         self._passed = {*matching(os.environ, settings.env.pass_), *read_env_files(settings.env.files)}
         needs = list(Named(self.sources).needs())
         passed = {*self._passed, *matching(os.environ, profile.pass_), *self._given(needs, NeedKind.VARIABLE)}
-        needs += (*provider_needs(self.sources, record.model, passed), *self._proxies(), *self._logins())
+        allowed = {*passed, *(key.partition(":")[2] for key, answer in self._answers.items() if answer)}
+        needs += (*provider_needs(self.sources, record.model, allowed), *self._proxies(), *self._logins())
         given = {need[:2] for need in needs if need.given}
         given |= {(NeedKind.VARIABLE, name) for name in passed}
         self.needs = [need for need in dict.fromkeys(needs) if need.given or need[:2] not in given]
@@ -100,7 +101,8 @@ class Survey:
         """
         profile = self.profile
         known = (*profile.state, *profile.copy)
-        for folder in profile.state if profile.own_state else ():
+        folders = [name for name in profile.state if name not in profile.copy]
+        for folder in folders if profile.own_state else ():
             with suppress(OSError):
                 for entry in sorted(self.sources.path_of(folder).iterdir()):
                     name = f"{folder}/{entry.name}"
