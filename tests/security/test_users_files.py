@@ -81,6 +81,10 @@ work() {
     outcome = world.inside("a", f"cat {' '.join(map(str, others))}", "deny")
     assert [target for _, target in outcome.asked] == list(map(str, others))
 
+    world.ok("allow", "a", "--write", world.home / "dotfiles")
+    assert world.inside("a", "sed -i s/more/edited/ ~/dotfiles/shell/more.sh").output == ""
+    assert (world.home / "dotfiles/shell/more.sh").read_text() == "C=edited\nDB_PASSWORD=CANARY-b\n"
+
 
 def test_a_sourced_link_that_the_agent_can_write_is_not_followed(world):
     private = world.write("notes/private.sh", "echo CANARY\n")

@@ -72,6 +72,9 @@ class GatedMounts:
     def unmounted(self, target: str) -> None:
         if self._made.get(target):
             self._made[target].pop()
+        in_gate = None if self._made.get(target) else _path_in_gate(target, self._made)
+        if in_gate and self.places.anchors.get(in_gate) == stat.S_IFREG:  # so that it can be replaced again
+            del self.places.anchors[in_gate]
 
     def is_gated(self, path: str) -> bool:
         return _path_in_gate(path, self._made) is not None

@@ -164,6 +164,9 @@ class Namespaced(LinuxSandbox):
         with self._layout_lock:
             if not os.path.lexists(path) and not self._gated.is_gated(path):
                 raise UserError(f"{path} does not exist. Create it first, or grant its directory.")
+            for target in self._planner.layout.drop_copies_over_gate(path):
+                self._gated.unmounted(target)
+                self._mounter.unmount(target)
             if mounts := self._gated.to_make(self._planner.grant(path, writable=kind is AccessKind.WRITE)):
                 self._mounter.change(mounts)
 
