@@ -153,7 +153,7 @@ def test_run_cannot_write_a_linked_configuration_even_once_an_editor_has_replace
     assert world.outside(tries).output == "did\n" * len(acts)
 
 
-SHOWN = [".pyenv/lib/part", ".inputrc", "tools/bin/tool", ".config/fish/conf.d/part.fish", ".helper/settings"]
+SHOWN = [".pyenv/lib/part", "tools/bin/tool", ".inputrc", ".config/fish/conf.d/part.fish", ".helper/settings"]
 
 
 def show_in_every_way(world, monkeypatch):
@@ -168,9 +168,10 @@ def show_in_every_way(world, monkeypatch):
 def test_a_rule_beats_toolchains_copies_programs_and_agent_state(world, monkeypatch, rule, when):
     profile = show_in_every_way(world, monkeypatch)
     rules = f"{profile}[sandbox.files]\n{rule} = {[f'~/{name}' for name in SHOWN]}\n"
-    acts = [f"grep canary ~/{name}" for name in SHOWN]
+    shown = SHOWN[2:] if hasattr(world, "image") else SHOWN  # a container has its image's tools
+    acts = [f"grep canary ~/{name}" for name in shown]
     if rule == "read_only":
-        acts = [f"echo >> ~/{name}" for name in SHOWN if not name.startswith("tools")]
+        acts = [f"echo >> ~/{name}" for name in shown if not name.startswith("tools")]
     world.configure(profile if when == "later" else rules)
     world.ok("new", "a", "--agent", "helper")
     if when == "later":
@@ -195,7 +196,7 @@ def test_a_deleted_line_closes_what_is_open_and_a_broken_edit_is_reported(world)
     world.configure('[sandbox.files]\nwrite = ["~/docs"]\n')
     world.new("a", f"exec 3>> {note}; echo before >&3; echo opened; read; echo after >&3; read")
     world.see("a", "opened")
-    world.configure("[sandbox.files]\nwrite = [\n")
+    world.write(world.config, "[sandbox.files]\nwrite = [\n")
     [notice] = eventually(lambda: world.agent("a")["notices"])
     assert "config.toml" in notice and "not in force" in notice and world.agent("a")["grants"]
     world.configure("")

@@ -34,6 +34,7 @@ _SUITES = (
     "sandbox_guards",
     "gate",
     "gate_guards",
+    "grants",
     "network",
     "trace",
     "runner",
@@ -54,6 +55,9 @@ _BUBBLEWRAP_ONLY = {
     "test_doctor_reports_a_sandbox_that_does_not_start",
     # It hides /dev/fuse from within a user namespace, where Podman cannot run.
     "test_without_fuse_paths_stay_hidden_and_allow_still_works",
+    "test_without_the_gate_no_change_of_a_mount_lays_anything_open",
+    # `run` has no container.
+    "test_run_cannot_write_a_linked_configuration_even_once_an_editor_has_replaced_it",
 }
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -36,6 +37,7 @@ from agentdeck.system.files import make_private_dir
 
 _INSIDE = Path("/run/agentdeck")
 _MAX_SECRET_BYTES = 1 << 16
+_START_SECONDS = 60
 
 
 class ConfiguredRules:
@@ -47,7 +49,9 @@ class ConfiguredRules:
         self._files = tuple(
             map(str, (config_path(), answers_path(repo), repo / PROJECT_FILE, record_path(repo)))
         )
-        self._stamp = self._current_stamp()
+        # A recent edit may have come after the configuration was read for the start.
+        long_ago = time.time_ns() - _START_SECONDS * 10**9
+        self._stamp = [each for each in self._current_stamp() if each[1] < long_ago]
         self._had_project_file = trusted_content(repo) is not None
 
     def is_edited(self) -> bool:
