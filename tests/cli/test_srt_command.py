@@ -36,6 +36,18 @@ def test_with_no_policy_it_reads_and_does_not_write_whatever_the_configuration_g
     assert world.ok("srt", "-d", "cat", "docs/note", cwd=world.home) == "note\n"
 
 
+def test_what_the_policy_allows_is_written_for_real_and_nothing_else(world):
+    outside = world.home.parent / "new"  # in /tmp, which is otherwise private
+    (world.home / ".npm/_cacache").mkdir(parents=True)
+    places = [world.home / ".npm/_cacache/entry", world.home / ".npm/log", outside]
+    script = "; ".join(f"echo real > {place}" for place in places)
+    policy(world)
+    assert world.run("srt", "-c", f"echo > ~/new || echo > {outside}").returncode == 1
+    policy(world, allowWrite=["~/.npm", "/tmp"])
+    done = world.run("srt", "-c", script)
+    assert done.stderr == "" and [place.read_text() for place in places] == ["real\n"] * 3
+
+
 def test_variables_pass_unless_they_are_secret(world, monkeypatch):
     for name in ("MODE", "MY_TOKEN", "LISTED"):
         monkeypatch.setenv(name, name.lower())
