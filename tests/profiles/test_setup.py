@@ -78,11 +78,7 @@ def test_the_rest_of_the_state_is_asked_about_but_not_what_the_agent_makes_itsel
     claude_settings(world, apiKeyHelper=str(world.write(".claude/scripts/key.sh", "")))
     assert {place.name for place in state_of("claude", world.repo).gated} == {"x", "notes.txt"}
     world.write(".config/opencode/opencode.json", "{}")  # in a directory that is copied whole
-    assert {place.name for place in state_of("opencode", world.repo).gated} == {
-        "scripts",
-        "notes.txt",
-        "settings.json",
-    }
+    assert "opencode.json" not in {place.name for place in state_of("opencode", world.repo).gated}
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ from tests.support.tmux import Tmux
 from tests.support.waiting import eventually
 from tests.support.world import git, requests_of
 
-TASK = "run: zsh -ic 'printenv FROM_PLUGIN FROM_SOURCED'"
+# Agents do not wait for an MCP server, so the command does.
+TASK = "run: zsh -ic 'until [ -e mcp-ready ]; do sleep 0.1; done; printenv FROM_PLUGIN FROM_SOURCED'"
 EVERY_AGENT = {"home", "docs", "variable", "skill", "plugin", "sourced"}
 # The marks that reach the model outside, which shows that the clutter works; and what the card asks.
 AGENTS = {
@@ -63,7 +64,8 @@ def what_reached(model, screen):
     ]
     seen = {
         "marks": set(re.findall(r"(?:MARK|\bmark)-([a-z]+)", json.dumps(body))),
-        "tools": {tool.get("function", tool).get("name") or tool["type"] for tool in tools},
+        "tools": {tool.get("function", tool).get("name") or tool["type"] for tool in tools}
+        - {"WaitForMcpServers"},
         "provider": (path, body.get("model"), set(model.authorizations)),
     }
     model.requests.clear()
@@ -83,6 +85,7 @@ def test_the_model_gets_the_same_instructions_tools_and_permissions(world, model
     flags = [word for flag in profile.sandbox_flags for word in flag.add]
     with Tmux(["env", *variables, *profile.command, *flags, *task], world.repo) as terminal:
         outside = what_reached(model, terminal.screen)
+    (world.repo / "mcp-ready").unlink()
     assert outside["marks"] >= EVERY_AGENT | marks
     assert outside["tools"].isdisjoint(("WebFetch", "web_fetch", "webfetch"))
 

@@ -71,7 +71,7 @@ def claude(world):
     world.write(".claude/scripts/hello", "#!/bin/sh\necho MARK-hook\n", 0o755)
     hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": "~/.claude/scripts/hello"}]}]}
     _extend(world, ".claude/settings.json", hooks=hooks, model="claude-sonnet-5")
-    _extend(world, ".claude.json", mcpServers={"docs": _server(world, "docs") | {"alwaysLoad": True}})
+    _extend(world, ".claude.json", mcpServers={"docs": _server(world, "docs")})
     world.write(world.repo / "CLAUDE.local.md", "MARK-local @~/notes/project.md\n")
     world.write("notes/project.md", "MARK-asked\n")
     state = json.loads((world.home / ".claude.json").read_text())

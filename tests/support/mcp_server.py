@@ -22,3 +22,5 @@ for line in sys.stdin:
     elif request["method"] == "tools/list":
         reply = {"result": {"tools": [tool]}}
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+    if request["method"] == "tools/list":
+        open("mcp-ready", "w").close()
