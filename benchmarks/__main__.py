@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from benchmarks.agents import agents
+from benchmarks.dependencies import dependencies
 from benchmarks.figures import HEADING
 from benchmarks.history import history
 from benchmarks.prompts import prompts
@@ -26,6 +27,7 @@ BENCHMARKS = {
         proxy,
         agents,
         repository,
+        dependencies,
         history,
         trace,
     )
