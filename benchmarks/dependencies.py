@@ -27,7 +27,7 @@ from benchmarks.figures import Figure
 from benchmarks.rig import CHECKOUT, PATH, medians, timed, until
 from tests.support.world import World, git, make_repo
 
-ROUNDS = 1
+ROUNDS = 3
 TOOLS = (CHECKOUT / ".tools").resolve()
 _JAVASCRIPT_TEST = "import { expect, test } from 'vitest'\ntest('adds', () => expect(1 + 1).toBe(2))\n"
 _PYPROJECT = """[project]
@@ -136,7 +136,9 @@ def _mirror() -> Iterator[str]:
 
 
 def _shell(script: str, directory: Path) -> str:
-    done = subprocess.run(script, shell=True, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    done = subprocess.run(
+        script, shell=True, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
     if done.returncode:
         raise RuntimeError(f"{script}: {done.stdout}{done.stderr}")
     return done.stdout
@@ -145,7 +147,10 @@ def _shell(script: str, directory: Path) -> str:
 def _project(world: World, tool: Tool) -> Path:
     repo = make_repo(world.home / "src" / tool.name)
     if tool.name == "uv":
-        files = {"pyproject.toml": _PYPROJECT % sys.version_info[:2], "test_a.py": "def test_a():\n    import flask\n"}
+        files = {
+            "pyproject.toml": _PYPROJECT % sys.version_info[:2],
+            "test_a.py": "def test_a():\n    import flask\n",
+        }
     else:
         wanted = json.loads((TOOLS / "sample/package.json").read_text())["dependencies"]
         manifest = {"name": "shop", "scripts": {"test": "vitest run"}, "devDependencies": wanted}
@@ -161,7 +166,9 @@ def _project(world: World, tool: Tool) -> Path:
 def _own_bytes(directory: Path) -> int:
     """What deleting it would free: a file that is linked from a store takes no room of its own."""
     statuses = {status.st_ino: status for status in map(Path.lstat, directory.rglob("*"))}
-    return sum(512 * each.st_blocks for each in statuses.values() if each.st_nlink == 1 or each.st_mode & 0o40000)
+    return sum(
+        512 * each.st_blocks for each in statuses.values() if each.st_nlink == 1 or each.st_mode & 0o40000
+    )
 
 
 def _compare(world: World, tool: Tool) -> Iterator[Figure]:
@@ -186,7 +193,9 @@ def _compare(world: World, tool: Tool) -> Iterator[Figure]:
         remove_tree(place)
         return seconds
 
-    ours, clean, cached = medians(ROUNDS, with_agentdeck, partial(by_hand, cached=False), partial(by_hand, cached=True))
+    ours, clean, cached = medians(
+        ROUNDS, with_agentdeck, partial(by_hand, cached=False), partial(by_hand, cached=True)
+    )
     work = f"{tool.name}: `new` to a passing test"
     yield Figure(work, ours, "a clean install", clean, tool.target, "s")
     yield Figure(work, ours, "an install from your cache", cached, unit="s")

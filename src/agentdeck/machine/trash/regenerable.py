@@ -45,7 +45,7 @@ _OUTPUT_OF = {
 IN_HOME = (
     *(".cache", ".npm", ".local/share/virtualenv", ".local/state/pnpm", ".config/go/telemetry"),
     *(".pyenv", ".local/share/uv/python", ".local/share/uv/tools", ".local/share/pipx", ".local/pipx"),
-    ".local/share/direnv",
+    *(".local/share/direnv", ".local/share/vitest"),
     *(".local/lib/python*/site-packages", ".nvm", ".local/share/pnpm", ".bun/install", ".rustup"),
     *(".local/share/mise", ".local/state/mise", ".cargo/.package-cache*", ".cargo/.global-cache"),
     *(".gradle/daemon", ".gradle/native", ".gradle/.tmp", ".gradle/notifications", ".gradle/workers"),
