@@ -184,8 +184,14 @@ def _compare(world: World, tool: Tool) -> Iterator[Figure]:
         place = world.home / f"by-hand{next(numbers)}"
         home = world.home if cached else place.with_suffix(".home")
         home.mkdir(exist_ok=True)
-        script = f"git worktree add -q {place} && cd {place} && export HOME={home} && {tool.install} && {tool.test}"
-        seconds = timed(_shell, script, repo)
+        steps = (
+            f"git worktree add -q {place}",
+            f"cd {place}",
+            f"export HOME={home}",
+            tool.install,
+            tool.test,
+        )
+        seconds = timed(_shell, " && ".join(steps), repo)
         if cached:
             sizes["theirs"] = _own_bytes(place)
         else:
