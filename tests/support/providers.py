@@ -19,7 +19,7 @@ from tests.support import model_server
 
 HOSTS = (
     *("localhost", "*.example.test", "*.anthropic.com", "*.claude.com", "*.openai.com", "chatgpt.com"),
-    *("*.googleapis.com", "*.x.ai", "openrouter.ai", "api.github.com"),
+    *("*.googleapis.com", "*.x.ai", "openrouter.ai", "api.github.com", "*.githubcopilot.com"),
 )
 _WEBSOCKET_SALT = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 

@@ -27,7 +27,7 @@ def _complete_profiles(_context: click.Context, _parameter: click.Parameter, typ
     metavar="PROFILE",
     multiple=True,
     shell_complete=_complete_profiles,
-    help="claude, codex, gemini, opencode, pi, shell, or one of your own. Several each get the task.",
+    help="claude, codex, copilot, gemini, opencode, pi, qwen, shell, or your own. Several each get the task.",
 )
 @click.option("--prompt", metavar="TEXT", help="The task.")
 @click.option("--base", metavar="REF", help="Where its branch starts. By default, HEAD.")

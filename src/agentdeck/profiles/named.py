@@ -54,7 +54,10 @@ class Named:
         yield from self._instructions()
         for note in profile.notes:
             applies = any(not note.values or each.value in note.values for each in sources.find(note))
-            if applies and not any(map(sources.has, note.unless)):
+            is_excused = any(sources.find_all([note.file], note.unless_set)) or any(
+                map(sources.has, note.unless)
+            )
+            if applies and not is_excused:
                 yield Need(NeedKind.NOTE, note.key, note.text)
 
     def _in_settings(self, group: SettingsFiles) -> Iterator[Need]:

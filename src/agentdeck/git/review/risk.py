@@ -26,7 +26,7 @@ _PLACES = {
     r"|(azure|bitbucket)-pipelines\.ya?ml": "CI workflow",
     r"\.vscode|\.idea|\.zed|\.devcontainer(\.json)?|[^/]+\.code-workspace|\.exrc|\.nvim\.lua"
     r"|\.dir-locals\.el": "editor settings",
-    r"\.mcp\.json|\.claude|\.codex|\.cursor|\.gemini|\.pi|\.opencode|opencode\.jsonc?|\.agents"
+    r"\.mcp\.json|\.qwen|\.claude|\.codex|\.cursor|\.gemini|\.pi|\.opencode|opencode\.jsonc?|\.agents"
     r"|\.aider\.conf\.yml": "agent settings",
     r"\.agentdeck\.toml|\.worktreeinclude": "agentdeck settings",
     r"\.gitmodules|\.lfsconfig": "tells git what to fetch",

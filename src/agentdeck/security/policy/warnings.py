@@ -11,7 +11,7 @@ _MOST_NAMED = 3
 AUTO_RUN_NAMES = (
     *(".vscode", ".idea", ".zed", ".devcontainer"),
     *(".envrc", ".husky", ".githooks", ".pre-commit-config.yaml"),
-    *(".claude", ".codex", ".cursor", ".gemini", ".pi", ".opencode", "opencode.json", ".mcp.json"),
+    *(".claude", ".codex", ".cursor", ".gemini", ".qwen", ".pi", ".opencode", "opencode.json", ".mcp.json"),
     *(".agentdeck.toml", ".gitmodules", ".mise.toml", "mise.toml"),
 )
 
