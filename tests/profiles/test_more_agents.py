@@ -1,6 +1,7 @@
-"""Copilot CLI and Qwen Code, pinned, against the scripted model. And a login that calls back from a browser."""
+"""Copilot CLI and Qwen Code, pinned, against the scripted model. And a login through a browser."""
 
 import json
+import os
 import re
 import urllib.request
 from contextlib import suppress
@@ -21,8 +22,6 @@ BOTH = pytest.mark.parametrize("agent", ["copilot", "qwen"])
 @pytest.fixture
 def providers(world, model, monkeypatch):
     """The real hosts, played on loopback."""
-    import os
-
     server = Providers(world.home)
     server.use(os.environ)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -92,11 +91,7 @@ def test_copilots_own_token_reaches_github_and_stays_outside(world, providers, m
         monkeypatch.setenv("COPILOT_GITHUB_TOKEN", token)
     assert "keyring" not in world.ok("set-up", "--agent", "copilot")
     world.ok("new", "a", "--agent", "copilot")
-    eventually(
-        lambda: token in str(providers.to("api.github.com")),
-        lambda: f"{providers.seen}{world.screen('a')}{world.ok('inbox')}",
-        25,
-    )
+    eventually(lambda: token in str(providers.to("api.github.com")), lambda: world.screen("a"))
     assert token not in world.inside("a", "env; cat ~/.copilot/config.json").output
     assert world.inbox() == [] == world.cards()
 

@@ -171,6 +171,7 @@ class ApiKey(_Table, frozen=True, kw_only=True):
     places: tuple[KeyPlace, ...] = ()
     url: str  # the provider's, unless the user has set another in one of the next two
     url_variable: str = ""
+    further_urls: tuple[str, ...] = ()  # that get the key too
     url_places: tuple[KeyPlace, ...] = ()
     unless: KeyPlace | None = None  # while this is set the agent logs in otherwise, and the key is not used
     overridden_by: tuple[KeyPlace, ...] = ()  # the same as `url_places`

@@ -55,7 +55,7 @@ class Destinations:
     def of_api_key(self, api_key: ApiKey) -> Destination:
         """Where the user has set a URL of their own, the provider does not get the key."""
         usual = [self._variables.get(api_key.url_variable)]
-        further: list[str] = []
+        further = list(api_key.further_urls)
         for place in (*api_key.url_places, *api_key.overridden_by):
             (further if place.beside else usual).extend(self._values(place))
         usual = list(filter(None, usual)) or [api_key.url]
