@@ -20,14 +20,20 @@ from agentdeck.profiles.state import AgentState
 from agentdeck.profiles.token_search import Carrier, Token, is_literal, texts_in, tokens_in
 from agentdeck.security.credentials.recognition import Syntax, find_secrets
 from agentdeck.security.credentials.scrubbing import scrub
-from agentdeck.security.credentials.tokens import PLACEHOLDER, Credential, Site, placeholder_for
+from agentdeck.security.credentials.tokens import (
+    PLACEHOLDER,
+    TELLING_PREFIX,
+    Credential,
+    Site,
+    placeholder_for,
+)
 from agentdeck.system import paths
 from agentdeck.system.linux.nofollow import read_regular, replace_file
 
 _SETTINGS = (".json", ".jsonc", ".toml", ".env")
 _MAX_BYTES = 64 << 20
 _REMEMBERED_TAIL = 20  # Claude Code stores this much of each key that the user has approved
-_ANY_PLACEHOLDER = rf"(sk-ant-oat\d\d-)?{PLACEHOLDER}-[0-9a-f]{{8}}"
+_ANY_PLACEHOLDER = rf"({TELLING_PREFIX.pattern})?{PLACEHOLDER}-[0-9a-f]{{8}}"
 _ENV_LINE = r"""(?m)^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*(?:(["'`])((?s:\\.|.)*?)\2|([^\r\n#]*))"""
 _FORMER_RELAY = "http://127.0.0.1:61081/"  # agents made by 0.1 have it as a base URL in their settings
 

@@ -11,7 +11,8 @@ from agentdeck.security.policy.hosts import is_localhost, join_target, normalise
 
 PLACEHOLDER = "agentdeck-placeholder"
 
-_TELLING_PREFIX = re.compile(r"sk-ant-oat\d\d-")  # by it, agents tell a subscription's token from an API key
+# By these, agents tell a subscription's token from an API key, and a token that they can use from others.
+TELLING_PREFIX = re.compile(r"sk-ant-oat\d\d-|gh[ou]_|github_pat_")
 _CLIMBS = re.compile(r"(^|[/\\])\.\.|[\x00-\x1f]")
 _DECODINGS = 3  # each server on the way may decode a path once more
 
@@ -82,7 +83,7 @@ class Tokens(Struct, frozen=True):
 
 def placeholder_for(source: str, secret: str = "") -> str:
     """It depends on where the secret is kept, so an agent's files stay right when the user changes that."""
-    prefix = _TELLING_PREFIX.match(secret)
+    prefix = TELLING_PREFIX.match(secret)
     return f"{prefix[0] if prefix else ''}{PLACEHOLDER}-{zlib.crc32(source.encode(errors='replace')):08x}"
 
 
