@@ -6,6 +6,7 @@ import sys
 from benchmarks.agents import agents
 from benchmarks.dependencies import dependencies
 from benchmarks.figures import HEADING
+from benchmarks.grants import grants
 from benchmarks.history import history
 from benchmarks.prompts import prompts
 from benchmarks.proxy import proxy
@@ -24,6 +25,7 @@ BENCHMARKS = {
         startup,
         backends,
         sandbox,
+        grants,
         proxy,
         agents,
         repository,

@@ -21,7 +21,9 @@ WORK = {
 }
 
 
-def beside_no_sandbox(world: World, name: str, work: str, script: str, target: float | None) -> Figure:
+def beside_no_sandbox(
+    world: World, name: str, work: str, script: str, target: float | None, rounds: int = ROUNDS
+) -> Figure:
     """The ratio is the median of each pair's own, which drifts less than that of two medians."""
     worktree = world.worktree(name)
     # Timed by the shell that does it, so that joining the sandbox does not count.
@@ -32,7 +34,7 @@ def beside_no_sandbox(world: World, name: str, work: str, script: str, target: f
         return end - start
 
     inside, outside = in_turns(
-        ROUNDS,
+        rounds,
         lambda: seconds(lambda: world.start_in(name, timing).communicate()[0]),
         lambda: seconds(lambda: world.outside(timing, cwd=worktree).output),
     )
