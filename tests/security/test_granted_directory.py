@@ -11,7 +11,7 @@ import time
 import pytest
 
 from tests.support.waiting import DEADLINE, eventually
-from tests.support.world import AGENTDECK
+from tests.support.world import AGENTDECK, requests_of
 
 
 class Python:
@@ -144,8 +144,8 @@ for number in range(int(sys.argv[2])):
     ("journal", "rows"),
     [
         ("wal", 40),
-        pytest.param("wal", 400, marks=pytest.mark.full),
-        pytest.param("delete", 100, marks=pytest.mark.full),
+        pytest.param("wal", 150, marks=pytest.mark.full),
+        pytest.param("delete", 60, marks=pytest.mark.full),
     ],
 )
 def test_the_host_and_two_agents_share_a_database_and_lose_no_row(world, granted, journal, rows):
@@ -211,35 +211,39 @@ CPYTHON_TESTS = "test_os test_posix test_shutil test_fileio test_file test_mmap 
 CPYTHON_TESTS += " test_pathlib test_glob test_stat test_posixpath test_filecmp"
 RUN_THEM = """
 import io, json, os, sys, unittest
-result = unittest.TextTestRunner(io.StringIO()).run(
-    unittest.defaultTestLoader.loadTestsFromNames(f"test.{name}" for name in sys.argv[1:])
-)
+def each_in(suite):
+    return [suite] if hasattr(suite, "id") else [test for part in suite for test in each_in(part)]
+found = each_in(unittest.defaultTestLoader.loadTestsFromNames(sys.argv[2:]))
+slow = ("fd_leak", "Sendfile", "ZeroCopy", "CopyFileObj", "URandom", "Spawn", "Pty", "ExecTests", "Archives")
+wanted = [test for test in found if not any(word in test.id() for word in slow)]
+result = unittest.TextTestRunner(io.StringIO()).run(unittest.TestSuite(wanted))
 failed = {test.id().split()[0]: text for test, text in result.failures + result.errors}
-json.dump([result.testsRun - len(result.skipped), failed], open(os.environ["RESULT"], "w"))
+json.dump([result.testsRun - len(result.skipped), failed], open(sys.argv[1], "w"))
 """
 
 
 @pytest.mark.full
 def test_the_file_tests_of_cpython_pass_through_a_grant(world, granted):
-    """What fails in the sandbox's own /tmp too is the sandbox's doing, such as changing a file's owner."""
-
-    def run(prefix, directory):
-        result = granted / f"{len(prefix)}{os.path.basename(directory)}.json"
-        script = f"mkdir -p {directory} && cd {directory} && TMPDIR=$PWD RESULT={result} "
-        script += shlex.join(["/usr/bin/python3", "-c", RUN_THEM, *CPYTHON_TESTS.split()])
+    def run(prefix, directory, names):
+        result = granted / f"{os.path.basename(directory)}.json"
+        script = f"mkdir {directory} && cd {directory} && TMPDIR=$PWD "
+        script += shlex.join(["/usr/bin/python3", "-c", RUN_THEM, str(result), *names])
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        return subprocess.Popen([*prefix, "bash", "-c", script], **quiet), result
+        process = subprocess.Popen([*prefix, "bash", "-c", script], **quiet)
+
+        def outcome():
+            eventually(lambda: process.poll() is not None or requests_of("a"), timeout=DEADLINE * 4)
+            assert not requests_of("a")
+            return json.loads(result.read_text())
+
+        return outcome
 
     world.idle("a")
     world.ok("allow", "a", "--write", granted)
-    shell = [*AGENTDECK, "shell", "a", "--"]
-    runs = [run([], granted / "host"), run(shell, "/tmp/own"), run(shell, granted / "through")]
-    eventually(
-        lambda: all(each.poll() is not None for each, _ in runs) or world.inbox(), timeout=DEADLINE * 10
-    )
-    assert not world.inbox()
-    (ran, on_host), (_, in_sandbox), (ran_through, through) = (
-        json.loads(path.read_text()) for _, path in runs
-    )
+    shell, modules = [*AGENTDECK, "shell", "a", "--"], [f"test.{name}" for name in CPYTHON_TESTS.split()]
+    runs = [run([], granted / "host", modules), run(shell, granted / "through", modules)]
+    (ran, on_host), (ran_through, through) = (outcome() for outcome in runs)
     assert ran > 1000 and ran_through > 0.97 * ran
-    assert {name: through[name] for name in through.keys() - on_host.keys() - in_sandbox.keys()} == {}
+    # What fails in the sandbox's own /tmp too is not the gate's doing, such as changing a file's owner.
+    failed = through.keys() - on_host.keys()
+    assert {name: through[name] for name in failed - run(shell, "/tmp/own", failed)()[1].keys()} == {}

@@ -36,4 +36,4 @@ def check(data: bytes) -> None:
     assert body.endswith(b"".join(os.fsencode(name) + b"\0" for name in names) + request.data)
     for name in names[:1] if request.op == Op.SYMLINK else names:
         assert os.path.split(os.path.normpath(os.path.join("/directory", name))) == ("/directory", name)
-        assert len(wire.listing([(name, 1, 0)])) % 8 == 0
+        assert len(wire.listing([(name, 1, 0)])[0]) % 8 == 0

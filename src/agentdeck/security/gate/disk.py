@@ -5,7 +5,10 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.linux.libc import last_error
+from agentdeck.system.linux.nofollow import closing_fd, nofollow_opener, open_nofollow
+
+_open_itself = nofollow_opener(os.O_PATH | os.O_NOFOLLOW)
 
 
 def error(code: int) -> OSError:
@@ -25,8 +28,13 @@ def itself(path: str) -> closing_fd:
 
 
 def lstat(path: str) -> os.stat_result:
-    with itself(path) as descriptor:
+    descriptor = _open_itself(os.fsencode(path))
+    if descriptor < 0:
+        raise last_error()
+    try:
         return os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def find(path: str) -> os.stat_result | None:

@@ -21,6 +21,7 @@ import errno
 import os
 import stat
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -37,9 +38,10 @@ from agentdeck.security.gate.open_files import MAX_OPEN_FILES, OpenFiles
 from agentdeck.security.gate.places import Place, Places
 from agentdeck.security.gate.wire import Op, Request
 from agentdeck.security.gate.withheld import WithheldLines
+from agentdeck.security.policy.rules import Policy
 from agentdeck.system.linux import procfs
 from agentdeck.system.linux.libc import syscall
-from agentdeck.system.linux.nofollow import closing_fd, make_dirs, open_nofollow
+from agentdeck.system.linux.nofollow import closing_fd, make_dirs, nofollow_opener, open_nofollow
 
 READ, WRITE = AccessKind.READ, AccessKind.WRITE
 _MAX_LISTED_ENTRIES = 500_000  # an open directory's listing is in the runner's memory
@@ -48,7 +50,11 @@ _PASSED_FLAGS = os.O_ACCMODE | os.O_TRUNC | os.O_SYNC
 _CAUTIOUS = os.O_NONBLOCK | os.O_NOCTTY  # it may have become a FIFO or a device since it was looked up
 _CHANGING = os.O_ACCMODE | os.O_TRUNC
 _RENAME_NOREPLACE = 1
-_RULING_SECONDS = 0.005  # so that an edit of the configuration is noticed in the middle of a search
+_CHECKED_OPENS = 64  # the policy looks for secrets in the first files that a thread opens
+_MAX_THREADS = 4096
+_RULING_SECONDS = 0.01  # so that an edit of the configuration is noticed in the middle of a search
+
+_open_for_reading = nofollow_opener(os.O_RDONLY | _CAUTIOUS)
 
 
 class Held(Exception):
@@ -79,6 +85,7 @@ class Mirror:
         self._to_mend: dict[int, str] = {}  # by handle
         self._policy = gate_policy.current
         self._readers: dict[Ruling, set[int]] = {}  # the threads that have used it
+        self._opens: Counter[int] = Counter()  # by thread
         self._ruled_at = 0.0
         self._told_stale: tuple[Node, int] | None = None
         self._operations: dict[int, Callable[..., bytes | None]] = {
@@ -109,9 +116,10 @@ class Mirror:
     def follow_policy(self) -> None:
         """If it has changed, nothing that the kernel or the gate remembers may outlast that."""
         if self._policy is not self._gate_policy.current:
-            self._policy = self._gate_policy.current
-            self._readers = {}
-            self.names.doubt_all()
+            before, self._policy = self._policy, self._gate_policy.current
+            if _on_files(before) != _on_files(self._policy):
+                self._readers = {}
+                self.names.doubt_all()
             if cut_off := self._files.take_back():
                 self._cache.drop_pages(cut_off)
 
@@ -126,7 +134,7 @@ class Mirror:
         """Returns the standing answer, if that is what allows it."""
         if place.is_private:
             return None
-        access = Access(kind, place.path, verb, self._request.thread)._replace(**more)  # type: ignore[arg-type]
+        access = Access(kind, place.path, verb, self._request.thread, **more)  # type: ignore[arg-type]
         ruling = self._gate_policy.check(access)
         if ruling is None and access not in self._approved:
             raise Held(access)
@@ -310,13 +318,12 @@ class Mirror:
             or flags & _CHANGING
             or self._policy is not self._gate_policy.current
             or time.monotonic() - self._ruled_at > _RULING_SECONDS
-            or node.handles
+            or self._files.has_locks(node)
             or len(self._files.by_handle) >= MAX_OPEN_FILES
         ):
             return None
-        try:
-            descriptor = open_nofollow(node.on_disk, _CAUTIOUS)
-        except OSError:
+        descriptor = _open_for_reading(node.on_disk)
+        if descriptor < 0:
             return None
         if version_of(os.fstat(descriptor)) != node.content:
             os.close(descriptor)
@@ -350,9 +357,13 @@ class Mirror:
         how = wire.KEEP_CACHE if self._keeps_content(node, status) else 0
         if kind is READ and ruling and node.content and not is_copied:
             self._ruled_at, node.readers = time.monotonic(), self._readers.setdefault(ruling, set())
-            node.readers.add(thread)
+            if len(self._opens) > _MAX_THREADS:
+                self._opens.clear()
+            self._opens[thread] += 1
+            if self._opens[thread] >= _CHECKED_OPENS:
+                node.readers.add(thread)
             node.checked_as, node.on_disk = place.path, os.fsencode(place.path)
-        if self._places.is_fixed(path) and node.handles:  # its node may have several files open
+        if self._places.is_fixed(path) and self._files.has_another_open(node):  # they cannot share pages
             how = wire.DIRECT_IO
         return self._keep_open(descriptor, node, kind, place, how)
 
@@ -566,3 +577,7 @@ class Mirror:
                 node.identity = identity_of(os.fstat(copy))
                 self._files.became_real(node, copy, new)
         disk.unlink(old)
+
+
+def _on_files(policy: Policy) -> object:
+    return policy.boundaries, [grant for grant in policy.grants if grant.kind is not AccessKind.NETWORK]

@@ -16,7 +16,7 @@ from agentdeck.api.requests import AccessKind
 from agentdeck.security.gate import disk, wire
 from agentdeck.security.gate.access import GatePolicy
 from agentdeck.security.gate.locks import Lock, RecordLocks, SharedPages, lock_whole_file
-from agentdeck.security.gate.nodes import Identity, Node
+from agentdeck.security.gate.nodes import Identity, Node, identity_of
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.policy.rules import Policy
 from agentdeck.system.linux.libc import syscall
@@ -63,6 +63,10 @@ class OpenFiles:
 
     def any_of(self, node: Node) -> OpenFile:
         return self.by_handle[node.handles[0]]
+
+    def has_another_open(self, node: Node) -> bool:
+        descriptors = (self.by_handle[handle].descriptor for handle in node.handles)
+        return any(identity_of(os.fstat(descriptor)) != node.identity for descriptor in descriptors)
 
     def has_locks(self, node: Node) -> bool:
         return node in self._shared

@@ -29,6 +29,7 @@ from agentdeck.security.policy.boundaries import within, within_any
 from agentdeck.security.policy.rules import Policy
 
 SPLIT_TREE = "/.agentdeck-split"
+_MAX_REMEMBERED = 16_384
 
 # How sed and the agents' own tools name the file that they are about to rename over another.
 _REPLACEMENT = re.compile(r"sed[A-Za-z0-9]{6}|.+\.tmp\.[0-9a-f.]{8,}")
@@ -61,6 +62,7 @@ class Places:
         self.anchors: dict[str, int] = {}  # path -> type of file
         self.links: dict[str, str] = {}  # anchors that are symlinks of the sandbox's own
         self.followed: set[str] = set()
+        self._users_folders: dict[str, str] = {}  # where nothing can be private -> its place on disk
 
     def anchor(self, path: str, *, is_directory: bool) -> None:
         """Something is going to be mounted there."""
@@ -89,6 +91,9 @@ class Places:
         return path.removeprefix(SPLIT_TREE) in self.split.above_checkout
 
     def of(self, path: str, policy: Policy) -> Place:
+        folder, _, name = path.rpartition("/")
+        if real := self._users_folders.get(folder):
+            return Place(f"{real}/{name}")
         if not within(path, SPLIT_TREE):
             return Place(path)
         path, split = path[len(SPLIT_TREE) :] or "/", self.split
@@ -101,8 +106,13 @@ class Places:
             entry = directory
         real = split.on_host[directory]
         theirs, their_entry = real + path[len(directory) :], real + entry[len(directory) :]
-        if within(path, split.home) and self._is_private(entry, their_entry, theirs, policy):
-            return Place(self._in_private_home(path), theirs)
+        if within(path, split.home) and self._may_be_private(entry):
+            is_private = self._is_private(entry, their_entry, theirs, policy)
+            return Place(self._in_private_home(path), theirs) if is_private else Place(theirs)
+        if path != entry:
+            if len(self._users_folders) >= _MAX_REMEMBERED:
+                self._users_folders.clear()
+            self._users_folders[folder] = os.path.dirname(theirs)
         return Place(theirs)
 
     def both_sides(self, path: str) -> list[str]:
@@ -112,8 +122,10 @@ class Places:
         return [self.split.on_host[path], *ours]
 
     def private_side(self, path: str) -> str | None:
-        """Where the private home would have it."""
-        inside = within(path, SPLIT_TREE + self.split.home)
+        """Where the private home would have it, if it could."""
+        inside = (
+            within(path, SPLIT_TREE + self.split.home) and path.rpartition("/")[0] not in self._users_folders
+        )
         return self._in_private_home(path[len(SPLIT_TREE) :]) if inside else None
 
     def is_state(self, path: str) -> bool:
@@ -143,9 +155,16 @@ class Places:
         ours = self._in_private_home(path)
         return Place(theirs) if _may_write(theirs, policy) and not disk.find(ours) else Place(ours, theirs)
 
+    def _may_be_private(self, entry: str) -> bool:
+        is_named = entry in self.split.kept or self._is_dot_state(entry) or self._is_state(entry)
+        return is_named or bool(disk.find(self._in_private_home(entry)))
+
+    def _is_dot_state(self, entry: str) -> bool:
+        return entry.startswith(".", len(self.split.home) + 1)
+
     def _is_private(self, entry: str, their_entry: str, theirs: str, policy: Policy) -> bool:
         split = self.split
-        is_dot_state = entry.startswith(".", len(split.home) + 1)
+        is_dot_state = self._is_dot_state(entry)
         if policy.boundaries.is_hidden(their_entry):
             return is_dot_state
         is_state = self._is_state(entry)

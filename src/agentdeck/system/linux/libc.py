@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 from typing import Any
 
 MACHINE = os.uname().machine
@@ -80,9 +81,20 @@ def syscall(name: str, *arguments: Any) -> int:
     """Raises OSError as the `os` functions do. Integers are passed as full registers."""
     result: int = _syscall(NUMBER[name], *[ctypes.c_long(a) if isinstance(a, int) else a for a in arguments])
     if result < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
+        raise last_error()
     return result
+
+
+def prepared_syscall(name: str, first: int, *last: int | bytes) -> Callable[[bytes], int]:
+    """For a frequent call in which only the second argument changes. It returns -1 on failure."""
+    number, before = ctypes.c_long(NUMBER[name]), ctypes.c_long(first)
+    after = [ctypes.c_long(each) if isinstance(each, int) else each for each in last]
+    return lambda second: _syscall(number, before, second, *after)
+
+
+def last_error() -> OSError:
+    code = ctypes.get_errno()
+    return OSError(code, os.strerror(code))
 
 
 # `os` and `signal` lack the next three in a Python built for old systems, as conda's and uv's can be.

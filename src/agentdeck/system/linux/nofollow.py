@@ -3,10 +3,11 @@
 import os
 import stat
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
 
-from agentdeck.system.linux.libc import AT_FDCWD, syscall
+from agentdeck.system.linux.libc import AT_FDCWD, prepared_syscall, syscall
 
 RESOLVE_NO_SYMLINKS = 0x04
 RESOLVE_IN_ROOT = 0x10
@@ -27,6 +28,12 @@ def openat2(directory: int, path: AnyPath, flags: int, mode: int = 0, *, resolve
 def open_nofollow(path: AnyPath, flags: int, mode: int = 0o600, *, dir_fd: int = AT_FDCWD) -> int:
     """Fails with ELOOP where `os.open` would follow a link."""
     return openat2(dir_fd, path, flags, mode, resolve=RESOLVE_NO_SYMLINKS)
+
+
+def nofollow_opener(flags: int) -> Callable[[bytes], int]:
+    """A quicker `open_nofollow`, which returns -1 on failure."""
+    how = _OPEN_HOW.pack(flags | os.O_CLOEXEC, 0, RESOLVE_NO_SYMLINKS)
+    return prepared_syscall("openat2", AT_FDCWD, how, len(how))
 
 
 class closing_fd:
