@@ -1,6 +1,7 @@
 """An answer grants what it said, and the rules beat every way of showing a file."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -87,6 +88,27 @@ def test_once_is_the_askers_and_reaches_no_neighbour(world):
     assert "Permission denied" in other.communicate(timeout=DEADLINE)[0]
     world.ok("approve", request["id"])
     assert asker.communicate(timeout=DEADLINE)[0] == "got canary\n"
+
+
+@pytest.mark.parametrize(
+    "draft",
+    [
+        "path + '.tmp.4711.1700000000'",
+        pytest.param("tempfile.mkstemp(dir=folder)[1]", marks=pytest.mark.full),
+    ],
+)
+def test_once_lets_its_asker_save_by_way_of_a_draft(world, draft):
+    note = world.write("docs/note", "old\n")
+    code = f"""
+import os, tempfile
+path, folder = {str(note)!r}, {str(note.parent)!r}
+draft = {draft}
+with open(draft, "w") as file: file.write("new")
+os.chmod(draft, 0o640); os.replace(draft, path); print(open(path).read())
+"""
+    world.idle("a")
+    done = world.inside("a", shlex.join(["python3", "-c", code]), "approve --scope once")
+    assert done == (0, "new\n", [("write", str(note.parent))]) and os.listdir(note.parent) == ["note"]
 
 
 def test_git_directories_of_any_name_and_age_are_not_writable(world):
@@ -179,6 +201,30 @@ def test_a_rule_beats_toolchains_copies_programs_and_agent_state(world, monkeypa
         world.configure(rules)
     eventually(lambda: failing(world, acts) == acts, lambda: f"only {failing(world, acts)} fail")
     assert [act for act in acts if world.outside(act).code] == []
+
+
+@pytest.mark.full
+def test_a_hidden_file_on_the_path_is_covered_when_it_is_made_or_replaced(world, monkeypatch):
+    old, new = world.write("tools/bin/old", "canary\n"), world.home / "tools/bin/new"
+    monkeypatch.setenv("PATH", f"{old.parent}:{os.environ['PATH']}")
+    world.configure(f'[sandbox.files]\nhide = ["{old}", "{new}"]\n')
+    world.idle("a")
+    for path in (old, new):
+        os.replace(world.write("saved", "canary\n"), path)
+    acts = [f"grep canary {old}", f"grep canary {new}"]
+    eventually(lambda: failing(world, acts) == acts)
+    assert [act for act in acts if world.outside(act).code] == []
+
+
+@pytest.mark.full
+def test_a_secret_in_a_toolchain_is_withheld_again_when_its_grant_goes(world):
+    world.write("bin/deploy", "#!/bin/sh\nexport DEPLOY_TOKEN=canary-4711-token\n", 0o755)
+    world.configure('[sandbox.files]\nread = ["~/bin"]\n')
+    world.idle("a")
+    acts = ["grep /bin/sh ~/bin/deploy", "grep canary ~/bin/deploy"]
+    assert failing(world, acts) == []
+    world.ok("revoke", "a", "--read", world.home / "bin")
+    assert failing(world, acts) == acts[1:]
 
 
 @pytest.mark.full

@@ -52,6 +52,8 @@ _BUBBLEWRAP_ONLY = {
     # These use a program in the host's ~/bin.
     "test_a_failed_docker_command_gets_a_hint",
     "test_a_script_is_recorded_as_it_was_called",
+    "test_a_secret_in_a_toolchain_is_withheld_again_when_its_grant_goes",
+    "test_a_hidden_file_on_the_path_is_covered_when_it_is_made_or_replaced",
     "test_doctor_reports_a_sandbox_that_does_not_start",
     # It hides /dev/fuse from within a user namespace, where Podman cannot run.
     "test_without_fuse_paths_stay_hidden_and_allow_still_works",

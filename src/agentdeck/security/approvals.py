@@ -21,7 +21,6 @@ from agentdeck.security.sandbox.known_paths import boundaries_after_edit, config
 from agentdeck.security.spec import Observer, RuleSource, SandboxSpec
 
 _TICK_SECONDS = 0.5
-_EDIT_POLL_SECONDS = 1  # for what is open already; each new use of a file looks for itself
 _EDIT_LOOKUP_INTERVAL = 0.005
 _ASKER_LOOKUP_INTERVAL = 0.02  # finding one scans /proc, which a flood of allowed calls cannot afford
 
@@ -54,7 +53,6 @@ class Approvals:
         self._holds: dict[str, Event] = {}  # the trace's open entries, by request
         self._timer: asyncio.TimerHandle | None = None
         self._last_lookup = 0.0
-        self._edit_timer: asyncio.TimerHandle | None = None
         self._unedited_at = 0.0
         self._refreshing = False
         self._rules = spec.rules
@@ -134,13 +132,7 @@ class Approvals:
         finally:
             self._refreshing = False
 
-    def follow_edits(self) -> None:
-        self._edit_timer = asyncio.get_running_loop().call_later(_EDIT_POLL_SECONDS, self.follow_edits)
-        self.refresh()
-
     def close(self) -> None:
-        if self._edit_timer:
-            self._edit_timer.cancel()
         self._feed(events.Closed())
 
     def _take_up_edit(self) -> None:

@@ -28,6 +28,8 @@ from agentdeck.security.sandbox.linux.unconfined import Unconfined
 from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.spec import Observer, RuleSource, SandboxSpec
 
+_POLL_SECONDS = 1  # for what is open already; each new use of a file looks for an edit itself
+
 
 def _new_sandbox(spec: SandboxSpec, observer: Observer) -> Sandbox:
     if spec.backend is Backend.PODMAN:
@@ -92,7 +94,7 @@ class Enforcer:
         """Builds the sandbox, empty of programs. Whether or not this succeeds, `stop` has to follow."""
         await self.sandbox.start(FilePolicy(self.sandbox, self.approvals), self.network.start)
         await self._bring_mounts_into_line(at_start=True)  # it was laid out by the configuration alone
-        self.approvals.follow_edits()
+        self._poll()
 
     async def stop(self, *, asked_already: bool = False) -> None:
         if not self.sandbox.ended:
@@ -123,6 +125,12 @@ class Enforcer:
         self.network.activity()
         self.sandbox.catch_up()
         self.approvals.refresh()
+
+    def _poll(self) -> None:
+        if self.sandbox.confined and not self.sandbox.ended:
+            asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
+            self.approvals.refresh()
+            self.sandbox.catch_up()
 
     def _require_sandbox(self) -> None:
         if not self.sandbox.confined:

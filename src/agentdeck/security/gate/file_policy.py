@@ -60,7 +60,7 @@ class FilePolicy:
         if access.verb == "enter" and within(str(self._sandbox.spec.top), access.path):
             return _ON_THE_WAY
         if access.in_passing and not self._is_looking_around(access.thread):
-            return _ON_THE_WAY
+            return self.current.prohibition(access.kind, access.path) or _ON_THE_WAY
         ruling = _refusal_for_git(access)
         if not ruling and not self._approvals.is_behind():  # else `hold` takes up the edit, and decides
             ruling = self.current.ruling(access.kind, access.path, directory=_is_of_directory(access))

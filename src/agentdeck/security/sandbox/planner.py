@@ -34,7 +34,7 @@ from agentdeck.security.policy.boundaries import in_git_directory, within, withi
 from agentdeck.security.sandbox import known_paths, lent, toolchains
 from agentdeck.security.sandbox.git_directories import enclosing_git_directory
 from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
-from agentdeck.security.sandbox.restrictions import COPY_ON_WRITE, Restrictions, read_only_mount
+from agentdeck.security.sandbox.restrictions import COPY_ON_WRITE, Occupant, Restrictions, read_only_mount
 from agentdeck.security.sandbox.scanning import credential_files, entries_of, git_directories
 from agentdeck.security.spec import USERS_CHECKOUT, SandboxSpec
 from agentdeck.system import paths
@@ -53,6 +53,7 @@ class Planner:
         self._beneath_grants: dict[str, Mount | None] = {}  # what each real mount of a grant lies on
         self._binds: list[Mount] = []
         self._is_running = False
+        self._occupants: dict[str, Occupant] = {}  # of the closed paths that real mounts would show
         self._own_sources = known_paths.spellings((spec.directory, paths.state_dir(), paths.data_dir()))
         rules = spec.rules
         self._writable = (str(spec.workdir), *rules.write) if spec.workdir_is_writable else rules.write
@@ -124,6 +125,22 @@ class Planner:
             kind = MountKind.COVER if mount.kind is MountKind.ASK and not self._gate else mount.kind
             self.layout.mounts[mount.target] = Mount(kind, mount.target, mount.source)
         for mount in self.layout.ordered() if is_news else (*binds, *self._changed_since(before)):
+            self._protect(mount)
+        return self._to_mount_since(before)
+
+    def fallen_covers(self) -> list[Mount]:
+        """For closed paths that the host has made since, or has replaced, which detaches their covers."""
+        changed = [path for path, occupant in self._occupants.items() if occupant.has_changed()]
+        if not changed:
+            return []
+        for path in changed:
+            del self._occupants[path]
+        for mount in self.layout.ordered():
+            is_cover = mount.source in changed and mount.kind in (MountKind.ASK, MountKind.COVER)
+            if is_cover and self.layout.kind_at(os.path.dirname(mount.target)) in HOST_CONTENT:
+                del self.layout.mounts[mount.target]
+        before = dict(self.layout.mounts)
+        for mount in self.layout.ordered():
             self._protect(mount)
         return self._to_mount_since(before)
 
@@ -454,7 +471,9 @@ class Planner:
         guarded = [(MountKind.COVER, path) for path in self._boundaries.hidden]
         guarded += [(MountKind.ASK, path) for path in (*self._boundaries.credentials, *self._denied)]
         for kind, path in guarded:
-            self._close(kind, path, mount)
+            if path != mount.source and within(path, mount.source):
+                self._occupants.setdefault(path, Occupant(path))
+                self._close(kind, path, mount)
         if mount.kind is MountKind.WRITE:
             for path in (*self._unwritable, *self._boundaries.fixed_links, *self._boundaries.start_up):
                 self._hold_read_only(path, mount)

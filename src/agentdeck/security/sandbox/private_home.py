@@ -2,16 +2,19 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentdeck.api.home import HomeChange, Withheld
+from agentdeck.api.requests import Grant
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox.known_paths import originals_of
-from agentdeck.security.sandbox.layout import Layout, MountKind
+from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
 from agentdeck.security.sandbox.linux.mounter import PLACEHOLDER_MODE, overlay_dir
 from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.sandbox.users_files import UsersFiles, is_text
@@ -79,6 +82,20 @@ def fill(spec: SandboxSpec, layout: Layout) -> list[str]:
     manifest.withheld = sorted(users_files.withheld, key=lambda each: (each.path, each.line, each.name))
     write_document(spec.directory / "home.json", manifest, version=MANIFEST_FORMAT, durable=False)
     return list(manifest.seeded)
+
+
+def withhold_again(spec: SandboxSpec, layout: Layout, granted: Sequence[Grant]) -> list[Mount]:
+    """Adds the covers for secrets in toolchains that `fill` left out for a grant, now that it is revoked."""
+    trial = deepcopy(layout)
+    UsersFiles(replace(spec, granted=tuple(granted)), trial).arrange()
+    covers = [
+        mount
+        for mount in trial.ordered()
+        if mount.kind in (MountKind.SCRUBBED, MountKind.COVER)
+        and layout.kind_at(mount.target) in HOST_CONTENT
+    ]
+    layout.mounts.update({mount.target: mount for mount in covers})
+    return covers
 
 
 def changes(directory: Path, manifest: Manifest) -> list[HomeChange]:

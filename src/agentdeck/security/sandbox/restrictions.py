@@ -5,7 +5,9 @@ not, so another mount is laid over them. That works the same at the start and af
 """
 
 import os
+import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -87,3 +89,21 @@ def read_only_mount(target: str, source: str, over: MountKind) -> Mount:
         return Mount(MountKind.FIXED_LINK, target, source)
     keeps_sockets_closed = over in COPY_ON_WRITE and os.path.isdir(source)
     return Mount(MountKind.SEALED if keeps_sockets_closed else MountKind.READ, target, source)
+
+
+class Occupant:
+    """What has a path now. It is held open, or a later file could be given its inode's number."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._inode = None
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+            weakref.finalize(self, os.close, descriptor)
+            self._inode = os.fstat(descriptor).st_ino
+
+    def has_changed(self) -> bool:
+        try:
+            return os.lstat(self._path).st_ino != self._inode
+        except OSError:
+            return self._inode is not None

@@ -177,8 +177,10 @@ class Namespaced(LinuxSandbox):
                     self._root_changed = changed
                     if mounts := self._gated.to_make(self._planner.newcomers()):
                         self._mounter.mount(mounts)
+                if covers := self._planner.fallen_covers():
+                    self._mounter.change(self._gated.to_make(covers, covers=True))
             except OSError as error:
-                log.warning("could not show a new entry of the root: %s", error)
+                log.warning("could not follow a change among the host's files: %s", error)
             finally:
                 self._layout_lock.release()
 
@@ -192,6 +194,11 @@ class Namespaced(LinuxSandbox):
             else:
                 for target in targets:
                     self._mounter.unmount(target)
+            was_planned = any(grant.target == path for grant in self.spec.granted)
+            if was_planned and (
+                covers := private_home.withhold_again(self.spec, self._planner.layout, allowed)
+            ):
+                self._mounter.change(self._gated.to_make(covers, covers=True))
         for grant in allowed:
             if within(grant.target, path):
                 with suppress(UserError):
