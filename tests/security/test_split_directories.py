@@ -96,6 +96,24 @@ def test_a_granted_start_up_file_is_real_and_keeps_the_lines_that_its_copy_lacke
     assert bashrc.read_text() == "alias ll='ls -l'\nalias la='ls -a'\n# one\n# two\n# three\n"
 
 
+@pytest.mark.full
+@pytest.mark.guard
+def test_a_start_up_file_that_is_linked_into_dotfiles_is_real_and_loses_no_line(world):
+    real = world.write("dotfiles/bashrc", f"{BASHRC}. ~/dotfiles/more.sh\n")
+    sourced = world.write("dotfiles/more.sh", BASHRC)
+    (world.home / ".bashrc").symlink_to("dotfiles/bashrc")
+    world.idle("a")
+    copy = "cp ~/.bashrc ~/dotfiles/more.sh /tmp; cat /tmp/.bashrc /tmp/more.sh"
+    assert "canary" not in world.inside("a", copy).output
+    world.ok("allow", "a", "--write", real.parent)
+    assert world.inside("a", "echo '# one' >> ~/.bashrc", "approve") == (0, "", [("write", str(real))])
+    assert real.read_text().endswith("# one\n")
+    stale = "cd /tmp; echo '# two' | tee -a .bashrc more.sh; cp .bashrc ~; mv more.sh ~/dotfiles"
+    assert world.inside("a", stale, "approve").code == 0
+    for file in (real, sourced):
+        eventually(lambda file=file: file.read_text().startswith(BASHRC) and "two" in file.read_text())
+
+
 @pytest.mark.parametrize(
     ("new", "expected"),
     [

@@ -81,7 +81,7 @@ class Mirror:
         self._nodes = self.names.nodes
         self._listings: dict[int, list[bytes] | None] = {}
         self._unread: set[int] = set()  # listings that are as fresh as their open
-        self._withheld = WithheldLines()
+        self._withheld = WithheldLines(self._places.split.copies)
         self._to_mend: dict[int, str] = {}  # by handle
         self._policy = gate_policy.current
         self._readers: dict[Ruling, set[int]] = {}  # the threads that have used it
@@ -147,13 +147,19 @@ class Mirror:
         place = self.names.place(path)
         if not self._places.private_side(path) or self._places.is_state(path):
             return place
-        if place.instead_of and self._places.is_start_up_in_grant(place.instead_of, self._policy):
+        if place.instead_of and self._need_start_up_file(place.instead_of):
             return Place(place.instead_of)
-        if path.endswith(".lock"):  # whoever takes it is about to read the file, and to replace it
-            locked = self.names.place(path.removesuffix(".lock")).instead_of
-            if locked and self._places.is_start_up_in_grant(locked, self._policy):
-                self._need(WRITE, Place(locked), "change")
+        if path.endswith(".lock") and (locked := self.names.place(path.removesuffix(".lock")).instead_of):
+            self._need_start_up_file(locked)  # whoever takes the lock is about to read it, and to replace it
         return place
+
+    def _need_start_up_file(self, theirs: str) -> bool:
+        """Returns whether it is one, under a wider grant."""
+        real = os.path.realpath(theirs)
+        if not any(self._places.is_start_up_in_grant(each, self._policy) for each in {theirs, real}):
+            return False
+        self._need(WRITE, Place(real), "change")
+        return True
 
     def _need_to_replace(self, path: str, place: Place, verb: str, **more: bool | str | None) -> None:
         if not place.is_private and self._policy.is_pinned(place.path):
@@ -340,10 +346,9 @@ class Mirror:
         ruling = self._need(kind, place, "change" if kind is WRITE else "read")
         if kind is WRITE and place != self.names.place(path):
             raise error(errno.EACCES)  # the answer has not lasted, so the agent still has the copy
-        copy = None if place.is_private else self._places.private_side(path)
-        if flags & os.O_TRUNC:
-            self._withheld.replacing(place.path, copy)
-        is_copied = self._withheld.note(place.path, copy)
+        is_copied = not place.is_private and self._withheld.note(place.path)
+        if is_copied and flags & os.O_TRUNC:
+            self._withheld.replacing(place.path, place.path)
         descriptor = self._open_regular(place.path, flags & _PASSED_FLAGS)
         status = os.fstat(descriptor)
         if self.names.is_another_file(node, status):
@@ -509,7 +514,7 @@ class Mirror:
         path = child_path(self._node, name)
         place = self._place_to_change(path)
         self._need_to_replace(path, place, "delete", directory=directory)
-        self._before_replacing(path, place)
+        self._before_replacing(place)
         with parent_of(place.path) as (parent, last):
             delete(last, dir_fd=parent)
         self._nodes.remove(self._node.children.get(name))
@@ -540,8 +545,8 @@ class Mirror:
         self._need_to_replace(old_path, old, "move")
         self._need_to_replace(new_path, new, "create", source=None if old.is_private else old.path)
         self._make_parents(new_path, new)
-        self._before_replacing(old_path, old)
-        self._before_replacing(new_path, new)
+        self._before_replacing(old)
+        self._before_replacing(new)
         if leaves_private_home:
             self._move_to_host(node, old.path, new.path, flags)
         else:
@@ -549,9 +554,13 @@ class Mirror:
         self._nodes.move(node, parent, new_name)
         return b""
 
-    def _before_replacing(self, path: str, place: Place) -> None:
-        if not place.is_private:
-            self._withheld.replacing(place.path, self._places.private_side(path))
+    def _before_replacing(self, place: Place) -> None:
+        if place.is_private:
+            return
+        original = os.path.realpath(place.path) if os.path.islink(place.path) else place.path
+        # The agent may have made that link, and must not get lines of a file that it cannot read.
+        if original == place.path or ((ruling := self._policy.ruling(READ, original)) and ruling.allowed):
+            self._withheld.replacing(place.path, original)
 
     def _move(self, old: str, new: str, flags: int) -> None:
         if self._withheld.is_at_risk(new, self._request.thread):

@@ -42,6 +42,7 @@ class SplitDirectories(Struct, frozen=True, kw_only=True):
     above_checkout: frozenset[str] = frozenset()  # split only so that tools can look upward in passing
     kept: frozenset[str] = frozenset()  # private until granted
     kept_patterns: tuple[str, ...] = ()
+    copies: Mapping[str, str] = {}  # files that are shown without their secrets -> that copy on disk
     state: tuple[str, ...] = ()  # the agent's own
 
 

@@ -4,8 +4,11 @@ The agent has had a copy of `~/.bashrc` without its secrets. After a grant it ha
 still write back what it made of the copy. The lines that it never saw are then put back.
 """
 
+import os
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 
 from agentdeck.security.gate.disk import by_descriptor
 from agentdeck.system.linux import procfs
@@ -41,16 +44,23 @@ def restored(before: Lines, new: Lines, withheld: set[bytes], stand_ins: set[byt
 
 
 class WithheldLines:
-    """Each `path` is a file of the user's, and `copy` is where the private home would have its copy."""
+    """Each `path` is a file of the user's."""
 
-    def __init__(self) -> None:
+    def __init__(self, copies: Mapping[str, str]) -> None:
+        """`copies` has the place on disk of each copy, by where the agent sees it."""
+        self._shown = copies
         self._differences: dict[str, tuple[set[bytes], set[bytes]]] = {}  # withheld lines, and stand-ins
         self._before: dict[str, Lines] = {}
         self._readers: defaultdict[str, set[object]] = defaultdict(set)
 
-    def note(self, path: str, copy: str | None) -> bool:
+    @cached_property
+    def _copies(self) -> dict[str, str]:
+        return {os.path.realpath(path): copy for path, copy in self._shown.items()}
+
+    def note(self, path: str) -> bool:
         """Before the first change. Returns whether anything of it was withheld."""
-        if path not in self._differences and copy and (shown := _lines(copy)) is not None:
+        copy = self._copies.get(path)
+        if copy and path not in self._differences and (shown := _lines(copy)) is not None:
             real = set(_lines(path) or ())
             self._differences[path] = (real - set(shown), set(shown) - real)
         return path in self._differences and bool(self._differences[path][0])
@@ -59,10 +69,14 @@ class WithheldLines:
         if reader := _process_of(thread):
             self._readers[path].add(reader)
 
-    def replacing(self, path: str, copy: str | None) -> None:
-        """It is about to be emptied, deleted or replaced."""
-        if self.note(path, copy) and (lines := _lines(path)):
+    def replacing(self, path: str, original: str) -> None:
+        """It is about to be emptied, deleted or replaced. If it is a symlink, it leads to `original`."""
+        if self.note(original) and (lines := _lines(original)):
             self._before[path] = lines
+            self._differences[path], self._readers[path] = (
+                self._differences[original],
+                self._readers[original],
+            )
 
     def is_at_risk(self, path: str, thread: int) -> bool:
         """A program that has read the real file means what it writes."""

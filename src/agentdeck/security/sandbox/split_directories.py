@@ -29,14 +29,15 @@ _INSTALLED = (MountKind.TOOLCHAIN, MountKind.CACHE)
 class GatedMounts:
     """Turns the mounts of a layout into those that have to be made, and keeps their places in the gate."""
 
-    def __init__(self, spec: SandboxSpec, planner: Planner) -> None:
+    def __init__(self, spec: SandboxSpec, planner: Planner, copies: Iterable[str]) -> None:
+        """`copies` are the files that the private home has been given."""
         self._spec = spec
         self._layout = planner.layout
         self._rules = planner.rules
         self._home = str(paths.home())
         self._served = set(filter(planner.is_served, planner.layout.split))
         self._made: dict[str, list[Mount]] = {}  # by target, the topmost last
-        self.places = Places(self._describe())
+        self.places = Places(self._describe(copies))
 
     def at_start(self, mounts: Iterable[Mount]) -> list[Mount]:
         tops = [each for each in self._served if os.path.dirname(each) not in self._served]
@@ -102,7 +103,7 @@ class GatedMounts:
         )
         return mount.kind is MountKind.ASK and shown == mount.source
 
-    def _describe(self) -> SplitDirectories:
+    def _describe(self, copies: Iterable[str]) -> SplitDirectories:
         home, layout, known = self._home, self._layout, known_paths.home_rules()
         kept = {path for path, mount in layout.mounts.items() if mount.kind in _NO_MOUNT}
         for path, kind in self._rules.items():
@@ -119,6 +120,14 @@ class GatedMounts:
             above_checkout=frozenset(above_checkout),
             kept=frozenset(path for path in kept if not self._is_asked(path)),
             kept_patterns=tuple(f"{home}/{name}" for name in known.absent if name.endswith("*")),
+            copies={
+                **{path: self._in_private_home(path) for path in copies},
+                **{
+                    each.target: each.source
+                    for each in layout.mounts.values()
+                    if each.kind is MountKind.SCRUBBED
+                },
+            },
             state=tuple(map(str, self._spec.agent_state)),
         )
 

@@ -97,7 +97,7 @@ class Namespaced(LinuxSandbox):
             self._plan(gate=False)
         layout = self._planner.layout
         self._copies = private_home.fill(spec, layout)
-        self._gated = GatedMounts(spec, self._planner)
+        self._gated = GatedMounts(spec, self._planner, self._copies)
         self._gated.clear_mount_points()
         if self._mounter.fuse:
             owner = (self._mounter.uid, self._mounter.gid)
