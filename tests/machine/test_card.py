@@ -46,7 +46,7 @@ def test_one_answer_reaches_running_agents_and_later_tasks_ask_nothing(world, wi
     commit(world, {"package.json": "{}"})
     with Site() as index:
         monkeypatch.setenv("NPM_CONFIG_REGISTRY", url := f"http://localhost:{index.port}")
-        assert "agentdeck set-up" in world.run("new", "a", "--", "sleep", "infinity").stderr
+        assert "Answer once" in world.run("new", "a", "--", "sleep", "infinity").stderr
         world.idle("b")
         [asked] = world.cards()
         assert (asked["kind"], asked["target"], asked["held"]) == ("set-up", str(world.repo), 0)
@@ -182,3 +182,11 @@ def test_looking_at_the_checkout_runs_no_filter(world):
     assert not (world.home / "ran").exists()
     git(world.repo, "status")
     assert (world.home / "ran").exists()
+
+
+def test_the_usual_install_command_does_not_displace_the_projects_own(world):
+    commit(world, {"package.json": '{"dependencies": {"a": "1"}}', "package-lock.json": "{}"})
+    assert card(world)["npm ci"].on
+    commit(world, {".agentdeck.toml": '[worktree]\nsetup = "make deps"\n'})
+    world.ok("set-up", "--agent", "shell", "--accept", "--on", ".agentdeck.toml")
+    assert load_config(world.repo).worktree.setup == "make deps"

@@ -68,6 +68,10 @@ class Entry(Struct, frozen=True, kw_only=True):
             return self.is_question and self.suggested and not self.secret
         return self.answer
 
+    def name_in(self, repo: str) -> str:
+        """The target, with a path in the repository made short."""
+        return self.target.removeprefix(f"{repo}/")
+
     def answered(self, on: bool) -> "Entry":
         return replace(self, answer=on)
 

@@ -30,10 +30,10 @@ def entry_fields(entry: Entry) -> dict[str, object]:
     return fields | {"answered": entry.answer is not None}
 
 
-def print_card(entries: Sequence[Entry]) -> None:
+def print_card(entries: Sequence[Entry], repo: str) -> None:
     def row(entry: Entry) -> tuple[str, ...]:
         state = ("on" if entry.on else "off") + ("?" if entry.is_open else "") if entry.is_question else ""
-        return state, entry.kind, entry.target, ("SECRET: " if entry.secret else "") + entry.reason
+        return state, entry.kind, entry.name_in(repo), ("SECRET: " if entry.secret else "") + entry.reason
 
     print_table(("SET", "KIND", "ENTRY", "WHY"), map(row, entries))
 
@@ -50,7 +50,7 @@ def _named(entries: Sequence[Entry], repo: str, word: str) -> list[Entry]:
     forms = (word, os.path.normpath(os.path.join(repo, os.path.expanduser(word))), f"{word}:443")
     if found := [entry for entry in questions if entry.target in forms or entry.key == word]:
         return found
-    has = ", ".join(printable(entry.target) for entry in questions) or "none"
+    has = ", ".join(printable(entry.name_in(repo)) for entry in questions) or "none"
     raise UserError(f'The card has no entry "{printable(shorten(word, 80))}". It has: {has}.')
 
 
@@ -64,7 +64,7 @@ def _send(repo: str, answers: Sequence[Entry]) -> None:
     entries = list({entry.key: entry for entry in answers}.values())
     remarks = connect().answer_card(Path(repo), entries)
     for wish, word in ((True, "On"), (False, "Off")):
-        if targets := [entry.target for entry in entries if entry.answer is wish]:
+        if targets := [entry.name_in(repo) for entry in entries if entry.answer is wish]:
             say(f"{word} for this project: {', '.join(targets)}.")
     for remark in remarks:
         say(remark)
@@ -96,7 +96,7 @@ def set_up(agent: str | None, accept: bool, on: tuple[str, ...], off: tuple[str,
     if as_json:
         print_json([entry_fields(entry) for entry in entries])
     elif entries:
-        print_card(entries)
+        print_card(entries, repo)
         if any(entry.is_open for entry in entries):
             say("? is not answered yet. `agentdeck set-up --accept` takes those as they are shown.")
     else:

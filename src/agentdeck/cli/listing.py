@@ -105,7 +105,7 @@ def inbox(as_json: bool) -> None:
         for ask in asks:
             if ask.request.entries:
                 print(f"\nThe set-up card {ask.request.id}. `approve` takes it as shown; see --on and --off.")
-                print_card(ask.request.entries)
+                print_card(ask.request.entries, ask.request.target)
     else:
         say("Nothing waits for you.")
 

@@ -4,6 +4,7 @@ The card holds nothing up. The agent starts with the defaults, and the answer re
 """
 
 import asyncio
+import shlex
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -88,14 +89,18 @@ class AgentCard:
         name = self._record.name
         pairs = zip(self._at_start, self._entries, strict=True)
         changed = [entry for old, entry in pairs if bool(old.answer) != bool(entry.answer)]
-        sentences = []
-        if late := [entry for entry in changed if entry.effect is Effect.RESTART]:
+        to_run = [entry for entry in changed if entry.kind is EntryKind.RUN and entry.answer]
+        sentences = [
+            f"{name} started without `{entry.target}`. To run it now: `agentdeck shell {name} -- "
+            f"sh -c {shlex.quote(entry.target)}`."
+            for entry in to_run
+        ]
+        if late := self._listed(changed, Effect.RESTART):
             how = f"`agentdeck stop {name}`, then `agentdeck resume {name}`"
-            sentences.append(f"Your answer on {_listed(late)} reaches {name} at its next start: {how}.")
-        if never := [entry for entry in changed if entry.effect is Effect.NEXT_TASK]:
-            sentences.append(f"Your answer on {_listed(never)} counts for new tasks, and not for {name}.")
+            sentences.append(f"Your answer on {late} reaches {name} in full at its next start: {how}.")
+        if never := self._listed([entry for entry in changed if entry not in to_run], Effect.NEXT_TASK):
+            sentences.append(f"Your answer on {never} counts for new tasks, and not for {name}.")
         return sentences
 
-
-def _listed(entries: Sequence[Entry]) -> str:
-    return ", ".join(entry.target for entry in entries)
+    def _listed(self, entries: Sequence[Entry], effect: Effect) -> str:
+        return ", ".join(entry.name_in(self._record.repo) for entry in entries if entry.effect is effect)

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from agentdeck.api.card import Entry, EntryKind, is_due, note_entry
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind
-from agentdeck.api.text import shorten
+from agentdeck.api.work import name_list
 from agentdeck.config.card_answers import read_answers
 from agentdeck.config.trust import trusted_content
 from agentdeck.machine.card.checkout import UNCOMMITTED
+from agentdeck.machine.card.choices import yield_to_project_file
 from agentdeck.machine.card.finders import FINDERS
 from agentdeck.machine.card.project import Project
 from agentdeck.security.policy.rules import Policy, Rules
@@ -38,8 +39,8 @@ def leave_card(project: Project, directory: AgentDir, progress: Callable[[str], 
         return
     write_card(directory, entries)
     if is_due(entries):
-        needs = ", ".join(entry.target for entry in entries if entry.is_open and entry.needed)
-        progress(f"This project may need {shorten(needs, 200)}. Answer once: see `agentdeck set-up`.")
+        needs = [entry.name_in(project.record.repo) for entry in entries if entry.is_open and entry.needed]
+        progress(f"This project may need {name_list(needs)}. Answer once: see `agentdeck inbox`.")
     for note in entries:
         if not note.is_question and (is_due(entries) or note.target == UNCOMMITTED):
             progress(f"{note.target}: {note.reason}.")
@@ -50,14 +51,16 @@ def build_card(project: Project) -> tuple[Entry, ...]:
     repo = project.repository.root
     found: dict[str, Entry] = {}
     for entry in _find(project):
-        found.setdefault(entry.key, entry)
+        found.setdefault(entry.key, yield_to_project_file(entry, repo))
     earlier = read_answers(repo)
     if trusted_content(repo) is not None:  # perhaps by `agentdeck trust`, after a no
         earlier = {
             key: old.answered(True) if old.kind is EntryKind.TRUST else old for key, old in earlier.items()
         }
-    entries = {key: old for key, old in earlier.items() if old.answer and old.kind is not EntryKind.SKIP}
-    entries |= {key: _with_answer(entry, earlier.get(key)) for key, entry in found.items()}
+    entries = {key: _with_answer(entry, earlier.get(key)) for key, entry in found.items()}
+    for key, old in earlier.items():
+        if old.answer and old.kind is not EntryKind.SKIP:  # still in force, so it can still be taken back
+            entries.setdefault(key, old)
     policy = _policy(project) if any(entry.kind in _ACCESS for entry in entries.values()) else None
     current = (_under(policy, entry) if policy else entry for entry in entries.values())
     return _in_order(filter(None, current))

@@ -1,7 +1,10 @@
 """Card entries that change who decides: the project's own settings file, and the agent's own prompts."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from agentdeck.api.agent import Backend
 from agentdeck.api.card import Entry, EntryKind, note_entry
@@ -22,18 +25,33 @@ def find_project_file(project: Project) -> Iterator[Entry]:
     if not (path := untrusted_project_file(repo)):
         return
     try:
-        content = read_bytes(path) or b""
-        table = checked_table(TomlFile(path, decode(path, content)), repo)
+        content, keys = _read(path)
     except UserError:
         yield note_entry(PROJECT_FILE, "ignored, since it is broken: `agentdeck trust` says how")
         return
     yield Entry(
         kind=EntryKind.TRUST,
         target=str(path),
-        reason=f"read it first; it sets {', '.join(_keys_in(table)) or 'nothing'}",
+        reason=f"read it first; it sets {', '.join(keys) or 'nothing'}",
         suggested=False,  # it can grant anything, and comes with the repository
         version=digest(content),
     )
+
+
+def yield_to_project_file(entry: Entry, repo: Path) -> Entry:
+    """An answer would override what the file sets, even once that is trusted. So it is not suggested."""
+    single = {".".join(change.key) for change in entry.changes if not isinstance(change.value, tuple)}
+    if single and (path := untrusted_project_file(repo)):
+        with suppress(UserError):
+            if single.intersection(_read(path)[1]):
+                return replace(entry, suggested=False, reason=f"in place of what {PROJECT_FILE} sets")
+    return entry
+
+
+def _read(path: Path) -> tuple[bytes, list[str]]:
+    """Its content, and the dotted keys that it sets."""
+    content = read_bytes(path) or b""
+    return content, list(_keys_in(checked_table(TomlFile(path, decode(path, content)), path.parent)))
 
 
 def _keys_in(table: Table, above: str = "") -> Iterator[str]:

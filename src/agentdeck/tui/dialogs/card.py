@@ -22,7 +22,7 @@ _LEAST_REASON_WIDTH = 24
 
 def entry_lines(entries: Sequence[Entry], repo: str, styles: Styles, width: int) -> list[list[Line]]:
     """The lines of each entry. They wrap, since an answer is only about what could be read."""
-    targets = [labels.home_relative(entry.target.removeprefix(f"{repo}/")) for entry in entries]
+    targets = [labels.home_relative(entry.name_in(repo)) for entry in entries]
     sizes = [width_of([(target, styles.text)]) for target in targets]
     room = width - _INDENT
     column = max((size for size in sizes if size + 2 + _LEAST_REASON_WIDTH <= room and size <= 30), default=0)
