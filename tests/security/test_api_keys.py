@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+from tests.support.model_server import GREETING
+from tests.support.providers import use_built_in_providers
 from tests.support.real_agents import API_KEY
 from tests.support.secure_site import SecureSite
 from tests.support.servers import Site
@@ -21,6 +23,30 @@ host_variables = ["MY_URL"]
 api_keys = [{ variables = ["MY_KEY"], url = "https://api.example.test", url_variable = "MY_URL" }]
 """
 CALL = 'curl -sS -H "x-api-key: $MY_KEY" -H "x-other: $MY_KEY"'
+
+
+@pytest.mark.parametrize(
+    ("agent", "host", "sign"),
+    [
+        ("claude", "api.anthropic.com", "/api/claude_code/settings"),  # its organisation's managed policy
+        pytest.param("codex", "api.openai.com", "'upgrade': 'websocket'", marks=pytest.mark.full),
+        pytest.param("pi", "api.x.ai", "/v1/", marks=pytest.mark.full),
+        pytest.param("gemini", "generativelanguage.googleapis.com", "alt=sse", marks=pytest.mark.full),
+    ],
+)
+def test_a_key_needs_no_base_url(world, model, provider, agent, host, sign):
+    use_built_in_providers(world)
+    if agent == "pi":  # it would take the first provider that has a key
+        del os.environ["ANTHROPIC_API_KEY"], os.environ["OPENAI_API_KEY"], os.environ["GEMINI_API_KEY"]
+    world.write(".codex/auth.json", json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": API_KEY}))
+    world.write(".pi/agent/auth.json", json.dumps({"xai": {"type": "api_key", "key": API_KEY}}))
+    world.write(".pi/agent/settings.json", '{"defaultProvider": "xai"}')
+    world.ok("new", "a", "--agent", agent, "--prompt", "hello")
+    world.see("a", GREETING)
+    requests = [repr(each._replace(body=b"")) for each in provider.to(host)]
+    assert any(sign in each and API_KEY in each for each in requests), requests
+    assert not any("placeholder" in each for each in requests)
+    assert "BASE_URL" not in (inside := world.inside("a", "env").output) and API_KEY not in inside
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])

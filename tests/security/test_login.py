@@ -3,11 +3,10 @@
 import json
 import os
 import time
-from contextlib import closing
 
 import pytest
 
-from tests.support.providers import Providers, jwt
+from tests.support.providers import jwt, use_built_in_providers
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.guard
@@ -33,14 +32,6 @@ HELD = f"$(jq -r .oauth.refresh ~/{FILE})"
 REFRESH = f"curl -sS {URL} -d grant_type=refresh_token -d refresh_token="
 SAVE = 'jq \'{oauth: {refresh: .refresh_token, access: "made-up", plan: "max"}, account: "other"}\''
 LOG_IN = f"curl -sS {URL} -d grant_type=authorization_code -d code=good | {SAVE} >~/{FILE}"
-
-
-@pytest.fixture
-def provider(world):
-    with closing(Providers(world.home)) as provider:
-        provider.use(os.environ)
-        yield provider
-        provider.may_answer.set()
 
 
 class Logins:
@@ -234,24 +225,21 @@ REAL = {
 def test_a_real_agent_refreshes_and_goes_on_with_the_new_token(world, model, provider, monkeypatch, case):
     (agent, _, entry), (name, login) = case.partition(" "), REAL[case]
     file = world.write(name, json.dumps(login), 0o600)
-    for variable in [name for name in os.environ if name.endswith(("_API_KEY", "_BASE_URL"))]:
+    use_built_in_providers(world)
+    for variable in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"):
         monkeypatch.delenv(variable)
-    world.configure("")  # the providers are allowed again, since the proxy keeps all on loopback
-    codex = world.home / ".codex/config.toml"
-    codex.write_text(codex.read_text().replace('model_provider = "mock"', ""))
     world.write(".pi/agent/settings.json", json.dumps({"defaultProvider": entry}))
-    world.write(".pi/agent/models.json", "{}")
     world.write(".gemini/settings.json", '{"security": {"auth": {"selectedType": "oauth-personal"}}}')
     world.write(".config/opencode/opencode.jsonc", json.dumps({"enabled_providers": [entry]}))
     world.ok("new", "a", "--agent", agent, "--prompt", "hello")
 
     def is_used():
-        tokens = {each.headers.get("authorization", "").removeprefix("Bearer ") for each in provider.seen}
+        tokens = {value.removeprefix("Bearer ") for each in provider.seen for value in each.headers.values()}
         return any(
             token != jwt(exp=1) and token.startswith("e30.") and token in file.read_text() for token in tokens
         )
 
-    eventually(is_used, lambda: world.screen("a") + repr([each[:3] for each in provider.seen]), timeout=90)
+    eventually(is_used, lambda: world.screen("a") + world.ok("inbox") + world.ok("trace", "a")[-3000:])
     assert provider.refresh_token in file.read_text() and len(provider.refreshes) == provider.issued > 0
     inside = world.inside("a", f"cat ~/{name}", "deny").output
     assert "agentdeck-placeholder" in inside and "CANARY" not in inside

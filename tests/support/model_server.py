@@ -29,7 +29,7 @@ class ModelServer(ThreadingHTTPServer):
         self.requests = []  # those of the conversation, as (path, body)
         self.hanging = threading.Event()
         self.closing = threading.Event()
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def close(self):
         self.closing.set()

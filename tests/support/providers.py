@@ -8,11 +8,15 @@ import base64
 import gzip
 import hashlib
 import json
+import os
 import ssl
 import threading
 import time
+from contextlib import closing
 from typing import NamedTuple
 from urllib.parse import parse_qsl
+
+import pytest
 
 from agentdeck.security.credentials.authority import certify
 from tests.support import model_server
@@ -63,10 +67,6 @@ class Providers(model_server.ModelServer):
         self.next_piece = threading.Semaphore(0)
         self.lock = threading.Lock()
 
-    def use(self, environ):
-        environ.update(https_proxy=self.url, SSL_CERT_FILE=str(self.authority))
-        environ.update(NODE_EXTRA_CA_CERTS=str(self.authority))
-
     def issue(self, scope="user:inference"):
         self.issued += 1
         self.refresh_token = f"CANARY-refresh-{self.issued}"
@@ -83,8 +83,29 @@ class Providers(model_server.ModelServer):
         return [each for each in self.seen if each.host == host]
 
 
+@pytest.fixture
+def provider(world):
+    """Set up as the user's proxy, with an authority that the user trusts."""
+    with closing(Providers(world.home)) as providers:
+        os.environ["https_proxy"] = providers.url
+        os.environ["SSL_CERT_FILE"] = os.environ["NODE_EXTRA_CA_CERTS"] = str(providers.authority)
+        yield providers
+        providers.may_answer.set()
+
+
+def use_built_in_providers(world):
+    """For after the `model` fixture. They are allowed again, since the proxy keeps all on loopback."""
+    for variable in ("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"):
+        del os.environ[variable]
+    world.configure("")
+    codex = world.home / ".codex/config.toml"
+    codex.write_text(codex.read_text().replace('model_provider = "mock"', ""))
+    world.write(".pi/agent/models.json", '{"providers": {}}')
+
+
 class _Handler(model_server.ModelHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
     host = "localhost"
 
     def setup(self):

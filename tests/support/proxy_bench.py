@@ -16,7 +16,7 @@ from tests.support.waiting import DEADLINE, eventually
 
 
 class ProxyBench:
-    def __init__(self, limit=64):
+    def __init__(self, limit=64, interceptor=None):
         self.rules = {}  # pattern -> allowed
         self.environ = {}
         self.asked = []
@@ -26,7 +26,7 @@ class ProxyBench:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._gateway = Gateway(self, self.environ)
+        self._gateway = Gateway(self, self.environ, interceptor)
         self.listeners = Listeners(limit)
         listener = listen(socket.socket(), "127.0.0.1", 0)
         self.port = listener.getsockname()[1]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from agentdeck.config.profile import ApiKey, KeyPlace, Profile, Provider
 from agentdeck.profiles.settings_files import KeyPath, at, get, paths_in
 from agentdeck.profiles.state import AgentState
-from agentdeck.profiles.token_search import Carrier, Token, texts_in, variables_named
+from agentdeck.profiles.token_search import LOGIN_HEADER, Carrier, Token, texts_in, variables_named
 from agentdeck.security.credentials.tokens import Site, service_site, site_of
 
 _URL_KEYS = ("url", "httpUrl", "serverUrl", "baseUrl", "baseURL", "base_url", "api")
@@ -78,6 +78,11 @@ class Destinations:
         if not sites and not api_keys:
             return self._of_programs_variable(name, self._variables)
         return Destination(tuple(dict.fromkeys(sites)), tuple(header for _, header in uses if header))
+
+    def is_sent_as_key(self, variable: str) -> bool:
+        """By the agent's settings, whatever it is called."""
+        headers = (header for _, header in self._references.get(variable, ()))
+        return any(not header or re.search(LOGIN_HEADER, header) for header in headers)
 
     def of_token(self, file: str | None, document: Any, token: Token) -> Destination:
         """With no `file`, the document is the agent's variables."""

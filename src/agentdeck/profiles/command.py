@@ -52,9 +52,14 @@ def check_choices(profile: Profile, record: AgentRecord) -> None:
 
 
 def launch_for(
-    profile: Profile, record: AgentRecord, initial: InitialInput, feed: Path, inherited: Mapping[str, str]
+    profile: Profile,
+    record: AgentRecord,
+    initial: InitialInput,
+    feed: Path,
+    inherited: Mapping[str, str],
+    copies: Mapping[Path, bytes] | None = None,
 ) -> Launch:
-    """`feed` is that directory's path on the host; `inherited` is the environment that the agent gets."""
+    """`feed` is its path on the host. The agent gets the variables `inherited` and the settings `copies`."""
     confined = record.sandbox is not Backend.NONE
     feed = FEED_INSIDE if confined else feed
     mode = profile.permission_modes.get(record.permission_mode or "", Mode())
@@ -70,7 +75,7 @@ def launch_for(
     if confined and overlay.env and (proxies := proxies_in_project(profile, Path(record.worktree))):
         layers.append({overlay.env: {name: inherited.get(name, "") for name in proxies}})
     if status_line := overlay.status_line:
-        own = users_status_line(profile, Path(record.worktree))
+        own = users_status_line(profile, Path(record.worktree), copies if confined else None)
         wrapper = STATUS_LINE
         if own:
             environment["AGENTDECK_STATUS_LINE"] = own["command"]

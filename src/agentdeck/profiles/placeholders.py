@@ -7,7 +7,7 @@ token is withheld, until the user allows it on the set-up card.
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -160,14 +160,16 @@ class Placeholders:
 
     def _take_from_variables(self) -> None:
         for name, value in list(self._variables.items()):
-            settings = _parse(name, os.fsencode(value)) if value.startswith("{") else None
-            document = {name: settings} if isinstance(settings, dict) else {name: value}
-            tokens = tokens_in(settings) if isinstance(settings, dict) else ()
-            for token in tokens:  # as in OPENCODE_CONFIG_CONTENT
-                destination = self._destinations.of_token("", settings, token)
-                self._take_token(None, token._replace(path=(name, *token.path)), destination)
-            for token in tokens_in(document, of_variables=True) if settings is None else ():
-                self._take_token(None, token, self._destinations.of_token(None, document, token))
+            if value.startswith("{") and (settings := _parse(name, os.fsencode(value))):
+                for token in tokens_in(settings):  # as in OPENCODE_CONFIG_CONTENT
+                    destination = self._destinations.of_token("", settings, token)
+                    self._take_token(None, token._replace(path=(name, *token.path)), destination)
+                continue
+            tokens: Iterable[Token] = tokens_in({name: value}, of_variables=True)
+            if self._destinations.is_sent_as_key(name) and is_literal(value):
+                tokens = [Token((name,), value.strip(), Carrier.VARIABLE, name)]
+            for token in tokens:
+                self._take_token(None, token, self._destinations.of_token(None, {name: value}, token))
         for each in self.withheld:
             if self._variables.get(name := str(each.token.path[0])) == each.placeholder and each.file is None:
                 del self._variables[name]

@@ -1,7 +1,7 @@
 """What an agent is given of the user's own settings and login for it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -67,12 +67,17 @@ def trust_args(profile: Profile, repo: Path) -> list[str]:
     return words
 
 
-def users_status_line(profile: Profile, worktree: Path) -> dict[str, Any]:
-    """The setting that ours displaces; empty if there is none."""
+def users_status_line(
+    profile: Profile, worktree: Path, copies: Mapping[Path, bytes] | None
+) -> dict[str, Any]:
+    """The setting that ours displaces, if any. A sandbox's `copies` are without the user's tokens."""
     rule = profile.overlay.status_line
     if not rule:
         return {}
-    found = _values_of(profile, Setting(rule.file, rule.key))
+    if copies is None:
+        found = _values_of(profile, Setting(rule.file, rule.key))
+    else:
+        found = list(_at(parse(rule.file, copies.get(paths.home() / rule.file, b"")), rule.key))
     for name in rule.project_files:
         found += _at(worktree_document(worktree, name), rule.key)
     usable = [each for each in found if isinstance(each, dict) and isinstance(each.get("command"), str)]

@@ -18,6 +18,7 @@ from agentdeck.security.credentials.recognition import Syntax, find_secrets, is_
 from agentdeck.security.credentials.secrets import MIN_SECRET_LENGTH
 from agentdeck.security.credentials.tokens import PLACEHOLDER
 
+LOGIN_HEADER = r"(?i)authorization|cookie|(key|token|secret)$"
 _VARIABLE_TABLES = ("env", "environment", "set")
 _HEADER_TABLES = ("headers", "http_headers", "httpHeaders")
 _NAMING_A_TOKEN = r"(?i)(token|api_?key|secret|secret_?access_?key|password|private_?key)$|^(refresh|access)$"
@@ -122,7 +123,7 @@ def _is_stored_key(table: dict[str, Any]) -> bool:
 def _in_header(path: KeyPath, name: str, value: str) -> Iterator[Token]:
     parts = re.fullmatch(_WITH_SCHEME, value)
     if parts and not _is_reference(path, parts[1]):
-        is_login = re.search(r"(?i)authorization|cookie|(key|token|secret)$", name)
+        is_login = re.search(LOGIN_HEADER, name)
         if is_login or is_secret(name, parts[1]):
             yield Token(path, parts[1], Carrier.HEADER, name)
 

@@ -244,8 +244,9 @@ class AgentRunner:
         return self._setup
 
     def _launch(self, activity: Activity, slave: int) -> Process:
+        spec = self._sandbox.spec
         launch = launch_for(
-            self._profile, self._record, self._opening, self._feed.directory, self._sandbox.spec.environment
+            self._profile, self._record, self._opening, self._feed.directory, spec.environment, spec.seeds
         )
         self._prompt_to_type = None if self._profile.prompt_args else self._opening.prompt
         program = self._spawn_on(slave, launch.argv, launch.environment)

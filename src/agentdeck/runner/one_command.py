@@ -10,7 +10,7 @@ import sys
 from agentdeck.system.loading import loading, without
 
 with loading():
-    with without("ssl"):  # only an agent's key relay speaks TLS
+    with without("ssl"):  # TLS is spoken only to a token's host, and loaded then
         import asyncio
 
     import os

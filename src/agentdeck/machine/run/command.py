@@ -30,7 +30,7 @@ def run_in_sandbox(
     _clear_killed_runs(say)  # first, or what they planted would pass for the user's
     with closing(Warden(workdir, say)) as warden:
         with loading():  # the warden searches meanwhile
-            with without("ssl"):  # only an agent's key relay speaks TLS
+            with without("ssl"):  # TLS is spoken only to a token's host, and loaded then
                 import asyncio
 
             from agentdeck.machine.names import agent_dir_for

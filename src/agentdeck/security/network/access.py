@@ -50,7 +50,7 @@ def sandbox_additions(ssh_directory: Path) -> tuple[dict[str, str], list[Bind]]:
     return variables, binds
 
 
-class _TokenHosts:
+class TokenHosts:
     """The gateway's `Interceptor`."""
 
     def __init__(self, keyring: Keyring) -> None:
@@ -71,7 +71,7 @@ class Network:
         self._agent_socket = sandbox.spec.ssh_directory / _AGENT_SOCKET
         self._sockets = SandboxSockets(sandbox)
         self._policy = NetworkPolicy(approvals, sandbox.processes, self._sockets)
-        interceptor = _TokenHosts(self.keyring) if self.keyring else None
+        interceptor = TokenHosts(self.keyring) if self.keyring else None
         self._gateway = Gateway(self._policy, {**os.environ, **sandbox.spec.upstream}, interceptor)
         self._listeners = Listeners(OUTGOING_LIMIT)
         self._host_ports: dict[int, list[socket.socket]] = {}  # the host's, as shown inside
