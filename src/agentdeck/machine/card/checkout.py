@@ -5,6 +5,7 @@ from fnmatch import fnmatch
 from pathlib import PurePath
 
 from agentdeck.api.card import Change, Effect, Entry, EntryKind, note_entry, path_entry
+from agentdeck.api.work import name_list
 from agentdeck.git.checkout_state import left_behind
 from agentdeck.git.command import Git
 from agentdeck.git.worktree.ignored_files import copied_names, users_checkout
@@ -23,7 +24,6 @@ _SETTINGS = (
 _VERSIONS = (".tool-versions", ".nvmrc", ".*-version")
 _LITTER = ("*.py[co]", "*.[oa]", "*.so", "*.class", "*.log", "*.sw?", "*~", "*.bak", "*.orig", ".DS_Store")
 _MAX_FILES = 8
-_MAX_NAMED = 3
 
 
 def find_left_behind(project: Project) -> Iterator[Entry]:
@@ -34,7 +34,7 @@ def find_left_behind(project: Project) -> Iterator[Entry]:
     copied = copied_names(source, git_dir, project.config.worktree.copy) if uncommitted or ignored else []
     copied += local_files(source, git_dir, project.profile.local) if uncommitted or ignored else []
     if not project.base and (changed := [name for name in uncommitted if not within_any(name, copied)]):
-        yield note_entry(UNCOMMITTED, f"left behind in your checkout: {_listed(changed)}")
+        yield note_entry(UNCOMMITTED, f"left behind in your checkout: {name_list(changed)}")
     files = [
         name
         for name in sorted(ignored, key=lambda name: name.count("/"))
@@ -55,13 +55,8 @@ def find_left_behind(project: Project) -> Iterator[Entry]:
                 secret=secret,
             )
     if others := [name for name in files if name not in offered]:
-        yield note_entry("other ignored files", f"left behind, unless in worktree.copy: {_listed(others)}")
+        yield note_entry("other ignored files", f"left behind, unless in worktree.copy: {name_list(others)}")
 
 
 def _is_named(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatch(PurePath(name).name, pattern) for pattern in patterns)
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more
