@@ -144,6 +144,23 @@ def test_cloud_credentials_in_the_settings_wait_for_the_card_too(world):
     assert state_of("claude", world.repo).hosts
 
 
+def test_a_providers_key_may_be_in_a_variable_of_any_name(world, monkeypatch):
+    monkeypatch.setenv("WORK_KEY", "a-long-key")
+    world.write(".pi/agent/auth.json", '{"groq": {"type": "api_key", "key": "$WORK_KEY"}}')
+    assert state_of("pi", world.repo).key_hosts == {"WORK_KEY": ("api.groq.com:443",)}
+
+
+def test_linked_skills_are_found_from_a_linked_state_directory(world):
+    skill = world.write("shared/tidy/SKILL.md", "the skill")
+    (skills := world.home / "dotfiles/claude/skills").mkdir(parents=True)
+    (world.home / ".claude").symlink_to(skills.parent)
+    (skills / "tidy").symlink_to("../../../shared/tidy")
+    skill.with_name("more.md").symlink_to(more := world.write("notes/more.md", ""))
+    world.idle("a", "--agent", "claude")
+    assert world.inside("a", "cat ~/.claude/skills/tidy/SKILL.md").output == "the skill"
+    assert list(asked_for("claude", world.repo)) == [str(more)]
+
+
 def test_a_provider_that_the_profile_lacks_is_not_passed_over(world, monkeypatch):
     monkeypatch.setenv("NEW_LAB_API_KEY", "a-long-key")
     assert state_of("pi", world.repo).passed == []

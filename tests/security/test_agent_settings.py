@@ -48,6 +48,16 @@ def test_a_projects_settings_only_ask(world, wishes, name):
     assert len(asked) == 4 and not any(need.trusted for need in asked.values())
 
 
+@pytest.mark.full
+def test_the_card_allows_what_a_project_names_only_entry_by_entry(world, wishes):
+    world.configure('agents.claude.command = ["true"]')
+    world.write(world.repo / ".claude/settings.json", wishes)
+    world.ok("set-up", "--accept", *AS_CLAUDE)
+    assert not any(gained(world))
+    world.ok("set-up", "--on", "HTTPS_PROXY=http://proxy.example.test", *AS_CLAUDE)
+    assert state_of("claude", world.repo).upstream == {"https_proxy": "http://proxy.example.test"}
+
+
 @pytest.mark.parametrize("place", ["src/shop/dotfiles", "shared"])
 def test_so_do_the_users_own_where_a_sandbox_may_write_them(world, wishes, place):
     world.configure('sandbox.files.write = ["~/shared"]')

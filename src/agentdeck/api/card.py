@@ -15,6 +15,7 @@ class EntryKind(StrEnum):
     WRITE = "write"
     COPY = "copy"
     HOST = "host"
+    PROXY = "proxy"
     TOKEN = "token"
     RUN = "run"
     SKIP = "skip"  # the agent's own prompts

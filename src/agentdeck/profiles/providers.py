@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 from agentdeck.config.profile import Provider, Setting
 from agentdeck.profiles.needs import Need, NeedKind, host_of
 from agentdeck.profiles.sources import Sources, short_path
+from agentdeck.profiles.token_search import variables_named
 from agentdeck.security.policy.hosts import normalise_target
 from agentdeck.security.sandbox.environment import matching
 from agentdeck.system import paths
@@ -85,7 +86,7 @@ class _Providers:
             yield Need(NeedKind.HOST, host, reason, given=True)
         for variable in matching(os.environ, (provider.switch, *provider.host_variables, *provider.pass_)):
             yield Need(NeedKind.VARIABLE, variable, reason, given=True)
-        for variable in self._keys(provider, os.environ):
+        for variable in (*self._keys(provider, os.environ), *self._keys_named_for(name)):
             yield Need(NeedKind.VARIABLE, variable, reason, given=True, secret=True, hosts=hosts)
         if not self._keys(provider, self._environment) and not self._is_keyless(provider):
             for variable in filter(os.environ.get, provider.cloud_variables):
@@ -109,6 +110,16 @@ class _Providers:
 
     def _keys(self, provider: Provider, environment: Mapping[str, str]) -> list[str]:
         return [name for name in (provider.variable, *provider.keys) if environment.get(name)]
+
+    def _keys_named_for(self, name: str) -> Iterator[str]:
+        """The provider's table in the settings may take its key from a variable of any name."""
+        for group in self._profile.settings:
+            places = (
+                Setting(file, key.replace("*", name, 1)) for file in group.files for key in group.expanded
+            )
+            for table in (value for place in places for value in self._values(place)):
+                key = table.get("apiKey") if isinstance(table, dict) else table
+                yield from filter(os.environ.get, variables_named((), key) if isinstance(key, str) else ())
 
     def _is_keyless(self, provider: Provider) -> bool:
         skips = any(is_on(self._environment.get(name)) for name in provider.keyless)

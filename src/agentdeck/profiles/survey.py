@@ -1,5 +1,6 @@
 """All that an agent's own set-up needs. The runner gives what it may, and the card asks for the rest."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -20,7 +21,8 @@ from agentdeck.profiles.needs import Need, NeedKind
 from agentdeck.profiles.providers import provider_needs
 from agentdeck.profiles.sources import Found, Sources, is_proxy_variable, short_path
 from agentdeck.security.credentials.scrubbing import scrub_urls
-from agentdeck.security.policy.boundaries import Boundaries
+from agentdeck.security.policy.boundaries import Boundaries, within_any
+from agentdeck.security.sandbox import known_paths
 from agentdeck.security.sandbox.environment import matching
 from agentdeck.system import paths
 
@@ -45,6 +47,7 @@ _GENERATED = re.compile(
     r"[0-9a-f]{8}-[0-9a-f]{4}|[0-9a-f]{12}|\d{10}|^\d+(\.json)?$"
 )  # an id, a time or a pid
 _MAX_SAMPLE = 100
+_MAX_LINKS = 500
 _LOGINS = ("*credentials*", "*auth*.json", "*tokens*.json", ".env*")
 
 
@@ -67,7 +70,11 @@ class Survey:
         needs = list(Named(self.sources).needs())
         passed = {*self._passed, *matching(os.environ, profile.pass_), *self._given(needs, NeedKind.VARIABLE)}
         allowed = {*passed, *(key.partition(":")[2] for key, answer in self._answers.items() if answer)}
-        needs += (*provider_needs(self.sources, record.model, allowed), *self._proxies(), *self._logins())
+        needs += (
+            *provider_needs(self.sources, record.model, allowed),
+            *self._proxies(),
+            *self._deeper_links(),
+        )
         given = {need[:2] for need in needs if need.given}
         given |= {(NeedKind.VARIABLE, name) for name in passed}
         self.needs = [need for need in dict.fromkeys(needs) if need.given or need[:2] not in given]
@@ -82,10 +89,9 @@ class Survey:
 
     def notices(self) -> Iterator[str]:
         """What is withheld and would not be asked about: a variable, unlike a file, cannot be held."""
+        answered = {key.partition(":")[2] for key in self._answers}
         withheld = {
-            need.target: need
-            for need in self.needs
-            if not need.given and f"{EntryKind.TOKEN}:{need.target}" not in self._answers
+            need.target: need for need in self.needs if not need.given and need.target not in answered
         }
         for need in withheld.values():
             if need.kind is NeedKind.NOTE:
@@ -125,17 +131,25 @@ class Survey:
     def _given(self, needs: Iterable[Need], kind: NeedKind) -> list[str]:
         return list(dict.fromkeys(need.target for need in needs if need.given and need.kind is kind))
 
-    def _logins(self) -> Iterator[Need]:
-        for _, file in self.rest_of_state():
-            if _is_like(file, _LOGINS) and file.suffix == ".json":
-                yield Need(NeedKind.PATH, str(file), f"further logins of {self.profile.title}", secret=True)
+    def _deeper_links(self) -> Iterator[Need]:
+        """A link among the skills is the user's own. One inside a skill may have come with it."""
+        for name in self.profile.copy:
+            folder = self.sources.path_of(name)
+            for link in filter(
+                os.path.islink, islice(glob.iglob(f"{glob.escape(str(folder))}/*/*"), _MAX_LINKS)
+            ):
+                real, around = os.path.realpath(link), map(os.path.realpath, (folder, os.path.dirname(link)))
+                if os.path.exists(real) and not within_any(real, (*around, *known_paths.SYSTEM)):
+                    yield Need(
+                        NeedKind.PATH, real, f"{short_path(Path(link))} is a link to it", trusted=False
+                    )
 
     def _proxy_settings(self) -> list[Found]:
         return [each for each in self.sources.own_variables() if is_proxy_variable(each.name)]
 
     def _may_use(self, setting: Found) -> bool:
         """A proxy sees all traffic, and may lead where the user's rules do not."""
-        return setting.trusted or bool(self._answers.get(f"{EntryKind.HOST}:{_proxy_label(setting)}"))
+        return setting.trusted or bool(self._answers.get(f"{EntryKind.PROXY}:{_proxy_label(setting)}"))
 
     def _proxies(self) -> Iterator[Need]:
         for setting in self._proxy_settings():

@@ -5,6 +5,9 @@ import re
 
 import pytest
 
+from tests.support.tmux import Tmux
+from tests.support.waiting import eventually
+
 
 @pytest.fixture
 def index(world):
@@ -33,3 +36,18 @@ def test_additions_are_offered_at_review_and_kept_as_shown(world, index):
     assert "has changed since" in world.run("memory", "a", "--keep").stderr
     world.ok("memory", "a", "--drop")
     assert (world.ok("memory", "a", "--json").strip(), index.read_text()) == ("[]", "- mine again")
+
+
+@pytest.mark.full
+def test_the_review_pane_offers_it(world, index):
+    world.inside("a", f"printf -- '- use uv\\u200b\\n' >> {index}")
+    with Tmux.dashboard(world) as tmux:
+        tmux.command("g")
+        tmux.see("It has added to its memory.")
+        tmux.press("M")
+        tmux.see("MEMORY.md", "+- use uv\\u200b")
+        tmux.press("Enter")
+        tmux.see("Keep it")
+        tmux.press("Enter")
+        eventually(lambda: "use uv" in index.read_text())
+        tmux.see_no("It has added to its memory.")

@@ -44,7 +44,7 @@ def _entry_for(need: Need) -> Entry:
         case NeedKind.HOST:
             return host_entry(need.target, need.reason)
         case NeedKind.PROXY:
-            return Entry(kind=EntryKind.HOST, target=need.target, reason=need.reason)
+            return Entry(kind=EntryKind.PROXY, target=need.target, reason=need.reason)
         case NeedKind.VARIABLE:
             change = Change(("sandbox", "env", "pass"), (need.target,))
             return Entry(
