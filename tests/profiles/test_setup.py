@@ -1,6 +1,7 @@
 """What an agent is given of the user's set-up, and what is left for the user to allow."""
 
 import json
+import os
 
 import pytest
 
@@ -212,6 +213,16 @@ def test_settings_of_any_shape_are_left_for_the_agent_to_complain_about(world, v
     for name in (".claude/settings.json", ".claude.json", ".pi/agent/settings.json", ".pi/agent/models.json"):
         world.write(name, json.dumps(dict.fromkeys(keys, value)))
     assert state_of("claude", world.repo).needs == state_of("pi", world.repo).needs == []
+
+
+def test_a_repositorys_odd_files_stop_nothing(world):
+    world.write(world.repo / ".mcp.json", '{"mcpServers":' + '{"a":' * 900 + '"$X"' + "}" * 901)
+    world.write(world.repo / "CLAUDE.md", f"@\0 @{'x' * 5000} @/dev/zero @~nobody/x @. @CLAUDE.md")
+    (world.repo / ".claude").mkdir()
+    os.mkfifo(world.repo / ".claude/settings.json")
+    (world.repo / ".claude/settings.local.json").symlink_to("settings.local.json")
+    world.idle("a", "--agent", "claude")
+    assert asked_for("claude", world.repo).keys() <= {str(world.repo / "CLAUDE.md")}
 
 
 def test_pis_cost_counts_every_kind_of_entry():

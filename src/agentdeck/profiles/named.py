@@ -27,6 +27,7 @@ from agentdeck.system.programs import is_program, paths_named
 
 _MAX_DEPTH = 5  # of imports, and of scripts that run scripts
 _MAX_MATCHES = 200
+_MAX_NESTING = 20
 _VARIABLE = re.compile(r"(?:\$\{?|\{env:)([A-Za-z_]\w*)")
 _FILE = re.compile(r"\{file:([^}]+)\}")
 _HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\}|\{env:HOME\})(?=/)")
@@ -216,13 +217,11 @@ def _texts_below(found: Found) -> Iterator[Found]:
     if isinstance(found.value, str):
         yield found
     elif isinstance(found.value, list):
-        for item in found.value:
-            yield from _texts_below(found._replace(value=item))
-    elif isinstance(found.value, dict):
+        yield from (found._replace(value=item) for item in found.value if isinstance(item, str))
+    elif isinstance(found.value, dict) and len(found.tables) < _MAX_NESTING:
+        tables = (*found.tables, found.value)
         for name, inner in found.value.items():
-            yield from _texts_below(
-                found._replace(value=inner, name=name, tables=(*found.tables, found.value))
-            )
+            yield from _texts_below(found._replace(value=inner, name=name, tables=tables))
 
 
 def _hosts_beside(found: Found) -> tuple[str, ...]:

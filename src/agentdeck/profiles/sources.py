@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from agentdeck.api.requests import AccessKind
 from agentdeck.config.profile import Profile, Projects, Setting
-from agentdeck.profiles.settings_files import host_path, parse
+from agentdeck.profiles.settings_files import at, host_path, parse, paths_in, select
 from agentdeck.security.policy.boundaries import Boundaries, within
 from agentdeck.security.sandbox.own_configuration import resolve_noting_links
 from agentdeck.system import paths
@@ -82,10 +82,13 @@ class Sources:
         if not setting.file:
             return
         document, trusted = self._document(setting.file)
-        for value, name, tables in _walk(document, setting.key.split(".") if setting.key else (), "", ()):
+        for path in paths_in(document, setting.key.split(".") if setting.key else ()):
+            around = (at(document, path[:end]) for end in range(len(path)))
+            tables = tuple(each for each in around if isinstance(each, dict))
+            name = next((each for each in reversed(path) if isinstance(each, str)), "")
             is_off = any(each.get("enabled") is False or each.get("disabled") is True for each in tables)
-            if value is not None and not is_off:
-                yield Found(value, name, tables, self.path_of(setting.file), trusted)
+            if at(document, path) is not None and not is_off:
+                yield Found(at(document, path), name, tables, self.path_of(setting.file), trusted)
 
     def find_all(self, files: Sequence[str], keys: Sequence[str]) -> Iterator[Found]:
         return (found for file in files for key in keys for found in self.find(Setting(file, key)))
@@ -112,7 +115,7 @@ class Sources:
     def _document(self, name: str) -> tuple[Any, bool]:
         if name not in self._documents:
             path = self.path_of(name)
-            text = self.text_of(path, _MAX_BYTES)
+            text = self.text_of(path) if name.startswith("./") else self.text_of(path, _MAX_BYTES)
             document = _parse_dotenv(text) if name.endswith(".env") else parse(name, text.encode())
             for projects in self.profile.projects:
                 if projects.file == name:
@@ -123,7 +126,7 @@ class Sources:
 
 def keep_one_project(projects: Projects, document: Any, repo: Path, places: Sequence[Path]) -> bool:
     """Drops other projects, and gives `places` the repository's entry, which holds the user's trust."""
-    for table, _, _ in _walk(document, projects.key.split(".") if projects.key else (), "", ()):
+    for table in select(document, projects.key.split(".") if projects.key else ()):
         if isinstance(table, dict):
             entry = entry_for(projects, table, repo)
             below = {place: own for place, own in table.items() if place.startswith(f"{repo}/")}
@@ -154,19 +157,6 @@ def short_path(path: Path) -> str:
 def _parse_dotenv(text: str) -> dict[str, str]:
     lines = filter(None, map(DOTENV_LINE.match, io.StringIO(text)))
     return {line[1]: line[2] or line[3] or line[4] or "" for line in lines}
-
-
-def _walk(
-    value: Any, key: Sequence[str], name: str, tables: tuple[dict[str, Any], ...]
-) -> Iterator[tuple[Any, str, tuple[dict[str, Any], ...]]]:
-    if not key:
-        yield value, name, tables
-    elif isinstance(value, dict):
-        for inner in value if key[0] == "*" else value.keys() & {key[0]}:
-            yield from _walk(value[inner], key[1:], inner, (*tables, value))
-    elif isinstance(value, list) and key[0] == "*":
-        for item in value:
-            yield from _walk(item, key[1:], name, tables)
 
 
 def is_proxy_variable(name: str) -> bool:

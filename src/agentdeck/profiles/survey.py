@@ -138,7 +138,10 @@ class Survey:
             for link in filter(
                 os.path.islink, islice(glob.iglob(f"{glob.escape(str(folder))}/*/*"), _MAX_LINKS)
             ):
-                real, around = os.path.realpath(link), map(os.path.realpath, (folder, os.path.dirname(link)))
+                real, around = (
+                    os.path.realpath(link),
+                    map(os.path.realpath, (str(folder), os.path.dirname(link))),
+                )
                 if os.path.exists(real) and not within_any(real, (*around, *known_paths.SYSTEM)):
                     yield Need(
                         NeedKind.PATH, real, f"{short_path(Path(link))} is a link to it", trusted=False
