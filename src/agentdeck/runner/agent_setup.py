@@ -18,8 +18,6 @@ from agentdeck.profiles.state import AgentState, copy_of_settings
 from agentdeck.profiles.survey import Survey
 from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import Boundaries
-from agentdeck.security.sandbox.linux.mounter import overlay_dir
-from agentdeck.security.sandbox.scanning import entries_of
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
 from agentdeck.system.documents import read_optional, write_document
@@ -49,8 +47,6 @@ def state_for(
     _add_memory(state, Memory(profile, directory, Path(record.repo)), survey)
     for place, source in survey.rest_of_state():
         _gate(state, directory, place, source)
-    for place, source in state.directories.items():
-        _mend_links(directory, place, source)
     return state
 
 
@@ -100,16 +96,6 @@ def _add_memory(state: AgentState, memory: Memory, survey: Survey) -> None:
                 files[name] = scrub(name, source.read_bytes()).data
     state.files.update({paths.home() / name: content for name, content in files.items()})
     memory.note_start(files)
-
-
-def _mend_links(directory: AgentDir, place: Path, source: Path) -> None:
-    """Seen at another place, a relative link would lead astray. The agent's layer gets a full one."""
-    for link in entries_of(str(source)) if place != source else ():
-        if link.is_symlink() and os.readlink(link).startswith("../"):
-            changes = overlay_dir(directory.sandbox, str(place)) / "upper"
-            changes.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                os.symlink(os.path.realpath(link), changes / link.name)
 
 
 def _gate(state: AgentState, directory: AgentDir, place: Path, source: Path) -> None:

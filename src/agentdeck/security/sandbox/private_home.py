@@ -17,6 +17,7 @@ from agentdeck.security.sandbox.known_paths import originals_of
 from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
 from agentdeck.security.sandbox.linux.mounter import PLACEHOLDER_MODE, overlay_dir
 from agentdeck.security.sandbox.restrictions import Restrictions
+from agentdeck.security.sandbox.scanning import entries_of
 from agentdeck.security.sandbox.users_files import UsersFiles, is_text
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
@@ -70,6 +71,7 @@ def fill(spec: SandboxSpec, layout: Layout) -> list[str]:
             with suppress(OSError):  # the agent has put something else in the way
                 replace_file(private, data, mode)
                 manifest.seeded[path] = private.lstat().st_mtime_ns
+    _mend_links(spec)
 
     def shown_as(*kinds: MountKind) -> set[str]:
         return {mount.target for mount in mounts if mount.kind in kinds}
@@ -96,6 +98,17 @@ def withhold_again(spec: SandboxSpec, layout: Layout, granted: Sequence[Grant]) 
     ]
     layout.mounts.update({mount.target: mount for mount in covers})
     return covers
+
+
+def _mend_links(spec: SandboxSpec) -> None:
+    """Where a directory is shown at another place, a relative link in it would lead astray."""
+    for place, source in spec.borrowed.items():
+        for link in entries_of(str(source)) if place != source else ():
+            if link.is_symlink() and os.readlink(link).startswith("../"):
+                layer = overlay_dir(spec.directory, str(place)) / "upper"
+                layer.mkdir(parents=True, exist_ok=True)
+                with suppress(FileExistsError):
+                    os.symlink(os.path.realpath(link), layer / link.name)
 
 
 def changes(directory: Path, manifest: Manifest) -> list[HomeChange]:
