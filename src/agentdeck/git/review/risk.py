@@ -27,7 +27,7 @@ _PLACES = {
     r"\.vscode|\.idea|\.zed|\.devcontainer(\.json)?|[^/]+\.code-workspace|\.exrc|\.nvim\.lua"
     r"|\.dir-locals\.el": "editor settings",
     r"\.mcp\.json|\.qwen|\.claude|\.codex|\.cursor|\.gemini|\.pi|\.opencode|opencode\.jsonc?|\.agents"
-    r"|\.aider\.conf\.yml": "agent settings",
+    r"|\.aider\.conf\.yml|\.github/(hooks|copilot|extensions)": "agent settings",
     r"\.agentdeck\.toml|\.worktreeinclude": "agentdeck settings",
     r"\.gitmodules|\.lfsconfig": "tells git what to fetch",
     r"\.(bashrc|bash_(profile|login|logout|aliases)|profile|zshenv|zshrc|zprofile|zlogin|zlogout)"
