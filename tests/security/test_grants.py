@@ -133,6 +133,7 @@ def test_git_directories_of_any_name_and_age_are_not_writable(world):
     assert [act for act in acts if world.outside(act).code] == []
 
 
+@pytest.mark.full
 def test_git_asks_once_for_a_local_remote(world):
     remote = world.home / "remotes/shop"
     git(world.home, "clone", "-q", "--bare", world.repo, remote)
@@ -185,7 +186,9 @@ def show_in_every_way(world, monkeypatch):
     return '[agents.helper]\ncommand = ["sleep", "600"]\nstate = [".helper"]\ncopy = [".helper/settings"]\n'
 
 
-@pytest.mark.parametrize("rule", ["hide", "deny", "read_only"])
+@pytest.mark.parametrize(
+    "rule", ["deny", *(pytest.param(each, marks=pytest.mark.full) for each in ("hide", "read_only"))]
+)
 @pytest.mark.parametrize("when", ["later", pytest.param("at the start", marks=pytest.mark.full)])
 def test_a_rule_beats_toolchains_copies_programs_and_agent_state(world, monkeypatch, rule, when):
     profile = show_in_every_way(world, monkeypatch)
