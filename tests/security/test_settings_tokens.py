@@ -125,11 +125,12 @@ PLANTED = {
                              "x": {"options": {"apiKey": "{env:X}"}}},
             }""",
             ".local/share/opencode/auth.json": {
-                "github-copilot": {**oauth("copilot"), "access": "CANARY-copilot"}
+                "opencode": {"type": "api", "key": "CANARY-zen"},
+                "github-copilot": {**oauth("copilot"), "access": "CANARY-copilot"},
             },
         },
         {"OPENCODE_CONFIG_CONTENT": json.dumps({"mcp": {"web": MCP["web"]}})},
-        {"openai": "api.openai.com/v1", "header": "mcp.example.test/mcp"},
+        {"zen": "opencode.ai", "openai": "api.openai.com/v1", "header": "mcp.example.test/mcp"},
     ),
 }
 
@@ -205,9 +206,11 @@ def test_a_login_to_an_mcp_server_keeps_to_its_entry_when_the_list_changes(world
     assert files.credentials() == [] and files.refresh_token() is None
 
 
+@pytest.mark.parametrize("world", [None, pytest.param("basic", marks=pytest.mark.full)], indirect=True)
 def test_a_configured_token_comes_from_its_command_and_a_missing_one_is_said(world, provider):
     world.configure("""
-        sandbox.network.allow = ["git.example.test"]
+        [sandbox.network]
+        allow = ["git.example.test"]
         [sandbox.credentials]
         forge = { hosts = ["git.example.test"], variable = "FORGE_TOKEN", command = ["echo", "CANARY-forge"] }
         broken = { hosts = ["git.example.test"], variable = "B_TOKEN", command = ["false"] }

@@ -214,6 +214,7 @@ class LoginFiles:
             document = document if isinstance(document, dict) else {}
         elif not self._held(document, None) or self._entry_in(document) is None:
             document = self._with_users_entry(document)
+        self.shield(document)
         self.write_inside(self.shown(held.tokens) | held.details, document)
         if (place := self.login.account) and held.account:  # the user may have changed accounts
             document = _document(place.file, self._private_home / place.file)
@@ -264,7 +265,6 @@ class LoginFiles:
                 document.append(own)
             else:
                 place_at(document, self._table(entry), own)
-            self.shield(document)
         return document
 
     def _values(self, document: Any, keys: Iterable[str]) -> dict[str, Any]:

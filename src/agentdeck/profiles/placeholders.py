@@ -117,8 +117,14 @@ class Placeholders:
             if isinstance(value := at(document, token.path), str):
                 if sum(each.token.path == token.path for each in in_file) == 1:
                     value = re.sub(_ANY_PLACEHOLDER, placeholder, value)
-                old, new = (placeholder, token.text) if is_given else (token.text, placeholder)
-                place_at(document, token.path, value.replace(old, new))
+                if is_given:
+                    place_at(document, token.path, value.replace(placeholder, token.text))
+                else:
+                    place_at(
+                        document,
+                        token.path,
+                        value if placeholder in value else token.replaced_in(value, placeholder),
+                    )
         for path, value in list(texts_in(document)):
             if value.startswith(_FORMER_RELAY) and path:
                 if users := at(self._users.get(name), path):
@@ -192,7 +198,8 @@ class Placeholders:
 
     def _take_token(self, file: str | None, token: Token, destination: Destination) -> None:
         if (file, token.path) not in self._seen:
-            source = f"{file}:{token.path}:{token.name}"
+            earlier = sum((each.file, each.token.path) == (file, token.path) for each in self.taken)
+            source = f"{file}:{token.path}:{earlier}"
             placeholder = self._api_keys.get(token.secret) or placeholder_for(source, token.secret)
             taken = Taken(file, token, placeholder, destination)
             # A variable that the profile names in full is meant to arrive, as a placeholder if it can.
@@ -207,7 +214,7 @@ class Placeholders:
             return
         if file is not None:
             document = self._documents[file]
-            place_at(document, path, at(document, path).replace(text, placeholder))
+            place_at(document, path, taken.token.replaced_in(at(document, path), placeholder))
         else:
             name, quoted = str(path[0]), json.dumps(text)[1:-1] if len(path) > 1 else text
             self._variables[name] = self._variables[name].replace(quoted, placeholder).strip()

@@ -48,6 +48,12 @@ class Token(NamedTuple):
     def secret(self) -> str:
         return unquote(self.text) if self.carrier is Carrier.URL else self.text
 
+    def replaced_in(self, value: str, placeholder: str) -> str:
+        """A password may be spelt like another part of its URL, as in `postgres://postgres:postgres@db`."""
+        in_url = rf"(?<=[:/]){re.escape(self.text)}(?=@)|(?<==){re.escape(self.text)}(?=[&#]|$)"
+        replaced, count = re.subn(in_url, placeholder, value) if "://" in value else (value, 0)
+        return replaced if count else value.replace(self.text, placeholder)
+
 
 def texts_in(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
     if isinstance(value, str):
@@ -61,7 +67,7 @@ def tokens_in(document: Any, *, of_variables: bool = False) -> Iterator[Token]:
     """With `of_variables`, the document is itself a table of variables."""
     for path, value in texts_in(document):
         if path and value and PLACEHOLDER not in value:
-            yield from _tokens_in_value(document, path, value, of_variables)
+            yield from (each for each in _tokens_in_value(document, path, value, of_variables) if each.text)
 
 
 def variables_named(path: KeyPath, value: str) -> list[str]:
@@ -117,7 +123,7 @@ def _is_reference(path: KeyPath, value: str) -> bool:
 
 def _is_stored_key(table: dict[str, Any]) -> bool:
     """Unlike a key of the keyboard."""
-    return table.keys() == {"key"} or str(table.get("type")).startswith(("api", "wellknown"))
+    return table.keys() == {"key"} or str(table.get("type")).startswith("api")
 
 
 def _in_header(path: KeyPath, name: str, value: str) -> Iterator[Token]:

@@ -8,6 +8,7 @@ SEEDS = [
     b'{"a": {"url": "https://me:pw@a.test/?key=Secret-0123", "headers": {"Authorization": "Bearer x"}}}',
     b'[{"type": "api", "key": "Secret-0123"}, {"apiKey": "!cat key"}, {"env": {"A_HEADERS": "X-Key: y"}}]',
 ]
+SEEDS.append(b'{"args": ["x://me:@db", "postgres://postgres:postgres@db"]}')
 WORDS = [b'"env"', b'"headers"', b'"args"', b'"key"', b'"token"', b"https://[", b"${A}", b"\\ud800", b"@"]
 
 
