@@ -92,7 +92,7 @@ PLANTED = {
     "gemini": (
         {
             ".gemini/.env": "\ufeffexport GEMINI_API_KEY='CANARY-key'\r\n"
-            "# OLD_TOKEN=CANARY-old\r\nB_TOKEN=CANARY-b\r\n",
+            "# OLD_TOKEN=CANARY-old\r\nB_TOKEN: CANARY-b # mine\r\n",
             ".gemini/settings.json": {"mcpServers": MCP},
             ".gemini/oauth_creds.json": {"refresh_token": "CANARY-refresh"},
             ".gemini/mcp-oauth-tokens.json": [

@@ -34,7 +34,10 @@ _SETTINGS = (".json", ".jsonc", ".toml", ".env")
 _MAX_BYTES = 64 << 20
 _REMEMBERED_TAIL = 20  # Claude Code stores this much of each key that the user has approved
 _ANY_PLACEHOLDER = rf"({TELLING_PREFIX.pattern})?{PLACEHOLDER}-[0-9a-f]{{8}}"
-_ENV_LINE = r"""(?m)^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*(?:(["'`])((?s:\\.|.)*?)\2|([^\r\n#]*))"""
+_ENV_LINE = (
+    r"(?m)^[ \t]*(?:export[ \t]+)?([\w.-]+)(?:[ \t]*=|:[ \t])"
+    r"""(?:[ \t]*(["'`])((?:\\.|[^\\])*?)\2|([^\r\n]*?)(?=[ \t]#|\r|$))"""
+)
 _FORMER_RELAY = "http://127.0.0.1:61081/"  # agents made by 0.1 have it as a base URL in their settings
 
 
@@ -184,7 +187,7 @@ class Placeholders:
         users, document = self._users[name], self._documents[name]
         if document is None:  # a broken file may be broken only to us
             is_login = any(login.file == name for login in self._profile.logins)
-            return b"" if is_login else scrub(name, content).data
+            return b"" if is_login or b"\0" in content else scrub(name, content).data
         for token in tokens_in(users, of_variables=name.endswith(".env")):
             self._take_token(name, token, self._destinations.of_token(name, users, token))
         tails = {key[-_REMEMBERED_TAIL:]: new[-_REMEMBERED_TAIL:] for key, new in self._api_keys.items()}
@@ -192,7 +195,7 @@ class Placeholders:
             is_remembered = "customApiKeyResponses" in path
             if path and (new := (tails if is_remembered else self._api_keys).get(value)):
                 place_at(document, path, new)
-        if document == users and not _comments_have_secrets(content):
+        if document == users and not name.endswith(".env") and not _comments_have_secrets(content):
             return content
         return _dump(name, document, content)
 

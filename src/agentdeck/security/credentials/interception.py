@@ -33,10 +33,11 @@ from agentdeck.security.credentials.replies import Mask, Unpacker, Unreadable, W
 from agentdeck.security.credentials.swapping import put_in
 from agentdeck.security.credentials.tokens import Address
 from agentdeck.security.network import http_wire as wire
-from agentdeck.security.network.gateway import Denied, Line, Outbound, Unreachable
-from agentdeck.security.network.http import IDLE_TIMEOUT
+from agentdeck.security.network.gateway import Line, Outbound, Unreachable
+from agentdeck.security.network.http import IDLE_TIMEOUT, Side, from_server, serve_requests
 from agentdeck.security.network.sockets import alongside, cancelled_by_hangup, describe, peek
-from agentdeck.security.network.streams import Stream, TlsStream
+from agentdeck.security.network.streams import Stream
+from agentdeck.security.network.tls import TlsStream
 from agentdeck.security.policy.hosts import is_localhost, join_target
 
 T = TypeVar("T")
@@ -44,7 +45,6 @@ T = TypeVar("T")
 _TLS_HANDSHAKE = b"\x16"
 _LOGIN_TIMEOUT = 30
 _ABOUT_THE_BODY = (b"content-length", b"content-encoding", b"transfer-encoding")
-_DONE = {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
 
 
 async def serve(keyring: Keyring, inner: socket.socket, line: Line) -> None:
@@ -78,25 +78,10 @@ def _as_client(trusted: bytes) -> ssl.SSLContext:
     return context
 
 
-class _Peer:
-    def __init__(self, stream: Stream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
-        self.stream = stream
-        self.http = h11.Connection(role, max_incomplete_event_size=wire.LONGEST_HEAD)
-
-    async def next(self) -> Any:
-        while (event := wire.next_event(self.http)) is h11.NEED_DATA:
-            self.http.receive_data(await self.stream.receive())
-        return event
-
-    async def send(self, event: h11.Event) -> None:
-        if data := self.http.send(event):
-            await self.stream.send(data)
-
-
 class _Body:
     """A request's, whose start may be looked at before it is sent."""
 
-    def __init__(self, client: _Peer) -> None:
+    def __init__(self, client: Side) -> None:
         self._client = client
         self._read = bytearray()
         self.is_whole = False
@@ -124,9 +109,9 @@ class _Conversation:
     def __init__(self, keyring: Keyring, line: Line, stream: Stream, secure: bool) -> None:
         self._keyring = keyring
         self._line = line
-        self._client = _Peer(stream, h11.SERVER)
+        self._client = Side(stream, h11.SERVER)
         self._secure = secure
-        self._server: _Peer | None = None
+        self._server: Side | None = None
         self._outbound = line.outbound
         # This machine has several names, and the certificate may have only the one that the user gave.
         self._host = keyring.sites_at(line.host, line.port)[0].host if is_localhost(line.host) else line.host
@@ -134,29 +119,15 @@ class _Conversation:
         self._mask = Mask(())
 
     async def run(self) -> None:
-        client, request = self._client, None
-        try:
-            while isinstance(request := await asyncio.wait_for(client.next(), IDLE_TIMEOUT), h11.Request):
-                await self._serve(request)
-                if client.http.states != _DONE:
-                    break
-                client.http.start_next_cycle()
-            await client.stream.end()
-            return
-        except h11.RemoteProtocolError as error:
-            status, why = error.error_status_hint, str(error)
-        except Denied as error:
-            status, why = 403, str(error)
-        except Unreachable as error:
-            status, why = 502, str(error)
-        except Unreadable as error:
-            status, why = 502, f"the answer of {self._host} cannot be searched for tokens: {error}"
-        if client.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
-            bodiless = isinstance(request, h11.Request) and request.method == b"HEAD"
-            await client.stream.send(wire.refusal(status, why, with_body=not bodiless))
-            await client.stream.end()
+        await serve_requests(self._client, self._serve)
 
     async def _serve(self, request: h11.Request) -> None:
+        try:
+            await self._pass_on(request)
+        except Unreadable as error:
+            raise Unreachable(f"the answer of {self._host} cannot be searched for tokens: {error}") from None
+
+    async def _pass_on(self, request: h11.Request) -> None:
         wire.refuse_two_lengths(request)
         if request.method in (b"CONNECT", b"TRACE") or not request.target.startswith(b"/"):
             raise h11.RemoteProtocolError("a host that has a token of yours takes only requests for a path")
@@ -197,16 +168,16 @@ class _Conversation:
 
     # Towards the server
 
-    async def _connected(self) -> _Peer:
+    async def _connected(self) -> Side:
         """The server may have hung up since its last answer, or while the request was held."""
         server, self._server = self._server, None
         is_open = _is_silent(self._outbound.socket)
-        if server and is_open and server.http.states == _DONE and not server.http.trailing_data[0]:
+        if server and is_open and server.is_done and not server.unparsed:
             server.http.start_next_cycle()
         else:
             if server or not is_open:
                 self._outbound = await self._line.reconnect()
-            server = _Peer(await self._secured(self._outbound), h11.CLIENT)
+            server = Side(await self._secured(self._outbound), h11.CLIENT)
         self._server = server
         return server
 
@@ -220,7 +191,7 @@ class _Conversation:
             why = getattr(error, "verify_message", None) or getattr(error, "reason", None) or describe(error)
             raise Unreachable(f"TLS with {self._host} failed: {why}") from None
 
-    async def _send_head(self, request: h11.Request, target: bytes, headers: wire.Headers) -> _Peer:
+    async def _send_head(self, request: h11.Request, target: bytes, headers: wire.Headers) -> Side:
         server = await self._connected()
         port, proxy = self._line.port, self._outbound.http_proxy
         authority = join_target(self._host, None if port == (443 if self._secure else 80) else port).encode()
@@ -241,7 +212,7 @@ class _Conversation:
             raise Unreachable("the token has characters that cannot be sent") from None
         return server
 
-    async def _pass_body(self, server: _Peer, body: _Body) -> None:
+    async def _pass_body(self, server: Side, body: _Body) -> None:
         """Ends only when the client leaves, or sends its next request early."""
         more_to_come = False
         try:
@@ -257,11 +228,11 @@ class _Conversation:
         finally:
             if not more_to_come:  # the server should learn that the client has left, and stop its work
                 with suppress(OSError):
-                    server.stream.socket.shutdown(socket.SHUT_WR)
+                    server.socket.shutdown(socket.SHUT_WR)
 
     # Back into the sandbox
 
-    async def _exchange(self, server: _Peer, request: h11.Request, body: _Body) -> None:
+    async def _exchange(self, server: Side, request: h11.Request, body: _Body) -> None:
         # Both at once: a server may answer before it has read the whole request.
         async with alongside(self._pass_body(server, body)):
             head = await _final_head(server)
@@ -273,7 +244,7 @@ class _Conversation:
         await self._client.send(self._masked(head, wire.passed_on(head) + wire.upgrade_headers(head)))
         await self._pass_websocket(server)
 
-    async def _pass_reply(self, server: _Peer, head: h11.Response) -> None:
+    async def _pass_reply(self, server: Side, head: h11.Response) -> None:
         unpacker = Unpacker(wire.header(head, b"content-encoding"))
         headers = _for_unpacked(head) if unpacker.is_needed else wire.passed_on(head)
         await self._client.send(self._masked(head, headers))
@@ -284,19 +255,19 @@ class _Conversation:
             await self._client.send(h11.Data(data))
         await self._client.send(h11.EndOfMessage())
 
-    async def _pass_websocket(self, server: _Peer) -> None:
+    async def _pass_websocket(self, server: Side) -> None:
         client, frames = self._client, WebSocketMask(self._mask)
 
         async def outward() -> None:
             with suppress(OSError):
-                data = client.http.trailing_data[0] or await client.stream.receive()
+                data = client.unparsed or await client.stream.receive()
                 while data:
                     await server.stream.send(data)
                     data = await client.stream.receive()
-                server.stream.socket.shutdown(socket.SHUT_WR)
+                server.socket.shutdown(socket.SHUT_WR)
 
         async with alongside(outward()):
-            data = server.http.trailing_data[0] or await server.stream.receive()
+            data = server.unparsed or await server.stream.receive()
             while data:
                 await client.stream.send(b"".join(frames.feed(data)))
                 data = await server.stream.receive()
@@ -357,26 +328,17 @@ def _is_silent(sock: socket.socket) -> bool:
     return False
 
 
-async def _from_server(server: _Peer) -> Any:
-    try:
-        return await server.next()
-    except h11.RemoteProtocolError:  # its message may quote a token
-        raise Unreachable("the server closed the connection, or its answer is not HTTP") from None
-    except OSError as error:
-        raise Unreachable(f"the server's answer broke off: {describe(error)}") from None
-
-
-async def _final_head(server: _Peer) -> Any:
-    head = await _from_server(server)
+async def _final_head(server: Side) -> Any:
+    head = await from_server(server)
     while head.status_code < 200 and head.status_code != 101:
-        head = await _from_server(server)
+        head = await from_server(server)
     if head.status_code == 407:  # passed on, it would look like our own demand
         raise Unreachable("the user's proxy wants a login: it answered 407")
     return head
 
 
-async def _unpacked_body(server: _Peer, unpacker: Unpacker) -> AsyncIterator[bytes]:
-    while isinstance(event := await _from_server(server), h11.Data):
+async def _unpacked_body(server: Side, unpacker: Unpacker) -> AsyncIterator[bytes]:
+    while isinstance(event := await from_server(server), h11.Data):
         for piece in unpacker.feed(bytes(event.data)):
             yield piece
             await asyncio.sleep(0)  # a few bytes may unpack to very many

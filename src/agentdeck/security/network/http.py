@@ -16,49 +16,54 @@ from agentdeck.security.network.sockets import (
     alongside,
     describe,
     peek,
-    receive,
     reset_on_close,
     send,
-    send_last,
 )
+from agentdeck.security.network.streams import Stream
 
 IDLE_TIMEOUT = 300
 _SPLICED_BODY = 1024 * 1024  # from this size on, speed is worth more than keeping the connection
 
 
 class Side:
-    def __init__(self, sock: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
-        self.socket = sock
+    def __init__(self, stream: Stream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+        self.stream = stream
+        self.socket = stream.socket
         self.http = h11.Connection(role, max_incomplete_event_size=wire.LONGEST_HEAD)
 
     async def next(self) -> Any:
         while (event := wire.next_event(self.http)) is h11.NEED_DATA:
-            self.http.receive_data(await receive(self.socket))
+            self.http.receive_data(await self.stream.receive())
         return event
 
     async def send(self, event: h11.Event) -> None:
         if data := self.http.send(event):
-            await send(self.socket, data)
+            await self.stream.send(data)
 
     @property
     def unparsed(self) -> bytes:
         return self.http.trailing_data[0]
 
+    @property
+    def is_done(self) -> bool:
+        """Whether an exchange has ended, and another may follow."""
+        return self.http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
+
 
 async def serve_http(sock: socket.socket, gateway: Gateway) -> None:
-    await serve_requests(sock, partial(_serve, gateway))
+    client = Side(Stream(sock), h11.SERVER)
+    await serve_requests(client, partial(_serve, gateway, client))
 
 
-async def serve_requests(sock: socket.socket, serve: Callable[[Side, h11.Request], Awaitable[None]]) -> None:
-    client = Side(sock, h11.SERVER)
+async def serve_requests(client: Side, serve: Callable[[h11.Request], Awaitable[None]]) -> None:
     request = None
     try:
         while isinstance(request := await asyncio.wait_for(client.next(), IDLE_TIMEOUT), h11.Request):
-            await serve(client, request)
-            if client.http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
+            await serve(request)
+            if not client.is_done:
                 break
             client.http.start_next_cycle()
-        await send_last(sock, b"")
+        await client.stream.end()
         return
     except h11.RemoteProtocolError as error:
         status, why = error.error_status_hint, str(error)
@@ -68,9 +73,9 @@ async def serve_requests(sock: socket.socket, serve: Callable[[Side, h11.Request
         status, why = 502, str(error)
     if client.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
         bodiless = isinstance(request, h11.Request) and request.method == b"HEAD"
-        await send_last(sock, wire.refusal(status, why, with_body=not bodiless))
+        await client.stream.end(wire.refusal(status, why, with_body=not bodiless))
     else:
-        reset_on_close(sock)
+        reset_on_close(client.socket)
 
 
 async def _serve(gateway: Gateway, client: Side, request: h11.Request) -> None:
@@ -78,7 +83,7 @@ async def _serve(gateway: Gateway, client: Side, request: h11.Request) -> None:
     plain = request.method != b"CONNECT"
     async with gateway.open(client.socket, destination.host, destination.port, plain=plain) as outbound:
         if plain:
-            server = Side(outbound.socket, h11.CLIENT)
+            server = Side(Stream(outbound.socket), h11.CLIENT)
             await server.send(wire.request_for(request, destination, outbound.http_proxy))
             await exchange(client, server, request)
         else:
@@ -120,7 +125,7 @@ async def _pass_request_body(client: Side, server: Side) -> None:
 
 async def _pass_response(client: Side, server: Side, request: h11.Request) -> bool:
     """Returns whether the connection has switched to another protocol."""
-    while isinstance(head := await _from_server(server), h11.InformationalResponse):
+    while isinstance(head := await from_server(server), h11.InformationalResponse):
         switching = head.status_code == 101
         if switching or request.http_version != b"1.0":
             headers = wire.passed_on(head) + (wire.upgrade_headers(head) if switching else [])
@@ -142,14 +147,15 @@ async def _pass_response(client: Side, server: Side, request: h11.Request) -> bo
         await send(client.socket, start)
         await copy(server.socket, client.socket, length - len(start))
         return False
-    while isinstance(event := await _from_server(server), h11.Data):
+    while isinstance(event := await from_server(server), h11.Data):
         await client.send(event)
     chunked = request.http_version != b"1.0"
     await client.send(event if chunked else h11.EndOfMessage())  # only chunks can be followed by trailers
     return False
 
 
-async def _from_server(server: Side) -> Any:
+async def from_server(server: Side) -> Any:
+    """h11's own message is left out, since it may quote a token."""
     try:
         return await server.next()
     except h11.RemoteProtocolError:
