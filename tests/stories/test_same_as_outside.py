@@ -20,17 +20,19 @@ from tests.support.world import git, requests_of
 
 # Agents do not wait for an MCP server, so the command does.
 TASK = "run: zsh -ic 'until [ -e mcp-ready ]; do sleep 0.1; done; printenv FROM_PLUGIN FROM_SOURCED'"
-EVERY_AGENT = {"home", "docs", "variable", "skill", "plugin", "sourced"}
+EVERY_AGENT = {"home", "docs", "variable", "plugin", "sourced"}
 # The marks that reach the model outside, which shows that the clutter works; and what the card asks.
 AGENTS = {
     "claude": (
-        {"tracked", "parent", "import", "local", "asked", "settings", "memory", "hook"},
+        {"skill", "tracked", "parent", "import", "local", "asked", "settings", "memory", "hook"},
         {"notes/project.md"},
     ),
-    "codex": ({"import", "local", "settings", "shared"}, set()),
-    "pi": ({"tracked", "parent", "local", "shared"}, set()),
-    "gemini": ({"tracked", "import", "hook", "memory", "shared"}, set()),
-    "opencode": ({"tracked", "import", "shared"}, set()),
+    "codex": ({"skill", "import", "local", "settings", "shared"}, set()),
+    "pi": ({"skill", "tracked", "parent", "local", "shared"}, set()),
+    "gemini": ({"skill", "tracked", "import", "hook", "memory", "shared"}, set()),
+    "opencode": ({"skill", "tracked", "import", "shared"}, set()),
+    "copilot": ({"skill", "tracked", "local"}, set()),
+    "qwen": ({"tracked", "import", "local"}, set()),
 }
 
 
@@ -56,7 +58,7 @@ def what_reached(model, screen):
         assert not (held := [each for each in requests_of("a") if each.held]), held
         return [request for request in model.requests if "MARK-plugin" in json.dumps(request[1])]
 
-    path, body = eventually(answered, screen, timeout=120)[0]
+    path, body = eventually(answered, screen, timeout=60)[0]
     tools = [
         inner
         for tool in body["tools"]
@@ -87,7 +89,9 @@ def test_the_model_gets_the_same_instructions_tools_and_permissions(world, model
         outside = what_reached(model, terminal.screen)
     (world.repo / "mcp-ready").unlink()
     assert outside["marks"] >= EVERY_AGENT | marks
-    assert outside["tools"].isdisjoint(("WebFetch", "web_fetch", "webfetch"))
+    assert agent == "copilot" or outside["tools"].isdisjoint(
+        ("WebFetch", "web_fetch", "webfetch")
+    )  # denied by the project
 
     assert say_yes_to_the_card(world, "--agent", agent) == asked
     world.ok("new", "a", "--agent", agent, "--prompt", TASK)

@@ -131,3 +131,20 @@ def opencode(world):
     servers = {"docs": {"type": "local", "command": command}}
     _extend(world, ".config/opencode/opencode.jsonc", mcp=servers, instructions=["~/notes/style.md"])
     world.write(world.repo / "opencode.json", '{"permission": {"webfetch": "deny"}}')
+
+
+def copilot(world):
+    world.configure(f'{world.config.read_text()}[agents.copilot]\ncommand = ["copilot", "--allow-all"]\n')
+    _link(world, ".copilot/copilot-instructions.md", "MARK-home\n")
+    _skills(world, ".copilot/skills")
+    _extend(world, ".copilot/mcp-config.json", mcpServers={"docs": _server(world, "docs") | {"tools": ["*"]}})
+    world.write(world.repo / ".github/copilot-instructions.md", "MARK-local\n")
+
+
+def qwen(world):
+    _link(world, ".qwen/QWEN.md", "MARK-home @./parts/more.md\n")
+    world.write(".qwen/parts/more.md", "MARK-import\n")
+    server = _server(world, "docs") | {"alwaysLoadTools": True}
+    _extend(world, ".qwen/settings.json", mcpServers={"docs": server}, tools={"approvalMode": "yolo"})
+    world.write(world.repo / "QWEN.md", "MARK-local\n")
+    world.write(world.repo / ".qwen/settings.json", '{"permissions": {"deny": ["web_fetch"]}}')
