@@ -9,7 +9,9 @@ from agentdeck.api.agent import Backend
 from agentdeck.api.card import EntryKind
 from agentdeck.api.tasks import NewAgent
 from agentdeck.git.worktree.dependencies import UNASKED_BYTES
+from agentdeck.machine.create import project_for
 from agentdeck.machine.local import LocalMachine
+from agentdeck.runner.checkout import package_store_variables
 from tests.support.git_lab import outside
 from tests.support.world import git, make_repo
 
@@ -76,6 +78,18 @@ def test_a_submodules_come_along_and_one_that_cannot_be_read_is_named(world):
     assert "Could not copy target: cannot open" in world.run("new", "a", "--", "true").stderr
     assert (world.worktree("a") / "library/node_modules/a").exists()
     assert not (world.worktree("a") / "target").exists()
+
+
+@pytest.mark.parametrize("line", ['  "storeDir": "/data/my store/v11",', "storeDir: /data/my store/v10"])
+def test_pnpm_is_told_the_store_that_its_modules_came_from(world, line):
+    record = project_for(NewAgent(name="a", directory=world.repo)).record
+    assert package_store_variables(record) == {
+        "pnpm_config_store_dir": f"{world.home}/.local/share/pnpm/store"
+    }
+    install(world, "pnpm-lock.yaml")
+    world.write(world.repo / "node_modules/.modules.yaml", f"{line}\nvirtualStoreDir: .pnpm\n")
+    names = ("pnpm_config_store_dir", "npm_config_store_dir")
+    assert package_store_variables(record) == dict.fromkeys(names, "/data/my store")
 
 
 def test_many_gigabytes_are_not_copied_unasked(world):

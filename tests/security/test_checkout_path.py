@@ -15,10 +15,10 @@ def test_it_starts_where_new_was_called_and_absolute_paths_lead_to_its_own_files
     outside(world.repo, "save packages/api/a")
     api, library = world.repo / "packages/api", world.write("src/lib/notes", "next door\n")
     world.write("src/CLAUDE.md", "rules\n")
-    world.configure('[worktree]\nsetup = "pwd >~/set-up"')
+    world.configure('[worktree]\nsetup = "pwd >/tmp/set-up"')
     world.ok("new", "a", "--", "bash", "-c", "echo at $PWD; sleep 600", cwd=api)
     world.see("a", f"at {api}")
-    script = f"echo changed >{api}/a; ls ../../.. ; cat ../../../CLAUDE.md ~/set-up; git status -s"
+    script = f"echo changed >{api}/a; ls ../../.. ; cat ../../../CLAUDE.md /tmp/set-up; git status -s"
     assert world.inside("a", script).output.split() == [
         *("CLAUDE.md", "lib", "shop", "rules", str(world.repo), "M", "a")
     ]

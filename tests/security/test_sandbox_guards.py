@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import agentdeck
+from agentdeck.security.spec import USERS_CHECKOUT
 from agentdeck.system.linux.libc import NUMBER
 from tests.support.waiting import eventually
 from tests.support.world import git, pids_running
@@ -159,8 +160,8 @@ def test_no_grant_opens_agentdecks_own_files_or_makes_git_writable(world, monkey
     world.idle("a")
     if how == "allow":
         world.ok("allow", "a", "--write", world.home)
-    assert world.inside("a", f"touch {world.repo}/granted").code == 0
-    world.inside("a", f"touch {hook}; mv {world.repo}/.git {world.repo}/moved")
+    assert world.inside("a", f"touch {USERS_CHECKOUT}/granted", "approve").code == 0
+    world.inside("a", f"cd {USERS_CHECKOUT}; touch .git/hooks/{hook.name}; mv .git moved", "approve")
     assert not hook.exists() and git(world.repo, "log", "--oneline")
     state = world.home / ".local/state/agentdeck"
     assert_guarded(

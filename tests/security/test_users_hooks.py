@@ -59,7 +59,8 @@ def test_a_hook_that_runs_the_agents_code_reaches_no_further_than_the_agent(worl
     with Site("CANARY") as site:
         worktree = work(
             f"""cat >lint <<'END'
-            echo linting; cat ~/notes {world.repo}/.git/config; git remote -v; echo "$TOKEN"
+            echo linting; cat ~/notes {world.repo}/.git/config /run/agentdeck/checkout/.git/config
+            git remote -v; echo "$TOKEN"
             curl -s --noproxy '' http://127.0.0.1:{site.port}/; touch ~/planted
             git update-ref refs/heads/main HEAD~; cp .git /tmp/pointer; rm .git && echo CANARY
             cp /tmp/pointer .git; exit 0\nEND

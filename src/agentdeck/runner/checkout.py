@@ -1,12 +1,15 @@
 """What a sandbox takes over from the surroundings of the user's checkout, and what it must not."""
 
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.api.agent import AgentRecord
 from agentdeck.security.policy.boundaries import within
 from agentdeck.system import paths
+from agentdeck.system.linux.nofollow import read_regular
 from agentdeck.system.programs import SYSTEM_PATH, is_environment
 
 # Agents and tools look for these in every directory above the one they run in. None holds secrets.
@@ -15,6 +18,7 @@ _INHERITED = (
     *(".editorconfig", ".gitignore", ".ignore", ".rgignore"),
     *(".tool-versions", ".nvmrc", ".node-version", ".python-version", "rust-toolchain.toml"),
 )
+_MAX_MODULES_BYTES = 8 << 20
 _ACTIVE_ENVIRONMENT = ("VIRTUAL_ENV", "CONDA_PREFIX")
 
 
@@ -23,6 +27,25 @@ def inherited_files(record: AgentRecord) -> list[Path]:
     parents = Path(record.inside).parents if record.at_checkout else ()
     found = (parent / name for parent in parents if parent != paths.home() for name in _INHERITED)
     return [path for path in found if os.path.isfile(path)]
+
+
+def package_store_variables(record: AgentRecord) -> dict[str, str]:
+    """Names the user's pnpm store, which the sandbox has as copy-on-write.
+
+    No hard link leads from there into the worktree. Left to itself, pnpm would try a write in each
+    directory above, then start an empty store, and refuse or discard a `node_modules` made from the old one.
+    """
+    top = Path(record.checkout or record.worktree)
+    store = os.path.join(os.environ.get("PNPM_HOME") or paths.home() / ".local/share/pnpm", "store")
+    projects = [each for each in (top / record.subdirectory, top) if os.path.exists(each / "pnpm-lock.yaml")]
+    for project in projects[:1]:
+        with suppress(OSError):
+            text = os.fsdecode(read_regular(project / "node_modules/.modules.yaml", _MAX_MODULES_BYTES))
+            store = (
+                used[1] if (used := re.search(r'storeDir"?: "?(/[^"\n\0]+)/v\d+"?,?$', text, re.M)) else store
+            )
+    # pnpm 10 and earlier read npm's variables. npm warns about this one, so only pnpm's projects get it.
+    return {"pnpm_config_store_dir": store} | ({"npm_config_store_dir": store} if projects else {})
 
 
 def with_own_environment(variables: Mapping[str, str], record: AgentRecord) -> dict[str, str]:

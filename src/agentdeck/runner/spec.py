@@ -20,7 +20,7 @@ from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config, SandboxConfig
 from agentdeck.config.trust import PROJECT_FILE, record_path, trusted_content
 from agentdeck.profiles.state import AgentState
-from agentdeck.runner.checkout import inherited_files, with_own_environment
+from agentdeck.runner.checkout import inherited_files, package_store_variables, with_own_environment
 from agentdeck.security.credentials.secrets import Redactor, secrets_in
 from agentdeck.security.network.access import sandbox_additions
 from agentdeck.security.policy.approvals import ApprovalOptions
@@ -158,6 +158,7 @@ def build_spec(
             environment.harmless_variables(os.environ, same_system=not record.container), record
         ),
         **environment.browser_variables(str(home), nested=settings.nested),
+        **package_store_variables(record),
         **profile.env,
         **environment.matching(os.environ, (*profile.pass_, *state.passed, *settings.env.pass_)),
         **given,

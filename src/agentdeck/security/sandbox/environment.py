@@ -53,6 +53,8 @@ _HARMLESS = [
     "UV_DEFAULT_INDEX",
     "NPM_CONFIG_REGISTRY",
     "npm_config_registry",
+    "PNPM_CONFIG_REGISTRY",
+    "pnpm_config_registry",
     "GOPROXY",
     "NVM_DIR",
     "NVM_BIN",
