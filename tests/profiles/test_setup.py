@@ -64,6 +64,21 @@ def test_a_secret_variable_is_given_only_with_a_host_to_go_to(world, monkeypatch
     assert "LOCAL_TOKEN" in state.notices[0]
 
 
+def test_what_a_plugin_names_is_asked_about(world, monkeypatch):
+    monkeypatch.setenv("FORGE_TOKEN", TOKEN)
+    server = {"url": "https://mcp.example.test", "headers": {"Authorization": "Bearer ${FORGE_TOKEN}"}}
+    world.write(".claude/plugins/cache/market/forge/1.0/.mcp.json", json.dumps({"forge": server}))
+    assert state_of("claude", world.repo).passed == []
+    assert set(asked_for("claude", world.repo)) == {"mcp.example.test:443", "FORGE_TOKEN"}
+
+
+def test_local_files_arrive_whole_with_no_sandbox(world):
+    world.write(world.repo / "CLAUDE.local.md", f"Use {TOKEN}")
+    world.idle("a", "--agent", "claude", "--sandbox", "none")
+    assert TOKEN in (world.worktree("a") / "CLAUDE.local.md").read_text()
+    assert json.loads(world.ok("diff", "a", "--json"))["files"] == []
+
+
 def test_the_rest_of_the_state_is_asked_about_but_not_what_the_agent_makes_itself(world):
     for name in (
         "scripts/x",

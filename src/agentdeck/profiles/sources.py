@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from agentdeck.security.sandbox.own_configuration import resolve_noting_links
 from agentdeck.system import paths
 from agentdeck.system.linux.nofollow import read_regular
 
+_MAX_MATCHES = 200
 _MAX_BYTES = 64 << 20  # ~/.claude.json grows with every project
 DOTENV_LINE = re.compile(r"""\s*(?:export\s+)?(\w+)\s*=\s*(?:"(.*?)"|'(.*?)'|([^\s#]*))""")
 
@@ -91,7 +93,17 @@ class Sources:
                 yield Found(at(document, path), name, tables, self.path_of(setting.file), trusted)
 
     def find_all(self, files: Sequence[str], keys: Sequence[str]) -> Iterator[Found]:
-        return (found for file in files for key in keys for found in self.find(Setting(file, key)))
+        """A name with wildcards stands for the files of plugins, which are not the user's word."""
+        for name in files if keys else ():
+            is_pattern = "*" in name
+            for file in self._matches(name) if is_pattern else [name]:
+                for found in (found for key in keys for found in self.find(Setting(file, key))):
+                    yield found._replace(trusted=False) if is_pattern else found
+
+    def _matches(self, pattern: str) -> list[str]:
+        folder = os.path.dirname(pattern.partition("*")[0])
+        matches = self.path_of(f"{folder}/").glob(pattern[len(folder) :].lstrip("/"))
+        return sorted(map(str, islice(matches, _MAX_MATCHES)))
 
     def own_variables(self) -> Iterator[Found]:
         """Those that the agent sets for itself. A later one wins."""
