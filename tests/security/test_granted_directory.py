@@ -126,6 +126,15 @@ def test_locks_are_seen_on_both_sides_and_end_with_their_holder_or_the_grant(wor
     eventually(host_gets_it)
 
 
+def test_a_held_change_does_not_stall_its_directory(world, granted):
+    world.idle("a")
+    making = world.start_in("a", f"mkdir {granted}/new")
+    request = world.request()
+    assert world.start_in("a", f"test -e {granted}/missing").wait(DEADLINE) == 1
+    world.ok("approve", request["id"], "--scope", "once")
+    assert making.wait(DEADLINE) == 0 and (granted / "new").is_dir()
+
+
 WRITER = """
 import sqlite3, sys
 database = sqlite3.connect(sys.argv[1], isolation_level=None, timeout=120)

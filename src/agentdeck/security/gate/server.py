@@ -25,6 +25,7 @@ from agentdeck.api.requests import Ruling
 from agentdeck.security.gate import wire
 from agentdeck.security.gate.access import Access, GatePolicy
 from agentdeck.security.gate.cache import KernelCache
+from agentdeck.security.gate.detours import Detour, Detours
 from agentdeck.security.gate.mirror import Held, Mirror
 from agentdeck.security.gate.open_files import Later
 from agentdeck.security.gate.places import Places
@@ -52,6 +53,8 @@ class _Waiting(Struct):
     approved: frozenset[Access]  # what it may do once the user says yes
     withdraw: Callable[[], object] | None = None  # if it waits for the user
     retry: Step | None = None  # if it waits for a lock
+    detour: Detour | None = None  # if it is a lookup that waits in the place of a change
+    may_detour: bool = True
     interrupted: bool = False  # the kernel says so only once, whatever the signal
 
 
@@ -61,6 +64,7 @@ class GateServer:
         self._gate_policy = gate_policy
         self._cache = KernelCache(fuse)
         self._mirror = Mirror(gate_policy, owner, places, self._cache)
+        self._detours = Detours(self._mirror.names.nodes)
         self._waiting: dict[int, _Waiting] = {}
         self._errands: deque[Callable[[], None]] = deque()  # from other threads
         self._wake = os.eventfd(0)
@@ -140,10 +144,26 @@ class GateServer:
                 return
 
     def _receive(self, request: wire.Request) -> None:
-        if request.op != Op.INTERRUPT:
+        if request.op == Op.INTERRUPT:
+            if waiting := self._waiting.get(request.arguments[0]):
+                waiting.interrupted = True
+        elif detour := self._detours.to_hold(request):
+            self._hold(_Waiting(request, frozenset(), detour=detour), detour.access)
+        elif not (detour := self._detours.end(request)):
             self._serve(_Waiting(request, frozenset()))
-        elif waiting := self._waiting.get(request.arguments[0]):
-            waiting.interrupted = True
+        elif detour.outcome:
+            self._reply(request, error=detour.outcome)
+        else:
+            approved = frozenset([detour.access] if detour.outcome == 0 else [])
+            self._serve(_Waiting(request, approved, may_detour=False))
+
+    def _hold(self, waiting: _Waiting, access: Access) -> None:
+        unique = waiting.request.unique
+        self._waiting[unique] = waiting
+        waiting.approved |= {access}
+        waiting.withdraw = self._gate_policy.hold(
+            access, lambda ruling: self._soon(partial(self._resume, unique, ruling))
+        )
 
     def _serve(self, waiting: _Waiting, step: Step | None = None) -> None:
         request = waiting.request
@@ -152,11 +172,10 @@ class GateServer:
         try:
             reply = step() if step else self._mirror.run(request, waiting.approved)
         except Held as held:
-            self._waiting[request.unique] = waiting
-            waiting.approved |= {held.access}
-            waiting.withdraw = self._gate_policy.hold(
-                held.access, lambda ruling: self._soon(partial(self._resume, request.unique, ruling))
-            )
+            if waiting.may_detour and self._detours.begin(request, held.access):
+                self._reply(request, error=errno.ESTALE)
+            else:
+                self._hold(waiting, held.access)
         except Later as later:
             self._waiting[request.unique] = waiting
             if later.stale is None:
@@ -175,10 +194,16 @@ class GateServer:
 
     def _resume(self, unique: int, ruling: Ruling) -> None:
         if waiting := self._waiting.get(unique):
-            if ruling.allowed:
-                self._serve(waiting)
-            else:
-                self._fail(waiting, errno.EACCES)
+            self._conclude(waiting, 0 if ruling.allowed else errno.EACCES)
+
+    def _conclude(self, waiting: _Waiting, error: int) -> None:
+        """A lookup has to succeed in any case, or the kernel would detach the mounts below it."""
+        if waiting.detour:
+            self._detours.settle(waiting.detour, error)
+        if error and not waiting.detour:
+            self._fail(waiting, error)
+        else:
+            self._serve(waiting)
 
     def _patience(self) -> int | None:
         if any(waiting.retry for waiting in self._waiting.values()):
@@ -196,10 +221,12 @@ class GateServer:
                 self._serve(waiting, waiting.retry)
             elif waiting.withdraw and waiting.interrupted and is_due and _is_ending(waiting.request.thread):
                 waiting.withdraw()
-                self._fail(waiting, errno.EINTR)
+                self._conclude(waiting, errno.EINTR)
 
     def _is_locked(self, directory: int) -> bool:
-        requests = [waiting.request for waiting in self._waiting.values() if waiting.withdraw]
+        requests = [
+            waiting.request for waiting in self._waiting.values() if waiting.withdraw and not waiting.detour
+        ]
         return any(
             request.node == directory or (request.op in _RENAMES and request.arguments[0] == directory)
             for request in requests
