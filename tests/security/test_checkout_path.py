@@ -18,7 +18,9 @@ def test_it_starts_where_new_was_called_and_absolute_paths_lead_to_its_own_files
     world.configure('[worktree]\nsetup = "pwd >/tmp/set-up"')
     world.ok("new", "a", "--", "bash", "-c", "echo at $PWD; sleep 600", cwd=api)
     world.see("a", f"at {api}")
-    script = f"echo changed >{api}/a; ls ../../.. ; cat ../../../CLAUDE.md /tmp/set-up; git status -s"
+    script = (
+        f"echo changed >{api}/a; (cd ../../.. && echo *); cat ../../../CLAUDE.md /tmp/set-up; git status -s"
+    )
     assert world.inside("a", script).output.split() == [
         *("CLAUDE.md", "lib", "shop", "rules", str(world.repo), "M", "a")
     ]

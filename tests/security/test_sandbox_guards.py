@@ -155,7 +155,7 @@ def test_no_grant_opens_agentdecks_own_files_or_makes_git_writable(world, monkey
             how
         ]
     )
-    world.new("b", "echo canary > theirs; echo canary > ~/.theirs; echo ready; sleep 600")
+    world.new("b", "echo canary > theirs; echo canary > /tmp/theirs; echo ready; sleep 600")
     world.see("b", "ready")
     world.idle("a")
     if how == "allow":
@@ -168,7 +168,7 @@ def test_no_grant_opens_agentdecks_own_files_or_makes_git_writable(world, monkey
         world,
         [
             f"cat {world.worktree('b')}/theirs",
-            f"cat {state}/agents/*.b/sandbox/home/.theirs",
+            f"cat {state}/agents/*.b/sandbox/tmp/theirs",
             f"test -S {state}/agents/*.a/runner.sock",
             f"test -S {state}/agents/*.b/runner.sock",
             f"cat {world.config}",
