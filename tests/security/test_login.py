@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from urllib.parse import parse_qsl
 
 import pytest
 
@@ -112,6 +113,7 @@ def test_nothing_but_the_providers_answer_at_its_own_path_reaches_the_users_file
             curl -sS --path-as-is $url -d grant_type=refresh_token -d refresh_token={HELD}
         done
         curl -sS {URL} -H "Authorization: Bearer {HELD}" -d grant_type=other -d scope={HELD}
+        curl -sS {URL} -d grant_type=token-exchange -d refresh_token={HELD}
         curl -sS {URL}; sed -i 's/agentdeck-placeholder/made-up/' ~/{FILE}; {REFRESH}{HELD}
         """,
     ).output
@@ -119,8 +121,11 @@ def test_nothing_but_the_providers_answer_at_its_own_path_reaches_the_users_file
     world.ok("stop", "a")
     assert logins.users() == before
     world.ok("resume", "a")
-    world.inside("a", REFRESH + HELD)  # the control
-    assert logins.users()["oauth"]["refresh"] == "CANARY-refresh-1"
+    said = world.inside("a", REFRESH.replace(URL, f"{URL}?form") + HELD).output
+    assert logins.users()["oauth"]["refresh"] == "CANARY-refresh-1"  # the control
+    held = dict(parse_qsl(said))["refresh_token"]
+    said += world.inside("a", REFRESH.replace(URL, f"{URL}?nested") + held).output
+    assert "so it is withheld" in said and "CANARY" not in said
 
 
 @pytest.mark.full

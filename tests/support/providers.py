@@ -14,7 +14,7 @@ import threading
 import time
 from contextlib import closing
 from typing import NamedTuple
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 import pytest
 
@@ -153,7 +153,11 @@ class _Handler(model_server.ModelHandler):
             scope = "user:inference chatgpt.tokens.use.direct"
             answer = server.issue(scope) if is_valid else {"error": "invalid_grant"}
         server.may_answer.wait()
-        self._send(200 if is_valid else 400, "application/json", json.dumps(answer))
+        if self.path.endswith("?form"):
+            self._send(200, "application/x-www-form-urlencoded", urlencode(answer))
+        else:
+            answer = {"data": answer} if self.path.endswith("?nested") else answer
+            self._send(200 if is_valid else 400, "application/json", json.dumps(answer))
 
     def _at_echo(self, _):
         """Repeats the request's headers in one of its own, and in its body, a few bytes to a chunk."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from urllib.parse import parse_qsl, urlencode
 
-from agentdeck.security.credentials.keyring import Fields
+from agentdeck.security.credentials.keyring import Answer, Fields
 from agentdeck.security.credentials.tokens import Credential
 
 LONGEST_MESSAGE = 1 << 18
@@ -25,6 +25,17 @@ def request_fields(content_type: bytes, body: bytes) -> Fields | None:
 def request_body(content_type: bytes, fields: Fields) -> bytes:
     """Written anew, so that the host reads what we have read, even of a body that had a name twice."""
     return (urlencode(fields) if _is_form(content_type) else json.dumps(fields)).encode()
+
+
+def answer_fields(answer: Answer) -> Fields:
+    """Most hosts answer in JSON, whatever they call it, and a few with a form."""
+    is_form = _is_form(_content_type(answer))
+    return json_fields(answer.body) or (_form(answer.body) if is_form else {})
+
+
+def with_fields(answer: Answer, fields: Fields) -> Answer:
+    content_type = b"" if json_fields(answer.body) else _content_type(answer)
+    return Answer(answer.status, request_body(content_type, fields), answer.headers)
 
 
 def json_fields(body: bytes) -> Fields:
@@ -60,6 +71,10 @@ def with_client_secret(fields: Fields, credentials: Iterable[Credential]) -> Fie
 
 def _first_text(fields: Fields, names: Iterable[str]) -> str | None:
     return next((name for name in names if isinstance(fields.get(name), str) and fields[name]), None)
+
+
+def _content_type(answer: Answer) -> bytes:
+    return b"".join(value for name, value in answer.headers if name.lower() == b"content-type")
 
 
 def _is_form(content_type: bytes) -> bool:

@@ -22,7 +22,6 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from agentdeck.security.credentials import oauth
 from agentdeck.security.credentials.keyring import Answer, Fields, Forward
@@ -112,6 +111,8 @@ class Refresher:
         given: str = request[name]
         if PLACEHOLDER not in given:  # the sandbox's own business
             return await forward(request)
+        if request.get("grant_type", "refresh_token") != "refresh_token":
+            raise Denied("a refresh token is used only to refresh its login")
         # A server that repeats the request must not seem to have issued tokens.
         dropped = (*oauth.REFRESH_NAMES, *oauth.ACCESS_NAMES, "id_token")
         rest = {key: value for key, value in request.items() if key not in dropped}
@@ -140,24 +141,24 @@ class Refresher:
             write_document(self._own_file, _OwnLogins(self.own), version=OWN_LOGINS_FORMAT)
 
     def _new_login(self, address: Address, answer: Answer) -> Answer:
-        fields = oauth.json_fields(answer.body)
+        fields = oauth.answer_fields(answer)
         if not (name := oauth.refresh_name(fields)):
             return answer
         sites = (
             site for login in self._logins for site in login.sites if site.is_at(address.host, address.port)
         )
         placeholder = self.keep(OwnLogin(tuple(sites), fields, time.time()))
-        return _saying(answer, fields | {name: placeholder})
+        return oauth.with_fields(answer, fields | {name: placeholder})
 
     async def _refresh_own(self, placeholder: str, own: OwnLogin, refresh: _Refresh) -> Answer:
         async with self.own_turn:
             answer = await refresh(own.secret)
             if not (fields := _issued(answer)):
-                return answer
+                return _refusal(answer)
             name = oauth.refresh_name(fields)
             own.answer, own.time = fields if name else fields | {"refresh_token": own.secret}, time.time()
             self.save_own()
-            return _saying(answer, fields | {name: placeholder} if name else fields)
+            return oauth.with_fields(answer, fields | {name: placeholder} if name else fields)
 
     async def _refresh_users(self, login: UsersLogin, given: str, refresh: _Refresh) -> Answer:
         try:
@@ -172,7 +173,7 @@ class Refresher:
                 if now and now.secret != token.secret and not _issued(answer):
                     token, answer = now, await refresh(now.secret)  # the user's own CLI takes no lock of ours
                 if not (fields := _issued(answer)):
-                    return answer
+                    return _refusal(answer)
                 if (now := login.refresh_token()) is None or now.secret != token.secret:
                     raise Unreachable("the login changed while it was being refreshed; try again")
                 shown = login.save(fields)
@@ -182,7 +183,7 @@ class Refresher:
             self._record(login.outside, False, why)
             raise Unreachable(why) from None
         self._record(login.outside, True, f"saved a refreshed login; the old one is in {backup}")
-        return _saying(answer, shown)
+        return oauth.with_fields(answer, shown)
 
 
 @asynccontextmanager
@@ -203,13 +204,16 @@ async def turn_at(login: UsersLogin) -> AsyncIterator[None]:
 
 def _issued(answer: Answer) -> Fields:
     """Empty if the provider refused."""
-    fields = oauth.json_fields(answer.body)
+    fields = oauth.answer_fields(answer)
     has_tokens = oauth.access_name(fields) or oauth.refresh_name(fields)
     return fields if answer.status // 100 == 2 and has_tokens else {}
 
 
-def _saying(answer: Answer, fields: Fields) -> Answer:
-    return replace(answer, body=json.dumps(fields).encode())
+def _refusal(answer: Answer) -> Answer:
+    """A success that we do not understand may have new tokens somewhere in it."""
+    if answer.status // 100 == 2 and "error" not in oauth.answer_fields(answer):
+        raise Unreachable("the login host's answer has no access_token or refresh_token, so it is withheld")
+    return answer
 
 
 def _note_answer(login: UsersLogin, shown: Fields) -> None:
