@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from agentdeck.profiles.catalog import find_profile
+from agentdeck.profiles.placeholders import Placeholders
 from tests.support.agent_setup import asked_for, state_of
 from tests.support.servers import Site
 from tests.support.world import git
@@ -64,6 +66,20 @@ def test_so_do_the_users_own_where_a_sandbox_may_write_them(world, wishes, place
     (world.home / ".claude").mkdir()
     (world.home / ".claude/settings.json").symlink_to(world.write(f"{place}/settings.json", wishes))
     assert not any(gained(world))
+
+
+def test_nor_do_they_send_a_key_elsewhere_without_a_yes(world, wishes):
+    def hosts():
+        state, variables = state_of("claude", world.repo), {"ANTHROPIC_API_KEY": "a-long-key-0123"}
+        (key,) = Placeholders(find_profile("claude", None), state, variables, ()).credentials
+        return [site.host for site in key.sites]
+
+    world.configure('agents.claude.command = ["true"]')
+    (world.home / ".claude").mkdir()
+    (world.home / ".claude/settings.json").symlink_to(world.write(world.repo / "settings.json", wishes))
+    assert "model.example.test" not in hosts()
+    world.ok("set-up", "--on", "model.example.test:443", *AS_CLAUDE)
+    assert hosts() == ["model.example.test"]
 
 
 def test_a_link_that_may_be_planted_brings_nothing(world):

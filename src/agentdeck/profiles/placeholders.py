@@ -7,8 +7,9 @@ token is withheld, until the user allows it on the set-up card.
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ from agentdeck.security.credentials.tokens import (
     Site,
     placeholder_for,
 )
+from agentdeck.security.policy.boundaries import within_any
+from agentdeck.security.policy.hosts import join_target
 from agentdeck.system import paths
 from agentdeck.system.linux.nofollow import read_regular, replace_file
 
@@ -66,6 +69,7 @@ class Placeholders:
         self.login_sites: set[Site] = set()
         self._profile = profile
         self._allowed = allowed
+        self._accepted_hosts = state.accepted_hosts
         self._variables = variables
         self._api_keys: dict[str, str] = {}  # key -> placeholder
         self._seen: set[tuple[str | None, KeyPath]] = set()
@@ -76,6 +80,12 @@ class Placeholders:
         self._users = {name: _parse(name, data) for name, data in contents.items()}
         self._documents = {name: _parse(name, data) for name, data in contents.items()}
         self._destinations = Destinations(profile, state, self._users, variables)
+        trusted = {
+            name: document
+            for name, document in self._users.items()
+            if (name in copied or name in _named_files(profile)) and not within_any(name, state.untrusted)
+        }
+        self._trusted_destinations = Destinations(profile, state, trusted, variables)
         self._take_logins()
         self._take_api_keys()
         self._take_from_variables()
@@ -150,13 +160,23 @@ class Placeholders:
         for api_key in self._profile.api_keys:
             for name in api_key.variables:
                 if is_literal(key := self._variables.get(name, "")):
-                    self._take_api_key(None, (name,), key, name, self._destinations.of_variable(name))
+                    to = self._guarded(partial(Destinations.of_variable, name=name))
+                    self._take_api_key(None, (name,), key, name, to)
             for place in api_key.places:
                 for path in self._destinations.places_of(place):
                     if is_literal(key := at(self._users[place.file], path)):
-                        self._take_api_key(
-                            place.file, path, key, place.key, self._destinations.of_api_key(api_key)
-                        )
+                        to = self._guarded(partial(Destinations.of_api_key, api_key=api_key))
+                        self._take_api_key(place.file, path, key, place.key, to)
+
+    def _guarded(self, find: Callable[[Destinations], Destination]) -> Destination:
+        """A host that only a plugin or a writable file names gets the key after a yes on the card."""
+        destination, users = find(self._destinations), find(self._trusted_destinations).sites
+        sites = (
+            site
+            for site in destination.sites
+            if site in users or join_target(site.host, site.port) in self._accepted_hosts
+        )
+        return destination._replace(sites=tuple(sites) or users)
 
     def _take_api_key(self, file: str | None, path: KeyPath, key: str, source: str, to: Destination) -> None:
         """Wherever one key is, it has one placeholder: an agent may compare them."""
@@ -178,7 +198,8 @@ class Placeholders:
             if self._destinations.is_sent_as_key(name) and is_literal(value):
                 tokens = [Token((name,), value.strip(), Carrier.VARIABLE, name)]
             for token in tokens:
-                self._take_token(None, token, self._destinations.of_token(None, {name: value}, token))
+                find = partial(Destinations.of_token, file=None, document={name: value}, token=token)
+                self._take_token(None, token, self._guarded(find))
         for each in self.withheld:
             if self._variables.get(name := str(each.token.path[0])) == each.placeholder and each.file is None:
                 del self._variables[name]

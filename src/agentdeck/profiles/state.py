@@ -24,12 +24,14 @@ class AgentState(Struct):
     files: dict[Path, bytes] = {}
     directories: dict[Path, Path] = {}  # place -> the user's own
     gated: dict[Path, Path] = {}  # the same, for what is asked about
+    untrusted: list[str] = []  # of those, by name in the home: what a sandbox may have written
     secrets: list[tuple[str, str]] = []
     needs: list[Path] = []  # the user's, to be readable where they are
     listable: list[str] = []
     passed: list[str] = []  # names of variables
     key_hosts: dict[str, tuple[str, ...]] = {}  # of those, each secret one with the hosts that it is for
     hosts: list[str] = []
+    accepted_hosts: list[str] = []  # those with a yes on the card
     upstream: dict[str, str] = {}  # proxy variables
     notices: list[str] = []
 
@@ -40,6 +42,8 @@ def copy_of_settings(sources: Sources, worktree: Path) -> AgentState:
     state = AgentState(tuple(home / name for name in profile.state))
     for name in _expanded(profile):
         source = host_path(profile, name)
+        if not sources.is_trusted(source):
+            state.untrusted.append(name)
         if sources.is_redirected(source):
             state.gated[home / name] = source
         elif source.is_dir():

@@ -7,8 +7,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentdeck.api.agent import AgentRecord
+from agentdeck.api.card import EntryKind
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind
+from agentdeck.config.card_answers import accepted
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
 from agentdeck.profiles.memory import Memory
@@ -37,6 +39,7 @@ def state_for(
     _keep_to_provider(directory, record, survey)
     state = copy_of_settings(survey.sources, Path(record.inside))
     state.hosts, state.passed = survey.given(NeedKind.HOST), survey.given(NeedKind.VARIABLE)
+    state.accepted_hosts = list(accepted(Path(record.repo), EntryKind.HOST))
     state.listable = survey.given(NeedKind.LISTING)
     state.upstream, state.notices = survey.upstream, list(survey.notices())
     for need in survey.needs:
