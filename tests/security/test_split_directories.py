@@ -136,7 +136,11 @@ def test_what_the_host_makes_later_appears_and_the_mounts_outlast_its_changes(wo
     world.write("dotfiles/config/kept", "kept\n")
     (world.home / ".config").symlink_to("dotfiles/config")
     world.idle("a")
-    assert world.inside("a", "cat ~/.later ~/.config/later ~/later 2>/dev/null").code == 1
+    world.write(".netrc", "netrc\n")
+    often = "for _ in {1..300}; do test -e ~/.later -o -e ~/.config/later -o -e ~/later -o -e ~/.netrc; done"
+    assert world.inside("a", often).code == 1  # enough for the kernel to remember it
+    world.ok("allow", "a", "--read", world.home / ".netrc")
+    assert world.inside("a", "cat ~/.netrc").output == "netrc\n"
     later = [world.write(name, "later\n") for name in (".later", "dotfiles/config/later", "later")]
     done = world.inside("a", "cat ~/.later ~/.config/later ~/later", "approve")
     assert (done.output, done.asked) == ("later\n" * 3, [("read", str(path)) for path in later])

@@ -38,8 +38,6 @@ _EVENTS = inotify.ENTRIES | inotify.MODES | _MODIFY
 _STATFS = struct.Struct("l112x")  # the type comes first
 # ext4, XFS, btrfs, ZFS, F2FS, bcachefs, tmpfs, overlay
 _LOCAL = {0xEF53, 0x58465342, 0x9123683E, 0x2FC12FC1, 0xF2F52010, 0xCA451A4E, 0x01021994, 0x794C7630}
-# Searches look for these in every directory. That other names are missing is never remembered.
-PROBED_NAMES = frozenset({".git", ".gitignore", ".ignore", ".rgignore", ".fdignore", ".jj"})
 
 
 class _Sender:
@@ -98,7 +96,7 @@ class KernelCache:
 
     def watch(self, node: Node, directories: Iterable[str]) -> None:
         """All of them, or none."""
-        if not self.events or len(self._watched) >= _MAX_WATCHES:
+        if not self.events or node.is_unwatchable or len(self._watched) >= _MAX_WATCHES:
             return
         try:
             for directory in directories:
@@ -109,6 +107,7 @@ class KernelCache:
                 self._watched.setdefault(watch, []).append(node)
                 node.watches += (watch,)
         except OSError:
+            node.is_unwatchable = True
             self.unwatch(node)
 
     def unwatch(self, node: Node) -> None:

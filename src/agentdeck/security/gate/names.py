@@ -7,12 +7,15 @@ from contextlib import suppress
 
 from agentdeck.security.gate import disk, wire
 from agentdeck.security.gate.access import GatePolicy
-from agentdeck.security.gate.cache import CACHE_SECONDS, PROBED_NAMES, KernelCache
+from agentdeck.security.gate.cache import CACHE_SECONDS, KernelCache
 from agentdeck.security.gate.nodes import Node, Nodes, child_path, identity_of, path_of
 from agentdeck.security.gate.open_files import OpenFiles
 from agentdeck.security.gate.places import SPLIT_TREE, Place, Places
 
 _NOBODY = 65534
+# That a name is missing is remembered only for these, which searches look for everywhere, and for dot-state.
+_PROBED_NAMES = frozenset({".git", ".gitignore", ".ignore", ".rgignore", ".fdignore", ".jj"})
+_MAX_MISSING = 256  # of one directory
 _FOR_GOOD = 1 << 30  # seconds
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
@@ -60,7 +63,9 @@ class Names:
         except FileNotFoundError:
             if not self._places.is_fixed(path):
                 self._remove(parent.children.get(name))
-            if name in PROBED_NAMES and parent.watches and not self.place(path).is_private:
+            is_probe = name in _PROBED_NAMES or self.place(path).is_private
+            if is_probe and parent.watches and len(parent.missing) < _MAX_MISSING:
+                parent.missing |= {name}
                 return wire.no_entry_reply(CACHE_SECONDS)
             raise
 
@@ -160,16 +165,19 @@ class Names:
             self._cache.drop_attributes(node)
             if node.file_type == stat.S_IFDIR:
                 node.content = None
-            for name in (*node.children, *PROBED_NAMES) if names and node.watches else ():
+            for name in node.children.copy() if names else ():
+                self._check_name(node, name)
+            for name in node.missing if names or self._places.private_side(f"{node.path}/") else ():
                 self._check_name(node, name)
 
     def _check_name(self, directory: Node, name: str) -> None:
         """Fresh attributes do not help where the kernel would never ask, or would ask about an open file."""
         node = directory.children.get(name)
-        if not node:
-            if name in PROBED_NAMES:
+        if name in directory.missing:
+            directory.missing -= {name}
+            if not node:  # or else the agent has made it
                 self._cache.drop_name(directory, name)
-        elif node.is_remembered and not self._is_fixed(node):
+        if node and node.is_remembered and not self._is_fixed(node):
             with suppress(OSError):
                 is_plain = node.file_type != stat.S_IFDIR and not node.handles
                 if not self.at_its_path(node) and (not is_plain or self._exists(node)):

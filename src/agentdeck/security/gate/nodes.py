@@ -32,6 +32,8 @@ class Node:
     told: Version | None = None  # its attributes
     content: Version | None = None  # its pages, or its listing
     watches: tuple[int, ...] = ()  # of a directory
+    is_unwatchable = False
+    missing: frozenset[str] = frozenset()  # names that it is known to lack
 
     # For opening it again without asking the policy
     readers: set[int] | None = None  # threads

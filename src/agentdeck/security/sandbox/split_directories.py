@@ -20,7 +20,7 @@ from agentdeck.security.sandbox.planner import Planner
 from agentdeck.security.sandbox.private_home import read_manifest
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.linux.nofollow import closing_fd, make_dirs, open_nofollow
 
 _NO_MOUNT = (MountKind.ABSENT, MountKind.COPY)
 _INSTALLED = (MountKind.TOOLCHAIN, MountKind.CACHE)
@@ -44,6 +44,10 @@ class GatedMounts:
         added = [Mount(MountKind.ASK, top, SPLIT_TREE + top) for top in tops]
         if self._home in self._served:
             added += self._private_mounts()
+        for directory in self._served:  # the gate can watch it only if both sides have it
+            if within(directory, self._home) and os.path.isdir(directory):
+                with suppress(OSError):
+                    os.close(make_dirs(PurePath(self._in_private_home(directory))))
         planned = [mount for mount in mounts if mount.target not in self._served]
         around = [mount for mount in planned if any(within(top, mount.target) for top in tops)]
         first = sorted([*around, *added], key=lambda mount: mount.target.count("/"))
