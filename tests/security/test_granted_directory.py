@@ -99,7 +99,7 @@ def test_open_files_modes_and_mappings(granted, start):
     assert made[1].st_size == 99999 and made[1].st_blocks * 512 >= 99999
 
 
-@pytest.mark.parametrize("call", ["flock", "lockf"])
+@pytest.mark.parametrize("call", [pytest.param("flock", marks=pytest.mark.full), "lockf"])
 def test_locks_are_seen_on_both_sides_and_end_with_their_holder_or_the_grant(world, granted, start, call):
     def host_gets_it():
         with (granted / "note").open("r+") as file:
@@ -128,11 +128,14 @@ def test_locks_are_seen_on_both_sides_and_end_with_their_holder_or_the_grant(wor
 
 def test_a_held_change_does_not_stall_its_directory(world, granted):
     world.idle("a")
+    interrupted = f"timeout -s INT 0.3 mkdir {granted}/never; echo $?"
+    assert world.start_in("a", interrupted).communicate(timeout=DEADLINE)[0].endswith("124\n")
     making = world.start_in("a", f"mkdir {granted}/new")
+    eventually(lambda: any(request.held for request in requests_of("a")))
     request = world.request()
     assert world.start_in("a", f"test -e {granted}/missing").wait(DEADLINE) == 1
-    world.ok("approve", request["id"], "--scope", "once")
-    assert making.wait(DEADLINE) == 0 and (granted / "new").is_dir()
+    world.ok("approve", request["id"])
+    assert making.wait(DEADLINE) == 0 and sorted(os.listdir(granted)) == ["new", "note"]
 
 
 WRITER = """

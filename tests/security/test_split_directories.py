@@ -47,7 +47,7 @@ def test_a_new_name_is_asked_about_unless_it_is_dot_state(world):
     ]
 
 
-@pytest.mark.parametrize("mode", ["guarded", "casual"])
+@pytest.mark.parametrize("mode", ["guarded", pytest.param("casual", marks=pytest.mark.full)])
 def test_whatever_is_granted_is_real(world, mode):
     for name in ("notes.txt", "old.txt", "gone.txt", ".config/old/settings", ".pyenv/version"):
         world.write(name, "before\n")
@@ -157,6 +157,7 @@ def test_what_the_host_makes_later_appears_and_the_mounts_outlast_its_changes(wo
         (world.home / "moved").rename(world.home / "src")
 
 
+@pytest.mark.full
 def test_dot_state_can_have_sockets_locks_and_databases(world):
     code = """
 import fcntl, os, socket, sqlite3
