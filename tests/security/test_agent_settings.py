@@ -93,6 +93,15 @@ def test_a_link_that_may_be_planted_brings_nothing(world):
     assert link not in state_of("claude", world.repo).files
 
 
+def test_nor_does_one_in_a_repository_around_the_project(world):
+    (world.repo.parent / "CLAUDE.md").symlink_to(world.write("private/diary.md", "canary"))
+    world.idle("a", *AS_CLAUDE)
+    assert world.inside("a", "cat ../CLAUDE.md").output == "canary"
+    git(world.repo.parent, "init", "-q")
+    world.idle("b", *AS_CLAUDE)
+    assert "canary" not in world.inside("b", "cat ../CLAUDE.md", "deny").output
+
+
 def test_only_the_users_own_instructions_import_unasked(world):
     private = world.write("private/diary.md", "")
     world.write(world.repo / "CLAUDE.md", "@~/private/diary.md")

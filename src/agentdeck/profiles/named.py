@@ -16,7 +16,7 @@ from typing import Any
 
 from agentdeck.config.profile import SettingsFiles
 from agentdeck.profiles.needs import Need, NeedKind, host_of
-from agentdeck.profiles.sources import Found, Sources, short_path
+from agentdeck.profiles.sources import Found, Sources, in_a_repository, is_repositorys_link, short_path
 from agentdeck.security.credentials.recognition import find_secrets, is_secret
 from agentdeck.security.credentials.scrubbing import is_secret_key
 from agentdeck.security.credentials.secrets import is_secret_name
@@ -162,14 +162,10 @@ class Named:
                 for file in sources.project.glob(name):
                     yield from self._imports(file, False, _MAX_DEPTH)
         for parent in sources.project.parents if profile.inherited else ():
-            # A project may lie inside another repository, whose files are a stranger's too.
-            in_repository = any(
-                os.path.lexists(each / ".git") and each != paths.home() for each in (parent, *parent.parents)
-            )
+            in_repository = in_a_repository(parent)
             for file in (parent / name for name in profile.inherited):
                 if os.path.lexists(file) and not self._is_state(file):
-                    is_plain = os.path.realpath(file) == str(file)
-                    yield from self._path(file, None, is_plain or not in_repository)
+                    yield from self._path(file, None, not is_repositorys_link(file))
                     yield from self._imports(file, sources.is_trusted(file) and not in_repository, _MAX_DEPTH)
 
     def _imports(self, file: Path, trusted: bool, depth: int) -> Iterator[Need]:

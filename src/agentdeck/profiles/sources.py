@@ -173,3 +173,14 @@ def _parse_dotenv(text: str) -> dict[str, str]:
 
 def is_proxy_variable(name: str) -> bool:
     return name.lower() in ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+
+
+def in_a_repository(directory: Path) -> bool:
+    """A project may lie inside another repository, whose files are a stranger's too."""
+    return any(
+        os.path.lexists(each / ".git") and each != paths.home() for each in (directory, *directory.parents)
+    )
+
+
+def is_repositorys_link(path: Path) -> bool:
+    return os.path.realpath(path) != str(path) and in_a_repository(path.parent)

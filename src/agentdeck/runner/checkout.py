@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.api.agent import AgentRecord
+from agentdeck.profiles.sources import is_repositorys_link
 from agentdeck.security.policy.boundaries import within
 from agentdeck.system import paths
 from agentdeck.system.linux.nofollow import read_regular
@@ -26,7 +27,7 @@ def inherited_files(record: AgentRecord) -> list[Path]:
     """Those of the home itself are copied with the user's settings."""
     parents = Path(record.inside).parents if record.at_checkout else ()
     found = (parent / name for parent in parents if parent != paths.home() for name in _INHERITED)
-    return [path for path in found if os.path.isfile(path)]
+    return [path for path in found if os.path.isfile(path) and not is_repositorys_link(path)]
 
 
 def package_store_variables(record: AgentRecord) -> dict[str, str]:
