@@ -68,7 +68,7 @@ def let_the_kernel_cache(inside, directory):
     newest = max(path.lstat().st_ctime for path in (directory, *directory.rglob("*")))
     eventually(lambda: time.time() > newest + 1.1)
     inside("[os.path.exists('missing') for _ in range(300)] and None")
-    for _ in range(2):
+    for _ in range(20):  # a thread's first opens are always checked in full
         inside("[open(f'{top}/{name}').read() for top, _, names in os.walk(os.getcwd()) for name in names]")
 
 

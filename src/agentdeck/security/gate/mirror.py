@@ -319,11 +319,11 @@ class Mirror:
         node = self._nodes.by_number.get(number)
         if (
             not node
-            or not node.readers
-            or thread not in node.readers
+            or node.readers is None
+            or (node.checked_as and thread not in node.readers)
             or flags & _CHANGING
             or self._policy is not self._gate_policy.current
-            or time.monotonic() - self._ruled_at > _RULING_SECONDS
+            or (node.checked_as and time.monotonic() - self._ruled_at > _RULING_SECONDS)
             or self._files.has_locks(node)
             or len(self._files.by_handle) >= MAX_OPEN_FILES
         ):
@@ -360,17 +360,22 @@ class Mirror:
         if is_copied and flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC:
             self._withheld.read_by(place.path, thread)
         how = wire.KEEP_CACHE if self._keeps_content(node, status) else 0
-        if kind is READ and ruling and node.content and not is_copied:
-            self._ruled_at, node.readers = time.monotonic(), self._readers.setdefault(ruling, set())
+        if kind is READ and (ruling or place.is_private) and node.content and not is_copied:
+            self._allow_reopening(node, place, ruling)
+        if self._places.is_fixed(path) and self._files.has_another_open(node):  # they cannot share pages
+            how = wire.DIRECT_IO
+        return self._keep_open(descriptor, node, kind, place, how)
+
+    def _allow_reopening(self, node: Node, place: Place, ruling: Ruling | None) -> None:
+        node.checked_as, node.on_disk = None if place.is_private else place.path, os.fsencode(place.path)
+        node.readers = self._readers.setdefault(ruling, set()) if ruling else set()
+        if ruling:
+            thread, self._ruled_at = self._request.thread, time.monotonic()
             if len(self._opens) > _MAX_THREADS:
                 self._opens.clear()
             self._opens[thread] += 1
             if self._opens[thread] >= _CHECKED_OPENS:
                 node.readers.add(thread)
-            node.checked_as, node.on_disk = place.path, os.fsencode(place.path)
-        if self._places.is_fixed(path) and self._files.has_another_open(node):  # they cannot share pages
-            how = wire.DIRECT_IO
-        return self._keep_open(descriptor, node, kind, place, how)
 
     def _open_nameless(self, node: Node, kind: AccessKind, flags: int) -> bytes:
         """If the kernel comes back with the same node, it has no name to look up: it is /proc/self/fd/N."""

@@ -37,8 +37,8 @@ class Node:
 
     # For opening it again without asking the policy
     readers: set[int] | None = None  # threads
-    checked_as = ""
-    on_disk = b""  # the same, encoded
+    checked_as: str | None = None  # the user's file; None for a private one, which any thread may read
+    on_disk = b""
 
     def __init__(self, number: int, parent: "Node | None", path: str, file_type: int) -> None:
         self.number = number
