@@ -76,7 +76,10 @@ def _sandbox_for(job: Job, directory: AgentDir) -> tuple[SandboxSpec, Status | N
         agent = AgentDir(job.workspace.parent).read()
         repo, last_run = agent.record.repo, agent.status
         checkout = agent.record.checkout or repo
-        at_checkout = agent.record.at_checkout and job.workdir == Path(workspace.worktree)
+        # git-crypt gets its key from the repository, and beside it must find none of the agent's programs.
+        users = (checkout, *(each.common_dir for each in workspace.checkouts))
+        has_key = any(bind.target.is_relative_to(place) for bind in job.binds for place in users)
+        at_checkout = agent.record.at_checkout and job.workdir == Path(workspace.worktree) and not has_key
     except (OSError, UserError):  # with a damaged record, the configuration alone counts
         repo, last_run = str(main_checkout(Path(workspace.checkouts[0].common_dir))), None
         checkout, at_checkout = repo, False
