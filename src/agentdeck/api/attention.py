@@ -7,7 +7,12 @@ from msgspec import Struct
 from agentdeck.api.agent import Agent, State, Status
 from agentdeck.api.requests import AccessKind, Request
 
-_VERBS = {AccessKind.NETWORK: "reach", AccessKind.READ: "read", AccessKind.WRITE: "write to"}
+_VERBS = {
+    AccessKind.NETWORK: "reach",
+    AccessKind.READ: "read",
+    AccessKind.WRITE: "write to",
+    AccessKind.CREDENTIAL: "use your login to",
+}
 
 
 class Ask(Struct, frozen=True):
@@ -42,6 +47,7 @@ def equal_asks(asks: Iterable[Ask], like: Ask) -> list[Ask]:
         for ask in asks
         if (ask.request.kind, ask.request.target, ask.request.warning) == wanted
         and ask.request.kind is not AccessKind.AGENT
+        and (ask.identity == like.identity or not (ask.request.details or like.request.details))
     ]
 
 

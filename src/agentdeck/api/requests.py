@@ -11,8 +11,13 @@ class AccessKind(StrEnum):
     NETWORK = "network"
     READ = "read"
     WRITE = "write"
+    CREDENTIAL = "credential"  # a use of one of the user's logins, such as `read from HOST`
     AGENT = "agent"  # the agent's own prompt, which is answered in its pane
     SET_UP = "set-up"  # the card of a project, which holds nothing up
+
+    @property
+    def is_file(self) -> bool:
+        return self in (AccessKind.READ, AccessKind.WRITE)
 
 
 class Scope(StrEnum):
@@ -53,6 +58,8 @@ class Request(Struct, frozen=True, kw_only=True):
     held: int = 1  # calls paused on it; 0 once they have all given up
     entries: tuple[Entry, ...] = ()  # of a set-up card, whose target is the repository
     listing: bool = False  # a read of names only
+    details: tuple[str, ...] = ()  # lines, such as the refs and the commits of a push
+    each_time: bool = False  # an answer serves this one call, and no grant follows from it
 
 
 class Grant(Struct, frozen=True):

@@ -15,6 +15,7 @@ class EventType(StrEnum):
     NETWORK = "network"
     READ = "read"
     WRITE = "write"
+    CREDENTIAL = "credential"
 
 
 class Event(Struct, kw_only=True):

@@ -108,43 +108,50 @@ def _grant_parameters(function: Function) -> Function:
     read = click.option("--read", type=path, multiple=True, help="A file or directory to read.")
     write = click.option("--write", type=path, multiple=True, help="One to read and change.")
     host = click.option("--host", metavar="HOST[:PORT]", multiple=True, help="A host, or `*.DOMAIN`.")
-    return name_argument(read(write(host(function))))
+    login = click.option(
+        "--login", metavar="USE", multiple=True, help="A use of your login, such as `read from HOST`."
+    )
+    return name_argument(read(write(host(login(function)))))
 
 
-def _targets(
-    read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]
-) -> list[tuple[AccessKind, str]]:
-    if not (read or write or host):
-        raise click.UsageError("Give --read PATH, --write PATH or --host HOST[:PORT].")
-    given = {AccessKind.READ: read, AccessKind.WRITE: write, AccessKind.NETWORK: host}
+def _targets(read: Words, write: Words, host: Words, login: Words) -> list[tuple[AccessKind, str]]:
+    if not (read or write or host or login):
+        raise click.UsageError("Give --read PATH, --write PATH, --host HOST[:PORT] or --login USE.")
+    given = {
+        AccessKind.READ: read,
+        AccessKind.WRITE: write,
+        AccessKind.NETWORK: host,
+        AccessKind.CREDENTIAL: login,
+    }
     return [(kind, connect().resolve_target(kind, text)) for kind, texts in given.items() for text in texts]
 
 
 @click.command()
 @_grant_parameters
-def allow(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]) -> None:
+def allow(name: str, read: Words, write: Words, host: Words, login: Words) -> None:
     """Grant a running agent a path or a host.
 
     \b
     Example:
       agentdeck allow refunds --read ~/src/billing --host localhost:5432
     """
-    targets, agent = _targets(read, write, host), agent_named(name)
+    targets, agent = _targets(read, write, host, login), agent_named(name)
     for kind, target in targets:
         connect().allow(agent, kind, target)
-        say(f"{agent.record.name} may now {'reach' if kind is AccessKind.NETWORK else kind} {target}.")
+        verb = {AccessKind.NETWORK: "reach", AccessKind.CREDENTIAL: "use your login to"}.get(kind, kind)
+        say(f"{agent.record.name} may now {verb} {target}.")
 
 
 @click.command()
 @_grant_parameters
-def revoke(name: str, read: tuple[str, ...], write: tuple[str, ...], host: tuple[str, ...]) -> None:
+def revoke(name: str, read: Words, write: Words, host: Words, login: Words) -> None:
     """Take a grant, or a denial, back from a running agent.
 
     \b
     Example:
       agentdeck revoke refunds --host localhost:5432
     """
-    targets, agent = _targets(read, write, host), agent_named(name)
+    targets, agent = _targets(read, write, host, login), agent_named(name)
     for kind, target in targets:
         connect().revoke(agent, kind, target)
 

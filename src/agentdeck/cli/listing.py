@@ -6,7 +6,7 @@ import click
 from agentdeck.api import attention
 from agentdeck.api.agent import Agent, Backend
 from agentdeck.api.requests import AccessKind
-from agentdeck.api.text import format_duration
+from agentdeck.api.text import format_duration, printable
 from agentdeck.api.usage import describe_total
 from agentdeck.api.work import describe_work
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
@@ -103,6 +103,8 @@ def inbox(as_json: bool) -> None:
     elif asks:
         print_table(("ID", "NAME", "FOR", "KIND", "TARGET", "ASKED BY", ""), map(_ask_row, asks))
         for ask in asks:
+            if ask.request.details:
+                print(f"\n{ask.request.id}:", *map(printable, ask.request.details), sep="\n  ")
             if ask.request.entries:
                 print(f"\nThe set-up card {ask.request.id}. `approve` takes it as shown; see --on and --off.")
                 print_card(ask.request.entries, ask.request.target)
@@ -117,6 +119,8 @@ def _ask_fields(ask: attention.Ask) -> dict[str, object]:
         "id": ask.request.id,
         **{name: getattr(record, name) for name in ("name", "repo", "sandbox")},
         **{name: getattr(ask.request, name) for name in details},
+        "details": ask.request.details,
+        "each_time": ask.request.each_time,
         "entries": [entry_fields(entry) for entry in ask.request.entries],
     }
 

@@ -18,6 +18,7 @@ from agentdeck.config.text_files import decode, encode_like, file_error, read_by
 from agentdeck.config.toml_files import TomlFile
 from agentdeck.config.values import absolute_path, checked_table
 from agentdeck.security.policy.hosts import normalise_target
+from agentdeck.security.policy.logins import normalise_login_target
 from agentdeck.system import paths
 from agentdeck.system.files import locked, make_private_dir, write_atomically
 
@@ -27,6 +28,7 @@ Edits = Iterable[tuple[tuple[str, ...], Change]]
 # The table, its list for "allow" and its list for "deny".
 _ANSWER_LISTS = {
     AccessKind.NETWORK: ("network", "allow", "deny"),
+    AccessKind.CREDENTIAL: ("logins", "allow", "deny"),
     AccessKind.READ: ("files", "read", "deny"),
     AccessKind.WRITE: ("files", "write", "read_only"),
 }
@@ -42,6 +44,8 @@ def remember_answer(
     base = repo or paths.config_dir()
 
     def normalise(entry: str) -> str:
+        if kind is AccessKind.CREDENTIAL:
+            return normalise_login_target(entry)
         return normalise_target(entry) if kind is AccessKind.NETWORK else absolute_path(entry, base)
 
     target = normalise(target)

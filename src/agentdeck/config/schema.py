@@ -52,6 +52,12 @@ class Env(_Table, frozen=True, kw_only=True):
     files: tuple[str, ...] = ()
 
 
+class Logins(_Table, frozen=True, kw_only=True):
+    find: bool = True  # those that git, gh, glab and the package managers have stored
+    allow: tuple[str, ...] = ()  # such as "read from HOST"
+    deny: tuple[str, ...] = ()
+
+
 class CredentialConfig(_Table, frozen=True, kw_only=True):
     hosts: Annotated[tuple[str, ...], Meta(min_length=1)]  # the only ones that ever get it
     variable: str  # inside, it holds a placeholder
@@ -94,6 +100,7 @@ class SandboxConfig(_Table, frozen=True, kw_only=True):
     network: NetworkRules = field(default_factory=NetworkRules)
     env: Env = field(default_factory=Env)
     credentials: dict[str, CredentialConfig] = field(default_factory=dict)
+    logins: Logins = field(default_factory=Logins)
     limits: Limits = field(default_factory=Limits)
     podman: PodmanConfig = field(default_factory=PodmanConfig)
 

@@ -56,6 +56,7 @@ def stand_in_for_srt(config: Config, path: Path | None, cwd: Path) -> SrtPolicy:
         nested=False,
         files=replace(files, read=(), write=(), secrets={}),
         network=NetworkRules(deny=network.deny),
+        logins=replace(config.sandbox.logins, find=False, allow=()),
     )
     config, place = replace(config, sandbox=sandbox), cwd / os.path.expanduser(path or _DEFAULT_FILE)
     if not path and not os.path.lexists(place):

@@ -12,6 +12,7 @@ from agentdeck.config.schema import Config, parse_size
 from agentdeck.config.toml_files import KeyPath, Table, TomlFile
 from agentdeck.security.credentials.tokens import site_of
 from agentdeck.security.policy.hosts import normalise_target
+from agentdeck.security.policy.logins import normalise_login_target
 from agentdeck.system import paths
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -133,6 +134,8 @@ def _rules(base: Path) -> dict[str, Rule]:
         "sandbox.files.hide": partial(_hidden_path, base=base),
         "sandbox.network.allow": normalise_target,
         "sandbox.network.deny": normalise_target,
+        "sandbox.logins.allow": normalise_login_target,
+        "sandbox.logins.deny": normalise_login_target,
         "sandbox.env.pass": _passed_variable,
         "sandbox.env.files": path,
         "sandbox.credentials.*.hosts": _site,

@@ -203,7 +203,10 @@ class LocalMachine:
     def resolve_target(self, kind: AccessKind, text: str) -> str:
         from agentdeck.api.requests import AccessKind
         from agentdeck.security.policy.hosts import normalise_target
+        from agentdeck.security.policy.logins import normalise_login_target
 
+        if kind is AccessKind.CREDENTIAL:
+            return normalise_login_target(text)
         if kind is AccessKind.NETWORK:
             return normalise_target(text)
         if not text:

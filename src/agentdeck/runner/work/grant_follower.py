@@ -21,7 +21,7 @@ class GrantFollower:
     def catch_up(self) -> None:
         """Blocks, so that a file is there once its grant is confirmed. Cheap if no grant has changed."""
         policy = self._session.enforcer.approvals.policy
-        grants = [grant for grant in policy.grants if grant.kind is not AccessKind.NETWORK]
+        grants = [grant for grant in policy.grants if grant.kind.is_file]
         if not self._is_covering or grants == self._shown:
             return
         self._shown = grants

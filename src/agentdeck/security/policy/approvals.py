@@ -23,6 +23,8 @@ What it must keep true:
 - An answer adds one grant at most, for a target that its request showed.
 - An answer of `once` for a file serves the process and the operation that its request showed. The other
   calls that had joined the request are asked about anew.
+- A question that is asked `each_time` has a request of its own. No allowance answers it, no grant follows
+  from its answer, and it is never kept as abandoned.
 - An event that raises UserError changes nothing.
 - An agent cannot make it keep more than MAX_REQUESTS requests.
 """
@@ -72,9 +74,12 @@ class _Pending(Struct, eq=False):
         return self.shown.question.target
 
 
-def _key(question: Question) -> tuple[AccessKind, str, bool]:
+_Key = tuple[AccessKind, str, bool, str]
+
+
+def _key(question: Question, call: str = "") -> _Key:
     """Calls that have the same one share a request."""
-    return question.kind, question.target, question.listing
+    return question.kind, question.target, question.listing, call if question.each_time else ""
 
 
 class ApprovalMachine:
@@ -82,7 +87,7 @@ class ApprovalMachine:
         self.grants = grants
         self._options = options
         self._redact = redact
-        self._pending: dict[tuple[AccessKind, str, bool], _Pending] = {}
+        self._pending: dict[_Key, _Pending] = {}
         self._confirmations: dict[str, Request] = {}  # each has one call, whose id it shares
         self._effects: list[Effect] = []
         self._now = Moment(0, 0)
@@ -134,7 +139,7 @@ class ApprovalMachine:
 
     def needs_asker(self, question: Question) -> bool:
         """Whether the outcome depends on who asks. Finding that out is costly."""
-        if self._for_all(question) or self._refusal_for_room(question):
+        if not question.each_time and (self._for_all(question) or self._refusal_for_room(question)):
             return self.grants.is_unclaimed(question.need)
         return True
 
@@ -149,7 +154,8 @@ class ApprovalMachine:
         """What an answer stands for; None for a confirmation. Raises UserError if it is not valid."""
         if answer.request in self._confirmations:
             return None
-        return self._interpret(answer)[1]
+        pending, grant = self._interpret(answer)
+        return None if pending.request.each_time else grant
 
     def check_allowable(self, kind: AccessKind, target: str) -> None:
         refusal = self.grants.policy.prohibition(kind, target)
@@ -164,6 +170,8 @@ class ApprovalMachine:
     def _standing(self, call: _Call) -> Ruling | None:
         question = call.question
         ruling = self._for_all(question) or self.grants.ruling_once(question.need, call.asker)
+        if question.each_time and ruling and ruling.allowed:
+            return None
         if ruling or not question.covered_by:
             return ruling
         inherited = self.grants.ruling_once(Need(question.kind, question.covered_by), call.asker)
@@ -212,13 +220,13 @@ class ApprovalMachine:
         return None
 
     def _hold(self, call: str, question: Question, asker: Asker | None) -> None:
-        key = _key(question)
+        key = _key(question, call)
         pending = self._pending.get(key)
         if not pending and len(self._pending) >= MAX_REQUESTS:
             self._forget(next(each for each in self._pending.values() if not each.calls))
         if not pending or not pending.calls:
             request = pending.request if pending else self._new_request(call, question, asker)
-            if pending and pending.shown.question.need != question.need:
+            if pending and (pending.shown.question.need != question.need or question.details):
                 request = self._new_request(call, question, asker)  # the old one describes something else
             pending = self._pending[key] = _Pending(request, _Call(question, asker), self._now.uptime)
             self._effects.append(events.RecordHold(request.id, question.kind, question.target, asker))
@@ -243,14 +251,18 @@ class ApprovalMachine:
             choices=tuple(each for each in question.choices if redact(each.target) == each.target),
             suggested_scope=question.suggested_scope,
             listing=question.listing,
+            details=tuple(map(redact, question.details)),
+            each_time=question.each_time,
         )
 
     def _give_up(self, call: str) -> None:
         self._confirmations.pop(call, None)
-        for pending in self._pending.values():
+        for pending in list(self._pending.values()):
             if pending.calls.pop(call, None) and not pending.calls:
                 self._record_outcome(pending, Ruling(Verdict.CANCELLED, "the caller gave up"))
                 pending.since = self._now.uptime
+                if pending.request.each_time:
+                    self._forget(pending)
         self._effects.append(events.RequestsChanged())
 
     def _drop_askers(self, ended: frozenset[Asker]) -> None:
@@ -266,6 +278,8 @@ class ApprovalMachine:
             raise UserError(
                 f"Request {printable(answer.request)} is not waiting; it may have been answered already."
             )
+        if pending.request.each_time and answer.scope in (Scope.PROJECT, Scope.ALWAYS):
+            raise UserError("This is asked each time, so its answer cannot be stored. Answer it once.")
         target = pending.target
         if answer.choice is not None and answer.choice != pending.request.target:
             if answer.choice not in (offered.target for offered in pending.request.choices):
@@ -276,10 +290,13 @@ class ApprovalMachine:
 
     def _answer(self, answer: events.Answered) -> None:
         pending, grant = self._interpret(answer)
+        if pending.request.each_time:
+            self._end(pending, _answer_as_ruling(grant.allowed, "it"), awaited=True)
+            return
         awaited, need, others = bool(pending.calls), pending.shown.question.need, {}
         if grant.scope is not Scope.ONCE:
             self.grants.add(grant)
-        elif grant.allowed and grant.kind is not AccessKind.NETWORK:
+        elif grant.allowed and grant.kind.is_file:
             others = self._allow_file_once(grant, pending)
         elif awaited or grant.allowed:
             self.grants.add_once(Once(grant), pending.askers)
@@ -287,7 +304,7 @@ class ApprovalMachine:
             self._deny_calls_beyond(grant, pending)
         self._end(pending, _answer_as_ruling(grant.allowed, grant.target), awaited=awaited)
         if grant.scope is Scope.ONCE and pending.calls and not pending.askers:
-            if grant.kind is AccessKind.NETWORK:
+            if not grant.kind.is_file:
                 self._settle()  # nobody can hold it, so it serves only the calls that wait now
             self.grants.claim(need, None)
         for call, other in others.items():
@@ -309,7 +326,7 @@ class ApprovalMachine:
         """The user may have chosen one file of several, or a directory with credentials in it."""
         for call, each in list(pending.calls.items()):
             ruling = self._standing(each)
-            if grant.kind is AccessKind.NETWORK:  # all that wait want the same, even one that nobody can name
+            if not grant.kind.is_file:  # all that wait want the same, even one that nobody can name
                 ruling = self.grants.policy.ruling(grant.kind, each.question.needed, with_once=True)
             if not ruling or not ruling.allowed:
                 denial = Ruling(Verdict.DENIED, f"the answer for {grant.target} does not cover it")
@@ -341,7 +358,7 @@ class ApprovalMachine:
                     self._end(pending, ruling, awaited=False)
             for call, each in list(pending.calls.items()):
                 ruling = self._standing(each)
-                if ruling and each.question.kind is not AccessKind.NETWORK:
+                if ruling and each.question.kind.is_file:
                     self.grants.claim(each.question.need, each.asker)
                 if ruling and len(pending.calls) == 1:
                     self._end(pending, ruling, awaited=True)
@@ -382,7 +399,7 @@ class ApprovalMachine:
         self._effects.append(events.RecordOutcome(pending.request.id, ruling, waited))
 
     def _forget(self, pending: _Pending) -> None:
-        del self._pending[_key(pending.shown.question)]
+        del self._pending[_key(pending.shown.question, pending.request.id)]
         self._effects.append(events.RequestsChanged())
 
 

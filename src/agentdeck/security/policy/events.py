@@ -29,6 +29,8 @@ class Question(Struct, frozen=True):
     warning: str | None = None
     choices: tuple[Choice, ...] = ()
     suggested_scope: Scope = Scope.AGENT
+    details: tuple[str, ...] = ()
+    each_time: bool = False  # no allowance answers it, and none follows from it
 
     @property
     def needed(self) -> str:

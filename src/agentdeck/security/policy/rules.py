@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from agentdeck.api.requests import AccessKind, Grant, Ruling, Scope, Verdict
 from agentdeck.security.policy.boundaries import Boundaries, named_like_credentials, within
 from agentdeck.security.policy.hosts import host_matches
+from agentdeck.security.policy.logins import login_matches
 
 _SCOPE_WORDS = {
     Scope.ONCE: "once",
@@ -35,7 +36,7 @@ def ruling_of(grant: Grant) -> Ruling:
 
 
 def opens_files(grant: Grant) -> bool:
-    return grant.allowed and grant.kind is not AccessKind.NETWORK and not grant.listing
+    return grant.allowed and grant.kind.is_file and not grant.listing
 
 
 def is_configured_denial(grant: Grant) -> bool:
@@ -44,6 +45,8 @@ def is_configured_denial(grant: Grant) -> bool:
 
 def lies_under(grant: Grant, kind: AccessKind, target: str) -> bool:
     """Whether the grant is about `target`, or a part of it. Reading and writing count as one."""
+    if AccessKind.CREDENTIAL in (kind, grant.kind):
+        return kind is grant.kind and login_matches(target, grant.target)
     if AccessKind.NETWORK in (kind, grant.kind):
         return kind is grant.kind and (grant.target == target or host_matches(target, grant.target))
     return within(grant.target, target)
@@ -54,6 +57,8 @@ class Rules(Struct, frozen=True, kw_only=True):
 
     allowed_hosts: tuple[str, ...] = ()
     denied_hosts: tuple[str, ...] = ()
+    allowed_logins: tuple[str, ...] = ()
+    denied_logins: tuple[str, ...] = ()
     listed: tuple[str, ...] = ()
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
@@ -63,7 +68,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     gap: str | None = None  # why some of the user's rules are missing from these
 
     def with_denials_of(self, other: "Rules") -> "Rules":
-        lists = ("denied_hosts", "hide", "deny", "read_only")
+        lists = ("denied_hosts", "denied_logins", "hide", "deny", "read_only")
         return replace(self, **{name: tuple({*getattr(self, name), *getattr(other, name)}) for name in lists})
 
 
@@ -92,7 +97,7 @@ class Policy(Struct, frozen=True):
 
     def prohibition(self, kind: AccessKind, target: str) -> Ruling | None:
         """Why no answer in the inbox could allow this."""
-        if kind is not AccessKind.NETWORK and self.boundaries.is_hidden(target):
+        if kind.is_file and self.boundaries.is_hidden(target):
             return Ruling(Verdict.DENIED, f"{target} is hidden from every agent")
         if kind is AccessKind.WRITE and self.boundaries.is_read_only(target):
             return Ruling(Verdict.DENIED, f"{target} is never writable from a sandbox")
@@ -102,6 +107,8 @@ class Policy(Struct, frozen=True):
         return None
 
     def covers(self, grant: Grant, kind: AccessKind, target: str, *, directory: bool = False) -> bool:
+        if AccessKind.CREDENTIAL in (kind, grant.kind):
+            return kind is grant.kind and login_matches(grant.target, target, denying=not grant.allowed)
         if AccessKind.NETWORK in (kind, grant.kind):
             return kind is grant.kind and host_matches(grant.target, target, denying=not grant.allowed)
         if not grant.allowed:
@@ -132,11 +139,7 @@ class Policy(Struct, frozen=True):
 
     def is_pinned(self, path: str) -> bool:
         """Whether moving or replacing `path` would carry something out from under its rule."""
-        denied = (
-            grant.target
-            for grant in self.grants
-            if not grant.allowed and grant.kind is not AccessKind.NETWORK
-        )
+        denied = (grant.target for grant in self.grants if not grant.allowed and grant.kind.is_file)
         return any(
             len(other) != len(path) and self.boundaries.lies_in(other, path)
             for other in (*self.boundaries.named_paths(), *denied)
@@ -150,7 +153,7 @@ class Policy(Struct, frozen=True):
             if self.covers(grant, kind, target, directory=directory)
             and (with_once or grant.scope is not Scope.ONCE)
         ]
-        by_depth = kind is not AccessKind.NETWORK
+        by_depth = kind.is_file
         deciding = max(
             matching, key=lambda grant: (by_depth * len(grant.target), not grant.allowed), default=None
         )

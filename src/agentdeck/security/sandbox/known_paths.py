@@ -93,6 +93,8 @@ def configured_grants(rules: Rules, boundaries: Boundaries, workdir: Path) -> tu
     lists: list[tuple[AccessKind, bool, Iterable[str]]] = [
         (AccessKind.NETWORK, True, rules.allowed_hosts),
         (AccessKind.NETWORK, False, rules.denied_hosts),
+        (AccessKind.CREDENTIAL, True, rules.allowed_logins),
+        (AccessKind.CREDENTIAL, False, rules.denied_logins),
         (AccessKind.READ, True, resolved(rules.read)),
         (AccessKind.READ, False, spellings(rules.deny)),
         (AccessKind.WRITE, True, resolved(rules.write)),

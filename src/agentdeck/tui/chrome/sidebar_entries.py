@@ -85,7 +85,8 @@ class Entry(NamedTuple):
     def _activity(self) -> list[Span]:
         agent, styles, status = self.agent, self.styles, self.agent.status
         if request := next((request for request in status.requests if request.held), None):
-            verb = "" if request.kind is AccessKind.AGENT else f"{labels.access_verb(request.kind)} "
+            has_own_verb = request.kind in (AccessKind.AGENT, AccessKind.CREDENTIAL)
+            verb = "" if has_own_verb else f"{labels.access_verb(request.kind)} "
             return [(verb + labels.home_relative(request.target), styles.waiting)]
         if status.command and not status.state.ended:
             return [("$ ", styles.muted), (status.command, styles.text)]

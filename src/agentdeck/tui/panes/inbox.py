@@ -109,6 +109,8 @@ class InboxPane(ListKeys, PaneWidget):
             keys = [self.hint("allow", "accept"), self.hint("widen", "change"), self.hint("deny", "all off")]
             return [(2, line) for line in flow(keys, width, gap=2)]
         hints = {scope: self.hint(action) for scope, action in _ALLOW_ACTIONS.items()}
+        if ask.request.each_time:
+            hints = {Scope.ONCE: hints[Scope.ONCE]}
         if suggested := hints[ask.request.suggested_scope]:
             suggested[:] = [(f" {''.join(text for text, _ in suggested)} ", pill(styles.accent))]
         lines: list[tuple[int, Line]] = []

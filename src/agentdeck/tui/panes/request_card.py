@@ -56,6 +56,8 @@ def card(
         details += [(1, line) for line in wrap(f"▲ {chosen.warning}", bold(styles.error), inner)]
     if intent := describe_intent(request):
         details.append((3, [("to ", styles.muted), (intent, styles.text)]))
+    for number, text in enumerate(request.details):  # the first says the most
+        details.append((4 if number else 1, [(text, styles.muted if text.startswith(" ") else styles.text)]))
     if request.chain:
         details.append((3, [("by ", styles.muted), (" › ".join(request.chain), styles.text)]))
     if request.command:
@@ -93,6 +95,7 @@ def facts(ask: Ask) -> list[tuple[str, str | None]]:
         (request.kind.value, request.target),
         ("warning", request.warning),
         ("intent", request.intent),
+        ("details", "\n".join(request.details)),
         ("asked by", " › ".join(request.chain)),
         ("command", request.command),
         ("note", request.note),

@@ -15,7 +15,12 @@ from agentdeck.tui.engine.drawing import Line, Span, fit, width_of
 from agentdeck.tui.theme import labels
 from agentdeck.tui.theme.styles import Styles
 
-_VERBS = {EventType.NETWORK: "reach", EventType.READ: "read", EventType.WRITE: "write"}
+_VERBS = {
+    EventType.NETWORK: "reach",
+    EventType.READ: "read",
+    EventType.WRITE: "write",
+    EventType.CREDENTIAL: "login:",
+}
 _WIDTH_FOR_FIGURES, _WIDTH_FOR_CLOCK = 40, 48
 _DEEPEST_INDENT = 12
 

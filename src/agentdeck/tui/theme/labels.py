@@ -66,7 +66,7 @@ def marked_name(agent: Agent, styles: Styles, pen: Pen | None = None, width: int
 
 
 def access_verb(kind: AccessKind) -> str:
-    return "reach" if kind is AccessKind.NETWORK else kind.value
+    return {AccessKind.NETWORK: "reach", AccessKind.CREDENTIAL: "login"}.get(kind, kind.value)
 
 
 def home_relative(path: str) -> str:
