@@ -135,7 +135,7 @@ def test_an_interrupted_hook_tidies_up_and_its_stash_is_kept(world, work, hook):
 def test_hooks_in_gits_configuration_are_like_all_others(world, work, monkeypatch, version):
     monkeypatch.setenv("PATH", f"{TOOLS}/git-{version}/bin:{os.environ['PATH']}")
     assert version in git(world.repo, "version")
-    canary = world.home / "canary"
+    canary = world.home / ".canary"
 
     def configure(name, command, *events):
         git(world.repo, "config", "--global", f"hook.{name}.command", command)
