@@ -12,7 +12,7 @@ def hook(world, event, script):
 
 @pytest.mark.guard
 def test_pre_commit_runs_confined_and_can_stop_the_landing(world, work, refused):
-    canary = world.home / "canary"
+    canary = world.home / ".canary"
     work("echo CANARY >key")
     hook(world, "pre-commit", f"touch {canary}; ! git diff --cached | grep CANARY")
     message = refused("merge", "fix", "--commit")

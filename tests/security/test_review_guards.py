@@ -21,7 +21,7 @@ def test_the_agent_cannot_hide_a_change(world, work, diff):
 
 
 def test_looking_runs_nothing_of_the_agents_on_the_host(world, work, diff):
-    canary = world.home / "canary"
+    canary = world.home / ".canary"
     git(world.repo, "config", "filter.tidy.clean", "sh tidy.sh")
     worktree = work(
         f"""echo 'touch {canary} 2>/dev/null; tr a-z A-Z' >tidy.sh; echo '*.txt filter=tidy' >.gitattributes
@@ -43,7 +43,7 @@ def test_looking_runs_nothing_of_the_agents_on_the_host(world, work, diff):
 
 
 def test_risky_files_need_consent_and_no_hook_runs_on_the_host(world, work, refused):
-    canary = world.home / "canary"
+    canary = world.home / ".canary"
     git(world.repo, "config", "core.hooksPath", "tools/hooks")
     work(
         f"""mkdir -p tools/hooks; for hook in post-merge reference-transaction post-index-change; do

@@ -31,7 +31,7 @@ def is_stored_in_clear(world):
 
 @pytest.mark.guard
 def test_the_users_commit_runs_the_filter_confined(world, work, use_filter):
-    canary = world.home / "canary"
+    canary = world.home / ".canary"
     outside(world.repo, f"save crypt.sh '{ROT13}'")
     use_filter("sh crypt.sh %f")
     worktree = work(f"""echo 'touch {canary}; echo "$1" >>seen' >>crypt.sh""")
