@@ -84,3 +84,12 @@ def test_a_granted_link_appears_and_the_check_and_a_resumed_agent_have_it_too(wo
     (world.worktree("a") / ".env").unlink()
     world.ok("resume", "a")
     assert world.inside("a", "cat .env").output == CANARY
+
+
+@pytest.mark.full
+def test_a_secret_in_a_granted_directory_appears_and_is_asked_about(world):
+    outside(world.repo, "save api/a")
+    env = world.write(world.repo / "api/.env", CANARY)
+    world.idle("a")
+    world.ok("allow", "a", "--read", "api")
+    assert world.inside("a", "cat api/.env", "approve") == (0, CANARY, [("read", str(env))])

@@ -8,6 +8,7 @@ from agentdeck.api.requests import AccessKind, Grant
 from agentdeck.git.worktree.granted_files import GrantedFiles
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.runner.session import Session
+from agentdeck.security.policy.rules import opens_files
 from agentdeck.system.causes import cause_of
 
 
@@ -28,10 +29,10 @@ class GrantFollower:
 
         def may_read(path: str) -> bool:
             ruling = policy.ruling(AccessKind.READ, path)
-            return bool(ruling and ruling.allowed)
+            return not ruling or ruling.allowed  # a secret in a granted directory is then asked about
 
         try:
-            self._files.update([grant.target for grant in grants if grant.allowed], may_read)
+            self._files.update([grant.target for grant in grants if opens_files(grant)], may_read)
         except (OSError, UserError) as error:
             sentence = f"The granted files of your checkout could not be shown: {cause_of(error)}."
             self._session.notice(NoticeCode.GRANT, sentence)
