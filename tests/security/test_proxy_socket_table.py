@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from agentdeck.security.network.sandbox_sockets import NETLINK_SOCK_DIAG, SocketTable
+from agentdeck.security.network.sandbox_sockets import SocketTable, ends_of
+from agentdeck.system.linux import netlink
 
 
 @pytest.fixture(params=["netlink", "proc"])
 def table(request):
     use_netlink = request.param == "netlink"
-    diag = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, NETLINK_SOCK_DIAG) if use_netlink else None
+    diag = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, netlink.SOCK_DIAG) if use_netlink else None
     with closing(SocketTable(diag, lambda name: Path("/proc/net", name).read_text())) as table:
         yield table
 
@@ -34,6 +35,8 @@ def test_the_other_end_of_a_connection_is_found(table, family, address):
     with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(family) as client:
         client.connect((address, server.getsockname()[1]))
         with server.accept()[0] as accepted:
-            assert table.inode_of_peer(accepted) == os.fstat(client.fileno()).st_ino
+            found = table.find(*ends_of(accepted))
+            assert (found.uid, found.inode) == (os.getuid(), os.fstat(client.fileno()).st_ino)
             client.close()
-            assert table.inode_of_peer(accepted) is None
+            assert not table.find(*ends_of(accepted)).inode
+            assert table.find(server.getsockname(), ("127.0.0.1", 9)) is None

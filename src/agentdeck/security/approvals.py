@@ -89,14 +89,17 @@ class Approvals:
     async def decide(self, question: Question, find_asker: Callable[[], Asker | None]) -> Ruling:
         """Cancel the task when the caller gives up."""
         self.refresh()
-        asker = None
-        if (
-            self._machine.needs_asker(question)
-            or time.monotonic() - self._last_lookup > _ASKER_LOOKUP_INTERVAL
-        ):
-            asker = find_asker()
-            self._last_lookup = time.monotonic()
+        asker = self._asker_of(question, find_asker)
         return await self._reply_to(events.Asked(new_request_id(), question, asker))
+
+    def offer(self, question: Question, find_asker: Callable[[], Asker | None]) -> None:
+        """For an operation that has been refused, not held. An answer serves the program's next try."""
+        if not any(request.target == question.target for request in self.requests()):
+            self._feed(events.Offered(new_request_id(), question, self._asker_of(question, find_asker)))
+
+    def withdraw(self, kind: AccessKind, target: str) -> None:
+        """The agent turns out not to need it. A request that a call still waits for stays."""
+        self._feed(events.Withdrawn(kind, target))
 
     async def confirm(self, question: Question) -> bool:
         """Asks about something that agentdeck itself would do, once."""
@@ -120,8 +123,8 @@ class Approvals:
     def allow(self, kind: AccessKind, target: str) -> None:
         self._feed(events.Allowed(kind, target))
 
-    def revoke(self, kind: AccessKind, target: str) -> None:
-        self._feed(events.Revoked(kind, target))
+    def revoke(self, kind: AccessKind, target: str, *, by_name: bool = False) -> None:
+        self._feed(events.Revoked(kind, target, by_name))
 
     def refresh(self) -> None:
         """Drops the answers that have lapsed, and takes up changes to the configuration."""
@@ -134,6 +137,14 @@ class Approvals:
 
     def close(self) -> None:
         self._feed(events.Closed())
+
+    def _asker_of(self, question: Question, find_asker: Callable[[], Asker | None]) -> Asker | None:
+        is_due = time.monotonic() - self._last_lookup > _ASKER_LOOKUP_INTERVAL
+        if not is_due and not self._machine.needs_asker(question):
+            return None
+        asker = find_asker()
+        self._last_lookup = time.monotonic()
+        return asker
 
     def _take_up_edit(self) -> None:
         try:

@@ -17,6 +17,8 @@ from agentdeck.api.requests import AccessKind, Grant, Scope
 from agentdeck.security.approvals import Approvals
 from agentdeck.security.gate.file_policy import FilePolicy
 from agentdeck.security.network.access import Network
+from agentdeck.security.network.unix_sockets import is_socket
+from agentdeck.security.policy.hosts import is_engine_socket
 from agentdeck.security.policy.grants import GrantStore
 from agentdeck.security.policy.rules import opens_files
 from agentdeck.security.sandbox.backend import Sandbox
@@ -94,6 +96,7 @@ class Enforcer:
         """Builds the sandbox, empty of programs. Whether or not this succeeds, `stop` has to follow."""
         await self.sandbox.start(FilePolicy(self.sandbox, self.approvals), self.network.start)
         await self._bring_mounts_into_line(at_start=True)  # it was laid out by the configuration alone
+        await self.network.show_sockets()
         self._poll()
 
     async def stop(self, *, asked_already: bool = False) -> None:
@@ -107,7 +110,9 @@ class Enforcer:
         self.approvals.check_allowable(kind, target)  # before anything is mounted
         if kind is AccessKind.WRITE and (directory := enclosing_git_directory(target)):
             raise UserError(f"This cannot be allowed: {never_writable(directory)}.")
-        if kind is not AccessKind.NETWORK:
+        if kind is not AccessKind.NETWORK and is_socket(target):
+            await self._allow_socket(kind, target)
+        elif kind is not AccessKind.NETWORK:
             async with self._mounting:
                 await asyncio.to_thread(self.sandbox.expose, kind, target)
                 self._shown.add(Grant(kind, target, True, Scope.AGENT))
@@ -117,7 +122,7 @@ class Enforcer:
 
     async def revoke(self, kind: AccessKind, target: str) -> None:
         self._require_sandbox()
-        self.approvals.revoke(kind, target)
+        self.approvals.revoke(kind, target, by_name=kind is AccessKind.WRITE and is_socket(target))
         await self._bring_mounts_into_line()
 
     def catch_up(self) -> None:
@@ -131,6 +136,14 @@ class Enforcer:
             asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
             self.approvals.refresh()
             self.sandbox.catch_up()
+
+    async def _allow_socket(self, kind: AccessKind, path: str) -> None:
+        if is_engine_socket(path):
+            raise UserError(f"This cannot be allowed: {path} is the socket of a container engine.")
+        if kind is not AccessKind.WRITE:
+            raise UserError(f"{path} is a socket, which cannot be only read. Allow it with --write.")
+        self.approvals.allow(kind, path)
+        await self.network.show_sockets()
 
     def _require_sandbox(self) -> None:
         if not self.sandbox.confined:

@@ -1,11 +1,14 @@
-"""Gives a sandbox its network: the proxy, the host's allowed ports, the ssh-agent, and forwarded ports."""
+"""Gives a sandbox its network: the proxy, diverted connections, the user's services, and forwarded ports."""
 
+import asyncio
 import os
 import socket
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from agentdeck.api.agent import Port
 from agentdeck.api.errors import UserError
@@ -13,27 +16,36 @@ from agentdeck.api.mounts import Bind
 from agentdeck.security.approvals import Approvals
 from agentdeck.security.credentials.keyring import Keyring
 from agentdeck.security.credentials.ssh_agent import serve_ssh_agent
-from agentdeck.security.network import ssh_setup
+from agentdeck.security.network import diversion, ssh_setup
+from agentdeck.security.network.local_services import LocalServices
+from agentdeck.security.network.names import Names
+from agentdeck.security.network.unix_sockets import UnixSockets
+from agentdeck.security.policy.hosts import OWN_ADDRESS, is_localhost, is_other_loopback, join_target, normalise_host
+from agentdeck.system.linux import netlink
 from agentdeck.security.network.gateway import Gateway, Line
 from agentdeck.security.network.policy import NetworkPolicy
 from agentdeck.security.network.port_forwarding import ForwardedPorts
-from agentdeck.security.network.sandbox_sockets import SandboxSockets
+from agentdeck.security.network.sandbox_sockets import SandboxSockets, SocketTable
 from agentdeck.security.network.server import (
     PROXY_HOST,
     PROXY_PORT,
     proxy_variables,
-    serve_host_port,
+    java_options,
+    serve_directly,
     serve_proxy,
 )
-from agentdeck.security.network.sockets import listen
-from agentdeck.security.sandbox.backend import Sandbox
+from agentdeck.security.network.sockets import describe, listen, listen_at, prepare, reset_on_close
+from agentdeck.security.sandbox.backend import Sandbox, SocketKind
 from agentdeck.system import paths
-from agentdeck.system.files import make_private_dir, socket_address
+from agentdeck.system.files import make_private_dir
 from agentdeck.system.listeners import Listeners
 
 OUTGOING_LIMIT = 512
 _SSH_INSIDE = Path("/run/agentdeck/ssh")
 _AGENT_SOCKET = "agent.sock"
+_NETFILTER = SocketKind(socket.AF_NETLINK, socket.SOCK_RAW, netlink.NETFILTER)
+_ROUTES = SocketKind(socket.AF_NETLINK, socket.SOCK_RAW, netlink.ROUTE)
+_NAME_SERVER = SocketKind(socket.AF_INET, socket.SOCK_DGRAM)
 
 
 def sandbox_additions(ssh_directory: Path) -> tuple[dict[str, str], list[Bind]]:
@@ -65,23 +77,62 @@ class TokenHosts:
         await serve(self._keyring, inner, line)
 
 
+class _OwnNetwork:
+    """The gateway's `OwnNetwork`."""
+
+    def __init__(self, host_name: str, sockets: SandboxSockets, policy: NetworkPolicy) -> None:
+        self._host_name = host_name.lower()
+        self._sockets = sockets
+        self._policy = policy
+
+    def address_of(self, host: str, port: int) -> str | None:
+        if host == self._host_name and not is_localhost(host):
+            return OWN_ADDRESS
+        if not is_other_loopback(host):
+            return None
+        ruling = self._policy.standing(join_target(host, port))  # one that allows it means the user's
+        return None if ruling and ruling.allowed else host
+
+    async def connect(self, address: str, port: int) -> socket.socket:
+        with ExitStack() as on_failure:
+            sock = on_failure.enter_context(prepare(self._sockets.take_for_own_server(socket.AF_INET)))
+            await asyncio.get_running_loop().sock_connect(sock, (address, port))
+            on_failure.pop_all()
+        return sock
+
+
 class Network:
     def __init__(self, sandbox: Sandbox, approvals: Approvals, on_ports_changed: Callable[[], None]) -> None:
-        self.keyring = Keyring(sandbox.spec.tokens) if sandbox.spec.tokens else None
-        self._agent_socket = sandbox.spec.ssh_directory / _AGENT_SOCKET
+        spec = sandbox.spec
+        self.keyring = Keyring(spec.tokens) if spec.tokens else None
+        self._sandbox = sandbox
+        self._agent_socket = spec.ssh_directory / _AGENT_SOCKET
         self._sockets = SandboxSockets(sandbox)
+        self._users_sockets = SocketTable.of_this_process()
         self._policy = NetworkPolicy(approvals, sandbox.processes, self._sockets)
-        interceptor = TokenHosts(self.keyring) if self.keyring else None
-        self._gateway = Gateway(self._policy, {**os.environ, **sandbox.spec.upstream}, interceptor)
+        self._gateway = Gateway(
+            self._policy,
+            {**os.environ, **spec.upstream},
+            TokenHosts(self.keyring) if self.keyring else None,
+            _OwnNetwork(spec.name, self._sockets, self._policy),
+        )
         self._listeners = Listeners(OUTGOING_LIMIT)
-        self._host_ports: dict[int, list[socket.socket]] = {}  # the host's, as shown inside
+        self._names = Names(ipv6=False)
+        self._local_services: LocalServices | None = None  # if connections are diverted
+        self._host_ports: dict[int, list[socket.socket]] = {}  # if not: the host's, as shown inside
+        self._unix_sockets = UnixSockets(
+            sandbox, self._policy, self._listeners, Bind(spec.ssh_directory, _SSH_INSIDE)
+        )
         self._forwarded = ForwardedPorts(
             self._sockets,
-            sandbox.spec,
+            self._users_sockets,
+            spec,
             not_the_agents=lambda: {PROXY_PORT, *self._host_ports},
             on_change=on_ports_changed,
-            on_closed=self._show_host_ports,
+            on_look=self._follow_listeners,
         )
+        self._agents_ports: set[int] = set()
+        self._to_close = ExitStack()
         self._running = False
 
     @property
@@ -91,20 +142,35 @@ class Network:
     def start(self) -> None:
         """To be called once the namespaces exist, and before the agent's first program runs."""
         try:
-            proxy = listen(self._sockets.take(socket.AF_INET), PROXY_HOST, PROXY_PORT)
-            self._listeners.add(proxy, partial(serve_proxy, self._gateway))
+            streams = [SocketKind(socket.AF_INET), SocketKind(socket.AF_INET6)]
+            self._sockets.fetch([*streams, _NETFILTER, _ROUTES, _NAME_SERVER])
+            listeners = self._listen_on_localhost(PROXY_PORT)
+            for listener in listeners:
+                self._listeners.add(listener, self._serve)
             if users_agent := os.environ.get("SSH_AUTH_SOCK"):
-                self._relay_ssh_agent(users_agent)
+                relay = partial(serve_ssh_agent, users_agent, self._policy.may_use_ssh_agent)
+                self._listeners.add(listen_at(self._agent_socket), relay)
         except OSError as error:
             raise UserError(f"Cannot start the sandbox's proxy: {error}.") from None
+        try:
+            self._divert(listeners)
+        except OSError as error:
+            self._do_without_diversion(error)
         self._running = True
         self._show_host_ports()
         self._forwarded.look_soon()
+
+    async def show_sockets(self) -> None:
+        """To be called once the sandbox has its files, and after a socket has been granted."""
+        if self._running:
+            await self._unix_sockets.show()
 
     def refresh(self) -> None:
         """To be called when grants have changed."""
         if self._running:
             self._gateway.cut_revoked()
+            self._unix_sockets.cut_revoked()
+            self._unix_sockets.show_soon()
             self._show_host_ports()
 
     def activity(self) -> None:
@@ -115,32 +181,71 @@ class Network:
     async def close(self) -> None:
         self._running = False
         await self._forwarded.close()
+        if self._local_services:
+            await self._local_services.close()
+        await self._unix_sockets.close()
         await self._listeners.close()
+        self._to_close.close()
         self._sockets.close()
+        self._users_sockets.close()
         with suppress(OSError):
             self._agent_socket.unlink()
 
-    def _relay_ssh_agent(self, users_agent: str) -> None:
-        self._agent_socket.unlink(missing_ok=True)
-        listener = socket.socket(socket.AF_UNIX)
-        with socket_address(self._agent_socket) as address:
-            listener.bind(address)
-        listener.listen()
-        self._listeners.add(listener, partial(serve_ssh_agent, users_agent, self._policy.may_use_ssh_agent))
+    def _listen_on_localhost(self, port: int) -> list[socket.socket]:
+        listeners = [listen(self._sockets.take(socket.AF_INET), "127.0.0.1", port)]
+        with suppress(OSError):  # IPv6 may be switched off
+            listeners.append(listen(self._sockets.take(socket.AF_INET6), "::1", port))
+        return listeners
+
+    def _divert(self, listeners: list[socket.socket]) -> None:
+        ipv6 = len(listeners) > 1
+        for listener in listeners:
+            diversion.make_transparent(listener)
+        netfilter = self._to_close.enter_context(self._sockets.take(*_NETFILTER))
+        with self._sockets.take(*_ROUTES) as routes:
+            diversion.divert(netfilter, routes, PROXY_PORT, ipv6=ipv6)
+        self._local_services = LocalServices(netfilter, self._sockets, self._users_sockets, self._policy)
+        self._names = Names(ipv6=ipv6)
+        name_server = self._to_close.enter_context(self._sockets.take(*_NAME_SERVER))
+        self._names.serve(name_server)
+        self._to_close.callback(asyncio.get_running_loop().remove_reader, name_server)
+
+    def _do_without_diversion(self, error: OSError) -> None:
+        spec = self._sandbox.spec
+        options = f"{java_options()} {spec.environment.get('JAVA_TOOL_OPTIONS', '')}".strip()
+        self._sandbox.spec = replace(spec, environment={**spec.environment, "JAVA_TOOL_OPTIONS": options})
+        self._sandbox.notices.append(
+            f"Only programs that use the proxy are held, since nftables cannot be used ({describe(error)})."
+            " Java is told of the proxy. Other programs fail with no prompt."
+            " It needs the kernel modules nf_tables, nft_tproxy, nft_socket, nft_log and nfnetlink_log."
+        )
+
+    async def _serve(self, client: socket.socket) -> None:
+        """A diverted connection has the address that its program asked for."""
+        address, port = client.getsockname()[:2]
+        host = "localhost" if is_localhost(address) else self._names.host_at(normalise_host(address))
+        if (host, port) == ("localhost", PROXY_PORT):
+            await serve_proxy(self._gateway, client)
+        elif self._policy.refuses_probe(host, port, client):
+            reset_on_close(client)
+        else:
+            await serve_directly(self._gateway, host, port, client)
+
+    def _follow_listeners(self, agents_ports: Collection[int]) -> None:
+        for port in set(agents_ports) - self._agents_ports:
+            self._policy.withdraw_port(port)  # so it was waiting for its own server
+        self._agents_ports = set(agents_ports)
+        self._show_host_ports()
+        self._unix_sockets.show_soon()
 
     def _show_host_ports(self) -> None:
-        """Programs skip the proxy for localhost, so each allowed port gets a listener of ours inside."""
-        wanted = self._policy.localhost_ports()
+        """Programs skip the proxy for localhost. Without diversion, each allowed port needs a listener."""
+        wanted = set() if self._local_services else self._policy.localhost_ports()
         for port in self._host_ports.keys() - wanted:
             for listener in self._host_ports.pop(port):
                 self._listeners.remove(listener)
-        for port in wanted - self._host_ports.keys():
-            try:
-                listeners = [listen(self._sockets.take(socket.AF_INET), "127.0.0.1", port)]
-            except OSError:
-                continue  # the agent serves on it; tried again when that ends
-            with suppress(OSError):  # IPv6 may be switched off
-                listeners.append(listen(self._sockets.take(socket.AF_INET6), "::1", port))
-            for listener in listeners:
-                self._listeners.add(listener, partial(serve_host_port, self._gateway, port))
-            self._host_ports[port] = listeners
+        for port in wanted - self._host_ports.keys() - self._agents_ports:
+            with suppress(OSError):  # the agent serves on it; tried again at the next look
+                self._host_ports[port] = self._listen_on_localhost(port)
+                for listener in self._host_ports[port]:
+                    self._listeners.add(listener, self._serve)

@@ -1,7 +1,7 @@
 """The one way out of a sandbox: ask about the name, look it up, ask about the address, connect to it.
 
-The sandbox has no network but loopback, and no resolver. Its HTTP and SOCKS proxy and the host's allowed
-ports all open their connections here. For a host that one of the user's tokens belongs to, the socket that
+The sandbox has no network but loopback, and no true resolver. Its HTTP and SOCKS proxy and the diverted
+connections all open their connections here. For a host that one of the user's tokens belongs to, the socket that
 they get leads to the interceptor, which speaks to the host for them. They cannot tell the difference.
 
 What it must keep true:
@@ -82,6 +82,14 @@ class Interceptor(Protocol):
         """Plays the host on `inner`."""
 
 
+class OwnNetwork(Protocol):
+    """The sandbox's own addresses, which a program may name to the proxy like any other."""
+
+    def address_of(self, host: str, port: int) -> str | None: ...
+
+    async def connect(self, address: str, port: int) -> socket.socket: ...
+
+
 class _Use(Struct, eq=False):
     client: socket.socket
     task: asyncio.Task[object]
@@ -117,8 +125,9 @@ async def _intercepted(interceptor: Interceptor, line: Line) -> AsyncIterator[so
 
 class Gateway:
     def __init__(
-        self, policy: HostPolicy, environ: Mapping[str, str], interceptor: Interceptor | None = None
+        self, policy: HostPolicy, environ: Mapping[str, str], interceptor: Interceptor | None = None, own: OwnNetwork | None = None
     ) -> None:
+        self._own = own
         self._interceptor = interceptor
         self._policy = policy
         self._environ = environ
@@ -138,20 +147,25 @@ class Gateway:
         use = _Use(client, task)
         self._uses.add(use)
         target, opened = join_target(host, port), ExitStack()
+        own_address = self._own.address_of(host, port) if self._own else None
 
         async def dial() -> Outbound:
             opened.close()
             try:
-                outbound = await self._connect(use, host, port, plain)
+                if self._own and own_address:
+                    outbound = Outbound(await self._own.connect(own_address, port))
+                else:
+                    outbound = await self._connect(use, host, port, plain)
             except OSError as error:
                 raise Unreachable(f"cannot reach {target}: {describe(error)}") from error
             opened.enter_context(outbound.socket)
             return outbound
 
         try:
-            await self._ask(use, target)
+            if not own_address:
+                await self._ask(use, target)
             outbound = await dial()
-            if self._interceptor and self._interceptor.intercepts(host, port):
+            if not own_address and self._interceptor and self._interceptor.intercepts(host, port):
                 async with _intercepted(self._interceptor, Line(client, host, port, outbound, dial)) as near:
                     yield Outbound(near)
             else:

@@ -1,19 +1,22 @@
-"""Forwards the ports that an agent listens on to the host's loopback."""
+"""Forwards the ports that an agent listens on to the host's loopback, for its user alone."""
 
 import asyncio
 import logging
+import os
 import socket
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 
 from agentdeck.api.agent import Port
 from agentdeck.security.network.relay import relay
-from agentdeck.security.network.sandbox_sockets import Listener, SandboxSockets
-from agentdeck.security.network.sockets import family_of, listen, prepare
+from agentdeck.security.network.sandbox_sockets import Entry, Listener, SandboxSockets, SocketTable, ends_of
+from agentdeck.security.network.sockets import family_of, listen, prepare, reset_on_close
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system.listeners import Listeners
+from agentdeck.system.throttle import Throttle
+from agentdeck.system.wsl import wsl_version
 
 HOST_PORTS = range(61100, 65536)  # above the kernel's range for outgoing ports, where no service lives
 _TRIES = 64
@@ -37,27 +40,36 @@ def host_port_choices(agent_key: str, inside: int) -> Iterator[int]:
             yield port
 
 
+def is_the_users(caller: Entry | None, uid: int, kernel_release: str) -> bool:
+    """Root could read the worktree anyway, and WSL's relay for a browser on Windows runs as root."""
+    if caller is None:  # with WSL's mirrored networking, that browser's socket is Windows' own
+        return wsl_version(kernel_release) == 2
+    return bool(caller.inode) and caller.uid in (uid, 0)  # a closed socket is listed as root's
+
+
 class ForwardedPorts:
     def __init__(
         self,
         sockets: SandboxSockets,
+        users: SocketTable,
         spec: SandboxSpec,
         *,
         not_the_agents: Callable[[], set[int]],
         on_change: Callable[[], None],
-        on_closed: Callable[[], None],
+        on_look: Callable[[Collection[int]], None],
     ) -> None:
         self.ports: tuple[Port, ...] = ()  # at the last look
         self._sockets = sockets
+        self._users = users
         self._spec = spec
         self._not_the_agents = not_the_agents
         self._on_change = on_change
-        self._on_closed = on_closed
+        self._on_look = on_look
         self._listeners = Listeners(INCOMING_LIMIT)
         self._listening: dict[int, Listener] = {}  # inside, at the last look
         self._internal: set[Listener] = set()
         self._forwarded: dict[int, socket.socket] = {}
-        self._timer: asyncio.TimerHandle | None = None
+        self._looks = Throttle(self._look)
         self._delay = _LATEST
 
     def look_soon(self) -> None:
@@ -65,16 +77,13 @@ class ForwardedPorts:
             self._look_after(_SOONEST)
 
     async def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._looks.cancel()
         self._delay = 0  # so that nothing schedules another look
         await self._listeners.close()
 
     def _look_after(self, delay: float) -> None:
-        if self._timer:
-            self._timer.cancel()
         self._delay = delay
-        self._timer = asyncio.get_running_loop().call_later(delay, self._look)
+        self._looks.request(delay)
 
     def _look(self) -> None:
         self._look_after(min(self._delay * 1.5, _LATEST))
@@ -91,8 +100,7 @@ class ForwardedPorts:
                 self.look_soon()  # test suites open these by the hundred; wait for one that lasts
             elif len(self._forwarded) < PORT_LIMIT and not self._is_internal(port):
                 self._forward(port)
-        if earlier.keys() - self._listening.keys():
-            self._on_closed()
+        self._on_look(self._listening.keys())
         ports = tuple(Port(port, self._forwarded[port].getsockname()[1]) for port in sorted(self._forwarded))
         if ports != self.ports:
             self.ports = ports
@@ -123,11 +131,14 @@ class ForwardedPorts:
         log.warning("no port of the host is free for port %d", inside)
 
     async def _serve(self, port: int, client: socket.socket) -> None:
+        if not is_the_users(self._users.find(*ends_of(client)), os.getuid(), os.uname().release):
+            reset_on_close(client)
+            return
         # Never into a listener of our own: the proxy would lend the agent's grants to whoever connected.
         if port not in self._listening or port in self._not_the_agents():
             return
         address = self._listening[port].address
-        with prepare(self._sockets.take(family_of(address))) as server:
+        with prepare(self._sockets.take_for_own_server(family_of(address))) as server:
             try:
                 await asyncio.get_running_loop().sock_connect(server, (address, port))
             except OSError:

@@ -1,31 +1,31 @@
-"""The sockets of a sandbox's network: fresh ones, those that listen, and who holds them.
+"""The sockets of a network, the sandbox's or the user's: those that listen, and who holds them.
 
 Each read of /proc/net/tcp walks a table of the whole machine, which takes milliseconds. Netlink's sock_diag
 takes microseconds, so /proc serves only where the kernel lacks it.
 """
 
-import os
 import socket
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
+from pathlib import Path
 from typing import NamedTuple
 
 from agentdeck.api.errors import UserError
+from agentdeck.security.network.diversion import Mark, set_mark
 from agentdeck.security.policy.grants import Asker
-from agentdeck.security.policy.hosts import normalise_host
-from agentdeck.security.sandbox.backend import Sandbox
+from agentdeck.security.policy.hosts import is_localhost, normalise_host
+from agentdeck.security.sandbox.backend import Sandbox, SocketKind
+from agentdeck.system.linux import netlink
 
 _AT_ONCE = 8  # each fetch costs a fork
-NETLINK_SOCK_DIAG = 4
+_DIAG = SocketKind(socket.AF_NETLINK, socket.SOCK_DGRAM, netlink.SOCK_DIAG)
 
-_HEADER = struct.Struct("=IHHII")  # nlmsghdr: length, type, flags, sequence, port
 _REQUEST = struct.Struct("=BBxxI")  # inet_diag_req_v2, before its id: family, protocol, states
 _ID = struct.Struct("!HH16s16s4x8s")  # inet_diag_sockid: two ports, two addresses, cookie
-_ANSWER = struct.Struct(f"=B3x{_ID.size}s16xI")  # inet_diag_msg: family, id, inode
-_SOCK_DIAG_BY_FAMILY, _ERROR, _DONE = 20, 2, 3
-_F_REQUEST, _F_DUMP = 0x1, 0x300
+_ANSWER = struct.Struct(f"=B3x{_ID.size}s12xII")  # inet_diag_msg: family, id, uid, inode
+_SOCK_DIAG_BY_FAMILY = 20
 _NO_COOKIE = b"\xff" * 8
 _LISTEN = 10
 _PROC_FILES = {socket.AF_INET: "tcp", socket.AF_INET6: "tcp6"}
@@ -37,10 +37,24 @@ class Listener(NamedTuple):
     inode: int
 
 
-class _Entry(NamedTuple):
-    address: bytes
+Endpoint = tuple[str, int]
+
+
+class Entry(NamedTuple):
+    address: str
     port: int
-    inode: int
+    remote_port: int
+    uid: int
+    inode: int  # 0 once no process holds it
+
+
+def _text(address: bytes) -> str:
+    return normalise_host(str(ip_address(address)))
+
+
+def ends_of(accepted: socket.socket) -> tuple[Endpoint, Endpoint]:
+    """The caller's, and ours. Raises OSError."""
+    return accepted.getpeername()[:2], accepted.getsockname()[:2]
 
 
 class SocketTable:
@@ -49,6 +63,17 @@ class SocketTable:
         self._diag = diag
         self._read_net = read_net
 
+    @classmethod
+    def of_this_process(cls) -> "SocketTable":
+        def read_net(name: str) -> str:
+            with suppress(OSError):
+                return Path("/proc/self/net", name).read_text()
+            return ""
+
+        with suppress(OSError):
+            return cls(socket.socket(*_DIAG), read_net)
+        return cls(None, read_net)
+
     def close(self) -> None:
         if self._diag:
             self._diag.close()
@@ -56,80 +81,93 @@ class SocketTable:
     def listening(self) -> dict[int, Listener]:
         """By port."""
         ports: dict[int, Listener] = {}
-        for family in _PROC_FILES:
-            try:
-                entries = self._ask(family, _F_DUMP, 1 << _LISTEN, bytes(_ID.size))
-            except OSError:
-                entries = [entry for entry, state, _ in self._read_proc(family) if state == _LISTEN]
-            for entry in entries:
-                address = normalise_host(str(ip_address(entry.address)))
-                ports.setdefault(entry.port, Listener(_ANY_ADDRESS.get(address, address), entry.inode))
+        for entry in self._listeners():
+            ports.setdefault(
+                entry.port, Listener(_ANY_ADDRESS.get(entry.address, entry.address), entry.inode)
+            )
         return ports
 
-    def inode_of_peer(self, accepted: socket.socket) -> int | None:
-        """Of the socket at the other end of a connection within that network, while a process holds it."""
-        try:
-            (theirs, port, *_), (ours, our_port, *_) = accepted.getpeername(), accepted.getsockname()
-        except OSError:
-            return None
-        if self._diag:
-            with suppress(OSError):
-                wanted = _ID.pack(
-                    port, our_port, ip_address(theirs).packed, ip_address(ours).packed, _NO_COOKIE
-                )
-                return self._ask(accepted.family, 0, 0, wanted)[0].inode or None
-        for family in _PROC_FILES:
-            for entry, _, remote_port in self._read_proc(family):
-                if (entry.port, remote_port) == (port, our_port):
-                    return entry.inode or None
-        return None
+    def listens_on_localhost(self, port: int) -> bool:
+        return any(entry.port == port and is_localhost(entry.address) for entry in self._listeners(port))
 
-    def _ask(self, family: int, flags: int, states: int, socket_id: bytes) -> list[_Entry]:
+    def find(self, local: Endpoint, remote: Endpoint) -> Entry | None:
+        """The socket of that network which is connected, or connecting, from `local` to `remote`."""
+        ours, theirs = ip_address(local[0]), ip_address(remote[0])
+        try:
+            wanted = _ID.pack(local[1], remote[1], ours.packed, theirs.packed, _NO_COOKIE)
+            entries = self._ask(socket.AF_INET if ours.version == 4 else socket.AF_INET6, 0, 0, wanted)
+        except OSError:
+            entries = [entry for family in _PROC_FILES for entry, _ in self._read_proc(family)]
+        # Where there is no such connection, the kernel offers a listener on its port.
+        sought = (_text(ours.packed), local[1], remote[1])
+        return next((entry for entry in entries if entry[:3] == sought), None)
+
+    def _listeners(self, port: int = 0) -> Iterator[Entry]:
+        """A `port` only spares work."""
+        for family in _PROC_FILES:
+            try:
+                yield from self._ask(family, netlink.DUMP, 1 << _LISTEN, _ID.pack(port, 0, b"", b"", b""))
+            except OSError:
+                yield from (entry for entry, state in self._read_proc(family) if state == _LISTEN)
+
+    def _ask(self, family: int, flags: int, states: int, socket_id: bytes) -> list[Entry]:
         if not self._diag:
             raise OSError("there is no sock_diag")
-        body = _REQUEST.pack(family, socket.IPPROTO_TCP, states) + socket_id
-        self._diag.send(
-            _HEADER.pack(_HEADER.size + len(body), _SOCK_DIAG_BY_FAMILY, _F_REQUEST | flags, 0, 0) + body
-        )
-        entries: list[_Entry] = []
+        request = _REQUEST.pack(family, socket.IPPROTO_TCP, states)
+        self._diag.send(netlink.message(_SOCK_DIAG_BY_FAMILY, flags, request, socket_id))
+        entries: list[Entry] = []
         while True:
-            data = self._diag.recv(65536, socket.MSG_DONTWAIT)  # the kernel answers within the call
-            while data:
-                length, kind, *_ = _HEADER.unpack_from(data)
-                if kind in (_ERROR, _DONE):
-                    if code := -struct.unpack_from("=i", data, _HEADER.size)[0]:
-                        raise OSError(code, os.strerror(code))
+            for body in netlink.receive(self._diag):
+                if body is None:
                     return entries
-                its_family, its_id, inode = _ANSWER.unpack_from(data, _HEADER.size)
-                port, _, address, _, _ = _ID.unpack(its_id)
-                entries.append(_Entry(address[:4] if its_family == socket.AF_INET else address, port, inode))
-                if not flags & _F_DUMP:
+                its_family, its_id, uid, inode = _ANSWER.unpack_from(body)
+                port, remote_port, address, _, _ = _ID.unpack(its_id)
+                address = address[:4] if its_family == socket.AF_INET else address
+                entries.append(Entry(_text(address), port, remote_port, uid, inode))
+                if not flags & netlink.DUMP:
                     return entries
-                data = data[length:]
 
-    def _read_proc(self, family: socket.AddressFamily) -> Iterator[tuple[_Entry, int, int]]:
-        """Each socket, with its state and its remote port."""
+    def _read_proc(self, family: socket.AddressFamily) -> Iterator[tuple[Entry, int]]:
+        """Each socket, with its state."""
         for line in self._read_net(_PROC_FILES[family]).splitlines()[1:]:
-            _, local, remote, state, _, _, _, _, _, inode, *_ = line.split()
+            _, local, remote, state, _, _, _, uid, _, inode, *_ = line.split()
             digits, _, port = local.partition(":")
             words = [int(digits[start : start + 8], 16) for start in range(0, len(digits), 8)]
-            entry = _Entry(struct.pack(f"={len(words)}I", *words), int(port, 16), int(inode))
-            yield entry, int(state, 16), int(remote.partition(":")[2], 16)
+            address = _text(struct.pack(f"={len(words)}I", *words))
+            remote_port = int(remote.partition(":")[2], 16)
+            yield Entry(address, int(port, 16), remote_port, int(uid), int(inode)), int(state, 16)
 
 
 class SandboxSockets:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self._spare: dict[int, list[socket.socket]] = {}
+        self._spare: dict[SocketKind, list[socket.socket]] = {}
         self._table: SocketTable | None = None
 
-    def take(self, family: int) -> socket.socket:
-        if not self._spare.get(family):
-            try:
-                self._spare[family] = self._sandbox.sockets(family, _AT_ONCE)
-            except UserError as error:
-                raise OSError(str(error)) from None
-        return self._spare[family].pop()
+    def take(self, family: int, kind: int = socket.SOCK_STREAM, protocol: int = 0) -> socket.socket:
+        wanted = SocketKind(family, kind, protocol)
+        if not self._spare.get(wanted):
+            self.fetch([wanted] * (_AT_ONCE if kind == socket.SOCK_STREAM else 1))
+        if not self._spare.get(wanted):
+            raise OSError("the kernel refuses a kind of socket that is needed")
+        return self._spare[wanted].pop()
+
+    def take_for_own_server(self, family: int) -> socket.socket:
+        """One that is refused if the agent's server has gone, and never diverted to the user's."""
+        sock = self.take(family)
+        with suppress(OSError):  # where this is not permitted, nothing is diverted either
+            set_mark(sock, Mark.LEAVE)
+        return sock
+
+    def fetch(self, kinds: Sequence[SocketKind]) -> None:
+        """For `take`, with a single fork."""
+        try:
+            made = self._sandbox.sockets(kinds)
+        except UserError as error:
+            raise OSError(str(error)) from None
+        for kind, sock in zip(kinds, made, strict=True):
+            if sock:
+                self._spare.setdefault(kind, []).append(sock)
 
     def listening(self) -> dict[int, Listener]:
         return self._opened_table().listening()
@@ -139,8 +177,17 @@ class SandboxSockets:
 
     def caller(self, accepted: socket.socket) -> Asker | None:
         """Who opened a connection to one of our listeners."""
-        inode = self._opened_table().inode_of_peer(accepted)
-        return self._sandbox.processes.owner_of_socket(inode) if inode else None
+        try:
+            return self.caller_at(*ends_of(accepted))
+        except OSError:
+            return None
+
+    def caller_at(self, source: Endpoint, destination: Endpoint) -> Asker | None:
+        entry = self._opened_table().find(source, destination)
+        return self._sandbox.processes.owner_of_socket(entry.inode) if entry and entry.inode else None
+
+    def is_open(self, source: Endpoint, destination: Endpoint) -> bool:
+        return self._opened_table().find(source, destination) is not None
 
     def close(self) -> None:
         if self._table:
@@ -152,7 +199,7 @@ class SandboxSockets:
     def _opened_table(self) -> SocketTable:
         if not self._table:
             diag = None
-            with suppress(OSError, UserError):
-                [diag] = self._sandbox.sockets(socket.AF_NETLINK, 1, socket.SOCK_DGRAM, NETLINK_SOCK_DIAG)
+            with suppress(OSError):
+                diag = self.take(*_DIAG)
             self._table = SocketTable(diag, self._sandbox.processes.read_net)
         return self._table

@@ -28,6 +28,16 @@ def proxy_variables() -> dict[str, str]:
     }
 
 
+def java_options() -> str:
+    """For where connections cannot be diverted. A JVM reads no proxy variables, and Maven has a switch."""
+    properties = {
+        **{f"{scheme}.proxyHost": PROXY_HOST for scheme in ("http", "https")},
+        **{f"{scheme}.proxyPort": PROXY_PORT for scheme in ("http", "https")},
+        "aether.connector.http.useSystemProperties": "true",
+    }
+    return " ".join(f"-D{name}={value}" for name, value in properties.items())
+
+
 async def serve_proxy(gateway: Gateway, client: socket.socket) -> None:
     # Imported here: many sandboxes never connect, and h11 would slow the start of each.
     from agentdeck.security.network.http import serve_http
@@ -37,10 +47,10 @@ async def serve_proxy(gateway: Gateway, client: socket.socket) -> None:
     await (serve_socks if first == bytes([socks_wire.VERSION]) else serve_http)(client, gateway)
 
 
-async def serve_host_port(gateway: Gateway, port: int, client: socket.socket) -> None:
-    """Joins the client to a port of the host's loopback, under the same rules as the proxy."""
+async def serve_directly(gateway: Gateway, host: str, port: int, client: socket.socket) -> None:
+    """For a client that takes us for its host. The same rules apply, but a refusal can only be a reset."""
     try:
-        async with gateway.open(client, "localhost", port) as outbound:
+        async with gateway.open(client, host, port) as outbound:
             await relay(client, outbound.socket)
     except (Denied, Unreachable):
         reset_on_close(client)

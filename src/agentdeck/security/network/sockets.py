@@ -5,16 +5,21 @@ import os
 import select
 import socket
 import struct
-from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 from agentdeck.security.policy.hosts import AddressClass, address_class
+from agentdeck.system.files import socket_address
+
+T = TypeVar("T")
 
 CHUNK = 64 * 1024
 CONNECT_TIMEOUT = 30
 _HEAD_START = 0.25  # that one address gets before the next is tried too (RFC 8305)
 _LINGER = 2
+_WATCH_SECONDS = 0.1
 
 
 def family_of(address: str) -> socket.AddressFamily:
@@ -43,6 +48,19 @@ def listen(sock: socket.socket, address: str, port: int) -> socket.socket:
         sock.close()
         raise
     return sock
+
+
+def listen_at(path: Path) -> socket.socket:
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        with socket_address(path) as address:
+            listener.bind(address)
+        listener.listen(socket.SOMAXCONN)
+    except OSError:
+        listener.close()
+        raise
+    return listener
 
 
 def reset_on_close(sock: socket.socket) -> None:
@@ -116,7 +134,7 @@ def cancelled_by_hangup(sock: socket.socket) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def alongside(work: Coroutine[Any, Any, None]) -> AsyncIterator[asyncio.Task[None]]:
+async def alongside(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
     """Runs `work` during the block. It has let go of its sockets by the time the block ends."""
     task = asyncio.create_task(work)
     try:
@@ -124,6 +142,15 @@ async def alongside(work: Coroutine[Any, Any, None]) -> AsyncIterator[asyncio.Ta
     finally:
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
+
+
+async def unless(is_over: Callable[[], bool], work: Coroutine[Any, Any, T]) -> T | None:
+    """The result of `work`, or None if `is_over` comes true first. For what the kernel does not announce."""
+    async with alongside(work) as task:
+        while not (await asyncio.wait([task], timeout=_WATCH_SECONDS))[0]:
+            if is_over():
+                return None
+        return task.result()
 
 
 async def connect(addresses: Sequence[str], port: int) -> socket.socket:

@@ -9,15 +9,21 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable, shorten
 
 SSH_AGENT = "ssh-agent:0"  # the user's ssh-agent; no connection can have port 0
+OWN_ADDRESS = "127.0.1.1"  # of a sandbox's host name
 
 # Connecting to an unspecified address reaches loopback too.
 _LOCALHOST = frozenset({"localhost", "127.0.0.1", "::1", "0.0.0.0", "::"})
 _LONGEST_NAME = 253
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _NUMBER = re.compile(r"0x[0-9a-f]*|[0-9]+")
+_ENGINE_SOCKET = re.compile(r"/(docker|podman|containerd|crio|buildkitd?|cri-dockerd)([._-][^/]*)?\.sock[^/]*$")
 _NAT64_PREFIX = 0x64_FF9B << 64
 # Cloud platforms serve credentials or control channels here, though the addresses look public.
 _PLATFORM_NETWORKS = ("168.63.129.16/32", "192.0.0.0/24")
+# Cloud libraries try these unbidden, to learn whether they run on a cloud machine.
+_METADATA_SERVICES = frozenset(
+    {"169.254.169.254", "fd00:ec2::254", "fd20:ce::254", "100.100.100.200", "metadata.google.internal"}
+)
 
 
 class AddressClass(StrEnum):
@@ -148,6 +154,20 @@ def address_class(host: str) -> AddressClass | None:
 
 def is_localhost(host: str) -> bool:
     return host in _LOCALHOST
+
+
+def is_metadata_service(host: str) -> bool:
+    return host in _METADATA_SERVICES
+
+
+def is_engine_socket(path: str) -> bool:
+    """By its name, for one outside the usual places. Whoever reaches it can mount the whole host."""
+    return bool(_ENGINE_SOCKET.search(path))
+
+
+def is_other_loopback(host: str) -> bool:
+    """Whether it is an address of 127/8 that is not localhost's."""
+    return host.startswith("127.") and bool(address_class(host)) and not is_localhost(host)
 
 
 def is_local(host: str) -> bool:

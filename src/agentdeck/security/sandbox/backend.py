@@ -3,10 +3,10 @@
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from agentdeck.api.errors import UserError
-from agentdeck.api.mounts import CommandMounts
+from agentdeck.api.mounts import Bind, CommandMounts
 from agentdeck.api.requests import AccessKind, Grant
 from agentdeck.api.trace import Event
 from agentdeck.security.gate.access import GatePolicy
@@ -19,6 +19,12 @@ class ProgramNotStarted(UserError):
     def __init__(self, message: str, *, missing: bool) -> None:
         super().__init__(message)
         self.exit_code = 127 if missing else 126  # as a shell would report it
+
+
+class SocketKind(NamedTuple):
+    family: int
+    type: int = socket.SOCK_STREAM
+    protocol: int = 0
 
 
 class Process(Protocol):
@@ -102,10 +108,16 @@ class Sandbox(ABC):
         """(master, slave) of a terminal that has a name inside."""
 
     @abstractmethod
-    def sockets(
-        self, family: int, count: int = 1, kind: int = socket.SOCK_STREAM, protocol: int = 0
-    ) -> list[socket.socket]:
-        """Fresh sockets that belong to the sandbox's network."""
+    def sockets(self, kinds: Sequence[SocketKind]) -> list[socket.socket | None]:
+        """Fresh sockets that belong to the sandbox's network. None stands for a kind that the kernel lacks."""
+
+    @abstractmethod
+    def show_socket(self, path: str, stand_in: Bind) -> None:
+        """Has `path` lead to a socket of the runner's, which the sandbox sees already. May block."""
+
+    @abstractmethod
+    def open_private(self, path: str) -> int:
+        """An O_PATH descriptor of what the agent has at `path`. Raises OSError for a symlink or a gated path."""
 
     @abstractmethod
     def expose(self, kind: AccessKind, path: str) -> None:

@@ -219,7 +219,7 @@ class Planner:
         self.layout.mounts[workdir] = Mount(MountKind.LINK, workdir, top)  # its path on the host works too
         self.layout.mounts[top] = Mount(MountKind.WRITE, top, workdir)
 
-    def _shown_at(self, path: str) -> str:
+    def shown_at(self, path: str) -> str:
         """Where a file of the user's appears."""
         covered = str(self._spec.mounted_at or "")
         return USERS_CHECKOUT + path[len(covered) :] if covered and within(path, covered) else path
@@ -250,9 +250,11 @@ class Planner:
         return [mount for mount in self.layout.ordered() if before.get(mount.target) != mount]
 
     def _grant(self, path: str, writable: bool, *, by_name: bool = True) -> None:
-        target = self._shown_at(path)
+        target = self.shown_at(path)
         shown = self.layout.kind_at(target)
         if self._boundaries.is_hidden(path) or shown is MountKind.WRITE or not os.path.exists(path):
+            return
+        if Path(path).is_socket():  # it gets a stand-in: see `network/unix_sockets.py`
             return
         if not writable and (shown in HOST_CONTENT or within_any(target, known_paths.SYSTEM)):
             return

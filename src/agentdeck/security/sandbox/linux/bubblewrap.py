@@ -9,7 +9,7 @@ import os
 import select
 import signal
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -112,9 +112,9 @@ class Bubblewrap(Namespaced):
     def _new_planner(self, *, gate: bool) -> Planner:
         return Planner(self.spec, gate=gate)
 
-    def _system_mounts(self, hosts: Path) -> list[Mount]:
+    def _system_mounts(self, files: Mapping[str, Path]) -> list[Mount]:
         covers = [Mount(MountKind.COVER, path, path) for path in _system_secrets()]
-        replacements = {"/etc/hosts": hosts}
+        replacements = {path: ours for path, ours in files.items() if os.path.exists(path)}
         for path, content in completed_account_files().items():
             replacements[path] = self.spec.directory / os.path.basename(path)
             replacements[path].write_bytes(content)

@@ -10,7 +10,7 @@ import signal
 import socket
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -21,9 +21,11 @@ from agentdeck.api.requests import AccessKind, Grant
 from agentdeck.security.gate.access import GatePolicy
 from agentdeck.security.gate.server import GateServer
 from agentdeck.security.policy.boundaries import within
+from agentdeck.security.policy.hosts import OWN_ADDRESS
 from agentdeck.security.policy.rules import Policy
 from agentdeck.security.sandbox import known_paths, private_home
-from agentdeck.security.sandbox.layout import Mount, MountKind
+from agentdeck.security.sandbox.backend import SocketKind
+from agentdeck.security.sandbox.layout import HOST_CONTENT, Mount, MountKind
 from agentdeck.security.sandbox.linux.base import LinuxSandbox
 from agentdeck.security.sandbox.linux.diagnosis import explain_setup_failure
 from agentdeck.security.sandbox.linux.mounter import FUSE_DEVICE, Mounter
@@ -34,7 +36,7 @@ from agentdeck.system import tty
 from agentdeck.system.linux.forking import Report, call_in_child
 from agentdeck.system.linux.libc import pidfd_open, pidfd_send_signal
 from agentdeck.system.linux.namespaces import Namespaces
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +55,8 @@ class Namespaced(LinuxSandbox):
     def _new_planner(self, *, gate: bool) -> Planner: ...
 
     @abstractmethod
-    def _system_mounts(self, hosts: Path) -> list[Mount]:
-        """What to lay over the system's own files. `hosts` goes to /etc/hosts."""
+    def _system_mounts(self, files: Mapping[str, Path]) -> list[Mount]:
+        """What to lay over the system's own files. `files` are ours, by the path that they take."""
 
     @abstractmethod
     async def _release(self) -> None:
@@ -105,7 +107,7 @@ class Namespaced(LinuxSandbox):
         planned = [
             mount for mount in layout.to_mount(str(spec.top)) if mount.target not in known_paths.SYSTEM
         ]
-        mounts = self._gated.at_start([*planned, *self._system_mounts(self._hosts_file())])
+        mounts = self._gated.at_start([*planned, *self._system_mounts(self._name_files())])
         binds = list(map(self._mount_for, spec.binds))
         covers = self._planner.restrict(Restrictions.at_start(spec), self._copies, binds)
         mounts += self._gated.to_make([*binds, *covers], covers=True)
@@ -121,11 +123,15 @@ class Namespaced(LinuxSandbox):
         self._planner = self._new_planner(gate=gate)
         self._planner.plan()
 
-    def _hosts_file(self) -> Path:
-        """Some programs look up their own host name. The host's file would also name the user's network."""
-        hosts = self.spec.directory / "hosts"
-        hosts.write_text(f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {self.spec.name}\n")
-        return hosts
+    def _name_files(self) -> dict[str, Path]:
+        """Some programs look up their own host name. The host's files would also name the user's network."""
+        contents = {
+            "hosts": f"127.0.0.1 localhost\n::1 localhost\n{OWN_ADDRESS} {self.spec.name}\n",
+            "resolv.conf": "nameserver 127.0.0.1\nsearch .\n",  # a search domain would be added to names
+        }
+        for name, content in contents.items():
+            (self.spec.directory / name).write_text(content)
+        return {f"/etc/{name}": self.spec.directory / name for name in contents}
 
     @contextmanager
     def _namespaces_with(self, mounts: CommandMounts | None) -> Iterator[Namespaces | None]:
@@ -144,21 +150,37 @@ class Namespaced(LinuxSandbox):
         # Not /dev/ptmx, which is a symlink that the agent could replace.
         return tty.open_pty(f"/proc/{self.processes.init}/root/dev/pts/ptmx")
 
-    def sockets(
-        self, family: int, count: int = 1, kind: int = socket.SOCK_STREAM, protocol: int = 0
-    ) -> list[socket.socket]:
+    def sockets(self, kinds: Sequence[SocketKind]) -> list[socket.socket | None]:
         namespaces = self._namespaces
         assert namespaces
 
         def create(report: Report) -> None:
             namespaces.become_owner()
             namespaces.enter("net")
-            report.send(None, [socket.socket(family, kind, protocol).detach() for _ in range(count)])
+            made = {}
+            for index, kind in enumerate(kinds):
+                with suppress(OSError):
+                    made[index] = socket.socket(*kind).detach()
+            report.send(list(made), list(made.values()))
 
-        return [
-            socket.socket(fileno=descriptor)
-            for descriptor in call_in_child(create, namespaces.descriptors)[1]
-        ]
+        made = dict(zip(*call_in_child(create, namespaces.descriptors), strict=True))
+        return [socket.socket(fileno=made[index]) if index in made else None for index in range(len(kinds))]
+
+    def show_socket(self, path: str, stand_in: Bind) -> None:
+        with self._layout_lock:
+            target = self._planner.shown_at(path)
+            if self._planner.layout.kind_at(target) in (*HOST_CONTENT, MountKind.COVER):
+                mount = Mount(MountKind.READ, target, str(stand_in.source))
+            else:
+                mount = Mount(MountKind.LINK, target, str(stand_in.target))
+            if mounts := self._gated.to_make([mount], covers=True):
+                self._mounter.change(mounts)
+
+    def open_private(self, path: str) -> int:
+        with closing_fd(os.open(f"/proc/{self.processes.init}/root", os.O_PATH)) as root:
+            if self._gated.is_gated(path):
+                raise FileNotFoundError(path)
+            return open_nofollow(path.lstrip("/"), os.O_PATH, dir_fd=root)
 
     def expose(self, kind: AccessKind, path: str) -> None:
         with self._layout_lock:

@@ -1,13 +1,17 @@
 """`--sandbox none`: traced, and nothing more."""
 
+import os
 import signal
 import socket
 from collections.abc import Sequence
 
+from agentdeck.api.mounts import Bind
 from agentdeck.api.requests import AccessKind, Grant
 from agentdeck.security.policy.rules import Policy
+from agentdeck.security.sandbox.backend import SocketKind
 from agentdeck.security.sandbox.linux.base import LinuxSandbox
 from agentdeck.system import tty
+from agentdeck.system.linux.nofollow import open_nofollow
 
 _KILL_ROUNDS = 50
 
@@ -18,10 +22,14 @@ class Unconfined(LinuxSandbox):
     def open_pty(self) -> tuple[int, int]:
         return tty.open_pty()
 
-    def sockets(
-        self, family: int, count: int = 1, kind: int = socket.SOCK_STREAM, protocol: int = 0
-    ) -> list[socket.socket]:
-        return [socket.socket(family, kind, protocol) for _ in range(count)]
+    def sockets(self, kinds: Sequence[SocketKind]) -> list[socket.socket | None]:
+        return [socket.socket(*kind) for kind in kinds]
+
+    def show_socket(self, path: str, stand_in: Bind) -> None:
+        pass
+
+    def open_private(self, path: str) -> int:
+        return open_nofollow(path, os.O_PATH)
 
     def expose(self, kind: AccessKind, path: str) -> None:
         pass

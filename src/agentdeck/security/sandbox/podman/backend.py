@@ -94,11 +94,11 @@ class Podman(Namespaced):
     def _new_planner(self, *, gate: bool) -> Planner:
         return ContainerPlanner(self.spec, gate=gate, image_uses=self._image_uses)
 
-    def _system_mounts(self, hosts: Path) -> list[Mount]:
+    def _system_mounts(self, files: Mapping[str, Path]) -> list[Mount]:
         apt = self.spec.directory / "apt.conf"
         apt.write_text('APT::Sandbox::User "root";\n')  # apt would download under another id
         return [
-            Mount(MountKind.READ, "/etc/hosts", str(hosts)),
+            *(Mount(MountKind.READ, path, str(ours)) for path, ours in files.items()),
             Mount(MountKind.READ, _APT_SETTINGS, str(apt)),
         ]
 
