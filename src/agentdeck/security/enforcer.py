@@ -18,8 +18,8 @@ from agentdeck.security.approvals import Approvals
 from agentdeck.security.gate.file_policy import FilePolicy
 from agentdeck.security.network.access import Network
 from agentdeck.security.network.unix_sockets import is_socket
-from agentdeck.security.policy.hosts import is_engine_socket
 from agentdeck.security.policy.grants import GrantStore
+from agentdeck.security.policy.hosts import is_engine_socket
 from agentdeck.security.policy.rules import opens_files
 from agentdeck.security.sandbox.backend import Sandbox
 from agentdeck.security.sandbox.git_directories import enclosing_git_directory, never_writable

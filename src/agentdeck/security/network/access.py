@@ -17,27 +17,32 @@ from agentdeck.security.approvals import Approvals
 from agentdeck.security.credentials.keyring import Keyring
 from agentdeck.security.credentials.ssh_agent import serve_ssh_agent
 from agentdeck.security.network import diversion, ssh_setup
+from agentdeck.security.network.gateway import Gateway, Line
 from agentdeck.security.network.local_services import LocalServices
 from agentdeck.security.network.names import Names
-from agentdeck.security.network.unix_sockets import UnixSockets
-from agentdeck.security.policy.hosts import OWN_ADDRESS, is_localhost, is_other_loopback, join_target, normalise_host
-from agentdeck.system.linux import netlink
-from agentdeck.security.network.gateway import Gateway, Line
 from agentdeck.security.network.policy import NetworkPolicy
 from agentdeck.security.network.port_forwarding import ForwardedPorts
 from agentdeck.security.network.sandbox_sockets import SandboxSockets, SocketTable
 from agentdeck.security.network.server import (
-    PROXY_HOST,
     PROXY_PORT,
-    proxy_variables,
     java_options,
+    proxy_variables,
     serve_directly,
     serve_proxy,
 )
 from agentdeck.security.network.sockets import describe, listen, listen_at, prepare, reset_on_close
+from agentdeck.security.network.unix_sockets import UnixSockets
+from agentdeck.security.policy.hosts import (
+    OWN_ADDRESS,
+    is_localhost,
+    is_other_loopback,
+    join_target,
+    normalise_host,
+)
 from agentdeck.security.sandbox.backend import Sandbox, SocketKind
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
+from agentdeck.system.linux import netlink
 from agentdeck.system.listeners import Listeners
 
 OUTGOING_LIMIT = 512

@@ -125,7 +125,11 @@ async def _intercepted(interceptor: Interceptor, line: Line) -> AsyncIterator[so
 
 class Gateway:
     def __init__(
-        self, policy: HostPolicy, environ: Mapping[str, str], interceptor: Interceptor | None = None, own: OwnNetwork | None = None
+        self,
+        policy: HostPolicy,
+        environ: Mapping[str, str],
+        interceptor: Interceptor | None = None,
+        own: OwnNetwork | None = None,
     ) -> None:
         self._own = own
         self._interceptor = interceptor

@@ -40,7 +40,9 @@ FindAsker = Callable[[], Asker | None]
 
 
 def _port_question(port: int, note: str) -> Question:
-    return Question(AccessKind.NETWORK, f"localhost:{port}", note=note, warning=_WARNINGS[AddressClass.LOOPBACK])
+    return Question(
+        AccessKind.NETWORK, f"localhost:{port}", note=note, warning=_WARNINGS[AddressClass.LOOPBACK]
+    )
 
 
 class NetworkPolicy:
@@ -92,7 +94,9 @@ class NetworkPolicy:
         return bool(ruling and ruling.allowed)
 
     async def decide_port(self, port: int, service: str, find_asker: FindAsker) -> Ruling:
-        return await self._approvals.decide(_port_question(port, f"This is the usual port of {service}."), find_asker)
+        return await self._approvals.decide(
+            _port_question(port, f"This is the usual port of {service}."), find_asker
+        )
 
     def offer_port(self, port: int, find_asker: FindAsker) -> None:
         note = "You have a server on this port. The connection was refused, in case the agent meant its own."
