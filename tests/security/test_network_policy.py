@@ -37,6 +37,13 @@ def test_a_download_host_follows_its_index_unless_it_has_a_rule(home, rules, all
     assert [event.target for event in events] == [DOWNLOAD]
 
 
+def test_a_direct_probe_for_a_metadata_service_is_refused_unasked_unless_it_has_a_rule(home):
+    policy, events = make_policy(home, allow=["metadata.google.internal"])  # only rulings: nothing connects
+    hosts = ["169.254.169.254", "metadata.google.internal", "169.254.0.7"]
+    assert [policy.refuses_probe(host, 80, None) for host in hosts] == [True, False, False]
+    assert [(event.target, event.verdict) for event in events] == [("169.254.169.254:80", "denied")]
+
+
 def test_only_numbered_localhost_ports_that_are_not_denied_are_shown_inside(home):
     allow = ["localhost:1", "127.0.0.1:2", "localhost:3", "localhost", "example.test:4", "ssh-agent:0"]
     policy, _ = make_policy(home, allow=allow, deny=["*:3"])

@@ -36,6 +36,8 @@ _SUITES = (
     "gate_guards",
     "grants",
     "network",
+    "any_program",
+    "local_services",
     "trace",
     "runner",
     "story",

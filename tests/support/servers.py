@@ -1,5 +1,6 @@
 """Small servers on loopback, for connections to arrive at."""
 
+import select
 import socket
 import socketserver
 import threading
@@ -12,10 +13,11 @@ class Server(socketserver.ThreadingTCPServer):
     """Calls `serve(sock)` on a thread for each connection. Use it in a `with` block."""
 
     daemon_threads = True
+    allow_reuse_address = True
     request_queue_size = 1024
 
-    def __init__(self, serve, address="127.0.0.1"):
-        super().__init__((address, 0), None)
+    def __init__(self, serve, address="127.0.0.1", port=0):
+        super().__init__((address, port), None)
         self.serve = serve
         self.port = self.server_address[1]
         self.connections = 0
@@ -37,14 +39,37 @@ class Server(socketserver.ThreadingTCPServer):
 class Site(Server):
     """Answers each HTTP request with `text`, and keeps the requests' heads."""
 
-    def __init__(self, text="hello from the host", address="127.0.0.1"):
+    def __init__(self, text="hello from the host", address="127.0.0.1", port=0):
         self.text = text.encode()
         self.heads = []
-        super().__init__(self._answer, address)
+        super().__init__(self._answer, address, port)
 
     def _answer(self, sock):
         self.heads.append(read_head(sock).decode())
         sock.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(self.text), self.text))
+
+
+class Beyond(Server):
+    """Stands for the user's own proxy, and so for every other machine. All tunnels lead to one local port."""
+
+    def __init__(self, port):
+        self.targets = []
+        self._port = port
+        super().__init__(self._tunnel)
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def _tunnel(self, client):
+        self.targets.append(read_head(client).split()[1].decode())
+        with dial(self._port) as server:
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            while True:
+                for source in select.select([client, server], [], [])[0]:
+                    if not (data := source.recv(65536)):
+                        return
+                    (server if source is client else client).sendall(data)
 
 
 def echo(sock):

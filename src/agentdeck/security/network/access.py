@@ -136,7 +136,6 @@ class Network:
             on_change=on_ports_changed,
             on_look=self._follow_listeners,
         )
-        self._agents_ports: set[int] = set()
         self._to_close = ExitStack()
         self._running = False
 
@@ -237,9 +236,7 @@ class Network:
             await serve_directly(self._gateway, host, port, client)
 
     def _follow_listeners(self, agents_ports: Collection[int]) -> None:
-        for port in set(agents_ports) - self._agents_ports:
-            self._policy.withdraw_port(port)  # so it was waiting for its own server
-        self._agents_ports = set(agents_ports)
+        self._policy.withdraw_ports(agents_ports)
         self._show_host_ports()
         self._unix_sockets.show_soon()
 
@@ -249,7 +246,7 @@ class Network:
         for port in self._host_ports.keys() - wanted:
             for listener in self._host_ports.pop(port):
                 self._listeners.remove(listener)
-        for port in wanted - self._host_ports.keys() - self._agents_ports:
+        for port in wanted - self._host_ports.keys():
             with suppress(OSError):  # the agent serves on it; tried again at the next look
                 self._host_ports[port] = self._listen_on_localhost(port)
                 for listener in self._host_ports[port]:

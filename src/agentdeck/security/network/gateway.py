@@ -1,8 +1,8 @@
 """The one way out of a sandbox: ask about the name, look it up, ask about the address, connect to it.
 
-The sandbox has no network but loopback, and no true resolver. Its HTTP and SOCKS proxy and the diverted
-connections all open their connections here. For a host that one of the user's tokens belongs to, the socket that
-they get leads to the interceptor, which speaks to the host for them. They cannot tell the difference.
+The sandbox has no network but loopback, and no true resolver. Its HTTP and SOCKS proxy, and the programs
+that ignore it, all get their connections here. For a host that one of the user's tokens belongs to, the
+socket leads to the interceptor, which speaks to the host for them. They cannot tell the difference.
 
 What it must keep true:
 

@@ -102,7 +102,7 @@ class LocalServices:
             mark = Mark.DIVERT if ruling and ruling.allowed else Mark.LEAVE
         if port in self._sockets.listening():
             mark = Mark.LEAVE
-            self._policy.withdraw_port(port)
+            self._policy.withdraw_ports([port])
         self._answer(knock, mark)
 
     def _answer(self, knock: Knock, mark: Mark) -> None:

@@ -3,7 +3,7 @@
 import os
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -78,7 +78,7 @@ class NetworkPolicy:
         )
 
     def refuses_probe(self, host: str, port: int, client: socket.socket) -> bool:
-        """A direct connection to a cloud's metadata service needs a rule. Nobody waits for it, so none is asked."""
+        """A direct connection to a cloud's metadata service needs a rule. No library waits for an answer."""
         target = join_target(host, port)
         if not is_metadata_service(host) or self.standing(target):
             return False
@@ -102,8 +102,12 @@ class NetworkPolicy:
         note = "You have a server on this port. The connection was refused, in case the agent meant its own."
         self._approvals.offer(_port_question(port, note), find_asker)
 
-    def withdraw_port(self, port: int) -> None:
-        self._approvals.withdraw(AccessKind.NETWORK, f"localhost:{port}")
+    def withdraw_ports(self, agents_own: Collection[int]) -> None:
+        """If it asked for one of these, it was waiting for its own server."""
+        for request in self._approvals.requests():
+            is_abandoned = request.kind is AccessKind.NETWORK and not request.held
+            if is_abandoned and any(request.target == f"localhost:{port}" for port in agents_own):
+                self._approvals.withdraw(request.kind, request.target)
 
     def localhost_ports(self) -> set[int]:
         """The ports of the host's loopback that are allowed by number, and not denied."""

@@ -16,9 +16,7 @@ _LOCALHOST = frozenset({"localhost", "127.0.0.1", "::1", "0.0.0.0", "::"})
 _LONGEST_NAME = 253
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _NUMBER = re.compile(r"0x[0-9a-f]*|[0-9]+")
-_ENGINE_SOCKET = re.compile(
-    r"/(docker|podman|containerd|crio|buildkitd?|cri-dockerd)([._-][^/]*)?\.sock[^/]*$"
-)
+_ENGINE_SOCKET = re.compile(r"/(docker|podman|containerd|crio|buildkitd?)([._-][^/]*)?\.sock[^/]*$")
 _NAT64_PREFIX = 0x64_FF9B << 64
 # Cloud platforms serve credentials or control channels here, though the addresses look public.
 _PLATFORM_NETWORKS = ("168.63.129.16/32", "192.0.0.0/24")

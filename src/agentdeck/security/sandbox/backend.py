@@ -109,7 +109,7 @@ class Sandbox(ABC):
 
     @abstractmethod
     def sockets(self, kinds: Sequence[SocketKind]) -> list[socket.socket | None]:
-        """Fresh sockets that belong to the sandbox's network. None stands for a kind that the kernel lacks."""
+        """Fresh sockets that belong to the sandbox's network. None for a kind that the kernel lacks."""
 
     @abstractmethod
     def show_socket(self, path: str, stand_in: Bind) -> None:
@@ -117,7 +117,7 @@ class Sandbox(ABC):
 
     @abstractmethod
     def open_private(self, path: str) -> int:
-        """An O_PATH descriptor of what the agent has at `path`. Raises OSError for a symlink or a gated path."""
+        """An O_PATH descriptor of what the agent has there. Raises OSError for a symlink or a gated path."""
 
     @abstractmethod
     def expose(self, kind: AccessKind, path: str) -> None:
