@@ -19,7 +19,7 @@ WAYS = {
     "CONNECT": TUNNEL,
     "Plain HTTP": '--noproxy "" --proxy "$HTTP_PROXY"',
     "SOCKS5": '--noproxy "" --proxy "$ALL_PROXY"',
-    "An allowed `localhost` port": "",
+    "Diverted, with no proxy variables": '--noproxy "*"',
 }
 
 

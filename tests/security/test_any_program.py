@@ -87,7 +87,7 @@ def test_run_diverts_too(world, beyond):
     script = f"{DIRECT} ok.example.test; {DIRECT} no.example.test"
     done = world.run("run", "--no-ask", "--", "sh", "-c", script)
     assert done.stdout == "hello from afar" and beyond.targets == ["ok.example.test:80"]
-    assert "no.example.test:80" in done.stderr
+    assert "reset" in done.stderr
 
 
 def without_nftables(*args, cwd):

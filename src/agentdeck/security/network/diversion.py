@@ -25,15 +25,20 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
 from agentdeck.security.network import names
+from agentdeck.security.policy.hosts import OWN_ADDRESS
 from agentdeck.system.linux import netlink
 from agentdeck.system.linux import nftables as nft
 
 _LOCALHOST = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
 _LOOPBACK_PREFIX = {4: b"\x7f", 6: _LOCALHOST[1].packed}
+# glibc finds no address of a family for some programs, unless the machine has one besides localhost's.
+_SECOND_ADDRESS = {4: ip_address(OWN_ADDRESS), 6: names.IPV6.network_address}
 _LOOPBACK_DEVICE = 1
 _IPV6_TRANSPARENT = 75
 _IPV6_HEADER, _TCP_HEADER, _CHECKSUM_OFFSET = 40, 20, 16
 
+_NEW_ADDRESS, _LOCAL_ADDRESS = 20, 2
+_ADDRESS = struct.Struct("=BBxBI")  # ifaddrmsg: family, prefix length, scope, device
 _NEW_ROUTE, _DEVICE, _SOURCE = 24, 4, 7
 _ROUTE = struct.Struct("=B3xBBBB4x")  # rtmsg for all addresses: family, table, origin, scope, type
 _LOCAL_TABLE, _SET_AT_BOOT, _HOST_SCOPE, _LOCAL = 255, 3, 254, 2
@@ -70,6 +75,7 @@ def divert(netfilter: socket.socket, routes: socket.socket, port: int, *, ipv6: 
         version = address.version
         elsewhere = nft.goes_to(version, _LOOPBACK_PREFIX[version], False)
         to_us = nft.is_tcp() + nft.hand_to(address, port) + nft.ACCEPT
+        arriving.append(nft.goes_to(version, _SECOND_ADDRESS[version].packed) + nft.ACCEPT)
         arriving += [elsewhere + to_us, nft.is_version(version) + nft.has_mark(Mark.DIVERT) + to_us]
         # The sender gets an error at once, and no UDP server inside is mistaken for another machine's.
         leaving.append(elsewhere + nft.DROP)
@@ -88,7 +94,15 @@ def _make_all_local(routes: socket.socket, source: IPv4Address | IPv6Address) ->
         netlink.attribute(_DEVICE, struct.pack("=I", _LOOPBACK_DEVICE)),
         netlink.attribute(_SOURCE, source.packed),
     )
-    netlink.command(routes, netlink.message(_NEW_ROUTE, netlink.CREATE | netlink.ACKNOWLEDGE, *route))
+    second = (
+        _ADDRESS.pack(family, source.max_prefixlen, _HOST_SCOPE, _LOOPBACK_DEVICE),
+        netlink.attribute(_LOCAL_ADDRESS, _SECOND_ADDRESS[source.version].packed),
+    )
+    netlink.command(
+        routes,
+        netlink.message(_NEW_ADDRESS, netlink.CREATE, *second),
+        netlink.message(_NEW_ROUTE, netlink.CREATE | netlink.ACKNOWLEDGE, *route),
+    )
 
 
 def knocks(netfilter: socket.socket) -> list[Knock]:

@@ -13,8 +13,8 @@ from agentdeck.security.policy.hosts import address_class, normalise_host
 
 PORT = 53
 _IP_PKTINFO, _ANCILLARY_SPACE = 8, 64
-_IPV4 = IPv4Network("198.18.0.0/15")  # set aside for benchmarks
-_IPV6 = IPv6Network("fd61:6765:6e74::/111")
+IPV4 = IPv4Network("198.18.0.0/15")  # set aside for benchmarks
+IPV6 = IPv6Network("fd61:6765:6e74::/111")
 _MOST_NAMES = 65536  # past this, the oldest name gives up its address
 _SECONDS = 60
 _LARGEST_QUERY = 4096
@@ -29,7 +29,7 @@ class Names:
     def host_at(self, address: str) -> str:
         """The name that a normalised address stands for, or else that address."""
         parsed = ip_address(address)
-        network = _IPV4 if parsed.version == 4 else _IPV6
+        network = IPV4 if parsed.version == 4 else IPV6
         return self._names.get(int(parsed) - int(network.network_address), address)
 
     def answer(self, query: bytes) -> bytes | None:
@@ -81,4 +81,4 @@ class Names:
             is_full = len(self._numbers) == _MOST_NAMES
             number = self._numbers.pop(next(iter(self._numbers))) if is_full else len(self._numbers) + 1
         self._numbers[name], self._names[number] = number, name
-        return str(_IPV4[number]), str(_IPV6[number])
+        return str(IPV4[number]), str(IPV6[number])
