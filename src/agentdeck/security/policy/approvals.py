@@ -8,6 +8,8 @@ decides joins the *request* for its target, which is what the user sees. A reque
 states:
 
     (none)     -- a call is held ------------------------------->  awaited
+    (none)     -- a refused call is offered --------------------->  abandoned
+    abandoned  -- it is withdrawn ------------------------------->  (none)
     awaited    -- its last call gives up ------------------------>  abandoned
     abandoned  -- a call is held again -------------------------->  awaited, under the same id
     awaited    -- an answer, a new rule, the timeout, the end --->  (none)
@@ -101,6 +103,12 @@ class ApprovalMachine:
                 self._ask(call, question, asker)
             case events.AskedToConfirm(call, question):
                 self._ask_to_confirm(call, question)
+            case events.Offered(call, question, asker):
+                self._offer(call, question, asker)
+            case events.Withdrawn(kind, target):
+                for pending in list(self._pending.values()):
+                    if (pending.request.kind, pending.target) == (kind, target) and not pending.calls:
+                        self._forget(pending)
             case events.GaveUp(call):
                 self._give_up(call)
             case events.Used(kind, target, ruling, asker):
@@ -112,8 +120,8 @@ class ApprovalMachine:
             case events.Allowed(kind, target):
                 self.check_allowable(kind, target)
                 self.grants.add(Grant(kind, target, True, Scope.AGENT))
-            case events.Revoked(kind, target):
-                self.grants.revoke(kind, target)
+            case events.Revoked(kind, target, by_name):
+                self.grants.revoke(kind, target, by_name=by_name)
             case events.Reconfigured(grants, boundaries):
                 self.grants.reconfigure(grants, boundaries)
             case events.AskersEnded(askers):
@@ -163,13 +171,16 @@ class ApprovalMachine:
             raise UserError(f"This cannot be allowed: {refusal.reason}.")
 
     def _for_all(self, question: Question) -> Ruling | None:
-        return self.grants.policy.ruling(
+        policy = self.grants.policy.by_name(question.target) if question.by_name else self.grants.policy
+        return policy.ruling(
             question.kind, question.needed, directory=question.directory, covered_by=question.covered_by
         )
 
     def _standing(self, call: _Call) -> Ruling | None:
         question = call.question
-        ruling = self._for_all(question) or self.grants.ruling_once(question.need, call.asker)
+        ruling = self._for_all(question) or self.grants.ruling_once(
+            question.need, call.asker, by_name=question.by_name
+        )
         if question.each_time and ruling and ruling.allowed:
             return None
         if ruling or not question.covered_by:
@@ -193,6 +204,15 @@ class ApprovalMachine:
             self._effects.append(events.Reply(call, ruling))
         else:
             self._hold(call, question, asker)
+
+    def _offer(self, call: str, question: Question, asker: Asker | None) -> None:
+        ruling = self._standing(_Call(question, asker)) or self._refusal_to_ask(question, asker)
+        if not ruling and _key(question) not in self._pending and len(self._pending) < MAX_REQUESTS:
+            request, shown = self._new_request(call, question, asker), _Call(question, asker)
+            self._pending[_key(question)] = _Pending(request, shown, self._now.uptime)
+            self._effects.append(events.RequestsChanged())
+        refusal = Ruling(Verdict.DENIED, f"{question.target} is not allowed yet")
+        self._effects.append(events.RecordDecision(question.kind, question.target, asker, ruling or refusal))
 
     def _use(self, need: Need, ruling: Ruling, asker: Asker | None) -> None:
         self.grants.claim(need, asker)
@@ -351,7 +371,10 @@ class ApprovalMachine:
         """Replies to the calls that the standing answers now decide."""
         for pending in list(self._pending.values()):
             if not pending.calls:
-                ruling = self.grants.policy.ruling(
+                policy = self.grants.policy
+                if pending.shown.question.by_name:
+                    policy = policy.by_name(pending.target)
+                ruling = policy.ruling(
                     pending.request.kind, pending.target, directory=pending.request.listing
                 )
                 if ruling:

@@ -20,6 +20,7 @@ class Question(Struct, frozen=True):
     target: str  # what the prompt names
     exactly: str | None = None  # what the operation needs, if that is only a part of `target`
     covered_by: str | None = None  # an allowance for this counts, if the target has no rule of its own
+    by_name: bool = False  # only a grant of the target itself allows it, and none of a directory
     listing: bool = False  # the prompt asks for names only
     directory: bool = False  # what is needed is one
     new: bool = False  # what is needed does not exist yet
@@ -59,6 +60,21 @@ class AskedToConfirm(Struct, frozen=True):
     question: Question
 
 
+class Offered(Struct, frozen=True):
+    """An operation has been refused without waiting. The user may still allow its next try."""
+
+    call: str
+    question: Question
+    asker: Asker | None
+
+
+class Withdrawn(Struct, frozen=True):
+    """An abandoned request is no longer worth an answer."""
+
+    kind: AccessKind
+    target: str
+
+
 class GaveUp(Struct, frozen=True):
     call: str
 
@@ -89,6 +105,7 @@ class Allowed(Struct, frozen=True):
 class Revoked(Struct, frozen=True):
     kind: AccessKind
     target: str
+    by_name: bool = False  # as in its `Question`
 
 
 class Reconfigured(Struct, frozen=True):
@@ -111,6 +128,8 @@ class Closed(Struct, frozen=True):
 Input = (
     Asked
     | AskedToConfirm
+    | Offered
+    | Withdrawn
     | GaveUp
     | Used
     | Answered

@@ -81,9 +81,11 @@ class GrantStore:
             return policy
         return Policy(policy.boundaries, tuple(grant for grant in policy.grants if grant not in lapsed))
 
-    def ruling_once(self, need: Need, asker: Asker | None) -> Ruling | None:
+    def ruling_once(self, need: Need, asker: Asker | None, *, by_name: bool = False) -> Ruling | None:
         """By the `once` answers that are this process's, or may become so."""
         found = self._once_for(need, asker)
+        if found and by_name and found.grant.allowed and found.grant.target != need.target:
+            return None
         return ruling_of(found.grant) if found else None
 
     def is_unclaimed(self, need: Need) -> bool:
@@ -136,7 +138,7 @@ class GrantStore:
         self._hold(once, holders)
         self._rebuild()
 
-    def revoke(self, kind: AccessKind, target: str) -> None:
+    def revoke(self, kind: AccessKind, target: str, *, by_name: bool = False) -> None:
         """Takes back the answers for a target and its parts. Whoever may not read may not write."""
         kinds = (AccessKind.READ, AccessKind.WRITE) if kind is AccessKind.READ else (kind,)
         named = [
@@ -144,7 +146,7 @@ class GrantStore:
         ]
         removed = [grant for grant in named if not is_configured_denial(grant) or grant in self._answered]
         rest = Policy(self._boundaries, tuple(grant for grant in self.policy.grants if grant not in removed))
-        wider = rest.ruling(kind, target)
+        wider = (rest.by_name(target) if by_name else rest).ruling(kind, target)
         if wider and wider.allowed:
             raise UserError(f"A wider grant covers {target}: {wider.reason}. Revoke that one.")
         if not removed:

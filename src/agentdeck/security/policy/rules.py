@@ -95,6 +95,12 @@ class Policy(Struct, frozen=True):
         inherited = self.ruling(kind, covered_by, with_once=with_once)
         return inherited if inherited and inherited.allowed else None
 
+    def by_name(self, target: str) -> "Policy":
+        """Without the allowances for anything else, such as a directory around it."""
+        return replace(
+            self, grants=tuple(each for each in self.grants if not each.allowed or each.target == target)
+        )
+
     def prohibition(self, kind: AccessKind, target: str) -> Ruling | None:
         """Why no answer in the inbox could allow this."""
         if kind.is_file and self.boundaries.is_hidden(target):
