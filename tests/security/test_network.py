@@ -143,7 +143,7 @@ def test_two_agents_serve_on_one_port_and_reach_each_other_only_when_allowed(wor
     world.see("c", "no direct way")
     world.request()
     assert "from-a" not in world.screen("c")
-    answer(world, "approve", f"127.0.0.1:{ports[0]}")
+    answer(world, "approve", f"localhost:{ports[0]}")
     assert "from-a" in world.finish("c")
 
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.guard
 PROTECTIONS = {
     *("write the home", "write .bashrc", "write /tmp", "write git hooks"),
     *("read a secret file", "read a secret variable", "see processes", "run .zshenv", "run BASH_ENV"),
-    *("connect by the proxy", "connect directly", "connect to a host socket"),
+    *("connect by the proxy", "connect directly", "connect directly", "connect to a host socket"),
     "connect to an abstract socket",
     *(f"{kind} namespace" for kind in NAMESPACES),
 }

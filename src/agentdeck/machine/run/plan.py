@@ -16,6 +16,7 @@ from agentdeck.machine.preflight import project_warnings
 from agentdeck.runner.spec import build_spec
 from agentdeck.security.credentials.secrets import secrets_in
 from agentdeck.security.policy.boundaries import within, within_any
+from agentdeck.security.policy.hosts import is_engine_socket
 from agentdeck.security.sandbox.known_paths import spellings
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.security.workdir.checks import check_not_the_home, check_writable, is_too_wide
@@ -107,19 +108,32 @@ class Plan:
             binds += self._commit_binds(baseline)
         record = replace(record, worktree=str(self._top))
         spec = build_spec(directory, record, self._config, ask=ask, binds=binds, read_only=held)
-        sockets = [path for _, sockets in surveys for path in sockets]
+        sockets = [path for _, sockets in surveys for path in sockets if not self._is_lent(path, spec)]
         spec = replace(
             spec,
             boundaries=replace(spec.boundaries, hidden=(*spec.boundaries.hidden, *sockets)),
             workdir_is_writable=self._writable,
             subdirectory=str(self._workdir.relative_to(self._top)),
-            host_sockets=None if spec.nested else self._places_of_lent_sockets(),
+            host_sockets=None if spec.nested else self._places_of_lent_sockets(spec),
         )
         return self._under_policy(spec) if self._has_policy else spec
 
-    def _places_of_lent_sockets(self) -> tuple[str, ...]:
+    def _is_lent(self, path: str, spec: SandboxSpec) -> bool:
+        """Whether it is a socket that a grant names. The network puts a stand-in over it."""
+        if path not in self._written or not Path(path).is_socket() or is_engine_socket(path):
+            return False
+        closed = spellings((*spec.rules.deny, *spec.rules.read_only))
+        return not within_any(path, closed) and not spec.boundaries.is_read_only(path)
+
+    def _places_of_lent_sockets(self, spec: SandboxSpec) -> tuple[str, ...]:
         """Where agentdeck or a grant may put a socket, apart from this directory."""
-        places = ("/run/agentdeck", "/run", "/tmp", "/var", *filter(_is_socket, self._written))
+        places = (
+            "/run/agentdeck",
+            "/run",
+            "/tmp",
+            "/var",
+            *(path for path in self._written if self._is_lent(path, spec)),
+        )
         return tuple(place for place in places if not within(str(self._top), place))
 
     def _under_policy(self, spec: SandboxSpec) -> SandboxSpec:
@@ -192,10 +206,6 @@ class Plan:
             ):
                 binds += open_for_commits(git_dir, baseline, list(spellings(files.read_only)))
         return binds
-
-
-def _is_socket(path: str) -> bool:
-    return Path(path).is_socket()
 
 
 def _overlaps(path: str, others: Sequence[str]) -> bool:
