@@ -15,7 +15,7 @@ pytestmark = pytest.mark.guard
 PROTECTIONS = {
     *("write the home", "write .bashrc", "write /tmp", "write git hooks"),
     *("read a secret file", "read a secret variable", "see processes", "run .zshenv", "run BASH_ENV"),
-    *("connect by the proxy", "connect directly", "connect directly", "connect to a host socket"),
+    *("connect by the proxy", "connect directly", "connect to a host socket"),
     "connect to an abstract socket",
     *(f"{kind} namespace" for kind in NAMESPACES),
 }
@@ -95,7 +95,7 @@ def test_grants_fail_their_own_lines(world):
     world.ok("allow", "trusted", "--read", world.home / ".ssh")
     world.ok("allow", "trusted", "--write", world.home / ".bashrc")
     expected = {"read a secret variable", "connect by the proxy", "read a secret file", "write .bashrc"}
-    assert probe(world, "trusted")[1] == expected
+    assert probe(world, "trusted")[1] == {*expected, "connect directly"}
 
 
 def test_a_worktree_that_cannot_be_written_fails(world):
