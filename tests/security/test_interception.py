@@ -38,7 +38,7 @@ class Stage:
         self.authority = directory / "sandbox.pem"
         self.authority.write_bytes(certificate.authority)
         self.keyring = Keyring(
-            Tokens((credential,), frozenset(sites), certificate, provider.authority.read_bytes())
+            Tokens((credential,), frozenset(sites), lambda: certificate, provider.authority.read_bytes())
         )
         self.bench = ProxyBench(interceptor=TokenHosts(self.keyring))
         self.bench.environ["https_proxy"] = provider.url

@@ -10,6 +10,7 @@ from agentdeck.profiles.catalog import find_profile
 from agentdeck.profiles.login_files import logins_of
 from agentdeck.profiles.placeholders import Placeholders
 from agentdeck.profiles.state import AgentState
+from tests.support.logins import STORED, plant_logins
 
 pytestmark = pytest.mark.guard
 
@@ -176,13 +177,14 @@ def test_no_planted_token_is_anywhere_that_a_sandbox_can_read(world, agent):
         "sandbox.ask_timeout = 0.01\n"
         '[sandbox.credentials.forge]\nhosts = ["git.example.test"]\nvariable = "FORGE_TOKEN"'
     )
+    plant_logins(world)
     world.idle("a", "--agent", agent)
     search = "grep -Rhaso -D skip 'CANAR[Y]-[a-z]*' ~"
     process = world.start_in(
         "a", f"{search} /run /tmp /dev/shm /proc/[0-9]*/{{environ,cmdline}}; echo $FORGE_TOKEN"
     )
     assert re.fullmatch(r"agentdeck-placeholder-\w+\n", process.communicate()[0])
-    planted = set(re.findall("CANARY-[a-z]*", repr(PLANTED[agent][:2])))
+    planted = set(re.findall("CANARY-[a-z]*", repr((PLANTED[agent][:2], STORED))))
     assert planted <= set(world.outside(f"{search} /proc/self/environ").output.split())  # the control
     assert "CANARY" not in world.ok("ls", "--json") + world.ok("set-up", "--json", "--agent", agent)
 
@@ -217,10 +219,11 @@ def test_a_configured_token_comes_from_its_command_and_a_missing_one_is_said(wor
         unset = { hosts = ["git.example.test"], variable = "C_TOKEN" }
     """)
     said = world.run("new", "a", "--", "sleep", "600").stderr
-    assert re.search(r"no B_TOKEN.*false failed with status 1.*\n.*no C_TOKEN.*it is not set", said)
+    assert re.search(r"no C_TOKEN.*it is not set", said)
     script = 'curl -sS -H "Authorization: token $FORGE_TOKEN" https://git.example.test/echo'
     assert "token ************\n" in world.inside("a", script, "approve").output
     assert provider.seen[0].headers["authorization"] == "token CANARY-forge"
+    assert "false failed with status 1" in world.inside("a", script.replace("FORGE_", "B_")).output
     world.configure('[sandbox.credentials.forge]\nhosts = ["ssh://me:CANARY@x"]\nvariable = "A"')
     said = world.run("new", "b", "--", "true").stderr
     assert "config.toml" in said and "not a host for a token" in said and "CANARY" not in said

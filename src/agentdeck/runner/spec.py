@@ -21,6 +21,7 @@ from agentdeck.config.schema import Config, SandboxConfig
 from agentdeck.config.trust import PROJECT_FILE, record_path, trusted_content
 from agentdeck.profiles.state import AgentState
 from agentdeck.runner.checkout import inherited_files, package_store_variables, with_own_environment
+from agentdeck.runner.tokens import keep_tokens_outside
 from agentdeck.security.credentials.secrets import Redactor, secrets_in
 from agentdeck.security.network.access import sandbox_additions
 from agentdeck.security.policy.approvals import ApprovalOptions
@@ -133,6 +134,7 @@ def build_spec(
         mounted_at=Path(record.inside) if record.at_checkout else None,
         subdirectory=record.subdirectory,
         repo=repo,
+        branch=record.branch,
         home_mode=settings.home,
         ssh_directory=directory.path / "ssh",
         same_ports=(*settings.network.same_port, *profile.login_ports),
@@ -170,14 +172,8 @@ def build_spec(
     named = [
         Path(variables[name]) for name in environment.PATH_VARIABLES if os.path.isabs(variables.get(name, ""))
     ]
-    tokens = None
-    if profile != Profile() or settings.credentials:
-        from agentdeck.runner.tokens import keep_tokens_outside  # a plain command starts sooner without it
-
-        tokens, token_binds = keep_tokens_outside(
-            spec, profile, state, settings.credentials, variables, on_purpose
-        )
-        binds = (*binds, *token_binds)
+    tokens, token_binds = keep_tokens_outside(spec, profile, state, settings, git, variables, on_purpose)
+    binds = (*binds, *token_binds)
     pasted = directory.sandbox / "pasted"
     make_private_dir(pasted)
     grants = configured_grants(spec.rules, boundaries, workdir)
@@ -204,6 +200,8 @@ def _rules_in(settings: SandboxConfig) -> Rules:
     return Rules(
         allowed_hosts=settings.network.allow,
         denied_hosts=settings.network.deny,
+        allowed_logins=settings.logins.allow,
+        denied_logins=settings.logins.deny,
         listed=settings.files.listed,
         read=settings.files.read,
         write=settings.files.write,

@@ -63,6 +63,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
     mounted_at: Path | None = None  # the user's checkout, if `workdir` appears there and not at its own path
     subdirectory: str = ""  # of `workdir`, where programs start
     repo: Path  # the user's checkout
+    branch: str | None = None  # the agent's own
     home_mode: Literal["guarded", "casual", "bare"] = "guarded"
     granted: tuple[Grant, ...] = ()  # the paths that `rules` allow
     needs: tuple[Path, ...] = ()  # have to be readable inside, such as the files that variables name

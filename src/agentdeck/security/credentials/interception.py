@@ -6,7 +6,7 @@ Each request goes through these steps:
 
     address     its host is the one that the gateway allowed, whatever its `Host` or its TLS greeting say
     swapping    the tokens whose sites cover that address take the place of their placeholders
-    inspectors  may hold or refuse it, if it now has a token
+    inspectors  may hold or refuse it, if it now has a token; only then is a helper asked for that token
     replies     the answer is searched for tokens on its way back
 
 What it must keep true:
@@ -27,13 +27,15 @@ from typing import Any, TypeVar
 
 import h11
 
+from agentdeck.api.errors import UserError
 from agentdeck.security.credentials import oauth
 from agentdeck.security.credentials.keyring import Answer, Fields, Keyring, Use
 from agentdeck.security.credentials.replies import Mask, Unpacker, Unreadable, WebSocketMask
 from agentdeck.security.credentials.swapping import put_in
-from agentdeck.security.credentials.tokens import Address
+from agentdeck.security.credentials.tokens import Address, Credential
+from agentdeck.security.forges.acts import NPM_AUDIT
 from agentdeck.security.network import http_wire as wire
-from agentdeck.security.network.gateway import Line, Outbound, Unreachable
+from agentdeck.security.network.gateway import Denied, Line, Outbound, Unreachable
 from agentdeck.security.network.http import IDLE_TIMEOUT, Side, from_server, serve_requests
 from agentdeck.security.network.sockets import alongside, cancelled_by_hangup, describe, peek
 from agentdeck.security.network.streams import Stream
@@ -44,6 +46,7 @@ T = TypeVar("T")
 
 _TLS_HANDSHAKE = b"\x16"
 _LOGIN_TIMEOUT = 30
+_LONGEST_TRIAL = 4 << 20
 _ABOUT_THE_BODY = (b"content-length", b"content-encoding", b"transfer-encoding")
 
 
@@ -53,7 +56,7 @@ async def serve(keyring: Keyring, inner: socket.socket, line: Line) -> None:
         secure = await asyncio.wait_for(peek(inner), IDLE_TIMEOUT) == _TLS_HANDSHAKE
         stream = Stream(inner)
         if secure:
-            context = _as_server(keyring.tokens.certificate.chain_and_key)
+            context = _as_server(keyring.tokens.certificate().chain_and_key)
             stream = await TlsStream(inner, context, None).shake_hands()
         await _Conversation(keyring, line, stream, secure).run()
 
@@ -117,6 +120,7 @@ class _Conversation:
         self._host = keyring.sites_at(line.host, line.port)[0].host if is_localhost(line.host) else line.host
         self._secrets: set[str] = set()
         self._mask = Mask(())
+        self._takes_cookies = True  # a session would let the sandbox act as the user, unasked
 
     async def run(self) -> None:
         await serve_requests(self._client, self._serve)
@@ -134,8 +138,12 @@ class _Conversation:
         path, _, query = request.target.decode().partition("?")
         address, body = Address(self._host, self._line.port, path, self._secure), _Body(self._client)
         credentials = self._keyring.credentials_for(address)
-        target, headers, used = put_in(request.target, wire.passed_on(request), credentials)
+        sent = [(name, self._keyring.echoes.get(value, value)) for name, value in wire.passed_on(request)]
+        target, headers, used = put_in(request.target, sent, credentials)
         self._learn_secrets()
+        self._takes_cookies = not any(each.held for each in used)
+        if used and all(each.last_resort for each in used) and await self._is_public(request, path, body):
+            return
         if used:
             use = Use(
                 client=self._line.client,
@@ -144,11 +152,17 @@ class _Conversation:
                 query=query,
                 headers=list(request.headers),
                 credentials=used,
+                is_forge=self._keyring.is_forge(address.host, address.port),
                 body_start=body.start,
             )
             for inspect in self._keyring.inspectors:
                 with cancelled_by_hangup(self._line.client):
                     await inspect(use)
+            target, headers, _ = put_in(
+                request.target, sent, [await self._with_secret(each) for each in used]
+            )
+            self._learn_secrets()
+            self._expect_echo(sent, headers)
         logins = self._keyring.logins
         if logins and request.method == b"POST" and logins.is_login_host(address.host, address.port):
             start = await body.start(oauth.LONGEST_MESSAGE)
@@ -159,6 +173,40 @@ class _Conversation:
                 await self._say(await _to_the_end(logins.answer(address, fields, forward)))
                 return
         await self._exchange(await self._send_head(request, target, headers), request, body)
+
+    async def _is_public(self, request: h11.Request, path: str, body: _Body) -> bool:
+        """Tries a read with no login, and passes the answer on unless it is a refusal."""
+        is_audit = request.method == b"POST" and NPM_AUDIT.fullmatch(path)
+        if request.method not in (b"GET", b"HEAD") and not is_audit:
+            return False
+        content = await body.start(_LONGEST_TRIAL)
+        if not body.is_whole:
+            return False
+        headers = [each for each in wire.passed_on(request) if each[0].lower() != b"authorization"]
+        server = await self._send_head(request, request.target, headers)
+        if content:
+            await server.send(h11.Data(content))
+        await server.send(h11.EndOfMessage())
+        head = await _final_head(server)
+        if head.status_code in (101, 401, 403, 404):
+            return False
+        await self._pass_reply(server, head)
+        return True
+
+    async def _with_secret(self, credential: Credential) -> Credential:
+        try:
+            return await self._keyring.with_secret(credential)
+        except UserError as error:
+            raise Denied(f"there is no token from {credential.name}: {error}") from None
+
+    def _expect_echo(self, sent: wire.Headers, swapped: wire.Headers) -> None:
+        before, after = (
+            [v for name, v in each if name.lower() == b"authorization"] for each in (sent, swapped)
+        )
+        if len(before) != 1 or self._takes_cookies or not after[0].startswith(b"Basic "):
+            return
+        if (masked := self._mask.whole(after[0])) != after[0]:
+            self._keyring.echoes[masked] = before[0]
 
     def _learn_secrets(self) -> None:
         """Those that have been replaced are kept: a server may still repeat one."""
@@ -247,6 +295,7 @@ class _Conversation:
     async def _pass_reply(self, server: Side, head: h11.Response) -> None:
         unpacker = Unpacker(wire.header(head, b"content-encoding"))
         headers = _for_unpacked(head) if unpacker.is_needed else wire.passed_on(head)
+        headers = [each for each in headers if self._takes_cookies or each[0].lower() != b"set-cookie"]
         await self._client.send(self._masked(head, headers))
         async for piece in _unpacked_body(server, unpacker):
             if data := self._mask.feed(piece):

@@ -1,14 +1,19 @@
 """The tokens that the runner keeps for one sandbox, and who has a say before one is used."""
 
+import asyncio
 import socket
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from agentdeck.security.credentials.tokens import Address, Credential, Site, Tokens
+from agentdeck.security.credentials.tokens import Address, Credential, Secret, Site, Tokens
 
 Fields = dict[str, Any]
+
+_FETCHED_SECONDS = 300  # a helper's token may expire, or be replaced
 
 
 class Use(Struct, frozen=True, kw_only=True):
@@ -20,6 +25,7 @@ class Use(Struct, frozen=True, kw_only=True):
     query: str
     headers: Sequence[tuple[bytes, bytes]]  # as they came, with placeholders; the names are in lower case
     credentials: Sequence[Credential]
+    is_forge: bool  # the host is known to be a forge or a registry
     # Gives at least so many bytes of the body, or all of a shorter one. They are still sent afterwards.
     body_start: Callable[[int], Awaitable[bytes]]
 
@@ -60,6 +66,27 @@ class Keyring:
         self.tokens = tokens
         self.inspectors: list[Inspector] = []
         self.logins: Logins | None = None
+        self._fetched: dict[Credential, tuple[float, Secret]] = {}
+        self._fetching = asyncio.Lock()  # one dialog at a time
+        # Git LFS is sent its own `Authorization` back, to use next. It gets that masked, and sends it so.
+        self.echoes: dict[bytes, bytes] = {}  # masked -> with the placeholder
+
+    async def with_secret(self, credential: Credential) -> Credential:
+        """Raises UserError."""
+        if not credential.fetch:
+            return credential
+        async with self._fetching:
+            until, secret = self._fetched.get(credential, (0, Secret("")))
+            if time.monotonic() >= until:
+                secret = await asyncio.to_thread(credential.fetch)
+                self._fetched[credential] = time.monotonic() + _FETCHED_SECONDS, secret
+        return replace(credential, secret=secret.token, login=secret.login)
+
+    def is_forge(self, host: str, port: int) -> bool:
+        return any(each.forge for each in self._known_at(host, port))
+
+    def _known_at(self, host: str, port: int) -> list[Credential]:
+        return [each for each in self.tokens.credentials if any(s.is_at(host, port) for s in each.sites)]
 
     def sites_at(self, host: str, port: int) -> list[Site]:
         return sorted(site for site in self.tokens.sites if site.is_at(host, port))
@@ -70,5 +97,6 @@ class Keyring:
 
     def secrets_at(self, host: str, port: int) -> set[str]:
         """Those that this server may know."""
-        known = [each for each in self.tokens.credentials if any(s.is_at(host, port) for s in each.sites)]
-        return {each.secret for each in known}.union(self.logins.secrets() if self.logins else ())
+        known = self._known_at(host, port)
+        fetched = (self._fetched[each][1].token for each in known if each in self._fetched)
+        return {each.secret for each in known}.union(fetched, self.logins.secrets() if self.logins else ())

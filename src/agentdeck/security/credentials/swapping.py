@@ -47,6 +47,8 @@ def _in_header(name: bytes, value: bytes, credential: Credential) -> bytes:
     if scheme.strip().lower() == b"basic":
         with suppress(ValueError):
             parts = b64decode(token, validate=True).split(b":", 1)
+            if placeholder in parts and credential.login:
+                return b"Basic " + b64encode(credential.login.encode(errors="surrogateescape"))
             if placeholder in parts:
                 return b"Basic " + b64encode(b":".join(secret if p == placeholder else p for p in parts))
     return value

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
@@ -49,6 +50,18 @@ class Address(Struct, frozen=True):
     secure: bool
 
 
+class Secret(Struct, frozen=True):
+    token: str
+    login: str = ""  # `name:password`, if a name goes with it
+
+    @classmethod
+    def of_login(cls, name: str, password: str) -> "Secret":
+        return cls(name if password in ("", "x-oauth-basic") else password, f"{name}:{password}")
+
+    def __repr__(self) -> str:
+        return "Secret()"
+
+
 class Credential(Struct, frozen=True, kw_only=True):
     name: str  # for people, such as "GITHUB_TOKEN"
     placeholder: str
@@ -57,6 +70,10 @@ class Credential(Struct, frozen=True, kw_only=True):
     headers: tuple[str, ...] = ()  # that may carry it, beside the usual ones; in lower case
     parameters: tuple[str, ...] = ()  # of the query, that may carry it
     held: bool = False  # it opens more than the agent was set up with, so its first use is put to the user
+    login: str = ""  # `name:password`, which replaces both halves of a Basic login
+    fetch: Callable[[], Secret] | None = None  # in place of `secret`; blocks, and raises UserError
+    forge: bool = False  # its hosts are known to be a forge or a registry
+    last_resort: bool = False  # most of what is there is public, so a read is tried without it first
 
     def __repr__(self) -> str:
         return f"Credential({self.name})"  # without the secret
@@ -77,7 +94,7 @@ class Tokens(Struct, frozen=True):
 
     credentials: tuple[Credential, ...]
     sites: frozenset[Site]  # those of the credentials and of the logins: TLS is ended for no others
-    certificate: Certificate
+    certificate: Callable[[], Certificate]  # waits until it is made; raises UserError
     trusted: bytes  # the authorities that the user trusts, for the real servers; PEM
 
 

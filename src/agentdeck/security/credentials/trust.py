@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from agentdeck.api.errors import UserError
@@ -11,7 +12,7 @@ from agentdeck.api.mounts import Bind
 from agentdeck.security.credentials.tokens import Certificate, Credential, Site, Tokens
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir, write_atomically
-from agentdeck.system.linux.forking import Report, call_in_child
+from agentdeck.system.linux.forking import Forked, Report, reap_later
 
 _INSIDE = Path("/run/agentdeck/tls")
 _REPLACING = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO")
@@ -33,46 +34,63 @@ _PEM = rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
 
 
 def tokens_for(
-    credentials: Iterable[Credential], login_sites: Iterable[Site], environ: Mapping[str, str]
+    credentials: Iterable[Credential],
+    login_sites: Iterable[Site],
+    environ: Mapping[str, str],
+    directory: Path,
 ) -> Tokens | None:
-    """None if there is nothing to keep outside. No authority is made then."""
+    """None if there is nothing to keep outside. No authority is made then.
+
+    `directory` has the files for the sandbox once `certificate` has returned.
+    """
     credentials = tuple(credentials)
     sites = frozenset(login_sites).union(*(credential.sites for credential in credentials))
     if not sites:
         return None
     named = [environ.get(name, "") for name in (*_REPLACING, *_REPLACING_IF_SET, _ADDING)]
     trusted = _certificates_in([*named, *_named_in_settings()])
-    return Tokens(credentials, sites, _new_certificate({site.host for site in sites}), trusted)
-
-
-def trust_additions(
-    tokens: Tokens, directory: Path, variables: Mapping[str, str]
-) -> tuple[dict[str, str], Bind]:
-    """The variables and the mount that make a sandbox's programs trust the authority."""
-    extra = tokens.trusted + tokens.certificate.authority
-    system = _certificates_in([path for path in _SYSTEM_BUNDLES if os.path.isfile(path)][:1])
     make_private_dir(directory)
-    for name, content in (("extra.pem", extra), ("all.pem", system + extra)):
-        write_atomically(directory / name, content, durable=False)
+    return Tokens(
+        credentials, sites, _begin_certificate({site.host for site in sites}, trusted, directory), trusted
+    )
+
+
+def trust_additions(directory: Path, variables: Mapping[str, str]) -> tuple[dict[str, str], Bind]:
+    """The variables and the mount that make a sandbox's programs trust the authority."""
     replacing = (*_REPLACING, *(name for name in _REPLACING_IF_SET if name in variables))
     additions = dict.fromkeys(replacing, str(_INSIDE / "all.pem")) | {_ADDING: str(_INSIDE / "extra.pem")}
     return additions, Bind(directory, _INSIDE)
 
 
-def _new_certificate(hosts: set[str]) -> Certificate:
-    """In a child, since `cryptography` would take 14 MB of the runner's memory for good."""
+def _begin_certificate(hosts: set[str], trusted: bytes, directory: Path) -> Callable[[], Certificate]:
+    """In a child, while the sandbox is built. `cryptography` would cost the runner 14 MB for good."""
 
     def make(report: Report) -> None:
         from agentdeck.security.credentials.authority import certify  # no other thread ever imports this
 
         certificate = certify(hosts)
+        extra = trusted + certificate.authority
+        system = _certificates_in([path for path in _SYSTEM_BUNDLES if os.path.isfile(path)][:1])
+        for name, content in (("extra.pem", extra), ("all.pem", system + extra)):
+            write_atomically(directory / name, content, durable=False)
         report.send([certificate.authority.decode(), certificate.chain_and_key.decode()])
 
-    try:
-        (authority, chain_and_key), _ = call_in_child(make)
-    except OSError as error:
-        raise UserError(f"Cannot make the sandbox's certificate: {error}.") from None
-    return Certificate(authority.encode(), chain_and_key.encode())
+    child = Forked(make)
+    reap_later(child.pid)
+
+    @cache
+    def wait() -> Certificate:
+        try:
+            (authority, chain_and_key), _ = child.receive()
+        except (OSError, EOFError) as error:
+            raise UserError(
+                f"Cannot make the sandbox's certificate: {str(error) or 'its maker died'}."
+            ) from None
+        finally:
+            child.close()
+        return Certificate(authority.encode(), chain_and_key.encode())
+
+    return wait
 
 
 def _named_in_settings() -> Iterator[str]:

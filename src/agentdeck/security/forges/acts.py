@@ -43,7 +43,7 @@ _OVERRIDES = ("x-http-method-override", "x-method-override", "x-http-method")
 _API = re.compile(r"^/(repos|repositories|2\.0)/|/api/(v\d+|packages)/|/_apis/|/rest/", re.IGNORECASE)
 _FORGES_API = re.compile(r"/repos(itories)?/|/api/v4/|/api/packages/|/api/v1/crates/|/_apis/", re.IGNORECASE)
 _GIT = re.compile(
-    r"(?P<repository>(/[\w.~@%+-]+)+?)(\.git)?"
+    r"(?P<repository>(/[\w.~@%+-]+)+?)"
     r"/(?P<service>git-(upload|receive)-pack|info/lfs/(objects/batch|locks/verify|verify)"
     r"|(info/lfs|gitlab-lfs)/objects/[0-9a-f]{64}(/\d+)?)"
 )
@@ -110,7 +110,7 @@ def _act_of(call: Call, own_branch: str | None, is_forge: bool) -> Act:
     body = _unpacked(call)
     git = None if call.query or _API.search(unquote(call.path)) else _GIT.fullmatch(call.path)
     if git:
-        return _git_act(call, git["repository"], git["service"], body, own_branch)
+        return _git_act(call, git["repository"].removesuffix(".git"), git["service"], body, own_branch)
     if re.search("git-receive-pack", unquote(call.path), re.IGNORECASE):
         raise ValueError("it may be a push")
     names_a_file = re.search(r"/repos(itories)?/|/repository/files/", unquote(call.path), re.IGNORECASE)

@@ -38,6 +38,7 @@ _HOOK_START = 8192
 class GitSettings(NamedTuple):
     content: bytes
     needs: tuple[Path, ...]  # the files that it names, and the programs that hooks and filters do
+    own: tuple[tuple[str, str, str], ...]  # scope, key and value; none from a file that a repository includes
 
 
 def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _: False) -> GitSettings:
@@ -56,7 +57,8 @@ def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _:
     ]
     listing = subprocess.run(command, cwd=repo, capture_output=True, stdin=subprocess.DEVNULL).stdout
     fields = os.fsdecode(listing).split("\0")
-    lines, settings = [], {}
+    lines, settings, own = [], {}, []
+    first_origins: dict[str, str] = {}
     needs = [Path(command[0]).resolve().parent.parent / "etc/gitconfig"]  # of conda's git, say
     closed = {
         each for each in set(fields[1::3]) if is_closed(os.path.realpath(repo / each.removeprefix("file:")))
@@ -64,6 +66,9 @@ def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _:
     for scope, origin, entry in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
         key, has_value, value = entry.partition("\n")
         settings[key] = value
+        is_users = scope in ("system", "global") or first_origins.setdefault(scope, origin) == origin
+        if is_users and origin not in closed:
+            own.append((scope, key, value if has_value else "true"))
         if scope != "global" or _DROPPED.fullmatch(key) or is_secret_key(key) or scrub_urls(key) != key:
             continue
         if origin in closed:
@@ -75,7 +80,7 @@ def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _:
         if key in _NAMING_FILES and value.startswith(("/", "~/")):
             needs.append(Path(value).expanduser())
     needs += _programs_run_by_git(repo, settings)
-    return GitSettings(os.fsencode("".join(f"{line}\n" for line in lines)), tuple(needs))
+    return GitSettings(os.fsencode("".join(f"{line}\n" for line in lines)), tuple(needs), tuple(own))
 
 
 def _programs_run_by_git(repo: Path, settings: Mapping[str, str]) -> Iterator[Path]:

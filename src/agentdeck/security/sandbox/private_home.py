@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from agentdeck.api.home import HomeChange, Withheld
 from agentdeck.api.requests import Grant
+from agentdeck.security.credentials.tokens import PLACEHOLDER
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox.known_paths import originals_of
 from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
@@ -66,8 +67,12 @@ def fill(spec: SandboxSpec, layout: Layout) -> list[str]:
     contents = users_files.copies | seeds
     closes = Restrictions.at_start(spec).closes
     for path, (data, mode) in contents.items():
-        if path not in manifest.seeded and is_text(path) and not any(map(closes, originals_of(path))):
-            private = spec.private_home / os.path.relpath(path, home)
+        private = spec.private_home / os.path.relpath(path, home)
+        is_due = path not in manifest.seeded
+        if not is_due and PLACEHOLDER.encode() in data:  # the user may have logged in to more since
+            with suppress(OSError):
+                is_due = private.lstat().st_mtime_ns == manifest.seeded[path]
+        if is_due and is_text(path) and not any(map(closes, originals_of(path))):
             with suppress(OSError):  # the agent has put something else in the way
                 replace_file(private, data, mode)
                 manifest.seeded[path] = private.lstat().st_mtime_ns
