@@ -213,12 +213,17 @@ def matches(snap_compare, home, monkeypatch):
     monkeypatch.setattr(new_task, "read_preview", lambda *_: Preview(("fix-login",), plan))
     agents = []
 
-    def compare(keys, size, config='theme = "harbor"', empty=False, prepare=lambda app: None, card=()):
+    def compare(
+        keys, size, config='theme = "harbor"', empty=False, prepare=lambda app: None, card=(), request=None
+    ):
         """A | in the keys waits for the screen."""
         config_path().parent.mkdir(parents=True)
         config_path().write_text(config)
         agents.extend([] if empty else cast(home))
         monkeypatch.setattr(LocalMachine, "card", lambda *_: list(card))
+        if request:
+            status = Status(state=State.WAITING, since=NOW - 9, runner_pid=1, requests=(request,))
+            agents.append(StagedAgent(record("refunds", "/orders-api"), status, OUTPUT))
         if card:
             asked = Request(id="c", kind=AccessKind.SET_UP, target="/orders-api", since=NOW - 5, entries=card)
             status = Status(state=State.WORKING, since=NOW - 9, runner_pid=1, card=replace(asked, held=0))
@@ -277,6 +282,24 @@ def test_set_up_card(matches, home, keys, size):
         note_entry("uncommitted changes", f"left behind in your checkout: src/refunds.js, {HOSTILE}"),
     )
     assert matches(keys, size, empty=True, card=card)
+
+
+@SIZES
+@pytest.mark.parametrize("keys", ["^i", "^id"], ids=["inbox", "details"])
+def test_held_push(matches, keys, size):
+    push = Request(
+        id="p",
+        kind=AccessKind.CREDENTIAL,
+        target="push to git.example.test/team/orders-api",
+        since=NOW - 5,
+        chain=("claude", "git", "git-remote-https"),
+        details=("main: 4c1d2e9 → 9b7a3f0, 2 new commits", "  9b7a3f0 Test refunds", f"  e05c811 {HOSTILE}"),
+        note="The token, from git's credential helper, stays outside. This is asked each time.",
+        warning="It is not the agent's own branch.",
+        suggested_scope=Scope.ONCE,
+        each_time=True,
+    )
+    assert matches(keys, size, empty=True, request=push)
 
 
 @SIZES
