@@ -1,13 +1,19 @@
-# Installs versions of git that have hooks in their configuration into .tools. Sourced after setup.sh.
+# Installs programs from conda-forge into .tools. Sourced after setup.sh.
 
-need_git() {
-  local prefix=$root/.tools/git-$1
+need_conda_packages() {
+  local prefix=$root/.tools/$1
+  shift
   [ ! -e "$prefix/.installed" ] || return 0
   command -v micromamba >/dev/null ||
-    die "the tests need git $1 from conda-forge. Install micromamba, then try again."
-  say "installing git $1 into $prefix"
+    die "the tests need $* from conda-forge. Install micromamba, then try again."
+  say "installing $* into $prefix"
   rm -rf "$prefix"
-  micromamba create -q -y -p "$prefix" -c conda-forge "git=$1" >&2 ||
+  micromamba create -q -y -p "$prefix" -c conda-forge "$@" >&2 ||
     die "micromamba failed; its message is above."
   touch "$prefix/.installed"
+}
+
+# These versions have hooks in their configuration.
+need_git() {
+  need_conda_packages "git-$1" "git=$1"
 }

@@ -11,6 +11,7 @@ a resolved specification. To audit it, read in this order:
     gate/           the file system through which all other files of the user's are reached
     network/        the proxy, which is the only way out; start at `gateway`
     credentials/    keeps secrets outside: tokens (start at `interception`), the ssh-agent, scrubbing
+    forges/         finds the logins of git and package managers, and holds each kind of use
     workdir.py      what `agentdeck run` refuses, or holds read-only, in a directory of the user's
     tracing/        records the programs that run; it enforces nothing
 

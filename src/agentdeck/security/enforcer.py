@@ -95,6 +95,8 @@ class Enforcer:
     async def start(self) -> None:
         """Builds the sandbox, empty of programs. Whether or not this succeeds, `stop` has to follow."""
         await self.sandbox.start(FilePolicy(self.sandbox, self.approvals), self.network.start)
+        if self._spec.tokens:
+            self._spec.tokens.certificate()  # the sandbox's programs need its files
         await self._bring_mounts_into_line(at_start=True)  # it was laid out by the configuration alone
         await self.network.show_sockets()
         self._poll()
@@ -110,9 +112,9 @@ class Enforcer:
         self.approvals.check_allowable(kind, target)  # before anything is mounted
         if kind is AccessKind.WRITE and (directory := enclosing_git_directory(target)):
             raise UserError(f"This cannot be allowed: {never_writable(directory)}.")
-        if kind is not AccessKind.NETWORK and is_socket(target):
+        if kind.is_file and is_socket(target):
             await self._allow_socket(kind, target)
-        elif kind is not AccessKind.NETWORK:
+        elif kind.is_file:
             async with self._mounting:
                 await asyncio.to_thread(self.sandbox.expose, kind, target)
                 self._shown.add(Grant(kind, target, True, Scope.AGENT))

@@ -14,7 +14,7 @@ from agentdeck.api.agent import Port
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.security.approvals import Approvals
-from agentdeck.security.credentials.keyring import Keyring
+from agentdeck.security.credentials.keyring import Keyring, Use
 from agentdeck.security.credentials.ssh_agent import serve_ssh_agent
 from agentdeck.security.network import diversion, ssh_setup
 from agentdeck.security.network.gateway import Gateway, Line
@@ -138,6 +138,13 @@ class Network:
         )
         self._to_close = ExitStack()
         self._running = False
+        if self.keyring:
+            self.keyring.inspectors.append(partial(self._hold_login, approvals))
+
+    async def _hold_login(self, approvals: Approvals, use: Use) -> None:
+        from agentdeck.security.forges.hold import hold  # most runners never need it
+
+        await hold(use, approvals, self._sandbox.spec.branch, self._sockets.caller)
 
     @property
     def ports(self) -> tuple[Port, ...]:
