@@ -59,6 +59,7 @@ class Request(Struct, frozen=True, kw_only=True):
     entries: tuple[Entry, ...] = ()  # of a set-up card, whose target is the repository
     listing: bool = False  # a read of names only
     details: tuple[str, ...] = ()  # lines, such as the refs and the commits of a push
+    repository: str | None = None  # the checkout to be written in, if the agent could get a worktree of it
     each_time: bool = False  # an answer serves this one call, and no grant follows from it
 
 
@@ -77,6 +78,7 @@ class Ruling(Struct, frozen=True):
 
     verdict: Verdict
     reason: str
+    again: bool = False  # its path leads elsewhere by now, so the operation starts over
 
     @property
     def allowed(self) -> bool:

@@ -27,6 +27,7 @@ class NewAgent:
     scripted: bool = False
     image: str | None = None
     runtime: str | None = None
+    with_repos: tuple[Path, ...] = ()  # directories in the task's other repositories, from `directory`
 
 
 class OfferedAgent(Struct, frozen=True, kw_only=True):

@@ -101,6 +101,10 @@ class Approvals:
         """The agent turns out not to need it. A request that a call still waits for stays."""
         self._feed(events.Withdrawn(kind, target))
 
+    def cover(self, checkout: str) -> None:
+        """The calls that are held in it start over."""
+        self._feed(events.Covered(checkout))
+
     async def confirm(self, question: Question) -> bool:
         """Asks about something that agentdeck itself would do, once."""
         return (await self._reply_to(events.AskedToConfirm(new_request_id(), question))).allowed

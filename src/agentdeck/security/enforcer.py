@@ -13,11 +13,13 @@ from collections.abc import Iterable, Sequence
 
 from agentdeck.api.agent import Backend, NoticeCode
 from agentdeck.api.errors import UserError
+from agentdeck.api.mounts import Bind
 from agentdeck.api.requests import AccessKind, Grant, Scope
 from agentdeck.security.approvals import Approvals
 from agentdeck.security.gate.file_policy import FilePolicy
 from agentdeck.security.network.access import Network
 from agentdeck.security.network.unix_sockets import is_socket
+from agentdeck.security.policy.boundaries import within
 from agentdeck.security.policy.grants import GrantStore
 from agentdeck.security.policy.hosts import is_engine_socket
 from agentdeck.security.policy.rules import opens_files
@@ -28,7 +30,7 @@ from agentdeck.security.sandbox.lent import lent_grants
 from agentdeck.security.sandbox.linux.bubblewrap import Bubblewrap
 from agentdeck.security.sandbox.linux.unconfined import Unconfined
 from agentdeck.security.sandbox.restrictions import Restrictions
-from agentdeck.security.spec import Observer, RuleSource, SandboxSpec
+from agentdeck.security.spec import Observer, RuleSource, SandboxSpec, Worktree
 
 _POLL_SECONDS = 1  # for what is open already; each new use of a file looks for an edit itself
 
@@ -126,6 +128,19 @@ class Enforcer:
         self._require_sandbox()
         self.approvals.revoke(kind, target, by_name=kind is AccessKind.WRITE and is_socket(target))
         await self._bring_mounts_into_line()
+
+    async def add_worktree(self, worktree: Worktree, binds: Sequence[Bind]) -> None:
+        """The calls that are held in the checkout go on in the worktree."""
+        checkout = str(worktree.checkout)
+        async with self._mounting:
+            try:
+                await asyncio.to_thread(self.sandbox.add_worktree, worktree, binds)
+            except OSError as error:  # the plan and the mounts no longer agree
+                self._observer.stop(f"stopped, since its worktree of {checkout} could not be shown: {error}")
+                return
+            self.approvals.cover(checkout)
+            for grant in _by_path(each for each in self._shown if within(each.target, checkout)):
+                await self._expose(grant)  # where the checkout is now
 
     def catch_up(self) -> None:
         """A cue that the agent is active: looks for new servers, new files in the home, and new rules."""

@@ -3,7 +3,7 @@
 Paths are absolute and hosts are normalised. `runner/spec.py` works these out from the configuration.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -21,6 +21,18 @@ from agentdeck.security.policy.rules import Rules
 
 # Where the user's own checkout is reached, when the worktree covers it. Only grants open it.
 USERS_CHECKOUT = "/run/agentdeck/checkout"
+
+
+class Worktree(Struct, frozen=True):
+    """One that appears at the path of the user's checkout."""
+
+    files: Path  # on the host
+    checkout: Path
+    number: int = 0  # of its repository, among those of the task
+
+    @property
+    def users_checkout(self) -> str:
+        return f"{USERS_CHECKOUT}-{self.number}" if self.number else USERS_CHECKOUT
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -61,6 +73,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
     )
     has_private_tmp: bool = True  # or else /tmp and /var/tmp are like any directory of the user's
     mounted_at: Path | None = None  # the user's checkout, if `workdir` appears there and not at its own path
+    others: list[Worktree] = []  # of the task's other repositories; `Sandbox.add_worktree` appends to it
     subdirectory: str = ""  # of `workdir`, where programs start
     repo: Path  # the user's checkout
     branch: str | None = None  # the agent's own
@@ -91,14 +104,33 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
         """Where `workdir` appears inside."""
         return self.mounted_at or self.workdir
 
+    @property
+    def worktrees(self) -> list[Worktree]:
+        """All that cover a checkout."""
+        return [Worktree(self.workdir, self.mounted_at), *self.others] if self.mounted_at else self.others
+
+    @property
+    def workdirs(self) -> tuple[str, ...]:
+        """On the host."""
+        return str(self.workdir), *(str(each.files) for each in self.others)
+
+    @property
+    def tops(self) -> tuple[str, ...]:
+        """Where `workdirs` appear inside."""
+        return str(self.top), *(str(each.checkout) for each in self.others)
+
     def inside(self, path: Path) -> Path:
         """Where a path of the host appears inside."""
-        return self.top / path.relative_to(self.workdir) if path.is_relative_to(self.workdir) else path
+        return Path(moved(str(path), zip(self.workdirs, self.tops, strict=False)))
 
     def outside(self, path: str) -> str:
         """The host's name for a path that a program inside uses."""
-        top = str(self.top)
-        return str(self.workdir) + path[len(top) :] if within(path, top) else path
+        return moved(path, zip(self.tops, self.workdirs, strict=False))
+
+
+def moved(path: str, moves: Iterable[tuple[str, str]]) -> str:
+    """Its place once each pair's first directory has become its second."""
+    return next((new + path[len(old) :] for old, new in moves if within(path, old)), path)
 
 
 class RuleSource(Protocol):

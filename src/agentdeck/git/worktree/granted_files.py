@@ -16,7 +16,7 @@ from agentdeck.git.command import fields
 from agentdeck.git.layout import Checkout
 from agentdeck.git.worktree.dependencies import is_dependency
 from agentdeck.security.policy.boundaries import in_git_directory, within
-from agentdeck.security.spec import USERS_CHECKOUT
+from agentdeck.security.spec import USERS_CHECKOUT, moved
 from agentdeck.system.files import write_atomically
 from agentdeck.system.linux.nofollow import closing_fd, make_dirs, open_nofollow, read_regular, replace_file
 
@@ -25,8 +25,11 @@ _MAX_LINKS = 1000
 
 
 class GrantedFiles:
-    def __init__(self, checkouts: Sequence[Checkout], source: Path, subdirectory: str) -> None:
+    def __init__(
+        self, checkouts: Sequence[Checkout], source: Path, subdirectory: str, shown_at: str = USERS_CHECKOUT
+    ) -> None:
         """`source` is the user's checkout."""
+        self._shown_at = shown_at
         self._checkouts = checkouts
         self._source = source
         self._worktree = checkouts[0].top
@@ -93,8 +96,7 @@ class GrantedFiles:
         return os.path.realpath(self._source / name)
 
     def _link_text(self, name: str) -> str:
-        real, source = self._real(name), str(self._source)
-        return USERS_CHECKOUT + real[len(source) :] if within(real, source) else real
+        return moved(self._real(name), [(str(self._source), self._shown_at)])
 
     def _holder_of(self, name: str) -> Checkout:
         around = (checkout for checkout in self._checkouts if name.startswith(checkout.prefix))

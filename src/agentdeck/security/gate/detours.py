@@ -17,7 +17,7 @@ from agentdeck.security.gate.nodes import Node, Nodes
 from agentdeck.security.gate.wire import Op, Request
 
 # Not MKNOD: `bind` does not start again.
-_LOCKING = {Op.CREATE, Op.MKDIR, Op.SYMLINK, Op.LINK, Op.UNLINK, Op.RMDIR, Op.RENAME, Op.RENAME2}
+LOCKING = {Op.CREATE, Op.MKDIR, Op.SYMLINK, Op.LINK, Op.UNLINK, Op.RMDIR, Op.RENAME, Op.RENAME2}
 _RETURN_SECONDS = 30  # a call that has not come back by then has failed in another way
 
 
@@ -36,12 +36,12 @@ class Detours:
     def begin(self, change: Request, access: Access) -> bool:
         """Whether the change is to get ESTALE."""
         now = time.monotonic()
-        if change.op in _LOCKING:
+        if change.op in LOCKING:
             recent = {
                 key: each for key, each in self._by_thread.items() if now - each.since < _RETURN_SECONDS
             }
             self._by_thread = {**recent, change.thread: Detour(change, access, now)}
-        return change.op in _LOCKING
+        return change.op in LOCKING
 
     def to_hold(self, request: Request) -> Detour | None:
         """If it is a lookup on the way back to a change."""
@@ -61,7 +61,7 @@ class Detours:
 
     def end(self, request: Request) -> Detour | None:
         """If it is the change that has come back."""
-        detour = self._by_thread.pop(request.thread, None) if request.op in _LOCKING else None
+        detour = self._by_thread.pop(request.thread, None) if request.op in LOCKING else None
         is_same = detour and (request.op, request.arguments[-1]) == (
             detour.change.op,
             detour.change.arguments[-1],

@@ -15,6 +15,7 @@ from agentdeck.api.requests import AccessKind, Choice, Grant, Ruling, Scope, Ver
 from agentdeck.security.approvals import Approvals
 from agentdeck.security.credentials.file_secrets import FileSecrets
 from agentdeck.security.gate.access import Access
+from agentdeck.security.policy.approvals import covered
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.policy.events import Question
 from agentdeck.security.policy.grants import Asker
@@ -45,6 +46,7 @@ class FilePolicy:
         self._loop = asyncio.get_running_loop()
         self._logged: set[tuple[int, AccessKind, str]] = set()
         self._search_path = usable_path(os.environ.get("PATH", ""))
+        self._others_at_start = len(sandbox.spec.others)
         self._secrets = FileSecrets(sandbox.spec.redactor, self._is_writable)
         for grant in sandbox.spec.granted:  # such a file may be mounted, and never pass the gate
             self._secrets.learn(grant.target)
@@ -57,7 +59,7 @@ class FilePolicy:
         self._approvals.on_change(callback)
 
     def check(self, access: Access) -> Ruling | None:
-        if access.verb == "enter" and within(str(self._sandbox.spec.top), access.path):
+        if access.verb == "enter" and any(within(top, access.path) for top in self._sandbox.spec.tops):
             return _ON_THE_WAY
         if access.in_passing and not self._is_looking_around(access.thread):
             return self.current.prohibition(access.kind, access.path) or _ON_THE_WAY
@@ -116,11 +118,18 @@ class FilePolicy:
         asker = self._sandbox.processes.by_host_pid(access.thread)
         question = self._question(access, asker, secrets)
         reason = self._reason_not_to_ask(question, asker)
-        if reason and not self._approvals.ruling_for(question, asker):
-            ruling = Ruling(Verdict.DENIED, reason)
+        ruling = Ruling(Verdict.DENIED, reason) if reason else self._left_behind(access)
+        if ruling and not self._approvals.ruling_for(question, asker):
             self._approvals.log(question.kind, question.needed, ruling, asker)
             return ruling
         return await self._approvals.decide(question, lambda: asker)
+
+    def _left_behind(self, access: Access) -> Ruling | None:
+        """A program that stood in a checkout when a worktree covered it still stands in the user's files."""
+        for worktree in self._sandbox.spec.others[self._others_at_start :]:
+            if access.kind is AccessKind.WRITE and within(access.path, str(worktree.checkout)):
+                return covered(str(worktree.checkout))
+        return None
 
     def _reason_not_to_ask(self, question: Question, asker: Asker | None) -> str | None:
         path, root = question.needed, question.target

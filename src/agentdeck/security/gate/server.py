@@ -25,11 +25,12 @@ from agentdeck.api.requests import Ruling
 from agentdeck.security.gate import wire
 from agentdeck.security.gate.access import Access, GatePolicy
 from agentdeck.security.gate.cache import KernelCache
-from agentdeck.security.gate.detours import Detour, Detours
+from agentdeck.security.gate.detours import LOCKING, Detour, Detours
 from agentdeck.security.gate.mirror import Held, Mirror
 from agentdeck.security.gate.open_files import Later
 from agentdeck.security.gate.places import Places
 from agentdeck.security.gate.wire import Op
+from agentdeck.security.policy.boundaries import within_any
 from agentdeck.system.linux import procfs
 from agentdeck.system.linux.libc import syscall
 
@@ -71,6 +72,7 @@ class GateServer:
         self._buffer = bytearray(wire.BUFFER_SIZE)
         self._retried_at = 0.0
         self._closing = False
+        self._unlocked: list[str] = []
         os.set_blocking(fuse, False)
         gate_policy.on_change(partial(self._soon, self._mirror.follow_policy))
         self._thread = threading.Thread(target=self._run, name="gate", daemon=True)
@@ -81,6 +83,22 @@ class GateServer:
         self._closing = True
         os.eventfd_write(self._wake, 1)
         self._thread.join(timeout=5)  # it may hang on a network file system
+
+    def keep_unlocked(self, directory: str) -> None:
+        """Fails the changes in it that are held under a directory's lock, which a mount there needs."""
+
+        def begin() -> None:
+            self._unlocked.append(directory)
+            for waiting in list(self._waiting.values()):
+                if waiting.withdraw and self._blocks_a_mount(waiting):
+                    waiting.withdraw()
+                    self._fail(waiting, errno.ESTALE)
+
+        self._soon(begin)
+
+    def _blocks_a_mount(self, waiting: _Waiting) -> bool:
+        paths = (access.path for access in waiting.approved)
+        return waiting.request.op in LOCKING and any(within_any(path, self._unlocked) for path in paths)
 
     def _soon(self, errand: Callable[[], None]) -> None:
         self._errands.append(errand)
@@ -161,6 +179,9 @@ class GateServer:
         unique = waiting.request.unique
         self._waiting[unique] = waiting
         waiting.approved |= {access}
+        if self._blocks_a_mount(waiting):
+            self._fail(waiting, errno.ESTALE)
+            return
         waiting.withdraw = self._gate_policy.hold(
             access, lambda ruling: self._soon(partial(self._resume, unique, ruling))
         )
@@ -194,7 +215,8 @@ class GateServer:
 
     def _resume(self, unique: int, ruling: Ruling) -> None:
         if waiting := self._waiting.get(unique):
-            self._conclude(waiting, 0 if ruling.allowed else errno.EACCES)
+            # After ESTALE the kernel walks the path once more, and so finds what has been mounted on it.
+            self._conclude(waiting, 0 if ruling.allowed else errno.ESTALE if ruling.again else errno.EACCES)
 
     def _conclude(self, waiting: _Waiting, error: int) -> None:
         """A lookup has to succeed in any case, or the kernel would detach the mounts below it."""

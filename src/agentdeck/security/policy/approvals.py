@@ -40,6 +40,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind, Grant, Request, Ruling, Scope, Verdict
 from agentdeck.api.text import printable
 from agentdeck.security.policy import events
+from agentdeck.security.policy.boundaries import within
 from agentdeck.security.policy.browsers import is_browser_chatter
 from agentdeck.security.policy.events import Effect, Moment, Question
 from agentdeck.security.policy.grants import Asker, GrantStore
@@ -109,6 +110,10 @@ class ApprovalMachine:
                 for pending in list(self._pending.values()):
                     if (pending.request.kind, pending.target) == (kind, target) and not pending.calls:
                         self._forget(pending)
+            case events.Covered(checkout):
+                for pending in list(self._pending.values()):
+                    if pending.request.kind.is_file and within(pending.target, checkout):
+                        self._end(pending, covered(checkout), awaited=bool(pending.calls))
             case events.GaveUp(call):
                 self._give_up(call)
             case events.Used(kind, target, ruling, asker):
@@ -424,6 +429,10 @@ class ApprovalMachine:
     def _forget(self, pending: _Pending) -> None:
         del self._pending[_key(pending.shown.question, pending.request.id)]
         self._effects.append(events.RequestsChanged())
+
+
+def covered(checkout: str) -> Ruling:
+    return Ruling(Verdict.CANCELLED, f"its own worktree has taken the place of {checkout}", again=True)
 
 
 def _answer_as_ruling(allow: bool, target: str) -> Ruling:

@@ -75,6 +75,12 @@ class Withdrawn(Struct, frozen=True):
     target: str
 
 
+class Covered(Struct, frozen=True):
+    """A worktree has taken the place of a checkout, so no request for a file in that is worth an answer."""
+
+    checkout: str
+
+
 class GaveUp(Struct, frozen=True):
     call: str
 
@@ -130,6 +136,7 @@ Input = (
     | AskedToConfirm
     | Offered
     | Withdrawn
+    | Covered
     | GaveUp
     | Used
     | Answered

@@ -12,7 +12,7 @@ from agentdeck.api.trace import Event
 from agentdeck.security.gate.access import GatePolicy
 from agentdeck.security.policy.grants import Asker
 from agentdeck.security.policy.rules import Policy
-from agentdeck.security.spec import SandboxSpec
+from agentdeck.security.spec import SandboxSpec, Worktree
 
 
 class ProgramNotStarted(UserError):
@@ -122,6 +122,10 @@ class Sandbox(ABC):
     @abstractmethod
     def expose(self, kind: AccessKind, path: str) -> None:
         """Makes a granted path reachable, if it is not yet. May block."""
+
+    def add_worktree(self, worktree: Worktree, binds: Sequence[Bind]) -> None:
+        """Lays it over the user's checkout, with `binds` on top. May block."""
+        raise UserError(f"{self.spec.name} has no sandbox, so no worktree can take a checkout's place.")
 
     @abstractmethod
     def withdraw(self, path: str, allowed: Sequence[Grant]) -> None:

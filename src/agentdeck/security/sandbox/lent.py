@@ -26,7 +26,7 @@ def linked_folders(spec: SandboxSpec) -> list[str]:
     if not folders:
         return []
     wide = (home, spec.repo, "/tmp", "/var/tmp", *(home / name for name in known_paths.home_rules().split))
-    not_lent = (str(spec.workdir), str(spec.top), *spec.rules.write, *known_paths.SYSTEM)
+    not_lent = (*spec.workdirs, *spec.tops, *spec.rules.write, *known_paths.SYSTEM)
     return sorted(
         folder
         for folder in folders

@@ -14,7 +14,7 @@ every real mount and covers what it would show beyond its due. Where there is no
 gated is absent or covered.
 
 An agent's worktree usually takes the place of the user's checkout. The checkout then moves to
-`USERS_CHECKOUT`, and the directories above it are split.
+`USERS_CHECKOUT`, and the directories above it are split. The same goes for each further repository of a task.
 
 What it must keep true:
 
@@ -36,7 +36,7 @@ from agentdeck.security.sandbox.git_directories import enclosing_git_directory
 from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
 from agentdeck.security.sandbox.restrictions import COPY_ON_WRITE, Occupant, Restrictions, read_only_mount
 from agentdeck.security.sandbox.scanning import credential_files, entries_of, git_directories
-from agentdeck.security.spec import USERS_CHECKOUT, SandboxSpec
+from agentdeck.security.spec import SandboxSpec, Worktree, moved
 from agentdeck.system import paths
 
 _MAX_COPIED_BYTES = 1 << 20
@@ -56,7 +56,7 @@ class Planner:
         self._occupants: dict[str, Occupant] = {}  # of the closed paths that real mounts would show
         self._own_sources = known_paths.spellings((spec.directory, paths.state_dir(), paths.data_dir()))
         rules = spec.rules
-        self._writable = (str(spec.workdir), *rules.write) if spec.workdir_is_writable else rules.write
+        self._writable = (*spec.workdirs, *rules.write) if spec.workdir_is_writable else rules.write
         self._adopt(Restrictions.at_start(spec))
         self._linked = lent.linked_folders(spec)
 
@@ -74,8 +74,8 @@ class Planner:
             str(spec.repo)
         ):
             self._gate_unless_gated(str(spec.repo))
-        if spec.mounted_at:
-            self._add(MountKind.ASK, USERS_CHECKOUT, str(spec.mounted_at))
+        for worktree in spec.worktrees:
+            self._add(MountKind.ASK, worktree.users_checkout, str(worktree.checkout))
         for place, source in spec.gated.items():
             self._add(MountKind.ASK, str(place), os.path.realpath(source))
         self._show_programs()
@@ -89,7 +89,8 @@ class Planner:
         for grant in sorted(spec.granted, key=lambda grant: grant.target):
             self._grant(grant.target, writable=grant.kind is AccessKind.WRITE)
         if spec.workdir_is_writable:
-            self._show_worktree()
+            for workdir, top in zip(spec.workdirs, spec.tops, strict=True):
+                self._show_worktree(workdir, top)
         for folder in lent.around_configuration(spec) if self._gate else ():
             if (around := self.layout.at(folder)) and around.kind is MountKind.WRITE:
                 self._pin_parents(folder, around)
@@ -107,6 +108,19 @@ class Planner:
         for mount in before.values():  # an absent symlink that leads there
             if mount.kind is MountKind.ABSENT and mount.target != mount.source and within(path, mount.source):
                 self._add(MountKind.LINK, mount.target, mount.source)
+        for mount in self._changed_since(before):
+            self._protect(mount)
+        return self._to_mount_since(before)
+
+    def add_worktree(self, worktree: Worktree, binds: Sequence[Mount]) -> list[Mount]:
+        """For a running sandbox, whose specification has it by now. Returns the new mounts."""
+        before, top = dict(self.layout.mounts), str(worktree.checkout)
+        for target in [target for target in self._beneath_grants if within(target, top)]:
+            del self._beneath_grants[target]  # buried from now on, so no revocation may unmount that path
+        self._add(MountKind.ASK, worktree.users_checkout, top)
+        self._show_worktree(str(worktree.files), top)
+        self.layout.mounts.update({bind.target: bind for bind in binds})
+        self._binds += binds
         for mount in self._changed_since(before):
             self._protect(mount)
         return self._to_mount_since(before)
@@ -208,25 +222,22 @@ class Planner:
         if self._spec.home_mode != "guarded":
             shown_whole.append(str(self._home))
         closed = (*self._boundaries.hidden, *self._boundaries.credentials, *self._denied)
-        for parent in map(str, self._spec.mounted_at.parents if self._spec.mounted_at else ()):
+        for parent in (str(each) for worktree in self._spec.worktrees for each in worktree.checkout.parents):
             is_planned = parent in _TEMPORARY or within(str(self._home), parent)
             if not is_planned and not within_any(parent, (*known_paths.SYSTEM, *shown_whole, *closed)):
                 self.layout.split.setdefault(parent, MountKind.ASK)
 
-    def _show_worktree(self) -> None:
-        workdir, top = str(self._spec.workdir), str(self._spec.top)
+    def _show_worktree(self, workdir: str, top: str) -> None:
         self._clear_below(top)
         self.layout.mounts[workdir] = Mount(MountKind.LINK, workdir, top)  # its path on the host works too
         self.layout.mounts[top] = Mount(MountKind.WRITE, top, workdir)
 
     def shown_at(self, path: str) -> str:
         """Where a file of the user's appears."""
-        covered = str(self._spec.mounted_at or "")
-        return USERS_CHECKOUT + path[len(covered) :] if covered and within(path, covered) else path
+        return moved(path, ((str(each.checkout), each.users_checkout) for each in self._spec.worktrees))
 
     def _on_host(self, target: str) -> str:
-        moved = within(target, USERS_CHECKOUT)
-        return f"{self._spec.mounted_at}{target[len(USERS_CHECKOUT) :]}" if moved else target
+        return moved(target, ((each.users_checkout, str(each.checkout)) for each in self._spec.worktrees))
 
     def _clear_below(self, directory: str) -> None:
         for table in (self.layout.mounts, self.layout.split):
@@ -322,7 +333,7 @@ class Planner:
 
     def _own_places(self) -> tuple[str, ...]:
         spec = self._spec
-        worktree = (str(spec.workdir), str(spec.top)) if spec.workdir_is_writable else ()
+        worktree = (*spec.workdirs, *spec.tops) if spec.workdir_is_writable else ()
         return (*worktree, str(self._home), "/run/agentdeck", *_TEMPORARY)
 
     def _describe_system(self) -> None:
@@ -403,9 +414,7 @@ class Planner:
     def _gate_unless_gated(self, path: str) -> None:
         casual = self._spec.home_mode == "casual" and within(path, str(self._home))
         # A directory of the user's can be mounted on top of the gate. A worktree, which it hides, cannot.
-        own = [
-            place for place in self._own_places() if Path(place) not in (self._spec.workdir, self._spec.top)
-        ]
+        own = [place for place in self._own_places() if place not in (*self._spec.workdirs, *self._spec.tops)]
         buries = path in self.layout.split or any(
             within(place, path) for place in (*own, str(paths.data_dir()))
         )

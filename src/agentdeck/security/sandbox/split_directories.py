@@ -115,7 +115,7 @@ class GatedMounts:
             if not is_on_top or (kind in _NO_MOUNT and os.path.basename(path).startswith(".")):
                 kept.add(path)
         kept |= layout.split.keys() - self._served
-        above_checkout = set(map(str, self._spec.mounted_at.parents if self._spec.mounted_at else ()))
+        above_checkout = {str(parent) for each in self._spec.worktrees for parent in each.checkout.parents}
         above_checkout -= {home, *(f"{home}/{name}" for name in known.split), *map(str, Path(home).parents)}
         return SplitDirectories(
             home=home,

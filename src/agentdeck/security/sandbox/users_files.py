@@ -55,7 +55,7 @@ class UsersFiles:
         self._shell = Shell({**spec.environment, "HOME": self._home})
         self._scripts: set[str] = set()
         self._denied = known_paths.spellings(spec.rules.deny)
-        self._writable = (str(spec.workdir), *spec.rules.write)
+        self._writable = (*spec.workdirs, *spec.rules.write)
 
     def arrange(self) -> None:
         mounts = [each for each in self._layout.ordered() if within(each.target, self._home)]
@@ -158,7 +158,7 @@ class UsersFiles:
         on_path = set(map(os.path.realpath, toolchains.usable_path(self._spec.environment.get("PATH", ""))))
         needed = set(map(os.path.realpath, self._spec.needs))
         shown = [each.target for each in mounts if each.kind is MountKind.READ and each.target not in needed]
-        outside = (path for path in shown if not within(path, str(self._spec.top)))  # a project's stay whole
+        outside = (path for path in shown if not within_any(path, self._spec.tops))  # a project's stay whole
         return [path for path in outside if path in on_path or os.path.isfile(path)]
 
     def _search(self, place: str) -> None:

@@ -32,6 +32,7 @@ from agentdeck.security.sandbox.linux.mounter import FUSE_DEVICE, Mounter
 from agentdeck.security.sandbox.planner import Planner
 from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.sandbox.split_directories import GatedMounts
+from agentdeck.security.spec import Worktree
 from agentdeck.system import tty
 from agentdeck.system.linux.forking import Report, call_in_child
 from agentdeck.system.linux.libc import pidfd_open, pidfd_send_signal
@@ -191,6 +192,14 @@ class Namespaced(LinuxSandbox):
                 self._mounter.unmount(target)
             if mounts := self._gated.to_make(self._planner.grant(path, writable=kind is AccessKind.WRITE)):
                 self._mounter.change(mounts)
+
+    def add_worktree(self, worktree: Worktree, binds: Sequence[Bind]) -> None:
+        if self._gate:
+            self._gate.keep_unlocked(str(worktree.checkout))
+        with self._layout_lock:
+            self.spec.others.append(worktree)
+            mounts = self._planner.add_worktree(worktree, list(map(self._mount_for, binds)))
+            self._mounter.change(self._gated.to_make(mounts))
 
     def catch_up(self) -> None:
         if self._gate and not self.ended and self._layout_lock.acquire(blocking=False):
