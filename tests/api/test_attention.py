@@ -20,8 +20,8 @@ AGENTS = [
 ]
 
 
-def test_the_inbox_is_ordered_by_time_waited_across_repositories():
-    assert [ask.request.since for ask in attention.inbox(AGENTS)] == [1, 10, 20, 30, 40]
+def test_the_inbox_is_ordered_by_time_waited_with_the_abandoned_last():
+    assert [ask.request.since for ask in attention.inbox(AGENTS)] == [10, 20, 30, 40, 1]
 
 
 def test_the_jump_goes_round_those_that_wait_and_ignores_requests_given_up():
@@ -39,6 +39,6 @@ def test_when_nobody_waits_the_jump_goes_to_the_oldest_unseen_turn():
 
 def test_groups_never_take_in_an_agents_own_prompt_or_another_kind():
     asks = attention.inbox(AGENTS)
-    assert [ask.agent.key for ask in attention.equal_asks(asks, asks[1])] == ["early", "late"]
-    assert [ask.request.target for ask in attention.burst(asks, asks[0])] == ["a:1", "b:1"]
-    assert attention.burst(asks, asks[1]) == [asks[1]]
+    assert [ask.agent.key for ask in attention.equal_asks(asks, asks[0])] == ["early", "late"]
+    assert [ask.request.target for ask in attention.burst(asks, asks[-1])] == ["b:1", "a:1"]
+    assert attention.burst(asks, asks[0]) == [asks[0]]

@@ -6,10 +6,11 @@ from random import Random
 
 import pytest
 
+from agentdeck.api.card import path_entry
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind
-from agentdeck.config.edit import remember_answer, set_value
-from agentdeck.config.load import agent_overrides, config_path, load_config
+from agentdeck.config.edit import change_project, remember_answer, set_value
+from agentdeck.config.load import agent_overrides, answers_path, config_path, load_config
 from agentdeck.config.schema import Config
 from agentdeck.config.trust import trust
 
@@ -278,6 +279,22 @@ def test_a_project_answer_stays_with_its_project_and_replaces_its_opposite(repo,
     files = load_config(repo).sandbox.files
     assert (files.read, files.deny) == (("/data/a*b",), ())
     assert load_config(home) == Config() and list(repo.iterdir()) == []
+
+
+def test_stored_paths_use_a_tilde_and_either_spelling_is_found_again(repo, home):
+    remember_answer(AccessKind.READ, f"{home}/a", True, repo)
+    remember_answer(AccessKind.READ, f"{home}-other", True, repo)
+    changes = path_entry(f"{home}/b", "").changes
+    change_project(repo, undo=(), make=changes)
+    file = answers_path(repo)
+    assert f'["~/a", "{home}-other", "~/b"]' in file.read_text()
+    assert load_config(repo).sandbox.files.read == (f"{home}/a", f"{home}-other", f"{home}/b")
+    for spelling in ("~/b", f"{home}/b"):
+        file.write_text(f'[sandbox.files]\nread = ["{spelling}"]')
+        change_project(repo, undo=(), make=changes)
+        assert load_config(repo).sandbox.files.read == (f"{home}/b",)
+        change_project(repo, undo=changes, make=())
+        assert load_config(repo).sandbox.files.read == ()
 
 
 def test_an_edit_never_overwrites_a_broken_file_nor_breaks_a_good_one():

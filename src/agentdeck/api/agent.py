@@ -141,6 +141,7 @@ class Agent(Struct, frozen=True):
     key: str  # the name of its state directory; unique across repositories
     record: AgentRecord
     status: Status
+    number: int = 0  # from 1, and its own until it is removed; set in listings and events
 
 
 class Listing(NamedTuple):

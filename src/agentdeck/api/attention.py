@@ -25,9 +25,9 @@ class Ask(Struct, frozen=True):
 
 
 def inbox(agents: Iterable[Agent]) -> list[Ask]:
-    """All that waits, across repositories, oldest first. Then one set-up card for each repository."""
+    """All that waits, oldest first. Then what its callers gave up on, and each repository's set-up card."""
     asks = [Ask(agent, request) for agent in agents for request in agent.status.asks]
-    asks.sort(key=lambda ask: (_age_order(ask.request), ask.identity))
+    asks.sort(key=lambda ask: (not ask.request.held, _age_order(ask.request), ask.identity))
     cards: dict[str, Ask] = {}
     for ask in asks:
         if ask.request.kind is AccessKind.SET_UP:

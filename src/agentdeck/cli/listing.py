@@ -36,7 +36,7 @@ def ls(as_json: bool) -> None:
     if as_json:
         print_json([_agent_fields(agent) for agent in agents])
     elif agents:
-        heading = ("NAME", "REPO", "STATE", "FOR", "AGENT", "SANDBOX", "BRANCH", "PORTS", "")
+        heading = ("NAME", "REPO", "STATE", "FOR", "AGENT", "SANDBOX", "BRANCH", "PORTS", "DETAILS")
         print_table(heading, map(_agent_row, agents))
         if total := describe_total([agent.status.usage for agent in agents]):
             say(f"In all: {total}.")
@@ -63,6 +63,7 @@ def _agent_fields(agent: Agent) -> dict[str, object]:
             name: getattr(record, name)
             for name in ("name", "repo", "branch", "worktree", "agent", "command", "sandbox")
         },
+        "number": agent.number,
         "image": record.container and record.container.image,
         **{name: getattr(status, name) for name in ("state", "guessed", "since", "exit_code", "runner_pid")},
         **{
@@ -90,7 +91,7 @@ def _agent_row(agent: Agent) -> tuple[str, ...]:
 @click.command()
 @json_option
 def inbox(as_json: bool) -> None:
-    """List all that waits for you, oldest first.
+    """List all that waits for you, oldest first, and then what was given up on.
 
     \b
     Examples:
@@ -101,7 +102,7 @@ def inbox(as_json: bool) -> None:
     if as_json:
         print_json([_ask_fields(ask) for ask in asks])
     elif asks:
-        print_table(("ID", "NAME", "FOR", "KIND", "TARGET", "ASKED BY", ""), map(_ask_row, asks))
+        print_table(("ID", "NAME", "FOR", "KIND", "TARGET", "ASKED BY", "DETAILS"), map(_ask_row, asks))
         for ask in asks:
             if ask.request.details:
                 print(f"\n{ask.request.id}:", *map(printable, ask.request.details), sep="\n  ")

@@ -49,6 +49,7 @@ def remember_answer(
         return normalise_target(entry) if kind is AccessKind.NETWORK else absolute_path(entry, base)
 
     target = normalise(target)
+    written = paths.home_relative(target) if kind.is_file else target
 
     def remove(table: Any, key: str) -> None:
         for index in reversed(range(len(table.get(key, ())))):
@@ -57,9 +58,9 @@ def remember_answer(
 
     def add(table: Any, key: str) -> None:
         if key not in table:
-            table[key] = [target]
+            table[key] = [written]
         elif target not in (normalise(str(entry)) for entry in table[key]):
-            table[key].append(target)
+            table[key].append(written)
 
     changes = [(("sandbox", section, wanted), add), (("sandbox", section, opposite), remove)]
     if repo is None:
@@ -74,19 +75,27 @@ def change_project(repo: Path, *, undo: Iterable[card.Change], make: Iterable[ca
     def take_out(value: object, table: Any, key: str) -> None:
         if isinstance(value, tuple):
             for index in reversed(range(len(table.get(key, ())))):
-                if table[key][index] in value:
+                if _as_stored(table[key][index]) in map(_as_stored, value):
                     del table[key][index]
         elif table.get(key) == value:
             del table[key]
 
     def put_in(value: object, table: Any, key: str) -> None:
-        if isinstance(value, tuple) and key in table:
-            table[key].extend([item for item in value if item not in table[key]])
+        if not isinstance(value, tuple):
+            table[key] = value
+        elif key in table:
+            present = list(map(_as_stored, table[key]))
+            table[key].extend([item for item in map(_as_stored, value) if item not in present])
         else:
-            table[key] = list(value) if isinstance(value, tuple) else value
+            table[key] = list(map(_as_stored, value))
 
     edits = [(change.key, partial(take_out, change.value)) for change in undo]
     _edit_answers(repo, [*edits, *((change.key, partial(put_in, change.value)) for change in make)])
+
+
+def _as_stored(entry: object) -> str:
+    """Of the card's lists, only those of paths have entries that begin with a slash."""
+    return paths.home_relative(str(entry))
 
 
 def _edit_answers(repo: Path, changes: Edits) -> None:

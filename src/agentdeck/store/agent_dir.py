@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from agentdeck.api.agent import Agent, AgentRecord, Listing, State, Status
 from agentdeck.api.errors import ErrorCode, Problem
 from agentdeck.store import live_status
+from agentdeck.store.numbers import numbered
 from agentdeck.system import paths
 from agentdeck.system.documents import (
     NewerDocument,
@@ -184,7 +185,8 @@ def list_agents(parent: Path | None = None) -> Listing:
         except OSError as error:
             text = f"{error.filename or directory.record} cannot be read: {error.strerror}."
             problems.append(Problem(ErrorCode.UNREADABLE, text, key))
-    return Listing(sorted(agents, key=lambda agent: (agent.record.created, agent.key)), problems)
+    agents.sort(key=lambda agent: (agent.record.created, agent.key))
+    return Listing(numbered(agents, parent) if parent == agents_dir() else agents, problems)
 
 
 def _repair_advice(directory: AgentDir) -> str:

@@ -21,6 +21,12 @@ def _real_home(written: str) -> Path:
     return Path.home().resolve()
 
 
+def home_relative(path: str) -> str:
+    """With `~` for the home, so that expanding it gives exactly `path` again."""
+    written = os.path.expanduser("~").rstrip("/")
+    return "~" + path[len(written) :] if written and (path + "/").startswith(written + "/") else path
+
+
 def _xdg(variable: str, default: str) -> Path:
     value = os.environ.get(variable, "")
     base = Path(value) if os.path.isabs(value) else home() / default

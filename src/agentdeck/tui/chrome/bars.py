@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from agentdeck.api.agent import Agent, State
+from agentdeck.api.agent import State
 from agentdeck.api.attention import jump_order, waiting_since
 from agentdeck.api.text import format_duration, shorten
 from agentdeck.api.usage import describe_total
 from agentdeck.tui.chrome.sidebar import Sidebar
+from agentdeck.tui.chrome.tabs import tabs
 from agentdeck.tui.context import Context, Widget
 from agentdeck.tui.engine.drawing import Line, Span, fit, tint, width_of, wrap
 from agentdeck.tui.engine.events import Pointer
@@ -75,35 +76,11 @@ class Header(Bar):
         super().__init__(ctx, navigator)
         self._sidebar = sidebar
 
-    def _tab(self, agent: Agent, number: int, *, named: bool, current: bool) -> Button:
-        styles = self.styles
-        line = [(f" {number}", styles.muted), labels.shape(agent, styles)]
-        if named or current:
-            line += [
-                (" ", styles.text),
-                *labels.marked_name(agent, styles, styles.strong if current else styles.text),
-            ]
-        line.append((" ", styles.text))
-        if current:
-            line = tint(line, styles.selection)
-        return Button(line, partial(self._navigator.go_to, agent.key))
-
     def _tabs(self, room: int) -> list[Button]:
-        """With names if all fit. Of too many, those around the current one."""
-        agents, current = self.ctx.roster.agents, self._navigator.current_agent
-        place = next((index for index, agent in enumerate(agents) if agent is current), 0)
-        for named in (True, False):
-            tabs: dict[int, Button] = {}
-            free = room
-            for index in sorted(range(len(agents)), key=lambda index: abs(index - place)):
-                tab = self._tab(agents[index], index + 1, named=named, current=agents[index] is current)
-                free -= width_of(tab.line)
-                if free < 0 and tabs:
-                    break
-                tabs[index] = tab
-            if free >= 0:
-                break
-        return [tabs[index] for index in sorted(tabs)]
+        return [
+            Button(line, partial(self._navigator.go_to, agent.key))
+            for line, agent in tabs(self.ctx.roster.agents, self._navigator.current_agent, self.styles, room)
+        ]
 
     def _counts(self) -> list[Button]:
         styles, agents = self.styles, self.ctx.roster.agents

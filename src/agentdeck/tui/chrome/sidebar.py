@@ -59,7 +59,6 @@ class Sidebar(Widget):
         self._agent_at_line: list[Agent | None] = []
         self._clashes = _ClashCache()
         self._drawn: dict[str, tuple[Entry, list[Line]]] = {}
-        self._numbers: dict[str, int] = {}
         self.metered: list[Agent] = []  # those whose load has a place
 
     @property
@@ -98,7 +97,6 @@ class Sidebar(Widget):
     def _lines_of(self, agent: Agent, density: Density, chosen: bool = False) -> list[Line]:
         entry = Entry(
             agent,
-            self._numbers[agent.key],
             labels.state_words(agent, self.ctx.now()),
             self._meter.load_of(agent),
             self._clashes.of(agent),
@@ -164,8 +162,7 @@ class Sidebar(Widget):
     def draw(self, width: int, height: int) -> Sequence[Line]:
         styles, agents, highlighted = self.styles, self.ctx.roster.agents, self._highlighted()
         self._clashes.follow(agents)
-        self._numbers = {agent.key: number for number, agent in enumerate(agents, 1)}
-        for key in self._drawn.keys() - self._numbers.keys():
+        for key in self._drawn.keys() - {agent.key for agent in agents}:
             del self._drawn[key]
         rows: list[_Row] = []
         if self.editor or self._filter.text:

@@ -25,7 +25,6 @@ class Entry(NamedTuple):
     """All that its lines depend on, so that they can be kept for as long as it stays equal."""
 
     agent: Agent
-    number: int
     state_words: str
     load: Load | None
     clashes: badges.Clashes
@@ -49,7 +48,7 @@ class Entry(NamedTuple):
             state.append((" !", styles.waiting))
         state.append((f" {words}", labels.state_pen(agent, styles)))
         name = labels.marked_name(agent, styles, width=width - 4 - width_of(state))
-        digit = f"{self.number} " if self.number < 10 else "  "
+        digit = f"{agent.number} " if agent.number < 10 else "  "
         return fit(
             [(digit, styles.muted), labels.shape(agent, styles), (" ", styles.text), *name], width, state
         )

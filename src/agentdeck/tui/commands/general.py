@@ -76,8 +76,10 @@ class Commands:
         self._navigator.step(-1, self._sidebar.matching)
 
     def _agent_by_number(self, number: int) -> None:
-        for agent in self._ctx.roster.agents[number - 1 : number]:
+        if agent := next((each for each in self._ctx.roster.agents if each.number == number), None):
             self._navigator.switch_to(agent.key)
+        else:
+            self._ctx.inform(f"No agent has the number {number}.")
 
     def do_filter_agents(self) -> None:
         self._sidebar.begin_filter()

@@ -1,12 +1,11 @@
 """How agents, states and keys are spelled wherever they appear."""
 
-import os.path
-
 from agentdeck.api.agent import Agent, Backend, State
 from agentdeck.api.attention import waiting_since
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.screen import Pen
 from agentdeck.api.text import format_duration
+from agentdeck.system.paths import home_relative as home_relative
 from agentdeck.tui.engine.drawing import Span, clip, width_of
 from agentdeck.tui.engine.pens import bold
 from agentdeck.tui.theme.styles import Styles
@@ -67,11 +66,6 @@ def marked_name(agent: Agent, styles: Styles, pen: Pen | None = None, width: int
 
 def access_verb(kind: AccessKind) -> str:
     return {AccessKind.NETWORK: "reach", AccessKind.CREDENTIAL: "login"}.get(kind, kind.value)
-
-
-def home_relative(path: str) -> str:
-    home = os.path.expanduser("~").rstrip("/")
-    return "~" + path[len(home) :] if home and (path + "/").startswith(home + "/") else path
 
 
 def size_words(size: int) -> str:
