@@ -70,3 +70,27 @@ def test_one_task_goes_to_several_agents_which_one_key_resumes(world, tmux):
     tmux.command("r")
     tmux.see_no("r resume")
     eventually(lambda: world.agent("compare-claude")["runner_pid"])
+
+
+def test_a_task_of_several_lines_from_the_keyboard_the_editor_and_the_history(world, dashboard, monkeypatch):
+    world.write("bin/claude", STAND_IN, 0o755)
+    world.configure('[agents.claude]\ncommand = ["~/bin/claude"]\n')
+    editor = 'trap "" INT; echo "editing $(head -1 "$2")"; read -r line && echo "$line\r" >> "$2"'
+    monkeypatch.setenv("EDITOR", f"{world.write('bin/edit', f'#!/bin/sh{chr(10)}{editor}', 0o755)} --wait")
+    terminal = dashboard()
+    terminal.command("cone\ntwo\x1b[13;2uthree\x07")
+    terminal.see("editing one")
+    terminal.send("\x04")
+    terminal.see("ended with 1, so the text is as it was", "three")
+    terminal.send("\x07")
+    terminal.until(lambda: terminal.screen().count("editing one") == 2)
+    terminal.send("\x03four\n")  # ctrl+c is the editor's, and does not end the dashboard
+    terminal.see("New task", "four")
+    terminal.send("\r")
+    terminal.see("started claude")
+    world.see("one-two-three", "<one\ntwo\nthree\nfour>")
+
+    terminal.command("cAgain: \x12thr")
+    terminal.see("Earlier texts", "one two three four")
+    terminal.send("\r")
+    terminal.see("New task", "again-one-two")

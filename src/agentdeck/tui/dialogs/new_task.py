@@ -8,8 +8,8 @@ from agentdeck.api.agent import Backend
 from agentdeck.api.card import Entry, EntryKind
 from agentdeck.api.tasks import SANDBOX_ONLY, NewAgent, Offer, Version
 from agentdeck.tui.context import WHEEL_LINES, Context
-from agentdeck.tui.dialogs.base import Dialog
 from agentdeck.tui.dialogs.card import entry_lines
+from agentdeck.tui.dialogs.writing import WritingDialog
 from agentdeck.tui.engine.drawing import Line, Span, scrolled, tint, width_of, wrap
 from agentdeck.tui.engine.events import Key, Pointer
 from agentdeck.tui.engine.pens import bold, pill
@@ -30,11 +30,11 @@ _MAX_NOTE_LINES = 5
 _MAX_PREVIEW_CHARACTERS = 4000  # of one line, which may hold a long task
 
 
-class NewTaskDialog(Dialog):
+class NewTaskDialog(WritingDialog):
     WIDTH = 106
 
     def __init__(self, ctx: Context, draft: Draft, start: Callable[[Draft], None]) -> None:
-        super().__init__(ctx, "New task")
+        super().__init__(ctx, "New task", history="task")
         self._draft = draft
         self._start = start
         self._offered_for: Path | None = None
@@ -318,5 +318,6 @@ class NewTaskDialog(Dialog):
         if self._offered_for != self._draft.directory:  # its defaults differ, so they are shown first
             self._go_to(self._field)
             return
+        self.remember(self._draft.value("task"))
         self.ctx.close_dialog()
         self._start(self._draft)

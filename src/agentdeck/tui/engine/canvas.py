@@ -64,6 +64,10 @@ class Canvas:
             placement.width, placement.height = box.width, box.height
             self.surface.display = self.on_screen
 
+    def renew_surface(self) -> None:
+        """Textual cannot mount a widget again once it is removed."""
+        self.surface = _Surface(self._render_lines, self.LAYER)
+
     def redraw(self) -> None:
         """Has Textual repaint the lines that differ from last time."""
         if not self.on_screen:

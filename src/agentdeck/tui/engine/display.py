@@ -3,7 +3,9 @@
 import base64
 import os
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
+from agentdeck.api.errors import UserError
 from agentdeck.api.screen import Cursor, Modes
 from agentdeck.api.text import printable
 from agentdeck.config.schema import Notify
@@ -29,6 +31,7 @@ class Display:
     def remove(self, canvas: Canvas) -> None:
         canvas.place(NOWHERE)
         canvas.surface.remove()
+        canvas.renew_surface()
 
     def set_floating(self, canvases: Iterable[Canvas]) -> None:
         """Topmost first. Neither the cursor nor a row written at once may show through these."""
@@ -65,6 +68,12 @@ class Display:
     def put(self, sequence: str) -> None:
         if self._app.outer:
             self._app.outer.put(sequence)
+
+    async def lend(self, command: Sequence[str], directory: Path | None = None) -> int:
+        """Gives the terminal to a program until it ends, and returns its exit code."""
+        if not self._app.outer:
+            raise UserError("There is no terminal to run it in.")
+        return await self._app.outer.lend(command, directory)
 
     # The fast path: a terminal's rows go around Textual.
 

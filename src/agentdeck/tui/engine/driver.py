@@ -16,6 +16,7 @@ from textual.app import App
 from textual.driver import Driver
 from textual.geometry import Size
 
+from agentdeck.api.errors import UserError
 from agentdeck.api.screen import Cursor, Modes
 from agentdeck.tui.engine.events import InputEvent
 from agentdeck.tui.engine.parser import InputParser
@@ -129,10 +130,28 @@ class OuterTerminal(Driver):
     def close(self) -> None:
         self.stop_application_mode()
 
+    async def lend(self, command: Sequence[str], directory: Path | None) -> int:
+        """Nothing is read or drawn while the program runs, but the event loop goes on."""
+        if not self._original:
+            raise UserError("Another program has the terminal.")
+        self.stop_application_mode()
+        for number in (signal.SIGINT, signal.SIGQUIT):  # those keys are now meant for the program
+            self._loop.add_signal_handler(number, lambda: None)
+        self._loop.remove_signal_handler(signal.SIGTSTP)
+        try:
+            program = await asyncio.create_subprocess_exec(*command, cwd=directory, stderr=STDOUT)
+            return await program.wait()
+        finally:
+            if self._app.is_running:
+                self._come_back()
+
     def _suspend(self) -> None:
-        modes = self._modes
         self.stop_application_mode()
         os.kill(os.getpid(), signal.SIGSTOP)
+        self._come_back()
+
+    def _come_back(self) -> None:
+        modes = self._modes
         self.start_application_mode()
         self.listen(self.on_input)
         self.mirror(modes)

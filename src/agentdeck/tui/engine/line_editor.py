@@ -14,17 +14,17 @@ class LineEditor:
         self._at = len(text)
 
     def press(self, key: Key) -> None:
-        before = self.text[: self._at]
-        word_start = len(re.sub(r"\S*\s*$", "", before, count=1))
+        word_start = len(re.sub(r"^\s*\S*", "", self.text[: self._at][::-1]))
+        line_start, line_end = self._line_bounds()
         match key.name:
             case "left":
                 self._at = max(self._at - 1, 0)
             case "right":
                 self._at = min(self._at + 1, len(self.text))
             case "home" | "ctrl+a":
-                self._at = 0
+                self._at = line_start
             case "end" | "ctrl+e":
-                self._at = len(self.text)
+                self._at = line_end
             case "ctrl+left" | "alt+b":
                 self._at = word_start
             case "ctrl+right" | "alt+f":
@@ -36,9 +36,9 @@ class LineEditor:
             case "ctrl+w" | "alt+backspace":
                 self._delete(word_start, self._at)
             case "ctrl+u":
-                self._delete(0, self._at)
+                self._delete(line_start, self._at)
             case "ctrl+k":
-                self._delete(self._at, len(self.text))
+                self._delete(self._at, max(line_end, self._at + 1))
             case _:
                 self.insert(key.text)
 
@@ -47,12 +47,18 @@ class LineEditor:
         self.text = self.text[: self._at] + text + self.text[self._at :]
         self._at += len(text)
 
+    def replace(self, text: str) -> None:
+        self.text, self._at = text, len(text)
+
     def view(self, width: int) -> tuple[str, int]:
         """The part that fits, and the column of the cursor in it."""
         start = max(0, self._at - width)
         while start < self._at and cell_len(_shown(self.text[start : self._at])) >= width:
             start += 1
         return _shown(self.text[start : start + width + 1]), cell_len(_shown(self.text[start : self._at]))
+
+    def _line_bounds(self) -> tuple[int, int]:
+        return 0, len(self.text)
 
     def _delete(self, start: int, end: int) -> None:
         self.text, self._at = self.text[:start] + self.text[end:], start

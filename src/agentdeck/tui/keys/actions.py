@@ -23,6 +23,7 @@ class Group(StrEnum):
     COPY = "Scrollback"
     LISTS = "Lists and scrollback"
     DIALOGS = "Dialogs and filters"
+    WRITING = "Tasks and messages"
 
     @property
     def everywhere(self) -> bool:
@@ -205,6 +206,12 @@ _ALL = [
         ("cancel", "escape ctrl+c", "cancel", "Cancel"),
         ("next_item", "tab down ctrl+n", "next", "Next field or item"),
         ("previous_item", "shift+tab up ctrl+p", "previous", "Previous field or item"),
+    ),
+    *_group(
+        Group.WRITING,
+        ("new_line", "ctrl+j shift+enter alt+enter", "new line", "Start a new line"),
+        ("external_editor", "ctrl+g", "editor", "Write the text in your own editor"),
+        ("earlier_texts", "ctrl+r", "history", "Search what you wrote before"),
     ),
 ]
 ACTIONS = {action.name: action for action in _ALL}

@@ -16,6 +16,7 @@ from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY, NewAgent, Offer, Offe
 from agentdeck.system import paths
 from agentdeck.system.documents import read_cache, write_cache
 from agentdeck.tui.engine.line_editor import LineEditor
+from agentdeck.tui.engine.text_editor import TextEditor
 from agentdeck.tui.theme import labels
 
 FORMAT = 1
@@ -149,7 +150,8 @@ class Draft:
             return None
         key = self._key(name, agent)
         if key not in self._editors:
-            self._editors[key] = LineEditor(self._remembered(*key) or self._default(name))
+            kind = TextEditor if name == "task" else LineEditor
+            self._editors[key] = kind(self._remembered(*key) or self._default(name))
         return self._editors[key]
 
     def options(self, name: str, agent: str | None = None) -> list[Option]:
