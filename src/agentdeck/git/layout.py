@@ -21,6 +21,10 @@ class CheckoutRecord(Struct, frozen=True, kw_only=True):
     start: str  # the commit that it began at
     partial: bool = False
     sparse: bool = False
+    branch: str | None = None  # None is BRANCH_PREFIX and the agent's name
+    continued: bool = False  # the commits up to `start` are the branch's own, not its base's
+    found_at: str | None = None  # the branch's tip, if it was the user's before: then it is never deleted
+    tracking: dict[str, str] = {}  # the `branch.NAME.*` settings that were made with the branch
 
 
 class WorkspaceRecord(Struct, kw_only=True):
@@ -50,7 +54,7 @@ class Checkout:
         self.base = record.base
         self.guarded = record.private
         self.name = record.name
-        self.branch = BRANCH_PREFIX + record.name
+        self.branch = self.record.branch or BRANCH_PREFIX + record.name
         self.ref = f"refs/heads/{self.branch}"
         self.top = Path(record.worktree)
         self.files = self.top / self.record.path

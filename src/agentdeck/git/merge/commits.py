@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from agentdeck.api.errors import HookRefused, UserError
 from agentdeck.api.work import name_list
+from agentdeck.git.branch import agents_branches
 from agentdeck.git.command import LONG_TIMEOUT, GitError, fields, repeated
 from agentdeck.git.hooks.run import HookResult, ProposedCommit, run_hook
-from agentdeck.git.layout import BRANCH_PREFIX, Checkout
+from agentdeck.git.layout import Checkout
 from agentdeck.git.review.changes import changed_paths
 from agentdeck.git.review.secret_search import secrets_in
 from agentdeck.git.settings import Settings, is_true, without_credentials
@@ -21,7 +22,7 @@ _SHOWN_LINES = 60
 
 class Committer:
     def __init__(self, checkout: Checkout, settings: Settings) -> None:
-        self._git = checkout.repository_git
+        self._checkout, self._git = checkout, checkout.repository_git
         self._signs = is_true(dict(settings).get("commit.gpgsign"))
         self._record = checkout.state / "signed.json"
 
@@ -50,7 +51,7 @@ class Committer:
                 f"Nothing was changed: git could not {task} a commit ({cause_of(error)}).{fix}"
             ) from None
 
-    def signed(self, tip: str, base: str) -> str:
+    def signed(self, tip: str, *known: str) -> str:
         """`tip`, with the agent's commits made anew under the user's key. Each is signed only once."""
         if not self._signs:
             return tip
@@ -59,13 +60,10 @@ class Committer:
             done = read_with_spare(self._record, dict[str, str], version=_SIGNED_FORMAT, advice=advice)
         except FileNotFoundError:
             done = {}
-        users = (
-            base,
-            f"--exclude={BRANCH_PREFIX}*",
-            "--branches",
-            f"--exclude=*/{BRANCH_PREFIX}*",
-            "--remotes",
-        )
+        agents, record = agents_branches(self._checkout), self._checkout.record
+        users = [*known, record.start] if record.continued else [*known]
+        users += [*(f"--exclude={name}" for name in agents), "--branches"]
+        users += [*(f"--exclude=*/{name}" for name in agents), "--remotes"]
         for commit in self._git("rev-list", "--reverse", "--topo-order", tip, "--not", *users, "--").split():
             if commit not in done or not self._git.commit_of(done[commit]):
                 done[commit] = self._sign(commit, done)

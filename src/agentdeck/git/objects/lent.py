@@ -12,7 +12,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentdeck.git.layout import AGENTS_BRANCHES, Checkout
+from agentdeck.git.branch import made_by_agents
+from agentdeck.git.layout import Checkout
 from agentdeck.git.locks import exclusive
 from agentdeck.git.objects.history import link_history
 from agentdeck.git.objects.large_files import add_large_files
@@ -31,7 +32,7 @@ class _Loan(Struct):
 
 def lend_refs(checkout: Checkout, refs: Mapping[str, str]) -> None:
     """`refs` are all the branches and tags that the agent is shown."""
-    shared = {tip for ref, tip in refs.items() if not ref.startswith(AGENTS_BRANCHES)}
+    shared = {refs[ref] for ref in refs.keys() - made_by_agents(checkout, refs)}
     _lend(checkout, {checkout.record.start, *refs.values()}, shared)
 
 

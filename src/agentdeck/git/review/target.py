@@ -66,14 +66,14 @@ def carried_commits(checkout: Checkout, head: str, target: Target) -> list[str]:
 
     They were dropped from the base since, or the target is another branch.
     """
-    git, from_base = checkout.repository_git, [checkout.record.start]
+    git, from_base = checkout.repository_git, [] if checkout.record.continued else [checkout.record.start]
     if checkout.base and git.commit_of(checkout.base):
         # By the base's reflog, which knows what the agent rebased on even after that was dropped.
         fork = git("merge-base", "--fork-point", checkout.base, head, ok=(0, 1))
         landed = git.commit_of(checkout.landed_tip)
         is_undone_landing = fork and landed and git.is_ancestor(fork, landed)
         from_base += [checkout.base, fork] if fork and not is_undone_landing else [checkout.base]
-    shared = git("merge-base", "--all", head, *from_base, ok=(0, 1)).split()
+    shared = git("merge-base", "--all", head, *from_base, ok=(0, 1)).split() if from_base else []
     known = [target.commit, *filter(None, [last_landed(checkout, target.commit)])]
     return git("rev-list", "--topo-order", *shared, "--not", *known, "--").split() if shared else []
 

@@ -6,8 +6,9 @@ from pathlib import PurePath
 
 from msgspec import Struct
 
+from agentdeck.git.branch import made_by_agents
 from agentdeck.git.command import GitError, lines
-from agentdeck.git.layout import AGENTS_BRANCHES, Checkout
+from agentdeck.git.layout import Checkout
 from agentdeck.git.objects.lent import lend_refs
 from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.system.documents import UnreadableDocument, read_document, write_document
@@ -107,12 +108,11 @@ def shown_refs(checkout: Checkout) -> dict[str, str]:
 
 def shown(checkout: Checkout, refs: dict[str, str]) -> dict[str, str]:
     """Other agents' branches are left out, but for the one that this agent started from."""
+    agents = made_by_agents(checkout, refs)
     return {
         ref: tip
         for ref, tip in refs.items()
-        if ref.startswith(SHOWN)
-        and ref != checkout.ref
-        and (ref == checkout.base or not ref.startswith(AGENTS_BRANCHES))
+        if ref.startswith(SHOWN) and ref != checkout.ref and (ref == checkout.base or ref not in agents)
     }
 
 

@@ -11,13 +11,13 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.api.work import GITLINK
+from agentdeck.git.branch import BranchStart, agents_branches, require_usable, set_up
 from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, fields
 from agentdeck.git.hooks.filters import filters_in, in_use
 from agentdeck.git.hooks.git_crypt import link_keys
-from agentdeck.git.layout import BRANCH_PREFIX, Checkout
+from agentdeck.git.layout import AGENTS_BRANCHES, Checkout
 from agentdeck.git.locks import exclusive
 from agentdeck.git.settings import Settings, as_options
 from agentdeck.git.worktree import guard
@@ -36,27 +36,18 @@ class CheckoutSource(NamedTuple):
     git_dir: Path  # of the user's checkout, which has the sparse patterns and the submodules
     files: Path  # the user's main checkout
     commit: str
-
-
-def require_free_branch(checkout: Checkout) -> None:
-    parent = f"refs/heads/{BRANCH_PREFIX}".rstrip("/")
-    for ref in checkout.repository_git.refs(parent):
-        if ref in (parent, checkout.ref) or ref.startswith(f"{checkout.ref}/"):
-            taken = printable(ref.removeprefix("refs/heads/"))
-            problem = "exists already" if ref == checkout.ref else f"is in the way of {checkout.branch}"
-            other = "" if ref == parent else "choose another name, or "
-            raise UserError(
-                checkout.about(f"The branch {taken} {problem}: {other}rename it with `git branch -m`.")
-            )
+    branch: BranchStart | None = None  # None is a new one, named after the agent
 
 
 def add_worktree(checkout: Checkout, source: CheckoutSource) -> None:
-    """Creates the branch, and a worktree with no files yet."""
+    """Creates the branch unless it is borrowed, and a worktree with no files yet."""
+    found_at = checkout.record.found_at
     with exclusive(checkout.common_dir):  # git reads other worktrees' half-written files, and fails
-        require_free_branch(checkout)
+        require_usable(checkout, found_at)
         make_private_dir(checkout.files.parent)
+        old = found_at or "0" * len(source.commit)
         checkout.repository_git.update_refs(  # `synced` first, which marks the branch as ours
-            [f"create {ref} {source.commit}" for ref in (checkout.synced_ref, checkout.ref)],
+            [f"create {checkout.synced_ref} {source.commit}", f"update {checkout.ref} {source.commit} {old}"],
             "agentdeck: created",
         )
         Git(source.git_dir, checkout.empty)(
@@ -67,6 +58,7 @@ def add_worktree(checkout: Checkout, source: CheckoutSource) -> None:
         chosen = os.path.basename(os.fsdecode(pointer.read_bytes()).removesuffix("\n"))
         checkout.admin.with_name(chosen).rename(checkout.admin)
         pointer.write_bytes(checkout.git_file)
+        set_up(checkout)
         if checkout.guarded:
             guard.trim_worktree_config(checkout.admin)
             guard.install(checkout)
@@ -163,7 +155,14 @@ def _is_ours(checkout: Checkout, admin: Path) -> bool:
 
 
 def _is_users_commit(checkout: Checkout) -> bool:
-    theirs = (f"--exclude={BRANCH_PREFIX}*", "--branches", "--remotes", "--tags")
+    theirs = [
+        *(f"--exclude={name}" for name in agents_branches(checkout)),
+        "--branches",
+        "--remotes",
+        "--tags",
+    ]
+    if checkout.record.found_at and not checkout.ref.startswith(AGENTS_BRANCHES):
+        theirs.append(checkout.record.found_at)
     return not checkout.worktree_git("rev-list", "-1", "HEAD", "--not", *theirs, "--")
 
 

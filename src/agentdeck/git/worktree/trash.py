@@ -12,6 +12,7 @@ from pathlib import Path
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
+from agentdeck.git.branch import forget_tracking, require_usable, set_up
 from agentdeck.git.command import LONG_TIMEOUT, Git, lines
 from agentdeck.git.layout import Checkout
 from agentdeck.git.locks import exclusive
@@ -32,7 +33,8 @@ def remove(checkout: Checkout) -> None:
     else:  # git cannot list worktrees while one is half added
         linked.remove_worktree(checkout)
     instructions = [f"update {kept} {tip}"]
-    if branch and not linked.is_checked_out_by_user(checkout):
+    if branch and not checkout.record.found_at and not linked.is_checked_out_by_user(checkout):
+        forget_tracking(checkout)
         instructions.append(f"delete {checkout.ref} {branch}")
     git.update_refs(instructions)
     linked.remove_worktree(checkout)
@@ -44,7 +46,8 @@ def require_restorable(checkout: Checkout) -> None:
         where = printable(str(checkout.common_dir))
         raise UserError(f"The repository {where} is gone, or is not the same one: move it back first.")
     if not checkout.admin.is_dir():  # or else an interrupted restore made the branch
-        linked.require_free_branch(checkout)
+        left_at = checkout.repository_git.commit_of(checkout.removed_ref)
+        require_usable(checkout, left_at if checkout.record.found_at else None)
 
 
 def bring_back(checkout: Checkout) -> None:
@@ -67,6 +70,7 @@ def bring_back(checkout: Checkout) -> None:
         if not git.commit_of(checkout.ref):
             tip = git.commit_of(checkout.removed_ref) or checkout.synced_ref
             git.update_refs([f"create {checkout.ref} {tip}"], "agentdeck: restored")
+        set_up(checkout)
     if not (checkout.admin / "index").exists():
         load_tree(checkout.worktree_git, {}, "HEAD")
         if checkout.guarded:

@@ -9,10 +9,11 @@ from pathlib import Path, PurePath
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.api.text import printable
+from agentdeck.git.branch import BranchStart, forget_tracking, tracking_settings
 from agentdeck.git.command import Git, GitError, explained
 from agentdeck.git.hooks.discovery import UsersHooks
 from agentdeck.git.hooks.filters import filters_in, in_use
-from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, WorkspaceRecord
+from agentdeck.git.layout import Checkout, CheckoutRecord, WorkspaceRecord
 from agentdeck.git.locks import clear_stale_locks, exclusive, remove_all_locks
 from agentdeck.git.repository import Repository, resolve_base
 from agentdeck.git.settings import is_true, read_settings
@@ -34,7 +35,6 @@ class Workspace:
     def __init__(self, state: Path, record: WorkspaceRecord) -> None:
         self.state = state
         self._record = record
-        self.branch = BRANCH_PREFIX + record.name
         self.worktree = Path(record.worktree)
         self.private = record.private
         self.setup_due = state / "setup-due"  # exists until the set-up command has succeeded or been skipped
@@ -49,6 +49,7 @@ class Workspace:
         state: Path,
         base: str | None,
         private: bool,
+        branch: BranchStart | None = None,
         progress: Callable[[str], None] = lambda sentence: None,
     ) -> "Workspace":
         """`base` None is the HEAD of the checkout asked about. A failure leaves nothing behind."""
@@ -63,7 +64,10 @@ class Workspace:
             checkouts=[],
         )
         workspace = cls(state.resolve(), record)
-        top = CheckoutSource(PurePath(), repository.common_dir, repository.git_dir, repository.root, commit)
+        start = (branch and branch.commit) or commit
+        top = CheckoutSource(
+            PurePath(), repository.common_dir, repository.git_dir, repository.root, start, branch
+        )
         with explained("create the worktree"):
             make_private_dir(state.parent)
             state.mkdir(mode=0o700)
@@ -83,6 +87,10 @@ class Workspace:
     @property
     def checkouts(self) -> list[Checkout]:
         return [Checkout(self.state, self._record, number) for number in range(len(self._record.checkouts))]
+
+    @property
+    def branch(self) -> str:
+        return self.checkouts[0].branch
 
     @property
     def trashed(self) -> bool:
@@ -166,7 +174,8 @@ class Workspace:
                     if not checkout.number:
                         remove_tree(self.worktree)
                     linked.remove_worktree(checkout)
-                    if refs.pop(checkout.ref, None) == checkout.record.start:
+                    if refs.pop(checkout.ref, None) == checkout.record.start and not checkout.record.found_at:
+                        forget_tracking(checkout)
                         git.update_refs([f"delete {checkout.ref} {checkout.record.start}"])
                     git.update_refs(f"delete {ref} {tip}" for ref, tip in refs.items())
         remove_tree(self.state)
@@ -247,6 +256,7 @@ class Workspace:
     def _add(self, source: CheckoutSource, progress: Callable[[str], None]) -> None:
         settings = read_settings(Git(source.common_dir, self.state))
         own = settings if source.git_dir == source.common_dir else read_settings(Git(source.git_dir))
+        branch = source.branch or BranchStart("")
         self._record.checkouts.append(
             CheckoutRecord(
                 path=str(source.path),
@@ -254,9 +264,14 @@ class Workspace:
                 start=source.commit,
                 partial=any(key.endswith((".promisor", ".partialclone")) for key, _ in settings),
                 sparse=is_true(dict(own).get("core.sparsecheckout")),
+                branch=branch.name or None,
+                continued=bool(branch.commit),
+                found_at=branch.found_at,
+                tracking=dict(branch.tracking),
             )
         )
         checkout = self.checkouts[-1]
+        settings = [*settings, *tracking_settings(checkout)]
         checkout.empty.mkdir(parents=True)
         self._record.write(self.state)  # first, so that a crash leaves something that can be removed
         linked.add_worktree(checkout, source)
