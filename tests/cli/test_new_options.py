@@ -80,3 +80,26 @@ def test_with_no_sandbox_trust_carries_over_only_where_it_was_given(world):
 def test_an_empty_name_is_refused_for_several_agents_too(world):
     done = world.run("new", "", "--agent", "shell,claude")
     assert done.returncode == 1 and "cannot be a name" in done.stderr
+
+
+def test_the_task_comes_from_a_file_or_stdin_however_it_was_saved(world):
+    (world.repo / "task.md").write_bytes("\ufeffFix the café\r\n\r\n- and test it\r\n".encode())
+    world.ok("new", "--agent", "pi", "--prompt-file", "task.md")
+    assert arguments(world, "fix-cafe-test") == ["--", "Fix the café\n\n- and test it"]
+    lines = world.ok("new", "--agent", "pi", "--prompt-file", "-", "--dry-run", input="Piped\n").splitlines()
+    assert [line.split()[0] for line in lines[:3]] == ["writes", "reads", "reaches"]
+    assert any(line.startswith("command") and line.endswith("-- Piped") for line in lines[3:])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["missing.md"], "No such file"),
+        (["-"], "it is empty"),
+        (["/dev/zero"], "at most 100000 bytes"),
+        (["README.md", "--prompt", "x"], "either --prompt or --prompt-file"),
+    ],
+)
+def test_a_task_file_that_will_not_do_starts_nothing(world, options, words):
+    done = world.run("new", "a", "--prompt-file", *options)
+    assert done.returncode and words in done.stderr and not list(world.home.glob(".local/state/*/agents/*"))

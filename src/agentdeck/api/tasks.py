@@ -1,6 +1,8 @@
 """What a new agent is asked to be, and what a machine can offer for it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,6 +12,8 @@ from agentdeck.api.agent import AgentRecord, Backend
 # Permission modes that mean the same for every agent.
 OWN_SETTING = "own"
 SANDBOX_ONLY = "sandbox-only"
+
+MAX_PROMPT_BYTES = 100_000  # it travels as one argument, which Linux limits to 128 KiB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +49,7 @@ class Offer(Struct, frozen=True):
     agents: dict[str, OfferedAgent]  # by the profile's name
     missing: frozenset[str]  # the profiles and sandboxes that are not installed
     defaults: dict[str, str]  # for `agent`, `sandbox` and `image`
+    home: str = ""  # what `~` means on that machine
 
 
 class Version(Struct, frozen=True):
@@ -58,3 +63,15 @@ class Preview(Struct, frozen=True):
     record: AgentRecord
     lines: dict[str, str]  # by label
     warnings: tuple[str, ...]
+
+
+class Completing(StrEnum):
+    BASE = "base"  # a branch, a remote's branch or a tag
+    BRANCH = "branch"  # a branch, here or on a remote, without the remote's name
+    REPOSITORY = "repository"
+
+
+def matching(typed: str, candidates: Iterable[str]) -> list[str]:
+    """Those that begin with it, then those that have it anywhere, in any case."""
+    found = [each for each in dict.fromkeys(candidates) if typed.lower() in each.lower()]
+    return sorted(found, key=lambda each: not each.startswith(typed))

@@ -1,7 +1,10 @@
+from pathlib import Path
+from typing import BinaryIO
+
 import click
 
 from agentdeck.api.agent import AgentRecord, Backend
-from agentdeck.api.tasks import NewAgent
+from agentdeck.api.tasks import MAX_PROMPT_BYTES, NewAgent
 from agentdeck.api.text import printable
 from agentdeck.cli.arguments import complete_list
 from agentdeck.cli.output import here, say
@@ -30,6 +33,9 @@ def _complete_profiles(_context: click.Context, _parameter: click.Parameter, typ
     help="claude, codex, copilot, gemini, opencode, pi, qwen, shell, or your own. Several each get the task.",
 )
 @click.option("--prompt", metavar="TEXT", help="The task.")
+@click.option(
+    "--prompt-file", type=click.File("rb"), metavar="FILE", help="Read the task from a file, or stdin for -."
+)
 @click.option("--base", metavar="REF", help="Where its branch starts. By default, HEAD.")
 @click.option(
     "--permission-mode", metavar="MODE", help="own (the default), ask, accept-edits or sandbox-only."
@@ -51,6 +57,7 @@ def new(
     name: str | None,
     agents: tuple[str, ...],
     prompt: str | None,
+    prompt_file: BinaryIO | None,
     base: str | None,
     permission_mode: str | None,
     model: str | None,
@@ -69,6 +76,10 @@ def new(
       agentdeck new --agent claude,codex --prompt "Fix the flaky test"
       agentdeck new build -- make -j4
     """
+    if prompt_file:
+        if prompt is not None:
+            raise click.UsageError("Give either --prompt or --prompt-file.")
+        prompt = _read_task(prompt_file)
     if prompt and name and len(command) < context.meta["words_after_dashes"]:
         command = (name, *command)
         name = None
@@ -100,6 +111,22 @@ def new(
         _preview(requests)
     else:
         _start(requests)
+
+
+def _read_task(file: BinaryIO) -> str:
+    from agentdeck.config.text_files import decode, file_error
+
+    path, most = Path(file.name), 4 * (MAX_PROMPT_BYTES + 1)  # enough for any encoding, with its mark
+    data = file.read(most + 1)
+    if (
+        len(data) > most
+        or len((task := decode(path, data).strip()).encode(errors="replace")) > MAX_PROMPT_BYTES
+    ):
+        fix = "Tell the agent to read the file instead."
+        raise file_error(path, None, f"a task can have at most {MAX_PROMPT_BYTES} bytes. {fix}")
+    if not task:
+        raise file_error(path, None, "it is empty. Write the task there.")
+    return task
 
 
 def _start(requests: list[NewAgent]) -> None:

@@ -1,5 +1,6 @@
 """Finds the agent that the user means."""
 
+import os.path
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -71,6 +72,7 @@ def project_of(directory: Path) -> Path:
     """The main checkout of the repository around it, or else the directory itself."""
     from agentdeck.git.repository import discover  # runs git, which an unambiguous name spares
 
+    directory = Path(os.path.expanduser(directory))
     try:
         return discover(directory).root
     except UserError:

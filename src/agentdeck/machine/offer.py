@@ -1,5 +1,6 @@
 """Which agents and sandboxes this machine has for a new task."""
 
+import os.path
 import shutil
 from pathlib import Path
 
@@ -26,7 +27,8 @@ def offer(directory: Path) -> Offer:
         "sandbox": config.sandbox.backend.value,
         "image": config.sandbox.podman.image or "",
     }
-    return Offer(str(repo), {name: _offered(each) for name, each in profiles.items()}, missing, defaults)
+    agents = {name: _offered(each) for name, each in profiles.items()}
+    return Offer(str(repo), agents, missing, defaults, os.path.expanduser("~"))
 
 
 def agent_version(name: str, directory: Path) -> Version:

@@ -11,10 +11,15 @@ from agentdeck.profiles.needs import NeedKind
 from agentdeck.profiles.survey import Survey
 from agentdeck.security.sandbox.known_paths import boundaries_for
 
+_LEADING = ("writes", "reads", "reaches", "but never", "all else", "sandbox")
+_TRAILING = ("command", "with")
+
 
 def preview(request: NewAgent) -> Preview:
     plan = plan_agent(request)
-    return Preview(plan.record, describe_plan(plan, request.base), plan.warnings)
+    lines = describe_plan(plan, request.base)
+    order = [*_LEADING, *(label for label in lines if label not in _TRAILING), *_TRAILING]
+    return Preview(plan.record, {label: lines[label] for label in order if label in lines}, plan.warnings)
 
 
 def describe_plan(plan: Plan, base: str | None) -> dict[str, str]:
