@@ -43,7 +43,7 @@ def test_the_reference_has_every_field(world):
     world.new("a", WORK.format("a") + f'python3 -c "{listen}" & cat {held}', "--agent", "mine")
     world.request()
     eventually(lambda: (world.agent("a")["work"] or {}).get("ahead"), "its commit, for b to clash with")
-    world.new("b", WORK.format("b"))
+    world.new("b", WORK.format("b") + f"timeout 0.3 cat {held}")
     world.finish("b")
     world.ok("allow", "a", "--host", "example.test")
     eventually(lambda: ask("ls") or {"ls.ports", "ls.work.clashes"} <= set(seen), "a port and a clash")

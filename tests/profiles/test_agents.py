@@ -50,11 +50,7 @@ def asked(world, text):
 
 
 def say(world, text):
-    """As a person would: a busy Gemini CLI takes an Enter that comes before the echo for a new line."""
-    before = world.screen("a").count(text)
-    world.ok("send", "a", text)
-    eventually(lambda: world.screen("a").count(text) > before, lambda: world.screen("a"))
-    world.ok("send", "a", " ", "--enter")
+    world.ok("send", "a", text, "--enter")
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex", "pi", *SLOW])
@@ -75,6 +71,8 @@ def test_start_wait_approve_finish_stop_resume(world, model, agent):
     name, window, cost = USAGE[agent]
     usage = {"model": name, "context": 1200, "context_window": window, "tokens": 2460, "cost": cost}
     eventually(lambda: world.agent("a")["usage"] == usage, lambda: str(world.agent("a")["usage"]))
+
+    eventually(lambda: world.agent("a")["last_answer"] == FINISHED, lambda: str(world.agent("a")))
 
     world.ok("stop", "a")
     assert (world.agent("a")["state"], world.agent("a")["usage"]) == ("stopped", usage)

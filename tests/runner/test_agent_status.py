@@ -44,7 +44,7 @@ def test_a_users_profile_reads_titles_and_usage_with_no_code(world):
         becomes(world, wanted)
     assert world.request()["target"] == "push"
     for title, wanted in (("busy", "working"), ("ready", "done")):
-        world.ok("send", "a", title, "--enter")
+        world.ok("send", "a", title, "--enter", "--keys")
         becomes(world, wanted)
     assert world.agent("a")["usage"] == dict.fromkeys(("model", "context", "context_window", "cost")) | {
         "tokens": 25

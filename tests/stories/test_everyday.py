@@ -41,7 +41,7 @@ def test_an_agent_still_listens_after_ctrl_z(world, model, agent):
 
     def answers():
         """What is typed while it has given up the terminal can be lost."""
-        world.ok("send", "a", "hello", "--enter")
+        world.run("send", "a", "hello", "--enter")
         return len(model.requests) > 1
 
     eventually(answers, lambda: world.screen("a"), timeout=60)

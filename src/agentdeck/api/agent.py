@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from agentdeck.api.errors import Problem
-from agentdeck.api.requests import Grant, Request
+from agentdeck.api.requests import AccessKind, Blocked, Grant, Request, Verdict
 from agentdeck.api.usage import Usage
 from agentdeck.api.work import Work
 
@@ -95,6 +95,9 @@ class NoticeCode(StrEnum):
     SET_UP = "set-up"  # an answer on the card that came after its start
 
 
+STOPPED_BY_USER = "stopped by the user"
+
+
 class Status(Struct, frozen=True, kw_only=True):
     state: State
     since: float
@@ -117,6 +120,16 @@ class Status(Struct, frozen=True, kw_only=True):
     work: Work | None = None  # None until it has been looked at
     queued: int = 0  # messages that wait for the agent to be at rest
     boot: str | None = None  # the machine's boot id, while it runs and if a signal has stopped it
+    last_answer: str | None = None  # what the agent said last in its conversation; it can have many lines
+    blocked: tuple[Blocked, ...] = ()  # until the user has seen them; oldest first
+    stopped_in: State | None = None  # the state that it had when it was stopped
+    stopped_by_user: bool = False
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether something other than the user has stopped it in the middle of a turn."""
+        was_busy = self.stopped_in in (State.WORKING, State.WAITING)
+        return self.state is State.STOPPED and was_busy and not self.stopped_by_user
 
     @property
     def asks(self) -> tuple[Request, ...]:
@@ -125,6 +138,11 @@ class Status(Struct, frozen=True, kw_only=True):
 
     def stopped(self, since: float, message: str | None) -> "Status":
         """With only what outlasts a run."""
+        unanswered = (
+            Blocked.of(request, since, Verdict.CANCELLED)
+            for request in self.requests
+            if request.held and request.kind is not AccessKind.AGENT
+        )
         return Status(
             state=State.STOPPED,
             since=since,
@@ -134,6 +152,11 @@ class Status(Struct, frozen=True, kw_only=True):
             work=self.work,
             conversation=self.conversation,
             usage=self.usage,
+            queued=self.queued,
+            last_answer=self.last_answer,
+            blocked=(*self.blocked, *unanswered),
+            stopped_in=self.stopped_in if self.state.ended else self.state,
+            turn_finished=self.turn_finished,
         )
 
 

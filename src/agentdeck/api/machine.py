@@ -123,7 +123,14 @@ class Machine(Protocol):
     def last_screen(self, agent: Agent) -> LastScreen:
         """What an agent that has ended left behind."""
 
-    def send_text(self, agent: Agent, text: str, *, enter: bool) -> None: ...
+    def send_text(self, agent: Agent, text: str, *, enter: bool, keys: bool = False) -> None:
+        """It arrives, or this fails. At the agent's own prompt only a single key goes, or else `keys`."""
+
+    def queue_message(self, agent: Agent, text: str, *, own_words: bool = False) -> None:
+        """It is sent once the agent is at rest; if that is stopped, after it is resumed.
+
+        Only the user's `own_words` may go to a shell, or to a program whose state is a guess.
+        """
 
     def mark_seen(self, agent: Agent) -> None:
         """The user is looking at it, so `done` becomes `idle`."""

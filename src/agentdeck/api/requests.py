@@ -63,6 +63,21 @@ class Request(Struct, frozen=True, kw_only=True):
     each_time: bool = False  # an answer serves this one call, and no grant follows from it
 
 
+class Blocked(Struct, frozen=True, kw_only=True):
+    """A request that ended with no answer."""
+
+    kind: AccessKind
+    target: str
+    time: float
+    verdict: Verdict
+    plain: bool = True  # its kind and target say all that an allowance would mean
+
+    @classmethod
+    def of(cls, request: Request, time: float, verdict: Verdict) -> "Blocked":
+        plain = not (request.warning or request.details or request.each_time or request.listing)
+        return cls(kind=request.kind, target=request.target, time=time, verdict=verdict, plain=plain)
+
+
 class Grant(Struct, frozen=True):
     """A standing answer, for or against."""
 

@@ -99,6 +99,7 @@ class Notes(Struct, kw_only=True):
     viewed: dict[str, str] = {}  # path -> the version that was marked
     comments: list[Comment] = []
     outbox: list[str] = []  # messages that wait for the agent to be at rest
+    own_words: list[str] = []  # those of them that the user wrote, all of it
     check: Check | None = None
 
 

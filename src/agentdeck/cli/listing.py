@@ -4,7 +4,7 @@ import time
 import click
 
 from agentdeck.api import attention
-from agentdeck.api.agent import Agent, Backend
+from agentdeck.api.agent import Agent, Backend, Status
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.text import format_duration, printable
 from agentdeck.api.usage import describe_total
@@ -69,7 +69,15 @@ def _agent_fields(agent: Agent) -> dict[str, object]:
         **{
             name: getattr(status, name) for name in ("ports", "message", "notices", "grants", "usage", "work")
         },
+        "queued": status.queued,
+        "last_answer": status.last_answer,
+        "blocked": blocked_fields(status),
     }
+
+
+def blocked_fields(status: Status) -> list[dict[str, object]]:
+    names = ("kind", "target", "time", "verdict")
+    return [{name: getattr(mark, name) for name in names} for mark in status.blocked]
 
 
 def _agent_row(agent: Agent) -> tuple[str, ...]:

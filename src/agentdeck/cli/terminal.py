@@ -4,6 +4,7 @@ import click
 
 from agentdeck.api.agent import State
 from agentdeck.cli.arguments import agent_named, complete_list, name_argument
+from agentdeck.cli.output import say
 from agentdeck.client import connect
 
 
@@ -26,14 +27,25 @@ def screen(name: str, history: bool) -> None:
 @name_argument
 @click.argument("text")
 @click.option("--enter", is_flag=True, help="Press Enter afterwards.")
-def send(name: str, text: str, enter: bool) -> None:
-    """Type into an agent.
+@click.option("--queue", is_flag=True, help="Send it, with Enter, once the agent is at rest.")
+@click.option("--keys", is_flag=True, help="Type it even while the agent shows a prompt of its own.")
+def send(name: str, text: str, enter: bool, queue: bool, keys: bool) -> None:
+    """Type into an agent. While it shows a prompt of its own, only a single key goes through.
 
     \b
-    Example:
+    Examples:
       agentdeck send refunds "Now add a test" --enter
+      agentdeck send refunds "Then update the changelog" --queue
     """
-    connect().send_text(agent_named(name), text, enter=enter)
+    if queue and keys:
+        raise click.UsageError("Give either --queue or --keys.")
+    agent = agent_named(name)
+    if not queue:
+        connect().send_text(agent, text, enter=enter, keys=keys)
+        return
+    connect().queue_message(agent, text, own_words=True)
+    when = "resumed and at rest" if agent.status.state.ended else "at rest"
+    say(f"Queued. {agent.record.name} gets it once it is {when}.")
 
 
 def _parse_states(_context: click.Context, _parameter: click.Parameter, text: str) -> set[State]:

@@ -122,6 +122,7 @@ class UsageRule(_Table, frozen=True):
     id: str = ""  # a line replaces an earlier one that has the same value here
     totals: bool = False  # `tokens` and `cost` are running totals, not one request's
     model: str = ""
+    answer: str = ""  # what the agent said: a text, or a list of parts that have a `text`
     context: tuple[str, ...] = ()
     context_window: tuple[str, ...] = ()
     tokens: tuple[str, ...] = ()

@@ -251,11 +251,16 @@ class LocalMachine:
 
         return last_screen.read(AgentDir.for_key(agent.key).last_screen)
 
-    def send_text(self, agent: Agent, text: str, *, enter: bool) -> None:
+    def send_text(self, agent: Agent, text: str, *, enter: bool, keys: bool = False) -> None:
         from agentdeck.api.protocol.control import SendText
         from agentdeck.machine.control import call
 
-        call(agent, SendText(text, enter))
+        call(agent, SendText(text, enter, keys))
+
+    def queue_message(self, agent: Agent, text: str, *, own_words: bool = False) -> None:
+        from agentdeck.machine.review.notes import queue_message
+
+        queue_message(agent, text, own_words=own_words)
 
     def mark_seen(self, agent: Agent) -> None:
         from agentdeck.api.protocol.control import Seen

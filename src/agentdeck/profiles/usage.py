@@ -1,4 +1,4 @@
-"""Adds up an agent's usage from what it records. Nothing is estimated."""
+"""Adds up an agent's usage from what it records, and notes its last answer. Nothing is estimated."""
 
 import os
 import stat
@@ -14,11 +14,13 @@ from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 _MAX_NUMBER = 10**15
 _CHUNK_BYTES = 4 << 20  # a longer line is skipped
 _REMEMBERED_IDS = 1000
+_MAX_ANSWER = 8000
 
 
 class UsageTally:
     def __init__(self, rules: Sequence[UsageRule]) -> None:
         self.usage = Usage()
+        self.answer: str | None = None
         self._rules = rules
         self._counted: dict[str, tuple[float, float]] = {}  # id -> tokens and cost
 
@@ -26,6 +28,7 @@ class UsageTally:
         for rule in self._rules:
             if matches(record, rule.when):
                 self._apply(rule, record)
+                self.answer = _text_of(value_at(record, rule.answer)) or self.answer
 
     def _apply(self, rule: UsageRule, record: object) -> None:
         usage, tokens, cost = self.usage, _sum(record, rule.tokens), _sum(record, rule.cost)
@@ -61,6 +64,10 @@ class FileTally:
     def usage(self) -> Usage:
         return self._tally.usage
 
+    @property
+    def answer(self) -> str | None:
+        return self._tally.answer
+
     def read_on(self) -> bool:
         """Reads a bounded part. True if there is more."""
         with closing_fd(open_nofollow(self.file, os.O_RDONLY | os.O_NONBLOCK)) as descriptor:
@@ -79,6 +86,14 @@ class FileTally:
 
     def _start_over(self, inode: int) -> None:
         self._inode, self._offset, self._tally = inode, 0, UsageTally(self._rules)
+
+
+def _text_of(content: object) -> str:
+    if isinstance(content, list):
+        texts = (value_at(part, "text") for part in content if not value_at(part, "thought"))
+        content = "\n\n".join(text for text in texts if isinstance(text, str))
+    text = shorten(content.strip(), _MAX_ANSWER) if isinstance(content, str) else ""
+    return "\n".join(map(printable, text.expandtabs(4).splitlines()))
 
 
 def _sum(record: object, keys: Sequence[str]) -> float:

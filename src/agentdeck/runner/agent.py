@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -31,7 +31,7 @@ from agentdeck.runner.spec import build_spec
 from agentdeck.runner.status.activity import Activity
 from agentdeck.runner.status.notifier import Notifier
 from agentdeck.runner.status.usage import Feed, UsageMeter
-from agentdeck.runner.terminal.first_prompt import type_first_prompt
+from agentdeck.runner.terminal.messenger import Messenger, is_one_key
 from agentdeck.runner.terminal.session import ScreenSnapshots, TerminalSession
 from agentdeck.runner.work.diff_monitor import DiffMonitor
 from agentdeck.runner.work.grant_follower import GrantFollower
@@ -77,6 +77,7 @@ class AgentRunner:
             directory, spec, hooks, reload_config=partial(load_config, repo), last_run=self._last_run
         )
         self._sandbox = session.sandbox
+        self._redact = lru_cache(maxsize=1)(spec.redactor.redact)
         self._terminals: dict[int, TerminalSession] = {}
         self._last_terminal = AGENT_TERMINAL
         self._shells: set[asyncio.Task[None]] = set()
@@ -147,11 +148,10 @@ class AgentRunner:
         held = self._session.holds_a_call
         observed = self._activity or self._setup
         status = observed.observe(held=held) if observed else self._session.status
-        if self._outbox.count and self._activity and not (status.guessed or status.requests or held):
-            at_rest = status.state in (State.IDLE, State.DONE, State.ERROR)
-            self._outbox.offer(
-                at_rest and self._activity.takes_messages, self._activity.last_input, self._say
-            )
+        if self._outbox.count and self._activity and not self._has_task_to_type:
+            at_rest = status.state in (State.IDLE, State.DONE, State.ERROR) and not status.requests
+            surely = self._activity.takes_messages and not status.guessed
+            self._outbox.offer(self._activity, self._messenger, at_rest=at_rest, surely=surely)
         return replace(self._metered(status), card=self._card.request)
 
     def _status_changed(self, previous: Status) -> None:
@@ -165,12 +165,11 @@ class AgentRunner:
                 terminal.close()
         elif self._prompt_to_type and self._activity and status.state is State.IDLE:
             prompt, self._prompt_to_type = self._prompt_to_type, None
-            terminal, activity = self._terminals[AGENT_TERMINAL], self._activity
-            self._typing = asyncio.create_task(
-                type_first_prompt(terminal, prompt, activity.reads_lines, activity.fail)
-            )
+            self._typing = asyncio.create_task(self._type_task(prompt, self._activity))
         elif status.state is not previous.state:
             self._meter.on_turn()
+            if status.turn_finished:
+                self._meter.on_end_of_turn()
 
     def _handle(self, peer: Peer, message: Message) -> Reply | Awaitable[Reply]:
         match message:
@@ -178,9 +177,11 @@ class AgentRunner:
                 if number not in self._terminals:
                     raise UserError("That shell has ended.")
                 return self._terminals[number].handle(peer, message)
-            case control.SendText(text, enter):
+            case control.SendText(text, enter, keys) if keys or self._takes_as_keys(text, enter):
                 self._terminals[AGENT_TERMINAL].type_text(text, enter)
                 self._session.publish()
+            case control.SendText(text, enter):
+                return self._send(text, enter)
             case control.Seen() if self._activity:
                 self._activity.mark_seen()
             case control.WorkChanged():
@@ -218,11 +219,32 @@ class AgentRunner:
         self._meter.on_record(record)
 
     def _metered(self, status: Status) -> Status:
-        status = replace(status, work=self._work.work, queued=self._outbox.count)
+        answer = self._meter.last_answer and self._redact(self._meter.last_answer)
+        status = replace(status, work=self._work.work, queued=self._outbox.count, last_answer=answer)
         return replace(status, usage=self._meter.usage, conversation=self._meter.conversation)
 
-    def _say(self, text: str) -> None:
-        self._terminals[AGENT_TERMINAL].type_text(text, enter=True)
+    def _takes_as_keys(self, text: str, enter: bool) -> bool:
+        """A set-up that has failed asks what to do."""
+        return is_one_key(text, enter) or (not self._activity and self._session.status.state is State.ERROR)
+
+    async def _send(self, text: str, enter: bool) -> None:
+        if not self._activity:
+            raise UserError(
+                f"{self._record.name} has not started yet, so nothing was typed."
+                " Use --queue to send it afterwards, or --keys to type it all the same."
+            )
+        await self._messenger.send(text, enter=enter)
+        self._session.publish()
+
+    @property
+    def _has_task_to_type(self) -> bool:
+        return bool(self._prompt_to_type or (self._typing and not self._typing.done()))
+
+    async def _type_task(self, prompt: str, activity: Activity) -> None:
+        try:
+            await self._messenger.send(prompt, must_show=True)
+        except UserError as error:
+            activity.fail(f"Its task has not arrived. {error}")
 
     def _start_agent(self) -> Process | Setup:
         record = self._record
@@ -231,6 +253,7 @@ class AgentRunner:
         terminal = self._terminals[AGENT_TERMINAL] = TerminalSession(
             AGENT_TERMINAL, master, COLUMNS, ROWS, activity
         )
+        self._messenger = Messenger(record.name, terminal, activity)
         self._notifier = Notifier(record, self._config.notify, terminal)
         activity.read_screen = partial(terminal.text, history=False)
         self._feed.listen(self._on_feed)

@@ -22,17 +22,18 @@ from typing import Protocol, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentdeck.api.agent import NoticeCode, State, Status
+from agentdeck.api.agent import STOPPED_BY_USER, NoticeCode, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
-from agentdeck.api.requests import AccessKind
-from agentdeck.api.trace import Event
+from agentdeck.api.requests import AccessKind, Verdict
+from agentdeck.api.trace import Event, EventType
 from agentdeck.config.schema import Config
 from agentdeck.runner.executions import Executions
 from agentdeck.runner.recorder import Recorder
 from agentdeck.runner.server import Handler, Peer, Reply, Server
 from agentdeck.runner.spec import ConfiguredRules
+from agentdeck.runner.status.blocked import after_event
 from agentdeck.runner.status.writer import StatusWriter
 from agentdeck.security.enforcer import Enforcer
 from agentdeck.security.spec import SandboxSpec
@@ -84,6 +85,7 @@ class Session:
         )
         self.last_status: Status | None = None  # set by an owner that wants its end to be kept
         self._name = spec.name
+        self._blocked = last_run.blocked if last_run else ()
         self._hooks = hooks
         self._notices: dict[str, NoticeCode] = {}  # by sentence, oldest first
         # Each change costs a write, and work in every dashboard.
@@ -142,9 +144,14 @@ class Session:
         reason = self.sandbox.exceeded_limit() if exited.done() else self._stop_reason.result()
         if resumable and reason in (None, _SIGNALLED):
             reason = await self._reason_from_outside(exited)
+        last, blocked = self.status, self._blocked  # as it was, before the stop reaches its programs
         await self.enforcer.stop(asked_already=reason == _SHUT_DOWN)
+        by_user = reason == STOPPED_BY_USER
         return replace(
             self.status.stopped(time.time(), reason),
+            blocked=blocked if by_user else self._blocked,
+            stopped_in=last.state,
+            stopped_by_user=by_user,
             state=State.STOPPED if reason else State.EXITED,
             exit_code=await exited,
             boot=procfs.boot_id() if reason in (_SIGNALLED, _SHUT_DOWN) else None,
@@ -177,6 +184,9 @@ class Session:
     def record(self, event: Event) -> None:
         self._recorder.record(event)
         self._hooks.recorded(event)
+        if event.type is not EventType.EXEC and (self._blocked or event.verdict is not Verdict.ALLOWED):
+            recent = (*self.enforcer.approvals.requests(), *self.status.requests)
+            self._blocked = after_event(self._blocked, event, recent)
 
     def notice(self, code: NoticeCode, sentence: str) -> None:
         if sentence not in self._notices:
@@ -210,6 +220,7 @@ class Session:
                 boot=procfs.boot_id(),
                 sandbox_pid=self.sandbox.processes.init or status.sandbox_pid,
                 requests=tuple(requests),
+                blocked=self._blocked,
                 grants=enforcer.grants if self.sandbox.confined else (),
                 revoked=enforcer.revoked,
                 ports=enforcer.network.ports,
@@ -251,7 +262,10 @@ class Session:
             case control.Revoke(kind, target):
                 return self._publish_after(self.enforcer.revoke(kind, target))
             case control.Stop():
-                self.stop("stopped by the user")
+                self.stop(STOPPED_BY_USER)
+            case control.BlockedSeen(until):
+                self._blocked = tuple(mark for mark in self._blocked if mark.time > until)
+                self.publish()
             case control.ExecutionMessage():
                 return self._executions.handle(peer, message)
             case _:

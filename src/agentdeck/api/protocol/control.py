@@ -34,6 +34,10 @@ class Seen(Message):
     """The user is looking at the agent, so `done` becomes `idle`."""
 
 
+class BlockedSeen(Message):
+    until: float  # the time of the latest mark that the user has seen
+
+
 class Answer(Message):
     id: str
     allow: bool
@@ -60,10 +64,11 @@ class Remarks(Message):
 
 
 class SendText(Message):
-    """Types into the agent."""
+    """Types into the agent. Replied to once it has arrived."""
 
     text: str
     enter: bool = False
+    keys: bool = False  # even at the agent's own prompt, and with no check
 
 
 class WorkChanged(Message):

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
 from agentdeck.api.review import Comment, Notes, Review, short_name
 from agentdeck.api.text import printable, shorten
 from agentdeck.api.work import name_list
 from agentdeck.machine.control import tell_work_changed
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes
+
+_MAX_MESSAGE = 1 << 20
 
 
 def mark_viewed(agent: Agent, path: str, version: str) -> Notes:
@@ -50,11 +53,29 @@ def ask_to_rebase(agent: Agent, review: Review) -> None:
     tell_work_changed(directory)
 
 
+def queue_message(agent: Agent, text: str, *, own_words: bool) -> None:
+    """Control characters are spelled out: none may end the paste or press a key."""
+    if agent.record.branch is None:
+        raise UserError(f"{agent.record.name} belongs to `agentdeck run`. Type in its own terminal.")
+    if not text.strip():
+        raise UserError("The message is empty.")
+    if len(text) > _MAX_MESSAGE:
+        raise UserError(f"A message may have {_MAX_MESSAGE:,} characters. Put the rest in a file.")
+    lines = text.lstrip("\ufeff").strip().replace("\r\n", "\n").expandtabs(4).split("\n")
+    message = "\n".join(map(printable, lines))
+    directory = AgentDir.for_key(agent.key)
+    with editing_notes(directory) as notes:
+        notes.outbox.append(message)
+        if own_words:
+            notes.own_words.append(message)
+    tell_work_changed(directory)
+
+
 def take_back_messages(agent: Agent) -> str:
     """The text of those that have not been delivered."""
     directory = AgentDir.for_key(agent.key)
     with editing_notes(directory) as notes:
-        messages, notes.outbox = notes.outbox, []
+        messages, notes.outbox, notes.own_words = notes.outbox, [], []
     tell_work_changed(directory)
     return "\n\n".join(messages)
 

@@ -32,10 +32,12 @@ export const Agentdeck = async () => {
     } else if (type === "session.created" || type === "session.updated") {
       if (info.parentID) subagents.add(info.id);
       else tellTotals(info);
-    } else if (subagents.has(event?.sessionID ?? info?.sessionID)) {
+    } else if (subagents.has(event?.sessionID ?? info?.sessionID ?? event?.part?.sessionID)) {
       // The end of a subagent's work is not the end of the turn.
     } else if (type === "message.updated" && info.role === "assistant") {
       tell({ type: "reply", model: info.modelID, tokens: info.tokens, window: windows.get(info.modelID) });
+    } else if (type === "message.part.updated" && event.part.type === "text" && event.part.time?.end) {
+      tell({ type: "answer", text: event.part.text.slice(0, 8000) }); // the user's parts have no time
     } else if (type === "session.error") {
       const aborted = event.error?.name === "MessageAbortedError";
       const failure = aborted ? ["state=idle"] : ["state=error", event.error?.data?.message];

@@ -48,6 +48,7 @@ class Activity:
     ) -> None:
         self.pid: int | None = None
         self.last_input = 0.0
+        self.turns = 0
         self.read_screen: Callable[[], str] = str
         self._sandbox = sandbox
         self._profile = profile
@@ -76,6 +77,21 @@ class Activity:
     def takes_messages(self) -> bool:
         """Whether a program that reports its state has the terminal. A shell would run the text."""
         return ROOT in self._records and (self._profile.status != "jobs" or bool(self._reporting_job))
+
+    @property
+    def is_starting(self) -> bool:
+        """An agent that is known to report has not done so yet."""
+        is_due = self._profile.status == "reports" and not self._has_reported
+        return is_due and time.monotonic() - self._started < _FIRST_REPORT_SECONDS
+
+    def own_prompt(self, *, by_screen: bool = True) -> str | None:
+        """What it asks at this very moment. The screen is ahead of any report."""
+        reading = match_rules(self._profile.screens or common_screens(), self.read_screen())
+        dialog = reading if by_screen and reading and reading.state == "waiting" else None
+        blocked = next((record for record in self._records.values() if record.state == "blocked"), None)
+        if blocked or dialog:
+            return describe_prompt(blocked or _GUESSED_PROMPT, dialog and dialog.text)
+        return None
 
     def begin(self, pid: int) -> None:
         """What came before on the terminal was the set-up command's."""
@@ -121,6 +137,7 @@ class Activity:
         if report.id == ROOT and report.state != "idle":  # Codex follows `done` with `idle` at any key
             self._turn_finished, self._seen = report.state == "done", False
         if report.state == "working" and not self._is_in_turn():
+            self.turns += 1
             self._mark_start_of_turn()
         self._has_reported = True
         self._reporting_job = self._foreground_job()
@@ -285,14 +302,7 @@ class Activity:
         return None
 
     def _looks_busy(self) -> bool:
-        now = time.monotonic()
-        if (
-            self._profile.status == "reports"
-            and not self._has_reported
-            and now - self._started < _FIRST_REPORT_SECONDS
-        ):
-            return True
-        if now - self._last_output < QUIET_SECONDS:
+        if self.is_starting or time.monotonic() - self._last_output < QUIET_SECONDS:
             return True
         # A full-screen program shows when it works. A plain one works unless it waits for a line.
         return self.reads_lines and not any(map(procfs.reads_stdin, self._sandbox.processes.pids()))

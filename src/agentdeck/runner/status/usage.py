@@ -1,4 +1,4 @@
-"""Keeps an agent's usage current, from its feed and its conversation's file.
+"""Keeps an agent's usage and last answer current, from its feed and its conversation's file.
 
 The file is read only after the agent has drawn something.
 """
@@ -75,6 +75,7 @@ class UsageMeter:
     ) -> None:
         self.conversation = last_run.conversation if last_run else None
         self._earlier = last_run.usage if last_run else Usage()
+        self._earlier_answer = last_run.last_answer if last_run else None
         self._profile = profile
         self._search = lambda: latest_conversation(profile, record, private_home)
         self._changed = changed
@@ -83,12 +84,17 @@ class UsageMeter:
         self._from_file = Usage()
         self._looks_to_search = 0
         self._has_news = False
-        self._finishing = asyncio.Event()
+        self._finishing = False
+        self._hurry = asyncio.Event()
         self._looking: asyncio.Task[None] | None = None
 
     @property
     def usage(self) -> Usage:
         return self._fed.usage.over(self._from_file).over(self._earlier)
+
+    @property
+    def last_answer(self) -> str | None:
+        return self._fed.answer or (self._file.answer if self._file else None) or self._earlier_answer
 
     def on_record(self, record: object) -> None:
         """A line of the feed."""
@@ -102,6 +108,11 @@ class UsageMeter:
         """The user may have begun another conversation."""
         self._looks_to_search = 0
 
+    def on_end_of_turn(self) -> None:
+        """Whoever waits for that wants the answer next."""
+        self._hurry.set()
+        self.on_output()
+
     def on_output(self) -> None:
         self._has_news = True
         if self._profile.conversation.files and not self._looking:
@@ -109,9 +120,9 @@ class UsageMeter:
 
     async def finish(self) -> None:
         """Reads what the agent wrote last."""
-        self._finishing.set()
+        self._finishing = True
         self.on_turn()
-        self.on_output()
+        self.on_end_of_turn()
         if self._looking:
             await self._looking
 
@@ -119,8 +130,10 @@ class UsageMeter:
         try:
             while self._has_news:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._finishing.wait(), _INTERVAL_SECONDS)
-                self._has_news, is_last = False, self._finishing.is_set()
+                    await asyncio.wait_for(self._hurry.wait(), _INTERVAL_SECONDS)
+                # An agent may write its answer down just after it has reported, so one more look follows.
+                self._has_news, is_last = self._hurry.is_set(), self._finishing
+                self._hurry.clear()
                 await self._look()
                 if is_last:
                     return

@@ -21,13 +21,11 @@ from agentdeck.store import last_screen
 from agentdeck.store.pane_colors import recall_colors
 from agentdeck.system import tty
 from agentdeck.system.throttle import RateLimit, Throttle
-from agentdeck.terminal.emulator import CELL_PIXELS, FOCUS_EVENTS, Emulator
+from agentdeck.terminal.emulator import BRACKETED_PASTE, CELL_PIXELS, FOCUS_EVENTS, Emulator
 from agentdeck.terminal.encoding import encode_mouse, encode_paste
 
 MAX_COLS, MAX_ROWS = 1000, 500
 _MAX_HOLD_SECONDS = 1.0
-_LONGEST_TYPED_TEXT = 200
-_LONGEST_TYPED_ANSWER = 8  # menus take keys, not pastes
 _PAGE_ROWS = 500
 
 _SNAPSHOT_DELAY = 1.0
@@ -84,6 +82,18 @@ class TerminalSession:
     def full_screen(self) -> bool:
         return self._emulator.modes().alternate_screen
 
+    @property
+    def takes_pastes(self) -> bool:
+        return self._emulator.mode(BRACKETED_PASTE)
+
+    @property
+    def has_unread_input(self) -> bool:
+        return not self._closed and tty.has_unread_input(self._master)
+
+    @property
+    def scrollback_rows(self) -> int:
+        return self._emulator.scrollback_rows
+
     def handle(self, peer: Peer, message: messages.TerminalMessage) -> Message | None:
         if isinstance(message, messages.ReadScreen):
             return messages.ScreenText(self.text(message.history), terminal=self._id)
@@ -120,14 +130,14 @@ class TerminalSession:
             if self._viewers:
                 self._follow(max(self._viewers.values(), key=lambda other: other.view.focused))
 
-    def type_text(self, text: str, enter: bool, *, paste_if_long: bool = False) -> None:
+    def paste(self, data: bytes) -> None:
+        self._require_open()
+        self._type(encode_paste(self._emulator, data))
+
+    def type_text(self, text: str, enter: bool) -> None:
+        """As keys, whatever the program shows. Messages go through the `Messenger`."""
         self._require_open()
         data = text.encode(errors="surrogateescape")
-        is_long = b"\n" in data or len(data) > _LONGEST_TYPED_TEXT
-        # A busy Codex takes a typed sentence for a paste that is still going on, and Enter for a part of it.
-        is_sentence = text.isprintable() and len(text) > _LONGEST_TYPED_ANSWER
-        if (is_long and paste_if_long) or (enter and (is_long or is_sentence)):
-            data = encode_paste(self._emulator, data)
         if data:
             self._type(data)
         if enter:
@@ -150,6 +160,15 @@ class TerminalSession:
     def text(self, history: bool) -> str:
         rows = self._emulator.screen()[0]
         return rows_as_text(chain(self._scrollback(), rows) if history else rows, unwrap=history)
+
+    def text_from(self, top: int) -> str:
+        """The scrollback from that row on, and the screen."""
+        return rows_as_text(chain(self._scrollback(top), self._emulator.screen()[0]), unwrap=True)
+
+    def text_before_cursor(self) -> str:
+        rows, cursor = self._emulator.screen()
+        above, own = rows[: cursor.y], rows[cursor.y : cursor.y + 1]
+        return rows_as_text(above, unwrap=False) + rows_as_text(own, unwrap=False)[: cursor.x]
 
     def drain(self) -> None:
         if not self._closed:
@@ -219,9 +238,9 @@ class TerminalSession:
         for peer in self._viewers:
             peer.when_ready(messages.ClipboardOffer, partial(peer.send, offer))
 
-    def _scrollback(self) -> Iterator[Row]:
+    def _scrollback(self, start: int = 0) -> Iterator[Row]:
         """By pages: as rows, all of it can take ten times the emulator's memory."""
-        for top in range(0, self._emulator.scrollback_rows, _PAGE_ROWS):
+        for top in range(start, self._emulator.scrollback_rows, _PAGE_ROWS):
             yield from self._emulator.scrollback(top, top + _PAGE_ROWS)
 
     def _output_came(self) -> None:
