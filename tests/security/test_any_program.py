@@ -115,7 +115,7 @@ def test_without_nftables_it_says_so_and_allowed_ports_still_work(world):
 @pytest.mark.full
 def test_without_nftables_doctor_warns(world):
     findings = json.loads(without_nftables("doctor", "--json", cwd=world.repo))
-    assert [each["level"] for each in findings if "nftables" in each["detail"]] == ["warning"]
+    assert [each["status"] for each in findings if "nftables" in each["detail"]] == ["warning"]
 
 
 POM = """<project><modelVersion>4.0.0</modelVersion>{}

@@ -1,16 +1,17 @@
 """The user's own servers, on localhost and on Unix sockets."""
 
+import fcntl
 import os
 import socket
 import socketserver
 import subprocess
 import threading
 from contextlib import contextmanager
-from glob import glob
 
 import pytest
 
 from agentdeck.security.network.local_services import SERVICES
+from tests.support.backends import postgresql_programs
 from tests.support.servers import Beyond, Site
 from tests.support.waiting import eventually
 from tests.support.world import requests_of
@@ -145,6 +146,14 @@ def test_run_reaches_a_granted_socket_in_the_home_and_in_its_directory(world):
         )
 
 
+@pytest.fixture
+def usual_ports():
+    """Tests that run at the same time take turns with the services' ports."""
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 @contextmanager
 def running(*command, ready):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
@@ -156,7 +165,7 @@ def running(*command, ready):
 
 
 @pytest.mark.full
-def test_redis_cli_waits_for_the_users_redis(world):
+def test_redis_cli_waits_for_the_users_redis(world, usual_ports):
     server = ("redis-server", "--save", "", "--bind", "127.0.0.1", "--dir", world.home)
     socket.create_server(("127.0.0.1", 6379)).close()  # fails rather than talk to a Redis of the machine's
     with running(*server, ready=["redis-cli", "ping"]):
@@ -168,15 +177,21 @@ def test_redis_cli_waits_for_the_users_redis(world):
         )
 
 
-@pytest.mark.full
-def test_psql_waits_for_postgresql_by_socket_by_port_and_by_name(world, monkeypatch):
-    programs, data = max(glob("/usr/lib/postgresql/*/bin")), world.home / "data"
+@pytest.fixture
+def postgresql(world, usual_ports):
+    programs, data = postgresql_programs(), world.home / "data"
     socket.create_server(("127.0.0.1", 5432)).close()
     subprocess.run(
         [f"{programs}/initdb", "-N", "-U", "dev", "-A", "trust", data], check=True, capture_output=True
     )
     server = (f"{programs}/postgres", "-D", data, "-k", "/tmp")
-    with running(*server, ready=[f"{programs}/pg_isready", "-h", "/tmp"]), Beyond(5432) as beyond:
+    with running(*server, ready=[f"{programs}/pg_isready", "-h", "/tmp"]):
+        yield
+
+
+@pytest.mark.full
+def test_psql_waits_for_postgresql_by_socket_by_port_and_by_name(world, postgresql, monkeypatch):
+    with Beyond(5432) as beyond:
         monkeypatch.setenv("https_proxy", beyond.url)
         world.idle("a")
         for host, asked in {
@@ -187,10 +202,13 @@ def test_psql_waits_for_postgresql_by_socket_by_port_and_by_name(world, monkeypa
             query = f"psql -h {host} -U dev -Atc 'select 6 * 7' postgres"
             assert world.inside("a", query, "approve") == (0, "42\n", [asked])
 
-        world.idle("b")  # its own server takes the socket's path and the port, with no prompt
-        own = (
-            f"PATH={programs}:$PATH; initdb -N -A trust -U own /tmp/data >/dev/null;"
-            " pg_ctl -s -w -D /tmp/data -l /tmp/log -o '-k /tmp' start;"
-            " for host in /tmp localhost; do psql -h $host -U own -Atc 'select user' postgres; done"
-        )
-        assert world.inside("b", own).output == "own\nown\n"
+
+@pytest.mark.full
+def test_its_own_postgresql_takes_the_socket_and_the_port_with_no_prompt(world, postgresql):
+    world.idle("a")
+    own = (
+        f"PATH={postgresql_programs()}:$PATH; initdb -N -A trust -U own /tmp/data >/dev/null;"
+        " pg_ctl -s -w -D /tmp/data -l /tmp/log -o '-k /tmp' start;"
+        " for host in /tmp localhost; do psql -h $host -U own -Atc 'select user' postgres; done"
+    )
+    assert world.inside("a", own).output == "own\nown\n"

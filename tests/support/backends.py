@@ -1,6 +1,8 @@
 """Runs the guard suite and the end-to-end tests a second time, in Podman containers."""
 
 import os
+from glob import glob
+from pathlib import Path
 
 import pytest
 import tomlkit
@@ -29,6 +31,11 @@ _IMAGES = {
         "trees": {_AGENTS: "opt/node_modules"},
         "path": "/opt/node_modules/.bin:/usr/sbin:/usr/bin",
     },
+}
+_WITH_CLIENTS = {
+    "test_maven_waits_and_then_downloads",
+    "test_redis_cli_waits_for_the_users_redis",
+    "test_psql_waits_for_postgresql_by_socket_by_port_and_by_name",
 }
 _SUITES = (
     "sandbox_guards",
@@ -60,9 +67,31 @@ _BUBBLEWRAP_ONLY = {
     # It hides /dev/fuse from within a user namespace, where Podman cannot run.
     "test_without_fuse_paths_stay_hidden_and_allow_still_works",
     "test_without_the_gate_no_change_of_a_mount_lays_anything_open",
+    # PostgreSQL refuses to run as root.
+    "test_its_own_postgresql_takes_the_socket_and_the_port_with_no_prompt",
     # `run` has no container.
     "test_run_cannot_write_a_linked_configuration_even_once_an_editor_has_replaced_it",
 }
+
+
+def postgresql_programs():
+    return max(glob("/usr/lib/postgresql/*/bin"))
+
+
+def _clients_image():
+    """It is large, and only the full suite installs what goes into it."""
+    java, postgresql = Path("/usr/bin/java").resolve().parent, Path(postgresql_programs())
+    jdk = f"openjdk-{java.parent.name.split('-')[1]}-jre-headless"
+    return {
+        "packages": (
+            *images.BASIC,
+            jdk,
+            "maven",
+            "redis-tools",
+            f"postgresql-client-{postgresql.parent.name}",
+        ),
+        "path": f"{java}:/usr/share/maven/bin:{postgresql}:/usr/bin",
+    }
 
 
 class PodmanWorld(World):
@@ -71,7 +100,7 @@ class PodmanWorld(World):
     def __init__(self, home, store, image):
         super().__init__(home)
         self.store = store
-        self.image = store.image(image, **_IMAGES[image])
+        self.image = store.image(image, **(_clients_image() if image == "clients" else _IMAGES[image]))
         os.environ.update(store.variables)
         self.configure("")
 
@@ -94,5 +123,6 @@ def add_podman_runs(metafunc):
     """Not as root, whose Podman is refused."""
     wanted = metafunc.module.__name__.rpartition(".test_")[2] in _SUITES and "world" in metafunc.fixturenames
     if wanted and os.getuid() and metafunc.function.__name__ not in _BUBBLEWRAP_ONLY:
-        podman = pytest.param("complete", id="podman", marks=pytest.mark.full)
+        image = "clients" if metafunc.function.__name__ in _WITH_CLIENTS else "complete"
+        podman = pytest.param(image, id="podman", marks=pytest.mark.full)
         metafunc.parametrize("world", [pytest.param(None, id="bwrap"), podman], indirect=True)

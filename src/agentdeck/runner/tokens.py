@@ -10,6 +10,7 @@ from agentdeck.api.mounts import Bind
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import CredentialConfig, SandboxConfig
 from agentdeck.profiles.state import AgentState
+from agentdeck.security.credentials.java_trust import find_stores
 from agentdeck.security.credentials.tokens import Credential, Site, Tokens, placeholder_for, site_of
 from agentdeck.security.credentials.trust import tokens_for, trust_additions
 from agentdeck.security.forges.fetching import from_command
@@ -50,12 +51,20 @@ def keep_tokens_outside(
         login_sites = placeholders.login_sites
         binds += _covers(placeholders.covers, state, spec.directory / "without-tokens")
     state.secrets += [(each.name, each.secret) for each in credentials]
-    tokens = tokens_for(credentials, login_sites, {**os.environ, **variables}, spec.directory / "tls")
+    directory, java_stores = spec.directory / "tls", _java_stores(spec, variables)
+    tokens = tokens_for(credentials, login_sites, {**os.environ, **variables}, directory, java_stores)
     if tokens:
-        additions, bind = trust_additions(spec.directory / "tls", variables)
+        additions, trust_binds = trust_additions(directory, variables, java_stores)
         variables.update(additions)
-        binds.append(bind)
+        binds += trust_binds
     return tokens, binds
+
+
+def _java_stores(spec: SandboxSpec, variables: Mapping[str, str]) -> list[Path]:
+    """Empty unless the sandbox sees each of them as the host does."""
+    stores = [] if spec.container else find_stores(variables)
+    closes = Restrictions.at_start(spec).closes
+    return [] if any(closes(str(each)) or each.is_relative_to(spec.repo) for each in stores) else stores
 
 
 def _agents_own(

@@ -41,6 +41,8 @@ def needed_by_directory(directory: Path, home: Path) -> Iterator[Path]:
     ):
         if _has(prefix, "VERSION") and _has(prefix, "pkg/tool"):  # Go compiles its library from source
             yield prefix
+        if _has(prefix, "lib/jvm.cfg"):  # Java reads its security settings there
+            yield prefix / "conf"
         yield from (prefix / name for name in _BESIDE_BIN if _has(prefix, name))
         if _has(prefix, "pyvenv.cfg"):
             yield from _needed_by_file(directory / "python", home, "", set())
