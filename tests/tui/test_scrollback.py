@@ -1,5 +1,5 @@
 from agentdeck.terminal.emulator import Emulator
-from agentdeck.tui.panes.terminal.scrollback import Scrollback, rewrap
+from agentdeck.tui.panes.terminal.scrollback import Scrollback
 
 
 def rows_of(text, cols=12):
@@ -56,7 +56,3 @@ def test_words():
     assert stops == [(0, 4), (0, 7), (0, 8), (1, 2), (1, 6), (1, 2), (0, 8)]
     text.select_word()
     assert text.selected_text() == "two.x"
-
-
-def test_a_saved_screen_is_rewrapped_without_splitting_a_wide_character():
-    assert [row.text for row in rewrap(rows_of("abcあde")[:1], 4)] == ["abc", "あde"]

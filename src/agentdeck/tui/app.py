@@ -202,6 +202,7 @@ class Dashboard(Application):
         if not self.is_open:
             return
         ctx = self.ctx
+        self.navigator.follow_inbox()
         if due.everything:
             preview = ctx.dialog.preview if isinstance(ctx.dialog, Picker) else None
             ctx.themes.apply(preview or ctx.settings.theme)

@@ -24,18 +24,22 @@ def editor_command() -> list[str]:
     return ["/bin/sh", "-c", f'trap : INT QUIT; {editor} "$@"', editor]
 
 
+async def run_editor(display: Display, path: str, if_it_fails: str = "") -> None:
+    command = editor_command()
+    code = await display.lend([*command, path])
+    editor = printable(command[-1])
+    if code == _NOT_FOUND:
+        raise UserError(f'The editor "{editor}" was not found. Check VISUAL and EDITOR.')
+    if code:
+        raise UserError(f'The editor "{editor}" ended with {code}{if_it_fails}.')
+
+
 async def edit_text(display: Display, text: str) -> str:
     """Raises UserError if the editor fails, which is also how its user says to drop the changes."""
-    command = editor_command()
     with tempfile.TemporaryDirectory(prefix="agentdeck-") as directory:
         path = Path(directory, "message.md")
         path.write_bytes(f"{text}\n".encode(errors="replace") if text else b"")
-        code = await display.lend([*command, str(path)])
-        editor = printable(command[-1])
-        if code == _NOT_FOUND:
-            raise UserError(f'The editor "{editor}" was not found. Check VISUAL and EDITOR.')
-        if code:
-            raise UserError(f'The editor "{editor}" ended with {code}, so the text is as it was.')
+        await run_editor(display, str(path), ", so the text is as it was")
         data = path.read_bytes()
         try:
             return decode(path, data).rstrip("\n")

@@ -26,6 +26,7 @@ class Navigator:
         self._landing: Place | None = None  # where the last jump led
         self._jumped_to: str | None = None
         self._borrowed_inbox: InboxPane | None = None  # one that a jump opened; it closes on the way back
+        self._before_inbox: Content | None = None  # what the terminal pane showed when the user left it
 
     @property
     def can_go_back(self) -> bool:
@@ -64,6 +65,8 @@ class Navigator:
         self.go_to(key)
 
     def open_inbox(self) -> InboxPane:
+        terminal = self._workspace.find(PaneKind.TERMINAL)
+        self._before_inbox = terminal.content if terminal else None
         if pane := self._workspace.find(PaneKind.INBOX):
             self._workspace.focus(pane.id)
         else:
@@ -71,6 +74,24 @@ class Navigator:
         inbox = self._workspace.focused
         assert isinstance(inbox, InboxPane)
         return inbox
+
+    def follow_inbox(self) -> None:
+        """While the user is in the inbox, the agent that asks is beside it."""
+        inbox = self._workspace.focused
+        if not isinstance(inbox, InboxPane):
+            self._before_inbox = None
+        elif key := inbox.asker():
+            on_trip = self.here() == self._landing
+            self._workspace.show_beside(Content(agent=key))
+            if on_trip:
+                self._landing = self.here()
+
+    def close_pane(self) -> None:
+        """After a look into the inbox, typing goes on with the agent that it went to before."""
+        workspace = self._workspace
+        if isinstance(workspace.focused, InboxPane) and self._before_inbox:
+            workspace.show_beside(self._before_inbox)
+        workspace.close(workspace.focused)
 
     def jump(self) -> None:
         """Jumps in a row count as one trip, so the way back leads to where the first began."""
@@ -86,6 +107,7 @@ class Navigator:
             had_inbox = self._workspace.find(PaneKind.INBOX)
             inbox = self.open_inbox()
             inbox.choose_agent(agent.key)
+            self._before_inbox = None
             if not had_inbox:
                 self._borrowed_inbox = inbox
         if not on_trip:

@@ -15,6 +15,8 @@ from agentdeck.tui.state.jobs import ignore
 from agentdeck.tui.state.layout import Content, Divider, Layout, Node, Pane, PaneKind, Split, save_layout
 
 _TOOL_ROWS = 13
+# Columns and rows, with the border. A pane that would open with less is zoomed.
+_USABLE_SIZES = {PaneKind.SHELL: (72, 16), PaneKind.REVIEW: (80, 20)}
 _LEAST_TOOL_WIDTH = 44
 
 
@@ -28,6 +30,7 @@ class Workspace:
         self.kinds_shown: set[PaneKind] = set()
         self._recent: list[int] = []  # the focus, latest first
         self._preset = -1
+        self._last_agent: Agent | None = None  # the current one, at the last `catch_up`
 
     @property
     def panes(self) -> list[Pane]:
@@ -93,8 +96,11 @@ class Workspace:
         self._place()
         self._ctx.update_soon()
 
+    def _as_shown(self) -> Layout:
+        return replace(self.layout, zoomed=True) if self.focused.needs_whole_area else self.layout
+
     def _place(self) -> None:
-        rects = tree.arrange(self.layout, self.area)
+        rects = tree.arrange(self._as_shown(), self.area)
         for pane_id, widget in self.widgets.items():
             widget.place(rects.get(pane_id, NOWHERE))
         self.kinds_shown = {widget.content.view for widget in self.widgets.values() if widget.on_screen}
@@ -107,8 +113,11 @@ class Workspace:
         roster = self._ctx.roster
         for pane in self.panes:
             agent = roster.get(pane.content.agent)
+            followed = pane.content.agent or (self._last_agent and self._last_agent.key)
             if pane.content.view is PaneKind.SHELL and (not agent or agent.status.state.ended):
                 self._remove(pane.id)
+            elif pane.content.view is PaneKind.REVIEW and followed and not roster.get(followed):
+                self._remove(pane.id)  # it would turn into another agent's, with the same keys to land it
             elif pane.content.agent and not agent:
                 self.apply(root=tree.put(self.layout.root, pane.id, Content(pane.content.view)))
         terminals = [pane for pane in self.panes if pane.content.view is PaneKind.TERMINAL]
@@ -116,6 +125,7 @@ class Workspace:
             self.apply(root=tree.put(self.layout.root, terminals[0].id, Content(agent=roster.agents[0].key)))
         if not self.widgets:
             self.apply()
+        self._last_agent = self.current_agent
         self._place()
 
     def save(self) -> None:
@@ -148,6 +158,19 @@ class Workspace:
     def show_here(self, content: Content) -> None:
         self._end_shell(self.focused)
         self.show_in(self.layout.focus, content)
+        self._zoom_if_cramped()
+
+    def _zoom_if_cramped(self) -> None:
+        width, height = _USABLE_SIZES.get(self.focused.content.view, (0, 0))
+        box = self.focused.box
+        if box.width < min(width, self.area.width) or box.height < min(height, self.area.height):
+            self.apply(zoomed=True)
+
+    def show_beside(self, content: Content) -> None:
+        """In the terminal pane that was used last, unless it is in one already. The focus stays."""
+        pane = self.find(PaneKind.TERMINAL)
+        if pane and all(other.content != content for other in self.panes):
+            self.apply(root=tree.put(self.layout.root, pane.id, content))
 
     def show_agent(self, key: str) -> None:
         """Where it already is, or else in the terminal pane that was used last."""
@@ -169,7 +192,8 @@ class Workspace:
             or not tools
             or any(pane.content.view is PaneKind.TERMINAL for pane in tools)
         ):
-            share = min(max(_TOOL_ROWS / max(self.area.height, 1), 0.3), 0.5)
+            _, rows = _USABLE_SIZES.get(content.view, (0, _TOOL_ROWS))
+            share = min(max(rows / max(self.area.height, 1), 0.3), 0.5)
             root = Split(Axis.DOWN, root, new, 1 - share)
         elif self.area.width // (len(tools) + 1) >= _LEAST_TOOL_WIDTH:
             root = replace(root, second=Split(Axis.ACROSS, root.second, new, len(tools) / (len(tools) + 1)))
@@ -178,6 +202,7 @@ class Workspace:
         else:
             root = replace(root, second=Split(Axis.ACROSS, root.second, new))
         self.apply(root=root, focus=new.id, zoomed=False)
+        self._zoom_if_cramped()
 
     def split(self, axis: Axis) -> None:
         """The new pane shows the first agent that is not in view yet."""
@@ -225,7 +250,7 @@ class Workspace:
         )
 
     def divider_at(self, x: int, y: int) -> Divider | None:
-        several = len(tree.arrange(self.layout, self.area)) > 1
+        several = len(tree.arrange(self._as_shown(), self.area)) > 1
         return tree.divider_at(self.layout.root, self.area, x, y) if several else None
 
     def drag(self, divider: Divider, position: int) -> None:

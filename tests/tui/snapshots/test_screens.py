@@ -181,8 +181,10 @@ def is_settled(app):
     panes = [
         pane for pane in app.workspace.widgets.values() if isinstance(pane, TerminalPane) and pane.on_screen
     ]
+    prompt = getattr(app.workspace.focused, "_prompt", None)
     return (
         not app.workers
+        and (not prompt or prompt.link.rows)
         and all(len(pane.link.rows) == pane.box.height - 2 for pane in panes if pane.link.connected)
         and app.router._held is None
         and not any(pane.copy_mode and pane.copy_mode.loading for pane in panes)

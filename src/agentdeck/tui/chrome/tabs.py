@@ -46,9 +46,8 @@ def _tab(agent: Agent, is_current: bool, length: int, styles: Styles) -> Tab:
         labels.shape(agent, styles),
         (f" {name}", styles.strong if is_current else styles.text),
         *marks,
-        (" ", styles.text),
     ]
-    return Tab(tint(line, styles.selection) if is_current else line, agent)
+    return Tab(tint([*line, (" ", styles.text)], styles.selection) if is_current else line, agent)
 
 
 def _shortened(name: str, length: int) -> str:

@@ -9,10 +9,12 @@ from agentdeck.tui.chrome.sidebar import Sidebar
 from agentdeck.tui.commands import menus
 from agentdeck.tui.commands.clipboard import ClipboardCommands
 from agentdeck.tui.commands.lifecycle import LifecycleCommands
+from agentdeck.tui.commands.worktree import WorktreeCommands
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.help import HelpDialog
 from agentdeck.tui.engine.geometry import Axis
 from agentdeck.tui.navigator import Navigator
+from agentdeck.tui.panes.inbox import InboxPane
 from agentdeck.tui.router import Router
 from agentdeck.tui.state.layout import Content, PaneKind
 from agentdeck.tui.workspace import Workspace
@@ -42,6 +44,7 @@ class Commands:
         self._leave = leave
         self.lifecycle = LifecycleCommands(ctx, workspace, navigator, directory)
         self.clipboard = ClipboardCommands(ctx, workspace, router, directory)
+        self.worktree = WorktreeCommands(ctx, workspace)
 
     def handler(self, name: str) -> Callable[[], None]:
         family, _, member = name.partition("_")
@@ -49,7 +52,8 @@ class Commands:
             return partial(self._agent_by_number, int(member))
         if family in ("focus", "resize"):
             return partial(self._focus if family == "focus" else self._resize, *_WAYS[member])
-        owner = next(each for each in (self, self.lifecycle, self.clipboard) if hasattr(each, f"do_{name}"))
+        owners = self, self.lifecycle, self.clipboard, self.worktree
+        owner = next(each for each in owners if hasattr(each, f"do_{name}"))
         handler: Callable[[], None] = getattr(owner, f"do_{name}")
         return handler
 
@@ -111,7 +115,7 @@ class Commands:
         self._workspace.apply(zoomed=not self._workspace.layout.zoomed)
 
     def do_close_pane(self) -> None:
-        self._workspace.close(self._workspace.focused)
+        self._navigator.close_pane()
 
     def do_next_layout(self) -> None:
         self._workspace.next_preset()
@@ -132,11 +136,13 @@ class Commands:
             self._moving(partial(self._workspace.focus, pane.id))
 
     def do_inbox(self) -> None:
-        came_from = self._workspace.focused_pane.content
-        if came_from.view is PaneKind.INBOX:
-            self.do_close_pane()
+        here = self._workspace.focused
+        if not isinstance(here, InboxPane):
+            self._moving(lambda: self._navigator.open_inbox().choose_agent(here.content.agent or ""))
+        elif here.passes_keys:
+            here.take_keys_back()
         else:
-            self._moving(lambda: self._navigator.open_inbox().choose_agent(came_from.agent or ""))
+            self.do_close_pane()
 
     def do_trace(self) -> None:
         self._toggle_tool(PaneKind.TRACE, PaneKind.ALL_TRACES)

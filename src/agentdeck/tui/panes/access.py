@@ -6,6 +6,7 @@ from functools import partial
 from agentdeck.api.agent import Agent, Backend
 from agentdeck.api.requests import Grant, Scope
 from agentdeck.api.screen import Pen
+from agentdeck.tui.browser import address_of
 from agentdeck.tui.context import Context, ListKeys
 from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint, wrap
 from agentdeck.tui.engine.events import Pointer
@@ -56,7 +57,7 @@ class AccessPane(ListKeys, PaneWidget):
             for number, line in enumerate(wrap(notice, styles.text, width - 4)):
                 lines.append([("   " if number else " ! ", styles.waiting), *line])
         for port in agent.status.ports:
-            address = f"http://localhost:{port.host}"
+            address = address_of(port)
             link = Pen(styles.accent.foreground, underline=1, link=address)
             lines.append(
                 [(" → ", styles.working), (f"port {port.inside} is at ", styles.text), (address, link)]

@@ -7,6 +7,7 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.screen import Pen
 from agentdeck.tui.context import Context, Widget
 from agentdeck.tui.engine.drawing import Line, Span, box, centered, fit, joined, padded, width_of, wrap
+from agentdeck.tui.engine.geometry import Rect
 from agentdeck.tui.engine.pens import bold, pill
 from agentdeck.tui.state.layout import Content, PaneKind
 
@@ -17,6 +18,7 @@ class PaneHost(Protocol):
     """What a pane may know of the layout around it, and do to it."""
 
     kinds_shown: set[PaneKind]
+    area: Rect  # of all panes together
 
     @property
     def zoomed(self) -> bool: ...
@@ -45,6 +47,11 @@ class PaneWidget(Widget):
     @property
     def title_pen(self) -> Pen:
         return bold(self.styles.accent) if self.has_keyboard else self.styles.strong
+
+    @property
+    def needs_whole_area(self) -> bool:
+        """Whether, for as long as it has the focus, the other panes should give way to it."""
+        return False
 
     def depends_on(self, keys: Collection[str]) -> bool:
         """Whether a change in the status of these agents can show here."""

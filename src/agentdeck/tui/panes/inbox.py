@@ -9,22 +9,25 @@ from agentdeck.api import attention
 from agentdeck.api.attention import Ask
 from agentdeck.api.card import with_defaults
 from agentdeck.api.requests import AccessKind, Choice, Scope
-from agentdeck.tui.context import Context, ListKeys
+from agentdeck.api.screen import Modes
+from agentdeck.tui.context import WHEEL_LINES, Context, ListKeys
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.dialogs.card import CardDialog, send_answer
 from agentdeck.tui.engine.drawing import Line, fit, flow, scrolled, tint
 from agentdeck.tui.engine.events import Key, Pointer
-from agentdeck.tui.engine.pens import pill
+from agentdeck.tui.engine.pens import bold, pill
 from agentdeck.tui.keys.actions import Group
 from agentdeck.tui.panes import request_card
 from agentdeck.tui.panes.base import Labels, PaneHost, PaneWidget
+from agentdeck.tui.panes.live_prompt import LivePrompt
 from agentdeck.tui.state.layout import Content
 from agentdeck.tui.theme import labels
 
 # A key that follows a change this closely was meant for what was there before.
 READING_SECONDS = 0.7
 DOUBLE_PRESS_SECONDS = 0.2
-_WIDTH_FOR_REPO = 40
+_LIST_LINES_BESIDE_A_PROMPT = 3
+_DIGITS = frozenset("123456789")  # agents number the choices of their prompts
 _ALLOW_ACTIONS = {
     Scope.AGENT: "allow",
     Scope.ONCE: "allow_once",
@@ -48,7 +51,9 @@ class InboxPane(ListKeys, PaneWidget):
         self._answered: set[tuple[str, str]] = set()
         self._asks = attention.inbox(ctx.roster.agents)
         self._selected = next(iter(self._asks), None)
-        self._choice = 0
+        self._choice: Choice | None = None  # in place of the selected request's own target
+        self._prompt: LivePrompt | None = None
+        self._typing_into: tuple[str, str] | None = None  # the prompt that gets all keys
         self._armed_at = 0.0
         self._refused = False
         self._outcome: Line = ()
@@ -60,29 +65,77 @@ class InboxPane(ListKeys, PaneWidget):
         """The selection follows its request. If that has gone or changed, answers wait a moment."""
         pending = attention.inbox(self.ctx.roster.agents)
         self._answered &= {ask.identity for ask in pending}
-        self._asks = [ask for ask in pending if ask.identity not in self._answered]
-        before = self._selected
-        same = (ask for ask in self._asks if before and ask.identity == before.identity)
-        self._selected = now = next(same, None) or next(iter(self._asks), None)
+        before, needed_area = self._selected, self.needs_whole_area
+        self._selected = now = self._take_list([ask for ask in pending if ask.identity not in self._answered])
         if now and (not before or _meaning(before) != _meaning(now)):
-            self._choice = 0
+            self._choice = None
             self._armed_at = time.monotonic() + READING_SECONDS
+        if self.needs_whole_area != needed_area:
+            self.ctx.update_soon()
+        self._follow_prompt()
+
+    def _take_list(self, asks: list[Ask]) -> Ask | None:
+        """Returns what to select: the same request, or else the next one that an agent is waiting for."""
+        before, places = self._selected, {ask.identity: place for place, ask in enumerate(self._asks)}
+        self._asks = asks
+        if not before:
+            return next(iter(asks), None)
+        same = next((ask for ask in asks if ask.identity == before.identity), None)
+        if same and (same.request.held or self.host.focused is self or not asks[0].request.held):
+            return same
+        place = places.get(before.identity, 0)
+        return min(
+            asks,
+            key=lambda ask: (not ask.request.held, places.get(ask.identity, place) < place),
+            default=None,
+        )
+
+    def _follow_prompt(self) -> None:
+        ask = self._selected if self._shows_prompt and self.on_screen and self.host.focused is self else None
+        if not ask or ask.identity != self._typing_into:
+            self._typing_into = None
+        if self._prompt and (not ask or ask.agent.key != self._prompt.key):
+            self.release()
+        if ask and self.box == self.host.area:  # or the agent would lay it out twice
+            self._prompt = self._prompt or LivePrompt(self.ctx, ask.agent.key)
+            self._prompt.view(self.box.width - 4)
+
+    def release(self) -> None:
+        if self._prompt:
+            self._prompt.link.close()
+        self._prompt = None
+
+    @property
+    def _shows_prompt(self) -> bool:
+        return bool(self._selected and self._selected.request.kind is AccessKind.AGENT)
+
+    @property
+    def needs_whole_area(self) -> bool:
+        return self._shows_prompt or bool(self._selected and self.host.area.width < request_card.NARROW)
+
+    def asker(self) -> str | None:
+        """The key of the agent whose request is selected."""
+        self.catch_up()
+        ask = self._selected
+        return ask.agent.key if ask and ask.request.kind is not AccessKind.SET_UP else None
 
     def choose(self, ask: Ask) -> None:
         """The user's own move, so an answer may follow at once."""
         self.catch_up()
         if not self._selected or self._selected.identity != ask.identity:
-            self._choice = 0
+            self._choice = None
         self._selected, self._armed_at, self._refused = ask, 0, False
 
     def choose_agent(self, key: str) -> None:
+        """Its first request, unless that is abandoned while another agent waits."""
         self.catch_up()
-        own = [ask for ask in self._asks if ask.agent.key == key and ask.request.kind is not AccessKind.AGENT]
-        if own:
-            self.choose(max(own, key=lambda ask: bool(ask.request.held)))
+        own = next((ask for ask in self._asks if ask.agent.key == key), None)
+        if own and (own.request.held or not self._asks[0].request.held):
+            self.choose(own)
 
     def _chosen(self, ask: Ask) -> Choice:
-        return request_card.choices(ask.request)[self._choice]
+        choices = request_card.choices(ask.request)
+        return self._choice or next(choice for choice in choices if choice.target == ask.request.target)
 
     # Drawing.
 
@@ -92,19 +145,21 @@ class InboxPane(ListKeys, PaneWidget):
 
     def bottom_labels(self) -> Labels:
         if self._refused and self._selected:
-            return [("That key came too soon to count. Read this, then answer.", self.styles.waiting)], ()
+            return [("That key came too soon. Read this first.", self.styles.waiting)], ()
         return self._outcome, ()
 
     def footer_actions(self) -> Sequence[str]:
-        return ("down", "up", "visit", "request_details") if self._selected else ()
+        return ("down", "up", "request_details", "visit") if self._selected and not self.passes_keys else ()
 
     def _keys(self, ask: Ask, width: int) -> list[tuple[int, Line]]:
         styles = self.styles
-        if ask.request.kind is AccessKind.AGENT:
-            words = "answer it in the agent's own pane"
-            return [(2, self.hint("visit", words) if self.has_keyboard else [(words, styles.muted)])]
-        if not self.has_keyboard:
+        if self.host.focused is not self:
             return [(2, self.hint("inbox", "to answer"))]
+        if ask.request.kind is AccessKind.AGENT:
+            keys = [[("1-9", bold(styles.accent)), (" choose", styles.muted)], self.hint("answer_prompt")]
+            if self.passes_keys:
+                keys = [[(" Your keys go to the agent ", pill(styles.waiting))], self.hint("inbox", "back")]
+            return [(2, line) for line in flow(keys, width, gap=2)]
         if ask.request.kind is AccessKind.SET_UP:
             keys = [self.hint("allow", "accept"), self.hint("widen", "change"), self.hint("deny", "all off")]
             return [(2, line) for line in flow(keys, width, gap=2)]
@@ -114,21 +169,36 @@ class InboxPane(ListKeys, PaneWidget):
         if suggested := hints[ask.request.suggested_scope]:
             suggested[:] = [(f" {''.join(text for text, _ in suggested)} ", pill(styles.accent))]
         lines: list[tuple[int, Line]] = []
-        if len(request_card.choices(ask.request)) > 1:
-            options = request_card.choice_line(ask.request, self._chosen(ask), styles)
-            lines.append((2, [*options, ("  ", styles.text), *self.hint("widen")]))
-        lines += [(2, line) for line in flow([*hints.values(), self.hint("deny")], width, gap=2)]
+        choices, chosen = request_card.choices(ask.request), self._chosen(ask)
+        if len(choices) > 1:
+            options = [
+                request_card.choice_line(ask.request, chosen, styles),
+                self.hint("widen") if chosen != choices[-1] else [],
+                self.hint("narrow") if chosen != choices[0] else [],
+            ]
+            lines += [(2, line) for line in flow(options, width, gap=2)]
+        denials = [self.hint("deny")]
+        if not ask.request.each_time:
+            denials += [self.hint("deny_project", "project"), self.hint("deny_always", "always")]
+        groups = [*flow(hints.values(), width, gap=2), *flow(denials, width, gap=2)]
+        lines += [(2, line) for line in flow(groups, width, gap=5)]
         for group, suffix, words in (
             (attention.equal_asks(self._asks, ask), "equal", "agents that ask this"),
             (attention.burst(self._asks, ask), "burst", "of this agent"),
         ):
             if len(group) > 1:
-                both = [
-                    self.hint(f"allow_{suffix}"),
-                    self.hint(f"deny_{suffix}", f"deny all {len(group)} {words}"),
-                ]
-                lines += [(3, line) for line in flow(both, width, gap=2)]
+                both = [*self.hint(f"allow_{suffix}", "allow  "), *self.hint(f"deny_{suffix}")]
+                whom = [(f"all {len(group)} {words}", styles.muted)]
+                lines += [(3, line) for line in flow([both, whom], width, gap=1)]
         return lines
+
+    def _prompt_card(self, prompt: LivePrompt, heading: Line, height: int) -> list[tuple[int, Line]]:
+        """The agent's text has a bar before it, so that it cannot pass for a request of the sandbox's."""
+        styles = self.styles
+        screen = prompt.lines(max(height - 2, 1)) or [[("Its screen is empty.", styles.muted)]]
+        above = [(f" ↑ {prompt.lines_above} more  ", styles.muted), *self.hint("page_up", "")]
+        top = [("┌", styles.border), *(above if prompt.lines_above else ())]
+        return [(0, heading), (1, top), *((1, [("│", styles.border), *line]) for line in screen)]
 
     def body(self, width: int, height: int) -> Sequence[Line]:
         self._ask_at_line = []
@@ -138,17 +208,21 @@ class InboxPane(ListKeys, PaneWidget):
             text = "An agent that needs a host, a file or an answer shows up here."
             return self.explain(("✓ Nothing is waiting", self.styles.done), text, hints)
         styles, now = self.styles, self.ctx.now()
-        with_repo = (
-            width >= _WIDTH_FOR_REPO and len({agent.record.repo for agent in self.ctx.roster.agents}) > 1
-        )
-        if selected.request.kind is AccessKind.SET_UP:
+        repos = {agent.record.repo for agent in self.ctx.roster.agents}
+        with_repo = width >= request_card.NARROW and len(repos) > 1
+        keys = self._keys(selected, width - 4)
+        if self._prompt and self._shows_prompt and self._prompt.key == selected.agent.key:
+            listed = min(len(self._asks) - 1, _LIST_LINES_BESIDE_A_PROMPT, height // 8)
+            heading = request_card.summary(selected, styles, width - 2, now, with_repo)
+            ranked = self._prompt_card(self._prompt, heading, height - len(keys) - listed)
+        elif selected.request.kind is AccessKind.SET_UP:
             ranked = request_card.set_up_card(selected, styles, width - 2, now)
         else:
             chosen = self._chosen(selected)
             ranked = request_card.card(selected, chosen, styles, width - 2, height, now, with_repo)
         if len(ranked) + len(self._asks) + 3 <= height:
             ranked.append((6, ()))
-        ranked += [(rank, [("  ", styles.text), *line]) for rank, line in self._keys(selected, width - 4)]
+        ranked += [(rank, [("  ", styles.text), *line]) for rank, line in keys]
         self._shown_whole = selected if sum(rank <= 3 for rank, _ in ranked) <= height else None
         if selected.request.entries and not self._shown_whole:
             ranked.insert(height - 2, (1, [("  … and more", styles.muted)]))
@@ -171,6 +245,59 @@ class InboxPane(ListKeys, PaneWidget):
 
     # Input.
 
+    @property
+    def passes_keys(self) -> bool:
+        return self._typing_into is not None
+
+    def take_keys_back(self) -> None:
+        self._typing_into = None
+
+    @property
+    def wanted_modes(self) -> Modes:
+        return self._prompt.link.modes if self._prompt and self.passes_keys else Modes()
+
+    def press(self, key: Key) -> None:
+        """A prompt gets keys only while it shows, and only for as long as it is the one that waits."""
+        self.catch_up()
+        prompt = self._prompt
+        if prompt and self.passes_keys:
+            self._refused = key.name == "enter" and self._is_too_soon()
+            if not self._refused:
+                prompt.type_bytes(key.raw)
+        elif prompt and key.name in _DIGITS and not self.ctx.settings.keymap.within(self.GROUPS, key.name):
+            self._refused = self._is_too_soon() or not prompt.is_shown
+            if not self._refused:
+                prompt.type_bytes(key.raw)
+                self._armed_at = time.monotonic() + READING_SECONDS  # its next prompt may be there at once
+        else:
+            super().press(key)
+
+    def paste(self, data: bytes) -> None:
+        self.catch_up()
+        if self._prompt and self.passes_keys:
+            self._prompt.link.paste(data)
+
+    def do_answer_prompt(self) -> None:
+        if not self._selected or not self._shows_prompt:
+            self.do_visit()
+            return
+        self._refused = self._is_too_soon() or not (self._prompt and self._prompt.is_shown)
+        if not self._refused:
+            self._typing_into = self._selected.identity
+            self._armed_at = time.monotonic() + DOUBLE_PRESS_SECONDS  # a second Enter would say yes
+
+    def do_page_up(self) -> None:
+        if self._prompt:
+            self._prompt.scroll(-(self.box.height // 2))
+        else:
+            super().do_page_up()
+
+    def do_page_down(self) -> None:
+        if self._prompt:
+            self._prompt.scroll(self.box.height // 2)
+        else:
+            super().do_page_down()
+
     def move_by(self, count: int) -> None:
         self.catch_up()
         if self._selected:
@@ -181,7 +308,9 @@ class InboxPane(ListKeys, PaneWidget):
             self._armed_at = armed_at
 
     def point(self, pointer: Pointer) -> None:
-        if pointer.wheel:
+        if pointer.wheel and self._prompt:
+            self._prompt.scroll(pointer.wheel * WHEEL_LINES)
+        elif pointer.wheel:
             self.move_by(pointer.wheel)
         elif pointer.clicked and 0 < pointer.y <= len(self._ask_at_line):
             self.choose(self._ask_at_line[pointer.y - 1])
@@ -190,14 +319,17 @@ class InboxPane(ListKeys, PaneWidget):
         if key.text:  # the user takes this for an agent's pane, and the next letter must not answer
             self._armed_at = time.monotonic() + READING_SECONDS
 
+    def _is_too_soon(self) -> bool:
+        now = time.monotonic()
+        if now >= self._armed_at:
+            return False
+        self._armed_at = max(self._armed_at, now + DOUBLE_PRESS_SECONDS)  # a held key never gets through
+        return True
+
     def _answerable(self) -> Ask | None:
         self.catch_up()
-        ask, now = self._selected, time.monotonic()
-        self._refused = now < self._armed_at
-        if self._refused:
-            self._armed_at = max(self._armed_at, now + DOUBLE_PRESS_SECONDS)  # a held key never gets through
-            return None
-        return ask if ask and ask.request.kind is not AccessKind.AGENT else None
+        self._refused = self._is_too_soon()
+        return None if self._refused or self._shows_prompt else self._selected
 
     def _answer(self, allow: bool, scope: Scope = Scope.AGENT) -> None:
         if ask := self._answerable():
@@ -240,7 +372,8 @@ class InboxPane(ListKeys, PaneWidget):
             self.ctx.jobs.run(answer, otherwise=failed, lane=ask.agent.key)
             self._answered.add(ask.identity)
         more = f" and {len(asks) - 1} more" if len(asks) > 1 else ""
-        verb = ("✓ allowed ", self.styles.done) if allow else ("✗ denied ", self.styles.error)
+        where = {Scope.PROJECT: "for the project: ", Scope.ALWAYS: "always: "}.get(scope, "")
+        verb = (f"✓ allowed {where}", self.styles.done) if allow else (f"✗ denied {where}", self.styles.error)
         self._outcome = [verb, (labels.home_relative(target) + more, self.styles.muted)]
         self.catch_up()
         if self._selected:
@@ -250,7 +383,7 @@ class InboxPane(ListKeys, PaneWidget):
     def _answer_card(self, ask: Ask, allow: bool, scope: Scope) -> None:
         """It is accepted only while all of it shows, and only by the keys that can mean "for the project"."""
         is_shown = self._shown_whole and self._shown_whole.identity == ask.identity
-        if allow and not (is_shown and scope in (Scope.AGENT, Scope.PROJECT)):
+        if (allow and not is_shown) or scope not in (Scope.AGENT, Scope.PROJECT):
             self._open_card(ask)
             return
         entries = [entry.answered(allow and entry.on) for entry in with_defaults(ask.request.entries)]
@@ -284,6 +417,12 @@ class InboxPane(ListKeys, PaneWidget):
     def do_deny(self) -> None:
         self._answer(False)
 
+    def do_deny_project(self) -> None:
+        self._answer(False, Scope.PROJECT)
+
+    def do_deny_always(self) -> None:
+        self._answer(False, Scope.ALWAYS)
+
     def do_allow_equal(self) -> None:
         self._answer_equal(True)
 
@@ -299,8 +438,16 @@ class InboxPane(ListKeys, PaneWidget):
     def do_widen(self) -> None:
         if self._selected and self._selected.request.entries:
             self._open_card(self._selected)
-        elif self._selected:
-            self._choice = (self._choice + 1) % len(request_card.choices(self._selected.request))
+        else:
+            self._move_choice(1)
+
+    def do_narrow(self) -> None:
+        self._move_choice(-1)
+
+    def _move_choice(self, step: int) -> None:
+        if ask := self._selected:
+            choices = request_card.choices(ask.request)
+            self._choice = choices[min(max(choices.index(self._chosen(ask)) + step, 0), len(choices) - 1)]
 
     def do_request_details(self) -> None:
         if self._selected and self._selected.request.entries:

@@ -18,7 +18,7 @@ from agentdeck.tui.panes.base import Labels, PaneHost, PaneWidget
 from agentdeck.tui.panes.terminal import copy_mode
 from agentdeck.tui.panes.terminal.copy_mode import CopyMode
 from agentdeck.tui.panes.terminal.link import TerminalLink
-from agentdeck.tui.panes.terminal.scrollback import rewrap
+from agentdeck.tui.panes.terminal.reflow import reflow
 from agentdeck.tui.state.layout import Content, PaneKind
 from agentdeck.tui.theme import labels
 
@@ -125,7 +125,7 @@ class TerminalPane(PaneWidget, RowCanvas):
             self.caret = None
 
     def _last_rows(self) -> list[Row]:
-        rows = rewrap(self._saved.screen, self.box.width - 2) or list(self.link.rows)
+        rows = reflow(self._saved.screen, self.box.width - 2) or list(self.link.rows)
         while rows and not rows[-1].text.strip():
             rows.pop()
         return rows
@@ -254,7 +254,7 @@ class TerminalPane(PaneWidget, RowCanvas):
             self.link.read_history(mode.add_page)
         else:
             mode = self.copy_mode = CopyMode(self, self._last_rows(), casual, self._copy_mode_left)
-            mode.add_page(rewrap(self._saved.scrollback, self.box.width - 2), older=True, more=False)
+            mode.add_page(reflow(self._saved.scrollback, self.box.width - 2), older=True, more=False)
         return mode
 
     def _copy_mode_left(self) -> None:

@@ -209,25 +209,3 @@ def _within(span: tuple[Position, Position], line: int) -> slice:
     if not start.line <= line <= end.line:
         return slice(0)
     return slice(start.index if line == start.line else 0, end.index + 1 if line == end.line else None)
-
-
-def rewrap(rows: Sequence[Row], width: int) -> list[Row]:
-    """For a saved screen, which no emulator reflows any more."""
-    fitted = []
-    for row in rows:
-        if len(row.text.rstrip()) * 2 <= width or sum(run.width for run in row.runs) <= width:
-            fitted.append(row)
-            continue
-        cells = list(characters(row))
-        while cells and cells[-1].text == " " and not row.wrapped:
-            cells.pop()
-        piece: list[Run] = []
-        used = 0
-        for cell in cells:
-            if used + cell.width > width:
-                fitted.append(Row(tuple(piece), wrapped=True))
-                piece, used = [], 0
-            piece.append(cell)
-            used += cell.width
-        fitted.append(Row(tuple(piece), row.wrapped))
-    return fitted
