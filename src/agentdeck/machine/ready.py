@@ -1,6 +1,7 @@
 """Makes a new worktree ready for its agent."""
 
 from collections.abc import Callable
+from functools import partial
 
 from agentdeck.api.agent import AgentRecord
 from agentdeck.api.text import printable
@@ -12,6 +13,7 @@ from agentdeck.git.worktree.ignored_files import copy_ignored, users_checkout
 from agentdeck.git.worktree.local_files import copy_local_files, local_files
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.profiles.catalog import find_profile
+from agentdeck.profiles.project_tokens import with_placeholders
 from agentdeck.security.policy.boundaries import within_any
 
 
@@ -40,7 +42,11 @@ def make_ready(
         if checkout:  # last, so that a file which the user has listed arrives whole
             names = local_files(*checkout, profile.local)
             problems += copy_local_files(
-                workspace.checkouts[0], checkout[0], names, lambda path: within_any(path, withheld)
+                workspace.checkouts[0],
+                checkout[0],
+                names,
+                lambda path: within_any(path, withheld),
+                partial(with_placeholders, profile, record),
             )
     for problem in problems[:10]:
         progress(problem)

@@ -42,7 +42,7 @@ class Destinations:
             if group.env is not None
             for name in group.files
         }
-        for name, path in sorted(self._own_tables):
+        for name, path in sorted(self._own_tables, key=lambda each: (each[0].startswith("./"), each)):
             if isinstance(table := at(documents.get(name), path), dict):
                 self._variables |= {key: value for key, value in table.items() if isinstance(value, str)}
 

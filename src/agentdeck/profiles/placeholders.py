@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 from agentdeck.config.profile import Profile
 from agentdeck.profiles.api_keys import Destination, Destinations
 from agentdeck.profiles.login_files import logins_of
+from agentdeck.profiles.project_tokens import tokens_of
 from agentdeck.profiles.settings_files import KeyPath, at, dump, host_path, parse, place_at, remove_at
 from agentdeck.profiles.state import AgentState
 from agentdeck.profiles.token_search import Carrier, Token, is_literal, texts_in, tokens_in
 from agentdeck.security.credentials.recognition import Syntax, find_secrets
 from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.credentials.tokens import (
-    PLACEHOLDER,
-    TELLING_PREFIX,
+    ANY_PLACEHOLDER,
     Credential,
     Site,
     placeholder_for,
@@ -36,7 +36,6 @@ from agentdeck.system.linux.nofollow import read_regular, replace_file
 _SETTINGS = (".json", ".jsonc", ".toml", ".env")
 _MAX_BYTES = 64 << 20
 _REMEMBERED_TAIL = 20  # Claude Code stores this much of each key that the user has approved
-_ANY_PLACEHOLDER = rf"({TELLING_PREFIX.pattern})?{PLACEHOLDER}-[0-9a-f]{{8}}"
 _ENV_LINE = (
     r"(?m)^[ \t]*(?:export[ \t]+)?([\w.-]+)(?:[ \t]*=|:[ \t])"
     r"""(?:[ \t]*(["'`])((?:\\.|[^\\])*?)\2|([^\r\n]*?)(?=[ \t]#|\r|$))"""
@@ -47,7 +46,7 @@ _FORMER_RELAY = "http://127.0.0.1:61081/"  # agents made by 0.1 have it as a bas
 class Taken(NamedTuple):
     """One token, and what became of it."""
 
-    file: str | None  # in the home; None for a variable
+    file: str | None  # in the home, or with `./` in the project; None for a variable
     token: Token
     placeholder: str
     destination: Destination
@@ -56,7 +55,9 @@ class Taken(NamedTuple):
     @property
     def label(self) -> str:
         key = ".".join(map(str, self.token.path))
-        return key if self.file is None else f"{key} in ~/{self.file}"
+        if self.file is None:
+            return key
+        return f"{key} in {self.file}" if self.file.startswith("./") else f"{key} in ~/{self.file}"
 
 
 class Placeholders:
@@ -86,6 +87,11 @@ class Placeholders:
             if (name in copied or name in _named_files(profile)) and not within_any(name, state.untrusted)
         }
         self._trusted_destinations = Destinations(profile, state, trusted, variables)
+        self._of_project = [
+            Taken(f"./{file[0]}", *found)
+            for file in state.project_files
+            for found in tokens_of(profile, state, trusted, variables, *file)
+        ]
         self._take_logins()
         self._take_api_keys()
         self._take_from_variables()
@@ -95,7 +101,7 @@ class Placeholders:
 
     @property
     def credentials(self) -> Iterator[Credential]:
-        for each in self.taken:
+        for each in (*self.taken, *self._of_project):
             token, (sites, headers, held) = each.token, each.destination
             if sites and not each.is_given:
                 yield Credential(
@@ -129,7 +135,7 @@ class Placeholders:
         for _, token, placeholder, _, is_given in in_file:
             if isinstance(value := at(document, token.path), str):
                 if sum(each.token.path == token.path for each in in_file) == 1:
-                    value = re.sub(_ANY_PLACEHOLDER, placeholder, value)
+                    value = re.sub(ANY_PLACEHOLDER, placeholder, value)
                 if is_given:
                     place_at(document, token.path, value.replace(placeholder, token.text))
                 else:
@@ -211,7 +217,8 @@ class Placeholders:
             return b"" if is_login or b"\0" in content else scrub(name, content).data
         for token in tokens_in(users, of_variables=name.endswith(".env")):
             self._take_token(name, token, self._destinations.of_token(name, users, token))
-        tails = {key[-_REMEMBERED_TAIL:]: new[-_REMEMBERED_TAIL:] for key, new in self._api_keys.items()}
+        keys = self._api_keys | {each.token.secret: each.placeholder for each in self._of_project}
+        tails = {key[-_REMEMBERED_TAIL:]: new[-_REMEMBERED_TAIL:] for key, new in keys.items()}
         for path, value in list(texts_in(document)) if tails else ():
             is_remembered = "customApiKeyResponses" in path
             if path and (new := (tails if is_remembered else self._api_keys).get(value)):

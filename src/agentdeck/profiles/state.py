@@ -25,6 +25,7 @@ class AgentState(Struct):
     directories: dict[Path, Path] = {}  # place -> the user's own
     gated: dict[Path, Path] = {}  # the same, for what is asked about
     untrusted: list[str] = []  # of those, by name in the home: what a sandbox may have written
+    project_files: list[tuple[str, str, bytes]] = []  # as `users_originals` gives them
     secrets: list[tuple[str, str]] = []
     needs: list[Path] = []  # the user's, to be readable where they are
     listable: list[str] = []

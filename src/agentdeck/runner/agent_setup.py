@@ -15,11 +15,12 @@ from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
 from agentdeck.profiles.memory import Memory
 from agentdeck.profiles.needs import NeedKind
+from agentdeck.profiles.project_tokens import users_originals
 from agentdeck.profiles.providers import choice_in_environment
 from agentdeck.profiles.state import AgentState, copy_of_settings
 from agentdeck.profiles.survey import Survey
 from agentdeck.security.credentials.scrubbing import scrub
-from agentdeck.security.policy.boundaries import Boundaries
+from agentdeck.security.policy.boundaries import Boundaries, within_any
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
 from agentdeck.system.documents import read_optional, write_document
@@ -40,6 +41,8 @@ def state_for(
     state = copy_of_settings(survey.sources, Path(record.inside))
     state.hosts, state.passed = survey.given(NeedKind.HOST), survey.given(NeedKind.VARIABLE)
     state.accepted_hosts = list(accepted(Path(record.repo), EntryKind.HOST))
+    closed = (*config.sandbox.files.hide, *config.sandbox.files.deny)
+    state.project_files = list(users_originals(profile, record, lambda path: within_any(path, closed)))
     state.listable = survey.given(NeedKind.LISTING)
     state.upstream, state.notices = survey.upstream, list(survey.notices())
     for need in survey.needs:

@@ -6,6 +6,7 @@ They are the user's own and no part of the agent's work, so git is told to ignor
 import glob
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path, PurePath
 
 from agentdeck.api.text import printable
@@ -47,7 +48,11 @@ def local_files(source: Path, git_dir: Path, patterns: Sequence[str]) -> list[st
 
 
 def copy_local_files(
-    checkout: Checkout, source: Path, names: Sequence[str], is_withheld: Callable[[str], bool]
+    checkout: Checkout,
+    source: Path,
+    names: Sequence[str],
+    is_withheld: Callable[[str], bool],
+    with_placeholders: Callable[[str, bytes], bytes],
 ) -> Iterator[str]:
     """No agent has been in the worktree yet. Yields a sentence on each thing that it is not given."""
     wanted = [name for name in names if "\n" not in name and not is_withheld(str(source / name))]
@@ -55,13 +60,14 @@ def copy_local_files(
         origin, target = source / name, checkout.files / name
         try:
             if not os.path.lexists(target):
-                yield from _copy(origin, target, printable(name), scrubbed=checkout.guarded)
+                shield = partial(with_placeholders, name) if checkout.guarded else None
+                yield from _copy(origin, target, printable(name), shield)
         except OSError as error:
             yield f"Could not copy {printable(name)}: {error.strerror or error}."
     keep_out_of_git(checkout, wanted)
 
 
-def _copy(origin: Path, target: Path, name: str, *, scrubbed: bool) -> Iterator[str]:
+def _copy(origin: Path, target: Path, name: str, shield: Callable[[bytes], bytes] | None) -> Iterator[str]:
     if origin.is_symlink():
         os.close(make_dirs(target.parent))  # fails if the commit has a link on the way
         target.symlink_to(os.readlink(origin))
@@ -70,8 +76,8 @@ def _copy(origin: Path, target: Path, name: str, *, scrubbed: bool) -> Iterator[
     if len(content) > MAX_BYTES:
         yield f"{name} is too large to be copied unasked. List it in `copy` under [worktree]."
         return
-    if scrubbed:
-        clean = scrub(str(origin), content)
+    if shield:
+        clean = scrub(str(origin), shield(content))
         content = clean.data
         if secrets := ", ".join(dict.fromkeys(printable(each.name) for each in clean.withheld)):
             yield f"{name} arrives without its secrets ({secrets}). `agentdeck set-up` can allow them."

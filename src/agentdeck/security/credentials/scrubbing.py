@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from agentdeck.api.home import Withheld
 from agentdeck.security.credentials.recognition import Syntax, find_secrets, url_credentials
+from agentdeck.security.credentials.tokens import ANY_PLACEHOLDER
 
 _SECRET_KEY = re.compile(
     r"(token|password|passwd|secret|_auth|authident|api[-_]?key|_key)\W*$", re.IGNORECASE
@@ -35,7 +36,8 @@ def scrub(path: str, data: bytes, syntax: Syntax | None = None) -> Scrubbed:
 
 def removals_for(path: str, data: bytes, syntax: Syntax | None = None) -> list[Removal]:
     secrets = find_secrets(data.decode(errors="surrogateescape"), path, syntax)
-    return [Removal(each.name, each.line, each.start, each.end, each.stand_in) for each in secrets]
+    real = (each for each in secrets if not re.fullmatch(ANY_PLACEHOLDER, each.value))
+    return [Removal(each.name, each.line, each.start, each.end, each.stand_in) for each in real]
 
 
 def without(removals: list[Removal], path: str, data: bytes) -> Scrubbed:

@@ -14,6 +14,7 @@ PLACEHOLDER = "agentdeck-placeholder"
 
 # By these, agents tell a subscription's token from an API key, and a token that they can use from others.
 TELLING_PREFIX = re.compile(r"sk-ant-oat\d\d-|gh[ou]_|github_pat_")
+ANY_PLACEHOLDER = rf"({TELLING_PREFIX.pattern})?{PLACEHOLDER}-[0-9a-f]{{8}}"
 _CLIMBS = re.compile(r"(^|[/\\])\.\.|[\x00-\x1f]")
 _DECODINGS = 3  # each server on the way may decode a path once more
 
