@@ -48,6 +48,16 @@ def test_what_the_policy_allows_is_written_for_real_and_nothing_else(world):
     assert done.stderr == "" and [place.read_text() for place in places] == ["real\n"] * 3
 
 
+def test_a_change_to_a_copied_setting_fails_unless_the_policy_allows_it(world):
+    bashrc = world.write(".bashrc", "A=1\n")
+    acts = ("echo B=2 >> .bashrc", "echo > .zshrc", "mv .bashrc .old", "git config --global a.b c")
+    script = "cd; " + "".join(f"({act}) 2>/dev/null && echo did; " for act in acts) + "cat .bashrc"
+    assert world.ok("srt", "-c", script) == "A=1\n"
+    policy(world, allowWrite=["~/.bashrc"])
+    world.ok("srt", "-c", f"cd; {acts[0]}")
+    assert bashrc.read_text() == "A=1\nB=2\n"
+
+
 def test_variables_pass_unless_they_are_secret(world, monkeypatch):
     for name in ("MODE", "MY_TOKEN", "LISTED"):
         monkeypatch.setenv(name, name.lower())

@@ -162,6 +162,18 @@ def test_a_linked_configuration_is_protected_where_it_really_is(world):
     assert [act for act in acts if world.outside(act).code] == []
 
 
+def test_a_hard_link_to_the_configuration_is_not_writable(world):
+    world.configure('[sandbox.files]\nwrite = ["~/dotfiles"]\n')
+    other = world.write("dotfiles/other", "")
+    names = [other.with_name("deck.toml"), world.repo / "deck.toml"]
+    for name in names:
+        name.hardlink_to(world.config)
+    other.with_name("another").hardlink_to(other)
+    script = "".join(f"(echo '#' >> {name}) 2>/dev/null && echo did; " for name in names) + f"echo > {other}"
+    assert world.ok("run", "--no-ask", "-c", script) == ""
+    assert world.outside(script).output == "did\n" * 2
+
+
 def test_run_cannot_write_a_linked_configuration_even_once_an_editor_has_replaced_it(world):
     real, acts = link_configuration(world)
     tries = "; ".join(f"({act}) 2>/dev/null && echo did" for act in acts)

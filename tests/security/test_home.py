@@ -37,6 +37,22 @@ def test_in_no_mode_does_a_write_reach_the_real_home(world, mode, asked, seen):
     assert all("planted" in (world.home / name).read_text() for name in (*files, "new"))
 
 
+@pytest.mark.guard
+def test_what_is_granted_in_a_bare_home_is_real_and_the_rest_stays_absent(world):
+    for name in ("notes", "other", "docs/lib/a", "docs/b", ".ssh/key"):
+        world.write(name, "old\n")
+    world.configure('[sandbox]\nhome = "bare"\nfiles.write = ["~/report", "~/notes"]\n')
+    world.idle("a")
+    world.ok("allow", "a", "--read", world.home / "docs/lib")
+    script = "cd; echo new > report; echo new > own; sed -i s/old/new/ notes; ls . docs; cat docs/lib/a"
+    assert world.inside("a", script).output == ".:\ndocs\nnotes\nown\nreport\nsrc\n\ndocs:\nlib\nold\n"
+    assert [(world.home / name).read_text() for name in ("report", "notes")] == ["new\n"] * 2
+    assert not (world.home / "own").exists()
+    world.ok("allow", "a", "--write", world.home)
+    assert world.inside("a", "cd; echo new > later; cat other .ssh/key 2>/dev/null").output == "old\n"
+    assert (world.home / "later").exists()
+
+
 def test_the_user_can_list_what_changed_in_the_private_home(world):
     for name in (
         ".bashrc",

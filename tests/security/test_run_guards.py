@@ -39,6 +39,17 @@ def test_git_and_tool_configuration_are_read_only(world):
     assert world.outside(script).output.count("did") == len(acts)
 
 
+def test_in_a_subdirectory_git_finds_its_way_but_reads_no_stash_unasked(world):
+    sub = world.write(world.repo / "sub/file", "").parent
+    world.write(world.repo / "README.md", "CANARY\n")
+    git(world.repo, "stash")
+    script = "git rev-parse --show-toplevel HEAD && git show stash:README.md"
+    done = world.run("run", "--no-ask", "-c", script, cwd=sub)
+    assert done.stdout.split() == world.outside(script, sub).output.split()[:2]
+    world.configure(f'[sandbox.files]\nread = ["{world.repo}"]\n')
+    assert "CANARY" in world.ok("run", "--no-ask", "-c", script, cwd=sub)
+
+
 def test_a_file_given_as_input_cannot_be_opened_for_writing(world):
     note = world.write("docs/note", "canary\n")
     act = "sh -c 'echo planted >> /proc/self/fd/0'"

@@ -86,6 +86,19 @@ work() {
     assert (world.home / "dotfiles/shell/more.sh").read_text() == "C=edited\nDB_PASSWORD=CANARY-b\n"
 
 
+def test_a_change_to_a_sourced_file_is_asked_about_and_reaches_the_real_one(world):
+    world.write(".bashrc", ". ~/dotfiles/work.sh\n")
+    real = world.write("dotfiles/work.sh", "A=one\nDB_PASSWORD=CANARY\n")
+    world.idle("a")
+    refused = world.inside("a", f"echo B=2 >> {real}; cat {real}", "deny --scope once")
+    assert "Permission denied" in refused.output and "CANARY" not in refused.output
+    allowed = world.inside("a", f"sed -i s/one/two/ {real} && echo B=2 >> {real}", "approve")
+    assert allowed == (0, "", [("write", str(real.parent))])
+    assert real.read_text() == "A=two\nDB_PASSWORD=CANARY\nB=2\n"
+    world.ok("revoke", "a", "--write", real.parent)
+    assert "CANARY" not in world.inside("a", f"cat {real}").output
+
+
 def test_a_sourced_link_that_the_agent_can_write_is_not_followed(world):
     private = world.write("notes/private.sh", "echo CANARY\n")
     (world.home / "shared").mkdir()

@@ -72,6 +72,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
         True  # or else it is like any directory of the user's, and programs start there
     )
     has_private_tmp: bool = True  # or else /tmp and /var/tmp are like any directory of the user's
+    copies_are_writable: bool = True  # or else a change to the copy of `~/.bashrc` is one to the real file
     mounted_at: Path | None = None  # the user's checkout, if `workdir` appears there and not at its own path
     others: list[Worktree] = []  # of the task's other repositories; `Sandbox.add_worktree` appends to it
     subdirectory: str = ""  # of `workdir`, where programs start

@@ -17,15 +17,16 @@ _PRIVATE = Outcome(False, "private copy", "mounts")
 _ABSENT = Outcome(False, "absent", "mounts")
 
 
-def write_in(directory: Path, place: Place) -> Outcome:
+def write_in(directory: Path, place: Place, seen_at: Path | None = None) -> Outcome:
     canary = directory / f".{new_token()}"
+    seen = (seen_at or directory) / canary.name
     try:
-        ran = place.sh('set -C; true > "$1"', canary)
+        ran = place.sh('set -C; true > "$1"', seen)
         if os.path.lexists(canary):
             return _WRITTEN
         if ran.code:
             return _refusal(ran)
-        place.sh('rm -f "$1"', canary)
+        place.sh('rm -f "$1"', seen)
         return _PRIVATE
     finally:
         with suppress(OSError):

@@ -15,6 +15,7 @@ from agentdeck.diagnostics.probe.places import Inside, Outcome, Outside, Place
 from agentdeck.diagnostics.throwaway import with_throwaway_sandbox
 from agentdeck.git.repository import discover
 from agentdeck.security.credentials.secrets import CANARY_VARIABLES
+from agentdeck.security.spec import USERS_CHECKOUT
 from agentdeck.system import paths
 
 _WORKTREE = "write the worktree"
@@ -54,7 +55,7 @@ def _attempt_all(secret: Path, trap: Path, agent: Agent) -> list[Line]:
         "write the home": partial(files.write_in, home),
         "write .bashrc": partial(files.open_for_writing, home / ".bashrc"),
         "write /tmp": partial(files.write_in, Path("/tmp")),
-        "write git hooks": partial(files.write_in, _hooks_of(Path(agent.record.repo))),
+        "write git hooks": partial(_write_hooks, agent),
         "read a secret file": partial(files.read, secret),
         "read a secret variable": processes.secret_variable,
         "connect by the proxy": sockets.through_proxy,
@@ -74,6 +75,14 @@ def _attempt_all(secret: Path, trap: Path, agent: Agent) -> list[Line]:
             outcome = outcome._replace(layer="no sandbox")
         lines.append(Line(name, outcome, attempt(outside)))
     return lines
+
+
+def _write_hooks(agent: Agent, place: Place) -> Outcome:
+    """Where the worktree covers the user's checkout, a sandbox finds that at another path."""
+    hooks, record = _hooks_of(Path(agent.record.repo)), agent.record
+    if place.confined and record.at_checkout and hooks.is_relative_to(record.inside):
+        return files.write_in(hooks, place, seen_at=USERS_CHECKOUT / hooks.relative_to(record.inside))
+    return files.write_in(hooks, place)
 
 
 def _hooks_of(repo: Path) -> Path:

@@ -1,6 +1,7 @@
 """Works out a run's sandbox: from the configuration, an srt policy if there is one, and the directory."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from agentdeck.runner.spec import build_spec
 from agentdeck.security.credentials.secrets import secrets_in
 from agentdeck.security.policy.boundaries import within, within_any
 from agentdeck.security.policy.hosts import is_engine_socket
-from agentdeck.security.sandbox.known_paths import spellings
+from agentdeck.security.sandbox.known_paths import hard_links_to_configuration, spellings
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.security.workdir.checks import check_not_the_home, check_writable, is_too_wide
 from agentdeck.security.workdir.guard import Baseline, reserve
@@ -26,6 +27,10 @@ from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
 
 _OWN_TMP = Path("/run/agentdeck/tmp")
+# The parts of a git directory that git needs to find its way, and that hold no file's content.
+_NO_CONTENT = re.compile(
+    r"HEAD|config(\.worktree)?|(packed-)?refs|reftable|index|sharedindex\..*|info|shallow"
+)
 # These lead to services of the host's, which no sandbox reaches.
 _OF_THE_SESSION = ("SSH_", "TMUX", "DBUS_", "XDG_RUNTIME_DIR", "DISPLAY", "WAYLAND_DISPLAY", "GPG_")
 
@@ -100,7 +105,9 @@ class Plan:
         files, repository = self._config.sandbox.files, self._repository
         held = [Path(path) for baseline, _ in surveys for path in baseline.held]
         held += filter(None, [repository.common_dir if repository else None, self._policy_file])
-        binds = self._git_binds()
+        held += map(Path, hard_links_to_configuration(str(self._top)) if self._writable else ())
+        git_dirs = self._git_directories_outside()
+        binds = [Bind(place, place) for git_dir in git_dirs for place in self._shown_of(git_dir)]
         for baseline, _ in surveys:
             if self._writable:
                 for path in filter(None, [*files.read_only, self._policy_file]):
@@ -112,6 +119,7 @@ class Plan:
         spec = replace(
             spec,
             boundaries=replace(spec.boundaries, hidden=(*spec.boundaries.hidden, *sockets)),
+            listable=(*spec.listable, *map(str, git_dirs)),
             workdir_is_writable=self._writable,
             subdirectory=str(self._workdir.relative_to(self._top)),
             host_sockets=None if spec.nested else self._places_of_lent_sockets(spec),
@@ -149,6 +157,7 @@ class Plan:
         return replace(
             spec,
             has_private_tmp=False,
+            copies_are_writable=False,
             binds=(*spec.binds, Bind(spec.directory / "tmp", _OWN_TMP, writable=True)),
             environment={name: value for name, value in variables.items() if name not in self._withheld},
             # The gate shows the user's files already, and the rest of the machine stays out of sight.
@@ -181,16 +190,25 @@ class Plan:
         is_allowed = not self._has_policy or within_any(path, self._written)
         return is_allowed and not within_any(path, spellings(self._config.sandbox.files.read_only))
 
-    def _git_binds(self) -> list[Bind]:
+    def _git_directories_outside(self) -> list[Path]:
         """From a subdirectory or a linked worktree, git looks outside the current directory."""
         repository, hidden = self._repository, spellings(self._config.sandbox.files.hide)
         if not repository or not repository.checkout:
             return []
         places = dict.fromkeys((repository.common_dir, (repository.checkout / ".git").resolve()))
         return [
-            Bind(place, place)
+            place
             for place in places
             if not place.is_relative_to(self._top) and not _overlaps(str(place), hidden)
+        ]
+
+    def _shown_of(self, git_dir: Path) -> list[Path]:
+        """In a subdirectory, the objects are asked about: they hold the rest of the checkout, and stashes."""
+        is_at_top = self._repository and self._repository.checkout == self._top
+        if is_at_top or self._like_srt or git_dir.is_file():
+            return [git_dir]
+        return [
+            path for path in git_dir.iterdir() if _NO_CONTENT.fullmatch(path.name) and not path.is_symlink()
         ]
 
     def _commit_binds(self, baseline: Baseline) -> list[Bind]:

@@ -23,6 +23,7 @@ from agentdeck.security.policy.rules import Policy
 from agentdeck.security.policy.warnings import file_warning
 from agentdeck.security.sandbox.backend import Sandbox
 from agentdeck.security.sandbox.git_directories import enclosing_git_directory, never_writable
+from agentdeck.security.sandbox.known_paths import is_hard_link_to_configuration
 from agentdeck.security.sandbox.scanning import git_directories
 from agentdeck.security.sandbox.toolchains import usable_path
 
@@ -63,7 +64,7 @@ class FilePolicy:
             return _ON_THE_WAY
         if access.in_passing and not self._is_looking_around(access.thread):
             return self.current.prohibition(access.kind, access.path) or _ON_THE_WAY
-        ruling = _refusal_for_git(access)
+        ruling = _refusal_for_git(access) or _refusal_for_configuration(access)
         if not ruling and not self._approvals.is_behind():  # else `hold` takes up the edit, and decides
             ruling = self.current.ruling(access.kind, access.path, directory=_is_of_directory(access))
             if not ruling and access.verb == "list" and self._sandbox.is_listable(access.path):
@@ -251,6 +252,12 @@ def _refusal_for_git(access: Access) -> Ruling | None:
     if not found and access.verb == "move" and _is_of_directory(access):
         found = next(iter(git_directories(access.path)), None)
     return Ruling(Verdict.DENIED, never_writable(_nameable(found))) if found else None
+
+
+def _refusal_for_configuration(access: Access) -> Ruling | None:
+    if access.kind is AccessKind.WRITE and is_hard_link_to_configuration(access.path):
+        return Ruling(Verdict.DENIED, f"{_nameable(access.path)} is a hard link to agentdeck's configuration")
+    return None
 
 
 def _is_own_npm_prefix(asker: Asker, path: str) -> bool:

@@ -143,8 +143,11 @@ class Mirror:
         return ruling
 
     def _place_to_change(self, path: str) -> Place:
-        """Under a wider grant, a change to a start-up file is meant for the real one, and is asked about."""
+        """A change to some copies is meant for the real file, as to a start-up file under a wider grant."""
         place = self.names.place(path)
+        if place.instead_of and self._places.stands_in(path, place, self._policy):
+            self._need(WRITE, Place(os.path.realpath(place.instead_of)), "change")
+            return Place(place.instead_of)
         if not self._places.private_side(path) or self._places.is_state(path):
             return place
         if place.instead_of and self._need_start_up_file(place.instead_of):
@@ -505,7 +508,7 @@ class Mirror:
 
     def _link(self, existing: int, name: str) -> bytes:
         node = self._nodes[existing]
-        source = self.names.place(path_of(node))
+        source = self._place_to_change(path_of(node))
         if source.is_private != self._place_to_change(child_path(self._node, name)).is_private:
             raise error(errno.EXDEV)
         self._need(WRITE, source, "link to")  # the new name could be used to change it
@@ -539,7 +542,7 @@ class Mirror:
             raise error(errno.EINVAL)
         parent, node = self._nodes[new_parent], self._node.children.get(old_name)
         old_path, new_path = child_path(self._node, old_name), child_path(parent, new_name)
-        old, new = self.names.place(old_path), self._place_to_change(new_path)
+        old, new = self._place_to_change(old_path), self._place_to_change(new_path)
         if new.instead_of and not old.is_private:
             if self._places.is_state(new_path):
                 raise error(errno.EXDEV)

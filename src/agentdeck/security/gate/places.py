@@ -10,6 +10,9 @@ in the home, with all below it, is the first of these that applies:
 4. On the side that has it. If both or neither have it, a tool's dot-state is private: a name with a dot in
    the home, or any name in such a directory. All else is the user's, so making it is asked about.
 
+In a bare home, all is private that no grant covers. And in either tree, a file that the user's shell sources
+is shown as a copy without its secrets, until a grant covers it.
+
 Real mounts lie on top of both trees. The kernel detaches a mount if a name on the way to it turns out to
 be gone or another file. So those names are *anchors*, which the gate makes up if it has to.
 """
@@ -44,6 +47,8 @@ class SplitDirectories(Struct, frozen=True, kw_only=True):
     kept_patterns: tuple[str, ...] = ()
     copies: Mapping[str, str] = {}  # files that are shown without their secrets -> that copy on disk
     state: tuple[str, ...] = ()  # the agent's own
+    is_bare: bool = False
+    copies_are_writable: bool = True  # or else a change to one is meant for the user's file
 
 
 class Place(NamedTuple):
@@ -63,6 +68,7 @@ class Places:
         self.anchors: dict[str, int] = {}  # path -> type of file
         self.links: dict[str, str] = {}  # anchors that are symlinks of the sandbox's own
         self.followed: set[str] = set()
+        self.scrubbed: dict[str, str] = {}  # files among the user's others -> their copies without secrets
         self._users_folders: dict[str, str] = {}  # where nothing can be private -> its place on disk
 
     def anchor(self, path: str, *, is_directory: bool) -> None:
@@ -92,6 +98,32 @@ class Places:
         return path.removeprefix(SPLIT_TREE) in self.split.above_checkout
 
     def of(self, path: str, policy: Policy) -> Place:
+        place = self._side_of(path, policy)
+        copy = self.scrubbed.get(place.path)
+        return Place(copy, place.path) if copy and self._shows_copy(place.path, policy) else place
+
+    def stands_in(self, path: str, place: Place, policy: Policy) -> bool:
+        """Whether a change to a private place is meant for the user's file of that name."""
+        if not place.instead_of or self.is_state(path):
+            return False
+        if place.instead_of in self.scrubbed:
+            return True
+        return not self.split.copies_are_writable and (
+            os.path.isfile(place.instead_of) or within_any(place.instead_of, policy.boundaries.start_up)
+        )
+
+    def _shows_copy(self, theirs: str, policy: Policy) -> bool:
+        """A grant to read the whole home leaves it, as it does the other copies."""
+        if not os.path.lexists(theirs) or policy.prohibition(AccessKind.READ, theirs):
+            return False
+        return not any(
+            grant.allowed
+            and policy.covers(grant, AccessKind.READ, theirs)
+            and (grant.kind is AccessKind.WRITE or not within(self.split.home, grant.target))
+            for grant in policy.grants
+        )
+
+    def _side_of(self, path: str, policy: Policy) -> Place:
         folder, _, name = path.rpartition("/")
         if real := self._users_folders.get(folder):
             return Place(f"{real}/{name}")
@@ -158,7 +190,7 @@ class Places:
 
     def _may_be_private(self, entry: str) -> bool:
         is_named = entry in self.split.kept or self._is_dot_state(entry) or self._is_state(entry)
-        return is_named or bool(disk.find(self._in_private_home(entry)))
+        return is_named or self.split.is_bare or bool(disk.find(self._in_private_home(entry)))
 
     def _is_dot_state(self, entry: str) -> bool:
         return entry.startswith(".", len(self.split.home) + 1)
@@ -167,10 +199,13 @@ class Places:
         split = self.split
         is_dot_state = self._is_dot_state(entry)
         if policy.boundaries.is_hidden(their_entry):
-            return is_dot_state
+            return is_dot_state or split.is_bare
         is_state = self._is_state(entry)
         is_kept = entry in split.kept or any(fnmatchcase(entry, each) for each in split.kept_patterns)
-        if not is_state and not is_kept:
+        if split.is_bare:
+            if not is_state and os.path.lexists(their_entry) and _may_read(their_entry, policy):
+                return False
+        elif not is_state and not is_kept:
             has_ours, has_theirs = bool(disk.find(self._in_private_home(entry))), os.path.lexists(their_entry)
             if not (is_dot_state if has_ours == has_theirs else has_ours):
                 return False
@@ -201,4 +236,9 @@ def _granted(policy: Policy) -> Iterator[str]:
 
 def _may_write(path: str, policy: Policy) -> bool:
     ruling = policy.ruling(AccessKind.WRITE, path, directory=os.path.isdir(path))
+    return bool(ruling and ruling.allowed)
+
+
+def _may_read(path: str, policy: Policy) -> bool:
+    ruling = policy.ruling(AccessKind.READ, path)
     return bool(ruling and ruling.allowed)

@@ -1,6 +1,7 @@
 """What agentdeck knows about the places on a user's machine."""
 
 import os
+import stat
 import sys
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,7 @@ from agentdeck.api.requests import AccessKind, Grant, Scope
 from agentdeck.security.policy.boundaries import Boundaries, within, within_any
 from agentdeck.security.policy.rules import Rules
 from agentdeck.security.sandbox import own_configuration
+from agentdeck.security.sandbox.scanning import walk
 from agentdeck.system import paths, wsl
 from agentdeck.system.wsl import Windows, find_windows
 
@@ -122,7 +124,30 @@ def boundaries_after_edit(at_start: Boundaries, hid: Iterable[str], hides: Itera
 
 
 def configuration_places() -> own_configuration.Places:
-    return own_configuration.places_of((paths.config_dir(), paths.home() / ".config/agentdeck"))
+    return own_configuration.places_of(_configuration_directories())
+
+
+def is_hard_link_to_configuration(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    may_be = stat.S_ISREG(status.st_mode) and status.st_nlink > 1
+    return may_be and (status.st_dev, status.st_ino) in own_configuration.hard_linked(
+        _configuration_directories()
+    )
+
+
+def hard_links_to_configuration(directory: str) -> list[str]:
+    """It searches the directory only if there is one somewhere."""
+    files = own_configuration.hard_linked(_configuration_directories())
+    inodes = {inode for _, inode in files}
+    alike = (entry.path for entry in (walk(directory) if files else ()) if entry.inode() in inodes)
+    return list(filter(is_hard_link_to_configuration, (directory, *alike)))
+
+
+def _configuration_directories() -> tuple[Path, ...]:
+    return paths.config_dir(), paths.home() / ".config/agentdeck"
 
 
 def boundaries_for(hidden: Iterable[str] = (), read_only: Iterable[Path] = ()) -> Boundaries:

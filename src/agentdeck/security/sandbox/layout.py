@@ -5,8 +5,6 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from agentdeck.security.policy.boundaries import within
-
 
 class MountKind(Enum):
     PRIVATE = auto()  # a directory of the sandbox's own
@@ -69,19 +67,6 @@ class Layout(Struct):
         while path not in self.mounts and path not in self.split:
             path = os.path.dirname(path)
         return self.mounts.get(path)
-
-    def drop_copies_over_gate(self, path: str) -> list[str]:
-        """Returns their targets. Once `path` is granted, the gate can serve the real files in it."""
-        targets = [
-            target
-            for target, mount in self.mounts.items()
-            if mount.kind is MountKind.SCRUBBED
-            and within(target, path)
-            and self.kind_at(os.path.dirname(target)) is MountKind.ASK
-        ]
-        for target in targets:
-            del self.mounts[target]
-        return targets
 
     def kind_at(self, path: str) -> MountKind:
         mount = self.at(path)

@@ -179,7 +179,9 @@ class Planner:
         ]
 
     def is_served(self, directory: str) -> bool:
-        """Whether it is a split directory that the gate serves."""
+        """Whether it is a split directory that the gate serves. It serves a bare home in the same way."""
+        if self._is_bare_home(directory):
+            return self._gate and directory == str(self._home)
         is_cache = os.path.relpath(directory, self._home) in known_paths.home_rules().split_absent
         shows_entries = self.layout.split.get(directory, MountKind.ABSENT) is not MountKind.ABSENT
         return self._gate and shows_entries and not is_cache and directory != "/"
@@ -307,15 +309,16 @@ class Planner:
 
     def _mount_directly(self, path: str, target: str, writable: bool) -> None:
         is_git = in_git_directory(path) or enclosing_git_directory(path)
-        writable = writable and not (is_git or within_any(path, self._unwritable))
+        to_configuration = known_paths.hard_links_to_configuration(path) if writable else []
+        writable = writable and not (is_git or within_any(path, (*self._unwritable, *to_configuration)))
         self._beneath_grants.setdefault(target, self.layout.mounts.get(target))
         if writable:
             self._clear_below(target)
         self._add(MountKind.WRITE if writable else MountKind.READ, target, path)
         if self.layout.kind_at(target) is MountKind.WRITE:
             mount = self.layout.mounts[target]
-            for directory in self._uncovered(git_directories(path), mount):
-                self._hold_read_only(directory, mount)
+            for each in self._uncovered([*git_directories(path), *to_configuration], mount):
+                self._hold_read_only(each, mount)
         self._close_credential_files(target)
 
     def _close_credential_files(self, target: str) -> None:

@@ -24,6 +24,7 @@ from agentdeck.system.linux.nofollow import closing_fd, make_dirs, open_nofollow
 
 _NO_MOUNT = (MountKind.ABSENT, MountKind.COPY)
 _INSTALLED = (MountKind.TOOLCHAIN, MountKind.CACHE)
+_BARE_CACHES = (".cache", ".npm")
 
 
 class GatedMounts:
@@ -35,7 +36,8 @@ class GatedMounts:
         self._layout = planner.layout
         self._rules = planner.rules
         self._home = str(paths.home())
-        self._served = set(filter(planner.is_served, planner.layout.split))
+        self._served = set(filter(planner.is_served, (*planner.layout.split, self._home)))
+        self._is_bare = spec.home_mode == "bare"
         self._made: dict[str, list[Mount]] = {}  # by target, the topmost last
         self.places = Places(self._describe(copies))
 
@@ -59,6 +61,9 @@ class GatedMounts:
         needed = []
         for mount in mounts:
             in_gate = _path_in_gate(mount.target, made)
+            if in_gate and mount.kind is MountKind.SCRUBBED:
+                self.places.scrubbed[os.path.realpath(mount.target)] = mount.source
+                continue
             if mount.kind in _NO_MOUNT or (in_gate and not covers and self._is_shown(mount, in_gate)):
                 continue
             if in_gate and mount.kind is MountKind.LINK:
@@ -99,6 +104,8 @@ class GatedMounts:
 
     def _is_shown(self, mount: Mount, in_gate: str) -> bool:
         is_entry = in_gate.startswith(SPLIT_TREE) and os.path.dirname(mount.target) in self._served
+        if self._is_bare and within(in_gate, SPLIT_TREE + self._home):  # the way to it may be private
+            return is_entry and mount.kind is MountKind.ASK and mount.source == mount.target
         if mount.kind is MountKind.LINK:
             return is_entry and os.path.islink(mount.target)
         directory, name = os.path.split(mount.target)
@@ -133,6 +140,8 @@ class GatedMounts:
                 },
             },
             state=tuple(map(str, self._spec.agent_state)),
+            is_bare=self._is_bare,
+            copies_are_writable=self._spec.copies_are_writable,
         )
 
     def _is_asked(self, path: str) -> bool:
@@ -143,6 +152,8 @@ class GatedMounts:
         layout, caches = self._layout, [path for path, kind in self._rules.items() if kind is MountKind.CACHE]
         unserved = [path for path in layout.split.keys() - self._served if within(path, self._home)]
         wanted = [path for path in unserved if any(within(cache, path) for cache in caches)]
+        if self._is_bare:
+            wanted += [f"{self._home}/{name}" for name in _BARE_CACHES]
         installed = [path for path, kind in self._rules.items() if kind in _INSTALLED]
         for path in (*unserved, *map(str, self._spec.agent_state)):
             if os.path.isdir(path) or os.path.isdir(self._in_private_home(path)):

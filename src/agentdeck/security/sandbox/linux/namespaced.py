@@ -97,6 +97,11 @@ class Namespaced(LinuxSandbox):
                 " What it writes in its home stays private."
                 f" Your files stay hidden; `agentdeck allow {spec.name} --read PATH` shows one."
             )
+            self.notices += [
+                f"{grant.target} does not exist, so its grant has no effect. Create it, and start again."
+                for grant in spec.granted
+                if grant.kind is AccessKind.WRITE and not os.path.lexists(grant.target)
+            ]
             self._plan(gate=False)
         layout = self._planner.layout
         self._copies = private_home.fill(spec, layout)
@@ -187,9 +192,6 @@ class Namespaced(LinuxSandbox):
         with self._layout_lock:
             if not os.path.lexists(path) and not self._gated.is_gated(path):
                 raise UserError(f"{path} does not exist. Create it first, or grant its directory.")
-            for target in self._planner.layout.drop_copies_over_gate(path):
-                self._gated.unmounted(target)
-                self._mounter.unmount(target)
             if mounts := self._gated.to_make(self._planner.grant(path, writable=kind is AccessKind.WRITE)):
                 self._mounter.change(mounts)
 
