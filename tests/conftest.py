@@ -12,7 +12,12 @@ from tests.support.images import Store
 from tests.support.model_server import ModelServer
 from tests.support.world import World, make_repo
 
-pytest_plugins = ["tests.support.dashboards", "tests.support.providers", "tests.support.review"]
+pytest_plugins = [
+    "tests.support.dashboards",
+    "tests.support.other_machine",
+    "tests.support.providers",
+    "tests.support.review",
+]
 
 configuration.set_hypothesis_home_dir(Path(tempfile.gettempdir()) / f"agentdeck-hypothesis-{os.getuid()}")
 settings.register_profile(

@@ -4,7 +4,7 @@ from click.testing import CliRunner
 
 from agentdeck.cli.group import COMMANDS, agentdeck
 from agentdeck.machine.names import COMMAND_NAMES
-from tests.support.manual import calls_in, command_named, parse
+from tests.support.manual import calls_in, command_named, every_command, parse
 
 
 @pytest.mark.parametrize("command", [None, *COMMANDS])
@@ -28,7 +28,7 @@ def test_a_wrong_example_would_be_noticed(line):
 
 
 def test_help_explains_every_option():
-    options = [(name, each) for name in COMMANDS for each in command_named(name).params]
+    options = [(name, each) for name in every_command() for each in command_named(name).params]
     bare = [(name, each.name) for name, each in options if isinstance(each, click.Option) and not each.help]
     assert bare == []
 

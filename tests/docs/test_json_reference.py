@@ -20,7 +20,7 @@ def listed_fields():
     }
 
 
-def test_the_reference_has_every_field(world):
+def test_the_reference_has_every_field(world, other):
     seen = defaultdict(set)
 
     def note(place, value):
@@ -31,7 +31,7 @@ def test_the_reference_has_every_field(world):
             note(f"{place}.{name}", item)
 
     def ask(command, *arguments):
-        done = world.run(command, *arguments, "--json")
+        done = world.run(*command.split(), *arguments, "--json")
         assert done.stdout, done.stderr
         for line in done.stdout.splitlines():
             note(command, json.loads(line))
@@ -61,6 +61,7 @@ def test_the_reference_has_every_field(world):
     ask("trash")
     ask("set-up")
     ask("doctor")
+    ask("machine ls")
 
     assert seen == listed_fields()
     with_json = next(row[0] for row in table("commands.md", "Of", "Option") if row[1] == "`--json`")

@@ -9,7 +9,6 @@ import pytest
 
 from agentdeck.api.agent import State
 from agentdeck.api.requests import Scope
-from agentdeck.cli.group import COMMANDS
 from agentdeck.config.load import config_path, load_config
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
@@ -24,6 +23,7 @@ from tests.support.manual import (
     code_blocks,
     code_in,
     command_named,
+    every_command,
     page,
     parse,
     table,
@@ -97,9 +97,9 @@ def test_commands_and_their_arguments():
 
     listed = {}
     for synopsis in first_column("commands.md", "Command", "Does"):
-        name, _, rest = re.sub(r" --\w.*|-- ", "", synopsis).partition(" ")
+        name, rest = re.match(r"([a-z -]*[a-z])(.*)", re.sub(r" --\w.*|-- ", "", synopsis)).groups()
         listed[name] = [(word.strip("[.]"), not word.startswith("[")) for word in rest.split()]
-    assert listed == {"agentdeck": [("NAME", False)], **{name: arguments(name) for name in COMMANDS}}
+    assert listed == {"agentdeck": [("NAME", False)], **{name: arguments(name) for name in every_command()}}
 
 
 def test_options():
@@ -111,7 +111,7 @@ def test_options():
     }
     assert listed == {
         (command, spelling, not (option.is_flag or option.count))
-        for command in COMMANDS
+        for command in every_command()
         for option in command_named(command).params
         if isinstance(option, click.Option)
         for spelling in (*option.opts, *option.secondary_opts)

@@ -10,6 +10,7 @@ from urllib.request import urlopen
 import pytest
 
 from agentdeck.store.agent_dir import list_agents
+from tests.support.other_machine import make_key
 from tests.support.servers import Server, Site, echo
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import git
@@ -188,13 +189,6 @@ def test_the_users_proxy_is_used_and_its_login_stays_outside(world, site, monkey
     world.new("a", "curl -sS http://127.0.0.2:81/x; echo; env | grep -c hunte[r]2")
     assert world.finish("a").split("\n")[:2] == ["hello from the host", "0"]
     assert site.heads[0].startswith("GET http://127.0.0.2:81/x ") and "Proxy-Authorization" in site.heads[0]
-
-
-def make_key(path):
-    subprocess.run(
-        ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "canary-key", "-f", path], check=True
-    )
-    return path
 
 
 @pytest.fixture

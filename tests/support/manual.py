@@ -40,12 +40,26 @@ def code_blocks(text, language):
 
 
 def command_named(name):
-    return agentdeck.get_command(click.Context(agentdeck), name)
+    command = agentdeck
+    for word in name.split():
+        command = command.get_command(click.Context(command), word)
+    return command
+
+
+def every_command():
+    """Their names. Those of a group have two words."""
+    return [
+        f"{name} {word}".strip()
+        for name in COMMANDS
+        for word in getattr(command_named(name), "commands", [""])
+    ]
 
 
 def calls_in(line):
     """The arguments of each `agentdeck` in a line for the shell."""
-    lexer = shlex.shlex(line.removeprefix("$ "), posix=True, punctuation_chars="|&;>")
+    lexer = shlex.shlex(
+        re.sub(r'"\$\((.*?)\)"', r"; \1 ;", line.removeprefix("$ ")), posix=True, punctuation_chars="|&;>"
+    )
     lexer.whitespace_split = True
     commands = [[]]
     for word in lexer:
@@ -60,7 +74,9 @@ def parse(arguments):
     """Raises click.UsageError where the real command would, and runs nothing."""
     first = next(iter(arguments), "")
     with suppress(click.exceptions.Exit):  # --help and --version
-        if first in COMMANDS:
+        if (pair := " ".join(arguments[:2])) != first and pair in every_command():
+            command_named(pair).make_context(pair, arguments[2:])
+        elif first in COMMANDS:
             command_named(first).make_context(first, arguments[1:])
         elif first.startswith("-"):
             agentdeck.make_context("agentdeck", list(arguments))

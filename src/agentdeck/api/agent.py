@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from agentdeck.api.errors import Problem
+from agentdeck.api.relative import Key, Moment, Where
 from agentdeck.api.requests import AccessKind, Blocked, Grant, Request, Verdict
 from agentdeck.api.usage import Usage
 from agentdeck.api.work import Work
@@ -49,7 +50,7 @@ class AgentRecord(Struct, frozen=True, kw_only=True):
     agent: str | None  # the profile's name; None for a plain command
     command: tuple[str, ...]
     sandbox: Backend
-    created: float
+    created: Moment
     prompt: str | None = None
     permission_mode: str | None = None  # these three: None leaves it to the agent's own settings
     model: str | None = None
@@ -100,7 +101,7 @@ STOPPED_BY_USER = "stopped by the user"
 
 class Status(Struct, frozen=True, kw_only=True):
     state: State
-    since: float
+    since: Moment
     guessed: bool = False
     turn_finished: bool = False  # `done`, or `idle` only because the user has looked
     exit_code: int | None = None
@@ -161,10 +162,17 @@ class Status(Struct, frozen=True, kw_only=True):
 
 
 class Agent(Struct, frozen=True):
-    key: str  # the name of its state directory; unique across repositories
+    key: Key  # the name of its state directory; unique across repositories
     record: AgentRecord
     status: Status
     number: int = 0  # from 1, and its own until it is removed; set in listings and events
+    machine: Where = None
+    stale: bool = False  # its machine does not answer, so this is what was last heard
+
+    @property
+    def label(self) -> str:
+        """Its name, and its machine's unless that is this one."""
+        return f"{self.record.name}@{self.machine}" if self.machine else self.record.name
 
 
 class Listing(NamedTuple):

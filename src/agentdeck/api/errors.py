@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from agentdeck.api.relative import Key
+
 
 class ErrorCode(StrEnum):
     REFUSED = "refused"  # any that no caller has to tell from the rest
@@ -13,6 +15,7 @@ class ErrorCode(StrEnum):
     UNREADABLE = "unreadable"
     NEWER_FORMAT = "newer-format"
     UNREACHABLE = "unreachable"
+    NOT_INSTALLED = "not-installed"  # this release, on another machine
 
 
 class UserError(Exception):
@@ -45,7 +48,7 @@ class Problem(Struct, frozen=True):
 
     code: ErrorCode
     text: str
-    key: str | None = None  # of the agent that it is about
+    key: Key | None = None  # of the agent that it is about
 
     def as_error(self) -> UserError:
         kinds = {kind.code: kind for kind in (HookRefused, NotRunning, DamagedAgent)}

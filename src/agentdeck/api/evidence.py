@@ -2,13 +2,15 @@
 
 from msgspec import Struct
 
+from agentdeck.api.relative import Moment
+
 
 class Run(Struct, frozen=True, kw_only=True):
     kind: str  # test, lint or build
     command: str
     directory: str  # where it ran: from the top of the worktree, or absolute if outside
-    began: float
-    time: float  # when it ended, or began if it has not
+    began: Moment
+    time: Moment  # when it ended, or began if it has not
     exit_code: int | None
     ended: bool = True
     changed_since: int = 0  # files, since it began
@@ -22,7 +24,7 @@ class Check(Struct, frozen=True, kw_only=True):
     """A run of the project's own check command, which agentdeck started."""
 
     command: str
-    time: float
+    time: Moment
     exit_code: int
     trees: tuple[str, ...]  # the result that it ran on, for each checkout
     output: str  # the end of it

@@ -15,7 +15,9 @@ from typing import Protocol
 from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
 from agentdeck.api.card import Entry as CardEntry
 from agentdeck.api.evidence import Check, Evidence
+from agentdeck.api.fleet import Clock, MachineState
 from agentdeck.api.home import Home, Learned
+from agentdeck.api.relative import Key
 from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
 from agentdeck.api.screen import Colors, LastScreen
@@ -42,6 +44,8 @@ class Machine(Protocol):
         """Fails at the timeout, or when the agent ends in another state."""
 
     def measure(self, agents: list[Agent]) -> list[Consumption]: ...
+
+    def clock(self) -> Clock: ...
 
     # Starting agents.
 
@@ -115,7 +119,7 @@ class Machine(Protocol):
 
     # Its terminal.
 
-    def connect(self, key: str) -> socket.socket:
+    def connect(self, key: Key) -> socket.socket:
         """To the agent's runner, for terminals and commands. Raises NotRunning, or is closed at once."""
 
     def screen_text(self, agent: Agent, *, history: bool) -> str: ...
@@ -217,3 +221,16 @@ class Machine(Protocol):
 
     def take_back_messages(self, agent: Agent) -> str:
         """The text of those that have not been delivered."""
+
+
+class Machines(Machine, Protocol):
+    """This machine and those that the user has added.
+
+    A call goes where its first argument's `machine` says, and otherwise here. Lists and events cover all.
+    """
+
+    def on(self, machine: str | None) -> Machine:
+        """For a call that names no agent, such as one about a path."""
+
+    def list_machines(self) -> list[MachineState]:
+        """The other ones."""

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from agentdeck.api.card import Entry
+from agentdeck.api.relative import Moment, Uptime
 
 
 class AccessKind(StrEnum):
@@ -46,8 +47,8 @@ class Request(Struct, frozen=True, kw_only=True):
     id: str
     kind: AccessKind
     target: str  # `host:port`, a path, or what the agent's own prompt says
-    since: float
-    uptime: float = 0  # the monotonic clock at `since`, which orders requests whatever the wall clock does
+    since: Moment
+    uptime: Uptime = 0  # the monotonic clock at `since`, which orders requests whatever the wall clock does
     chain: tuple[str, ...] = ()  # the programs that asked, outermost first
     command: str | None = None  # the command line of the last of them
     intent: str | None = None  # such as "list" or "delete notes.txt"
@@ -68,7 +69,7 @@ class Blocked(Struct, frozen=True, kw_only=True):
 
     kind: AccessKind
     target: str
-    time: float
+    time: Moment
     verdict: Verdict
     plain: bool = True  # its kind and target say all that an allowance would mean
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from agentdeck.api.evidence import Check
+from agentdeck.api.relative import Moment
 from agentdeck.api.text import printable
 from agentdeck.api.work import Clash, FileChange, ShownChange, Work, brief, storable
 
@@ -105,7 +106,7 @@ class Notes(Struct, kw_only=True):
 
 class Checkpoint(Struct, frozen=True):
     number: int  # 0 is the start
-    time: float
+    time: Moment
     label: str
     heads: tuple[str, ...]  # one for each checkout
     trees: tuple[str, ...]

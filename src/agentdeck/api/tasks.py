@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentdeck.api.agent import AgentRecord, Backend
+from agentdeck.api.relative import Where
 
 # Permission modes that mean the same for every agent.
 OWN_SETTING = "own"
@@ -31,6 +32,7 @@ class NewAgent:
     scripted: bool = False
     image: str | None = None
     runtime: str | None = None
+    machine: Where = None
     with_repos: tuple[Path, ...] = ()  # directories in the task's other repositories, from `directory`
 
 

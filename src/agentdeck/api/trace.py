@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from agentdeck.api.relative import Key, Moment
 from agentdeck.api.requests import Verdict
 
 TRACER_NAME = b"agentdeck-trace"  # of the runner's child that follows its programs
@@ -21,7 +22,7 @@ class EventType(StrEnum):
 class Event(Struct, kw_only=True):
     id: int = 0  # rises with time, within one agent
     type: EventType
-    time: float
+    time: Moment
     parent: int | None = None  # the exec event of the program that caused this one
     duration: float | None = None  # None while it runs, or is held
     hint: str | None = None  # why it failed or was decided so
@@ -57,9 +58,9 @@ class Only(StrEnum):
 class Query(Struct, frozen=True, kw_only=True):
     text: str = ""
     only: Only = Only.ALL
-    around: float | None = None  # None: the newest
-    until: float | None = None
-    unfolded: frozenset[tuple[str, int]] = frozenset()
+    around: Moment | None = None  # None: the newest
+    until: Moment | None = None
+    unfolded: frozenset[tuple[Key, int]] = frozenset()
 
     @property
     def filtered(self) -> bool:
@@ -67,7 +68,7 @@ class Query(Struct, frozen=True, kw_only=True):
 
 
 class Entry(Struct, frozen=True):
-    agent: str
+    agent: Key
     event: Event
     argv: tuple[str, ...] = ()  # for a launcher, that of the command which took its place
     depth: int = 0

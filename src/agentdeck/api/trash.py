@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import Problem
+from agentdeck.api.relative import Moment
 
 
 class Trashed(NamedTuple):
@@ -11,7 +12,7 @@ class Trashed(NamedTuple):
     size: int
     landed: bool
     losses: list[str]  # what keeps it in the trash
-    expires: float | None
+    expires: Moment | None
 
 
 class Trash(NamedTuple):

@@ -95,5 +95,5 @@ def _fields(value: object, names: tuple[str, ...]) -> dict[str, object]:
 
 def _print(agent: Agent, event: _Event) -> None:
     kind, fields = event
-    about = {"name": agent.record.name, "repo": agent.record.repo, "machine": None}
+    about = {"name": agent.record.name, "repo": agent.record.repo, "machine": agent.machine}
     print_json({"time": time.time(), "type": kind, **about, **fields})

@@ -23,6 +23,7 @@ COMMANDS = {
     **dict.fromkeys(("stop", "resume"), "lifecycle"),
     **dict.fromkeys(("rm", "restore", "trash"), "trash"),
     **dict.fromkeys(("probe", "doctor"), "checks"),
+    **dict.fromkeys(("machine",), "machines"),
     **dict.fromkeys(("serve",), "serve"),
 }
 

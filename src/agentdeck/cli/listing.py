@@ -63,7 +63,7 @@ def _agent_fields(agent: Agent) -> dict[str, object]:
             name: getattr(record, name)
             for name in ("name", "repo", "branch", "worktree", "agent", "command", "sandbox")
         },
-        "number": agent.number,
+        **{name: getattr(agent, name) for name in ("number", "machine", "stale")},
         "image": record.container and record.container.image,
         **{name: getattr(status, name) for name in ("state", "guessed", "since", "exit_code", "runner_pid")},
         **{
@@ -84,9 +84,9 @@ def _agent_row(agent: Agent) -> tuple[str, ...]:
     record, status = agent.record, agent.status
     code = f" ({status.exit_code})" if status.state == "exited" else ""
     return (
-        record.name,
+        agent.label,
         record.repo_name,
-        f"{status.state}{'?' * status.guessed}{code}",
+        f"{'was ' * agent.stale}{status.state}{'?' * status.guessed}{code}",
         format_duration(time.time() - status.since),
         "scripted" if record.scripted else record.program,
         "none (UNSANDBOXED)" if record.sandbox is Backend.NONE else record.sandbox,
@@ -126,6 +126,7 @@ def _ask_fields(ask: attention.Ask) -> dict[str, object]:
     details = ("kind", "target", "since", "chain", "command", "intent", "note", "warning", "choices", "held")
     return {
         "id": ask.request.id,
+        "machine": ask.agent.machine,
         **{name: getattr(record, name) for name in ("name", "repo", "sandbox")},
         **{name: getattr(ask.request, name) for name in details},
         "details": ask.request.details,
@@ -140,7 +141,7 @@ def _ask_row(ask: attention.Ask) -> tuple[str, ...]:
     gave_up = not request.held and request.kind is not AccessKind.SET_UP
     return (
         request.id,
-        record.name + (" (UNSANDBOXED)" if record.sandbox is Backend.NONE else ""),
+        ask.agent.label + (" (UNSANDBOXED)" if record.sandbox is Backend.NONE else ""),
         format_duration(time.time() - request.since),
         request.kind,
         request.target,

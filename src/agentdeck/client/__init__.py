@@ -1,17 +1,23 @@
-"""Connects the commands and the dashboard to a machine."""
+"""Connects the commands and the dashboard to the machines."""
 
 import os
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
-    from agentdeck.api.machine import Machine
+    from agentdeck.api.machine import Machine, Machines
 
 SERVE_VARIABLE = "AGENTDECK_SERVE"
 
 
 @cache
-def connect() -> "Machine":
+def connect() -> "Machines":
+    from agentdeck.client.fleet import Fleet
+
+    return cast("Machines", Fleet(_here()))
+
+
+def _here() -> "Machine":
     """This machine, or the one behind the shell command in SERVE_VARIABLE, which ends in `serve --stdio`."""
     if os.environ.get(SERVE_VARIABLE):
         from agentdeck.client.stdio import connect_through

@@ -34,9 +34,8 @@ class _Frame(StrEnum):
 
 def call(channel: socket.socket, method: str, *arguments: object, **options: object) -> Any:
     """Takes over the channel, and returns what the method does."""
-    named = inspect.signature(getattr(Machine, method)).bind(None, *arguments, **options).arguments
-    del named["self"]
-    progress, returns = named.pop("progress", None), _types_of(method)["return"]
+    named = name_arguments(method, *arguments, **options)
+    progress, returns = named.pop("progress", None), types_of(method)["return"]
     with suppress(ConnectionError):  # reading tells of it
         _send(channel, (method, named))
     if returns is socket.socket:
@@ -45,6 +44,12 @@ def call(channel: socket.socket, method: str, *arguments: object, **options: obj
         return _read_answers(channel, get_args(returns)[0], _Frame.ITEM, progress)
     (result,) = _read_answers(channel, returns, _Frame.RESULT, progress)
     return result
+
+
+def name_arguments(method: str, *arguments: object, **options: object) -> dict[str, Any]:
+    named = inspect.signature(getattr(Machine, method)).bind(None, *arguments, **options).arguments
+    del named["self"]
+    return named
 
 
 def answer(channel: socket.socket, machine: Machine) -> None:
@@ -61,7 +66,7 @@ def answer(channel: socket.socket, machine: Machine) -> None:
         wants_socket = False
         try:
             method, named = _receive(channel, tuple[str, dict[str, Any]])
-            types = _types_of(method)
+            types = types_of(method)
             wants_socket = types["return"] is socket.socket
             arguments = {name: convert(value, types[name]) for name, value in named.items()}
             if "progress" in types:
@@ -96,10 +101,10 @@ def _read_answers(
 
 
 @cache
-def _types_of(method: str) -> dict[str, Any]:
+def types_of(method: str) -> dict[str, Any]:
     if method not in _METHODS:
         raise not_understood(f"it has no {method[:40]!r}")
-    return get_type_hints(getattr(Machine, method))
+    return get_type_hints(getattr(Machine, method), include_extras=True)
 
 
 def _send(channel: socket.socket, value: object) -> None:

@@ -10,6 +10,7 @@ another delivers what arrives for it. It has to keep these true:
 """
 
 import itertools
+import os
 import queue
 import socket
 import struct
@@ -48,13 +49,13 @@ class Channels:
         self._has_ended = False
 
     def open(self) -> socket.socket:
+        """Never waits, even for a pipe that is full."""
         number = next(self._numbers)
         theirs = self._add(number)
-        self.send(_Kind.OPEN, number)
         channel = self._channels[number]
         if self._has_ended:
             channel.end()
-        channel.start()
+        channel.start(announce=True)
         return theirs
 
     def run(self) -> None:
@@ -71,6 +72,12 @@ class Channels:
     def send(self, kind: _Kind, number: int, data: bytes = b"") -> None:
         with self._writing, suppress(OSError):  # `run` finds the pipe closed
             write_all(self._outgoing, _HEADER.pack(kind, number, len(data)) + data)
+
+    def close(self) -> None:
+        """Closes the outgoing descriptor."""
+        with self._writing:
+            os.close(self._outgoing)
+            self._outgoing = -1
 
     def forget(self, number: int) -> None:
         del self._channels[number]
@@ -109,8 +116,8 @@ class _Channel:
         self._socket = ours
         self._is_refused = False
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, daemon=True).start()
+    def start(self, *, announce: bool = False) -> None:
+        threading.Thread(target=self._run, args=[announce], daemon=True).start()
 
     def stop_sending(self) -> None:
         self._is_refused = True
@@ -122,7 +129,9 @@ class _Channel:
         self.stop_sending()
         self.arrived.put(b"")
 
-    def _run(self) -> None:
+    def _run(self, announce: bool) -> None:
+        if announce:
+            self._channels.send(_Kind.OPEN, self._number)
         delivery = threading.Thread(target=self._deliver, daemon=True)
         delivery.start()
         with suppress(OSError):

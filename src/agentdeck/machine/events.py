@@ -7,7 +7,6 @@ the latest of each kind of news, so nothing piles up.
 
 import asyncio
 import socket
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -20,10 +19,10 @@ from agentdeck.api.protocol import control, events
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.terminal import Alert, WatchAlerts
 from agentdeck.api.work import storable
+from agentdeck.link.peer import Peer, serve_in_thread
 from agentdeck.link.stream import Stream
 from agentdeck.machine.control import connect
 from agentdeck.machine.watching import Watches
-from agentdeck.runner.server import Peer
 from agentdeck.store.agent_dir import AgentDir, agents_dir, list_agents
 from agentdeck.system.files import make_private_dir
 
@@ -32,17 +31,7 @@ _ALL_AGENTS = ""  # among the topics of the watches, which are otherwise agents'
 
 
 def subscribe() -> socket.socket:
-    async def serve() -> None:
-        subscription = _Subscription()
-        await asyncio.get_running_loop().connect_accepted_socket(lambda: subscription.peer, ours)
-        try:
-            await subscription.peer.gone.wait()
-        finally:
-            subscription.close()
-
-    ours, theirs = socket.socketpair()
-    threading.Thread(target=lambda: asyncio.run(serve()), name="events", daemon=True).start()
-    return theirs
+    return serve_in_thread(_Subscription)
 
 
 class _Subscription:

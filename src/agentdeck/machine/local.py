@@ -6,10 +6,12 @@ Each method imports what it needs, so that a command loads only its own part of 
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentdeck.api.errors import UserError
+from agentdeck.api.fleet import Clock
 from agentdeck.store.agent_dir import AgentDir, list_agents
 
 if TYPE_CHECKING:
@@ -71,6 +73,9 @@ class LocalMachine:
         from agentdeck.machine.load import measure
 
         return list(map(measure, agents))
+
+    def clock(self) -> Clock:
+        return Clock(time.time(), time.monotonic())
 
     # Starting agents.
 

@@ -30,6 +30,7 @@ COMMAND_NAMES = frozenset(
         "home",
         "inbox",
         "ls",
+        "machine",
         "memory",
         "merge",
         "new",

@@ -8,8 +8,9 @@ from contextlib import suppress
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control
+from agentdeck.link.peer import Peer
 from agentdeck.profiles.catalog import user_shell
-from agentdeck.runner.server import Peer, Reply
+from agentdeck.runner.server import Reply
 from agentdeck.security.sandbox.backend import ProgramNotStarted, Sandbox
 from agentdeck.system import tty
 

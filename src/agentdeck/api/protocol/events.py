@@ -2,7 +2,9 @@
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import Problem
+from agentdeck.api.fleet import MachineState
 from agentdeck.api.protocol.base import Message
+from agentdeck.api.relative import Key
 
 
 class AgentsListed(Message):
@@ -10,7 +12,8 @@ class AgentsListed(Message):
 
     agents: list[Agent]
     problems: list[Problem]
-    connected: list[str]  # the keys of those whose runners are being heard
+    connected: list[Key]  # the keys of those whose runners are being heard
+    machines: tuple[MachineState, ...] = ()  # the other ones
 
 
 class AgentChanged(Message):
@@ -18,11 +21,11 @@ class AgentChanged(Message):
 
 
 class TraceGrew(Message):
-    key: str
+    key: Key
 
 
 class Alerted(Message):
-    key: str
+    key: Key
     title: str
     body: str
 
@@ -30,7 +33,7 @@ class Alerted(Message):
 class WorkTouched(Message):
     """An agent with no runner may have other changes than before. A running agent's status says so itself."""
 
-    key: str
+    key: Key
 
 
 # From the client.
@@ -47,4 +50,4 @@ class Rescan(Message):
 class WatchWork(Message):
     """Asks for `WorkTouched` about these agents, and no others."""
 
-    keys: list[str]
+    keys: list[Key]

@@ -13,7 +13,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import terminal as messages
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.screen import LastScreen, Row, rows_as_text
-from agentdeck.runner.server import Peer
+from agentdeck.link.peer import Peer
 from agentdeck.runner.terminal.input import InputQueue
 from agentdeck.runner.terminal.output import OutputReader
 from agentdeck.runner.terminal.viewer import Viewer

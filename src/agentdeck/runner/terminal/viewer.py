@@ -4,7 +4,7 @@ import time
 
 from agentdeck.api.protocol.terminal import Frame, History, View
 from agentdeck.api.screen import Row
-from agentdeck.runner.server import Peer
+from agentdeck.link.peer import Peer
 from agentdeck.terminal.emulator import Emulator, Mark
 
 _SMALL_FRAME_ROWS = 4
