@@ -60,6 +60,7 @@ class AgentRecord(Struct, frozen=True, kw_only=True):
     checkout: str | None = None  # the user's work tree that it was started from, if there is one
     at_checkout: bool = False  # whether its sandbox shows the worktree at that path
     subdirectory: str = ""  # of the worktree, where it starts
+    group: str | None = None  # the same for agents of one repository that have one task
 
     @property
     def inside(self) -> str:

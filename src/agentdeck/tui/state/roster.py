@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Protocol
 
 from agentdeck.api.agent import Agent, State
+from agentdeck.api.groups import groups
 from agentdeck.api.machine import Machine
 from agentdeck.api.protocol import events
 from agentdeck.api.protocol.base import Message
@@ -37,7 +38,7 @@ class Roster:
 
     @property
     def agents(self) -> list[Agent]:
-        """By repository, then by age, so that an agent keeps its place whatever its state."""
+        """By repository, then by task and age, so that an agent keeps its place whatever its state."""
         return list(self._agents.values())
 
     def get(self, key: str | None) -> Agent | None:
@@ -97,8 +98,8 @@ class Roster:
 
     def _take_list(self, listing: events.AgentsListed) -> None:
         by_repo: dict[str, list[Agent]] = {}
-        for agent in listing.agents:
-            by_repo.setdefault(agent.record.repo, []).append(agent)
+        for members in groups(listing.agents):
+            by_repo.setdefault(members[0].record.repo, []).extend(members)
         before = self._agents, self._connected, self.problems
         self._agents = {agent.key: agent for members in by_repo.values() for agent in members}
         self._connected = set(listing.connected)
