@@ -248,3 +248,31 @@ def test_pis_cost_counts_every_kind_of_entry():
     for kind in ("compaction", "branch_summary", "usage"):
         tally.add({"type": kind, "usage": usage | {"input": 1}})
     assert (tally.usage.tokens, tally.usage.cost, tally.usage.context) == (50, 1.25, 7)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_asked"),
+    [
+        ("run.py", "import json, helper\n", True),
+        ("run.py", "import json, os as helper\n", False),
+        ("run.sh", '. "$(dirname "$0")/lib.sh"\n', True),
+        ("run.sh", 'HERE=${0%/*}; source "$HERE/lib.sh"\n', True),
+        ("run.sh", '. "$CLAUDE_PROJECT_DIR/lib.sh"\n', False),
+        ("run.js", "const helper = require('./helper')\n", True),
+        ("run.js", "import fs from 'fs'\n", False),
+    ],
+)
+def test_the_directory_of_a_script_that_loads_files_beside_it_is_asked_for(world, name, text, is_asked):
+    for folder in ("tools", ".claude/hooks"):
+        world.write(f"{folder}/helper.py", "")
+        claude_settings(world, apiKeyHelper=str(world.write(f"{folder}/{name}", text)))
+        expected = {str(world.home / folder)} if is_asked and folder == "tools" else set()
+        assert set(asked_for("claude", world.repo)) == expected
+
+
+def test_a_hooks_log_among_the_agents_state_is_not_asked_for(world):
+    world.write(".claude/hook.log", "earlier")
+    words = world.write(".claude/words.txt", "")
+    world.write(".claude/hook.sh", f"{SCRIPT}cat ~/.claude/words.txt >> ~/.claude/hook.log\n", 0o755)
+    claude_settings(world, apiKeyHelper="~/.claude/hook.sh")
+    assert set(asked_for("claude", world.repo)) == {str(words)}

@@ -8,10 +8,12 @@ from agentdeck.store.review_notes import read_notes
 from tests.support.faults import assert_no_crash, directory_of, status_of, wait_for_commit
 from tests.support.git_lab import PRELUDE, outside
 from tests.support.installation import Release
+from tests.support.model_server import GREETING
 from tests.support.waiting import eventually
 from tests.support.world import git, is_running
 
 RELEASED = "b5da64d"
+LAST_RELEASE = "83375b1"  # whose agents worked at the path of their worktree
 WORK = f"""{PRELUDE}name=$AGENTDECK_AGENT
 [ -e "$name.draft" ] || {{ save "$name.txt" committed; echo uncommitted >"$name.draft"; }}
 echo "$name is ready"; exec sleep infinity"""
@@ -115,3 +117,23 @@ def test_the_users_hooks_run_in_a_worktree_of_the_released_version(upgraded):
     world.ok("diff", "running")  # the repository's first sync under today's version
     git(worktree, "commit", "-q", "--allow-empty", "-m", "By hand")
     assert git(worktree, "log", "-1", "--format=%B").split() == ["By", "hand", "Checked"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("agent", ["claude", "codex", "pi"])
+def test_a_real_agent_of_the_released_version_resumes_its_conversation(world, model, home, agent):
+    released = Release(home.parent / "released", LAST_RELEASE)
+    with released.in_use():
+        world.ok("new", "a", "--agent", agent, "--prompt", "first-words")
+        eventually(lambda: world.agent("a")["state"] == "done", lambda: world.screen("a"), timeout=120)
+        world.ok("stop", "a")
+    released.upgrade()
+    model.requests.clear()
+    resumed = world.run("resume", "a")
+    assert resumed.returncode == 0 and "afresh" not in resumed.stderr, resumed.stderr
+    world.see("a", GREETING)
+    world.wait("a", "idle")
+    world.ok("send", "a", "second-words", "--enter")
+    eventually(lambda: "second-words" in json.dumps(model.requests), lambda: world.screen("a"))
+    assert all(text in json.dumps(model.requests[-1]) for text in ("first-words", GREETING))
+    assert world.inbox() == []

@@ -15,6 +15,7 @@ from agentdeck.api.text import printable, shorten
 from agentdeck.cli.arguments import json_option
 from agentdeck.cli.output import here, print_json, print_table, say
 from agentdeck.client import connect
+from agentdeck.system.paths import home_relative
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,7 +34,8 @@ def entry_fields(entry: Entry) -> dict[str, object]:
 def print_card(entries: Sequence[Entry], repo: str) -> None:
     def row(entry: Entry) -> tuple[str, ...]:
         state = ("on" if entry.on else "off") + ("?" if entry.is_open else "") if entry.is_question else ""
-        return state, entry.kind, entry.name_in(repo), ("SECRET: " if entry.secret else "") + entry.reason
+        name = home_relative(entry.name_in(repo))
+        return state, entry.kind, name, ("SECRET: " if entry.secret else "") + entry.reason
 
     print_table(("SET", "KIND", "ENTRY", "WHY"), map(row, entries))
 
@@ -98,6 +100,6 @@ def set_up(agent: str | None, accept: bool, on: tuple[str, ...], off: tuple[str,
     elif entries:
         print_card(entries, repo)
         if any(entry.is_open for entry in entries):
-            say("? is not answered yet. `agentdeck set-up --accept` takes those as they are shown.")
+            say("Entries with a ? are not answered yet. `agentdeck set-up --accept` takes them as shown.")
     else:
         say("This project needs nothing beyond the defaults.")

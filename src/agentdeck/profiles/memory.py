@@ -10,8 +10,9 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, count, islice
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -19,7 +20,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.home import Learned
 from agentdeck.api.text import printable
 from agentdeck.config.profile import Profile
-from agentdeck.profiles.settings_files import get, host_path, parse
+from agentdeck.profiles.settings_files import dump, get, host_path, parse
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.documents import read_optional, write_document
 from agentdeck.system.files import write_atomically
@@ -28,6 +29,7 @@ from agentdeck.system.linux.nofollow import read_regular
 FORMAT = 1
 _MAX_FILES = 500
 _MAX_BYTES = 256 << 10
+_MAX_TABLE_BYTES = 4 << 20
 _LONGEST_NAME = 200  # past this, Claude Code cuts a project's name and adds a hash
 
 
@@ -82,8 +84,10 @@ class Memory:
         """Writes what the user was shown, if the user's own file is still as it was then."""
         for each in shown:
             place = self._users_place(each.name)
-            if not place or (_text(place.read_bytes()) if place.is_file() else None) != each.before:
+            is_as_shown = place and each.before == (_text(place.read_bytes()) if place.is_file() else None)
+            if not place or str(place) != each.path or not is_as_shown:
                 raise UserError(f"{printable(each.path)} has changed since it was shown. Look at it again.")
+            self._register_project(place)
             place.parent.mkdir(parents=True, exist_ok=True)
             content, mode = each.after.encode(), 0o600
             if each.before is not None:
@@ -120,6 +124,51 @@ class Memory:
         name = re.sub(r"[^A-Za-z0-9]", "-", str(self._repo))
         return name if len(name) <= _LONGEST_NAME else None
 
+    def _agents_name(self) -> str | None:
+        """An agent names a project that the user's own has not seen yet."""
+        if table := self._profile.project_names:
+            with suppress(OSError):
+                return self._name_in(read_regular(self._home / table.file, _MAX_TABLE_BYTES))
+        return self._users_name()
+
+    def _free_name(self) -> str:
+        """For such a project among the user's. The agent's choice could be the name of another one."""
+        taken = list(self._users_table()[1].values())
+        above = [each.partition("{project}")[0] for each in self._profile.memory if "{project}" in each]
+        first = re.sub(r"[^a-z0-9]+", "-", self._repo.name.lower()).strip("-") or "project"
+        return next(
+            name
+            for name in chain([first], (f"{first}-{number}" for number in count(1)))
+            if name not in taken
+            and not any(os.path.lexists(host_path(self._profile, each + name)) for each in above)
+        )
+
+    def _users_table(self) -> tuple[Any, dict[str, Any]]:
+        """The document that names the user's projects, and the table in it. None if it cannot be read."""
+        if not (table := self._profile.project_names):
+            return None, {}
+        file = host_path(self._profile, table.file)
+        document = parse(table.file, file.read_bytes()) if file.exists() else {}
+        names = document
+        for part in table.key.split("."):
+            names = names.setdefault(part, {}) if isinstance(names, dict) else None
+        return (document, names) if isinstance(names, dict) else (None, {})
+
+    def _register_project(self, place: Path) -> None:
+        """So that the user's own agent finds the memory at `place`."""
+        table = self._profile.project_names
+        if not table or self._users_name():
+            return
+        name = self._free_name()
+        own = {folder for folder, _ in self._patterns(name)} - {folder for folder, _ in self._patterns(None)}
+        if any(place.is_relative_to(host_path(self._profile, folder)) for folder in own):
+            file, (document, names) = host_path(self._profile, table.file), self._users_table()
+            if document is None:
+                raise UserError(f"Cannot add this project to {file}, which is damaged. Mend or delete it.")
+            names[str(self._repo)] = name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(file.resolve(), dump(table.file, document), mode=0o600)
+
     def _name_in(self, content: bytes) -> str | None:
         table = self._profile.project_names
         names = table and get(parse(table.file, content), table.key)
@@ -127,7 +176,7 @@ class Memory:
         return name if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name) else None
 
     def _agents_files(self) -> Iterator[tuple[str, str]]:
-        for folder, pattern in self._patterns(self._users_name()):
+        for folder, pattern in self._patterns(self._agents_name()):
             root = self._home / folder
             for file in sorted(islice(root.glob(pattern), _MAX_FILES)) if root.resolve() == root else ():
                 with suppress(OSError):  # a symlink, among others
@@ -137,10 +186,13 @@ class Memory:
 
     def _users_place(self, name: str) -> Path | None:
         """None for a name that is no part of the memory."""
-        for folder, pattern in self._patterns(self._users_name()):
+        agents = self._agents_name()
+        users = agents and (self._users_name() or self._free_name())
+        pairs = zip(self._patterns(agents), self._patterns(users), strict=True)
+        for (folder, pattern), (own, _) in pairs:
             below = Path(name).is_relative_to(folder) and ".." not in Path(name).parts
             if below and Path(name).match(os.path.basename(pattern)):
-                return host_path(self._profile, name)
+                return host_path(self._profile, own) / Path(name).relative_to(folder)
         return None
 
 

@@ -32,7 +32,12 @@ _VARIABLE = re.compile(r"(?:\$\{?|\{env:)([A-Za-z_]\w*)")
 _FILE = re.compile(r"\{file:([^}]+)\}")
 _HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\}|\{env:HOME\})(?=/)")
 _CODE = re.compile(r"(?ms)^ *```.*?^ *```|`[^`\n]*`")
-_IMPORT = re.compile(r"(?m)^\s*(?:import|from) +(\w+)")
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:import|from) +([\w., ]+)")
+# How a shell script or a JavaScript program loads a file from its own directory.
+_LOADS_BESIDE = re.compile(
+    r"""(?m)(?:^|[\s;&])(?:\.|source)\s+"?\$[({]?(?:dirname|0|BASH_SOURCE|(?i:(?:script_?|base_?)?dir|here)\b)"""
+    r"""|\b(?:require|import|from)[\s(]+["']\./"""
+)
 _KEYRING = re.compile(r"\b(?:secret-tool|kwallet-query|keyring get)\b")
 _SET_INSIDE = ("HOME", "PATH", "PWD", "USER", "SHELL", "TMPDIR", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
 _PACKAGE_FILES = ("package.json", "pyproject.toml")
@@ -124,7 +129,10 @@ class Named:
         text = self._sources.text_of(path, 1 << 16)
         if path.suffix == ".py" or re.match(r"#!.*\b(python|uv)", text):
             yield from self._beside_python(path, text)
-        elif depth and (text.startswith("#!") or path.suffix == ".sh"):
+            return
+        if _LOADS_BESIDE.search(text) and not package:
+            yield from self._own_directory(path)
+        if depth and (text.startswith("#!") or path.suffix == ".sh"):
             for inner in paths_named(text):
                 if is_program(inner):
                     yield from self._program(inner, path, trusted, depth - 1)
@@ -134,12 +142,19 @@ class Named:
     def _beside_python(self, script: Path, text: str) -> Iterator[Need]:
         """Python lists a script's directory at the first import, and looks for each module there first."""
         folder = script.resolve().parent
-        if any(
-            (folder / f"{name}.py").exists() or (folder / name).is_dir() for name in _IMPORT.findall(text)
-        ):
-            yield from self._path(folder, script, trusted=True, asked=True)
+        modules = {name for line in _IMPORT.findall(text) for name in re.findall(r"(?:^|,) *(\w+)", line)}
+        if any((folder / f"{name}.py").exists() or (folder / name).is_dir() for name in modules):
+            yield from self._own_directory(script)
         if not paths.home().is_relative_to(folder):
             yield Need(NeedKind.LISTING, str(folder), _named_in(script), given=True)
+
+    def _own_directory(self, script: Path) -> Iterator[Need]:
+        """Unless the agent gets a copy of it, as of a directory of hooks."""
+        folder = script.resolve().parent
+        copies = (os.path.realpath(self._sources.path_of(name)) for name in self._profile.copy)
+        is_state = folder in map(self._sources.path_of, self._profile.state)  # asked about entry by entry
+        if not (is_state or within_any(str(folder), list(copies))):
+            yield from self._path(folder, script, trusted=True, asked=True)
 
     # Files
 

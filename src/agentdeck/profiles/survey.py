@@ -46,6 +46,7 @@ _OWN_STATE = (
 _GENERATED = re.compile(
     r"[0-9a-f]{8}-[0-9a-f]{4}|[0-9a-f]{12}|\d{10}|^\d+(\.json)?$"
 )  # an id, a time or a pid
+_LOGS = ("*.log", "*.jsonl", "*cache*")
 _MAX_SAMPLE = 100
 _MAX_LINKS = 500
 _LOGINS = ("*credentials*", "*auth*.json", "*tokens*.json", ".env*")
@@ -67,7 +68,7 @@ class Survey:
         self.sources = Sources(profile, repo, boundaries, (*settings.files.write, *writable), checkout)
         self._answers = {key: entry.answer for key, entry in read_answers(repo).items()}
         self._passed = {*matching(os.environ, settings.env.pass_), *read_env_files(settings.env.files)}
-        needs = list(Named(self.sources).needs())
+        needs = [need for need in Named(self.sources).needs() if need.given or not self._is_own_log(need)]
         passed = {*self._passed, *matching(os.environ, profile.pass_), *self._given(needs, NeedKind.VARIABLE)}
         allowed = {*passed, *(key.partition(":")[2] for key, answer in self._answers.items() if answer)}
         needs += (
@@ -115,6 +116,12 @@ class Survey:
                     is_known = any(fnmatchcase(name, each) or each.startswith(f"{name}/") for each in known)
                     if not is_known and (entry.is_file() or entry.is_dir()) and not self._is_own(entry):
                         yield paths.home() / name, entry
+
+    def _is_own_log(self, need: Need) -> bool:
+        """Hooks keep logs and caches among the agent's state. Inside, they start their own."""
+        path = Path(need.target)
+        is_state = any(path.parent == self.sources.path_of(name) for name in self.profile.state)
+        return need.kind is NeedKind.PATH and is_state and _is_like(path, _LOGS) and self._is_own(path)
 
     def _is_own(self, entry: Path) -> bool:
         """Each release of an agent makes new directories, so those are also told by what they hold."""

@@ -84,7 +84,7 @@ class Enforcer:
             is_alive=self.sandbox.processes.is_alive,
             on_grants_changed=self._grants_changed,
         )
-        self.network = Network(self.sandbox, self.approvals, observer.changed)
+        self.network = Network(self.sandbox, self.approvals, observer)
 
     @property
     def grants(self) -> tuple[Grant, ...]:

@@ -11,6 +11,7 @@ from agentdeck.git.command import Git
 from agentdeck.git.worktree.ignored_files import copied_names, users_checkout
 from agentdeck.git.worktree.local_files import local_files
 from agentdeck.machine.card.project import Project
+from agentdeck.profiles.catalog import load_profiles
 from agentdeck.security.policy.boundaries import within_any
 
 UNCOMMITTED = "uncommitted changes"
@@ -40,7 +41,8 @@ def find_left_behind(project: Project) -> Iterator[Entry]:
         for name in sorted(ignored, key=lambda name: name.count("/"))
         if not name.endswith("/") and not _is_named(name, _LITTER) and not within_any(name, copied)
     ]
-    offered = [name for name in files if _is_named(name, (*_SETTINGS, *_VERSIONS))][:_MAX_FILES]
+    settings = [name for name in files if _is_named(name, (*_SETTINGS, *_VERSIONS))]
+    offered = [name for name in settings if not _is_another_agents(name, project)][:_MAX_FILES]
     for name in offered:
         reason, secret = "ignored by git", not _is_named(name, _VERSIONS)
         if project.record.at_checkout:
@@ -56,6 +58,15 @@ def find_left_behind(project: Project) -> Iterator[Entry]:
             )
     if others := [name for name in files if name not in offered]:
         yield note_entry("other ignored files", f"left behind, unless in worktree.copy: {name_list(others)}")
+
+
+def _is_another_agents(name: str, project: Project) -> bool:
+    """Such as CLAUDE.local.md, which means nothing to Codex."""
+    if name.startswith(".env"):  # the usual case, without reading every profile
+        return False
+    profiles = load_profiles(project.repository.root).values()
+    places = (PurePath(name), *PurePath(name).parents[:-1])
+    return any(place.match(pattern) for each in profiles for pattern in each.local for place in places)
 
 
 def _is_named(name: str, patterns: Sequence[str]) -> bool:

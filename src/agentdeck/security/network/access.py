@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -40,6 +40,7 @@ from agentdeck.security.policy.hosts import (
     normalise_host,
 )
 from agentdeck.security.sandbox.backend import Sandbox, SocketKind
+from agentdeck.security.spec import Observer
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
 from agentdeck.system.linux import netlink
@@ -107,7 +108,7 @@ class _OwnNetwork:
 
 
 class Network:
-    def __init__(self, sandbox: Sandbox, approvals: Approvals, on_ports_changed: Callable[[], None]) -> None:
+    def __init__(self, sandbox: Sandbox, approvals: Approvals, observer: Observer) -> None:
         spec = sandbox.spec
         self.keyring = Keyring(spec.tokens) if spec.tokens else None
         self._sandbox = sandbox
@@ -133,7 +134,7 @@ class Network:
             self._users_sockets,
             spec,
             not_the_agents=lambda: {PROXY_PORT, *self._host_ports},
-            on_change=on_ports_changed,
+            observer=observer,
             on_look=self._follow_listeners,
         )
         self._to_close = ExitStack()

@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 
-from agentdeck.api.agent import Port
+from agentdeck.api.agent import NoticeCode, Port
 from agentdeck.security.network.relay import relay
 from agentdeck.security.network.sandbox_sockets import Entry, Listener, SandboxSockets, SocketTable, ends_of
 from agentdeck.security.network.sockets import family_of, listen, prepare, reset_on_close
-from agentdeck.security.spec import SandboxSpec
+from agentdeck.security.spec import Observer, SandboxSpec
 from agentdeck.system.listeners import Listeners
 from agentdeck.system.throttle import Throttle
 from agentdeck.system.wsl import wsl_version
@@ -55,7 +55,7 @@ class ForwardedPorts:
         spec: SandboxSpec,
         *,
         not_the_agents: Callable[[], set[int]],
-        on_change: Callable[[], None],
+        observer: Observer,
         on_look: Callable[[Collection[int]], None],
     ) -> None:
         self.ports: tuple[Port, ...] = ()  # at the last look
@@ -63,12 +63,13 @@ class ForwardedPorts:
         self._users = users
         self._spec = spec
         self._not_the_agents = not_the_agents
-        self._on_change = on_change
+        self._observer = observer
         self._on_look = on_look
         self._listeners = Listeners(INCOMING_LIMIT)
         self._listening: dict[int, Listener] = {}  # inside, at the last look
         self._internal: set[Listener] = set()
         self._forwarded: dict[int, socket.socket] = {}
+        self._told: list[str] = []
         self._looks = Throttle(self._look)
         self._delay = _LATEST
 
@@ -95,6 +96,9 @@ class ForwardedPorts:
         self._internal.intersection_update(self._listening.values())
         for port in self._forwarded.keys() - self._listening.keys():
             self._listeners.remove(self._forwarded.pop(port))
+        for displaced in self._displaced():
+            if displaced.inside in self._forwarded:
+                self._take_back(displaced.inside)
         for port in sorted(self._listening.keys() - self._forwarded.keys()):
             if port in _KERNEL_CHOSEN_PORTS and port not in earlier:
                 self.look_soon()  # test suites open these by the hundred; wait for one that lasts
@@ -104,7 +108,36 @@ class ForwardedPorts:
         ports = tuple(Port(port, self._forwarded[port].getsockname()[1]) for port in sorted(self._forwarded))
         if ports != self.ports:
             self.ports = ports
-            self._on_change()
+            self._observer.changed()
+        self._tell_of_taken_ports()
+
+    def _take_back(self, inside: int) -> None:
+        """Moves a port that has to keep its number there, once that is free."""
+        with suppress(OSError):
+            listener = listen(socket.socket(), "127.0.0.1", inside)
+            self._listeners.remove(self._forwarded[inside])
+            self._forwarded[inside] = listener
+            self._listeners.add(listener, partial(self._serve, inside))
+
+    def _displaced(self) -> list[Port]:
+        return [
+            each for each in self.ports if each.inside in self._spec.same_ports and each.host != each.inside
+        ]
+
+    def _tell_of_taken_ports(self) -> None:
+        told, self._told = (
+            self._told,
+            [
+                f"Port {each.inside} is taken on this machine, so a browser login that goes there does not"
+                f" reach {self._spec.name}. End what uses it, or put port {each.host} in the address."
+                for each in self._displaced()
+            ],
+        )
+        for sentence in told:
+            if sentence not in self._told:
+                self._observer.retract(sentence)
+        for sentence in self._told:
+            self._observer.notice(NoticeCode.SANDBOX, sentence)
 
     def _is_internal(self, port: int) -> bool:
         """Agent CLIs open control ports for themselves. What they run for the user goes through a shell."""
