@@ -49,6 +49,7 @@ def test_the_reference_has_every_field(world, other):
     eventually(lambda: ask("ls") or {"ls.ports", "ls.work.clashes"} <= set(seen), "a port and a clash")
     for arguments in (
         "inbox",
+        "recap",
         "trace a",
         "home a",
         "diff a",

@@ -93,7 +93,7 @@ def test_toml_examples_load(file, home):
 def test_commands_and_their_arguments():
     def arguments(name):
         given = [each for each in command_named(name).params if isinstance(each, click.Argument)]
-        return [((each.metavar or each.name).upper(), each.required) for each in given]
+        return [((each.metavar or each.name).upper().rstrip("."), each.required) for each in given]
 
     listed = {}
     for synopsis in first_column("commands.md", "Command", "Does"):

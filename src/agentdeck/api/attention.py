@@ -77,7 +77,7 @@ def jump_order(agents: Sequence[Agent]) -> list[Agent]:
     """Those that wait, longest first. If none does, those with a turn that the user has not seen."""
     if waiting := [agent for agent in agents if agent.status.state is State.WAITING]:
         return sorted(waiting, key=lambda agent: _waiting_order(agent.status))
-    unseen = [agent for agent in agents if agent.status.state is State.DONE]
+    unseen = [agent for agent in agents if agent.status.state is State.DONE or agent.status.blocked]
     return sorted(unseen, key=lambda agent: agent.status.since)
 
 
@@ -114,7 +114,7 @@ def describe_need(status: Status) -> str | None:
             request = next((request for request in status.requests if request.held), None)
             return f"{describe_action(request)} {request.target}" if request else "is waiting for you"
         case State.DONE if not status.guessed:  # a guess is made anew at every pause in the output
-            return "finished its turn"
+            return f"is blocked on {status.blocked[-1].target}" if status.blocked else "finished its turn"
         case State.ERROR:
             return f"failed: {status.message}" if status.message else "reported a failure"
         case State.EXITED:

@@ -139,6 +139,12 @@ class Machine(Protocol):
     def mark_seen(self, agent: Agent) -> None:
         """The user is looking at it, so `done` becomes `idle`."""
 
+    def unblock(self, agent: Agent) -> None:
+        """Allows what `agent` is marked as blocked on, and tells it to try again. It may be stopped."""
+
+    def dismiss_blocked(self, agent: Agent) -> None:
+        """The user has seen the marks that `agent` has."""
+
     def open_shell(self, agent: Agent) -> int:
         """Returns the number of its terminal."""
 

@@ -1,17 +1,32 @@
 """Parameters that several commands share."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import click
 
 from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
 from agentdeck.client import connect
 
 
 def agent_named(name: str) -> Agent:
     return connect().find_agent(name, Path(os.curdir))
+
+
+def for_each_agent(agents: Iterable[Agent], act: Callable[[Agent], object]) -> None:
+    """One that fails holds up no other. One that is named twice counts once."""
+    failures, distinct = [], {agent.key: agent for agent in agents}
+    for agent in distinct.values():
+        try:
+            act(agent)
+        except UserError as error:
+            if len(distinct) == 1:
+                raise
+            failures.append(f"{agent.label}: {error}")
+    if failures:
+        raise UserError("\n".join(failures))
 
 
 def complete_name(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
@@ -34,4 +49,7 @@ def complete_list(typed: str, words: Iterable[str]) -> list[str]:
 
 
 name_argument = click.argument("name", shell_complete=complete_name)
+names_argument = click.argument(
+    "names", metavar="NAME...", nargs=-1, required=True, shell_complete=complete_name
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

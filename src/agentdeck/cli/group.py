@@ -11,6 +11,7 @@ COMMANDS = {
     **dict.fromkeys(("demo",), "dashboard"),
     **dict.fromkeys(("new",), "new"),
     **dict.fromkeys(("ls", "path", "inbox"), "listing"),
+    **dict.fromkeys(("recap", "unblock"), "recap"),
     **dict.fromkeys(("events",), "events"),
     **dict.fromkeys(("screen", "send", "wait"), "terminal"),
     **dict.fromkeys(("trace",), "trace"),

@@ -5,6 +5,7 @@ import click
 
 from agentdeck.api import attention
 from agentdeck.api.agent import Agent, Backend, Status
+from agentdeck.api.recap import describe_blocked
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.text import format_duration, printable
 from agentdeck.api.usage import describe_total
@@ -15,7 +16,7 @@ from agentdeck.cli.output import print_json, print_table, say
 from agentdeck.client import connect
 
 
-def _all_agents() -> list[Agent]:
+def all_agents() -> list[Agent]:
     agents, problems = connect().list_agents()
     for problem in problems:
         say(problem.text)
@@ -32,7 +33,7 @@ def ls(as_json: bool) -> None:
       agentdeck ls
       agentdeck ls --json
     """
-    agents = _all_agents()
+    agents = all_agents()
     if as_json:
         print_json([_agent_fields(agent) for agent in agents])
     elif agents:
@@ -82,6 +83,8 @@ def blocked_fields(status: Status) -> list[dict[str, object]]:
 
 def _agent_row(agent: Agent) -> tuple[str, ...]:
     record, status = agent.record, agent.status
+    has_message = status.state.ended or status.state == "starting"
+    remark = describe_blocked(status.blocked[-1]) if status.blocked else has_message and status.message
     code = f" ({status.exit_code})" if status.state == "exited" else ""
     return (
         agent.label,
@@ -92,7 +95,7 @@ def _agent_row(agent: Agent) -> tuple[str, ...]:
         "none (UNSANDBOXED)" if record.sandbox is Backend.NONE else record.sandbox,
         record.branch or "-",
         " ".join(f"{port.inside}→{port.host}" for port in status.ports),
-        (status.state.ended and status.message) or describe_work(status.work),
+        remark or describe_work(status.work),
     )
 
 
@@ -106,7 +109,7 @@ def inbox(as_json: bool) -> None:
       agentdeck inbox
       agentdeck inbox --json
     """
-    asks = attention.inbox(_all_agents())
+    asks = attention.inbox(all_agents())
     if as_json:
         print_json([_ask_fields(ask) for ask in asks])
     elif asks:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import click
 
+from agentdeck.api.agent import Agent
 from agentdeck.api.errors import DamagedAgent
 from agentdeck.api.text import format_duration, format_size
 from agentdeck.api.trash import Trashed
 from agentdeck.api.work import name_list
-from agentdeck.cli.arguments import agent_named, json_option, name_argument, names_starting
+from agentdeck.cli.arguments import agent_named, for_each_agent, json_option, names_argument, names_starting
 from agentdeck.cli.output import here, print_json, print_table, say
 from agentdeck.client import connect
 
@@ -17,24 +18,33 @@ _NAMED = 8  # losses in a row of the list
 
 
 @click.command()
-@name_argument
-def rm(name: str) -> None:
-    """Stop an agent, and move it and all its work to the trash.
+@names_argument
+def rm(names: tuple[str, ...]) -> None:
+    """Stop agents, and move them and all their work to the trash.
 
     \b
     Example:
-      agentdeck rm refunds
+      agentdeck rm refunds search
     """
-    try:
-        agent = agent_named(name)
-    except DamagedAgent:
-        agent = connect().find_agent(name, Path(os.curdir), salvage=True)
-        say(f"{agent.record.name}'s record was damaged, so it will come back as a shell.")
-    removed = connect().remove(agent)
-    if removed.trashed:
-        say(f"Moved {agent.record.name} to the trash. `agentdeck restore {name}` brings it back.")
-        if removed.worktree_stays:
-            say(f"Its worktree {agent.record.worktree} stays where it is.")
+    references = {}
+
+    def find(name: str) -> Agent:
+        try:
+            agent = agent_named(name)
+        except DamagedAgent:
+            agent = connect().find_agent(name, Path(os.curdir), salvage=True)
+            say(f"{agent.record.name}'s record was damaged, so it will come back as a shell.")
+        references[agent.key] = name
+        return agent
+
+    def remove(agent: Agent) -> None:
+        removed, name = connect().remove(agent), references[agent.key]
+        if removed.trashed:
+            say(f"Moved {agent.record.name} to the trash. `agentdeck restore {name}` brings it back.")
+            if removed.worktree_stays:
+                say(f"Its worktree {agent.record.worktree} stays where it is.")
+
+    for_each_agent(map(find, names), remove)
 
 
 def _complete_trashed(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:

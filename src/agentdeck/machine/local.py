@@ -273,6 +273,16 @@ class LocalMachine:
 
         call(agent, Seen())
 
+    def unblock(self, agent: Agent) -> None:
+        from agentdeck.machine.blocked import unblock
+
+        unblock(agent)
+
+    def dismiss_blocked(self, agent: Agent) -> None:
+        from agentdeck.machine.blocked import dismiss_blocked
+
+        dismiss_blocked(agent)
+
     def open_shell(self, agent: Agent) -> int:
         from agentdeck.api.protocol.control import OpenShell, ShellOpened
         from agentdeck.machine.control import call

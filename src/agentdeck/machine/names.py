@@ -43,6 +43,8 @@ COMMAND_NAMES = frozenset(
         "rollback",
         "run",
         "screen",
+        "recap",
+        "unblock",
         "send",
         "serve",
         "set-up",

@@ -13,6 +13,7 @@ from agentdeck.api.screen import Colors
 from agentdeck.system.files import make_private_dir
 from agentdeck.tui.chrome.sidebar import Sidebar
 from agentdeck.tui.commands.general import Commands
+from agentdeck.tui.commands.returning import note_presence
 from agentdeck.tui.context import Context, Widget
 from agentdeck.tui.dialogs.picker import Picker
 from agentdeck.tui.engine.application import Application
@@ -142,6 +143,7 @@ class Dashboard(Application):
 
     def first_frame_shown(self) -> None:
         self.commands.lifecycle.update_ended()
+        self.commands.returning.greet()
         self._watch_files()
 
     def resized(self) -> None:
@@ -151,6 +153,7 @@ class Dashboard(Application):
         self.ctx.settle_cursor()
 
     def closed(self) -> None:
+        note_presence()
         self.roster.close()
         self.workspace.release()
         if self._watcher:

@@ -1,5 +1,8 @@
 """The new-task form and resuming, in a real terminal. The agents are stand-ins that print their arguments."""
 
+import os
+import signal
+
 import pytest
 
 from tests.support.tmux import Tmux
@@ -61,10 +64,14 @@ def test_one_task_goes_to_several_agents_which_one_key_resumes(world, tmux):
     tmux.see("2 agents", "started claude")
     for name in ("compare-claude", "compare-codex"):
         world.see(name, "<Compare>")
-        world.ok("stop", name)
-    tmux.see("stopped by the user", "r resume")
+        os.kill(world.agent(name)["runner_pid"], signal.SIGTERM)
+        world.wait(name, "stopped")
+    tmux.see("stopped by a signal", "r resume")
     tmux.command("R")
-    tmux.see("Resumed 2 agents", "had no conversation yet")
+    tmux.see("Resume 2 agents?")
+    tmux.press("Enter")
+    tmux.see("had no conversation yet")
+    eventually(lambda: all(world.agent(f"compare-{each}")["runner_pid"] for each in ("claude", "codex")))
     world.ok("stop", "compare-claude")
     tmux.see("r resume")
     tmux.command("r")

@@ -44,6 +44,8 @@ class Entry(NamedTuple):
         if agent.status.state is State.WAITING:
             words = words.removeprefix("waiting").strip()
         state = badges.flags(agent, self.clashes, styles)
+        if agent.status.queued:
+            state.append((f" +{agent.status.queued}✉", styles.muted))
         if agent.status.notices:
             state.append((" !", styles.waiting))
         state.append((f" {words}", labels.state_pen(agent, styles)))
@@ -87,9 +89,11 @@ class Entry(NamedTuple):
             has_own_verb = request.kind in (AccessKind.AGENT, AccessKind.CREDENTIAL)
             verb = "" if has_own_verb else f"{labels.access_verb(request.kind)} "
             return [(verb + labels.home_relative(request.target), styles.waiting)]
+        if status.blocked:
+            return [(labels.blocked_words(status.blocked[-1]), styles.waiting)]
         if status.command and not status.state.ended:
             return [("$ ", styles.muted), (status.command, styles.text)]
-        if status.message:
+        if status.message and not status.stopped_by_user:
             failed = status.state in (State.ERROR, State.STOPPED)
             return [(status.message, styles.error if failed else styles.muted)]
         return [((agent.record.prompt or agent.record.program).split("\n")[0], styles.muted)]

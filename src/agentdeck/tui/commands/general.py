@@ -9,6 +9,7 @@ from agentdeck.tui.chrome.sidebar import Sidebar
 from agentdeck.tui.commands import menus
 from agentdeck.tui.commands.clipboard import ClipboardCommands
 from agentdeck.tui.commands.lifecycle import LifecycleCommands
+from agentdeck.tui.commands.returning import ReturningCommands
 from agentdeck.tui.commands.worktree import WorktreeCommands
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.help import HelpDialog
@@ -43,6 +44,7 @@ class Commands:
         self._router = router
         self._leave = leave
         self.lifecycle = LifecycleCommands(ctx, workspace, navigator, directory)
+        self.returning = ReturningCommands(ctx, workspace, navigator)
         self.clipboard = ClipboardCommands(ctx, workspace, router, directory)
         self.worktree = WorktreeCommands(ctx, workspace)
 
@@ -52,7 +54,7 @@ class Commands:
             return partial(self._agent_by_number, int(member))
         if family in ("focus", "resize"):
             return partial(self._focus if family == "focus" else self._resize, *_WAYS[member])
-        owners = self, self.lifecycle, self.clipboard, self.worktree
+        owners = self, self.returning, self.lifecycle, self.clipboard, self.worktree
         owner = next(each for each in owners if hasattr(each, f"do_{name}"))
         handler: Callable[[], None] = getattr(owner, f"do_{name}")
         return handler

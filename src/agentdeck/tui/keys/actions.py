@@ -20,6 +20,7 @@ class Group(StrEnum):
     REVIEW = "Review"
     ACCESS = "Access"
     TRASH = "Trash"
+    RECAP = "Recap"
     COPY = "Scrollback"
     LISTS = "Lists and scrollback"
     DIALOGS = "Dialogs and filters"
@@ -67,9 +68,11 @@ _ALL = [
         Group.AGENTS,
         ("set_up", "S", "set-up", "Change the project's set-up"),
         ("filter_agents", "/", "find", "Filter the agents"),
+        ("follow_up", "m", "follow-up", "Queue a message for this agent"),
+        ("unblock", "A", "allow and retry", "Allow what blocked it, and retry"),
         ("stop_agent", "K", "stop", "Stop this agent"),
         ("resume_agent", "r", "resume", "Resume this agent"),
-        ("resume_all", "R", "resume all", "Resume all stopped agents"),
+        ("resume_all", "R", "resume all", "Resume the interrupted agents"),
         ("remove_agent", "X", "remove", "Remove this agent"),
         ("trash", "U", "trash", "Restore an agent from the trash"),
     ),
@@ -105,6 +108,7 @@ _ALL = [
     *_group(
         Group.VIEWS,
         ("inbox", "i", "inbox", "Inbox"),
+        ("recap", "u", "recap", "Recap of what happened meanwhile"),
         ("trace", "t", "trace", "Trace of what the agent ran"),
         ("review", "g", "review", "Review and land the agent's work"),
         ("shell", "s", "shell", "Shell in the agent's sandbox"),
@@ -180,6 +184,13 @@ _ALL = [
         ("all_changes", "escape", "all changes", "Back to all changes"),
     ),
     *_group(Group.ACCESS, ("revoke", "r delete", "revoke", "Revoke the grant")),
+    *_group(
+        Group.RECAP,
+        ("allow_and_retry", "y", "allow and retry", "Allow what blocked it, and retry"),
+        ("dismiss", "n", "dismiss", "Take the blocked mark away"),
+        ("resume_selected", "r", "resume", "Resume the agent"),
+        ("open_agent", "enter", "go to agent", "Go to the agent"),
+    ),
     *_group(Group.TRASH, ("delete_for_good", "ctrl+d", "delete", "Delete the agent for good")),
     *_group(
         Group.COPY,

@@ -1,8 +1,11 @@
 """How agents, states and keys are spelled wherever they appear."""
 
+from msgspec.structs import replace
+
 from agentdeck.api.agent import Agent, Backend, State
 from agentdeck.api.attention import waiting_since
-from agentdeck.api.requests import AccessKind
+from agentdeck.api.recap import describe_blocked
+from agentdeck.api.requests import AccessKind, Blocked
 from agentdeck.api.screen import Pen
 from agentdeck.api.text import format_duration
 from agentdeck.system.paths import home_relative as home_relative
@@ -22,7 +25,14 @@ SHAPES = {
 }
 
 
+def _rests_blocked(agent: Agent) -> bool:
+    """Then it must not look as if all went well."""
+    return bool(agent.status.blocked) and agent.status.state in (State.DONE, State.IDLE)
+
+
 def state_pen(agent: Agent, styles: Styles) -> Pen:
+    if _rests_blocked(agent):
+        return styles.waiting
     if agent.status.state is State.EXITED and agent.status.exit_code:
         return styles.error
     pens = {
@@ -35,12 +45,14 @@ def state_pen(agent: Agent, styles: Styles) -> Pen:
 
 
 def shape(agent: Agent, styles: Styles) -> Span:
-    return SHAPES[agent.status.state], state_pen(agent, styles)
+    return "◇" if _rests_blocked(agent) else SHAPES[agent.status.state], state_pen(agent, styles)
 
 
 def state_words(agent: Agent, now: float) -> str:
     """A question mark says that the state is a guess."""
     status = agent.status
+    if _rests_blocked(agent):
+        return "blocked"
     words = f"{status.state}?" if status.guessed else status.state.value
     since = waiting_since(status)
     if since is not None:
@@ -62,6 +74,10 @@ def marked_name(agent: Agent, styles: Styles, pen: Pen | None = None, width: int
     """Where room is short, the name gives way and the marks stay."""
     shown = marks(agent, styles)
     return [*clip([(agent.record.name, pen or styles.strong)], max(width - width_of(shown), 3)), *shown]
+
+
+def blocked_words(mark: Blocked) -> str:
+    return describe_blocked(replace(mark, target=home_relative(mark.target)))
 
 
 def access_verb(kind: AccessKind) -> str:

@@ -196,8 +196,12 @@ class TerminalPane(PaneWidget, RowCanvas):
             if len(asked) > 1:
                 words += f" and {len(asked) - 1} more"
             return [(words, styles.waiting)], self.hint("inbox", "answer")
+        if status.blocked and not self.is_shell:
+            more = f" and {len(status.blocked) - 1} more" if status.blocked[1:] else ""
+            return [(labels.blocked_words(status.blocked[-1]) + more, styles.waiting)], self.hint("unblock")
         if status.state.ended and agent.record.branch:
-            return [(status.message, styles.error)] if status.message else (), self.hint("resume_agent")
+            pen = styles.muted if status.stopped_by_user else styles.error
+            return [(status.message, pen)] if status.message else (), self.hint("resume_agent")
         if status.message and (status.state.ended or status.state is State.ERROR):
             return [(status.message, styles.error)], ()
         if status.notices and not self.is_shell:
