@@ -13,13 +13,13 @@ from agentdeck.api.screen import Modes
 from agentdeck.tui.context import WHEEL_LINES, Context, ListKeys
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.dialogs.card import CardDialog, send_answer
-from agentdeck.tui.engine.drawing import Line, fit, flow, scrolled, tint
+from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint
 from agentdeck.tui.engine.events import Key, Pointer
-from agentdeck.tui.engine.pens import bold, pill
 from agentdeck.tui.keys.actions import Group
 from agentdeck.tui.panes import request_card
 from agentdeck.tui.panes.base import Labels, PaneHost, PaneWidget
 from agentdeck.tui.panes.live_prompt import LivePrompt
+from agentdeck.tui.panes.request_keys import answer_keys, prompt_keys
 from agentdeck.tui.state.layout import Content
 from agentdeck.tui.theme import labels
 
@@ -28,12 +28,6 @@ READING_SECONDS = 0.7
 DOUBLE_PRESS_SECONDS = 0.2
 _LIST_LINES_BESIDE_A_PROMPT = 3
 _DIGITS = frozenset("123456789")  # agents number the choices of their prompts
-_ALLOW_ACTIONS = {
-    Scope.AGENT: "allow",
-    Scope.ONCE: "allow_once",
-    Scope.PROJECT: "allow_project",
-    Scope.ALWAYS: "allow_always",
-}
 
 
 class Navigation(Protocol):
@@ -145,60 +139,19 @@ class InboxPane(ListKeys, PaneWidget):
 
     def bottom_labels(self) -> Labels:
         if self._refused and self._selected:
-            return [("That key came too soon. Read this first.", self.styles.waiting)], ()
+            return [("That came too soon. Read this first.", self.styles.waiting)], ()
         return self._outcome, ()
 
     def footer_actions(self) -> Sequence[str]:
         return ("down", "up", "request_details", "visit") if self._selected and not self.passes_keys else ()
 
     def _keys(self, ask: Ask, width: int) -> list[tuple[int, Line]]:
-        styles = self.styles
         if self.host.focused is not self:
             return [(2, self.hint("inbox", "to answer"))]
-        if ask.request.kind is AccessKind.AGENT:
-            keys = [[("1-9", bold(styles.accent)), (" choose", styles.muted)], self.hint("answer_prompt")]
-            if self.passes_keys:
-                keys = [[(" Your keys go to the agent ", pill(styles.waiting))], self.hint("inbox", "back")]
-            return [(2, line) for line in flow(keys, width, gap=2)]
-        if ask.request.kind is AccessKind.SET_UP:
-            keys = [self.hint("allow", "accept"), self.hint("widen", "change"), self.hint("deny", "all off")]
-            return [(2, line) for line in flow(keys, width, gap=2)]
-        hints = {scope: self.hint(action) for scope, action in _ALLOW_ACTIONS.items()}
-        if ask.request.each_time:
-            hints = {Scope.ONCE: hints[Scope.ONCE]}
-        if suggested := hints[ask.request.suggested_scope]:
-            suggested[:] = [(f" {''.join(text for text, _ in suggested)} ", pill(styles.accent))]
-        lines: list[tuple[int, Line]] = []
-        choices, chosen = request_card.choices(ask.request), self._chosen(ask)
-        if len(choices) > 1:
-            options = [
-                request_card.choice_line(ask.request, chosen, styles),
-                self.hint("widen") if chosen != choices[-1] else [],
-                self.hint("narrow") if chosen != choices[0] else [],
-            ]
-            lines += [(2, line) for line in flow(options, width, gap=2)]
-        denials = [self.hint("deny")]
-        if not ask.request.each_time:
-            denials += [self.hint("deny_project", "project"), self.hint("deny_always", "always")]
-        groups = [*flow(hints.values(), width, gap=2), *flow(denials, width, gap=2)]
-        lines += [(2, line) for line in flow(groups, width, gap=5)]
-        for group, suffix, words in (
-            (attention.equal_asks(self._asks, ask), "equal", "agents that ask this"),
-            (attention.burst(self._asks, ask), "burst", "of this agent"),
-        ):
-            if len(group) > 1:
-                both = [*self.hint(f"allow_{suffix}", "allow  "), *self.hint(f"deny_{suffix}")]
-                whom = [(f"all {len(group)} {words}", styles.muted)]
-                lines += [(3, line) for line in flow([both, whom], width, gap=1)]
-        return lines
-
-    def _prompt_card(self, prompt: LivePrompt, heading: Line, height: int) -> list[tuple[int, Line]]:
-        """The agent's text has a bar before it, so that it cannot pass for a request of the sandbox's."""
-        styles = self.styles
-        screen = prompt.lines(max(height - 2, 1)) or [[("Its screen is empty.", styles.muted)]]
-        above = [(f" ↑ {prompt.lines_above} more  ", styles.muted), *self.hint("page_up", "")]
-        top = [("┌", styles.border), *(above if prompt.lines_above else ())]
-        return [(0, heading), (1, top), *((1, [("│", styles.border), *line]) for line in screen)]
+        if self._shows_prompt:
+            numbered = bool(self._prompt and self._prompt.has_numbered_choices)
+            return prompt_keys(self, width, numbered=numbered, passing=self.passes_keys)
+        return answer_keys(self, ask, self._chosen(ask), self._asks, width)
 
     def body(self, width: int, height: int) -> Sequence[Line]:
         self._ask_at_line = []
@@ -213,8 +166,10 @@ class InboxPane(ListKeys, PaneWidget):
         keys = self._keys(selected, width - 4)
         if self._prompt and self._shows_prompt and self._prompt.key == selected.agent.key:
             listed = min(len(self._asks) - 1, _LIST_LINES_BESIDE_A_PROMPT, height // 8)
-            heading = request_card.summary(selected, styles, width - 2, now, with_repo)
-            ranked = self._prompt_card(self._prompt, heading, height - len(keys) - listed)
+            top = request_card.prompt_heading(selected, styles, width - 2, height // 3, now, with_repo)
+            scroll_key = [] if self.passes_keys else self.hint("page_up", "")
+            screen = self._prompt.framed(height - len(top) - len(keys) - listed, scroll_key)
+            ranked = [(1, line) for line in (*top, *screen)]
         elif selected.request.kind is AccessKind.SET_UP:
             ranked = request_card.set_up_card(selected, styles, width - 2, now)
         else:

@@ -4,15 +4,18 @@ Nothing is read out of the screen or put into other words. The terminal is made 
 agent lays its prompt out for that, and far taller, so the agent has no reason to cut a long command short.
 """
 
+import re
 from itertools import groupby, islice
 
 from agentdeck.api.protocol.terminal import AGENT_TERMINAL, Keys, View
-from agentdeck.api.screen import Row
+from agentdeck.api.screen import Row, rows_as_text
 from agentdeck.tui.context import Context
 from agentdeck.tui.engine.drawing import Line
 from agentdeck.tui.panes.terminal.link import TerminalLink
 
 _ROWS = 100
+_SECOND_CHOICE = re.compile(r"^\W*2[.)] ", re.MULTILINE)
+_PROMPT_LINES = 20
 
 
 class LivePrompt:
@@ -21,7 +24,6 @@ class LivePrompt:
         self.key = key
         self.link = TerminalLink(ctx.machine, key, AGENT_TERMINAL, self)
         self.is_shown = False
-        self.lines_above = 0
         self._lines_below = 0
         self._gone = False
 
@@ -30,19 +32,31 @@ class LivePrompt:
             in_view = self._ctx.input.window_focused
             self.link.view(View(width, _ROWS, in_view, in_view, self._ctx.styles.pane_colors))
 
-    def lines(self, height: int) -> list[Line]:
-        """The last that fit, unless it is scrolled. Rows that only fill the screen count as one."""
+    def _rows(self) -> list[Row]:
+        """Those that only fill the screen count as one."""
         rows: list[Row] = []
         for text, alike in groupby(self.link.rows, lambda row: row.text.rstrip()):
-            is_filler = not text.strip(" │┃")
-            rows += islice(alike, 1 if is_filler else None)
+            rows += islice(alike, None if text.strip(" │┃") else 1)
         while rows and not rows[-1].text.strip():
             rows.pop()
-        self._lines_below = max(min(self._lines_below, len(rows) - height), 0)
+        return rows
+
+    @property
+    def has_numbered_choices(self) -> bool:
+        return bool(_SECOND_CHOICE.search(rows_as_text(self._rows()[-_PROMPT_LINES:], unwrap=False)))
+
+    def framed(self, height: int, scroll_key: Line) -> list[Line]:
+        """The last rows that fit, unless it is scrolled. The frame keeps them from passing for a request."""
+        styles, rows, room = self._ctx.styles, self._rows(), max(height - 1, 1)
+        self._lines_below = max(min(self._lines_below, len(rows) - room), 0)
         end = len(rows) - self._lines_below
-        self.lines_above = max(end - height, 0)
-        self.is_shown = bool(rows)
-        return [[(run.text, run.pen) for run in row.runs] for row in rows[self.lines_above : end]]
+        start = max(end - room, 0)
+        self.is_shown = bool(self.link.rows)
+        above = [(f" ↑ {start} more  ", styles.muted), *scroll_key] if start else []
+        shown = (
+            [("│", styles.border), *((run.text, run.pen) for run in row.runs)] for row in rows[start:end]
+        )
+        return [[("┌", styles.border), *above], *shown]
 
     def scroll(self, count: int) -> None:
         self._lines_below = max(self._lines_below - count, 0)

@@ -52,6 +52,17 @@ def heading(ask: Ask, styles: Styles, width: int, now: float, with_repo: bool) -
     return fit(_asker(ask, styles, with_repo, width - width_of(age)), width, age)
 
 
+def prompt_heading(
+    ask: Ask, styles: Styles, width: int, height: int, now: float, with_repo: bool
+) -> list[Line]:
+    """With what the agent reports of its prompt, since its screen may have only a part of the command."""
+    top, words = heading(ask, styles, width, now, with_repo), ask.request.target
+    lines = wrap(words, bold(styles.waiting), width - 2)
+    if len(lines) > height:
+        lines[max(height - 1, 0) :] = [[("… and more", styles.muted)]]
+    return [top, *([("  ", styles.text), *line] for line in lines[:height])]
+
+
 def _detail(lead: str, text: str, pen: Pen, styles: Styles, width: int) -> list[Line]:
     """Where the inbox is narrow, one line would say too little."""
     room = width - len(lead)
