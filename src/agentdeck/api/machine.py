@@ -21,7 +21,7 @@ from agentdeck.api.relative import Key
 from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
 from agentdeck.api.screen import Colors, LastScreen
-from agentdeck.api.tasks import NewAgent, Offer, Preview, Version
+from agentdeck.api.tasks import Completing, NewAgent, Offer, Preview, Version
 from agentdeck.api.trace import Entry, Event, Namespace, Query
 from agentdeck.api.trash import Removed, Trash
 from agentdeck.api.work import FileChange
@@ -61,6 +61,9 @@ class Machine(Protocol):
 
     def names_for(self, name: str | None, task: str, agents: list[str | None], directory: Path) -> list[str]:
         """One for each agent. With no `name` they are free ones, from the first words of the task."""
+
+    def complete(self, kind: Completing, typed: str, directory: Path) -> list[str]:
+        """What that may become, the likeliest first."""
 
     def preview(self, request: NewAgent) -> Preview: ...
 
@@ -183,6 +186,14 @@ class Machine(Protocol):
 
     def patch(self, agent: Agent, review: Review, change: FileChange | None = None) -> Iterator[bytes]:
         """Of one file, or of all. It comes in pieces of any size, since it can be far larger than memory."""
+
+    def review_against(self, agent: Agent, other: Agent) -> Review:
+        """The difference from the other's work to this one's, committed or not."""
+
+    def patch_against(
+        self, agent: Agent, other: Agent, review: Review, change: FileChange | None = None
+    ) -> Iterator[bytes]:
+        """As `patch`, for what `review_against` gave."""
 
     def evidence(self, agent: Agent, review: Review) -> Evidence: ...
 

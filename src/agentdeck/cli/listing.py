@@ -5,9 +5,10 @@ import click
 
 from agentdeck.api import attention
 from agentdeck.api.agent import Agent, Backend, Status
+from agentdeck.api.groups import group_title, groups
 from agentdeck.api.recap import describe_blocked
 from agentdeck.api.requests import AccessKind
-from agentdeck.api.text import format_duration, printable
+from agentdeck.api.text import format_duration, printable, shorten
 from agentdeck.api.usage import describe_total
 from agentdeck.api.work import describe_work
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
@@ -38,7 +39,11 @@ def ls(as_json: bool) -> None:
         print_json([_agent_fields(agent) for agent in agents])
     elif agents:
         heading = ("NAME", "REPO", "STATE", "FOR", "AGENT", "SANDBOX", "BRANCH", "PORTS", "DETAILS")
-        print_table(heading, map(_agent_row, agents))
+        rows = [(_agent_row(agent), members) for members in groups(agents) for agent in members]
+        if all(len(members) == 1 for _, members in rows):
+            print_table(heading, (row for row, _ in rows))
+        else:
+            print_table((*heading, "SHARED TASK"), ((*row, _shared_task(members)) for row, members in rows))
         if total := describe_total([agent.status.usage for agent in agents]):
             say(f"In all: {total}.")
     else:
@@ -66,6 +71,7 @@ def _agent_fields(agent: Agent) -> dict[str, object]:
         },
         **{name: getattr(agent, name) for name in ("number", "machine", "stale")},
         "image": record.container and record.container.image,
+        "group": record.group,
         **{name: getattr(status, name) for name in ("state", "guessed", "since", "exit_code", "runner_pid")},
         **{
             name: getattr(status, name) for name in ("ports", "message", "notices", "grants", "usage", "work")
@@ -79,6 +85,10 @@ def _agent_fields(agent: Agent) -> dict[str, object]:
 def blocked_fields(status: Status) -> list[dict[str, object]]:
     names = ("kind", "target", "time", "verdict")
     return [{name: getattr(mark, name) for name in names} for mark in status.blocked]
+
+
+def _shared_task(members: list[Agent]) -> str:
+    return shorten(group_title(members), 30) if len(members) > 1 else ""
 
 
 def _agent_row(agent: Agent) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from agentdeck.api.requests import AccessKind, Scope
     from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
     from agentdeck.api.screen import Colors, LastScreen
-    from agentdeck.api.tasks import NewAgent, Offer, Preview, Version
+    from agentdeck.api.tasks import Completing, NewAgent, Offer, Preview, Version
     from agentdeck.api.trace import Entry, Event, Namespace, Query
     from agentdeck.api.trash import Removed, Trash
     from agentdeck.api.work import FileChange
@@ -109,15 +109,21 @@ class LocalMachine:
             check_name(name)
         return names_for(name, task, agents, directory)
 
+    def complete(self, kind: Completing, typed: str, directory: Path) -> list[str]:
+        from agentdeck.machine.completion import complete
+
+        return complete(kind, typed, directory)
+
     def preview(self, request: NewAgent) -> Preview:
         from agentdeck.machine.preview import preview
 
-        return preview(request)
+        return preview(_at_home(request))
 
     def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
         from agentdeck.machine.create import create_agent, plan_agent
+        from agentdeck.machine.groups import grouped
 
-        plans = list(map(plan_agent, requests))
+        plans = grouped([plan_agent(_at_home(request)) for request in requests], requests)
         for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
             progress(warning)
         for plan, request in zip(plans, requests, strict=True):
@@ -127,7 +133,7 @@ class LocalMachine:
         from agentdeck.machine.card.build import joint_card
         from agentdeck.machine.create import project_for
 
-        return joint_card(map(project_for, requests))
+        return joint_card(project_for(_at_home(request)) for request in requests)
 
     def answer_card(self, directory: Path, entries: list[CardEntry]) -> list[str]:
         from agentdeck.machine.card.answer import answer_card
@@ -349,11 +355,20 @@ class LocalMachine:
         return review_checkpoint(self._new_reviewer(agent), number)
 
     def patch(self, agent: Agent, review: Review, change: FileChange | None = None) -> Iterator[bytes]:
-        from agentdeck.git.review.patches import open_patch
+        return _pieces_of_patch(self._last_reviewer(agent), review, change)
 
-        with open_patch(self._last_reviewer(agent), review, change) as patch:
-            while piece := patch.read(_PIECE_BYTES):
-                yield piece
+    def review_against(self, agent: Agent, other: Agent) -> Review:
+        from agentdeck.git.review.against import review_against
+
+        return review_against(self._new_reviewer(agent), self._new_reviewer(other))
+
+    def patch_against(
+        self, agent: Agent, other: Agent, review: Review, change: FileChange | None = None
+    ) -> Iterator[bytes]:
+        from agentdeck.git.review.against import joint_reviewer
+
+        joint = joint_reviewer(self._last_reviewer(agent), self._last_reviewer(other))
+        return _pieces_of_patch(joint, review, change)
 
     def evidence(self, agent: Agent, review: Review) -> Evidence:
         from agentdeck.machine.review.evidence import gather_evidence
@@ -452,3 +467,18 @@ class LocalMachine:
         from agentdeck.machine.review.notes import take_back_messages
 
         return take_back_messages(agent)
+
+
+def _pieces_of_patch(reviewer: Reviewer, review: Review, change: FileChange | None) -> Iterator[bytes]:
+    from agentdeck.git.review.patches import open_patch
+
+    with open_patch(reviewer, review, change) as patch:
+        while piece := patch.read(_PIECE_BYTES):
+            yield piece
+
+
+def _at_home(request: NewAgent) -> NewAgent:
+    """Only this machine knows what a `~` in its path means."""
+    from dataclasses import replace
+
+    return replace(request, directory=Path(os.path.expanduser(request.directory)))

@@ -118,6 +118,10 @@ class Dashboard(Application):
                 from agentdeck.tui.panes.review.pane import ReviewPane
 
                 return ReviewPane(ctx, host, content)
+            case PaneKind.COMPARE:
+                from agentdeck.tui.panes.compare.pane import ComparePane
+
+                return ComparePane(ctx, host, content, self.navigator.switch_to)
 
     def _focused_widget(self) -> Widget:
         return self.sidebar if self.sidebar.editor else self.workspace.focused

@@ -1,5 +1,6 @@
 """The new-task form and resuming, in a real terminal. The agents are stand-ins that print their arguments."""
 
+import json
 import os
 import signal
 
@@ -7,6 +8,7 @@ import pytest
 
 from tests.support.tmux import Tmux
 from tests.support.waiting import eventually
+from tests.support.world import git, make_repo
 
 STAND_IN = """#!/bin/sh
 [ "$1" = --version ] && exec echo "2.1.300 (stand-in)"
@@ -101,3 +103,29 @@ def test_a_task_of_several_lines_from_the_keyboard_the_editor_and_the_history(wo
     terminal.see("Earlier texts", "one two three four")
     terminal.send("\r")
     terminal.see("New task", "again-one-two")
+
+
+@pytest.mark.full
+def test_the_form_follows_the_agent_completes_and_says_what_enter_did(world, dashboard):
+    world.write("bin/claude", STAND_IN, 0o755)
+    world.configure('[agents.claude]\ncommand = ["~/bin/claude"]\n')
+    other = make_repo(world.home / "src/warehouse")
+    git(world.repo, "branch", "release/autumn")
+    world.ok("new", "stock", "--", "sleep", "infinity", cwd=other)
+    terminal = dashboard(size=(80, 24))
+    terminal.command("cPrices")
+    terminal.see("New task in warehouse", "~/src/warehouse", "writes", "reads", "reaches")
+
+    terminal.click(*terminal.find("Repository"))
+    terminal.send("\x15~/sr\tsh\t\r")
+    terminal.see("New task in shop", "~/src/shop", "Press enter again to start")
+    terminal.click(*terminal.find("Base"))
+    terminal.send("nothing\r")
+    terminal.see("Could not start. 'nothing' is not a branch")
+    terminal.click(*terminal.find("Base"))
+    terminal.send("\x15autu\t")
+    terminal.see_no("Could not start")
+    terminal.send("\r")
+    terminal.see("started claude")
+    assert world.agent("prices")["repo"] == str(world.repo)
+    assert json.loads(world.ok("diff", "prices", "--json"))["base"] == "release/autumn"

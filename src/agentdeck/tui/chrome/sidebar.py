@@ -5,6 +5,7 @@ from itertools import groupby
 
 from agentdeck.api.agent import Agent, State
 from agentdeck.api.clashes import clashes_of
+from agentdeck.api.groups import group_title, groups
 from agentdeck.api.usage import Usage
 from agentdeck.tui.chrome.sidebar_entries import Density, Entry
 from agentdeck.tui.context import WHEEL_LINES, Context, Widget
@@ -59,6 +60,7 @@ class Sidebar(Widget):
         self._agent_at_line: list[Agent | None] = []
         self._clashes = _ClashCache()
         self._drawn: dict[str, tuple[Entry, list[Line]]] = {}
+        self._group_of: dict[str, list[Agent]] = {}  # for those that are shown with others of their task
         self.metered: list[Agent] = []  # those whose load has a place
 
     @property
@@ -82,6 +84,7 @@ class Sidebar(Widget):
         if 2 * len(agents) > height:
             return Density.SINGLE
         height -= 2 * len({agent.record.repo for agent in agents})
+        height -= len({members[0].key for members in self._group_of.values()})
         height -= sum(bool(agent.status.ports) for agent in agents)
         details = sum(agent.status.usage != Usage() for agent in agents)
         details += sum(
@@ -101,6 +104,7 @@ class Sidebar(Widget):
             self._meter.load_of(agent),
             self._clashes.of(agent),
             chosen,
+            agent.key in self._group_of,
             density,
             self.box.width,
             self.styles,
@@ -112,8 +116,14 @@ class Sidebar(Widget):
     def _plain(self, line: Line) -> Line:
         return tint(fit(line, self.box.width), self.styles.surface)
 
+    def _task_line(self, group: Sequence[Agent]) -> Line:
+        title = [(f"╭ {group_title(group)}", self.styles.muted)]
+        key = self.ctx.settings.keymap.show("compare")
+        return self._plain(fit(title, self.box.width, [(f" {key} ", self.styles.accent)]))
+
     def _rows(self, highlighted: Agent | None, height: int) -> list[_Row]:
         styles, agents = self.styles, self.matching
+        self._group_of = {agent.key: group for group in groups(agents) if len(group) > 1 for agent in group}
         density = self._density(agents, height)
         rows: list[_Row] = []
         self.metered = []
@@ -123,6 +133,9 @@ class Sidebar(Widget):
             count = [(f" {len(members)} ", styles.muted)]
             rows.append((None, self._plain(fit(heading, self.box.width, count, ("─", styles.border)))))
             for agent in members:
+                group = self._group_of.get(agent.key, [])
+                if group and agent is group[0]:
+                    rows.append((None, self._task_line(group)))
                 chosen = agent is highlighted
                 own = min(density, Density.FULL) if chosen else density
                 if own is Density.SINGLE:
@@ -131,7 +144,8 @@ class Sidebar(Widget):
                     self.metered.append(agent)
                     rows += [(agent, line) for line in self._lines_of(agent, own, chosen)]
                 if density is Density.ROOMY:
-                    rows.append((None, self._plain(())))
+                    goes_on = group and agent is not group[-1]
+                    rows.append((None, self._plain([("│", styles.muted)] if goes_on else ())))
         return rows or [(None, self._plain([(" No agent matches.", styles.muted)]))]
 
     def _out_of_view(self, arrow: str, rows: Sequence[_Row]) -> _Row:

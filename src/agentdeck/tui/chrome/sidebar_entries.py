@@ -29,6 +29,7 @@ class Entry(NamedTuple):
     load: Load | None
     clashes: badges.Clashes
     chosen: bool
+    shares_task: bool
     density: Density
     width: int
     styles: Styles
@@ -36,7 +37,8 @@ class Entry(NamedTuple):
     def lines(self) -> list[Line]:
         styles, width = self.styles, self.width
         lines = [self._heading(width - 2), *self._details(width - 2)]
-        marked = [fit([("▌" if self.chosen else " ", styles.accent), *line], width) for line in lines]
+        edge = ("▌", styles.accent) if self.chosen else ("│" if self.shares_task else " ", styles.muted)
+        marked = [fit([edge, *line], width) for line in lines]
         return [tint(line, styles.selection if self.chosen else styles.surface) for line in marked]
 
     def _heading(self, width: int) -> Line:

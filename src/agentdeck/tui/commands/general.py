@@ -149,11 +149,17 @@ class Commands:
     def do_trace(self) -> None:
         self._toggle_tool(PaneKind.TRACE, PaneKind.ALL_TRACES)
 
-    def do_review(self) -> None:
+    def _toggle_diffs(self, view: PaneKind) -> None:
         """A diff needs the whole screen."""
-        self._toggle_tool(PaneKind.REVIEW)
-        if self._workspace.focused_pane.content.view is PaneKind.REVIEW:
+        self._toggle_tool(view)
+        if self._workspace.focused_pane.content.view is view:
             self._workspace.apply(zoomed=True)
+
+    def do_review(self) -> None:
+        self._toggle_diffs(PaneKind.REVIEW)
+
+    def do_compare(self) -> None:
+        self._toggle_diffs(PaneKind.COMPARE)
 
     def do_access(self) -> None:
         self._toggle_tool(PaneKind.ACCESS)

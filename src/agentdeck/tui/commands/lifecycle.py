@@ -33,7 +33,12 @@ class LifecycleCommands:
         from agentdeck.tui.dialogs.new_task import NewTaskDialog
         from agentdeck.tui.state.draft import Draft
 
-        self._draft = self._draft or Draft.blank(self._directory)
+        self._draft = self._draft or Draft(origin=self._directory)
+        agent = self._navigator.current_agent
+        record = agent.record if agent and not agent.machine else None
+        self._draft.follow(
+            Path(record.checkout or record.repo, record.subdirectory) if record else self._directory
+        )
         self._ctx.open_dialog(NewTaskDialog(self._ctx, self._draft, self.start))
 
     def start(self, draft: "Draft") -> None:
@@ -51,7 +56,7 @@ class LifecycleCommands:
             ctx.roster.rescan(then=partial(show, agents))
 
         def failed(problem: str) -> None:
-            draft.problem = problem
+            draft.problem = f"Could not start. {problem}"
             self._draft = self._draft or draft
             if ctx.input.key_count == key_count:
                 self.do_new_task()

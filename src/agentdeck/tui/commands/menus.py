@@ -6,6 +6,7 @@ from functools import partial
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
+from agentdeck.api.groups import group_title, groups
 from agentdeck.config.edit import set_value
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.picker import Item, Picker
@@ -83,4 +84,9 @@ def view_picker(ctx: Context, show: Show, open_shell: Callable[[Agent, Show], No
             Item(f"Shell in {name}", aside, partial(open_shell, agent, show)),
             Item(f"Access of {name}", aside, partial(show, Content(PaneKind.ACCESS, agent.key))),
         ]
+    items += [
+        Item(f"Compare: {group_title(group)}", "", partial(show, Content(PaneKind.COMPARE, group[0].key)))
+        for group in groups(ctx.roster.agents)
+        if len(group) > 1
+    ]
     return Picker(ctx, "Show in this pane", items)

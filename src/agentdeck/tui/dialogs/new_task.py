@@ -3,18 +3,21 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from agentdeck.api.agent import Backend
 from agentdeck.api.card import Entry, EntryKind
-from agentdeck.api.tasks import SANDBOX_ONLY, NewAgent, Offer, Version
+from agentdeck.api.screen import Cursor
+from agentdeck.api.tasks import SANDBOX_ONLY, Completing, NewAgent, Offer, Version, matching
 from agentdeck.tui.context import WHEEL_LINES, Context
 from agentdeck.tui.dialogs.card import entry_lines
+from agentdeck.tui.dialogs.completion import Completer
 from agentdeck.tui.dialogs.writing import WritingDialog
-from agentdeck.tui.engine.drawing import Line, Span, scrolled, tint, width_of, wrap
+from agentdeck.tui.engine.drawing import Line, Span, fit, joined, scrolled, tint, width_of, wrap
 from agentdeck.tui.engine.events import Key, Pointer
 from agentdeck.tui.engine.pens import bold, pill
+from agentdeck.tui.engine.text_editor import TextEditor
 from agentdeck.tui.state.draft import Choices, Draft, Option, Preview, load_choices, read_preview
-from agentdeck.tui.theme import labels
 
 _PLACEHOLDERS = {
     "task": "What should the agent do?",
@@ -22,12 +25,31 @@ _PLACEHOLDERS = {
     "image": "registry.example.test/team/toolchain:1",
     "model": "own setting",
     "base": "HEAD",
+    "branch": "a new one; or NAME, #12, URL",
+    "after": "no other agent",
+    "also": "no other repository",
+}
+_BESIDE = {"base": "branch", "after": "also"}  # fields that share a row, where it is wide enough
+_COMPLETING = {
+    "base": Completing.BASE,
+    "branch": Completing.BRANCH,
+    "also": Completing.REPOSITORY,
+    "repository": Completing.REPOSITORY,
 }
 _AFTER_A_GAP = ("name", "agent", "base")
 _CARD_HEADING = "asked once for this project; starting the task answers it"
-_MARGIN = 14
+_MARGIN, _SHORT_MARGIN = 14, 9
+_LEAST_WIDTH_FOR_PAIRS = 70
+_LEAST_TASK_ROWS, _MOST_TASK_ROWS = 2, 12
+_PREVIEW_ROWS = 7  # what a growing task leaves for it
 _MAX_NOTE_LINES = 5
 _MAX_PREVIEW_CHARACTERS = 4000  # of one line, which may hold a long task
+
+
+class _Row(NamedTuple):
+    line: Line
+    fields: tuple[str, ...] = ()  # from left to right
+    entry: Entry | None = None  # of the card
 
 
 class NewTaskDialog(WritingDialog):
@@ -40,7 +62,14 @@ class NewTaskDialog(WritingDialog):
         self._offered_for: Path | None = None
         self._reading_offer = False
         self._card_read_for: list[NewAgent] = []
-        self._field_at_line: list[str | None] = []
+        self._rows_shown: list[_Row] = []
+        self._completer: Completer | None = None
+        self._field = self._remark = ""
+        self._problem_is_about = draft.requests()
+        prompts = (
+            agent.record.prompt for agent in sorted(ctx.roster.agents, key=lambda each: -each.record.created)
+        )
+        self.earlier = [*dict.fromkeys((*self.earlier, *filter(None, prompts)))]
         self._versions: dict[str, Version | None] = {}
         self._images: dict[str, str] = {}
         self._preview = Preview()
@@ -57,12 +86,17 @@ class NewTaskDialog(WritingDialog):
             return self.ctx.machine.offer(directory), load_choices()
 
         def offered(found: tuple[Offer, Choices]) -> None:
-            draft.offer, draft.remembered = found
-            self._read_versions(draft.offer, directory)
+            offer, draft.remembered = found
+            is_current = draft.directory == directory
+            draft.take_offer(offer)
+            if is_current:  # it may be spelled with `~` now
+                self._offered_for = draft.directory
+            self._heading = f"New task in {Path(offer.repo).name}"
+            self._read_versions(offer, directory)
             go_on()
 
         def failed(problem: str) -> None:
-            draft.problem = problem
+            draft.problem, self._problem_is_about = problem, draft.requests()
             go_on()
 
         def go_on() -> None:
@@ -114,11 +148,28 @@ class NewTaskDialog(WritingDialog):
             if self._preview_stale:
                 self.edited()
 
+        if self._draft.requests() != self._problem_is_about:
+            self._draft.problem = ""
+        if self._completer:
+            self._completer.follow()
         self._preview_stale = self._previewing
         if not self._previewing and not self._reading_offer:
             self._previewing = True
             read = partial(read_preview, self.ctx.machine, self._draft.requests(), self._draft.value("agent"))
             self.ctx.jobs.run(read, show, lambda problem: show(Preview(warnings=(problem,))))
+
+    def _completer_for(self, name: str) -> Completer | None:
+        draft, editor = self._draft, self._draft.editor(name)
+        if editor and name in _COMPLETING:
+            directory = draft.origin if name == "repository" else draft.directory
+            look_up = partial(self.ctx.machine.complete, _COMPLETING[name], directory=directory)
+        elif editor and name == "after":
+            repo = draft.offer.repo if draft.offer else ""
+            names = [agent.record.name for agent in self.ctx.roster.agents if agent.record.repo == repo]
+            look_up = partial(matching, candidates=names[::-1])
+        else:
+            return None
+        return Completer(self.ctx, editor, look_up, self.release_held_keys, is_list=name == "also")
 
     # Drawing.
 
@@ -150,18 +201,75 @@ class NewTaskDialog(WritingDialog):
         )
         return spans[start:]
 
-    def _field_line(self, name: str, y: int, width: int) -> Line:
+    def _label(self, name: str, margin: int, title: str) -> Span:
         styles, active = self.styles, name == self._field
-        margin = _MARGIN if width > 40 else 6
-        room = width - margin - 2
-        title = f"{'▌' if active else ' '} {name.capitalize()[: margin - 2]:<{margin - 2}}"
-        label = title, bold(styles.accent) if active else styles.muted
-        editor = self._draft.editor(name)
+        text = f"{'▌' if active else ' '} {title[: margin - 2]:<{margin - 2}}"
+        return text, bold(styles.accent) if active else styles.muted
+
+    def _cell(self, name: str, x: int, y: int, width: int, margin: int) -> Line:
+        styles, room = self.styles, width - margin - 2
+        label, editor = self._label(name, margin, name.capitalize()), self._draft.editor(name)
         if not editor:
             return [label, *self._option_line(name, room)]
         derived = ", ".join(self._preview.names) if name == "name" and self._draft.value("task") else ""
-        entry = self.field(editor, margin + 2, y, room - 1, derived or _PLACEHOLDERS.get(name, ""))
+        entry = self.field(editor, x + margin + 2, y, room - 1, derived or _PLACEHOLDERS.get(name, ""))
         return [label, *tint([(" ", styles.text), *entry], styles.selection)]
+
+    def _task_rows(self, width: int, margin: int, spare: int) -> list[_Row]:
+        """It grows with its text, and has a second row from the start if there is room."""
+        editor, room = self._draft.editor("task"), width - margin - 3
+        assert isinstance(editor, TextEditor)
+        most = min(max(1 + spare - _PREVIEW_ROWS, min(1 + spare, 4), 1), _MOST_TASK_ROWS)
+        least = _LEAST_TASK_ROWS if spare > _PREVIEW_ROWS else 1
+        count = editor.height_at(room)
+        lines = self.text_field(
+            editor, margin + 2, 1, room, min(max(count, least), most), _PLACEHOLDERS["task"]
+        )
+        titles = ["Task", *[""] * (len(lines) - 1)]
+        if count > len(lines) > 1:
+            titles[-1] = f"{count} rows"
+        return [
+            _Row(
+                [
+                    self._label("task", margin, title),
+                    *tint([(" ", self.styles.text), *line], self.styles.selection),
+                ],
+                ("task",),
+            )
+            for title, line in zip(titles, lines, strict=True)
+        ]
+
+    def _candidates_line(self, margin: int) -> Line:
+        styles, completer = self.styles, self._completer
+        if not completer or not completer.candidates:
+            return ()
+        shown = (
+            [(each, bold(styles.accent) if each == completer.best else styles.muted)]
+            for each in completer.candidates[:20]
+        )
+        return [(" " * (margin + 1), styles.text), *joined(shown, ("  ", styles.text))]
+
+    def _field_rows(self, width: int, height: int, wanted_below: int, needed_below: int) -> list[_Row]:
+        margin = _MARGIN if width > 40 else 6
+        pairs = _BESIDE.items() if width >= _LEAST_WIDTH_FOR_PAIRS else ()
+        beside = {left: right for left, right in pairs if {left, right} <= set(self._draft.fields())}
+        own = {entry.key for entry in self._draft.card} | {"task", *beside.values()}
+        names = [name for name in self._draft.fields() if name not in own]
+        rows = self._task_rows(width, margin, height - 1 - len(names) - needed_below)
+        has_gaps = height > len(rows) + len(names) + len(_AFTER_A_GAP) + wanted_below
+        for name in names:
+            if has_gaps and name in _AFTER_A_GAP:
+                rows.append(_Row(()))
+            y, half = len(rows) + 1, width // 2
+            if other := beside.get(name):
+                left = fit(self._cell(name, 0, y, half, margin), half - 1)
+                right = self._cell(other, half - 1, y, width - half + 1, _SHORT_MARGIN)
+                rows.append(_Row([*left, *right], (name, other)))
+            else:
+                rows.append(_Row(self._cell(name, 0, y, width, margin), (name,)))
+            if self._field in rows[-1].fields and (candidates := self._candidates_line(margin)):
+                rows.append(_Row(fit(candidates, width - 2), (self._field,)))
+        return rows
 
     def _notes(self, width: int) -> list[Line]:
         styles, draft = self.styles, self._draft
@@ -169,7 +277,7 @@ class NewTaskDialog(WritingDialog):
         asks_for_trust = any(entry.kind is EntryKind.TRUST for entry in draft.card)
         warnings = [
             draft.problem,
-            *self._preview.warnings,
+            *(warning for warning in self._preview.warnings if warning not in draft.problem),
             *(() if asks_for_trust else self._preview.ignored),
         ]
         warnings += [each.warning for each in versions if each and each.warning]
@@ -184,9 +292,8 @@ class NewTaskDialog(WritingDialog):
             remarks.append("The agent's own prompts are skipped. The sandbox still asks.")
         if "image" in draft.fields():
             remarks.append(self._images.get(draft.value("image"), ""))
-        notes = {
-            text: pen for texts, pen in ((warnings, styles.error), (remarks, styles.muted)) for text in texts
-        }
+        kinds = ([self._remark], styles.waiting), (warnings, styles.error), (remarks, styles.muted)
+        notes = {text: pen for texts, pen in kinds for text in texts}
         return [
             [("  ", styles.text), *line]
             for text, pen in notes.items()
@@ -197,54 +304,49 @@ class NewTaskDialog(WritingDialog):
     def _preview_lines(self, width: int) -> list[Line]:
         styles, lines = self.styles, list[Line]()
         for label, text in self._preview.lines:
-            shown = labels.home_relative(text[:_MAX_PREVIEW_CHARACTERS])
+            shown = self._draft.shortened(text[:_MAX_PREVIEW_CHARACTERS])
             if len(text) > _MAX_PREVIEW_CHARACTERS:
                 shown += "…"
             for number, line in enumerate(wrap(shown, styles.text, width - _MARGIN - 3)):
                 lines.append([(f"  {'' if number else label:<{_MARGIN - 1}}", styles.muted), *line])
         return lines
 
-    def _card_lines(self, width: int) -> list[tuple[Entry | None, Line]]:
+    def _card_rows(self, width: int) -> list[_Row]:
         styles, draft = self.styles, self._draft
         if not (card := draft.card) or not draft.offer:
             return []
-        lines: list[tuple[Entry | None, Line]] = []
+        rows = []
         if any(entry.is_question for entry in card):
-            heading = [(f"  {'Set-up':<{_MARGIN - 1}}", styles.muted), (_CARD_HEADING, styles.muted)]
-            lines.append((None, heading))
+            rows.append(_Row([(f"  {'Set-up':<{_MARGIN - 1}}", styles.muted), (_CARD_HEADING, styles.muted)]))
         shown = [draft.as_switched(entry) for entry in card]
         for entry, block in zip(card, entry_lines(shown, draft.offer.repo, styles, width - 6), strict=True):
             bar = "▌   " if entry.key == self._field else "    ", bold(styles.accent)
-            lines += [(entry, [bar, *line]) for line in block]
-        return lines
+            rows += [_Row([bar, *line], (entry.key,) if entry.is_question else (), entry) for line in block]
+        return rows
 
     def body(self, width: int, height: int) -> Sequence[Line]:
+        self.caret = None
         notes, preview = self._notes(width), self._preview_lines(width) if width > 40 else []
-        card = self._card_lines(width)
-        keys = [entry.key if entry and entry.is_question else None for entry, _ in card]
-        rows: list[str | None] = [name for name in self._draft.fields() if name not in keys]
-        below = len(card) + bool(card) + len(notes) + len(preview) + bool(preview)
-        if height >= len(rows) + len(_AFTER_A_GAP) + below:
-            rows = [row for name in rows for row in ((None, name) if name in _AFTER_A_GAP else (name,))]
-        if card and height > len(rows) + len(card) + len(notes):
-            rows.append(None)
-        first_of_card = len(rows)
-        rows += keys
-        last_of_field = max(number for number, name in enumerate(rows) if name == self._field)
-        for_rows = max(height - len(notes), 1) if card else height  # a long card must not hide a warning
-        on_last_question = self._field == next(filter(None, reversed(keys)), None)
-        top = scrolled(len(rows) if on_last_question else 0, last_of_field, for_rows, len(rows))
-        self._field_at_line = rows[top : top + for_rows]
-        self._rows_below = len(rows) - top - len(self._field_at_line) if card else 0
-        lines: list[Line] = []
-        for number, name in enumerate(self._field_at_line, top):
-            if number < first_of_card:
-                lines.append(self._field_line(name, number - top + 1, width) if name else ())
-                continue
-            entry, line = card[number - first_of_card]
-            lines.append(line)
-            if entry and name not in rows[number + 1 :]:
-                self._draft.seen.add(entry)
+        card = self._card_rows(width)
+        needed = len(card) + len(notes)
+        rows = self._field_rows(width, height, needed + bool(card) + len(preview) + bool(preview), needed)
+        if card and height > len(rows) + needed:
+            rows.append(_Row(()))
+        rows += card
+        last_of_field = max(number for number, row in enumerate(rows) if self._field in row.fields)
+        # A long form must not hide a warning.
+        for_rows = max(height - len(notes), min(height, _LEAST_TASK_ROWS))
+        on_last_field = self._field == self._draft.fields()[-1]
+        top = scrolled(len(rows) if on_last_field else 0, last_of_field, for_rows, len(rows))
+        self._rows_shown, hidden = rows[top : top + for_rows], rows[top + for_rows :]
+        self._rows_below = len(hidden)
+        cut_off = {row.entry for row in hidden}
+        self._draft.seen.update(
+            row.entry for row in self._rows_shown if row.entry and row.entry not in cut_off
+        )
+        if caret := self.caret:
+            self.caret = Cursor(caret.x, caret.y - top, True)
+        lines = [row.line for row in self._rows_shown]
         lines += notes
         room = max(height - len(lines) - 1, 0)
         self._preview_hidden = max(len(preview) - room, 0) if room else 0
@@ -254,6 +356,8 @@ class NewTaskDialog(WritingDialog):
         return lines
 
     def corner_label(self) -> Line:
+        if self.held_keys:
+            return [("reading the repository…", self.styles.muted)]
         if self._rows_below:
             return [(f"↓ {self._rows_below} more", self.styles.muted)]
         below = self._preview_hidden - self._preview_top
@@ -264,10 +368,12 @@ class NewTaskDialog(WritingDialog):
             return [(key, bold(self.styles.accent)), (f" {words}", self.styles.muted)]
 
         on_card = any(entry.key == self._field for entry in self._draft.card)
+        completes = self._completer and self._completer.best
         return [
             () if self.editor else hint("space", "on or off") if on_card else hint("← →", "choose"),
             hint("space", "several") if self._field == "agent" else (),
-            self.hint("next_item", "next field"),
+            *self.writing_hints(),
+            hint("tab", "complete") if completes else self.hint("next_item", "next"),
             self.hint("accept", "start"),
             self.hint("cancel"),
         ]
@@ -275,6 +381,8 @@ class NewTaskDialog(WritingDialog):
     # Input.
 
     def _go_to(self, name: str) -> None:
+        if name != self._field:
+            self._completer = self._completer_for(name)
         self._field, self.editor = name, self._draft.editor(name)
         if self._offered_for != self._draft.directory:
             self._read_offer()
@@ -287,8 +395,13 @@ class NewTaskDialog(WritingDialog):
         self._go_to(fields[(fields.index(self._field) + by) % len(fields)])
 
     def press(self, key: Key) -> None:
-        if self.held_keys or (self._reading_offer and not (self.editor and key.text)):
-            self.held_keys.append(key)  # what it means depends on the offer
+        completer = self._completer if key.name == "tab" else None
+        needs_offer = self._reading_offer and not (self.editor and key.text)
+        self._remark = ""
+        if self.held_keys or needs_offer or (completer and completer.is_awaited):
+            self.held_keys.append(key)  # what it means depends on what is being read
+        elif completer and completer.take():
+            self.edited()
         elif key.name in ("pageup", "pagedown"):
             self._scroll(1 if key.name == "pagedown" else -1)
         elif self.editor or key.name not in ("left", "right", "space"):
@@ -305,8 +418,9 @@ class NewTaskDialog(WritingDialog):
 
     def point(self, pointer: Pointer) -> None:
         self._scroll(pointer.wheel)
-        if pointer.clicked and 0 < pointer.y <= len(self._field_at_line):
-            self._go_to(self._field_at_line[pointer.y - 1] or self._field)
+        if pointer.clicked and 0 < pointer.y <= len(self._rows_shown):
+            fields = self._rows_shown[pointer.y - 1].fields or (self._field,)
+            self._go_to(fields[-1] if pointer.x >= self.box.width // 2 else fields[0])
 
     def do_next_item(self) -> None:
         self._move(1)
@@ -315,8 +429,10 @@ class NewTaskDialog(WritingDialog):
         self._move(-1)
 
     def do_accept(self) -> None:
-        if self._offered_for != self._draft.directory:  # its defaults differ, so they are shown first
+        if self._offered_for != self._draft.directory:
             self._go_to(self._field)
+            key = self.ctx.settings.keymap.show("accept")
+            self._remark = f"The choices are now those for this repository. Press {key} again to start."
             return
         self.remember(self._draft.value("task"))
         self.ctx.close_dialog()

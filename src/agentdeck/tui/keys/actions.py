@@ -18,6 +18,7 @@ class Group(StrEnum):
     INBOX = "Inbox"
     TRACE = "Trace"
     REVIEW = "Review"
+    COMPARE = "Compare"
     ACCESS = "Access"
     TRASH = "Trash"
     RECAP = "Recap"
@@ -111,6 +112,7 @@ _ALL = [
         ("recap", "u", "recap", "Recap of what happened meanwhile"),
         ("trace", "t", "trace", "Trace of what the agent ran"),
         ("review", "g", "review", "Review and land the agent's work"),
+        ("compare", "C", "compare", "Compare the agents with this task"),
         ("shell", "s", "shell", "Shell in the agent's sandbox"),
         ("access", "l", "access", "Access: grants, ports and notices"),
         ("choose_view", "w", "show here", "Choose what this pane shows"),
@@ -182,6 +184,19 @@ _ALL = [
         ("checkpoints", "T", "turns", "Choose a checkpoint to show"),
         ("roll_back", "u", "roll back", "Roll back to the checkpoint"),
         ("all_changes", "escape", "all changes", "Back to all changes"),
+    ),
+    *_group(
+        Group.COMPARE,
+        ("keep_one", "K", "keep", "Keep this agent, and remove the others"),
+        ("next_column", "right l", "agent", "Next agent"),
+        ("previous_column", "left h", "previous agent", "Previous agent"),
+        ("next_compared", "n tab", "next file", "Next file"),
+        ("previous_compared", "p shift+tab", "previous file", "Previous file"),
+        ("shift_left", "H", "left", "Scroll long lines left"),
+        ("shift_right", "L", "right", "Scroll long lines right"),
+        ("against_chosen", "d", "against this one", "Diff against this agent, or the base"),
+        ("check_all", "t", "check all", "Run the project's check on each"),
+        ("open_column", "enter", "go to agent", "Go to the agent"),
     ),
     *_group(Group.ACCESS, ("revoke", "r delete", "revoke", "Revoke the grant")),
     *_group(

@@ -1,6 +1,6 @@
 """What the new-task form offers, what the user has entered, and what comes of it."""
 
-import os.path
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,11 +17,11 @@ from agentdeck.system import paths
 from agentdeck.system.documents import read_cache, write_cache
 from agentdeck.tui.engine.line_editor import LineEditor
 from agentdeck.tui.engine.text_editor import TextEditor
-from agentdeck.tui.theme import labels
 
 FORMAT = 1
 _PER_AGENT = ("permissions", "model", "effort")
-_TYPED = ("task", "name", "image", "model", "base", "repository")
+_TYPED = ("task", "name", "image", "model", "base", "branch", "after", "also", "repository")
+_PULL_REQUEST = re.compile(r"[#!]\d+|https?://.*")
 _MODE_LABELS = {OWN_SETTING: "own setting", SANDBOX_ONLY: "sandbox only", "accept-edits": "accept edits"}
 
 
@@ -67,6 +67,8 @@ class Draft:
     remembered: Choices = field(default_factory=Choices)
     also: list[str] = field(default_factory=list)  # agents that get the task besides the one picked
     problem: str = ""
+    origin: Path = Path()  # where the dashboard was opened; a relative path starts there
+    _suggested: str = ""  # the repository, as it was filled in for the user
     seen: set[Entry] = field(default_factory=set)  # starting answers only the entries that were on the screen
     _card: tuple[Entry, ...] = ()
     _card_for: list[NewAgent] = field(default_factory=list)
@@ -74,13 +76,30 @@ class Draft:
     _editors: dict[tuple[str, str], LineEditor] = field(default_factory=dict)  # by field and agent
     _picks: dict[tuple[str, str], str] = field(default_factory=dict)
 
-    @classmethod
-    def blank(cls, directory: Path) -> "Draft":
-        return cls(_editors={("repository", ""): LineEditor(labels.home_relative(str(directory)))})
+    def follow(self, directory: Path) -> None:
+        """Goes to that repository, unless the user has chosen one or has begun a task for this one."""
+        if self.value("repository") == self._suggested and not (self._suggested and self.value("task")):
+            self._suggest(str(directory))
+
+    def take_offer(self, offer: Offer) -> None:
+        self.offer = offer
+        if self.value("repository") == self._suggested:
+            self._suggest(self._suggested)
+
+    def _suggest(self, path: str) -> None:
+        self._suggested = self.shortened(path)
+        self._editors.setdefault(("repository", ""), LineEditor()).replace(self._suggested)
+
+    def shortened(self, text: str) -> str:
+        """With `~` for the home on the agents' machine."""
+        home = self.offer.home.rstrip("/") if self.offer else ""
+        return re.sub(rf"(?<![^\s'\"(=]){re.escape(home)}(?=/|$)", "~", text) if home else text
 
     @property
     def directory(self) -> Path:
-        return Path(os.path.expanduser(self.value("repository"))).absolute()
+        """What `~` means is for the machine to say."""
+        typed = self.value("repository")
+        return Path(typed) if typed.startswith("~") else self.origin / typed
 
     @property
     def agents(self) -> list[str]:
@@ -99,7 +118,8 @@ class Draft:
             "model": profile.takes_model,
             "effort": profile.efforts,
         }
-        own = ["task", "name", "agent", "sandbox", *filter(optional.get, optional), "base", "repository"]
+        own = ["task", "name", "agent", "sandbox", *filter(optional.get, optional)]
+        own += ["base", "repository"]
         return [*own, *(entry.key for entry in self.card if entry.is_question)]
 
     # The set-up card. Each of its questions is one more field, named by the entry's key.
@@ -203,6 +223,9 @@ class Draft:
         sandbox = self.value("sandbox")
         return [
             NewAgent(
+                with_repos=tuple(
+                    Path(each.strip()) for each in self.value("also").split(",") if each.strip()
+                ),
                 name=self.value("name"),
                 directory=self.directory,
                 agent=agent or None,
@@ -283,4 +306,9 @@ def read_preview(machine: Machine, requests: list[NewAgent], agent: str) -> Prev
         found = machine.preview(next((each for each in requests if each.agent == agent), requests[0]))
     except UserError as error:
         return Preview(names, warnings=(str(error),))
-    return Preview(names, tuple(found.lines.items()), ignored=found.warnings)
+    # Its long path would push the rest of that line out of sight.
+    lines = {**found.lines}
+    if "writes" in lines:
+        lines["writes"] = lines["writes"].replace(found.record.worktree, "its worktree", 1)
+        lines.setdefault("worktree", found.record.worktree)
+    return Preview(names, tuple(lines.items()), ignored=found.warnings)

@@ -25,6 +25,7 @@ class PaneKind(StrEnum):
     ACCESS = "access"
     INBOX = "inbox"
     REVIEW = "review"
+    COMPARE = "compare"
 
 
 class Content(Struct, frozen=True, omit_defaults=True):

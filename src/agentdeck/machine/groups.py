@@ -1,0 +1,38 @@
+"""Tells which agents have one task: the same words, from the same starting point.
+
+So a task that is given again later, say with another model, joins its group. The same words on another commit
+or for a pull request are another task, and keeping one of a group must never remove that.
+"""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from agentdeck.api.errors import UserError
+from agentdeck.api.tasks import NewAgent
+from agentdeck.git.repository import resolve_base
+from agentdeck.machine.create import Plan
+
+
+def grouped(plans: Sequence[Plan], requests: Sequence[NewAgent]) -> list[Plan]:
+    """For agents that start together."""
+    names = [request.name for request in requests]
+    return [
+        dataclasses.replace(plan, record=replace(plan.record, group=_group(plan, request, names)))
+        for plan, request in zip(plans, requests, strict=True)
+    ]
+
+
+def _group(plan: Plan, request: NewAgent, names: Sequence[str]) -> str | None:
+    """With no words, only agents that start together have one task."""
+    words = (request.prompt or "").strip()
+    if not words and len(names) == 1:
+        return None
+    with suppress(UserError):  # the start says what is wrong with its base
+        start = resolve_base(plan.repository, request.base)[0]
+        facts = words or names, start, plan.record.subdirectory, sorted(map(str, request.with_repos))
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]
+    return None

@@ -1,0 +1,1 @@
+"""The pane that shows agents with one task side by side."""
