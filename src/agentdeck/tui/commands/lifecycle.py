@@ -5,14 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentdeck.api.agent import Agent, Resumed
+from agentdeck.api.agent import Agent
 from agentdeck.api.tasks import NewAgent
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.card import open_card
 from agentdeck.tui.dialogs.questions import Confirmation
 from agentdeck.tui.navigator import Navigator
 from agentdeck.tui.state.jobs import Progress
-from agentdeck.tui.theme import labels
 from agentdeck.tui.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -82,20 +81,6 @@ class LifecycleCommands:
     def do_resume_agent(self) -> None:
         if agent := self._workspace.require_agent():
             self._change(self._ctx.machine.resume, agent, "Resuming")
-
-    def do_resume_all(self) -> None:
-        ctx = self._ctx
-
-        def resumed(outcomes: list[Resumed]) -> None:
-            ctx.roster.rescan()
-            if failures := [f"{agent.record.name}: {problem.text}" for agent, problem in outcomes if problem]:
-                ctx.complain("\n".join(failures))
-            elif outcomes:
-                ctx.inform(f"Resumed {labels.counted(len(outcomes), 'agent')}.")
-            else:
-                ctx.inform("No agent is stopped.")
-
-        ctx.jobs.run(ctx.machine.resume_stopped, resumed, label="Resuming")
 
     def do_stop_agent(self) -> None:
         consequence = "All that it started ends too. Its worktree and branch stay."
