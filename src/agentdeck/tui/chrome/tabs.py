@@ -39,7 +39,7 @@ def _width(row: Sequence[Tab]) -> int:
 
 
 def _tab(agent: Agent, is_current: bool, length: int, styles: Styles) -> Tab:
-    name = _shortened(agent.record.name, max(length, 20) if is_current else length)
+    name = _shortened(agent.label, max(length, 20) if is_current else length)
     marks = labels.marks(agent, styles) if is_current or agent.record.sandbox is Backend.NONE else []
     line = [
         (f" {agent.number}", styles.muted),

@@ -3,6 +3,7 @@
 import os.path
 from functools import partial
 
+from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.tui.browser import address_of, open_in_browser
 from agentdeck.tui.context import Context
@@ -17,15 +18,18 @@ class WorktreeCommands:
 
     def do_open_editor(self) -> None:
         if agent := self._workspace.require_agent():
-            self._ctx.jobs.start_task(self._edit(agent.record.worktree))
+            self._ctx.jobs.start_task(self._edit(agent))
 
-    async def _edit(self, worktree: str) -> None:
+    async def _edit(self, agent: Agent) -> None:
         """The editor is not started in the worktree, where it could find settings that the agent wrote."""
         from agentdeck.tui.external_editor import run_editor
 
+        worktree = agent.record.worktree
         try:
+            if agent.machine:
+                raise UserError(f"Its worktree is on {agent.machine}, at {worktree}. Open it there.")
             if not os.path.isdir(worktree):
-                raise UserError(f"{worktree} is not on this machine, or has been moved.")
+                raise UserError(f"There is no worktree at {worktree}.")
             await run_editor(self._ctx.display, worktree)
         except (UserError, OSError) as error:
             self._ctx.complain(str(error))
@@ -43,7 +47,7 @@ class WorktreeCommands:
         addresses = {port.inside: address_of(port) for port in agent.status.ports}
         items = [Item(f"Port {inside}", url, partial(self._open, url)) for inside, url in addresses.items()]
         if not items:
-            self._ctx.inform(f"{agent.record.name} listens on no port.")
+            self._ctx.inform(f"{agent.label} listens on no port.")
         elif len(items) == 1:
             items[0].pick()
         else:
