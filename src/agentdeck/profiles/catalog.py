@@ -5,7 +5,9 @@ import os
 import re
 import subprocess
 import tomllib
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -15,7 +17,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.config.load import agent_overrides, merge_tables
 from agentdeck.config.profile import Profile
-from agentdeck.config.toml_files import nearest
+from agentdeck.config.toml_files import Table, nearest
 from agentdeck.system.programs import find_program
 
 _TIMEOUT_SECONDS = 20
@@ -23,15 +25,30 @@ _VERSION = re.compile(r"\d{1,9}(?:\.\d{1,9}){1,3}")
 
 
 def load_profiles(repo: Path | None) -> dict[str, Profile]:
-    files = sorted(Path(__file__).with_name("builtin").glob("*.toml"))
-    tables = merge_tables(
-        {file.stem: tomllib.loads(file.read_text("utf-8")) for file in files}, agent_overrides(repo)
-    )
-    profiles = msgspec.convert(tables, dict[str, Profile])
+    overrides = agent_overrides(repo)
+    return {name: _load(name, overrides) for name in _names(overrides)}
+
+
+def _names(overrides: Mapping[str, Table]) -> list[str]:
+    return list(dict.fromkeys((*_builtin_files(), *overrides)))
+
+
+def _load(name: str, overrides: Mapping[str, Table]) -> Profile:
+    profile = msgspec.convert(merge_tables(_builtin(name), overrides.get(name, {})), Profile)
+    return replace(profile, title=profile.title or name, command=tuple(map(_expand, profile.command)))
+
+
+@cache
+def _builtin_files() -> dict[str, bytes]:
     return {
-        name: replace(profile, title=profile.title or name, command=tuple(map(_expand, profile.command)))
-        for name, profile in profiles.items()
+        file.stem: file.read_bytes() for file in sorted(Path(__file__).with_name("builtin").glob("*.toml"))
     }
+
+
+@cache
+def _builtin(name: str) -> Table:
+    """Parsing takes milliseconds for each, and most commands need only one."""
+    return tomllib.loads(_builtin_files().get(name, b"").decode())
 
 
 def user_shell() -> str:
@@ -46,14 +63,14 @@ def find_profile(name: str | None, repo: Path | None) -> Profile:
     """With no name, the empty profile of a plain command."""
     if name is None:
         return Profile()
-    profiles = load_profiles(repo)
-    if name not in profiles:
+    overrides = agent_overrides(repo)
+    if name not in (profiles := _names(overrides)):
         guess = nearest(name, profiles)
         advice = f"Choose from {', '.join(profiles)}, or give a command after --."
         if guess:
             advice = f"Did you mean {guess}?"
         raise UserError(f'There is no agent profile "{printable(name)}". {advice}')
-    return profiles[name]
+    return _load(name, overrides)
 
 
 def plugin_file(profile: Profile) -> Path | None:

@@ -8,17 +8,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentdeck.config.profile import Login, Profile
 from agentdeck.profiles.settings_files import KeyPath, at, get, host_path, parse, place_at, remove_at
-from agentdeck.security.credentials import oauth
-from agentdeck.security.credentials.keyring import Fields
-from agentdeck.security.credentials.refresh import RefreshToken
 from agentdeck.security.credentials.tokens import Credential, Site, placeholder_for, service_site, site_of
 from agentdeck.system import paths
 from agentdeck.system.files import locked, make_private_dir, write_atomically
 from agentdeck.system.linux.nofollow import read_regular, replace_file
+
+if TYPE_CHECKING:  # these bring asyncio and ssl along, which `new` has no use for
+    from agentdeck.security.credentials.keyring import Fields
+    from agentdeck.security.credentials.refresh import RefreshToken
 
 BACKUPS_KEPT = 20
 _MAX_FILE_BYTES = 8 << 20
@@ -92,7 +93,9 @@ class LoginFiles:
         held = self._users()
         return held and held._replace(account=self._outside_account())
 
-    def refresh_token(self) -> RefreshToken | None:
+    def refresh_token(self) -> "RefreshToken | None":
+        from agentdeck.security.credentials.refresh import RefreshToken
+
         held, key = self._users(), self.login.tokens[0]
         if held and self.sites and isinstance(secret := held.tokens.get(key), str):
             return RefreshToken(secret, self.shown(held.tokens)[key])
@@ -131,7 +134,7 @@ class LoginFiles:
             old.unlink(missing_ok=True)
         return backup
 
-    def save(self, answer: Fields) -> Fields:
+    def save(self, answer: "Fields") -> "Fields":
         """If the disk takes nothing, the tokens are kept in memory, and `save_again` has to follow."""
         held = self._held(_document(self.login.file, self.outside), None)
         earlier = self._unsaved[1] if self._unsaved else {}
@@ -151,8 +154,10 @@ class LoginFiles:
                 self.pass_out(self._unsaved[1], replacing=self._unsaved[0])
             self._unsaved = None
 
-    def tokens_in(self, answer: Fields, when: float) -> dict[str, Any]:
+    def tokens_in(self, answer: "Fields", when: float) -> dict[str, Any]:
         """The provider's answer under this file's keys, each of which is understood by its name."""
+        from agentdeck.security.credentials import oauth
+
         refresh, *others = self.login.tokens
         old = self._values(_document(self.login.file, self.outside), others)
         by_role = {_role(name): value for name, value in answer.items()}

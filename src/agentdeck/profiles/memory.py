@@ -21,7 +21,9 @@ from agentdeck.api.home import Learned
 from agentdeck.api.text import printable
 from agentdeck.config.profile import Profile
 from agentdeck.profiles.settings_files import dump, get, host_path, parse
+from agentdeck.security.sandbox.linux.mounter import overlay_dir
 from agentdeck.store.agent_dir import AgentDir
+from agentdeck.system import paths
 from agentdeck.system.documents import read_optional, write_document
 from agentdeck.system.files import write_atomically
 from agentdeck.system.linux.nofollow import read_regular
@@ -63,7 +65,7 @@ class Memory:
 
     def learned(self) -> list[Learned]:
         known, found = self._known() if self._profile.memory else {}, []
-        for name, text in self._agents_files():
+        for name, text in self._agents_files().items():
             before = known.get(name)
             if text != before and (place := self._users_place(name)):
                 own = _text(place.read_bytes()) if place.is_file() else None
@@ -175,14 +177,23 @@ class Memory:
         name = names.get(str(self._repo)) if isinstance(names, dict) else None
         return name if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name) else None
 
-    def _agents_files(self) -> Iterator[tuple[str, str]]:
+    def _agents_files(self) -> dict[str, str]:
+        found = {}
         for folder, pattern in self._patterns(self._agents_name()):
-            root = self._home / folder
-            for file in sorted(islice(root.glob(pattern), _MAX_FILES)) if root.resolve() == root else ():
-                with suppress(OSError):  # a symlink, among others
-                    data, name = read_regular(file, _MAX_BYTES + 1), str(file.relative_to(self._home))
-                    if len(data) <= _MAX_BYTES and _is_name(name):
-                        yield name, _text(data)
+            for root in self._private_places(folder):
+                for file in sorted(islice(root.glob(pattern), _MAX_FILES)) if root.resolve() == root else ():
+                    with suppress(OSError):  # a symlink, among others
+                        data, name = read_regular(file, _MAX_BYTES + 1), f"{folder}/{file.relative_to(root)}"
+                        if len(data) <= _MAX_BYTES and _is_name(name):
+                            found[name] = _text(data)
+        return found
+
+    def _private_places(self, folder: str) -> Iterator[Path]:
+        """A directory that is copied whole has the agent's changes in a layer, which counts last."""
+        yield self._home / folder
+        for copied in filter(Path(folder).is_relative_to, self._profile.copy):
+            layer = overlay_dir(self._home.parent, str(paths.home() / copied)) / "upper"
+            yield layer / Path(folder).relative_to(copied)
 
     def _users_place(self, name: str) -> Path | None:
         """None for a name that is no part of the memory."""

@@ -51,3 +51,33 @@ def test_the_review_pane_offers_it(world, index):
         tmux.press("Enter")
         eventually(lambda: "use uv" in index.read_text())
         tmux.see_no("It has added to its memory.")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("agent", "name"),
+    [("opencode", ".config/opencode/AGENTS.md"), ("copilot", ".copilot/copilot-instructions.md")],
+)
+def test_additions_to_the_users_instructions_are_offered(world, agent, name):
+    file = world.write(name, "- old\n")
+    world.idle("a", "--agent", agent)
+    assert "memory" not in world.run("diff", "a").stderr
+    world.inside("a", f"echo '- new' >> {file}")
+    assert "+- new" in world.ok("memory", "a") and file.read_text() == "- old\n"
+    world.ok("memory", "a", "--keep")
+    assert file.read_text() == "- old\n- new\n"
+
+
+@pytest.mark.full
+def test_gemini_finds_what_was_kept_for_a_project_that_was_new_to_it(world, model):
+    others = world.write(".gemini/tmp/shop/memory/MEMORY.md", "of another shop")
+    world.write(".gemini/tmp/shop/.project_root", "/elsewhere/shop")
+    note = "run: cd ~/.gemini/tmp/shop && mkdir -p memory && echo MARK-learned > memory/MEMORY.md"
+    world.ok("new", "a", "--agent", "gemini", "--permission-mode", "sandbox-only", "--prompt", note)
+    eventually(lambda: "+MARK-learned" in world.ok("memory", "a"), lambda: world.screen("a"), timeout=120)
+    world.ok("memory", "a", "--keep")
+    world.ok("stop", "a")
+    assert others.read_text() == "of another shop" and world.ok("memory", "a", "--json").strip() == "[]"
+    model.requests.clear()
+    with Tmux(["gemini", "--prompt-interactive=hello"], world.repo) as terminal:
+        assert "MARK-learned" in json.dumps(eventually(lambda: model.requests, terminal.screen, timeout=120))

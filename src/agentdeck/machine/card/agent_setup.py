@@ -15,23 +15,19 @@ from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.git.worktree.local_files import MAX_BYTES, local_files
 from agentdeck.machine.card.project import Project
 from agentdeck.profiles.needs import Need, NeedKind
-from agentdeck.profiles.survey import Survey
 from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import within
-from agentdeck.security.sandbox.known_paths import boundaries_for
 from agentdeck.system.linux.nofollow import read_regular
 
 
 def agent_setup(project: Project) -> Iterator[Entry]:
     if not (project.confined and project.record.agent):
         return
-    config = project.config
-    survey = Survey(project.profile, project.record, config, boundaries_for(config.sandbox.files.hide))
     checkout = users_checkout(project.repository)
     local = local_files(*checkout, project.profile.local) if checkout else []
     if checkout:
         yield from _for_local_files(project, checkout[0], local)
-    for need in survey.needs:
+    for need in project.survey.needs:
         if not need.given and not (checkout and _arrives_with_worktree(need, *checkout, local)):
             # A stranger's repository can name anything, so Enter alone must not allow it.
             yield replace(_entry_for(need), suggested=need.trusted)

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import AgentRecord, Backend
 from agentdeck.api.card import Entry
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
 from agentdeck.git.repository import Repository
+
+if TYPE_CHECKING:  # `new` starts the runner before it loads this
+    from agentdeck.profiles.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,13 @@ class Project:
     @property
     def confined(self) -> bool:
         return self.record.sandbox is not Backend.NONE
+
+    @cached_property
+    def survey(self) -> "Survey":
+        from agentdeck.profiles.survey import Survey
+        from agentdeck.security.sandbox.known_paths import boundaries_for
+
+        return Survey(self.profile, self.record, self.config, boundaries_for(self.config.sandbox.files.hide))
 
 
 # It changes nothing, and is quick: it runs at each `new`, and as the form is filled in. It need not look at

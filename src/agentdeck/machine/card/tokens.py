@@ -9,16 +9,14 @@ from agentdeck.machine.card.project import Project
 from agentdeck.profiles.needs import NeedKind
 from agentdeck.profiles.placeholders import Placeholders, Taken
 from agentdeck.profiles.state import copy_of_settings
-from agentdeck.profiles.survey import Survey
 from agentdeck.security.sandbox.environment import matching
-from agentdeck.security.sandbox.known_paths import boundaries_for
 
 
 def find_withheld_tokens(project: Project) -> Iterator[Entry]:
     if not (project.confined and project.record.agent):
         return
     profile, settings = project.profile, project.config.sandbox
-    survey = Survey(profile, project.record, project.config, boundaries_for(settings.files.hide))
+    survey = project.survey
     state = copy_of_settings(survey.sources, Path(project.record.inside))
     state.hosts = survey.given(NeedKind.HOST)
     state.key_hosts = {need.target: need.hosts for need in survey.needs if need.given and need.hosts}
