@@ -45,6 +45,27 @@ def test_each_stored_login_is_found_for_its_own_host(world):
     assert {site for _, site in found(world, lambda _: True)} == {"mirror.example.test/team/shop"}
 
 
+@pytest.mark.full
+def test_no_stored_login_is_used_before_it_is_allowed(world, provider):
+    plant_logins(world)
+    credentials = StoredLogins(os.environ, global_git_settings(world.repo).own, lambda _: False).credentials
+    uses = [(each.placeholder, site) for each in credentials for site in each.sites]
+    certificate = certify(site.host for _, site in uses)
+    provider.authority.write_bytes(certificate.authority)
+    provider.tls.load_cert_chain(world.write("key.pem", certificate.chain_and_key.decode()))
+    script = "; ".join(f"curl -s -H 'Authorization: Bearer {held}' https://{site}/x" for held, site in uses)
+    reads = [f"read from {site.host}" for _, site in uses]
+
+    def sent(allowed):
+        world.configure(f'[sandbox]\nnetwork.allow = ["*"]\nlogins.allow = {allowed}')
+        world.ok("run", "--no-ask", "--", "sh", "-c", script)
+        return [each.headers["authorization"] for each in provider.seen if "authorization" in each.headers]
+
+    assert sent([]) == []
+    tokens = sent(reads)  # the control
+    assert len(tokens) == len(uses) and "placeholder" not in str(tokens)
+
+
 def test_a_repositorys_files_choose_no_host(world):
     plant_logins(world)
     before = found(world)

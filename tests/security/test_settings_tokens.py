@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -133,6 +134,15 @@ PLANTED = {
         {"OPENCODE_CONFIG_CONTENT": json.dumps({"mcp": {"web": MCP["web"]}})},
         {"zen": "opencode.ai", "openai": "api.openai.com/v1", "header": "mcp.example.test/mcp"},
     ),
+    "qwen": (
+        {
+            ".qwen/settings.json": {"mcpServers": MCP},
+            ".qwen/mcp-oauth-tokens.json": [{"token": MCP_LOGIN, "mcpServerUrl": SERVER, "tokenUrl": SERVER}],
+        },
+        {},
+        MCP_HOSTS,
+    ),
+    "copilot": ({".copilot/mcp-config.json": {"mcpServers": MCP}}, {}, MCP_HOSTS),
 }
 
 
@@ -165,24 +175,32 @@ def test_each_token_gets_its_own_hosts_or_none(world, agent):
 
 
 @pytest.mark.parametrize(
-    "agent", [pytest.param(a, marks=[pytest.mark.full] * (a != "claude")) for a in PLANTED]
+    ("world", "agent", "everywhere"),
+    [
+        *(pytest.param(None, each, False, marks=[pytest.mark.full] * (each != "claude")) for each in PLANTED),
+        *(pytest.param(image, "claude", True, marks=pytest.mark.full) for image in (None, "basic")),
+    ],
+    indirect=["world"],
 )
-def test_no_planted_token_is_anywhere_that_a_sandbox_can_read(world, agent):
+def test_no_planted_token_is_anywhere_that_a_sandbox_can_read(world, agent, everywhere):
     plant(world, agent)
+    for name in (".mcp.json", ".claude/settings.local.json", ".gemini/settings.json", ".pi/mcp.json"):
+        world.write(world.repo / name, json.dumps({"mcpServers": MCP}))
     (world.home / "dotfiles").mkdir()
     for file in world.home.glob(".config/opencode/*.jsonc"):  # as a manager of dotfiles has it
         file.symlink_to(file.rename(world.home / "dotfiles" / file.name))
     os.environ["FORGE_TOKEN"] = "CANARY-forge"
     world.configure(
-        "sandbox.ask_timeout = 0.01\n"
+        "[sandbox]\nask_timeout = 0.01\n"
         '[sandbox.credentials.forge]\nhosts = ["git.example.test"]\nvariable = "FORGE_TOKEN"'
     )
     plant_logins(world)
     world.idle("a", "--agent", agent)
     search = "grep -Rhaso -D skip 'CANAR[Y]-[a-z]*' ~"
-    process = world.start_in(
-        "a", f"{search} /run /tmp /dev/shm /proc/[0-9]*/{{environ,cmdline}}; echo $FORGE_TOKEN"
-    )
+    places = "/run /tmp /var/tmp /dev/shm /proc/[0-9]*/{environ,cmdline}"
+    if everywhere:  # but the installed programs, the kernel's files, and this checkout
+        places += f" /!(usr|opt|bin|sbin|lib*|dev|proc|sys|run|tmp|{Path(__file__).parts[1]})"
+    process = world.start_in("a", f"shopt -s extglob\n{search} {places}; echo $FORGE_TOKEN")
     assert re.fullmatch(r"agentdeck-placeholder-\w+\n", process.communicate()[0])
     planted = set(re.findall("CANARY-[a-z]*", repr((PLANTED[agent][:2], STORED))))
     assert planted <= set(world.outside(f"{search} /proc/self/environ").output.split())  # the control

@@ -24,7 +24,9 @@ from tests.support import model_server
 HOSTS = (
     *("localhost", "*.example.test", "*.anthropic.com", "*.claude.com", "*.openai.com", "chatgpt.com"),
     *("*.googleapis.com", "*.x.ai", "openrouter.ai", "api.github.com", "*.githubcopilot.com"),
+    "github.com",
 )
+GITHUB_TOKEN = "gho_CANARY0123456789"
 _WEBSOCKET_SALT = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 
 
@@ -158,6 +160,19 @@ class _Handler(model_server.ModelHandler):
         else:
             answer = {"data": answer} if self.path.endswith("?nested") else answer
             self._send(200 if is_valid else 400, "application/json", json.dumps(answer))
+
+    def _at_code(self, _):
+        """The start of GitHub's device flow."""
+        codes = {"device_code": "d", "user_code": "ABCD-1234", "expires_in": 900, "interval": 1}
+        page = "https://github.com/login/device"
+        self._send(200, "application/json", json.dumps(codes | {"verification_uri": page}))
+
+    def _at_access_token(self, _):
+        answer = {"access_token": GITHUB_TOKEN, "token_type": "bearer", "scope": "read:user"}
+        self._send(200, "application/json", json.dumps(answer))
+
+    def _at_user(self, _):
+        self._send(200, "application/json", '{"login": "me"}')
 
     def _at_echo(self, _):
         """Repeats the request's headers in one of its own, and in its body, a few bytes to a chunk."""

@@ -167,6 +167,13 @@ class Login(_Table, frozen=True, kw_only=True):
     account: KeyPlace | None = None  # changes when someone else logs in
 
 
+class PaneLogin(_Table, frozen=True, kw_only=True):
+    """Where a login in the pane gets its tokens, if that is not where one of `logins` is refreshed."""
+
+    url: str
+    sent_to: tuple[str, ...] = ()  # for a token that lasts and is never refreshed: the URLs that it is for
+
+
 class ApiKey(_Table, frozen=True, kw_only=True):
     variables: tuple[str, ...]  # where the key may be, besides `places`
     places: tuple[KeyPlace, ...] = ()
@@ -231,6 +238,7 @@ class Profile(_Table, frozen=True, kw_only=True):
     # Where a browser login calls back. On your machine they keep their numbers.
     login_ports: tuple[Annotated[int, Meta(ge=1024, le=65535)], ...] = ()
     logins: tuple[Login, ...] = ()
+    pane_logins: tuple[PaneLogin, ...] = ()
     api_keys: tuple[ApiKey, ...] = ()
     token_files: tuple[str, ...] = ()  # patterns for further settings in the directories of `copy`
 

@@ -13,7 +13,7 @@ from agentdeck.git.worktree.ignored_files import copy_ignored, users_checkout
 from agentdeck.git.worktree.local_files import copy_local_files, local_files
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.profiles.catalog import find_profile
-from agentdeck.profiles.project_tokens import with_placeholders
+from agentdeck.profiles.project_tokens import local_copy
 from agentdeck.security.policy.boundaries import within_any
 
 
@@ -46,7 +46,7 @@ def make_ready(
                 checkout[0],
                 names,
                 lambda path: within_any(path, withheld),
-                partial(with_placeholders, profile, record),
+                partial(local_copy, profile, record),
             )
     for problem in problems[:10]:
         progress(problem)

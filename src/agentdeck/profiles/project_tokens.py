@@ -13,27 +13,36 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from agentdeck.api.agent import AgentRecord
+from agentdeck.api.home import Withheld
 from agentdeck.config.profile import Profile
 from agentdeck.profiles.api_keys import Destination, Destinations
 from agentdeck.profiles.settings_files import at, dump, parse, place_at
 from agentdeck.profiles.state import AgentState
-from agentdeck.profiles.token_search import Token, tokens_in
+from agentdeck.profiles.token_search import Carrier, Token, tokens_in
+from agentdeck.security.credentials.scrubbing import Scrubbed, scrub
 from agentdeck.security.credentials.tokens import PLACEHOLDER, placeholder_for
 from agentdeck.system.linux.nofollow import read_regular
 
 _MAX_BYTES = 1 << 20
 
 
-def with_placeholders(profile: Profile, record: AgentRecord, name: str, content: bytes) -> bytes:
-    """`name` is the file's in the checkout. A token whose host is not known stays as it is."""
+def local_copy(profile: Profile, record: AgentRecord, name: str, content: bytes) -> Scrubbed:
+    """Of a file that git does not have. Each secret becomes a placeholder, or else it is withheld."""
+    withheld = []
     known_as = _names(profile, record).get(name)
-    if not known_as:
-        return content
-    document = parse(name, content)
-    found = list(tokens_of(profile, AgentState(), {}, os.environ, name, known_as, content))
-    for token, placeholder, _ in found:
-        place_at(document, token.path, token.replaced_in(at(document, token.path), placeholder))
-    return dump(name, document) if found else content
+    if known_as and (
+        found := list(tokens_of(profile, AgentState(), {}, os.environ, name, known_as, content))
+    ):
+        document = parse(name, content)
+        for token, placeholder, destination in found:
+            stand_in = placeholder
+            if not destination.sites:
+                stand_in = "" if token.carrier is Carrier.VARIABLE else "withheld"
+                withheld.append(Withheld(name, 0, token.name or "password in a URL"))
+            place_at(document, token.path, token.replaced_in(at(document, token.path), stand_in))
+        content = dump(name, document)
+    rest = scrub(name, content)
+    return Scrubbed(rest.data, [*withheld, *rest.withheld])
 
 
 def users_originals(
@@ -57,15 +66,14 @@ def tokens_of(
     known_as: str,
     content: bytes,
 ) -> Iterator[tuple[Token, str, Destination]]:
-    """Those with a host, each with its placeholder. `users` are the user's own settings."""
+    """Each with its placeholder and its hosts. `users` are the user's own settings."""
     document = parse(name, content) if len(content) < _MAX_BYTES else None
     destinations = Destinations(profile, state, {**users, known_as: document}, variables)
     earlier = []
     for token in tokens_in(document):
         earlier.append(token.path)
-        if (destination := destinations.of_token(known_as, document, token)).sites:
-            source = f"./{name}:{token.path}:{earlier.count(token.path)}"
-            yield token, placeholder_for(source, token.secret), destination
+        placeholder = placeholder_for(f"./{name}:{token.path}:{earlier.count(token.path)}", token.secret)
+        yield token, placeholder, destinations.of_token(known_as, document, token)
 
 
 def _names(profile: Profile, record: AgentRecord) -> dict[str, str]:

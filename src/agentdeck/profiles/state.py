@@ -13,6 +13,7 @@ from agentdeck.config.profile import Profile, Setting
 from agentdeck.profiles.settings_files import dump, host_path, parse, select
 from agentdeck.profiles.sources import DOTENV_LINE, Sources, entry_for, is_proxy_variable, keep_one_project
 from agentdeck.security.credentials.scrubbing import is_secret_key
+from agentdeck.security.credentials.tokens import Site, service_site
 from agentdeck.system import paths
 from agentdeck.system.linux.nofollow import read_regular
 
@@ -32,6 +33,7 @@ class AgentState(Struct):
     passed: list[str] = []  # names of variables
     key_hosts: dict[str, tuple[str, ...]] = {}  # of those, each secret one with the hosts that it is for
     hosts: list[str] = []
+    mcp_hosts: list[Site] = []  # which may hand out tokens
     accepted_hosts: list[str] = []  # those with a yes on the card
     upstream: dict[str, str] = {}  # proxy variables
     notices: list[str] = []
@@ -60,6 +62,19 @@ def copy_of_settings(sources: Sources, worktree: Path) -> AgentState:
             state.secrets += _secrets_in(parse(name, content))
             state.files[home / name] = _adapted(sources, name, content, worktree)
     return state
+
+
+def mcp_hosts(sources: Sources) -> list[Site]:
+    """None for an agent with a client certificate, which works only where TLS passes untouched."""
+    if any(name.endswith("_CLIENT_CERT") for name in sources.environment(trusted_only=False)):
+        return []
+    sites = (
+        service_site(found.value)
+        for group in sources.profile.settings
+        if any("mcp" in key for key in group.urls)
+        for found in sources.find_all(group.files, group.urls)
+    )
+    return sorted({Site(site.host, site.port) for site in sites if site and not site.plain})
 
 
 def trust_args(profile: Profile, repo: Path) -> list[str]:

@@ -17,7 +17,7 @@ from agentdeck.profiles.memory import Memory
 from agentdeck.profiles.needs import NeedKind
 from agentdeck.profiles.project_tokens import users_originals
 from agentdeck.profiles.providers import choice_in_environment
-from agentdeck.profiles.state import AgentState, copy_of_settings
+from agentdeck.profiles.state import AgentState, copy_of_settings, mcp_hosts
 from agentdeck.profiles.survey import Survey
 from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import Boundaries, within_any
@@ -43,6 +43,7 @@ def state_for(
     state.accepted_hosts = list(accepted(Path(record.repo), EntryKind.HOST))
     closed = (*config.sandbox.files.hide, *config.sandbox.files.deny)
     state.project_files = list(users_originals(profile, record, lambda path: within_any(path, closed)))
+    state.mcp_hosts = mcp_hosts(survey.sources)
     state.listable = survey.given(NeedKind.LISTING)
     state.upstream, state.notices = survey.upstream, list(survey.notices())
     for need in survey.needs:

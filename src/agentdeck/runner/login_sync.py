@@ -126,7 +126,7 @@ class LoginWatcher:
             self._next_sync.request()  # in case it could not be saved
 
         logins = logins_of(profile, private_home)
-        keyring.logins = refresher = Refresher(logins, own_file, record)
+        keyring.logins = refresher = Refresher(logins, keyring.tokens.issuers, own_file, record)
         self._logins = [LoginSync(files, refresher, approvals) for files in logins]
         self._names = {path.name for files in logins for path in (files.inside, files.outside)}
         self._next_sync = Throttle(self._sync)

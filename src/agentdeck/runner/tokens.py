@@ -11,7 +11,7 @@ from agentdeck.config.profile import Profile
 from agentdeck.config.schema import CredentialConfig, SandboxConfig
 from agentdeck.profiles.state import AgentState
 from agentdeck.security.credentials.java_trust import find_stores
-from agentdeck.security.credentials.tokens import Credential, Site, Tokens, placeholder_for, site_of
+from agentdeck.security.credentials.tokens import Credential, Issuer, Site, Tokens, placeholder_for, site_of
 from agentdeck.security.credentials.trust import tokens_for, trust_additions
 from agentdeck.security.forges.fetching import from_command
 from agentdeck.security.forges.stored import StoredLogins
@@ -52,7 +52,13 @@ def keep_tokens_outside(
         binds += _covers(placeholders.covers, state, spec.directory / "without-tokens")
     state.secrets += [(each.name, each.secret) for each in credentials]
     directory, java_stores = spec.directory / "tls", _java_stores(spec, variables)
-    tokens = tokens_for(credentials, login_sites, {**os.environ, **variables}, directory, java_stores)
+    issuers = [
+        *(Issuer(site_of(each.url), tuple(map(site_of, each.sent_to))) for each in profile.pane_logins),
+        *map(Issuer, state.mcp_hosts),
+    ]
+    tokens = tokens_for(
+        credentials, login_sites, issuers, {**os.environ, **variables}, directory, java_stores
+    )
     if tokens:
         additions, trust_binds = trust_additions(directory, variables, java_stores)
         variables.update(additions)

@@ -14,7 +14,7 @@ from agentdeck.git.command import LONG_TIMEOUT, Git, fields
 from agentdeck.git.layout import Checkout
 from agentdeck.git.worktree.granted_files import keep_out_of_git
 from agentdeck.git.worktree.ignored_files import files_below
-from agentdeck.security.credentials.scrubbing import scrub
+from agentdeck.security.credentials.scrubbing import Scrubbed
 from agentdeck.system.linux.nofollow import make_dirs, read_regular, replace_file
 
 _INSTALLED = ("node_modules", ".venv", "__pycache__", ".git")
@@ -52,7 +52,7 @@ def copy_local_files(
     source: Path,
     names: Sequence[str],
     is_withheld: Callable[[str], bool],
-    with_placeholders: Callable[[str, bytes], bytes],
+    without_secrets: Callable[[str, bytes], Scrubbed],
 ) -> Iterator[str]:
     """No agent has been in the worktree yet. Yields a sentence on each thing that it is not given."""
     wanted = [name for name in names if "\n" not in name and not is_withheld(str(source / name))]
@@ -60,14 +60,14 @@ def copy_local_files(
         origin, target = source / name, checkout.files / name
         try:
             if not os.path.lexists(target):
-                shield = partial(with_placeholders, name) if checkout.guarded else None
+                shield = partial(without_secrets, name) if checkout.guarded else None
                 yield from _copy(origin, target, printable(name), shield)
         except OSError as error:
             yield f"Could not copy {printable(name)}: {error.strerror or error}."
     keep_out_of_git(checkout, wanted)
 
 
-def _copy(origin: Path, target: Path, name: str, shield: Callable[[bytes], bytes] | None) -> Iterator[str]:
+def _copy(origin: Path, target: Path, name: str, shield: Callable[[bytes], Scrubbed] | None) -> Iterator[str]:
     if origin.is_symlink():
         os.close(make_dirs(target.parent))  # fails if the commit has a link on the way
         target.symlink_to(os.readlink(origin))
@@ -77,7 +77,7 @@ def _copy(origin: Path, target: Path, name: str, shield: Callable[[bytes], bytes
         yield f"{name} is too large to be copied unasked. List it in `copy` under [worktree]."
         return
     if shield:
-        clean = scrub(str(origin), shield(content))
+        clean = shield(content)
         content = clean.data
         if secrets := ", ".join(dict.fromkeys(printable(each.name) for each in clean.withheld)):
             yield f"{name} arrives without its secrets ({secrets}). `agentdeck set-up` can allow them."

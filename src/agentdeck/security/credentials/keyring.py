@@ -86,14 +86,16 @@ class Keyring:
         return any(each.forge for each in self._known_at(host, port))
 
     def _known_at(self, host: str, port: int) -> list[Credential]:
-        return [each for each in self.tokens.credentials if any(s.is_at(host, port) for s in each.sites)]
+        return [each for each in self._credentials() if any(s.is_at(host, port) for s in each.sites)]
+
+    def _credentials(self) -> tuple[Credential, ...]:
+        return (*self.tokens.credentials, *(self.logins.credentials() if self.logins else ()))
 
     def sites_at(self, host: str, port: int) -> list[Site]:
         return sorted(site for site in self.tokens.sites if site.is_at(host, port))
 
     def credentials_for(self, address: Address) -> list[Credential]:
-        held = (*self.tokens.credentials, *(self.logins.credentials() if self.logins else ()))
-        return [each for each in held if any(site.covers(address) for site in each.sites)]
+        return [each for each in self._credentials() if any(site.covers(address) for site in each.sites)]
 
     def secrets_at(self, host: str, port: int) -> set[str]:
         """Those that this server may know."""

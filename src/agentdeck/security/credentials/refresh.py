@@ -22,10 +22,18 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentdeck.security.credentials import oauth
 from agentdeck.security.credentials.keyring import Answer, Fields, Forward
-from agentdeck.security.credentials.tokens import PLACEHOLDER, Address, Credential, Site
+from agentdeck.security.credentials.tokens import (
+    PLACEHOLDER,
+    TELLING_PREFIX,
+    Address,
+    Credential,
+    Issuer,
+    Site,
+)
 from agentdeck.security.network.gateway import Denied, Unreachable
 from agentdeck.system.documents import read_optional, write_document
 from agentdeck.system.files import locked, make_private_dir, write_atomically
@@ -71,10 +79,21 @@ class OwnLogin(Struct):
     time: float
     asked: bool = False  # whether the user has said if it should become theirs
     became: str = ""  # the stem of the user's login, once it has
+    sent_to: tuple[Site, ...] = ()  # if it is never refreshed: where its access token goes, which then lasts
 
     @property
     def secret(self) -> str:
-        return str(self.answer.get(oauth.refresh_name(self.answer) or "", ""))
+        name = oauth.access_name(self.answer) if self.sent_to else oauth.refresh_name(self.answer)
+        return str(self.answer.get(name or "", ""))
+
+    def credentials(self, placeholder: str) -> Iterator[Credential]:
+        """Its token may open more than the agent needs, as GitHub's does. That is asked about."""
+        if self.sent_to:
+            name, secret = "a login made in its pane", self.secret
+            own = Credential(name=name, placeholder=placeholder, secret=secret, sites=self.sent_to)
+            hosts = tuple(replace(site, path="") for site in (*self.sites, *self.sent_to))
+            yield own
+            yield replace(own, sites=hosts, held=True, forge=True)
 
 
 class _OwnLogins(Struct):
@@ -85,9 +104,14 @@ class Refresher:
     """The keyring's `Logins`. `record` writes to the trace: the file, whether it was allowed, and why."""
 
     def __init__(
-        self, logins: Sequence[UsersLogin], own_file: Path, record: Callable[[Path, bool, str], None]
+        self,
+        logins: Sequence[UsersLogin],
+        issuers: Sequence[Issuer],
+        own_file: Path,
+        record: Callable[[Path, bool, str], None],
     ) -> None:
         self._logins = logins
+        self._issuers = [*issuers, *(Issuer(site) for login in logins for site in login.sites)]
         self._own_file = own_file
         self._record = record
         holds = "the logins that were made in the agent's pane"
@@ -95,7 +119,10 @@ class Refresher:
         self.own_turn = asyncio.Lock()
 
     def credentials(self) -> Iterator[Credential]:
-        return (credential for login in self._logins for credential in login.credentials())
+        for login in self._logins:
+            yield from login.credentials()
+        for placeholder, own in self.own.items():
+            yield from own.credentials(placeholder)
 
     def secrets(self) -> Iterator[str]:
         yield from (credential.secret for credential in self.credentials())
@@ -103,7 +130,7 @@ class Refresher:
         yield from (login.secret for login in self.own.values())
 
     def is_login_host(self, host: str, port: int) -> bool:
-        return any(site.is_at(host, port) for login in self._logins for site in login.sites)
+        return any(each.site.is_at(host, port) for each in self._issuers)
 
     async def answer(self, address: Address, request: Fields, forward: Forward) -> Answer:
         if not (name := oauth.refresh_name(request)):
@@ -125,13 +152,14 @@ class Refresher:
         login = next((each for each in self._logins if stem.startswith(each.stem)), None)
         if login and any(site.covers(address) for site in login.sites):
             return await self._refresh_users(login, given, refresh)
-        if own and not own.became and any(site.covers(address) for site in own.sites):
+        if own and not own.became and not own.sent_to and any(site.covers(address) for site in own.sites):
             return await self._refresh_own(given, own, refresh)
         raise Denied(f"that login is not refreshed at {address.host}{address.path}")
 
     def keep(self, login: OwnLogin) -> str:
         """Returns its placeholder."""
-        placeholder = f"{PLACEHOLDER}-own-{os.urandom(8).hex()}"
+        prefix = TELLING_PREFIX.match(login.secret)
+        placeholder = f"{prefix[0] if prefix else ''}{PLACEHOLDER}-own-{os.urandom(8).hex()}"
         self.own = dict([*self.own.items(), (placeholder, login)][-_OWN_LOGINS_KEPT:])
         self.save_own()
         return placeholder
@@ -142,13 +170,12 @@ class Refresher:
 
     def _new_login(self, address: Address, answer: Answer) -> Answer:
         fields = oauth.answer_fields(answer)
+        issuers = [each for each in self._issuers if each.site.is_at(address.host, address.port)]
+        login = OwnLogin(tuple(each.site for each in issuers), fields, time.time())
         if not (name := oauth.refresh_name(fields)):
-            return answer
-        sites = (
-            site for login in self._logins for site in login.sites if site.is_at(address.host, address.port)
-        )
-        placeholder = self.keep(OwnLogin(tuple(sites), fields, time.time()))
-        return oauth.with_fields(answer, fields | {name: placeholder})
+            login.sent_to = tuple(site for each in issuers for site in each.sent_to)
+            name = oauth.access_name(fields) if login.sent_to else None
+        return oauth.with_fields(answer, fields | {name: self.keep(login)}) if name else answer
 
     async def _refresh_own(self, placeholder: str, own: OwnLogin, refresh: _Refresh) -> Answer:
         async with self.own_turn:

@@ -80,6 +80,13 @@ class Credential(Struct, frozen=True, kw_only=True):
         return f"Credential({self.name})"  # without the secret
 
 
+class Issuer(Struct, frozen=True):
+    """Where the sandbox may get the tokens of a new login."""
+
+    site: Site
+    sent_to: tuple[Site, ...] = ()  # where an access token goes that comes with no refresh token
+
+
 class Certificate(Struct, frozen=True):
     """What the runner shows a sandbox in the name of its credentials' hosts. All is PEM."""
 
@@ -97,6 +104,7 @@ class Tokens(Struct, frozen=True):
     sites: frozenset[Site]  # those of the credentials and of the logins: TLS is ended for no others
     certificate: Callable[[], Certificate]  # waits until it is made; raises UserError
     trusted: bytes  # the authorities that the user trusts, for the real servers; PEM
+    issuers: tuple[Issuer, ...] = ()
 
 
 def placeholder_for(source: str, secret: str = "") -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.security.credentials import java_trust
-from agentdeck.security.credentials.tokens import Certificate, Credential, Site, Tokens
+from agentdeck.security.credentials.tokens import Certificate, Credential, Issuer, Site, Tokens
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir, write_atomically
 from agentdeck.system.linux.forking import Forked, Report, reap_later
@@ -39,6 +39,7 @@ _PEM = rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
 def tokens_for(
     credentials: Iterable[Credential],
     login_sites: Iterable[Site],
+    issuers: Sequence[Issuer],
     environ: Mapping[str, str],
     directory: Path,
     java_stores: Sequence[Path],
@@ -49,6 +50,7 @@ def tokens_for(
     """
     credentials = tuple(credentials)
     sites = frozenset(login_sites).union(*(credential.sites for credential in credentials))
+    sites = sites.union(*((each.site, *each.sent_to) for each in issuers))
     if not sites:
         return None
     named = [environ.get(name, "") for name in (*_REPLACING, *_REPLACING_IF_SET, _ADDING)]
@@ -58,7 +60,7 @@ def tokens_for(
     for cover in covers:  # it is mounted before it is written
         write_atomically(cover.source, b"", durable=False)
     certificate = _begin_certificate({site.host for site in sites}, trusted, directory, covers)
-    return Tokens(credentials, sites, certificate, trusted)
+    return Tokens(credentials, sites, certificate, trusted, tuple(issuers))
 
 
 def trust_additions(

@@ -1,0 +1,41 @@
+"""Logins that the user did not have before, made in an agent's pane."""
+
+import json
+
+import pytest
+
+from tests.support.providers import GITHUB_TOKEN
+
+pytestmark = pytest.mark.guard
+
+DEVICE = "curl -sS https://github.com/login/oauth/access_token -d grant_type=device_code -d device_code=d"
+
+
+def test_a_new_login_to_an_mcp_server_keeps_its_refresh_token_outside(world, provider):
+    server = {"type": "http", "url": "https://mcp.example.test/mcp"}
+    world.write(world.repo / ".mcp.json", json.dumps({"mcpServers": {"web": server}}))
+    world.configure('sandbox.network.allow = ["mcp.example.test"]')
+    world.idle("a", "--agent", "claude")
+    ask = "curl -sS https://mcp.example.test/token -d grant_type="
+    log_in = f"{ask}authorization_code -d code=good"
+    first = world.inside("a", log_in).output
+    second = world.inside("a", f"{ask}refresh_token -d refresh_token={json.loads(first)['refresh_token']}")
+    assert "CANARY" not in first + second.output and "access_token" in second.output
+    assert provider.refreshes == ["CANARY-refresh-1"] and "CANARY" in world.outside(log_in).output
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("agent", ["pi", "opencode"])
+def test_a_new_github_token_serves_copilot_and_is_asked_about_for_all_else(world, provider, agent):
+    world.configure('sandbox.network.allow = ["github.com", "api.github.com", "*.example.test"]')
+    world.idle("a", "--agent", agent)
+    held = json.loads(world.inside("a", DEVICE).output)["access_token"]
+    assert held.startswith("gho_") and "CANARY" not in held and GITHUB_TOKEN in world.outside(DEVICE).output
+    world.ok("stop", "a")
+    world.ok("resume", "a")
+    provider.seen.clear()
+    use = f"curl -sS -H 'Authorization: Bearer {held}' https://"
+    assert "CANARY" not in world.inside("a", f"{use}api.github.com/copilot_internal/echo").output
+    done = world.inside("a", f"{use}a.example.test; {use}api.github.com/repos", "deny")
+    assert done.asked == [("credential", "read from api.github.com")]
+    assert [GITHUB_TOKEN in repr(each) for each in provider.seen] == [True, False]
