@@ -12,7 +12,6 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -118,10 +117,7 @@ def copy_dependencies(
             users, own, lambda path: any(within(path, each) for each in withheld), same_path=same_path
         )
         names = [name for name in chosen.taken if not os.path.lexists(checkout.files / name)]
-        with ThreadPoolExecutor() as pool:
-            failures = list(
-                pool.map(_copy, [files / name for name in names], [checkout.files / name for name in names])
-            )
+        failures = _copy_all(files, checkout.files, names)
         for name, failure in zip(names, failures, strict=True):
             if failure:
                 yield f"Could not copy {printable(prefix + name)}: {printable(failure)}."
@@ -226,6 +222,15 @@ def _can_reflink(directory: Path) -> bool:
             fcntl.ioctl(clone, _FICLONE, original.fileno())
             return True
     return False
+
+
+def _copy_all(source: Path, target: Path, names: Sequence[str]) -> list[str | None]:
+    if len(names) < 2:
+        return [_copy(source / name, target / name) for name in names]
+    from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda name: _copy(source / name, target / name), names))
 
 
 def _copy(origin: Path, target: Path) -> str | None:
