@@ -159,5 +159,5 @@ def _ask_row(ask: attention.Ask) -> tuple[str, ...]:
         request.kind,
         request.target,
         " › ".join(request.chain),
-        " ".join(filter(None, (*remarks, "Its caller gave up." if gave_up else None))),
+        " ".join(filter(None, (*remarks, "An answer counts for the next try." if gave_up else None))),
     )

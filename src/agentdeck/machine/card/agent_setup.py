@@ -15,7 +15,7 @@ from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.git.worktree.local_files import MAX_BYTES, local_files
 from agentdeck.machine.card.project import Project
 from agentdeck.profiles.needs import Need, NeedKind
-from agentdeck.security.credentials.scrubbing import scrub
+from agentdeck.profiles.project_tokens import local_copy
 from agentdeck.security.policy.boundaries import within
 from agentdeck.system.linux.nofollow import read_regular
 
@@ -60,23 +60,28 @@ def _for_local_files(project: Project, source: Path, names: Sequence[str]) -> It
         if os.path.islink(path):
             if os.path.exists(path) and not within(real := os.path.realpath(path), str(source)):
                 yield replace(path_entry(real, f"{name} is a link to it"), suggested=False)
-        elif _holds_secrets(path) and name not in project.config.worktree.copy:
-            yield Entry(
-                kind=EntryKind.COPY,
-                target=str(path),
-                reason="with the secrets in it, which are otherwise left out",
-                changes=(Change(("worktree", "copy"), (name,)),),
-                effect=Effect.NEXT_TASK,
-                secret=True,
-            )
+        elif name not in project.config.worktree.copy:
+            with suppress(OSError):
+                yield from _for_secrets(project, name, path)
     if names:
         yield note_entry("local files", f"copied, and changes to them do not land: {name_list(names, 3)}")
 
 
-def _holds_secrets(path: Path) -> bool:
-    with suppress(OSError):
-        return bool(scrub(str(path), read_regular(path, MAX_BYTES)).withheld)
-    return False
+def _for_secrets(project: Project, name: str, path: Path) -> Iterator[Entry]:
+    """Where placeholders stand for all of them, it is a mere offer: a host may have been guessed wrong."""
+    content = read_regular(path, MAX_BYTES)
+    copy = local_copy(project.profile, project.record, name, content)
+    if copy.data != content:
+        otherwise = "are otherwise left out" if copy.withheld else "otherwise work only for their own hosts"
+        yield Entry(
+            kind=EntryKind.COPY,
+            target=str(path),
+            reason=f"with the secrets in it, which {otherwise}",
+            changes=(Change(("worktree", "copy"), (name,)),),
+            effect=Effect.NEXT_TASK,
+            secret=True,
+            needed=bool(copy.withheld),
+        )
 
 
 def _arrives_with_worktree(need: Need, source: Path, git_dir: Path, local: Sequence[str]) -> bool:

@@ -95,7 +95,7 @@ def card(
     if request.note:
         details += [(4, line) for line in wrap(request.note, styles.working, inner)]
     if not request.held and request.kind is not AccessKind.AGENT:
-        add(5, "", "The caller gave up. An answer still counts for its next try.", styles.muted)
+        add(5, "", "Nothing waits for this now. An answer counts for the next try.", styles.muted)
     warned = [("▲ ", styles.error)] if chosen.warning and height < 3 else []
     top = [*warned, *heading(ask, styles, width - width_of(warned), now, with_repo)]
     return [(0, top), *((rank, [("  ", styles.text), *line]) for rank, line in details)]
