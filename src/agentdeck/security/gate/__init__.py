@@ -2,5 +2,5 @@
 
 `server` reads the kernel's requests, `mirror` carries them out, and `file_policy` words the questions.
 `places` says where a path is on disk, `names` and `cache` deal with what the kernel remembers, and
-`open_files` and `locks` with what it has open.
+`open_files` and `locks` with what it has open. `shortcuts` reuses a ruling during a search.
 """

@@ -139,6 +139,15 @@ class KernelCache:
             found += [(node, change) for change in batch for node in self._watched.get(change.watch, ())]
         return found
 
+    def fill(self, node: Node, descriptor: int, size: int) -> bool:
+        """Hands over a whole file, to spare a request. It must not be open, or a page may be locked."""
+        try:
+            data = os.pread(descriptor, size, 0)
+            os.writev(self._fuse, [wire.content_notice(node.number, len(data)), data])
+        except OSError:
+            return False
+        return len(data) == size
+
     def drop_attributes(self, node: Node) -> None:
         if node.told:
             node.told = None

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from agentdeck.system.linux.libc import last_error
 from agentdeck.system.linux.nofollow import closing_fd, nofollow_opener, open_nofollow
 
+CAUTIOUS = os.O_NONBLOCK | os.O_NOCTTY  # a file may have become a FIFO or a device since it was looked up
+
 _open_itself = nofollow_opener(os.O_PATH | os.O_NOFOLLOW)
 
 

@@ -21,7 +21,6 @@ import errno
 import os
 import stat
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -36,25 +35,20 @@ from agentdeck.security.gate.names import Names
 from agentdeck.security.gate.nodes import Node, child_path, identity_of, path_of, version_of
 from agentdeck.security.gate.open_files import MAX_OPEN_FILES, OpenFiles
 from agentdeck.security.gate.places import Place, Places
+from agentdeck.security.gate.shortcuts import Shortcuts
 from agentdeck.security.gate.wire import Op, Request
 from agentdeck.security.gate.withheld import WithheldLines
 from agentdeck.security.policy.rules import Policy
 from agentdeck.system.linux import procfs
 from agentdeck.system.linux.libc import syscall
-from agentdeck.system.linux.nofollow import closing_fd, make_dirs, nofollow_opener, open_nofollow
+from agentdeck.system.linux.nofollow import closing_fd, make_dirs, open_nofollow
 
 READ, WRITE = AccessKind.READ, AccessKind.WRITE
 _MAX_LISTED_ENTRIES = 500_000  # an open directory's listing is in the runner's memory
 _PERMISSION_BITS = 0o1777  # never setuid or setgid
 _PASSED_FLAGS = os.O_ACCMODE | os.O_TRUNC | os.O_SYNC
-_CAUTIOUS = os.O_NONBLOCK | os.O_NOCTTY  # it may have become a FIFO or a device since it was looked up
 _CHANGING = os.O_ACCMODE | os.O_TRUNC
 _RENAME_NOREPLACE = 1
-_CHECKED_OPENS = 64  # the policy looks for secrets in the first files that a thread opens
-_MAX_THREADS = 4096
-_RULING_SECONDS = 0.01  # so that an edit of the configuration is noticed in the middle of a search
-
-_open_for_reading = nofollow_opener(os.O_RDONLY | _CAUTIOUS)
 
 
 class Held(Exception):
@@ -84,9 +78,7 @@ class Mirror:
         self._withheld = WithheldLines(self._places.split.copies)
         self._to_mend: dict[int, str] = {}  # by handle
         self._policy = gate_policy.current
-        self._readers: dict[Ruling, set[int]] = {}  # the threads that have used it
-        self._opens: Counter[int] = Counter()  # by thread
-        self._ruled_at = 0.0
+        self._shortcuts = self._new_shortcuts()
         self._told_stale: tuple[Node, int] | None = None
         self._operations: dict[int, Callable[..., bytes | None]] = {
             Op.READ: files.read,
@@ -118,10 +110,13 @@ class Mirror:
         if self._policy is not self._gate_policy.current:
             before, self._policy = self._policy, self._gate_policy.current
             if _on_files(before) != _on_files(self._policy):
-                self._readers = {}
+                self._shortcuts = self._new_shortcuts()
                 self.names.doubt_all()
             if cut_off := self._files.take_back():
                 self._cache.drop_pages(cut_off)
+
+    def _new_shortcuts(self) -> Shortcuts:
+        return Shortcuts(self._policy, self._places, self._withheld.originals(), self._cache, self._files)
 
     def close(self) -> None:
         for handle in list(self._to_mend):
@@ -270,10 +265,24 @@ class Mirror:
             raise self.names.gone(node)
         path = path_of(node)
         if status.st_dev and not self._places.is_split(path):
-            self._need(READ, self.names.place(path), "list", directory=True)
+            place = self.names.place(path)
+            ruling = self._need(READ, place, "list", directory=True)
+            if ruling and path not in self._places.anchors:
+                self._shortcuts.note(node, place, ruling, self._request.thread)
         elif status.st_dev and self._places.lists_in_passing(path):
             self._need(READ, self.names.place(path), "list", directory=True, in_passing=True)
         return status
+
+    def list_quickly(self, number: int, thread: int) -> tuple[int, int] | None:
+        """As `open_quickly`, for a directory."""
+        node = self._nodes.by_number.get(number)
+        if not node or self._policy is not self._gate_policy.current or len(self._listings) >= MAX_OPEN_FILES:
+            return None
+        if not self._shortcuts.keeps_listing(node, thread) or node.path in self._places.anchors:
+            return None
+        handle = next(self._files.handles)
+        self._listings[handle] = None
+        return handle, wire.CACHE_DIR | wire.KEEP_CACHE
 
     def _opendir(self) -> bytes:
         node = self._node
@@ -303,10 +312,12 @@ class Mirror:
         self._unread.discard(handle)
         return wire.listing_reply(entries, offset, size)
 
-    def _releasedir(self, handle: int) -> bytes:
+    def release_listing(self, handle: int) -> bytes:
         del self._listings[handle]
         self._unread.discard(handle)
         return b""
+
+    _releasedir = release_listing
 
     def _fsyncdir(self) -> bytes:
         with suppress(FileNotFoundError, PermissionError):
@@ -317,27 +328,12 @@ class Mirror:
 
     # Files
 
-    def reopen(self, number: int, flags: int, thread: int) -> int | None:
-        """The handle, if the kernel has the file's content, and the thread has just used the same ruling."""
+    def open_quickly(self, number: int, flags: int, thread: int) -> tuple[int, int] | None:
+        """The handle and the flags for the reply, if there is a shortcut."""
         node = self._nodes.by_number.get(number)
-        if (
-            not node
-            or node.readers is None
-            or (node.checked_as and thread not in node.readers)
-            or flags & _CHANGING
-            or self._policy is not self._gate_policy.current
-            or (node.checked_as and time.monotonic() - self._ruled_at > _RULING_SECONDS)
-            or self._files.has_locks(node)
-            or len(self._files.by_handle) >= MAX_OPEN_FILES
-        ):
+        if not node or flags & _CHANGING or self._policy is not self._gate_policy.current:
             return None
-        descriptor = _open_for_reading(node.on_disk)
-        if descriptor < 0:
-            return None
-        if version_of(os.fstat(descriptor)) != node.content:
-            os.close(descriptor)
-            return None
-        return self._files.add(descriptor, node, READ, node.checked_as, self._policy)
+        return self._shortcuts.open(node, thread)
 
     def _open(self, flags: int) -> bytes:
         node, thread = self._node, self._request.thread
@@ -364,21 +360,10 @@ class Mirror:
             self._withheld.read_by(place.path, thread)
         how = wire.KEEP_CACHE if self._keeps_content(node, status) else 0
         if kind is READ and (ruling or place.is_private) and node.content and not is_copied:
-            self._allow_reopening(node, place, ruling)
+            self._shortcuts.note(node, place, ruling, thread)
         if self._places.is_fixed(path) and self._files.has_another_open(node):  # they cannot share pages
             how = wire.DIRECT_IO
         return self._keep_open(descriptor, node, kind, place, how)
-
-    def _allow_reopening(self, node: Node, place: Place, ruling: Ruling | None) -> None:
-        node.checked_as, node.on_disk = None if place.is_private else place.path, os.fsencode(place.path)
-        node.readers = self._readers.setdefault(ruling, set()) if ruling else set()
-        if ruling:
-            thread, self._ruled_at = self._request.thread, time.monotonic()
-            if len(self._opens) > _MAX_THREADS:
-                self._opens.clear()
-            self._opens[thread] += 1
-            if self._opens[thread] >= _CHECKED_OPENS:
-                node.readers.add(thread)
 
     def _open_nameless(self, node: Node, kind: AccessKind, flags: int) -> bytes:
         """If the kernel comes back with the same node, it has no name to look up: it is /proc/self/fd/N."""
@@ -411,7 +396,7 @@ class Mirror:
     def _open_regular(self, path: str, flags: int, mode: int = 0) -> int:
         if len(self._files.by_handle) >= MAX_OPEN_FILES:
             raise error(errno.ENFILE)
-        descriptor = open_nofollow(path, flags | _CAUTIOUS, mode & _PERMISSION_BITS)
+        descriptor = open_nofollow(path, flags | disk.CAUTIOUS, mode & _PERMISSION_BITS)
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)
             raise error(errno.ESTALE)

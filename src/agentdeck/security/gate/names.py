@@ -161,7 +161,7 @@ class Names:
     def doubt_all(self, *, names: bool = False) -> None:
         """The kernel then asks for each one's attributes again, and so learns if it is gone."""
         for node in list(self.nodes.by_number.values()):
-            node.readers = None
+            node.end_shortcuts()
             self._cache.drop_attributes(node)
             if node.file_type == stat.S_IFDIR:
                 node.content = None

@@ -39,6 +39,7 @@ class Node:
     readers: set[int] | None = None  # threads
     checked_as: str | None = None  # the user's file; None for a private one, which any thread may read
     on_disk = b""
+    readers_of_files: tuple[set[int], str] | None = None  # of a directory: threads, and its place on disk
 
     def __init__(self, number: int, parent: "Node | None", path: str, file_type: int) -> None:
         self.number = number
@@ -49,6 +50,9 @@ class Node:
         self.children: dict[str, Node] = {}
         self.handles: list[int] = []
         self.lookups = 0
+
+    def end_shortcuts(self) -> None:
+        self.readers = self.readers_of_files = None
 
     def and_below(self) -> Iterator["Node"]:
         """Parents first."""
@@ -93,8 +97,8 @@ class Nodes:
         if node and node.parent and node.path:
             del node.parent.children[os.path.basename(node.path)]
             for each in list(node.and_below()):
-                each.path = each.readers = None
-                each.children = {}
+                each.path, each.children = None, {}
+                each.end_shortcuts()
 
     def move(self, node: Node | None, parent: Node, name: str) -> None:
         self.remove(parent.children.get(name))
@@ -103,7 +107,8 @@ class Nodes:
             del node.parent.children[os.path.basename(old)]
             node.parent, parent.children[name] = parent, node
             for each in node.and_below():
-                each.path, each.readers = new + path_of(each)[len(old) :], None
+                each.path = new + path_of(each)[len(old) :]
+                each.end_shortcuts()
 
 
 def path_of(node: Node) -> str:

@@ -42,6 +42,7 @@ _SIGNAL_CHECK_MS = 100
 _LOCK_RETRY_MS = 10
 _BURST = 32  # requests in a row, before it looks for other news
 _CLONE_FS = 0x200
+_OPEN, _OPENDIR, _RELEASE, _RELEASEDIR = map(int, (Op.OPEN, Op.OPENDIR, Op.RELEASE, Op.RELEASEDIR))
 _RENAMES = (Op.RENAME, Op.RENAME2)
 
 log = logging.getLogger(__name__)
@@ -142,19 +143,20 @@ class GateServer:
                 self._errands.popleft()()
 
     def _receive_some(self) -> None:
-        """A search opens and closes thousands of files, so those two requests take a short cut."""
+        """A search opens and closes thousands of files and directories, so those requests are not parsed."""
         fuse, buffer, mirror = self._fuse, self._buffer, self._mirror
         buffers, glance = [buffer], wire.GLANCE.unpack_from
-        opening, releasing, how = int(Op.OPEN), int(Op.RELEASE), wire.KEEP_CACHE | wire.NO_FLUSH
         for _ in range(_BURST):
             try:
                 size = os.readv(fuse, buffers)
                 op, unique, node, thread, first = glance(buffer)
-                if op == releasing:
-                    mirror.release(first)
+                if op in (_RELEASE, _RELEASEDIR):
+                    (mirror.release if op == _RELEASE else mirror.release_listing)(first)
                     os.write(fuse, wire.DONE.pack(wire.DONE.size, 0, unique))
-                elif op == opening and (handle := mirror.reopen(node, first & 0xFFFFFFFF, thread)):
-                    os.write(fuse, wire.OPENED.pack(wire.OPENED.size, 0, unique, handle, how))
+                elif (op == _OPEN and (opened := mirror.open_quickly(node, first & 0xFFFFFFFF, thread))) or (
+                    op == _OPENDIR and (opened := mirror.list_quickly(node, thread))
+                ):
+                    os.write(fuse, wire.OPENED.pack(wire.OPENED.size, 0, unique, *opened))
                 else:
                     self._receive(wire.parse(bytes(memoryview(buffer)[:size])))
                     return

@@ -51,7 +51,7 @@ class Op(IntEnum):
 _IN_HEADER = struct.Struct("IIQQIII4x")  # length, opcode, unique, node, uid, gid, thread
 _OUT_HEADER = struct.Struct("IiQ")  # length, negative errno, unique
 
-# For the two requests that a search makes for every file, without `parse`.
+# For the requests that a search makes for every file, without `parse`.
 GLANCE = struct.Struct("4xIQQ8xI4xQ")  # opcode, unique, node, thread, the flags or the handle
 OPENED = struct.Struct("IiQQI4x")  # the header of a reply, handle, flags
 DONE = _OUT_HEADER
@@ -107,7 +107,7 @@ DIRECT_IO, KEEP_CACHE, CACHE_DIR, NO_FLUSH = 1 << 0, 1 << 1, 1 << 3, 1 << 5  # i
 WRITE_FROM_MAPPING = 1
 LOCK_IS_FLOCK = 1
 LAST_OFFSET = 2**63 - 1
-_INVALIDATE_NODE, _INVALIDATE_ENTRY = 2, 3
+_INVALIDATE_NODE, _INVALIDATE_ENTRY, _STORE = 2, 3, 4
 
 _INIT_OUT = struct.Struct("IIIIHHIIH34x")
 _ATTRIBUTES = struct.Struct("QQQqqqIIIIIIIII4x")
@@ -117,6 +117,7 @@ _OPEN_OUT = struct.Struct("QI4x")
 _LOCK_OUT = struct.Struct("QQI4x")  # first byte, last byte, type
 _NODE_NOTICE = struct.Struct("Qqq")  # node, offset, length
 _ENTRY_NOTICE = struct.Struct("QI4x")  # parent, length of the name
+_STORE_NOTICE = struct.Struct("IiQQQI4x")  # the header, node, offset, length
 _WRITE_OUT = struct.Struct("I4x")
 _STATFS_OUT = struct.Struct("QQQQQIII28x")
 _DIRENT = struct.Struct("QQII")  # inode, offset of the next, length of the name, type
@@ -228,6 +229,11 @@ def _notice(code: int, body: bytes) -> bytes:
 
 def stale_node_notice(node: int, *, content: bool) -> bytes:
     return _notice(_INVALIDATE_NODE, _NODE_NOTICE.pack(node, 0 if content else -1, 0))
+
+
+def content_notice(node: int, length: int) -> bytes:
+    """The data follows it."""
+    return _STORE_NOTICE.pack(_STORE_NOTICE.size + length, _STORE, 0, node, 0, length)
 
 
 def stale_entry_notice(parent: int, name: str) -> bytes:

@@ -6,7 +6,7 @@ still write back what it made of the copy. The lines that it never saw are then 
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -56,6 +56,10 @@ class WithheldLines:
     @cached_property
     def _copies(self) -> dict[str, str]:
         return {os.path.realpath(path): copy for path, copy in self._shown.items()}
+
+    def originals(self) -> Iterator[str]:
+        """They are looked up at the first use."""
+        yield from self._copies
 
     def note(self, path: str) -> bool:
         """Before the first change. Returns whether anything of it was withheld."""
