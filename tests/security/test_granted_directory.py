@@ -184,6 +184,33 @@ def test_the_host_and_two_agents_share_a_database_and_lose_no_row(world, granted
 
 
 @pytest.mark.guard
+@pytest.mark.guard
+def test_a_long_search_gets_each_files_content_and_no_file_that_a_rule_closes(world):
+    sizes = [0, 1, 4095, 4096, 4097, 131072, 131073]
+    files = {f"a/{number}": "x" * number for number in range(400)}
+    files |= {f"b/{size}": "".join(map(str, range(size)))[:size] for size in sizes}
+    closed = {"b/zz.key": "canary", "c/zz-denied": "canary", "c/zz-hidden": "canary"}
+    for name, text in {**files, "c/1": "1", "c/2": "2", **closed}.items():
+        world.write(f"lib/{name}", text)
+    rules = '[sandbox.files]\nread = ["~/lib"]\nhide = ["~/lib/c/zz-hidden"]\ndeny = ["~/lib/c/zz-denied"]\n'
+    world.configure(rules)
+    world.idle("a")
+    last = world.home / "lib/c/zz-hidden"
+    eventually(lambda: time.time() - last.stat().st_ctime > 1)  # what has just changed is not cached
+    script = f"cd ~/lib; md5sum {' '.join(files)} c/1 c/2 {' '.join(closed)} 2>/dev/null"
+    everything = world.outside(script).output.splitlines()
+    assert len(everything) == len(files) + 2 + len(closed)
+    for _ in ("first", "again"):
+        assert (
+            world.inside("a", script, "deny --scope once").output.splitlines() == everything[: -len(closed)]
+        )
+    world.write("lib/b/4097", "y" * 4097)
+    assert (
+        world.inside("a", script, "deny --scope once").output.splitlines()
+        == (world.outside(script).output.splitlines()[: -len(closed)])
+    )
+
+
 def test_what_the_kernel_has_cached_follows_the_host_and_ends_with_the_grant(world, granted, start):
     for name in ("edited", "replaced", "deleted", "open", "retyped", "tree/file", "mapped"):
         world.write(granted / name, "old")

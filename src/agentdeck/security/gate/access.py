@@ -23,6 +23,9 @@ class GatePolicy(Protocol):
     @property
     def current(self) -> Policy: ...
 
+    def is_behind(self) -> bool:
+        """Whether the configuration has an edit that `current` lacks."""
+
     def check(self, access: Access) -> Ruling | None:
         """The standing answer, if there is one."""
 

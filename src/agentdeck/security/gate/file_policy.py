@@ -59,13 +59,16 @@ class FilePolicy:
     def on_change(self, callback: Callable[[], None]) -> None:
         self._approvals.on_change(callback)
 
+    def is_behind(self) -> bool:
+        return self._approvals.is_behind()
+
     def check(self, access: Access) -> Ruling | None:
         if access.verb == "enter" and any(within(top, access.path) for top in self._sandbox.spec.tops):
             return _ON_THE_WAY
         if access.in_passing and not self._is_looking_around(access.thread):
             return self.current.prohibition(access.kind, access.path) or _ON_THE_WAY
         ruling = _refusal_for_git(access) or _refusal_for_configuration(access)
-        if not ruling and not self._approvals.is_behind():  # else `hold` takes up the edit, and decides
+        if not ruling and not self.is_behind():  # else `hold` takes up the edit, and decides
             ruling = self.current.ruling(access.kind, access.path, directory=_is_of_directory(access))
             if not ruling and access.verb == "list" and self._sandbox.is_listable(access.path):
                 ruling = Ruling(Verdict.ALLOWED, f"a start-up file looks through {access.path}")

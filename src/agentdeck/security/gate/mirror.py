@@ -116,7 +116,8 @@ class Mirror:
                 self._cache.drop_pages(cut_off)
 
     def _new_shortcuts(self) -> Shortcuts:
-        return Shortcuts(self._policy, self._places, self._withheld.originals(), self._cache, self._files)
+        copied = self._withheld.originals()
+        return Shortcuts(self._gate_policy, self._policy, self._places, copied, self._cache, self._files)
 
     def close(self) -> None:
         for handle in list(self._to_mend):

@@ -5,20 +5,20 @@ that it has allowed before, and for the files beside one, if no rule tells them 
 
 What it must keep true:
 
-- A change of policy ends every shortcut, and so does a rename. Every few milliseconds an open takes the
-  long way, which notices an edit of the configuration.
+- A change of policy ends every shortcut, and so does an edit of the configuration that is yet to be read.
+  A rename ends those of what it moves.
 - A file that is named like credentials, or that any rule names, gets a ruling of its own.
 - The file is still opened on the host, and compared with what the kernel has of it.
 """
 
 import os
 import stat
-import time
 from collections import Counter
 from collections.abc import Iterable
 
 from agentdeck.api.requests import AccessKind, Ruling
 from agentdeck.security.gate import disk, wire
+from agentdeck.security.gate.access import GatePolicy
 from agentdeck.security.gate.cache import KernelCache
 from agentdeck.security.gate.nodes import Node, path_of, version_of
 from agentdeck.security.gate.open_files import MAX_OPEN_FILES, OpenFiles
@@ -29,7 +29,6 @@ from agentdeck.system.linux.nofollow import nofollow_opener
 
 _CHECKED_OPENS = 64  # the policy looks for secrets in the first files that a thread opens
 _MAX_THREADS = 4096
-_RULING_SECONDS = 0.01
 _MAX_SENT_AHEAD = 128 << 10  # bytes; as much as the kernel would read ahead
 _READ = AccessKind.READ
 
@@ -40,24 +39,27 @@ class Shortcuts:
     """Those under one policy."""
 
     def __init__(
-        self, policy: Policy, places: Places, copied: Iterable[str], cache: KernelCache, files: OpenFiles
+        self,
+        gate_policy: GatePolicy,
+        policy: Policy,
+        places: Places,
+        copied: Iterable[str],
+        cache: KernelCache,
+        files: OpenFiles,
     ) -> None:
         """`copied` are the user's files of which the agent has had a copy."""
-        self._policy, self._places, self._copied = policy, places, copied
+        self._gate_policy, self._policy = gate_policy, policy
+        self._places, self._copied = places, copied
         self._cache, self._files = cache, files
         self._readers: dict[Ruling, set[int]] = {}  # the threads that may reuse it
         self._opens: Counter[int] = Counter()  # by thread
-        self._good_until = 0.0
         self._folders_with_rules: set[str] | None = None
 
     def note(self, node: Node, place: Place, ruling: Ruling | None, thread: int) -> None:
         """It has been opened for reading, by a standing answer or since it is private."""
         node.checked_as, node.on_disk = None if place.is_private else place.path, os.fsencode(place.path)
         node.readers = self._readers.setdefault(ruling, set()) if ruling else set()
-        if not ruling:
-            return
-        self._good_until = time.monotonic() + _RULING_SECONDS
-        if node.file_type == stat.S_IFDIR:
+        if not ruling or node.file_type == stat.S_IFDIR:
             return
         if len(self._opens) > _MAX_THREADS:
             self._opens.clear()
@@ -102,7 +104,7 @@ class Shortcuts:
     def _may_reuse(self, node: Node, thread: int) -> bool:
         if node.readers is None:
             return False
-        return not node.checked_as or (thread in node.readers and time.monotonic() < self._good_until)
+        return not node.checked_as or (thread in node.readers and not self._gate_policy.is_behind())
 
     def _take_neighbours_ruling(self, node: Node, thread: int) -> bool:
         if not (node.path and node.parent and node.parent.readers_of_files):
