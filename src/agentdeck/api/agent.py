@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from agentdeck.api.errors import Problem
 from agentdeck.api.relative import Key, Moment, Where
@@ -40,6 +41,14 @@ class Container(Struct, frozen=True, kw_only=True):
     runtime: str | None = None  # None for Podman's default
 
 
+class OtherRepo(Struct, frozen=True):
+    """A further repository of a task. Its fields mean what they do in `AgentRecord`."""
+
+    repo: str
+    checkout: str
+    worktree: str
+
+
 class AgentRecord(Struct, frozen=True, kw_only=True):
     """What is fixed when an agent is created."""
 
@@ -61,6 +70,13 @@ class AgentRecord(Struct, frozen=True, kw_only=True):
     at_checkout: bool = False  # whether its sandbox shows the worktree at that path
     subdirectory: str = ""  # of the worktree, where it starts
     group: str | None = None  # the same for agents of one repository that have one task
+    others: tuple[OtherRepo, ...] = ()  # these alone can be added to later
+
+    @property
+    def parts(self) -> list["AgentRecord"]:
+        """The record as it is for each repository of the task, beginning with the first."""
+        apart = replace(self, at_checkout=True, subdirectory="", others=())
+        return [self, *(replace(apart, **asdict(each)) for each in self.others)]
 
     @property
     def inside(self) -> str:
@@ -75,6 +91,13 @@ class AgentRecord(Struct, frozen=True, kw_only=True):
     def program(self) -> str:
         """What to call the thing that runs."""
         return self.agent or os.path.basename(self.command[0])
+
+
+def describe_added(part: AgentRecord) -> str:
+    return (
+        f"{part.name} now has its own worktree of {part.inside}, from your last commit there. "
+        "Your checkout stays as it is."
+    )
 
 
 class Port(Struct, frozen=True):

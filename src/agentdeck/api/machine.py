@@ -118,6 +118,12 @@ class Machine(Protocol):
 
     def revoke(self, agent: Agent, kind: AccessKind, target: str) -> None: ...
 
+    def add_repository(self, agent: Agent, directory: Path, progress: Progress) -> AgentRecord:
+        """Gives it a worktree of the repository there, in which the calls that are held there go on.
+
+        Returns its record for that repository.
+        """
+
     def home(self, agent: Agent) -> Home: ...
 
     # Its terminal.

@@ -40,6 +40,14 @@ class Review(Struct, frozen=True, kw_only=True):
     carried: tuple[str, ...] = ()  # commits from the agent's base that the target lacks, newest first
     mid_operation: bool = False
     problem: str | None = None
+    # With several repositories, lists and counts above are of them all, and the rest is of the first.
+    parts: tuple["Review", ...] = ()  # each one's own review
+    prefix: str = ""  # of a part: the way to its repository from the first, such as `../lib/`
+
+    @property
+    def each(self) -> tuple["Review", ...]:
+        """One for each repository."""
+        return self.parts or (self,)
 
     @property
     def top(self) -> Snapshot:
@@ -72,11 +80,17 @@ class Review(Struct, frozen=True, kw_only=True):
             conflicts=brief(self.conflicts),
             clashes=tuple(clashes),
             problem=self.problem,
+            others=tuple((part.top.head, part.top.tree, part.base_tip) for part in self.parts[1:]),
         )
 
 
 def short_name(ref: str) -> str:
     return printable(ref.split("/", 2)[-1])
+
+
+def about(prefix: str, sentence: str) -> str:
+    """Says which repository it is about, unless that is the task's first."""
+    return f"In {printable(prefix.rstrip('/'))}: {sentence}" if prefix else sentence
 
 
 class Comment(Struct, frozen=True, kw_only=True):
@@ -97,6 +111,7 @@ class Seen(Struct, frozen=True):
 class Notes(Struct, kw_only=True):
     reviewed: tuple[Seen, ...] = ()  # the state that was shown last, for each checkout
     change: ShownChange | None = None  # and what its target was to get from it
+    others: tuple[tuple[tuple[Seen, ...], ShownChange], ...] = ()  # the same two, for its other repositories
     viewed: dict[str, str] = {}  # path -> the version that was marked
     comments: list[Comment] = []
     outbox: list[str] = []  # messages that wait for the agent to be at rest
@@ -111,6 +126,7 @@ class Checkpoint(Struct, frozen=True):
     heads: tuple[str, ...]  # one for each checkout
     trees: tuple[str, ...]
     left_out: tuple[str, ...] = ()  # files that it could not take, from the top of the worktree
+    others: tuple[int, ...] = ()  # for each other repository of the task, the number of its own checkpoint
 
     @property
     def snapshots(self) -> Snapshots:

@@ -20,6 +20,7 @@ class FileChange(Struct, frozen=True, kw_only=True):
     blob: str = ""
     added: int | None = None  # None for a binary file, and for a change within a large one
     removed: int | None = None
+    repo: int = 0  # above 0, it is in another of the task's repositories, and its path leads there
     checkout: int = 0  # above 0, it is in a submodule
     uncommitted: bool = False
     large: bool = False
@@ -80,6 +81,7 @@ class Work(Struct, frozen=True, kw_only=True):
     conflicts: tuple[str, ...] = ()  # with the base
     clashes: tuple[Clash, ...] = ()
     problem: str | None = None
+    others: tuple[tuple[str, str, str], ...] = ()  # `head`, `tree` and `base` of its other repositories
 
 
 BRIEF_LIMIT = 20

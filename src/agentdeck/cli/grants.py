@@ -1,11 +1,13 @@
 """Commands that decide what an agent may do."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from agentdeck.api import attention
+from agentdeck.api.agent import Agent, describe_added
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.api.text import printable, shorten
@@ -75,10 +77,17 @@ def _answer(
         connect().answer(ask.agent, request_id, allow=allow, scope=Scope(scope), target=target)
 
 
+def _add_repository(agent: Agent, directory: str) -> None:
+    say(describe_added(connect().add_repository(agent, Path(directory), say)))
+
+
 @click.command()
 @_answer_parameters
 @switch_options
-def approve(request_id: str, scope: str, target: str | None, on: Words, off: Words) -> None:
+@click.option(
+    "--worktree", is_flag=True, help="For a write in another repository: let it go to a worktree of that."
+)
+def approve(request_id: str, scope: str, target: str | None, on: Words, off: Words, worktree: bool) -> None:
     """Allow a held request, or accept a set-up card.
 
     \b
@@ -86,7 +95,16 @@ def approve(request_id: str, scope: str, target: str | None, on: Words, off: Wor
       agentdeck approve 3f9c2a1b07
       agentdeck approve 3f9c2a1b07 --scope project
       agentdeck approve 3f9c2a1b07 --on .env
+      agentdeck approve 3f9c2a1b07 --worktree
     """
+    if worktree:
+        if target or on or off or scope != Scope.AGENT:
+            raise click.UsageError("--worktree goes with no other option.")
+        ask = _find(request_id)
+        if not ask.request.repository:
+            raise UserError("This is no write in a repository that the task could add. Leave out --worktree.")
+        _add_repository(ask.agent, ask.request.repository)
+        return
     _answer(request_id, scope, target, allow=True, on=on, off=off)
 
 
@@ -128,14 +146,25 @@ def _targets(read: Words, write: Words, host: Words, login: Words) -> list[tuple
 
 @click.command()
 @_grant_parameters
-def allow(name: str, read: Words, write: Words, host: Words, login: Words) -> None:
-    """Grant a running agent a path or a host.
+@click.option(
+    "--with",
+    "repos",
+    metavar="REPO",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="A worktree of this repository.",
+)
+def allow(name: str, read: Words, write: Words, host: Words, login: Words, repos: Words) -> None:
+    """Grant a running agent a path, a host or another repository.
 
     \b
     Example:
       agentdeck allow refunds --read ~/src/billing --host localhost:5432
     """
-    targets, agent = _targets(read, write, host, login), agent_named(name)
+    given = read, write, host, login
+    targets, agent = _targets(*given) if any(given) or not repos else [], agent_named(name)
+    for repo in repos:
+        _add_repository(agent, connect().resolve_target(AccessKind.READ, repo))
     for kind, target in targets:
         connect().allow(agent, kind, target)
         verb = {AccessKind.NETWORK: "reach", AccessKind.CREDENTIAL: "use your login to"}.get(kind, kind)

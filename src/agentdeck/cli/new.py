@@ -38,6 +38,14 @@ def _complete_profiles(_context: click.Context, _parameter: click.Parameter, typ
 )
 @click.option("--base", metavar="REF", help="Where its branch starts. By default, HEAD.")
 @click.option(
+    "--with",
+    "with_repos",
+    metavar="REPO",
+    multiple=True,
+    type=click.Path(readable=False, path_type=Path),
+    help="Also work in this repository. It can be repeated.",
+)
+@click.option(
     "--permission-mode", metavar="MODE", help="own (the default), ask, accept-edits or sandbox-only."
 )
 @click.option("--model", help="By default, the agent's own setting.")
@@ -59,6 +67,7 @@ def new(
     prompt: str | None,
     prompt_file: BinaryIO | None,
     base: str | None,
+    with_repos: tuple[Path, ...],
     permission_mode: str | None,
     model: str | None,
     effort: str | None,
@@ -97,6 +106,7 @@ def new(
             agent=agent,
             prompt=prompt,
             base=base,
+            with_repos=with_repos,
             permission_mode=permission_mode,
             model=model,
             effort=effort,

@@ -11,7 +11,7 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.clashes import clashes_of
 from agentdeck.api.errors import UserError
 from agentdeck.api.evidence import Run, describe_end
-from agentdeck.api.review import Review, Terms
+from agentdeck.api.review import Review, Terms, about
 from agentdeck.api.text import printable
 from agentdeck.api.work import FileChange, name_list, storable
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
@@ -61,9 +61,12 @@ def diff(
             "conflicts": list(map(storable, review.conflicts)),
             "clashes": [{"name": other, "files": files} for other, files in clashes.items()],
         }
-        print_json(
-            {"files": list(map(_file_fields, review.files)), **(standing if checkpoint is None else {})}
-        )
+        listed = [
+            _file_fields(change, record.repo)
+            for record, part in zip(agent.record.parts, review.each, strict=False)
+            for change in part.files
+        ]
+        print_json({"files": listed, **(standing if checkpoint is None else {})})
         return
     if review.files:
         print_table(("FILE", "ADDED", "REMOVED", ""), map(_file_row, review.files))
@@ -72,14 +75,16 @@ def diff(
             _print_patch(machine.patch(agent, review))
     sys.stdout.flush()
     if checkpoint is None:
-        say(_standing(review))
+        for part in review.each:
+            say(about(part.prefix, _standing(part)))
         _offer_memory(agent)
     for other, files in clashes.items():
         say(f"It conflicts with the agent {other} in {name_list(files)}.")
 
 
-def _file_fields(change: FileChange) -> dict[str, object]:
+def _file_fields(change: FileChange, repo: str) -> dict[str, object]:
     return {
+        "repo": repo,
         "path": storable(change.path),
         "added": change.added,
         "removed": change.removed,

@@ -35,6 +35,8 @@ class WorkspaceRecord(Struct, kw_only=True):
     base: str | None  # the full name of the ref that it started from, if it was one
     checkouts: list[CheckoutRecord]  # the top first, then submodules
     trashed: bool = False
+    position: int = 0  # of its repository among those of the task, each of which has a workspace
+    prefix: str = ""  # the way to it from the first one, as the agent sees them, such as `../lib/`
 
     def write(self, state: Path) -> None:
         write_with_spare(state / "workspace.json", self, version=RECORD_FORMAT)
@@ -83,7 +85,7 @@ class Checkout:
         self.lent = self.state / "lent"  # the objects that the agent borrows
         self.reads_repository = self.state / "no-alternates"  # exists until `worktree.upgrade` has run
 
-        self.inside = INSIDE / "git" / str(number)
+        self.inside = INSIDE / "git" / (f"{record.position}-{number}" if record.position else str(number))
 
         # An empty work tree keeps git away from the agent's files and attributes.
         self.repository_git = Git(self.common_dir, self.empty)

@@ -25,13 +25,12 @@ from agentdeck.machine.card.project import Project
 from agentdeck.machine.containers import choose_container, with_image
 from agentdeck.machine.incomplete import is_half_made, mark_of
 from agentdeck.machine.names import agent_dir_for, check_name
-from agentdeck.machine.place import can_be_covered, subdirectory_of
 from agentdeck.machine.preflight import check_backend, check_texts, project_warnings
 from agentdeck.machine.starting import StartingRunner
 from agentdeck.profiles.catalog import find_profile
 from agentdeck.profiles.command import InitialInput, Launch, check_choices, launch_for
+from agentdeck.runner.place import can_be_covered, other_repo_at, subdirectory_of, worktree_for
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
 from agentdeck.system.linux.nofollow import closing_fd
 
@@ -65,7 +64,8 @@ def plan_agent(request: NewAgent) -> Plan:
     directory = agent_dir_for(repo, request.name)
     if directory.path.exists() and not is_half_made(directory):
         raise _taken(record)
-    return Plan(project.repository, record, directory, profile, project_warnings(repo), project)
+    warnings = tuple(each for part in record.parts for each in project_warnings(Path(part.repo)))
+    return Plan(project.repository, record, directory, profile, warnings, project)
 
 
 def project_for(request: NewAgent) -> Project:
@@ -83,7 +83,7 @@ def project_for(request: NewAgent) -> Project:
         name=request.name,
         repo=str(repo),
         branch=f"agentdeck/{request.name}",
-        worktree=str(paths.data_dir() / "worktrees" / paths.repo_key(repo) / request.name),
+        worktree=worktree_for(repo, request.name),
         agent=agent,
         command=request.command or profile.command,
         sandbox=backend,
@@ -98,6 +98,9 @@ def project_for(request: NewAgent) -> Project:
         at_checkout=bool(checkout and backend is not Backend.NONE and can_be_covered(checkout, profile)),
         subdirectory=subdirectory_of(request.directory, repository),
     )
+    for place in dict.fromkeys(request.with_repos):
+        _, other = other_repo_at(request.directory / os.path.expanduser(place), record, profile)
+        record = replace(record, others=(*record.others, other))
     return Project(repository, config, profile, record, request.base, bool(request.permission_mode))
 
 
@@ -121,6 +124,7 @@ def create_agent(plan: Plan, base: str | None, progress: Callable[[str], None]) 
             from agentdeck.git.worktree.workspace import Workspace
             from agentdeck.machine.card.build import leave_card
             from agentdeck.machine.ready import make_ready  # after the runner, which takes longer to load
+            from agentdeck.machine.repositories import create_others
 
             mark_of(directory).touch()
             workspace = Workspace.create(
@@ -133,6 +137,7 @@ def create_agent(plan: Plan, base: str | None, progress: Callable[[str], None]) 
                 progress=progress,
             )
             make_ready(plan.repository, record, workspace, progress)
+            create_others(directory, record, workspace, progress)
             leave_card(plan.project, directory, progress)
             mark_of(directory).unlink()
             runner.go()
@@ -141,6 +146,10 @@ def create_agent(plan: Plan, base: str | None, progress: Callable[[str], None]) 
             with suppress(OSError):
                 mark_of(directory).touch()
             if workspace:
+                from agentdeck.machine.repositories import discard_other
+
+                for number in range(len(record.others), 0, -1):
+                    discard_other(directory, number)
                 workspace.discard()
             directory.delete()
             with suppress(OSError):

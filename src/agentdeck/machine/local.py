@@ -236,6 +236,11 @@ class LocalMachine:
 
         call(agent, Revoke(kind, target))
 
+    def add_repository(self, agent: Agent, directory: Path, progress: Progress) -> AgentRecord:
+        from agentdeck.machine.repositories import add_repository
+
+        return add_repository(agent, directory, progress)
+
     def home(self, agent: Agent) -> Home:
         from agentdeck.api.home import Home
         from agentdeck.security.sandbox import private_home

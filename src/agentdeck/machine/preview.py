@@ -32,6 +32,8 @@ def describe_plan(plan: Plan, base: str | None) -> dict[str, str]:
     if overlay := launch.environment.get(profile.overlay.variable):
         lines["with"] = f"{profile.overlay.variable}={shlex.quote(overlay)}"
     lines["branch"] = f"{record.branch}, from {commit[:12]}"
+    if record.others:
+        lines["also"] = ", ".join(f"{each.checkout}, from its HEAD" for each in record.others)
     if record.sandbox is Backend.NONE:
         return lines | {
             "worktree": record.worktree,
@@ -44,9 +46,12 @@ def describe_plan(plan: Plan, base: str | None) -> dict[str, str]:
     own = ["your home, but for known secrets"] if settings.home == "casual" and not record.container else []
     own += [f"a copy of your {profile.title} settings and login"] if profile.copy else []
     model_hosts = Survey(profile, record, config, boundaries_for(settings.files.hide)).given(NeedKind.HOST)
-    seen_at = f" (seen at {record.inside})" if record.at_checkout else ""
+    worktrees = (
+        f"{part.worktree} (seen at {part.inside})" if part.at_checkout else part.worktree
+        for part in record.parts
+    )
     lines |= {
-        "writes": ", ".join((record.worktree + seen_at, "a private home and /tmp", *settings.files.write)),
+        "writes": ", ".join((*worktrees, "a private home and /tmp", *settings.files.write)),
         "reads": ", ".join((*system, "the repository's history", *own, *settings.files.read)),
         "reaches": ", ".join((*model_hosts, *settings.network.allow)) or "nothing",
     }

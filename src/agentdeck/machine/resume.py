@@ -81,9 +81,10 @@ def _take_over(directory: AgentDir) -> tuple[Agent, int]:
 
 
 def _mend_after_kill(agent: Agent) -> None:
-    from agentdeck.machine.review.work import open_workspace  # after the runner, which takes longer to load
+    from agentdeck.machine.review.work import workspaces_of  # after the runner, which takes longer to load
     from agentdeck.machine.trash.moves import finish_restoring
 
-    workspace = open_workspace(agent)
+    workspaces = workspaces_of(agent)
     finish_restoring(agent)
-    workspace.unlock()
+    for workspace in workspaces:
+        workspace.unlock()

@@ -14,9 +14,8 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.terminal import AGENT_TERMINAL, TerminalMessage
+from agentdeck.api.requests import Request
 from agentdeck.config.load import load_config
-from agentdeck.git.sync.watcher import keep_in_sync
-from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.profiles.catalog import find_profile, user_shell
 from agentdeck.profiles.command import InitialInput, launch_for
 from agentdeck.profiles.conversations import value_at
@@ -34,9 +33,10 @@ from agentdeck.runner.status.usage import Feed, UsageMeter
 from agentdeck.runner.terminal.messenger import Messenger, is_one_key
 from agentdeck.runner.terminal.session import ScreenSnapshots, TerminalSession
 from agentdeck.runner.work.diff_monitor import DiffMonitor
-from agentdeck.runner.work.grant_follower import GrantFollower
 from agentdeck.runner.work.outbox import Outbox
+from agentdeck.runner.work.repositories import Repositories
 from agentdeck.runner.work.setup import Setup
+from agentdeck.runner.workspaces import binds_of, git_directories_of, open_workspaces
 from agentdeck.security.sandbox.backend import Process
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.linux.logins import arrange_to_outlive_login
@@ -55,7 +55,8 @@ class AgentRunner:
         repo = Path(record.repo)
         self._config = load_config(repo)
         self._profile = find_profile(record.agent, repo)
-        self._workspace = Workspace.open(directory.git)
+        workspaces = open_workspaces(directory, record)
+        self._workspace = workspaces[0]
         self._workspace.upgrade()
         self._feed = Feed(directory.feed, self._profile)
         spec = build_spec(
@@ -63,12 +64,13 @@ class AgentRunner:
             record,
             self._config,
             self._profile,
-            binds=[*self._workspace.binds(), self._feed.bind],
-            read_only=[checkout.common_dir for checkout in self._workspace.checkouts],
+            binds=[*binds_of(workspaces), self._feed.bind],
+            read_only=git_directories_of(workspaces),
         )
         hooks = Hooks(
             observe=self._observe,
             status_changed=self._status_changed,
+            describe=self._describe,
             stopping=self._stopping,
             handle=self._handle,
             peer_left=self._peer_left,
@@ -89,8 +91,8 @@ class AgentRunner:
         private_home = spec.private_home if self._sandbox.confined else None
         self._meter = UsageMeter(self._profile, record, private_home, self._last_run, session.changed)
         self._typing: asyncio.Task[None] | None = None
-        self._work = DiffMonitor(directory, self._workspace, session.changed)
-        self._granted_files = GrantFollower(record, self._workspace, session)
+        self._work = DiffMonitor(directory, workspaces, session.changed)
+        self._repositories = Repositories(directory, record, self._profile, session, self._work)
         self._outbox = Outbox(directory, session.changed)
         self._setup: Setup | None = None
         self._opening = InitialInput(record.prompt)
@@ -111,20 +113,17 @@ class AgentRunner:
         with self._logins_in_step():
             if self._last_run:
                 self._take_over(self._last_run)
-            self._granted_files.catch_up()
+            self._repositories.follow_grants()
             program = self._start_agent()
             await session.serve()
             on_running()
-            tell_of_sync = partial(session.notice, NoticeCode.SYNC)
-            syncing = asyncio.create_task(
-                keep_in_sync(self._workspace, tell_of_sync, self._work.look_again, session.retract)
-            )
+            await self._repositories.take_up_added()  # while it had no socket to be told on
             self._work.start()
             self._outbox.reload()
             copying = asyncio.create_task(asyncio.to_thread(copy_own_code, self._directory.code))
             common_screens()  # while the file is still this release's
             ended = await session.until_end(program, resumable=True)
-        syncing.cancel()
+        self._repositories.stop_syncing()
         await self._save_work()
         await self._meter.finish()
         await copying
@@ -138,6 +137,9 @@ class AgentRunner:
         own_file = self._directory.path / "logins.json"
         watcher = LoginWatcher(self._profile, home, own_file, keyring, enforcer.approvals)
         return closing(watcher)
+
+    def _describe(self, request: Request) -> Request:
+        return self._repositories.with_offer(request)
 
     def _stopping(self) -> None:
         terminal = self._terminals.get(AGENT_TERMINAL)
@@ -159,7 +161,7 @@ class AgentRunner:
         if self._notifier:
             self._notifier.status_changed(status)
         self._work.status_changed(previous, status)
-        self._granted_files.catch_up()
+        self._repositories.follow_grants()
         if status.state.ended:
             for terminal in self._terminals.values():
                 terminal.close()
@@ -189,6 +191,8 @@ class AgentRunner:
                 self._outbox.reload()
             case control.CardAnswered():
                 return self._card.take_answer(self._session)
+            case control.RepositoryAdded():
+                return self._repositories.take_up_added()
             case control.ReadReview():
                 return self._work.last_review()
             case control.OpenShell():
@@ -258,12 +262,10 @@ class AgentRunner:
         activity.read_screen = partial(terminal.text, history=False)
         self._feed.listen(self._on_feed)
         start = partial(self._launch, activity)
-        if not (due := self._workspace.setup_due).exists():
+        if not (steps := self._repositories.to_set_up()):
             return start(slave)
         spawn = partial(self._spawn_on, environment={}, at_top=True)
-        self._setup = Setup(
-            Path(record.repo), due, self._sandbox, terminal, slave, spawn, start, self._session.changed
-        )
+        self._setup = Setup(steps, self._sandbox, terminal, slave, spawn, start, self._session.changed)
         return self._setup
 
     def _launch(self, activity: Activity, slave: int) -> Process:
@@ -316,6 +318,5 @@ class AgentRunner:
             self._session.notice(NoticeCode.CONVERSATION, "It ended before its task was sent.")
         terminal.drain()
         self._snapshots.close(partial(terminal.save, self._directory.last_screen))
-        for sentence in await asyncio.to_thread(self._workspace.sync):
-            self._session.notice(NoticeCode.SYNC, sentence)
+        await self._repositories.sync()
         await self._work.finish()

@@ -19,8 +19,11 @@ with loading():
     from contextlib import suppress
     from pathlib import Path
 
-    from agentdeck.api.agent import AgentRecord, Backend, Status
+    from msgspec.structs import replace
+
+    from agentdeck.api.agent import AgentRecord, Backend, OtherRepo, Status
     from agentdeck.api.errors import UserError
+    from agentdeck.api.mounts import Bind
     from agentdeck.api.requests import Verdict
     from agentdeck.api.text import printable
     from agentdeck.api.trace import Event
@@ -72,14 +75,24 @@ async def _run(scratch: Path) -> int:
 def _sandbox_for(job: Job, directory: AgentDir) -> tuple[SandboxSpec, Status | None]:
     """Also returns the agent's status, whose grants the command shares."""
     workspace = WorkspaceRecord.read(job.workspace)
+    others: list[OtherRepo] = []
+    binds = list(job.binds)
     try:
         agent = AgentDir(job.workspace.parent).read()
-        repo, last_run = agent.record.repo, agent.status
-        checkout = agent.record.checkout or repo
+        repo, last_run, parts = agent.record.repo, agent.status, agent.record.parts
+        if workspace.position >= len(parts):
+            raise UserError("It is still being added to the task.")
+        own = parts.pop(workspace.position)
+        checkout = own.checkout or own.repo
         # git-crypt gets its key from the repository, and beside it must find none of the agent's programs.
         users = (checkout, *(each.common_dir for each in workspace.checkouts))
         has_key = any(bind.target.is_relative_to(place) for bind in job.binds for place in users)
-        at_checkout = agent.record.at_checkout and job.workdir == Path(workspace.worktree) and not has_key
+        at_checkout = own.at_checkout and job.workdir == Path(workspace.worktree) and not has_key
+        if at_checkout and parts:
+            others, beside = _other_worktrees(
+                AgentDir(job.workspace.parent), agent.record, workspace.position
+            )
+            binds += beside
     except (OSError, UserError):  # with a damaged record, the configuration alone counts
         repo, last_run = str(main_checkout(Path(workspace.checkouts[0].common_dir))), None
         checkout, at_checkout = repo, False
@@ -94,10 +107,29 @@ def _sandbox_for(job: Job, directory: AgentDir) -> tuple[SandboxSpec, Status | N
         created=time.time(),
         checkout=checkout,
         at_checkout=at_checkout,
+        others=tuple(others),
     )
     read_only = [Path(checkout.common_dir) for checkout in workspace.checkouts]
     config = load_config(Path(repo))
-    return build_spec(directory, record, config, ask=False, binds=job.binds, read_only=read_only), last_run
+    return build_spec(directory, record, config, ask=False, binds=binds, read_only=read_only), last_run
+
+
+def _other_worktrees(
+    directory: AgentDir, record: AgentRecord, own: int
+) -> tuple[list[OtherRepo], list[Bind]]:
+    """A hook finds the task's other repositories as the agent has them, and cannot change them."""
+    from agentdeck.git.worktree.workspace import Workspace
+
+    others, binds = [], []
+    for number, part in enumerate(record.parts):
+        if number != own and part.at_checkout:
+            with suppress(OSError, UserError):  # it is not there yet, or no longer
+                git = [
+                    replace(bind, writable=False) for bind in Workspace.open(directory.git_of(number)).binds()
+                ]
+                binds += [Bind(Path(part.worktree), Path(part.worktree), copy_on_write=True), *git]
+                others.append(OtherRepo(part.repo, part.inside, part.worktree))
+    return others, binds
 
 
 def _relay(descriptor: int) -> None:

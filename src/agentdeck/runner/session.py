@@ -26,7 +26,7 @@ from agentdeck.api.agent import STOPPED_BY_USER, NoticeCode, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
-from agentdeck.api.requests import AccessKind, Verdict
+from agentdeck.api.requests import AccessKind, Request, Verdict
 from agentdeck.api.trace import Event, EventType
 from agentdeck.config.schema import Config
 from agentdeck.runner.executions import Executions
@@ -61,6 +61,7 @@ class Hooks(Struct, frozen=True, kw_only=True):
 
     observe: Callable[[], Status] | None = None  # the program's state now; without it, no status is kept
     status_changed: Callable[[Status], None] = _ignore  # gets the previous one
+    describe: Callable[[Request], Request] = lambda request: request  # adds what the owner knows of one
     noticed: Callable[[str], None] = _ignore
     recorded: Callable[[Event], None] = _ignore  # from any thread
     stopping: Callable[[], None] = _ignore
@@ -219,7 +220,7 @@ class Session:
                 runner_pid=os.getpid(),
                 boot=procfs.boot_id(),
                 sandbox_pid=self.sandbox.processes.init or status.sandbox_pid,
-                requests=tuple(requests),
+                requests=tuple(map(self._hooks.describe, requests)),
                 blocked=self._blocked,
                 grants=enforcer.grants if self.sandbox.confined else (),
                 revoked=enforcer.revoked,

@@ -31,7 +31,7 @@ from agentdeck.security.sandbox import environment
 from agentdeck.security.sandbox.git_settings import global_git_settings
 from agentdeck.security.sandbox.known_paths import boundaries_for, configured_grants
 from agentdeck.security.sandbox.restrictions import Restrictions
-from agentdeck.security.spec import Limits, SandboxSpec
+from agentdeck.security.spec import Limits, SandboxSpec, Worktree
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
 from agentdeck.system.files import make_private_dir
@@ -107,8 +107,9 @@ def build_spec(
     boundaries = boundaries_for(
         settings.files.hide, (*read_only, *map(Path, settings.env.files), *secret_files.values())
     )
-    if repo != workdir and (keys := repo / ".git/git-crypt").is_dir():
-        boundaries = replace(boundaries, credentials={**boundaries.credentials, str(keys): "decryption keys"})
+    for part in record.parts:
+        if part.repo != part.worktree and os.path.isdir(keys := f"{part.repo}/.git/git-crypt"):
+            boundaries = replace(boundaries, credentials={**boundaries.credentials, keys: "decryption keys"})
     # Programs get the file's own bytes, also under a locale that is not UTF-8.
     given = {name: os.fsdecode(value.encode()) for name, value in from_files.items()}
     given |= {"PWD": record.inside, "AGENTDECK_AGENT": record.name}
@@ -132,6 +133,7 @@ def build_spec(
         directory=directory.sandbox,
         workdir=workdir,
         mounted_at=Path(record.inside) if record.at_checkout else None,
+        others=other_worktrees(record),
         subdirectory=record.subdirectory,
         repo=repo,
         branch=record.branch,
@@ -194,6 +196,13 @@ def build_spec(
         tokens=tokens,
         redactor=Redactor([*secrets, *state.secrets]),
     )
+
+
+def other_worktrees(record: AgentRecord) -> list[Worktree]:
+    return [
+        Worktree(Path(each.worktree), Path(each.checkout), number)
+        for number, each in enumerate(record.others, 1)
+    ]
 
 
 def _rules_in(settings: SandboxConfig) -> Rules:

@@ -58,6 +58,10 @@ class AgentDir:
     def for_key(cls, key: str) -> "AgentDir":
         return cls(agents_dir() / key)
 
+    def git_of(self, number: int) -> Path:
+        """`git`, for each of the task's repositories. The first is 0."""
+        return self.path / f"git-{number}" if number else self.git
+
     def create(self, record: AgentRecord) -> int:
         """Raises FileExistsError if the name is taken. Returns the lock's descriptor."""
         make_private_dir(self.path.parent)
@@ -197,14 +201,16 @@ def _repair_advice(directory: AgentDir) -> str:
 
 
 def note_missing_files(agent: Agent, directory: AgentDir) -> Agent:
-    """Says so if the repository or the worktree has gone. A runner notices that for itself."""
+    """Says so if the repository or the worktree is gone, unless we are moving it. A runner looks itself."""
     record = agent.record
     if not agent.status.state.ended or not directory.git.is_dir():
         return agent
-    if not os.path.isdir(record.repo):
-        message = f"its repository was moved or deleted: move it back to {record.repo}"
-    elif not os.path.isdir(record.worktree) and not directory.is_locked():  # or we are moving it just now
+    if gone := [part.repo for part in record.parts if not os.path.isdir(part.repo)]:
+        message = f"its repository was moved or deleted: move it back to {gone[0]}"
+    elif not all(os.path.isdir(part.worktree) for part in record.parts) and not directory.is_locked():
         message = "its worktree was moved or deleted: move it back, or `rm` and `restore` it"
+    elif record.others and any(directory.path.glob("git*/0/landing.json")):
+        message = f"its landing is not finished: `agentdeck merge {record.name}` completes it"
     else:
         return agent
     return replace(agent, status=replace(agent.status, message=message))

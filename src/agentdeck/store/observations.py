@@ -2,7 +2,7 @@
 
 import os.path
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from agentdeck.api.evidence import Run
@@ -16,11 +16,16 @@ _MAX_RUNS, _MAX_OLDER_FAILURES, _MAX_TARGETS, _MAX_DEPTH = 12, 12, 100, 30
 _UNKNOWN = "?"
 
 
-def read_runs(log: Path, worktree: str, is_check: Callable[[Sequence[str]], bool]) -> list[Run]:
-    """The last run of each command in each directory, newest first. Newer passes push out no failure."""
+def read_runs(
+    log: Path, worktrees: Mapping[str, str], is_check: Callable[[Sequence[str]], bool]
+) -> list[Run]:
+    """The last run of each command in each directory, newest first. Newer passes push out no failure.
+
+    `worktrees` has the way to each from the first.
+    """
     runs: list[Run] = []
     seen: set[tuple[tuple[str, ...], str | None]] = set()
-    tops = (worktree, os.path.realpath(worktree))
+    tops = {form: way for top, way in worktrees.items() for form in (top, os.path.realpath(top))}
     with reading(log) as database:
         database.create_function("hinted", 1, lambda text: bool(HINTS.search(text)), deterministic=True)
         rows = database.execute(
@@ -71,8 +76,12 @@ def _run_of(event: Event, command: Command, directory: str) -> Run:
     )
 
 
-def _directory(cwd: str | None, tops: Sequence[str]) -> str:
-    inside = (os.path.relpath(cwd, top) for top in tops if cwd and within(cwd, top))
+def _directory(cwd: str | None, tops: Mapping[str, str]) -> str:
+    inside = (
+        os.path.normpath(way + os.path.relpath(cwd, top))
+        for top, way in tops.items()
+        if cwd and within(cwd, top)
+    )
     return next(inside, cwd or _UNKNOWN)
 
 

@@ -59,6 +59,10 @@ class CardAnswered(Message):
     """The user has answered the project's set-up card. Replied to with `Remarks`."""
 
 
+class RepositoryAdded(Message):
+    """The agent's record has gained a repository. Replied to once the agent sees its worktree."""
+
+
 class Remarks(Message):
     sentences: tuple[str, ...]
 

@@ -2,28 +2,28 @@
 
 The state is reviewed once more against the branch as it is now, and the tree that this works out is the
 one that is committed. It has to make the change that the user was shown. Whatever refuses, refuses before
-anything changes, and a move that fails halfway is taken back. Landings on one repository take turns.
+anything changes in any of the task's repositories. Only then does `moves.py` move the branches. Landings
+on one repository take turns.
 """
 
-import os
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from msgspec import Struct
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.review import Review, Snapshots, Terms, short_name
 from agentdeck.api.text import printable
 from agentdeck.api.work import FileChange, ShownChange
-from agentdeck.git.command import Git, GitError, explained
+from agentdeck.git.command import GitError, explained
 from agentdeck.git.hooks.run import ProposedCommit
 from agentdeck.git.layout import BRANCH_PREFIX
-from agentdeck.git.locks import clear_stale_locks, exclusive
+from agentdeck.git.locks import exclusive
 from agentdeck.git.merge import refusals
 from agentdeck.git.merge.commits import Committer, verify_commit
-from agentdeck.git.merge.fast_forward import fast_forward, require_no_overlap, take_back
-from agentdeck.git.repository import discover
+from agentdeck.git.merge.fast_forward import require_no_overlap
+from agentdeck.git.merge.moves import Move, Mover, conclude, move_together, taking_turns
 from agentdeck.git.review import changes
+from agentdeck.git.review.joint import in_repository
 from agentdeck.git.review.landed import already_landed
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.review.target import (
@@ -34,21 +34,31 @@ from agentdeck.git.review.target import (
     target_at,
     upstream_of,
 )
-from agentdeck.git.sync.advance import GitBusy, OffBranch, advance_host, is_mid_operation
+from agentdeck.git.sync.advance import GitBusy, OffBranch, advance_host
 from agentdeck.git.sync.importer import import_large_files, transfer
 from agentdeck.git.worktree.private import PrivateGit
-from agentdeck.system.documents import UnreadableDocument, read_document, write_document
-
-_ATTEMPT_FORMAT = 1
 
 
-class _Attempt(Struct, frozen=True):
-    """On disk while a branch moves, so that the next landing can tidy up after one that was killed."""
-
-    target: str
-    old: str
-    new: str
-    tip: str
+def merge(landings: Sequence["Landing"]) -> list[tuple[Review, str | None]]:
+    """For each repository: what has landed, and the branch's new tip unless it had all the work already."""
+    movers = [landing.mover for landing in landings]
+    with explained("land the work"), taking_turns(movers):
+        conclude(movers)
+        plans, moves = [], {}
+        for landing in landings:
+            with landing.explaining():
+                plans.append(landing.plan())
+        for landing, (review, target) in zip(landings, plans, strict=True):
+            if target:
+                with landing.explaining():
+                    moves[landing.mover] = landing.commit(review, target)
+        move_together(moves)
+    outcomes = []
+    for landing, (review, _) in zip(landings, plans, strict=True):
+        if move := moves.get(landing.mover):
+            landing.give_to_agent(move.tip)
+        outcomes.append((review, move.new if move else None))
+    return outcomes
 
 
 class Landing:
@@ -70,25 +80,26 @@ class Landing:
         self.task = task  # the subject for a commit that has no better one
         self.left_behind: list[str] = []  # uncommitted work
         self._state, self._shown = state, shown
-        self._attempt = self.checkout.state / "landing.json"
+        self.mover = Mover(self.checkout, repo)
 
-    def merge(self) -> tuple[Review, str | None]:
-        """Returns what has landed, and the branch's new tip unless it had all the work already."""
-        # The lock on the repository itself is taken by every sync, so its object store stands in.
-        with explained("land the work"), exclusive(self.checkout.common_dir / "objects"):
-            self._conclude_earlier_attempt()
-            branch, target = self._target()
-            review, incoming = self.examine(target, upstream_of(self.checkout, branch))
-            if not incoming:
-                return review, None
-            place = self._checkout_of(branch)
-            if place:
-                require_no_overlap(place, incoming)
-            tip = self.bring_in(review, target)
-            new = self._new_tip(review, target, tip)
-            self._move(place, _Attempt(branch, target.commit, new, tip))
-        self.give_to_agent(tip)
-        return review, new
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        with in_repository(self.reviewer.workspace.prefix), explained("land the work"):
+            yield
+
+    def plan(self) -> tuple[Review, Target | None]:
+        """What would land, and where, unless the branch has it all. Raises if it may not."""
+        branch, target = self._target()
+        review, incoming = self.examine(target, upstream_of(self.checkout, branch))
+        if incoming and (place := self.mover.checkout_of(branch)):
+            require_no_overlap(place, incoming)
+        return review, target if incoming else None
+
+    def commit(self, review: Review, target: Target) -> Move:
+        """Runs the user's hooks and makes the commits. No branch has them yet."""
+        assert target.ref
+        tip = self.bring_in(review, target)
+        return Move(target.ref, target.commit, self._new_tip(review, target, tip), tip)
 
     def examine(self, target: Target, upstream: str | None = None) -> tuple[Review, list[FileChange]]:
         """Returns what would land on the target, and the files that it would get. Raises if it may not."""
@@ -183,42 +194,6 @@ class Landing:
         message = self._verified(ProposedCommit(head=parent, tree=tree, ref=branch), message)
         return self.committer.commit(tree, [parent], message)
 
-    def _move(self, place: Git | None, attempt: _Attempt) -> None:
-        reason = f"merge {self.checkout.branch}"
-        write_document(self._attempt, attempt, version=_ATTEMPT_FORMAT)
-        try:
-            if place:
-                fast_forward(place, attempt.target, attempt.new, reason)
-            else:
-                self.git.update_refs([f"update {attempt.target} {attempt.new} {attempt.old}"], reason)
-        except BaseException:
-            with suppress(UserError, OSError):  # then the next landing tries again
-                self._conclude_earlier_attempt()
-            raise
-        with suppress(GitError, OSError):  # it has landed, and the next landing notes that
-            self._note_landed(attempt)
-
-    def _note_landed(self, attempt: _Attempt) -> None:
-        checkout = self.checkout
-        self.git.update_refs(
-            [f"update {checkout.landed_tip} {attempt.tip}", f"update {checkout.landed_as} {attempt.new}"]
-        )
-        self._attempt.unlink()
-
-    def _conclude_earlier_attempt(self) -> None:
-        try:
-            attempt = read_document(self._attempt, _Attempt, version=_ATTEMPT_FORMAT)
-        except (FileNotFoundError, UnreadableDocument):
-            return
-        clear_stale_locks()
-        now = self.git.commit_of(attempt.target)
-        if now and all(map(self.git.commit_of, (attempt.old, attempt.new, attempt.tip))):  # or gc took them
-            if self.git.is_ancestor(attempt.new, now):
-                self._note_landed(attempt)
-            elif place := self._checkout_of(attempt.target):
-                take_back(place, attempt.old, attempt.new, now, self.checkout.state / "landing.index")
-        self._attempt.unlink(missing_ok=True)
-
     def _new_tip(self, review: Review, target: Target, tip: str) -> str:
         old, tree = target.commit, review.results[0]
         if self.terms.squash:
@@ -245,24 +220,3 @@ class Landing:
         if branch.startswith(f"refs/heads/{BRANCH_PREFIX}"):
             raise UserError(f"{target.name} is an agent's branch. Name one of yours with --into BRANCH.")
         return branch, target
-
-    def _checkout_of(self, target: str) -> Git | None:
-        """The user's checkout that is on the branch, if one is."""
-        common, name = self.checkout.common_dir, short_name(target)
-        for git_dir in (common, *common.glob("worktrees/*")):
-            for state in git_dir.glob("rebase-*/head-name"):
-                if os.fsdecode(state.read_bytes()).strip() == target:
-                    raise UserError(f"{name} is being rebased. Finish that first.")
-        for number, facts in enumerate(self.git.worktrees()):
-            path = Path(facts[0].removeprefix("worktree ")) if number else self.repo
-            if f"branch {target}" not in facts or not path.is_dir():
-                continue
-            if any(fact.startswith("locked in use by agentdeck/") for fact in facts):
-                raise UserError(f"{name} is checked out in an agent's worktree, {printable(str(path))}.")
-            found = discover(path)
-            if is_mid_operation(found.git_dir):
-                raise UserError(
-                    f"A merge or a rebase is under way in {printable(str(path))}. Finish that first."
-                )
-            return Git(found.git_dir, found.checkout) if found.checkout else None
-        return None

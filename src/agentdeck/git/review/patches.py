@@ -22,13 +22,14 @@ def open_patch(reviewer: Reviewer, review: Review, change: FileChange | None = N
     """Of one file, or of all that the target would get. The caller closes it."""
     patch, wanted = _temporary_file(reviewer.store), [change] if change else review.changed
     with explained("read the diff"):
-        for number in sorted({each.checkout for each in wanted}):
-            store, trees = reviewer.stores[number], (review.origins[number], review.results[number])
-            files = [each for each in wanted if each.checkout == number]
+        for repo, number in sorted({(each.repo, each.checkout) for each in wanted}):
+            store, part = reviewer.parts[repo].stores[number], review.each[repo]
+            trees, prefix = (part.origins[number], part.results[number]), part.prefix + store.checkout.prefix
+            files = [each for each in wanted if (each.repo, each.checkout) == (repo, number)]
             # Git would say only that these are binary, or would not find them in the trees.
             apart = [each for each in files if each.large or each.turned_binary or each.only_in_history]
             if len(apart) < len(files):
-                _write_by_git(store, trees, files if change else apart, patch, exclude=not change)
+                _write_by_git(store, trees, prefix, files if change else apart, patch, exclude=not change)
             for each in apart:
                 _write_ourselves(store, each, patch)
         patch.seek(0)
@@ -40,10 +41,15 @@ def _temporary_file(store: SnapshotStore) -> IO[bytes]:
 
 
 def _write_by_git(
-    store: SnapshotStore, trees: Sequence[str], files: Sequence[FileChange], patch: IO[bytes], exclude: bool
+    store: SnapshotStore,
+    trees: Sequence[str],
+    prefix: str,
+    files: Sequence[FileChange],
+    patch: IO[bytes],
+    exclude: bool,
 ) -> None:
     """For these files, or with `exclude` for all others."""
-    prefix, magic = store.checkout.prefix, ":(exclude,literal)" if exclude else ":(literal)"
+    magic = ":(exclude,literal)" if exclude else ":(literal)"
     names = (name for change in files for name in (change.path, change.old_path) if name)
     store(
         *("-c", "core.quotePath=false", *SPARING_LARGE, *DIFF, "-p", "-M"),

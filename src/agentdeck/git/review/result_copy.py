@@ -8,6 +8,8 @@ along, since few checks run without `.venv` or `node_modules`: small ones are co
 directories are mounted copy-on-write. The host only lists names. A script does the copying and the
 checkout inside the sandbox, because it reads what the agent wrote, and may run the user's filters.
 
+Each repository of a task gets such a copy, so the check sees them as they would land together.
+
 With no sandbox there are no mounts, so the copy is complete, and is used where it lies.
 """
 
@@ -24,6 +26,7 @@ from agentdeck.git.command import OPTIONS, explained, fields, lines
 from agentdeck.git.layout import INSIDE
 from agentdeck.git.objects.lent import copy_objects, lent_tips
 from agentdeck.git.objects.packs import objects_beyond
+from agentdeck.git.review.joint import pairs
 from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.security.policy.boundaries import within_any
@@ -39,43 +42,58 @@ def is_check(argv: Sequence[str]) -> bool:
 
 
 class ResultCopy:
-    def __init__(self, reviewer: Reviewer, review: Review, scratch: Path, inside: Path) -> None:
-        """`inside` is the worktree's path as the agent sees it."""
-        self._reviewer, self._review, self._scratch = reviewer, review, scratch
-        self._binds: list[Bind] = []
-        worktree = reviewer.workspace.worktree
+    def __init__(self, reviewer: Reviewer, review: Review, scratch: Path, insides: Sequence[Path]) -> None:
+        """`insides` are the worktrees' paths as the agent sees them."""
+        self._scratch = scratch
         with explained("copy the work for the check"):
-            for name in ("files", "notes"):
-                (scratch / name).mkdir(parents=True)
-            self._notes = self._show(scratch / "notes", INSIDE / "check/notes", writable=True)
-            self._live = self._show(worktree, INSIDE / "check/live")
-            self._top = self._show(scratch / "files", inside, writable=True)
-            steps = [self._bring_ignored(), "set -e"]
-            for number, store in reviewer.stores.items():
-                if review.results[number]:
-                    steps += self._check_out(store)
-        self._script = "\n".join(
-            [*steps, f": >{shlex.quote(str(self._notes))}/ready", f"cd {shlex.quote(str(self._top))}"]
-        )
+            copies = [
+                _Copy(each, part, scratch / str(number), inside, INSIDE / f"check/{number}")
+                for number, ((each, part), inside) in enumerate(
+                    zip(pairs(reviewer, review), insides, strict=False)
+                )
+            ]
+        self._binds = [bind for copy in copies for bind in copy.binds]
+        self._notes, top = copies[0].notes, shlex.quote(str(copies[0].top))
+        steps = [step for copy in copies for step in copy.steps]
+        self._script = "\n".join([*steps, f": >{shlex.quote(str(self._notes))}/ready", f"cd {top}"])
 
     @property
     def mounts(self) -> CommandMounts | None:
         return CommandMounts.of(self._binds, layers=self._scratch) if self._binds else None
 
     def command_line(self, command: str) -> tuple[str, ...]:
-        (self._scratch / "notes/prepare").write_bytes(os.fsencode(f'{self._script}\nexec /bin/sh -c "$1"\n'))
+        (self._scratch / "0/notes/prepare").write_bytes(
+            os.fsencode(f'{self._script}\nexec /bin/sh -c "$1"\n')
+        )
         return "/bin/sh", f"{self._notes}/prepare", command
 
     @property
     def was_made(self) -> bool:
         """Afterwards: whether the command was reached."""
-        return os.path.lexists(self._scratch / "notes/ready")
+        return os.path.lexists(self._scratch / "0/notes/ready")
+
+
+class _Copy:
+    """Of one repository. What the script needs of it is shown below `place`."""
+
+    def __init__(self, reviewer: Reviewer, review: Review, scratch: Path, inside: Path, place: Path) -> None:
+        self._reviewer, self._review, self._scratch, self._place = reviewer, review, scratch, place
+        self.binds: list[Bind] = []
+        for name in ("files", "notes"):
+            (scratch / name).mkdir(parents=True)
+        self.notes = self._show(scratch / "notes", place / "notes", writable=True)
+        self._live = self._show(reviewer.workspace.worktree, place / "live")
+        self.top = self._show(scratch / "files", inside, writable=True)
+        self.steps = ["set +e", self._bring_ignored(), "set -e"]
+        for number, store in reviewer.stores.items():
+            if review.results[number]:
+                self.steps += self._check_out(store)
 
     def _show(self, source: Path, target: Path, *, writable: bool = False) -> Path:
         """Returns where the script finds `source`."""
         if not self._reviewer.checkout.guarded:
             return source
-        self._binds.append(Bind(source, target, writable))
+        self.binds.append(Bind(source, target, writable))
         return target
 
     def _bring_ignored(self) -> str:
@@ -84,17 +102,17 @@ class ResultCopy:
         in_result = set(fields(tracked))
         for path in _beyond_snapshots(self._reviewer, self._review):
             source = worktree / path
-            if self._binds and path not in in_result and _is_large(source):
-                self._binds.append(Bind(source, source, copy_on_write=source.is_dir()))
+            if self.binds and path not in in_result and _is_large(source):
+                self.binds.append(Bind(source, source, copy_on_write=source.is_dir()))
             else:
                 copied.append(f"./{path}")
         (self._scratch / "notes/ignored").write_bytes(os.fsencode(lines(copied, "\0")))
-        live, top, notes = (shlex.quote(str(path)) for path in (self._live, self._top, self._notes))
+        live, top, notes = (shlex.quote(str(path)) for path in (self._live, self.top, self.notes))
         # The agent may delete one meanwhile. What stays missing, the check itself will name.
         return f"cd {live} && xargs -0 -r cp -a --parents -t {top} <{notes}/ignored"
 
     def _check_out(self, store: SnapshotStore) -> list[str]:
-        checkout, place = store.checkout, INSIDE / f"check/{store.checkout.number}"
+        checkout, place = store.checkout, self._place / str(store.checkout.number)
         own = self._scratch / f"git{checkout.number}"
         (own / "objects/info").mkdir(parents=True)
         commit = self._commit_for(store)
@@ -104,7 +122,7 @@ class ResultCopy:
         source = self._show(checkout.private if checkout.guarded else checkout.common_dir, place / "git")
         stores = (source / "objects", self._show(store.data, place / "snapshots") / "objects")
         (own / _ALTERNATES).write_bytes(os.fsencode(lines(map(str, stores))))
-        git_dir, files = self._show(own, checkout.inside, writable=True), self._top / checkout.record.path
+        git_dir, files = self._show(own, checkout.inside, writable=True), self.top / checkout.record.path
         git = shlex.join(["git", *OPTIONS, f"--git-dir={git_dir}", f"--work-tree={files}"])
         source_name, git_name, files_name = (shlex.quote(str(path)) for path in (source, git_dir, files))
         return [

@@ -36,7 +36,9 @@ DIRECTORY_LIMIT = 20_000
 class Reviewer:
     """Holds the user's settings as they were when it was made, so make one for each look."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, *others: Workspace) -> None:
+        """Its methods look at `workspace` alone. `joint.py` puts the task's repositories together."""
+        self._others = [Reviewer(each) for each in others]
         self.workspace = workspace
         self.checkout, *submodules = workspace.checkouts
         with explained("read the repository"):
@@ -49,6 +51,11 @@ class Reviewer:
             self.stores = {0: self.store} | {
                 each.number: SnapshotStore(each) for each in submodules if each.has_repository()
             }
+
+    @property
+    def parts(self) -> list["Reviewer"]:
+        """One for each repository of the task."""
+        return [self, *self._others]
 
     def snapshots(self, also: Mapping[int, Sequence[str]] | None = None) -> Snapshots:
         taken = []

@@ -1,4 +1,7 @@
-"""Snapshots that are kept."""
+"""Snapshots that are kept.
+
+Each repository of a task has its own list. The user sees the first one's, whose entries name the others'.
+"""
 
 import time
 from collections.abc import Sequence
@@ -9,6 +12,7 @@ from agentdeck.api.review import Checkpoint, Review, Snapshots
 from agentdeck.api.work import storable
 from agentdeck.git.command import explained
 from agentdeck.git.locks import exclusive
+from agentdeck.git.review.joint import joined
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.system.documents import read_with_spare, write_with_spare
@@ -44,12 +48,17 @@ def rolled_back_from(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
     return [before for before, after in pairwise(checkpoints) if after.label.startswith(ROLLED_BACK)]
 
 
-def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str) -> Checkpoint:
-    """Returns the last one instead, if the files are still as they were then."""
+def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str, *others: Snapshots) -> Checkpoint:
+    """Returns the last one instead, if the files are still as they were then.
+
+    `others` are the snapshots of the task's other repositories.
+    """
+    saved = zip(reviewer.parts[1:], others, strict=True)
+    numbers = tuple(save_checkpoint(each, state, label).number for each, state in saved)
     workspace, trees = reviewer.workspace, tuple(snapshot.tree for snapshot in snapshots)
     with explained("save a checkpoint"), exclusive(reviewer.store.data):
         known = list_checkpoints(workspace)
-        if known[-1].trees == trees:
+        if known[-1].trees == trees and _numbers(reviewer, known[-1])[1:] == numbers:
             return known[-1]
         for number, store in reviewer.stores.items():
             store.keep(trees[number], filter(None, [known[-1].trees[number]]))
@@ -59,12 +68,25 @@ def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str) -> Che
             for checkout, snapshot in zip(workspace.checkouts, snapshots, strict=True)
             for path in snapshot.left_out
         )
-        known.append(Checkpoint(len(known), time.time(), label, heads, trees, left_out))
+        known.append(Checkpoint(len(known), time.time(), label, heads, trees, left_out, numbers))
         write_with_spare(workspace.state / _FILE, known, version=_FORMAT)
     return known[-1]
 
 
+def checkpoint_parts(reviewer: Reviewer, number: int) -> list[Checkpoint]:
+    """That one, and what each of the task's other repositories had then."""
+    numbers = _numbers(reviewer, find_checkpoint(reviewer.workspace, number))
+    return [find_checkpoint(each.workspace, own) for each, own in zip(reviewer.parts, numbers, strict=False)]
+
+
+def _numbers(reviewer: Reviewer, checkpoint: Checkpoint) -> tuple[int, ...]:
+    """A repository that was added later was then as at its start."""
+    known = checkpoint.number, *checkpoint.others
+    return known + (0,) * (len(reviewer.parts) - len(known))
+
+
 def review_checkpoint(reviewer: Reviewer, number: int) -> Review:
     """What changed between the one before and this one."""
-    new = find_checkpoint(reviewer.workspace, number)
-    return reviewer.between(find_checkpoint(reviewer.workspace, max(number - 1, 0)).snapshots, new.snapshots)
+    after, before = checkpoint_parts(reviewer, number), checkpoint_parts(reviewer, max(number - 1, 0))
+    sides = zip(reviewer.parts, before, after, strict=True)
+    return joined(reviewer, [each.between(old.snapshots, new.snapshots) for each, old, new in sides])

@@ -21,7 +21,7 @@ from agentdeck.git.review.changes import list_changes
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.snapshots.checkpoints import (
     ROLLED_BACK,
-    find_checkpoint,
+    checkpoint_parts,
     list_checkpoints,
     rolled_back_from,
     save_checkpoint,
@@ -37,34 +37,55 @@ class _Plan(NamedTuple):
     stuck: list[str]  # these cannot be put back
 
 
+class _Part:
+    """One repository's share of a roll-back."""
+
+    def __init__(self, reviewer: Reviewer, goal: Checkpoint) -> None:
+        if not reviewer.workspace.worktree.is_dir():
+            raise UserError(f"The worktree was moved or deleted. {advice_on_missing(reviewer.checkout)}")
+        self.workspace, self.goal = reviewer.workspace, goal
+        self.stores = {index: store for index, store in reviewer.stores.items() if goal.trees[index]}
+        now = reviewer.snapshots()
+        # The checkpoint may have its own version of a file that is ignored by now. That is saved too.
+        self.covered = {
+            index: _covered(store, now[index], goal.trees[index]) for index, store in self.stores.items()
+        }
+        self.now = reviewer.snapshots(self.covered)
+
+    def plans(self, before: Checkpoint) -> dict[int, _Plan]:
+        rules = [self.goal, before, *rolled_back_from(list_checkpoints(self.workspace))]
+        return {
+            index: _plan(store, self.now[index], self.goal, rules) for index, store in self.stores.items()
+        }
+
+
 def roll_back(reviewer: Reviewer, number: int) -> RolledBack:
     """Changes files only, and no commit."""
-    goal = find_checkpoint(reviewer.workspace, number)
-    if not reviewer.workspace.worktree.is_dir():
-        raise UserError(f"The worktree was moved or deleted. {advice_on_missing(reviewer.checkout)}")
-    stores = {index: store for index, store in reviewer.stores.items() if goal.trees[index]}
-    now = reviewer.snapshots()
+    goals = checkpoint_parts(reviewer, number)
     with explained("roll back"):
-        # The checkpoint may have its own version of a file that is ignored by now. That is saved too.
-        covered = {index: _covered(store, now[index], goal.trees[index]) for index, store in stores.items()}
-        now = reviewer.snapshots(covered)
-        before = save_checkpoint(reviewer, now, f"before the roll-back to {number}")
-        rules = [goal, before, *rolled_back_from(list_checkpoints(reviewer.workspace))]
-        plans = {index: _plan(store, now[index], goal, rules) for index, store in stores.items()}
+        parts = list(map(_Part, reviewer.parts, goals))
+        label = f"before the roll-back to {number}"
+        before = save_checkpoint(reviewer, parts[0].now, label, *(part.now for part in parts[1:]))
+        plans = [
+            (part, index, plan)
+            for part, saved in zip(parts, checkpoint_parts(reviewer, before.number), strict=True)
+            for index, plan in part.plans(saved).items()
+        ]
     with explained(f"finish the roll-back (checkpoint {before.number} has the files as they were)"):
-        for index, plan in plans.items():
+        for part, index, plan in plans:
             if plan.changes:
-                stores[index].put_back(now[index], plan.changes)
-    save_checkpoint(reviewer, reviewer.snapshots(), f"{ROLLED_BACK}{number}")
+                part.stores[index].put_back(part.now[index], plan.changes)
+    first, *others = (each.snapshots() for each in reviewer.parts)
+    save_checkpoint(reviewer, first, f"{ROLLED_BACK}{number}", *others)
 
-    stuck = list(goal.left_out)
+    stuck = [part.workspace.prefix + path for part in parts for path in part.goal.left_out]
     ignored: list[str] = []
     replaced: list[str] = []
-    for index, plan in plans.items():
-        prefix = stores[index].checkout.prefix
+    for part, index, plan in plans:
+        prefix = part.workspace.prefix + part.stores[index].checkout.prefix
         stuck += (prefix + path for path in plan.stuck)
         ignored += (prefix + path for path in plan.ignored)
-        replaced += (prefix + change.path for change in plan.changes if change.path in covered[index])
+        replaced += (prefix + change.path for change in plan.changes if change.path in part.covered[index])
     remarks = {
         "Not put back, as a checkpoint cannot hold them or an ignored file is in their way": stuck,
         "Left in place, as they are or were ignored": ignored,

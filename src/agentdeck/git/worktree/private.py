@@ -151,7 +151,7 @@ def git_binds(checkout: Checkout) -> list[Bind]:
 
 
 def lent_inside(checkout: Checkout, store: int = 0) -> Path:
-    return INSIDE / "borrowed" / f"{checkout.number}.{store}"
+    return INSIDE / "borrowed" / f"{checkout.inside.name}.{store}"
 
 
 def _config(checkout: Checkout, settings: Settings, hooks: str) -> Settings:

@@ -37,6 +37,7 @@ class Workspace:
         self._record = record
         self.worktree = Path(record.worktree)
         self.private = record.private
+        self.position, self.prefix = record.position, record.prefix
         self.setup_due = state / "setup-due"  # exists until the set-up command has succeeded or been skipped
 
     @classmethod
@@ -51,6 +52,8 @@ class Workspace:
         private: bool,
         branch: BranchStart | None = None,
         progress: Callable[[str], None] = lambda sentence: None,
+        position: int = 0,
+        prefix: str = "",
     ) -> "Workspace":
         """`base` None is the HEAD of the checkout asked about. A failure leaves nothing behind."""
         commit, base_ref = resolve_base(repository, base)
@@ -62,6 +65,8 @@ class Workspace:
             private=private,
             base=base_ref,
             checkouts=[],
+            position=position,
+            prefix=prefix,
         )
         workspace = cls(state.resolve(), record)
         start = (branch and branch.commit) or commit
@@ -211,20 +216,25 @@ class Workspace:
                     trash.remove(checkout)
             self._set_trashed(True)
 
+    def require_restorable(self, worktree_source: Path) -> list[Checkout]:
+        """Returns the checkouts that would come back."""
+        top, *submodules = self.checkouts
+        with explained("restore the worktree"):
+            checkouts = [top, *filter(Checkout.has_repository, submodules)]
+            for checkout in checkouts:
+                trash.require_restorable(checkout)
+        if os.path.lexists(worktree_source) or not top.admin.is_dir():
+            _require_free_path(self.worktree)
+        return checkouts
+
     def restore_from_trash(self, worktree_source: Path) -> None:
         """The reverse. Changes nothing if the branch or the path is taken."""
         with explained("restore the worktree"), exclusive(self.state):
             self._tidy_after_kill(worktree_source)
-            top, *submodules = self.checkouts
-            checkouts = [top, *filter(Checkout.has_repository, submodules)]
-            for checkout in checkouts:
-                trash.require_restorable(checkout)
-            has_files = os.path.lexists(worktree_source)
-            if has_files or not top.admin.is_dir():
-                _require_free_path(self.worktree)
+            checkouts = self.require_restorable(worktree_source)
             for checkout in checkouts:
                 trash.bring_back(checkout)
-            if has_files:
+            if os.path.lexists(worktree_source):
                 move_tree(worktree_source, self.worktree)
             self._set_trashed(False)
             for checkout in checkouts:
@@ -232,7 +242,7 @@ class Workspace:
                     trash.forget_saved(checkout)
         self.sync()
         if not os.path.lexists(self.worktree):  # it was deleted by hand, but the commits remain
-            self._check_out_afresh(top)
+            self._check_out_afresh(checkouts[0])
 
     def _check_out_afresh(self, top: Checkout) -> None:
         """All at once: with half of its files, the rest would look deleted by the agent."""

@@ -11,7 +11,7 @@ from agentdeck.api.card import Entry, path_entry
 from agentdeck.git.command import Git, fields
 from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.machine.card.project import Project
-from agentdeck.security.policy.boundaries import within
+from agentdeck.security.policy.boundaries import within, within_any
 from agentdeck.system.linux.nofollow import read_regular
 
 _TOML_PATH = r"""\bpath\s*=\s*["'](\.\./[^"']+)"""
@@ -31,6 +31,7 @@ def find_neighbours(project: Project) -> Iterator[Entry]:
     if not (project.record.at_checkout and (checkout := users_checkout(project.repository))):
         return
     source, git_dir = checkout
+    own = [str(source), *(each.checkout for each in project.record.others)]
     manifests = fields(
         Git(git_dir, source)("ls-files", "-z", "--", *(f":(glob)**/{name}" for name in _PATHS_IN))
     )
@@ -39,6 +40,6 @@ def find_neighbours(project: Project) -> Iterator[Entry]:
         with suppress(OSError, ValueError):
             for relative in re.findall(_PATHS_IN[file.name], os.fsdecode(read_regular(file, 1 << 20))):
                 real = os.path.realpath(file.parent / relative)
-                if os.path.exists(real) and not within(real, str(source)) and not within(str(source), real):
+                if os.path.exists(real) and not within_any(real, own) and not within(str(source), real):
                     # A stranger's repository can name anything, so Enter alone must not allow it.
                     yield replace(path_entry(real, f"{name} depends on it"), suggested=False)

@@ -1,6 +1,7 @@
 """Runs the project's check on what the target would become with an agent's work."""
 
 import os
+import shlex
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from agentdeck.git.command import GitError
 from agentdeck.git.hooks.sandboxed import scratch_directory
 from agentdeck.git.merge.refusals import require_merged
 from agentdeck.git.review.changes import changed_paths
+from agentdeck.git.review.joint import pairs
 from agentdeck.git.review.result_copy import ResultCopy
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.link.connection import Connection
@@ -29,8 +31,21 @@ from agentdeck.system.linux.nofollow import closing_fd
 _KEPT_OUTPUT = 32 << 10
 
 
+def _configured_check(agent: Agent) -> str | None:
+    """That of each of its repositories, one after the other."""
+    parts = AgentDir.for_key(agent.key).read_record().parts
+    first, *others = (load_config(Path(part.repo)).worktree.check for part in parts)
+    if not any(others):
+        return first
+    return " && ".join(
+        f"(cd {shlex.quote(os.path.relpath(part.inside, parts[0].inside))} && sh -c {shlex.quote(command)})"
+        for part, command in zip(parts, (first, *others), strict=True)
+        if command
+    )
+
+
 def check_command(agent: Agent) -> str:
-    if command := load_config(Path(agent.record.repo)).worktree.check:
+    if command := _configured_check(agent):
         return command
     raise UserError(
         'This project has no check command. Set one, such as check = "make test", under [worktree] in '
@@ -52,7 +67,8 @@ def run_check(agent: Agent, reviewer: Reviewer, review: Review, on_line: Callabl
             on_line(line.decode(errors="replace").removesuffix("\r"))
 
     with scratch_directory() as scratch:
-        copy = ResultCopy(reviewer, review, scratch, Path(agent.record.inside))
+        insides = [Path(part.inside) for part in directory.read_record().parts]
+        copy = ResultCopy(reviewer, review, scratch, insides)
         run = _run_afresh if directory.read_status().state.ended else _run_beside_agent
         code = run(directory, copy.command_line(command), copy.mounts, collect)
         if pending:
@@ -62,10 +78,12 @@ def run_check(agent: Agent, reviewer: Reviewer, review: Review, on_line: Callabl
                 f"The check did not run, since the work could not be copied for it (status {code}). "
                 "If the agent was started before an upgrade of agentdeck, stop and resume it."
             )
-    for number, store in reviewer.stores.items():
-        store.hold("checked", review.results[number])
+    for each, part in pairs(reviewer, review):
+        for number, store in each.stores.items():
+            store.hold("checked", part.results[number])
+    trees = tuple(tree for part in review.each for tree in part.results)
     output = tail.decode(errors="replace")
-    check = Check(command=command, time=time.time(), exit_code=code, trees=review.results, output=output)
+    check = Check(command=command, time=time.time(), exit_code=code, trees=trees, output=output)
     with editing_notes(directory) as notes:
         notes.check = check
     return check
@@ -74,7 +92,7 @@ def run_check(agent: Agent, reviewer: Reviewer, review: Review, on_line: Callabl
 def check_warning(agent: Agent, reviewer: Reviewer, review: Review) -> str | None:
     """What to say before landing this, unless the project has no check or it has passed on this result."""
     try:
-        command = load_config(Path(agent.record.repo)).worktree.check
+        command = _configured_check(agent)
     except UserError as error:
         return f"Whether your check has passed is unknown: {error}"
     if not command:
@@ -129,10 +147,13 @@ def _run_afresh(
 
 
 def changed_since_check(reviewer: Reviewer, review: Review, check: Check) -> int:
+    changed, trees = 0, check.trees
     try:
-        return sum(
-            len(changed_paths(store, check.trees[number], review.results[number]))
-            for number, store in reviewer.stores.items()
-        )
+        for each, part in pairs(reviewer, review):
+            # A repository that was added after the check is compared with where its work began.
+            checked, trees = trees[: len(part.results)] or part.origins, trees[len(part.results) :]
+            for number, store in each.stores.items():
+                changed += len(changed_paths(store, checked[number], part.results[number]))
     except GitError:  # that state is gone
         return max(len(review.files), 1)
+    return changed

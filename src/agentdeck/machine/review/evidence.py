@@ -6,6 +6,7 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.evidence import Evidence
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.review import Review
+from agentdeck.git.review.joint import pairs
 from agentdeck.git.review.result_copy import is_check
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.machine.review.changed_since import WorktreeTimes
@@ -19,11 +20,15 @@ from agentdeck.store.review_notes import read_notes
 
 def gather_evidence(agent: Agent, reviewer: Reviewer, review: Review) -> Evidence:
     directory = AgentDir.for_key(agent.key)
-    runs = read_runs(directory.events, agent.record.worktree, is_check)
+    worktrees = {str(each.workspace.worktree): each.workspace.prefix for each in reviewer.parts}
+    runs = read_runs(directory.events, {**worktrees, agent.record.worktree: ""}, is_check)
     allowed = read_allowed(directory.events)
     if runs:
-        times = WorktreeTimes(reviewer, review, read_removals(directory.path))
-        runs = [replace(run, changed_since=times.changed_since(run)) for run in runs]
+        times = [
+            WorktreeTimes(each, part, read_removals(each.workspace.state if part.prefix else directory.path))
+            for each, part in pairs(reviewer, review)
+        ]
+        runs = [replace(run, changed_since=sum(each.changed_since(run) for each in times)) for run in runs]
     granted = [(str(grant.kind), grant.target) for grant in agent.status.grants if grant.allowed]
     check = read_notes(directory).check
     return Evidence(

@@ -39,13 +39,19 @@ def send_comments(agent: Agent) -> int:
     return len(comments)
 
 
-def ask_to_rebase(agent: Agent, review: Review) -> None:
+def _rebase_step(review: Review, branch: str) -> str:
     base = short_name(review.target) if review.target and not review.conflicts else review.base
     where = f" Resolve the conflicts in {name_list(review.conflicts)}." if review.conflicts else ""
     how = f", with `git rebase --onto {review.base} {review.carried[0][:12]}`" if review.carried else ""
-    message = (
-        f"Commit your work, then rebase this branch on {base}{how}.{where} Run the tests again afterwards."
-    )
+    return f"rebase {branch} on {base}{how}.{where}"
+
+
+def ask_to_rebase(agent: Agent, review: Review) -> None:
+    steps = [
+        _rebase_step(part, f"the branch in {printable(part.prefix)}" if part.prefix else "this branch")
+        for part in [part for part in review.each if part.behind or part.carried] or review.each[:1]
+    ]
+    message = f"Commit your work, then {' Then '.join(steps)} Run the tests again afterwards."
     directory = AgentDir.for_key(agent.key)
     with editing_notes(directory) as notes:
         if message not in notes.outbox:

@@ -9,10 +9,11 @@ from msgspec.structs import astuple, replace
 from agentdeck.api.agent import Agent, State
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.control import LastReview, ReadReview
-from agentdeck.api.review import Review, Reviewed, RolledBack, Seen, Snapshot, Snapshots
+from agentdeck.api.review import Review, Reviewed, RolledBack, Seen, Snapshot, Snapshots, about
 from agentdeck.api.work import ShownChange, storable
 from agentdeck.git.command import explained
 from agentdeck.git.merge.refusals import describe_carried
+from agentdeck.git.review.joint import for_each, is_untouched, joined, pairs
 from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.review.target import named_target
 from agentdeck.git.snapshots import rollback
@@ -20,6 +21,8 @@ from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.link.values import unpack
 from agentdeck.machine.control import call, tell_work_changed
 from agentdeck.machine.incomplete import require_whole
+from agentdeck.machine.review.unfinished import conclude_in_passing
+from agentdeck.runner.workspaces import open_workspaces
 from agentdeck.store.agent_dir import AgentDir, announce_change
 from agentdeck.store.review_notes import editing_notes, read_notes
 from agentdeck.system.linux.nofollow import closing_fd
@@ -28,39 +31,58 @@ _MAX_WATCHED = 2000
 
 
 def open_workspace(agent: Agent) -> Workspace:
+    """That of its first repository."""
+    return workspaces_of(agent)[0]
+
+
+def workspaces_of(agent: Agent) -> list[Workspace]:
     require_whole(agent)
+    directory = AgentDir.for_key(agent.key)
     with suppress(FileNotFoundError):
-        return Workspace.open(AgentDir.for_key(agent.key).git)
+        return open_workspaces(directory, directory.read_record())  # it may have gained one since
     raise UserError(f"{agent.record.name} has no worktree of its own, so there is nothing to review.")
 
 
 def open_reviewer(agent: Agent, *, sync: bool = True) -> Reviewer:
-    workspace = open_workspace(agent)
+    workspaces = workspaces_of(agent)
     if sync:
-        workspace.sync()
-    return Reviewer(workspace)
+        conclude_in_passing(AgentDir.for_key(agent.key))
+        for workspace in workspaces:
+            workspace.sync()
+    return Reviewer(*workspaces)
 
 
 def review_work(reviewer: Reviewer, *, into: str | None = None, committed_only: bool = False) -> Review:
     """What a landing with these options would bring now."""
-    snapshots = reviewer.without_uncommitted() if committed_only else None
-    with explained("find the branch"):
-        target = named_target(reviewer.checkout, into) if into else None
-    return reviewer.review(snapshots, target, thorough=True)
+
+    def look(each: Reviewer) -> Review:
+        snapshots, target = each.without_uncommitted() if committed_only else each.snapshots(), None
+        if into and not (len(reviewer.parts) > 1 and is_untouched(each, snapshots)):
+            with explained("find the branch"):
+                target = named_target(each.checkout, into)
+        return each.review(snapshots, target, thorough=True)
+
+    return joined(reviewer, for_each(reviewer, look))
 
 
 def show_review(
     agent: Agent, reviewer: Reviewer, *, into: str | None, committed_only: bool, fresh: bool
 ) -> Reviewed:
     is_whole = not (into or committed_only)
-    if is_whole and not fresh and (brief := _runners_review(agent)):
-        review = reviewer.deepen(brief)
+    brief = _runners_review(agent) if is_whole and not fresh else None
+    if brief and len(brief.each) == len(reviewer.parts):
+        review = joined(reviewer, [each.deepen(part) for each, part in pairs(reviewer, brief)])
     else:
         review = review_work(reviewer, into=into, committed_only=committed_only)
     mark_reviewed(agent, reviewer, review)
     if is_whole:
         update_summary(agent, review)
-    return Reviewed(review, describe_carried(reviewer.checkout, review) if review.carried else "")
+    carried = (
+        about(part.prefix, describe_carried(each.checkout, part))
+        for each, part in pairs(reviewer, review)
+        if part.carried
+    )
+    return Reviewed(review, " ".join(carried))
 
 
 def _runners_review(agent: Agent) -> Review | None:
@@ -73,25 +95,30 @@ def _runners_review(agent: Agent) -> Review | None:
 
 def mark_reviewed(agent: Agent, reviewer: Reviewer, review: Review) -> None:
     """From now on, this is the change that lands."""
-    for number, store in reviewer.stores.items():
-        store.hold("reviewed", review.snapshots[number].tree)
-    reviewer.store.hold("result", review.results[0])
-    with editing_notes(AgentDir.for_key(agent.key)) as notes:
-        notes.change = review.shown
-        notes.reviewed = tuple(
-            Seen(each.head, each.tree, tuple(map(storable, each.left_out)), each.unfiltered)
-            for each in review.snapshots
+    shown = []
+    for each, part in pairs(reviewer, review):
+        for number, store in each.stores.items():
+            store.hold("reviewed", part.snapshots[number].tree)
+        each.store.hold("result", part.results[0])
+        state = tuple(
+            Seen(seen.head, seen.tree, tuple(map(storable, seen.left_out)), seen.unfiltered)
+            for seen in part.snapshots
         )
+        shown.append((state, part.shown))
+    with editing_notes(AgentDir.for_key(agent.key)) as notes:
+        (notes.reviewed, notes.change), notes.others = shown[0], tuple(shown[1:])
 
 
-def last_review(agent: Agent) -> tuple[Snapshots, ShownChange | None]:
+def last_review(agent: Agent) -> list[tuple[Snapshots, ShownChange | None]]:
+    """For each repository that it covered. Empty if there was none."""
     notes = read_notes(AgentDir.for_key(agent.key))
-    return tuple(Snapshot(*astuple(seen)) for seen in notes.reviewed), notes.change
+    parts = [(notes.reviewed, notes.change), *notes.others] if notes.reviewed else []
+    return [(tuple(Snapshot(*astuple(seen)) for seen in state), change) for state, change in parts]
 
 
 def forget_review(agent: Agent) -> None:
     with editing_notes(AgentDir.for_key(agent.key)) as notes:
-        notes.reviewed, notes.change = (), None
+        notes.reviewed, notes.change, notes.others = (), None, ()
 
 
 def update_summary(agent: Agent, review: Review | None = None) -> None:
@@ -102,7 +129,9 @@ def update_summary(agent: Agent, review: Review | None = None) -> None:
             tell_work_changed(directory)
         return
     with suppress(UserError, OSError):
-        review = review or open_reviewer(agent, sync=False).review()
+        if not review:
+            reviewer = open_reviewer(agent, sync=False)
+            review = joined(reviewer, for_each(reviewer, Reviewer.review))
         status = directory.read_status()
         old = status.work
         work = review.in_brief(old.clashes if old and old.head == review.top.head else ())
@@ -113,14 +142,20 @@ def update_summary(agent: Agent, review: Review | None = None) -> None:
 
 
 def update_ended(agents: Iterable[Agent]) -> None:
-    """No runner follows the base for these. One git command tells whether it has moved."""
+    """No runner follows the base for these. One git command tells whether a base has moved."""
     for agent in agents:
         with suppress(UserError, OSError):
             if agent.status.state.ended:
-                checkout, work = open_workspace(agent).checkouts[0], agent.status.work
-                tips = checkout.repository_git.refs(checkout.base).values() if checkout.base else [""]
-                if not work or work.base not in tips:
+                conclude_in_passing(AgentDir.for_key(agent.key))
+                work, workspaces = agent.status.work, workspaces_of(agent)
+                bases = [work.base, *(base for _, _, base in work.others)] if work else []
+                if len(bases) != len(workspaces) or not all(map(_is_base_at, workspaces, bases)):
                     update_summary(agent)
+
+
+def _is_base_at(workspace: Workspace, tip: str) -> bool:
+    checkout = workspace.checkouts[0]
+    return tip in (checkout.repository_git.refs(checkout.base).values() if checkout.base else [""])
 
 
 def roll_back(agent: Agent, number: int) -> RolledBack:
@@ -136,7 +171,9 @@ def roll_back(agent: Agent, number: int) -> RolledBack:
 
 def directories_that_matter(agent: Agent) -> list[Path]:
     """Those in which a change can change its review."""
-    reviewer = open_reviewer(agent, sync=False)
-    branches = reviewer.checkout.common_dir.resolve() / "refs/heads"
-    in_worktree = unignored_directories(reviewer, reviewer.without_uncommitted())[:_MAX_WATCHED]
-    return [*in_worktree, branches, branches / "agentdeck"]
+    found = []
+    for reviewer in open_reviewer(agent, sync=False).parts:
+        branches = reviewer.checkout.common_dir.resolve() / "refs/heads"
+        in_worktree = unignored_directories(reviewer, reviewer.without_uncommitted())[:_MAX_WATCHED]
+        found += [*in_worktree, branches, branches / "agentdeck"]
+    return found

@@ -14,7 +14,13 @@ from agentdeck.api.work import name_list
 from agentdeck.config.load import load_config
 from agentdeck.git.command import explained
 from agentdeck.machine.trash.losses import assess
-from agentdeck.machine.trash.places import trash_dir, trashed_agents, trashed_worktree, workspace_of
+from agentdeck.machine.trash.places import (
+    repository_numbers,
+    trash_dir,
+    trashed_agents,
+    trashed_worktree,
+    workspaces_in,
+)
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system.linux.nofollow import closing_fd
 from agentdeck.system.programs import find_program
@@ -94,7 +100,7 @@ def _hide(agent: Agent) -> bool:
     """The one step that deletes it. False if it is in use, or was restored since it was listed."""
     directory = AgentDir(trash_dir() / agent.key)
     with suppress(OSError, UserError), closing_fd(directory.take_lock(wait=False)):
-        workspace_of(directory)  # one of a later release may have parts that this one would leave behind
+        workspaces_in(directory)  # one of a later release may have parts that this one would leave behind
         if directory.read_status().since == agent.status.since:
             directory.path.rename(trash_dir() / (_EXPIRED + agent.key))
             return True
@@ -110,14 +116,16 @@ def _delete_hidden() -> None:
 def _delete(directory: AgentDir) -> None:
     with closing_fd(directory.take_lock(wait=False)):
         if directory.record.exists():  # it goes once nothing outside is left
-            remove_tree(trashed_worktree(directory.key.removeprefix(_EXPIRED)))
-            if workspace := workspace_of(directory):
+            for number in repository_numbers(directory):
+                remove_tree(trashed_worktree(directory.key.removeprefix(_EXPIRED), number))
+            for workspace in workspaces_in(directory):
                 workspace.forget()
             directory.record.unlink()
         directory.delete()
 
 
 def _size(agent: Agent) -> int:
-    places = trash_dir() / agent.key, trashed_worktree(agent.key)
+    worktrees = (trashed_worktree(agent.key, number) for number in range(len(agent.record.parts)))
+    places = trash_dir() / agent.key, *worktrees
     done = subprocess.run([find_program("du"), "-sck", "--", *places], capture_output=True, cwd="/")
     return int(done.stdout.splitlines()[-1].split()[0]) << 10 if done.stdout else 0

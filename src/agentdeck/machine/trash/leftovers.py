@@ -42,7 +42,7 @@ class _Place(NamedTuple):
 
 
 def in_worktree(
-    worktree: Path, in_git: Collection[str], since: float, checkout: Path, copied: Copied
+    worktree: Path, in_git: Collection[str], since: float, checkout: Path, copied: Copied, shown_as: str = ""
 ) -> list[str]:
     """`in_git` are the paths that git held as they were at the time `since`."""
 
@@ -54,7 +54,7 @@ def in_worktree(
         return is_unchanged and path in in_git
 
     tracked = {str(parent) for path in in_git for parent in PurePath(path).parents}
-    return _search(_Place(worktree, "", is_held, checkout, tracked))
+    return _search(_Place(worktree, shown_as, is_held, checkout, tracked))
 
 
 def in_sandbox(directory: Path, profile: Profile) -> list[str]:

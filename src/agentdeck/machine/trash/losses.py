@@ -18,13 +18,14 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.review import Snapshot, Snapshots
 from agentdeck.api.work import name_list, storable
 from agentdeck.config.profile import Profile
+from agentdeck.git.review.joint import is_untouched
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.snapshots.checkpoints import list_checkpoints, rolled_back_from
 from agentdeck.git.worktree.dependencies import read_copied
 from agentdeck.git.worktree.side_work import side_work, unreferenced_work
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.trash import leftovers
-from agentdeck.machine.trash.places import trash_dir, trashed_worktree
+from agentdeck.machine.trash.places import repository_numbers, trash_dir, trashed_worktree
 from agentdeck.machine.trash.runs import repositories_left_by
 from agentdeck.profiles.catalog import load_profiles
 from agentdeck.store.agent_dir import AgentDir
@@ -47,9 +48,13 @@ class Assessment(NamedTuple):
     losses: list[str]  # a phrase for each; with none, it is safe to delete
 
 
-def note_remains(directory: AgentDir, workspace: Workspace | None) -> None:
-    """With no note, an agent never expires."""
-    record = directory.path / "remains.json"
+def _note_of(directory: AgentDir, number: int) -> Path:
+    return (directory.git_of(number) if number else directory.path) / "remains.json"
+
+
+def note_remains(directory: AgentDir, number: int, workspace: Workspace | None) -> None:
+    """Of one of its repositories. With no note, an agent never expires."""
+    record = _note_of(directory, number)
     record.unlink(missing_ok=True)
     with suppress(UserError, OSError):
         if workspace and workspace.worktree.is_dir():
@@ -58,11 +63,11 @@ def note_remains(directory: AgentDir, workspace: Workspace | None) -> None:
             snapshots = reviewer.snapshots()
             beside = [
                 storable(phrase)
-                for number, store in reviewer.stores.items()
-                for phrase in side_work(store, snapshots[number])
+                for index, store in reviewer.stores.items()
+                for phrase in side_work(store, snapshots[index])
             ]
-            for number, store in reviewer.stores.items():
-                store.hold("removed", snapshots[number].tree)
+            for index, store in reviewer.stores.items():
+                store.hold("removed", snapshots[index].tree)
             states = [(snapshot.head, snapshot.tree) for snapshot in snapshots]
             write_document(record, Remains(states, beside), version=_FORMAT)
 
@@ -75,22 +80,29 @@ def assess(agent: Agent) -> Assessment:
     directory = AgentDir(trash_dir() / agent.key)
     if agent.record.branch is None:
         return Assessment(False, repositories_left_by(directory))
-    try:
-        landed, losses = _assess_work(agent, directory)
-    except (UserError, OSError) as error:
-        landed, losses = False, [_not_inspected("its work", error)]
+    landed, losses = [], []
+    for number in repository_numbers(directory):
+        try:
+            has_landed, own = _assess_work(agent, directory, number)
+        except (UserError, OSError) as error:
+            has_landed, own = False, [_not_inspected("its work", error)]
+        landed.append(has_landed)
+        losses += own
     try:
         profile = load_profiles(Path(agent.record.repo)).get(agent.record.agent or "", Profile())
         losses += leftovers.in_sandbox(directory.sandbox, profile)
     except (UserError, OSError) as error:
         losses.append(_not_inspected("its private home", error))
-    return Assessment(landed, losses)
+    return Assessment(True in landed and False not in landed, losses)
 
 
-def _assess_work(agent: Agent, directory: AgentDir) -> Assessment:
-    if not (directory.path / "remains.json").exists():
-        return Assessment(False, ["its work (not inspected: `restore` and `rm` it to try again)"])
-    remains, reviewer = read_remains(directory.path), Reviewer(Workspace.open(directory.git))
+def _assess_work(agent: Agent, directory: AgentDir, number: int) -> tuple[bool | None, list[str]]:
+    """In one of its repositories: whether the work has landed, or None if there was none, and the losses."""
+    note = _note_of(directory, number)
+    if not note.exists() or number > len(agent.record.others):
+        return False, ["its work (not inspected: `restore` and `rm` it to try again)"]
+    remains, reviewer = read_remains(note.parent), Reviewer(Workspace.open(directory.git_of(number)))
+    record, prefix = agent.record.parts[number], reviewer.workspace.prefix
     snapshots = tuple(Snapshot(*state) for state in remains.states)
     review = reviewer.review(snapshots)
     landed = review.landed and bool(review.base_tip)
@@ -105,16 +117,20 @@ def _assess_work(agent: Agent, directory: AgentDir) -> Assessment:
         losses.insert(0, "commits that no branch has")
     elif undone := _undone_checkpoints(reviewer, snapshots, landed=landed):
         losses.append(f"undone work in checkpoint {name_list(list(map(str, undone)), _NAMED)}")
+    if prefix:
+        losses = [f"{each} (in {prefix.rstrip('/')})" for each in losses]
 
     pointers = [f"{checkout.prefix}.git" for checkout in reviewer.workspace.checkouts]
     losses += leftovers.in_worktree(
-        trashed_worktree(agent.key),
+        trashed_worktree(agent.key, number),
         in_git={*reviewer.paths(snapshots), *pointers},
-        since=(directory.path / "remains.json").stat().st_mtime,
-        checkout=Path(agent.record.checkout or agent.record.repo),
+        since=note.stat().st_mtime,
+        checkout=Path(record.checkout or record.repo),
         copied=read_copied(reviewer.checkout),
+        shown_as=prefix,
     )
-    return Assessment(landed and not beside, list(map(storable, dict.fromkeys(losses))))
+    had_work = beside or not is_untouched(reviewer, snapshots)
+    return landed and not beside if had_work else None, list(map(storable, dict.fromkeys(losses)))
 
 
 def _is_on_a_branch(reviewer: Reviewer, commit: str) -> bool:

@@ -9,21 +9,26 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.git.command import explained
-from agentdeck.git.locks import clear_stale_locks
+from agentdeck.git.locks import clear_stale_locks, exclusive
+from agentdeck.git.review.joint import in_repository
 from agentdeck.git.worktree.linked import move_back
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.incomplete import is_half_made
 from agentdeck.machine.lookup import choose, damaged_named
+from agentdeck.machine.repositories import discard_half_added
+from agentdeck.machine.review.unfinished import conclude_in_passing
 from agentdeck.machine.run.ending import clear_up_killed
 from agentdeck.machine.stop import stop_agent
 from agentdeck.machine.trash.expiry import expire_in_passing
 from agentdeck.machine.trash.losses import note_remains
 from agentdeck.machine.trash.places import (
+    repository_numbers,
     trash_dir,
     trash_key,
     trashed_agents,
     trashed_worktree,
     workspace_of,
+    workspaces_in,
 )
 from agentdeck.machine.trash.runs import restore_run
 from agentdeck.machine.trash.salvage import salvage
@@ -47,31 +52,42 @@ def remove_agent(agent: Agent) -> bool:
 
 def remove(agent: Agent) -> bool:
     """`remove_agent`, for a caller that holds the agent's lock."""
-    directory, key = AgentDir.for_key(agent.key), trash_key(agent)
-    workspace, half_made = workspace_of(directory), is_half_made(directory)
-    has_moved = os.path.lexists(trashed_worktree(key))
-    if workspace and not half_made and not has_moved:
-        _move_back(workspace)
-    kept = not half_made or has_moved or bool(workspace and not workspace.is_empty())
-    if kept:
-        make_private_dir(trash_dir())
-        make_private_dir(trashed_worktree(key).parent)
-        if not has_moved or os.path.lexists(agent.record.worktree):
-            note_remains(directory, None if half_made else workspace)
-        if workspace:
-            workspace.move_to_trash(trashed_worktree(key))
-        directory.write_status(
-            directory.read_status().stopped(_time_of_removal(agent), "removed by the user")
-        )
-        directory.path.rename(trash_dir() / key)
-    else:
-        if workspace:
-            workspace.discard()
-        directory.delete()
-    with suppress(OSError):
-        Path(agent.record.worktree).parent.rmdir()
+    directory = AgentDir.for_key(agent.key)
+    with exclusive(directory.path):  # so that no repository is added meanwhile
+        conclude_in_passing(directory)
+        record = directory.read_record()
+        discard_half_added(directory, record)
+        kept = _remove(agent, directory)
+    for part in record.parts:
+        with suppress(OSError):
+            Path(part.worktree).parent.rmdir()
     announce_change()
     return kept
+
+
+def _remove(agent: Agent, directory: AgentDir) -> bool:
+    key, half_made = trash_key(agent), is_half_made(directory)
+    workspaces = {number: workspace_of(directory, number) for number in repository_numbers(directory)}
+    found = [workspace for workspace in workspaces.values() if workspace]
+    moved = [number for number in workspaces if os.path.lexists(trashed_worktree(key, number))]
+    if half_made and not moved and all(workspace.is_empty() for workspace in found):
+        for workspace in reversed(found):
+            workspace.discard()
+        directory.delete()
+        return False
+    make_private_dir(trash_dir())
+    make_private_dir(trashed_worktree(key).parent)
+    for number, each in workspaces.items():
+        if each and not half_made and number not in moved:
+            _move_back(each)
+        if number not in moved or (each and os.path.lexists(each.worktree)):
+            note_remains(directory, number, None if half_made else each)
+    for workspace in found:
+        with in_repository(workspace.prefix):
+            workspace.move_to_trash(trashed_worktree(key, workspace.position))
+    directory.write_status(directory.read_status().stopped(_time_of_removal(agent), "removed by the user"))
+    directory.path.rename(trash_dir() / key)
+    return True
 
 
 def restore_agent(reference: str, current_directory: Path, older: int = 0) -> Agent:
@@ -140,10 +156,15 @@ def _time_of_removal(agent: Agent) -> float:
 
 
 def _bring_back(directory: AgentDir, key: str) -> None:
-    if workspace := workspace_of(directory):
-        make_private_dir(workspace.worktree.parent)
-        workspace.restore_from_trash(trashed_worktree(key))
-        _move_back(workspace)
+    sources = {each: trashed_worktree(key, each.position) for each in workspaces_in(directory)}
+    for workspace, source in sources.items():  # all first, so that a refusal changes nothing
+        with in_repository(workspace.prefix):
+            workspace.require_restorable(source)
+    for workspace, source in sources.items():
+        with in_repository(workspace.prefix):
+            make_private_dir(workspace.worktree.parent)
+            workspace.restore_from_trash(source)
+            _move_back(workspace)
     directory.write_status(directory.read_status().stopped(time.time(), "restored from the trash"))
     announce_change()
 
@@ -156,15 +177,17 @@ def _move_back(workspace: Workspace) -> None:
 def _is_halfway(agent: Agent) -> bool:
     """Whether it is listed among the agents, yet its worktree or its branch is in the trash."""
     with suppress(UserError, OSError):
-        is_marked = Workspace.open(AgentDir.for_key(agent.key).git).trashed
-        return is_marked or os.path.lexists(trashed_worktree(trash_key(agent)))
+        return any(
+            each.trashed or os.path.lexists(trashed_worktree(trash_key(agent), each.position))
+            for each in workspaces_in(AgentDir.for_key(agent.key))
+        )
     return False
 
 
 def _is_untouched(directory: AgentDir) -> bool:
     """Once its files are back, it must not return to the trash without them: it could expire there."""
     with suppress(UserError, OSError):
-        return Workspace.open(directory.git).trashed
+        return all(each.trashed for each in workspaces_in(directory))
     return True
 
 

@@ -1,5 +1,6 @@
 """Where removed agents are kept."""
 
+from itertools import count
 from pathlib import Path
 
 from agentdeck.api.agent import Agent
@@ -13,9 +14,14 @@ def trash_dir() -> Path:
     return paths.state_dir() / "trash"
 
 
-def trashed_worktree(key: str) -> Path:
-    """Beside the worktrees, so that moving one there is a rename."""
-    return paths.data_dir() / "trash" / key
+def trashed_worktree(key: str, number: int = 0) -> Path:
+    """Beside the worktrees, so that moving one there is a rename. `number` is that of its repository."""
+    return paths.data_dir() / "trash" / (f"{key}+{number}" if number else key)
+
+
+def repository_numbers(directory: AgentDir) -> range:
+    """Going by what it has on disk, since its record may be damaged."""
+    return range(next(number for number in count(1) if not directory.git_of(number).is_dir()))
 
 
 def trash_key(agent: Agent) -> str:
@@ -28,11 +34,16 @@ def trashed_agents() -> list[Agent]:
     return sorted(list_agents(trash_dir())[0], key=lambda agent: agent.status.since)
 
 
-def workspace_of(directory: AgentDir) -> Workspace | None:
+def workspace_of(directory: AgentDir, number: int = 0) -> Workspace | None:
     """None if it never got one, or its record is beyond repair. Then git's part is left as it is."""
     try:
-        return Workspace.open(directory.git)
+        return Workspace.open(directory.git_of(number))
     except NewerDocument:
         raise
     except (FileNotFoundError, UnreadableDocument):
         return None
+
+
+def workspaces_in(directory: AgentDir) -> list[Workspace]:
+    """All that `workspace_of` finds."""
+    return list(filter(None, (workspace_of(directory, number) for number in repository_numbers(directory))))

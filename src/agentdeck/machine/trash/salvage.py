@@ -4,11 +4,12 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from agentdeck.api.agent import AgentRecord, Backend
+from agentdeck.api.agent import AgentRecord, Backend, OtherRepo
 from agentdeck.api.errors import UserError
 from agentdeck.git.layout import BRANCH_PREFIX
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.lookup import project_of
+from agentdeck.machine.trash.places import repository_numbers
 from agentdeck.profiles.catalog import user_shell
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
@@ -36,6 +37,12 @@ def _reconstruct(directory: AgentDir) -> AgentRecord:
         workspace = Workspace.open(directory.git)
         worktree, place = workspace.worktree, workspace.checkouts[0].common_dir
         sandbox = Backend.BWRAP if workspace.private else Backend.NONE
+    others = []
+    with suppress(OSError, UserError):
+        for number in repository_numbers(directory)[1:]:
+            other = Workspace.open(directory.git_of(number))
+            repo = _repository_at(other.checkouts[0].common_dir)
+            others.append(OtherRepo(str(repo), str(repo), str(other.worktree)))
     is_passing = re.fullmatch(r"(run|probe)-\d+", name) and not directory.git.exists()
     return AgentRecord(
         name=name,
@@ -45,6 +52,7 @@ def _reconstruct(directory: AgentDir) -> AgentRecord:
         agent=None,
         command=(user_shell(),),
         sandbox=sandbox,
+        others=tuple(others),
         created=(int(stamp[0], 16) + 0.5) / 1000 if stamp else directory.path.stat().st_mtime,
     )
 

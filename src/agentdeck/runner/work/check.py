@@ -7,9 +7,9 @@ from pathlib import Path
 from agentdeck.api.agent import Status
 from agentdeck.api.mounts import CommandMounts
 from agentdeck.config.load import load_config
-from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.runner.session import Hooks, Session
 from agentdeck.runner.spec import build_spec
+from agentdeck.runner.workspaces import binds_of, git_directories_of, open_workspaces
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.linux.nofollow import closing_fd
 
@@ -21,10 +21,10 @@ async def run_in_new_sandbox(
 
     The caller holds the agent's lock.
     """
-    record, workspace = directory.read_record(), Workspace.open(directory.git)
-    config = load_config(Path(record.repo))
-    read_only = [checkout.common_dir for checkout in workspace.checkouts]
-    spec = build_spec(directory, record, config, ask=False, binds=workspace.binds(), read_only=read_only)
+    record = directory.read_record()
+    config, workspaces = load_config(Path(record.repo)), open_workspaces(directory, record)
+    binds, read_only = binds_of(workspaces), git_directories_of(workspaces)
+    spec = build_spec(directory, record, config, ask=False, binds=binds, read_only=read_only)
     async with Session(directory, spec, Hooks(), last_run=last) as session:
         with closing_fd(os.open(os.devnull, os.O_RDONLY)) as nothing:
             program = session.sandbox.spawn(command, (nothing, output, output), terminal=None, mounts=mounts)

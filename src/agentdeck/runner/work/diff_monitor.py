@@ -13,6 +13,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.control import LastReview
 from agentdeck.api.review import Review
 from agentdeck.api.work import Clash, Work
+from agentdeck.git.review.joint import for_each, joined
 from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.snapshots.checkpoints import save_checkpoint
 from agentdeck.git.worktree.workspace import Workspace
@@ -33,17 +34,25 @@ log = logging.getLogger(__name__)
 
 
 class DiffMonitor:
-    def __init__(self, directory: AgentDir, workspace: Workspace, changed: Callable[[], None]) -> None:
+    def __init__(self, directory: AgentDir, workspaces: list[Workspace], changed: Callable[[], None]) -> None:
         self.work: Work | None = None
         self._directory = directory
-        self._workspace = workspace
+        self.workspaces: list[Workspace] = []
         self._changed = changed
         self._stale, self._turn_ended = asyncio.Event(), asyncio.Event()
-        self._watch = WorktreeWatch(workspace.worktree, directory.path, self.look_again)
+        self._watches: list[WorktreeWatch] = []
         self._clashes: dict[tuple[str, str], Clash | None] = {}
         self._unsaved = True
         self._review: Review | None = None
         self._shown_until = 0.0
+        for workspace in workspaces:
+            self.add(workspace)
+
+    def add(self, workspace: Workspace) -> None:
+        self.workspaces.append(workspace)
+        state = workspace.state if workspace.position else self._directory.path
+        self._watches.append(WorktreeWatch(workspace.worktree, state, self.look_again))
+        self.look_again()
 
     def last_review(self) -> LastReview | None:
         """For a review pane, which so spares a look of its own. While one asks, the looks come sooner."""
@@ -73,7 +82,8 @@ class DiffMonitor:
             label = None
             while True:
                 await _wait(self._turn_ended, rest)
-                self._watch.rearm()
+                for watch in self._watches:
+                    watch.rearm()
                 label = "turn" if self._turn_ended.is_set() else label
                 self._unsaved = not label and self._unsaved
                 self._stale.clear()
@@ -82,36 +92,43 @@ class DiffMonitor:
                 self.work, directories = await asyncio.to_thread(self._look, label)
                 label = label if self.work.problem else None  # a checkpoint that failed is still owed
                 self._changed()
-                self._watch.cover(directories)
+                for watch, own in zip(self._watches, directories, strict=False):
+                    watch.cover(own)
+                is_watched = all(watch.complete for watch in self._watches)
                 factor = _SHOWN_REST_FACTOR if began < self._shown_until else _REST_FACTOR
                 limit.take_turn(min(factor * (time.monotonic() - began), _LONGEST_REST))
                 retry = min(retry * 2, _SLOWEST_RETRY) if self.work == before else _FIRST_RETRY
-                self._unsaved |= not self._watch.complete
-                await _wait(self._stale, retry if self.work.problem or not self._watch.complete else None)
+                self._unsaved |= not is_watched
+                await _wait(self._stale, retry if self.work.problem or not is_watched else None)
                 rest = max(limit.delay(), _SETTLE)
         finally:
-            self._watch.close()
+            for watch in self._watches:
+                watch.close()
 
     async def finish(self) -> None:
         """Once the agent has ended, and its commits are imported."""
         self._task.cancel()
         self.work, _ = await asyncio.to_thread(self._look, "end of the run", watching=False)
 
-    def _look(self, label: str | None, *, watching: bool = True) -> tuple[Work, list[Path]]:
+    def _look(self, label: str | None, *, watching: bool = True) -> tuple[Work, list[list[Path]]]:
+        """Also returns the directories to watch, for each repository."""
         try:
-            reviewer = Reviewer(self._workspace)
-            snapshots = reviewer.snapshots()
+            reviewer = Reviewer(*self.workspaces)
+            states = dict(zip(reviewer.parts, for_each(reviewer, Reviewer.snapshots), strict=True))
             if label:
-                save_checkpoint(reviewer, snapshots, label)
-            review = self._review = reviewer.review(snapshots)
-            directories = unignored_directories(reviewer, snapshots) if watching else []
-            return review.in_brief(self._find_clashes(reviewer, review)), directories
+                first, *others = states.values()
+                save_checkpoint(reviewer, first, label, *others)
+            review = self._review = joined(
+                reviewer, for_each(reviewer, lambda each: each.review(states[each]))
+            )
+            directories = [unignored_directories(*each) for each in states.items()] if watching else []
+            return review.in_brief(self._find_clashes(reviewer, review.each[0])), directories
         except Exception as error:  # nothing here is worth the agent's life
             self._review = None
             if not isinstance(error, UserError | OSError):
                 log.exception("could not look at the worktree")
             problem = str(error) if isinstance(error, UserError) else cause_of(error)
-            return Work(problem=problem), [self._workspace.worktree]
+            return Work(problem=problem), [[each.worktree] for each in self.workspaces]
 
     def _find_clashes(self, reviewer: Reviewer, review: Review) -> list[Clash]:
         known, self._clashes = self._clashes, {}
@@ -119,7 +136,8 @@ class DiffMonitor:
             return []
         rivals = rivals_of(self._directory.read(), list_agents()[0])
         # Their branches, since a status lags: of two agents that commit at once, one has to see both.
-        tips = reviewer.checkout.repository_git.refs("refs/heads/agentdeck") if rivals else {}
+        branches = [f"refs/heads/{rival.record.branch}" for rival in rivals]
+        tips = reviewer.checkout.repository_git.refs(*branches) if rivals else {}
         for rival in rivals:
             if tip := tips.get(f"refs/heads/{rival.record.branch}"):
                 pair = review.top.head, f"{rival.record.name} {tip}"

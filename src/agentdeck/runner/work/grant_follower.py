@@ -9,13 +9,15 @@ from agentdeck.git.worktree.granted_files import GrantedFiles
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.runner.session import Session
 from agentdeck.security.policy.rules import opens_files
+from agentdeck.security.spec import Worktree
 from agentdeck.system.causes import cause_of
 
 
 class GrantFollower:
     def __init__(self, record: AgentRecord, workspace: Workspace, session: Session) -> None:
         self._session = session
-        self._files = GrantedFiles(workspace.checkouts, Path(record.inside), record.subdirectory)
+        shown_at = Worktree(workspace.worktree, Path(record.inside), workspace.position).users_checkout
+        self._files = GrantedFiles(workspace.checkouts, Path(record.inside), record.subdirectory, shown_at)
         self._is_covering = record.at_checkout
         self._shown: list[Grant] | None = None
 

@@ -1,12 +1,13 @@
-"""Runs `worktree.setup` on the agent's terminal, until it succeeds or the user skips it."""
+"""Runs each repository's `worktree.setup` on the agent's terminal, until it succeeds or the user skips it."""
 
 import os
+import shlex
 import termios
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from agentdeck.api.agent import State, Status
+from agentdeck.api.agent import AgentRecord, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.config.load import load_config
@@ -23,8 +24,7 @@ class Setup:
 
     def __init__(
         self,
-        repo: Path,
-        due: Path,
+        steps: Sequence[tuple[AgentRecord, Path]],
         sandbox: Sandbox,
         session: TerminalSession,
         slave: int,
@@ -32,8 +32,8 @@ class Setup:
         start_agent: Callable[[int], Process],
         changed: Callable[[], None],
     ) -> None:
-        self._repo = repo
-        self._due = due
+        """Each step is a repository, and the file that exists until it is set up."""
+        self._steps = steps
         self._sandbox = sandbox
         self._session = session
         self._slave = slave
@@ -49,12 +49,13 @@ class Setup:
 
     async def wait(self) -> int:
         try:
-            code = await self._set_up()
-            if self._sandbox.ended:
-                os.close(self._slave)
-                return code
-            with suppress(OSError):  # then it is set up once more at its next start
-                self._due.unlink()
+            for part, due in self._steps:
+                code = await self._set_up(part)
+                if self._sandbox.ended:
+                    os.close(self._slave)
+                    return code
+                with suppress(OSError):  # then it is set up once more at its next start
+                    due.unlink()
             agent = self._start_agent(self._slave)
         except ProgramNotStarted as error:
             self._session.show(f"{error}\n")
@@ -62,15 +63,20 @@ class Setup:
         self._changed()
         return await agent.wait()
 
-    async def _set_up(self) -> int:
+    async def _set_up(self, part: AgentRecord) -> int:
+        where = f" {printable(part.repo_name)}" if len(self._steps) > 1 else ""
         while True:
             try:  # read anew each time, as the user may have mended it
-                command = load_config(self._repo).worktree.setup or ":"
+                command = load_config(Path(part.repo)).worktree.setup
             except UserError as error:
                 self._session.show(f"{printable(str(error))}\n")
                 self._failure = "the configuration is broken"
             else:
-                self._session.show(f"\x1b[2mSetting up: {printable(command)}\x1b[0m\n")
+                if not command:
+                    return 0
+                self._session.show(f"\x1b[2mSetting up{where}: {printable(command)}\x1b[0m\n")
+                if Path(part.worktree) != self._sandbox.spec.workdir:
+                    command = f"cd {shlex.quote(part.inside)} || exit\n{command}"
                 code = await self._run(("/bin/sh", "-c", command))
                 if not code or self._sandbox.ended:
                     return code
