@@ -43,8 +43,8 @@ class ComparedFile(NamedTuple):
 
 
 def compare_files(reviews: Sequence[Review | None]) -> list[ComparedFile]:
-    """Each file that any of them changes. Those in which they differ come first."""
+    """Each file that any of them changes: first those that many change, and last those that are the same."""
     by_path = [{change.path: change for change in review.changed} if review else {} for review in reviews]
     paths = sorted({path for changes in by_path for path in changes})
     files = [ComparedFile(path, tuple(changes.get(path) for changes in by_path)) for path in paths]
-    return sorted(files, key=lambda file: file.is_same)
+    return sorted(files, key=lambda file: (file.is_same, file.changes.count(None)))

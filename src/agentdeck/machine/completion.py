@@ -45,7 +45,7 @@ def _refs(kind: Completing, directory: Path) -> Iterable[str]:
 
 
 def _repositories(typed: str, directory: Path) -> list[str]:
-    """Those that have agents, then directories. One that is no repository ends in a slash, to go on from."""
+    """Directories, then repositories that have agents. A directory that is none ends in a slash."""
     records = (agent.record for agent in reversed(list_agents().agents))
     known = [record.checkout or record.repo for record in records]
     if not typed.startswith("/"):
@@ -58,4 +58,4 @@ def _repositories(typed: str, directory: Path) -> list[str]:
             if entry.name.startswith(start) and not is_hidden and os.path.isdir(entry):
                 is_repository = os.path.exists(Path(entry, ".git")) or os.path.isfile(Path(entry, "HEAD"))
                 found.append(parent + slash + entry.name + ("" if is_repository else "/"))
-    return matching(typed, [*known, *sorted(found)])
+    return matching(typed, [*sorted(found), *known])

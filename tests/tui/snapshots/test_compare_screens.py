@@ -34,8 +34,8 @@ AGENTS = {
 }
 SCENES = {
     "sidebar": ("", (120, 36)),
-    "side_by_side": ("^C|n", (120, 36)),
-    "against_one": ("^C|nd", (80, 24)),
+    "side_by_side": ("^C", (120, 36)),
+    "against_one": ("^C|d", (80, 24)),
     "keep": ("^C|lK", (80, 24)),
     "alone": ("^4^C", (80, 24)),
 }

@@ -37,6 +37,7 @@ _COMPLETING = {
     "repository": Completing.REPOSITORY,
 }
 _AFTER_A_GAP = ("name", "agent", "base")
+_PAGES = {"pageup": -1, "pagedown": 1}
 _CARD_HEADING = "asked once for this project; starting the task answers it"
 _MARGIN, _SHORT_MARGIN = 14, 9
 _LEAST_WIDTH_FOR_PAIRS = 70
@@ -74,7 +75,7 @@ class NewTaskDialog(WritingDialog):
         self._images: dict[str, str] = {}
         self._preview = Preview()
         self._previewing = self._preview_stale = False
-        self._preview_top = self._preview_hidden = self._rows_below = 0
+        self._scrolled_by = self._rows_below = 0
         self._go_to("task")
 
     # What is looked up in the background.
@@ -333,35 +334,31 @@ class NewTaskDialog(WritingDialog):
         if card and height > len(rows) + needed:
             rows.append(_Row(()))
         rows += card
-        last_of_field = max(number for number, row in enumerate(rows) if self._field in row.fields)
-        # A long form must not hide a warning.
-        for_rows = max(height - len(notes), min(height, _LEAST_TASK_ROWS))
-        on_last_field = self._field == self._draft.fields()[-1]
-        top = scrolled(len(rows) if on_last_field else 0, last_of_field, for_rows, len(rows))
-        self._rows_shown, hidden = rows[top : top + for_rows], rows[top + for_rows :]
-        self._rows_below = len(hidden)
+        rule = [[(f"  {'─' * (width - 4)}", self.styles.border)]] if preview else []
+        whole = [*rows, *map(_Row, (*notes, *rule, *preview))]
+        if self._scrolled_by:
+            top = self._scrolled_by = min(self._scrolled_by, max(len(whole) - height, 0))
+            shown, hidden = whole[top : top + height], whole[top + height :]
+        else:  # the active field is in view, and so are the warnings
+            room = min(len(rows), max(height - len(notes), min(height, _LEAST_TASK_ROWS)))
+            last_of_field = max(number for number, row in enumerate(rows) if self._field in row.fields)
+            on_last_field = self._field == self._draft.fields()[-1]
+            top = scrolled(len(rows) if on_last_field else 0, last_of_field, room, len(rows))
+            end = len(rows) + height - room
+            shown = [*rows[top : top + room], *whole[len(rows) : end]]
+            hidden = [*rows[top + room :], *whole[end:]]
+        self._rows_shown, self._rows_below = shown, len(hidden)
         cut_off = {row.entry for row in hidden}
-        self._draft.seen.update(
-            row.entry for row in self._rows_shown if row.entry and row.entry not in cut_off
-        )
+        self._draft.seen.update(row.entry for row in shown if row.entry and row.entry not in cut_off)
         if caret := self.caret:
-            self.caret = Cursor(caret.x, caret.y - top, True)
-        lines = [row.line for row in self._rows_shown]
-        lines += notes
-        room = max(height - len(lines) - 1, 0)
-        self._preview_hidden = max(len(preview) - room, 0) if room else 0
-        self._preview_top = min(self._preview_top, self._preview_hidden)
-        if preview and room:
-            lines += [[(f"  {'─' * (width - 4)}", self.styles.border)], *preview[self._preview_top :][:room]]
-        return lines
+            self.caret = Cursor(caret.x, caret.y - top, True) if 0 < caret.y - top <= height else None
+        return [row.line for row in shown]
 
     def corner_label(self) -> Line:
         if self.held_keys:
             return [("reading the repository…", self.styles.muted)]
-        if self._rows_below:
-            return [(f"↓ {self._rows_below} more", self.styles.muted)]
-        below = self._preview_hidden - self._preview_top
-        return [("pgdn", bold(self.styles.accent)), (f" {below} more", self.styles.muted)] if below else []
+        below = [("pgdn", bold(self.styles.accent)), (f" {self._rows_below} more", self.styles.muted)]
+        return below if self._rows_below else []
 
     def key_hints(self) -> Sequence[Line]:
         def hint(key: str, words: str) -> Line:
@@ -398,12 +395,14 @@ class NewTaskDialog(WritingDialog):
         completer = self._completer if key.name == "tab" else None
         needs_offer = self._reading_offer and not (self.editor and key.text)
         self._remark = ""
+        if key.name not in _PAGES:
+            self._scrolled_by = 0
         if self.held_keys or needs_offer or (completer and completer.is_awaited):
             self.held_keys.append(key)  # what it means depends on what is being read
         elif completer and completer.take():
             self.edited()
-        elif key.name in ("pageup", "pagedown"):
-            self._scroll(1 if key.name == "pagedown" else -1)
+        elif key.name in _PAGES:
+            self._scroll(_PAGES[key.name] * max(self.box.height // 2, 1))
         elif self.editor or key.name not in ("left", "right", "space"):
             super().press(key)
         else:
@@ -413,11 +412,11 @@ class NewTaskDialog(WritingDialog):
                 self._draft.step(self._field, -1 if key.name == "left" else 1)
             self._go_to(self._field)
 
-    def _scroll(self, notches: int) -> None:
-        self._preview_top = max(self._preview_top + notches * WHEEL_LINES, 0)
+    def _scroll(self, lines: int) -> None:
+        self._scrolled_by = max(self._scrolled_by + lines, 0)
 
     def point(self, pointer: Pointer) -> None:
-        self._scroll(pointer.wheel)
+        self._scroll(pointer.wheel * WHEEL_LINES)
         if pointer.clicked and 0 < pointer.y <= len(self._rows_shown):
             fields = self._rows_shown[pointer.y - 1].fields or (self._field,)
             self._go_to(fields[-1] if pointer.x >= self.box.width // 2 else fields[0])

@@ -192,8 +192,6 @@ _ALL = [
         ("previous_column", "left h", "previous agent", "Previous agent"),
         ("next_compared", "n tab", "next file", "Next file"),
         ("previous_compared", "p shift+tab", "previous file", "Previous file"),
-        ("shift_left", "H", "left", "Scroll long lines left"),
-        ("shift_right", "L", "right", "Scroll long lines right"),
         ("against_chosen", "d", "against this one", "Diff against this agent, or the base"),
         ("check_all", "t", "check all", "Run the project's check on each"),
         ("open_column", "enter", "go to agent", "Go to the agent"),

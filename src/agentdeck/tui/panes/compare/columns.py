@@ -1,15 +1,22 @@
-"""What stands above the files in each agent's column: who it is, what it changed, and what ran on that."""
+"""The lines of an agent's column: who it is, what it changed, what ran on that, and its diff."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from rich.cells import cell_len, chop_cells
+
+from agentdeck.api.text import printable
 from agentdeck.api.usage import Usage, describe_figures
 from agentdeck.api.work import name_list
-from agentdeck.tui.engine.drawing import Line, fit, joined, padded, tint, wrap
+from agentdeck.tui.engine.drawing import Line, Span, fit, joined, padded, tint, wrap
 from agentdeck.tui.engine.pens import bold
 from agentdeck.tui.panes.compare.session import Column
 from agentdeck.tui.panes.review import parts
 from agentdeck.tui.theme import badges, labels
 from agentdeck.tui.theme.styles import Styles
+
+if TYPE_CHECKING:
+    from agentdeck.tui.panes.review.syntax import Highlighted
 
 
 def title(column: Column, width: int, styles: Styles, now: float, *, chosen: bool) -> Line:
@@ -88,3 +95,43 @@ def _answer(column: Column, width: int, styles: Styles) -> list[Line]:
     return (
         [[("│ ", styles.border), *line] for line in wrap(answer, styles.muted, width - 3)] if answer else []
     )
+
+
+def diff_lines(diff: "Highlighted", top: int, width: int, height: int, styles: Styles) -> list[Line]:
+    lines: list[Line] = []
+    for index in range(top, len(diff.rows)):
+        lines += _folded(diff, index, width, styles)
+        if len(lines) >= height:
+            break
+    return lines
+
+
+def last_top(diff: "Highlighted", width: int, height: int, styles: Styles) -> int:
+    """The first row to show, when the last one is to be in view."""
+    for index in reversed(range(len(diff.rows))):
+        height -= len(_folded(diff, index, width, styles))
+        if height < 0:
+            return min(index + 1, len(diff.rows) - 1)
+    return 0
+
+
+def _folded(diff: "Highlighted", index: int, width: int, styles: Styles) -> list[Line]:
+    """A column is narrow, and what differs is often at the end of a line."""
+    gutter = diff.number_width + 4
+    whole_width = gutter + cell_len(printable(diff.rows[index].text))
+    whole = parts.diff_line(diff, index, max(whole_width, width), 0, styles, chosen=False)
+    if whole_width <= width or width < gutter + 4:
+        return [whole]
+    blank = whole[-1][1]
+    lines: list[list[Span]] = [[]]
+    room = width
+    for text, pen in whole:
+        rest = text
+        while rest:
+            piece = chop_cells(rest, room)[0] if room and cell_len(rest[0]) <= room else ""
+            lines[-1].append((piece, pen))
+            rest, room = rest[len(piece) :], room - cell_len(piece)
+            if rest:
+                lines.append([(" " * gutter, blank)])
+                room = width - gutter
+    return [fit(line, width, fill=(" ", blank)) for line in lines]

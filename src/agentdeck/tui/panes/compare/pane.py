@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from agentdeck.tui.panes.review.syntax import Highlighted
 
 _LEAST_COLUMN = 34
-_SHIFT = 16
 
 
 class ComparePane(ListKeys, PaneWidget):
@@ -35,7 +34,7 @@ class ComparePane(ListKeys, PaneWidget):
         self._chosen_key: str | None = None
         self._path: str | None = None
         self._against_chosen = False
-        self._first_column = self._first_file = self._top = self._shift = 0
+        self._first_column = self._first_file = self._top = 0
         self._in_view: list[Column] = []
         self._file_at_line: dict[int, str] = {}
 
@@ -60,7 +59,7 @@ class ComparePane(ListKeys, PaneWidget):
         return any(column.agent.key in keys for column in self._session.columns)
 
     def trace_changed(self, key: str) -> None:
-        self._session.reload(key)
+        self._session.reload(key, files=False)
 
     def work_touched(self, key: str) -> None:
         self._session.reload(key)
@@ -135,7 +134,7 @@ class ComparePane(ListKeys, PaneWidget):
         if change := file.changes[place]:
             line = parts.file_line(change, width, styles, chosen=chosen, viewed=False, comments=0)
             return [line[0], ("= ", line[1][1]), *line[2:]] if file.is_same and len(line) > 2 else line
-        line = fit([("▌" if chosen else " ", styles.accent), ("  ·", styles.muted)], width)
+        line = fit([("▌" if chosen else " ", styles.accent), (f"  ·  {file.path}", styles.border)], width)
         return tint(line, styles.selection) if chosen else line
 
     def _diff_lines(self, width: int, each: int, height: int) -> list[Line]:
@@ -144,19 +143,18 @@ class ComparePane(ListKeys, PaneWidget):
             return []
         file = self._session.files[self._file_number]
         diffs = [self._diff(column, chosen, file) or "Reading…" for column in self._in_view]
-        longest = max((len(diff.rows) for diff in diffs if not isinstance(diff, str)), default=0)
-        self._top = top = max(min(self._top, longest - rows), 0)
-
-        def block(diff: "Highlighted | str") -> list[Line]:
-            if isinstance(diff, str):
-                return [[(" ", styles.text), *line] for line in wrap(diff, styles.muted, each - 2)]
-            shown = range(top, min(top + rows, len(diff.rows)))
-            return [parts.diff_line(diff, index, each, self._shift, styles, chosen=False) for index in shown]
-
-        blocks = list(map(block, diffs))
+        read = [diff for diff in diffs if not isinstance(diff, str)]
+        last_top = max((columns.last_top(diff, each, rows, styles) for diff in read), default=0)
+        self._top = top = min(self._top, last_top)
+        blocks = [
+            [[(" ", styles.text), *line] for line in wrap(diff, styles.muted, each - 2)]
+            if isinstance(diff, str)
+            else columns.diff_lines(diff, top, each, rows, styles)
+            for diff in diffs
+        ]
         aside = f"the others against {chosen.agent.label}" if self._against_chosen else "against the base"
-        if longest > top + rows:
-            aside += f" · ↓ {longest - top - rows} more"
+        if last_top > top:
+            aside += f" · ↓ {last_top - top} more"
         return [parts.heading(file.path, width, styles, aside), *self._side_by_side(blocks, each, rows)]
 
     def _diff(self, column: Column, chosen: Column, file: ComparedFile) -> "Highlighted | str | None":
@@ -195,7 +193,7 @@ class ComparePane(ListKeys, PaneWidget):
 
     def _step_file(self, by: int) -> None:
         if files := self._session.files:
-            self._path, self._top, self._shift = files[(self._file_number + by) % len(files)].path, 0, 0
+            self._path, self._top = files[(self._file_number + by) % len(files)].path, 0
 
     def do_next_column(self) -> None:
         self._step_column(1)
@@ -208,12 +206,6 @@ class ComparePane(ListKeys, PaneWidget):
 
     def do_previous_compared(self) -> None:
         self._step_file(-1)
-
-    def do_shift_right(self) -> None:
-        self._shift += _SHIFT
-
-    def do_shift_left(self) -> None:
-        self._shift = max(self._shift - _SHIFT, 0)
 
     def do_against_chosen(self) -> None:
         self._against_chosen, self._top = not self._against_chosen, 0

@@ -33,6 +33,7 @@ class Column:
     evidence: Evidence = field(default_factory=Evidence)
     failure: str | None = None
     stale: bool = True
+    files_stale: bool = True  # or else only the evidence is
     read_at: float = 0
 
 
@@ -60,7 +61,8 @@ class CompareSession:
                 roster.unwatch_work(key)
             self._list_files()
         for column, agent in zip(self.columns, agents, strict=True):
-            column.stale |= column.agent.status.work != agent.status.work
+            if column.agent.status.work != agent.status.work:
+                column.stale = column.files_stale = True
             column.agent = agent
         stale = [column for column in self.columns if column.stale]
         unread = [column for column in stale if not (column.review or column.failure)]
@@ -70,9 +72,10 @@ class CompareSession:
             else:
                 self._load(min(unread or stale, key=lambda column: column.read_at))
 
-    def reload(self, key: str) -> None:
-        for column in self.columns:
-            if column.agent.key == key and not column.stale:
+    def reload(self, key: str, *, files: bool = True) -> None:
+        for column in (each for each in self.columns if each.agent.key == key):
+            column.files_stale |= files
+            if not column.stale:
                 column.stale = True
                 self._ctx.update_soon()
 
@@ -83,8 +86,11 @@ class CompareSession:
             self._rest.limit.take_turn(max(_REST_FACTOR * (time.monotonic() - column.read_at), _LEAST_REST))
             self._list_files()
 
-        self._loading, column.stale, column.read_at = True, False, time.monotonic()
-        read = partial(_look_at, self._ctx.machine, column.agent)
+        read = partial(
+            _look_at, self._ctx.machine, column.agent, None if column.files_stale else column.review
+        )
+        self._loading, column.read_at = True, time.monotonic()
+        column.stale = column.files_stale = False
         self._ctx.jobs.run(read, lambda found: done(*found), partial(done, None, Evidence()))
 
     def _list_files(self) -> None:
@@ -117,8 +123,8 @@ class CompareSession:
 # These block.
 
 
-def _look_at(machine: Machine, agent: Agent) -> tuple[Review, Evidence]:
-    review = machine.review(agent)
+def _look_at(machine: Machine, agent: Agent, known: Review | None) -> tuple[Review, Evidence]:
+    review = known or machine.review(agent)
     return review, machine.evidence(agent, review)
 
 
