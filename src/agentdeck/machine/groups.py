@@ -33,6 +33,11 @@ def _group(plan: Plan, request: NewAgent, names: Sequence[str]) -> str | None:
         return None
     with suppress(UserError):  # the start says what is wrong with its base
         start = resolve_base(plan.repository, request.base)[0]
-        facts = words or names, start, plan.record.subdirectory, sorted(map(str, request.with_repos))
+        facts = (
+            words or names,
+            start,
+            plan.record.subdirectory,
+            sorted(each.repo for each in plan.record.others),
+        )
         return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]
     return None

@@ -119,7 +119,7 @@ class Draft:
             "effort": profile.efforts,
         }
         own = ["task", "name", "agent", "sandbox", *filter(optional.get, optional)]
-        own += ["base", "repository"]
+        own += ["base", "also", "repository"]
         return [*own, *(entry.key for entry in self.card if entry.is_question)]
 
     # The set-up card. Each of its questions is one more field, named by the entry's key.
@@ -133,6 +133,7 @@ class Draft:
                 directory=self.directory,
                 agent=agent or None,
                 base=self.value("base") or None,
+                with_repos=self._other_repositories(),
                 sandbox=Backend(sandbox) if sandbox else None,
                 permission_mode=self._chosen_mode(agent),
             )
@@ -223,14 +224,12 @@ class Draft:
         sandbox = self.value("sandbox")
         return [
             NewAgent(
-                with_repos=tuple(
-                    Path(each.strip()) for each in self.value("also").split(",") if each.strip()
-                ),
                 name=self.value("name"),
                 directory=self.directory,
                 agent=agent or None,
                 prompt=self.value("task"),
                 base=self.value("base") or None,
+                with_repos=self._other_repositories(),
                 sandbox=Backend(sandbox) if sandbox else None,
                 image=self.value("image") if sandbox == Backend.PODMAN else None,
                 permission_mode=self._chosen_mode(agent),
@@ -239,6 +238,9 @@ class Draft:
             )
             for agent in self.agents
         ]
+
+    def _other_repositories(self) -> tuple[Path, ...]:
+        return tuple(Path(each.strip()) for each in self.value("also").split(",") if each.strip())
 
     def start(self, machine: Machine, progress: Callable[[str], None]) -> list[Agent]:
         """Blocks. After a failure the draft holds only the agents that have not started."""
@@ -309,6 +311,7 @@ def read_preview(machine: Machine, requests: list[NewAgent], agent: str) -> Prev
     # Its long path would push the rest of that line out of sight.
     lines = {**found.lines}
     if "writes" in lines:
-        lines["writes"] = lines["writes"].replace(found.record.worktree, "its worktree", 1)
+        for part in found.record.parts:
+            lines["writes"] = lines["writes"].replace(part.worktree, "its worktree", 1)
         lines.setdefault("worktree", found.record.worktree)
     return Preview(names, tuple(lines.items()), ignored=found.warnings)

@@ -105,7 +105,10 @@ class CompareSession:
 
     def diff_against(self, column: Column, other: Column, path: str) -> "Highlighted | None":
         """From the other's version to this one's."""
-        key = path, *(each.review and each.review.results for each in (column, other))
+        key = (
+            path,
+            *(tuple(part.results for part in each.review.each) for each in (column, other) if each.review),
+        )
         return self._cached(key, partial(_read_against, self._ctx.machine, column.agent, other.agent, path))
 
     def _cached(self, key: tuple[object, ...], read: Callable[[], "Highlighted"]) -> "Highlighted | None":
