@@ -97,6 +97,7 @@ class Context:
 
     def close_dialog(self) -> None:
         if self.dialog:
+            self.dialog.closing()
             self.display.remove(self.dialog)
             self.dialog = None
             self.update_soon()
@@ -209,6 +210,9 @@ class Widget(Canvas):
 
     def edited(self) -> None:
         """The editor's text may have changed."""
+
+    def closing(self) -> None:
+        """It is a dialog, and is being closed, by whatever means."""
 
     def stray_key(self, key: Key) -> None:
         """A key that means nothing here."""

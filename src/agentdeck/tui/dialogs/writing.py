@@ -142,10 +142,8 @@ class TextDialog(WritingDialog):
         if not (text := self._text.text.strip()):
             self.ctx.inform("There is no text yet.")
             return
-        self.remember(text)
         self.ctx.close_dialog()
         self._then(text)
 
-    def do_cancel(self) -> None:
-        self.remember(self._text.text.strip())  # a slip of the finger must not cost it
-        super().do_cancel()
+    def closing(self) -> None:
+        self.remember(self._text.text.strip())  # also if it is not used: a stray click must not cost it
