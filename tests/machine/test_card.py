@@ -190,3 +190,53 @@ def test_the_usual_install_command_does_not_displace_the_projects_own(world):
     commit(world, {".agentdeck.toml": '[worktree]\nsetup = "make deps"\n'})
     world.ok("set-up", "--agent", "shell", "--accept", "--on", ".agentdeck.toml")
     assert load_config(world.repo).worktree.setup == "make deps"
+
+
+def test_another_agents_local_files_bring_no_card(world):
+    commit(world, {".gitignore": "*.local.*\n"})
+    for name in ("CLAUDE.local.md", "api/.claude/settings.local.json", "app.local.yml"):
+        world.write(world.repo / name, "{}")
+    found = card(world)
+    assert list(found) == ["app.local.yml", "other ignored files"]
+    assert "CLAUDE.local.md" in found["other ignored files"].reason
+
+
+@pytest.fixture
+def uninstalled(world, monkeypatch):
+    """Agent `a`, started before the card's `npm ci` was accepted. Returns the file that counts installs."""
+    commit(world, {"package.json": "{}", "package-lock.json": "{}"})
+    script = '#!/bin/sh\necho "$1" >> installs; [ ! -e broken ] || { echo no such package; exit 7; }\n'
+    monkeypatch.setenv("PATH", f"{world.write('bin/npm', script, 0o755).parent}:{os.environ['PATH']}")
+    world.idle("a")
+    return world.worktree("a") / "installs"
+
+
+def test_an_install_command_that_is_accepted_late_is_run_once(world, uninstalled):
+    assert "`npm ci` is running" in world.run("approve", world.cards()[0]["id"]).stderr
+    eventually(lambda: uninstalled.exists() and not world.agent("a")["notices"])
+    answer(world, card(world)["npm ci"], True)
+    world.ok("stop", "a")
+    world.ok("resume", "a")
+    assert world.inside("a", "cat installs").output == "ci\n"
+
+
+@pytest.mark.full
+def test_a_stopped_agent_installs_at_its_next_start_and_a_failure_is_told(world, uninstalled):
+    world.inside("a", "touch broken")
+    world.ok("stop", "a")
+    answer(world, card(world)["npm ci"], True)
+    world.ok("resume", "a")
+    eventually(lambda: "status 7 in a (no such package)" in "".join(world.agent("a")["notices"]))
+
+
+@pytest.mark.full
+def test_no_install_is_run_beside_the_agents_own(world, uninstalled):
+    world.inside("a", "npm install")
+    assert "by itself" in world.run("approve", world.cards()[0]["id"]).stderr
+    assert world.inside("a", "cat installs").output == "install\n"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("world", ["complete"], indirect=True)
+def test_an_answer_reaches_containers_too(world, with_env, monkeypatch):
+    test_one_answer_reaches_running_agents_and_later_tasks_ask_nothing(world, with_env, monkeypatch)

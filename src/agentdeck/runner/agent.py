@@ -72,6 +72,7 @@ class AgentRunner:
             status_changed=self._status_changed,
             describe=self._describe,
             stopping=self._stopping,
+            recorded=self._card.on_event,
             handle=self._handle,
             peer_left=self._peer_left,
         )
@@ -115,6 +116,7 @@ class AgentRunner:
                 self._take_over(self._last_run)
             self._repositories.follow_grants()
             program = self._start_agent()
+            self._card.install(session)
             await session.serve()
             on_running()
             await self._repositories.take_up_added()  # while it had no socket to be told on

@@ -4,10 +4,10 @@ The card holds nothing up. The agent starts with the defaults, and the answer re
 """
 
 import asyncio
-import shlex
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -18,11 +18,13 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.control import Remarks
 from agentdeck.api.requests import AccessKind, Request, Scope
 from agentdeck.api.tasks import SANDBOX_ONLY
+from agentdeck.api.trace import Event
 from agentdeck.config.card_answers import read_answers
 from agentdeck.config.trust import trusted_content
 from agentdeck.runner.session import Session
+from agentdeck.runner.work.late_install import LateInstall
 from agentdeck.security.approvals import new_request_id
-from agentdeck.store.agent_card import read_card
+from agentdeck.store.agent_card import read_card, write_card
 from agentdeck.store.agent_dir import AgentDir
 
 
@@ -34,6 +36,11 @@ class AgentCard:
         self.request: Request | None = None
         self._read()
         self._at_start = self._entries
+        self._installs = {
+            entry.key: LateInstall(record.name, entry.target, partial(self._settle, directory, entry))
+            for entry in self._found
+            if entry.kind is EntryKind.RUN and not entry.answer
+        }
 
     @property
     def record(self) -> AgentRecord:
@@ -56,8 +63,23 @@ class AgentCard:
             session.retract(sentence)
         for sentence in self._notices:
             session.notice(NoticeCode.SET_UP, sentence)
+        remarks = [*self.install(session), *(each for each in self._notices if each not in told)]
         session.publish()
-        return Remarks(tuple(sentence for sentence in self._notices if sentence not in told))
+        return Remarks(tuple(remarks))
+
+    def install(self, session: Session) -> list[str]:
+        """Starts the install command, if that was accepted after the agent was made. Returns what to say."""
+        accepted = [self._installs.get(entry.key) for entry in self._entries if entry.answer]
+        return [remark for each in accepted if each and (remark := each.begin(session))]
+
+    def on_event(self, event: Event) -> None:
+        for install in list(self._installs.values()):
+            install.on_event(event)
+
+    def _settle(self, directory: AgentDir, entry: Entry) -> None:
+        del self._installs[entry.key]
+        self._found = tuple(each.answered(True) if each.key == entry.key else each for each in self._found)
+        write_card(directory, self._found)
 
     def _read(self) -> None:
         repo = Path(self._record.repo)
@@ -89,16 +111,12 @@ class AgentCard:
         name = self._record.name
         pairs = zip(self._at_start, self._entries, strict=True)
         changed = [entry for old, entry in pairs if bool(old.answer) != bool(entry.answer)]
-        to_run = [entry for entry in changed if entry.kind is EntryKind.RUN and entry.answer]
-        sentences = [
-            f"{name} started without `{entry.target}`. To run it now: `agentdeck shell {name} -- "
-            f"sh -c {shlex.quote(entry.target)}`."
-            for entry in to_run
-        ]
+        changed = [entry for entry in changed if not (entry.kind is EntryKind.RUN and entry.answer)]
+        sentences = []
         if late := self._listed(changed, Effect.RESTART):
             how = f"`agentdeck stop {name}`, then `agentdeck resume {name}`"
             sentences.append(f"Your answer on {late} reaches {name} in full at its next start: {how}.")
-        if never := self._listed([entry for entry in changed if entry not in to_run], Effect.NEXT_TASK):
+        if never := self._listed(changed, Effect.NEXT_TASK):
             sentences.append(f"Your answer on {never} counts for new tasks, and not for {name}.")
         return sentences
 
