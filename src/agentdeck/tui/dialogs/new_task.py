@@ -276,9 +276,11 @@ class NewTaskDialog(WritingDialog):
         styles, draft = self.styles, self._draft
         versions = map(self._versions.get, draft.agents if self._uses_own_agents() else ())
         asks_for_trust = any(entry.kind is EntryKind.TRUST for entry in draft.card)
+        is_half_typed = self._completer and self._completer.best
+        refusals = () if is_half_typed else self._preview.warnings
         warnings = [
             draft.problem,
-            *(warning for warning in self._preview.warnings if warning not in draft.problem),
+            *(each for each in refusals if each not in draft.problem),
             *(() if asks_for_trust else self._preview.ignored),
         ]
         warnings += [each.warning for each in versions if each and each.warning]
