@@ -220,6 +220,10 @@ REAL = {
     "pi openai-codex": (PI, {"openai-codex": expired(accountId="me")}),
     "pi anthropic": (PI, {"anthropic": expired()}),
     "pi xai": (PI, {"xai": expired()}),
+    "pi kimi-coding": (PI, {"kimi-coding": expired()}),
+    "pi google-ai-ultra": (PI, {"google-ai-ultra": expired()}),
+    "pi radius": (PI, {"radius": expired()}),
+    "opencode xai": (OPENCODE, {"xai": expired()}),
     "opencode openai": (OPENCODE, {"openai": expired(accountId="me")}),
 }
 

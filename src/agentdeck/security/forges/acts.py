@@ -254,5 +254,7 @@ def _update_line(push: Push, update: Update, count: int) -> str:
     if not update.new:
         return f"{name}: delete, was {(update.old or 'absent')[:7]}"
     change = f"{update.old[:7]} → {update.new[:7]}" if update.old else f"new, at {update.new[:7]}"
+    if update.old and not count:
+        return f"{name}: {change}, a commit that is not in this push"
     forced = ", forced" if push.may_be_forced(update) else ""
     return f"{name}: {change}{forced}, {count} new commit{'' if count == 1 else 's'}"
