@@ -3,9 +3,11 @@
 import json
 import os
 import time
+from base64 import urlsafe_b64encode
 from urllib.parse import parse_qsl
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.providers import jwt, use_built_in_providers
 from tests.support.waiting import eventually
@@ -193,6 +195,16 @@ def expired(**more):
     return {"type": "oauth", "refresh": "CANARY-refresh-0", "access": jwt(exp=1), "expires": 1, **more}
 
 
+def signing_key():
+    """As a JSON Web Key."""
+    secret = ec.generate_private_key(ec.SECP256R1()).private_numbers()
+    numbers = {"x": secret.public_numbers.x, "y": secret.public_numbers.y, "d": secret.private_value}
+    texts = {
+        name: urlsafe_b64encode(each.to_bytes(32)).decode().rstrip("=") for name, each in numbers.items()
+    }
+    return {"kty": "EC", "crv": "P-256", **texts}
+
+
 CLAUDE = {
     "accessToken": "old",
     "refreshToken": "CANARY-refresh-0",
@@ -221,7 +233,7 @@ REAL = {
     "pi anthropic": (PI, {"anthropic": expired()}),
     "pi xai": (PI, {"xai": expired()}),
     "pi kimi-coding": (PI, {"kimi-coding": expired()}),
-    "pi google-ai-ultra": (PI, {"google-ai-ultra": expired()}),
+    "pi google-ai-ultra": (PI, {"google-ai-ultra": expired(dpopKey=signing_key())}),
     "pi radius": (PI, {"radius": expired()}),
     "opencode xai": (OPENCODE, {"xai": expired()}),
     "opencode openai": (OPENCODE, {"openai": expired(accountId="me")}),
@@ -252,3 +264,17 @@ def test_a_real_agent_refreshes_and_goes_on_with_the_new_token(world, model, pro
     assert provider.refresh_token in file.read_text() and len(provider.refreshes) == provider.issued > 0
     inside = world.inside("a", f"cat ~/{name}", "deny").output
     assert "agentdeck-placeholder" in inside and "CANARY" not in inside
+
+
+@pytest.mark.full
+def test_a_login_that_is_bound_to_a_key_becomes_the_users_with_that_key(world, provider):
+    file = world.write(PI, json.dumps({"google-ai-ultra": expired(dpopKey=signing_key())}))
+    world.idle("a", "--agent", "pi")
+    key = signing_key() | {"d": "-begins_with-a-dash"}
+    entry = f'{{type: "oauth", refresh: .refresh_token, dpopKey: {json.dumps(key)}}}'
+    save = f"""jq '{{"google-ai-ultra": {entry}}}'"""
+    log_in = "curl -sS https://oauth2.googleapis.com/token -d grant_type=authorization_code -d code=good"
+    world.start_in("a", f"{log_in} | {save} >~/{PI}").communicate()
+    world.ok("approve", world.request()["id"])
+    eventually(lambda: "CANARY-refresh-1" in file.read_text())
+    assert json.loads(file.read_text())["google-ai-ultra"]["dpopKey"] == key

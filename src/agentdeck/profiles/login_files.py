@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # these bring asyncio and ssl along, which `new` has no use f
 BACKUPS_KEPT = 20
 _MAX_FILE_BYTES = 8 << 20
 # Nothing that an agent would expand or run: pi takes a value that starts with `!` for a command.
-_PLAIN = re.compile(r"[A-Za-z0-9][\w.~+/=:#@ -]{0,16383}", re.ASCII)
+_PLAIN = re.compile(r"[\w-][\w.~+/=:#@ -]{0,16383}", re.ASCII)
 
 
 class StoredLogin(NamedTuple):

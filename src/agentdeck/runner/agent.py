@@ -134,7 +134,8 @@ class AgentRunner:
     def _logins_in_step(self) -> AbstractContextManager[object]:
         """Once the private home is filled, and before the agent runs."""
         enforcer, home = self._session.enforcer, self._sandbox.spec.private_home
-        if not (keyring := enforcer.network.keyring) or not self._profile.logins:
+        keyring = enforcer.network.keyring
+        if not keyring or not (self._profile.logins or keyring.tokens.issuers):
             return nullcontext()
         own_file = self._directory.path / "logins.json"
         watcher = LoginWatcher(self._profile, home, own_file, keyring, enforcer.approvals)
