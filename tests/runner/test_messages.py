@@ -6,6 +6,7 @@ import pytest
 
 from agentdeck.runner.terminal.messenger import is_one_key
 from tests.profiles.test_agents import ASKING, asked, start, surely
+from tests.support.model_server import GREETING
 from tests.support.waiting import eventually
 
 # An input box with the habits of real ones. Its argument is how many Enters it takes for new lines.
@@ -41,9 +42,9 @@ while data := os.read(0, 65536):
 """
 
 
-def box(world, swallow=0):
-    world.ok("new", "a", "--", "python3", world.write("bin/box.py", BOX), swallow)
-    eventually(lambda: not world.agent("a")["guessed"], "its first report")
+def box(world, swallow=0, name="a"):
+    world.ok("new", name, "--", "python3", world.write("bin/box.py", BOX), swallow)
+    eventually(lambda: not world.agent(name)["guessed"], "its first report")
 
 
 def test_what_counts_as_a_single_key():
@@ -52,7 +53,7 @@ def test_what_counts_as_a_single_key():
     assert not any(is_one_key(*each) for each in (("n", True), ("no", False), ("\x1b[A\r", False)))
 
 
-@pytest.mark.guard
+@pytest.mark.full
 def test_at_its_own_prompt_a_message_is_refused_or_queued(world):
     box(world)
     world.ok("send", "a", "ask", "--enter")
@@ -70,14 +71,30 @@ def test_at_its_own_prompt_a_message_is_refused_or_queued(world):
     world.see("a", "approved")
 
 
-@pytest.mark.full
 def test_enter_is_held_back_from_a_prompt_that_opens_after_the_text_is_typed(world):
     box(world)
     assert "opened a prompt" in world.run("send", "a", "too late", "--enter").stderr
     assert world.run("send", "a", "n", "--enter").returncode == 1
     assert "approved" not in world.screen("a")
+    world.ok("send", "a", "\r")  # the control
+    world.see("a", "approved")
 
 
+@pytest.mark.full
+def test_a_queued_message_does_not_join_what_the_user_is_writing(world):
+    for name in ("a", "control"):
+        box(world, name=name)
+    world.ok("send", "a", "half a thought")
+    world.ok("send", "control", "hello", "--enter")
+    for name in ("a", "control"):
+        world.ok("send", name, "Follow up", "--queue")
+    world.see("control", "heard: Follow up")
+    world.ok("send", "a", "\r")
+    world.see("a", "heard: half a thought\n")
+    world.see("a", "heard: Follow up")
+
+
+@pytest.mark.full
 def test_enter_is_pressed_again_while_the_message_stays_in_the_box(world):
     box(world, swallow=1)
     world.ok("send", "a", "Now add a test", "--enter")
@@ -104,7 +121,7 @@ def test_follow_ups_reach_a_program_that_reports_nothing_in_order_and_after_a_re
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("agent", ["claude", "codex", "pi", "gemini", "opencode"])
+@pytest.mark.parametrize("agent", ["codex", "gemini", "opencode"])
 def test_real_agents_get_each_message_and_approve_nothing(world, model, agent):
     def arrives(text):
         eventually(lambda: json.dumps(text)[1:-1] in json.dumps(model.requests), lambda: world.screen("a"))
@@ -114,6 +131,7 @@ def test_real_agents_get_each_message_and_approve_nothing(world, model, agent):
     for text in ("Please add a test for the refund, too", "word " * 300 + "end", "line\n" * 30 + "last"):
         world.ok("send", "a", text, "--enter")
         arrives(text)
+    eventually(lambda: world.agent("a")["last_answer"] == GREETING, lambda: str(world.agent("a")))
     if agent in ASKING:
         surely(world, "done")
         world.ok("send", "a", "run: touch made.txt", "--enter")

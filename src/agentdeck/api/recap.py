@@ -94,7 +94,7 @@ def describe_outcome(status: Status, blocked: Callable[[Blocked], str] = describ
     elif status.state is State.STOPPED and status.message:
         reasons.append(status.message)
     elif outcome in (Outcome.WAITING, Outcome.FAILED) or status.state is State.ERROR:
-        reasons.insert(0, describe_need(status) or "")
+        reasons.insert(0, (describe_need(status) or "").removeprefix("failed: "))
     elif status.state is State.STARTING and status.message:
         reasons.append(status.message)
     return reasons

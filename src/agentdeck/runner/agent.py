@@ -13,7 +13,7 @@ from agentdeck.api.agent import NoticeCode, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control
 from agentdeck.api.protocol.base import Message
-from agentdeck.api.protocol.terminal import AGENT_TERMINAL, TerminalMessage
+from agentdeck.api.protocol.terminal import AGENT_TERMINAL, Keys, TerminalMessage
 from agentdeck.api.requests import Request
 from agentdeck.config.load import load_config
 from agentdeck.profiles.catalog import find_profile, user_shell
@@ -32,6 +32,7 @@ from agentdeck.runner.status.notifier import Notifier
 from agentdeck.runner.status.usage import Feed, UsageMeter
 from agentdeck.runner.terminal.messenger import Messenger, is_one_key
 from agentdeck.runner.terminal.session import ScreenSnapshots, TerminalSession
+from agentdeck.runner.work.after import After
 from agentdeck.runner.work.diff_monitor import DiffMonitor
 from agentdeck.runner.work.outbox import Outbox
 from agentdeck.runner.work.repositories import Repositories
@@ -39,10 +40,17 @@ from agentdeck.runner.work.setup import Setup
 from agentdeck.runner.workspaces import binds_of, git_directories_of, open_workspaces
 from agentdeck.security.sandbox.backend import Process
 from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.predecessor import read_predecessor
 from agentdeck.system.linux.logins import arrange_to_outlive_login
 
 COLUMNS, ROWS = 120, 40  # until a pane shows it
 _TERMINAL_VARIABLES = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
+
+
+def _presses_enter(message: Message) -> bool:
+    if isinstance(message, Keys):
+        return message.terminal == AGENT_TERMINAL and message.data.endswith(b"\r")
+    return isinstance(message, control.SendText) and message.enter
 
 
 class AgentRunner:
@@ -95,7 +103,8 @@ class AgentRunner:
         self._work = DiffMonitor(directory, workspaces, session.changed)
         self._repositories = Repositories(directory, record, self._profile, session, self._work)
         self._outbox = Outbox(directory, session.changed)
-        self._setup: Setup | None = None
+        self._predecessor = read_predecessor(directory)
+        self._stand_in: After | Setup | None = None  # until the agent's own program runs
         self._opening = InitialInput(record.prompt)
         self._prompt_to_type: str | None = None
 
@@ -151,7 +160,7 @@ class AgentRunner:
 
     def _observe(self) -> Status:
         held = self._session.holds_a_call
-        observed = self._activity or self._setup
+        observed = self._activity or self._stand_in
         status = observed.observe(held=held) if observed else self._session.status
         if self._outbox.count and self._activity and not self._has_task_to_type:
             at_rest = status.state in (State.IDLE, State.DONE, State.ERROR) and not status.requests
@@ -177,6 +186,8 @@ class AgentRunner:
                 self._meter.on_end_of_turn()
 
     def _handle(self, peer: Peer, message: Message) -> Reply | Awaitable[Reply]:
+        if self._session.status.blocked and _presses_enter(message):  # so the user has seen the marks
+            self._session.handle(peer, control.BlockedSeen(self._session.status.blocked[-1].time))
         match message:
             case TerminalMessage(terminal=number):
                 if number not in self._terminals:
@@ -209,7 +220,7 @@ class AgentRunner:
             terminal.drop(peer)
 
     def _take_over(self, last: Status) -> None:
-        if self._workspace.setup_due.exists():  # so the agent has never run
+        if self._predecessor or self._workspace.setup_due.exists():  # so the agent has never run
             return
         self._opening, remark = resume_input(self._profile, self._record, self._sandbox, last)
         if remark:
@@ -253,7 +264,7 @@ class AgentRunner:
         except UserError as error:
             activity.fail(f"Its task has not arrived. {error}")
 
-    def _start_agent(self) -> Process | Setup:
+    def _start_agent(self) -> Process | After | Setup:
         record = self._record
         master, slave = self._sandbox.open_pty()
         activity = Activity(self._sandbox, self._profile, master, self._session.changed, self._on_output)
@@ -264,12 +275,21 @@ class AgentRunner:
         self._notifier = Notifier(record, self._config.notify, terminal)
         activity.read_screen = partial(terminal.text, history=False)
         self._feed.listen(self._on_feed)
-        start = partial(self._launch, activity)
+        go_on = partial(self._set_up_and_launch, activity)
+        if not self._predecessor:
+            return go_on(slave)
+        self._stand_in = After(
+            self._directory, self._predecessor, self._sandbox, terminal, slave, go_on, self._session.changed
+        )
+        return self._stand_in
+
+    def _set_up_and_launch(self, activity: Activity, slave: int) -> Process | Setup:
+        terminal, start = self._terminals[AGENT_TERMINAL], partial(self._launch, activity)
         if not (steps := self._repositories.to_set_up()):
             return start(slave)
         spawn = partial(self._spawn_on, environment={}, at_top=True)
-        self._setup = Setup(steps, self._sandbox, terminal, slave, spawn, start, self._session.changed)
-        return self._setup
+        self._stand_in = Setup(steps, self._sandbox, terminal, slave, spawn, start, self._session.changed)
+        return self._stand_in
 
     def _launch(self, activity: Activity, slave: int) -> Process:
         spec = self._sandbox.spec

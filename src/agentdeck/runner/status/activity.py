@@ -7,6 +7,7 @@ sets no timer.
 """
 
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,12 +29,16 @@ from agentdeck.system.throttle import Throttle
 QUIET_SECONDS = 1.5  # of no output, after which a program is guessed to be at rest
 _ECHO_SECONDS = 0.2
 _FIRST_REPORT_SECONDS = 15  # how long an agent that is known to report may take to start
+_SLOWEST_START_SECONDS = 120  # until it takes the terminal over, on a loaded machine
 _PASSING_DIALOG_SECONDS = 0.3  # Claude Code opens and closes one as it starts
 _LOOK_SECONDS = 0.1
 _SLOWEST_LOOK_SECONDS = 15
 _SCAN_SECONDS = 0.3  # after output, until the screen is read
 _TITLE_SECONDS = 0.3  # a title may say "at rest" for a moment between two steps
 _INTERRUPTS = (b"\x1b", b"\x03", b"\x1b[27u", b"\x1b[27;1u", b"\x1b[99;5u")
+_BACKSPACES = (b"\x7f", b"\x08", b"\x1b[127u")
+_NOT_TEXT = re.compile(rb"\x1b\[[0-?]*[@-~]|\x1bO.|[\x00-\x20\x7f]")
+_KEPT_BYTES = 200
 _GUESSED_PROMPT = StatusReport("blocked", "(screen)")
 
 
@@ -49,6 +54,7 @@ class Activity:
         self.pid: int | None = None
         self.last_input = 0.0
         self.turns = 0
+        self.last_typed = b""  # the last few characters, but for answers to its prompts
         self.read_screen: Callable[[], str] = str
         self._sandbox = sandbox
         self._profile = profile
@@ -80,9 +86,13 @@ class Activity:
 
     @property
     def is_starting(self) -> bool:
-        """An agent that is known to report has not done so yet."""
-        is_due = self._profile.status == "reports" and not self._has_reported
-        return is_due and time.monotonic() - self._started < _FIRST_REPORT_SECONDS
+        """An agent that is known to say when it is ready has not, and what is typed now may be discarded."""
+        if self._has_reported or self._profile.status not in ("reports", "progress"):
+            return False
+        age = time.monotonic() - self._started
+        if self.reads_lines:
+            return age < _SLOWEST_START_SECONDS and not self._waits_for_a_line()
+        return age < _FIRST_REPORT_SECONDS
 
     def own_prompt(self, *, by_screen: bool = True) -> str | None:
         """What it asks at this very moment. The screen is ahead of any report."""
@@ -113,6 +123,10 @@ class Activity:
 
     def on_input(self, data: bytes) -> None:
         self.last_input = time.monotonic()
+        if data in _BACKSPACES:
+            self.last_typed = self.last_typed.decode(errors="ignore")[:-1].encode()
+        elif not self._prompts:
+            self.last_typed = (self.last_typed + _NOT_TEXT.sub(b"", data[-_KEPT_BYTES:]))[-_KEPT_BYTES:]
         self._interrupted |= data.startswith(_INTERRUPTS[1:]) or data == _INTERRUPTS[0]
         if not data.endswith((b"\r", b"\x1b[13u")):
             self._last_keystroke = time.monotonic()
@@ -302,7 +316,14 @@ class Activity:
         return None
 
     def _looks_busy(self) -> bool:
-        if self.is_starting or time.monotonic() - self._last_output < QUIET_SECONDS:
+        now = time.monotonic()
+        is_due = self._profile.status == "reports" and not self._has_reported
+        if (
+            is_due and now - self._started < _FIRST_REPORT_SECONDS
+        ) or now - self._last_output < QUIET_SECONDS:
             return True
         # A full-screen program shows when it works. A plain one works unless it waits for a line.
-        return self.reads_lines and not any(map(procfs.reads_stdin, self._sandbox.processes.pids()))
+        return self.reads_lines and not self._waits_for_a_line()
+
+    def _waits_for_a_line(self) -> bool:
+        return any(map(procfs.reads_stdin, self._sandbox.processes.pids()))

@@ -21,6 +21,7 @@ from agentdeck.profiles.usage import FileTally, UsageTally
 from agentdeck.system.files import make_private_dir
 
 _INTERVAL_SECONDS = 1.0
+_QUICK_LOOKS, _QUICK_SECONDS = 8, 0.1  # an agent may write its answer down just after it has reported
 _SEARCH_EVERY = 10  # looks, while the known file grows; a search is dearer than reading on
 
 _MAX_BYTES = 1 << 16  # of a line, and of one read
@@ -86,6 +87,7 @@ class UsageMeter:
         self._has_news = False
         self._finishing = False
         self._hurry = asyncio.Event()
+        self._quick_looks = 0
         self._looking: asyncio.Task[None] | None = None
 
     @property
@@ -111,6 +113,7 @@ class UsageMeter:
     def on_end_of_turn(self) -> None:
         """Whoever waits for that wants the answer next."""
         self._hurry.set()
+        self._quick_looks = _QUICK_LOOKS
         self.on_output()
 
     def on_output(self) -> None:
@@ -129,10 +132,11 @@ class UsageMeter:
     async def _look_while_active(self) -> None:
         try:
             while self._has_news:
+                pause = _QUICK_SECONDS if self._quick_looks else _INTERVAL_SECONDS
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._hurry.wait(), _INTERVAL_SECONDS)
-                # An agent may write its answer down just after it has reported, so one more look follows.
-                self._has_news, is_last = self._hurry.is_set(), self._finishing
+                    await asyncio.wait_for(self._hurry.wait(), pause)
+                self._quick_looks = max(self._quick_looks - 1, 0)
+                self._has_news, is_last = bool(self._quick_looks), self._finishing
                 self._hurry.clear()
                 await self._look()
                 if is_last:

@@ -27,6 +27,7 @@ _MAX_ENTERS = 4
 _LOOK_SECONDS = 0.05
 _LONGEST_LINE = 4095  # the kernel drops the rest of a line that is read whole
 _ENDING = 12  # characters by which a text is known, when it may be wrapped or too tall for its box
+_DRAFT_ENDING = 3
 
 _ONE_KEY = re.compile(r"(?:\x1b\[[0-?]*[@-~]|\x1bO.|\x1b?.)?", re.DOTALL)
 _CONTROL_KEY = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
@@ -36,6 +37,7 @@ _LAYOUT = re.compile(r"[\s\u2500-\u259f]+")
 
 class Recipient(Protocol):
     turns: int  # how many it has begun
+    last_typed: bytes
 
     @property
     def is_starting(self) -> bool: ...
@@ -67,6 +69,13 @@ class Messenger:
         self._agent = agent
         self._one_at_a_time = asyncio.Lock()
         self._deadline = 0.0
+
+    @property
+    def holds_a_draft(self) -> bool:
+        """Whether what was typed last still stands before the cursor, so that a message would join it."""
+        line = _squeezed(self._terminal.text_before_cursor().rpartition("\n")[2])
+        typed = self._agent.last_typed.decode(errors="ignore")[-_DRAFT_ENDING:]
+        return bool(typed and line.endswith(typed)) or _ends_with_note(line)
 
     async def send(self, text: str, *, enter: bool = True, must_show: bool = False) -> None:
         """With `must_show`, even a program that takes no pastes gets no Enter unless it shows the text."""
@@ -104,25 +113,22 @@ class Messenger:
                 f"The text was typed, but {self._name} does not show it in full, so it was not sent."
                 " Check its pane."
             )
+        await asyncio.sleep(_BEFORE_ENTER_SECONDS)
+        draft.find_cursor()
         turns = agent.turns
+
+        def is_taken() -> bool:
+            return agent.turns > turns or not draft.is_at_cursor()
+
         for attempt in range(_MAX_ENTERS):
-            await asyncio.sleep(_BEFORE_ENTER_SECONDS)
-            if not attempt:
-                turns = agent.turns
-                draft.find_cursor()
-            # The text itself may read like a prompt.
-            if agent.own_prompt(by_screen=not draft.is_at_cursor()):
-                if attempt and agent.turns > turns:
-                    return
+            if agent.own_prompt(by_screen=not draft.is_at_cursor()):  # the text itself may read like one
                 raise NotSent(
                     f"{self._name} opened a prompt of its own just then, so the message was not sent."
                     " Answer that, then press Enter in its pane."
                 )
-            if attempt and (agent.turns > turns or not draft.is_at_cursor()):
-                return
-            if not terminal.has_unread_input or not attempt:
+            if not attempt or not terminal.has_unread_input:
                 terminal.type_text("", enter=True)
-            if await self._until(lambda: agent.turns > turns or not draft.is_at_cursor(), _ENTER_SECONDS):  # noqa: B023
+            if await self._until(is_taken, _ENTER_SECONDS):
                 return
         raise NotSent(f"{self._name} shows the message, but has not taken it. Press Enter in its pane.")
 
@@ -161,14 +167,13 @@ class _Draft:
 
     def is_at_cursor(self) -> bool:
         """A line editor stops taking pastes once it has handed its line over."""
-        return bool(self._ending and self._terminal.takes_pastes) and self._up_to_cursor().endswith(
-            self._ending or ""
-        )
+        if not self._ending or not self._terminal.takes_pastes:
+            return False
+        return self._up_to_cursor().endswith(self._ending)
 
     def _ends_at_cursor(self) -> bool:
         shown = self._up_to_cursor()
-        has_note = any(note.end() == len(shown) for note in _PASTE_NOTE.finditer(shown))
-        return has_note or shown.endswith(self._text[-_ENDING:])
+        return _ends_with_note(shown) or shown.endswith(self._text[-_ENDING:])
 
     def _up_to_cursor(self) -> str:
         return _squeezed(self._terminal.text_before_cursor())
@@ -176,6 +181,10 @@ class _Draft:
     def _count(self) -> list[int]:
         shown = _squeezed(self._terminal.text_from(self._top))
         return [len(_PASTE_NOTE.findall(shown)), *map(shown.count, self._signs)]
+
+
+def _ends_with_note(text: str) -> bool:
+    return any(note.end() == len(text) for note in _PASTE_NOTE.finditer(text))
 
 
 def _encoded(text: str) -> bytes:

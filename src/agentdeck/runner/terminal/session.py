@@ -168,7 +168,7 @@ class TerminalSession:
     def text_before_cursor(self) -> str:
         rows, cursor = self._emulator.screen()
         above, own = rows[: cursor.y], rows[cursor.y : cursor.y + 1]
-        return rows_as_text(above, unwrap=False) + rows_as_text(own, unwrap=False)[: cursor.x]
+        return f"{rows_as_text(above, unwrap=False)}\n{rows_as_text(own, unwrap=False)[: cursor.x]}"
 
     def drain(self) -> None:
         if not self._closed:

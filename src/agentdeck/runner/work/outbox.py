@@ -46,8 +46,8 @@ class Outbox:
         if not at_rest or self._sending or activity.last_input == self._dropped_at:
             return
         wait = activity.last_input + _QUIET_SECONDS - time.monotonic()
-        if wait > 0:
-            self._next_offer.request(wait)
+        if wait > 0 or messenger.holds_a_draft:
+            self._next_offer.request(wait if wait > 0 else _RETRY_SECONDS)
             return
         try:
             # Written back unchanged: what could not be struck off, as on a full disk, would be sent twice.
@@ -66,7 +66,6 @@ class Outbox:
         except NotSent as error:
             activity.fail(str(error))
             await self._strike_off(text)
-            self._dropped_at = activity.last_input  # the next would join it in the box
         except NotShown as error:
             activity.fail(f"A message stays queued. {error}")
             self._dropped_at = activity.last_input

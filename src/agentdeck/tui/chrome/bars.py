@@ -85,8 +85,11 @@ class Header(Bar):
     def _counts(self) -> list[Button]:
         styles, agents = self.styles, self.ctx.roster.agents
         counts: list[Button] = [Button([(f"  {labels.counted(len(agents), 'agent')}", styles.text)])]
+        if blocked := list(filter(labels.rests_blocked, agents)):
+            counts.append(Button([("   ◇", styles.waiting), (f" {len(blocked)} blocked", styles.muted)]))
         for state in (State.WORKING, State.DONE, State.ERROR):
-            if members := [agent for agent in agents if agent.status.state is state]:
+            members = [each for each in agents if each.status.state is state and each not in blocked]
+            if members:
                 shape = f"   {labels.SHAPES[state]}", labels.state_pen(members[0], styles)
                 counts.append(Button([shape, (f" {len(members)} {state}", styles.muted)]))
         if total := describe_total([agent.status.usage for agent in agents]):

@@ -25,13 +25,13 @@ SHAPES = {
 }
 
 
-def _rests_blocked(agent: Agent) -> bool:
+def rests_blocked(agent: Agent) -> bool:
     """Then it must not look as if all went well."""
     return bool(agent.status.blocked) and agent.status.state in (State.DONE, State.IDLE)
 
 
 def state_pen(agent: Agent, styles: Styles) -> Pen:
-    if _rests_blocked(agent):
+    if rests_blocked(agent) or agent.status.cut_off:
         return styles.waiting
     if agent.status.state is State.EXITED and agent.status.exit_code:
         return styles.error
@@ -45,14 +45,16 @@ def state_pen(agent: Agent, styles: Styles) -> Pen:
 
 
 def shape(agent: Agent, styles: Styles) -> Span:
-    return "◇" if _rests_blocked(agent) else SHAPES[agent.status.state], state_pen(agent, styles)
+    return "◇" if rests_blocked(agent) else SHAPES[agent.status.state], state_pen(agent, styles)
 
 
 def state_words(agent: Agent, now: float) -> str:
     """A question mark says that the state is a guess."""
     status = agent.status
-    if _rests_blocked(agent):
+    if rests_blocked(agent):
         return "blocked"
+    if status.cut_off:
+        return "cut off"
     words = f"{status.state}?" if status.guessed else status.state.value
     since = waiting_since(status)
     if since is not None:
