@@ -13,11 +13,9 @@ What it must keep true:
   the gate's queue may hold, so other threads send those notices.
 """
 
-import ctypes
 import os
 import queue
 import stat
-import struct
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -26,7 +24,6 @@ from contextlib import suppress
 from agentdeck.security.gate import wire
 from agentdeck.security.gate.nodes import Node, version_of
 from agentdeck.system.linux import inotify
-from agentdeck.system.linux.libc import syscall
 from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 
 CACHE_SECONDS = 600
@@ -35,9 +32,6 @@ _MAX_WATCHES = 16_384  # they count against the user's quota
 _SETTLED_NS = 10**9  # two changes in quick succession can have one timestamp
 _MODIFY = 0x2
 _EVENTS = inotify.ENTRIES | inotify.MODES | _MODIFY
-_STATFS = struct.Struct("l112x")  # the type comes first
-# ext4, XFS, btrfs, ZFS, F2FS, bcachefs, tmpfs, overlay
-_LOCAL = {0xEF53, 0x58465342, 0x9123683E, 0x2FC12FC1, 0xF2F52010, 0xCA451A4E, 0x01021994, 0x794C7630}
 
 
 class _Sender:
@@ -180,11 +174,5 @@ class KernelCache:
     def _reports_changes(self, descriptor: int) -> bool:
         device = os.fstat(descriptor).st_dev
         if device not in self._is_local:
-            self._is_local[device] = _file_system_type(descriptor) in _LOCAL
+            self._is_local[device] = inotify.reports_changes(descriptor)
         return self._is_local[device]
-
-
-def _file_system_type(descriptor: int) -> int:
-    found = ctypes.create_string_buffer(_STATFS.size)
-    syscall("fstatfs", descriptor, found)
-    return int(_STATFS.unpack(found.raw)[0]) & 0xFFFFFFFF

@@ -144,8 +144,12 @@ class Sandbox(ABC):
         return False
 
     @abstractmethod
-    def catch_up(self) -> None:
-        """Gates what has appeared in the user's home since the last call. Cheap if nothing has."""
+    def catch_up(self) -> bool:
+        """Gates what has appeared in `/`, and covers `closed_paths` again. False if it has to be repeated."""
+
+    def closed_paths(self) -> Sequence[str]:
+        """Those that a real mount would show, once the host makes or replaces them."""
+        return ()
 
     @abstractmethod
     def exceeded_limit(self) -> str | None:

@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-_MAX_LINKS = 40  # as the kernel's
+from agentdeck.system.symlinks import resolve_noting_links
+
 _MAX_DIRECTORIES = 20
 
 
@@ -49,19 +50,3 @@ def _entries(directory: Path) -> Iterator[str]:
         folders[:] = [name for name in folders if name in ("projects", "themes")]
         names = (*folders, *(name for name in files if name.endswith(".toml")))
         yield from (f"{folder}/{name}" for name in names)
-
-
-def resolve_noting_links(path: str, links: dict[str, None]) -> str:
-    """As `os.path.realpath`, but it notes each link that it follows."""
-    real, parts, followed = "/", path.split("/"), 0
-    while parts:
-        step = os.path.normpath(os.path.join(real, parts.pop(0)))
-        if os.path.islink(step) and followed < _MAX_LINKS:
-            links[step] = None
-            followed += 1
-            destination = os.readlink(step)
-            parts[:0] = destination.split("/")
-            real = "/" if destination.startswith("/") else real
-        else:
-            real = step
-    return real

@@ -142,6 +142,10 @@ class Planner:
             self._protect(mount)
         return self._to_mount_since(before)
 
+    @property
+    def closed_paths(self) -> tuple[str, ...]:
+        return tuple(self._occupants)
+
     def fallen_covers(self) -> list[Mount]:
         """For closed paths that the host has made since, or has replaced, which detaches their covers."""
         changed = [path for path, occupant in self._occupants.items() if occupant.has_changed()]

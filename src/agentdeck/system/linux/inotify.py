@@ -12,14 +12,19 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from agentdeck.system.linux.libc import syscall
 from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 
 _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x8, 0x40, 0x80, 0x100, 0x200
 _ATTRIB, _MOVE_SELF, _IS_DIRECTORY = 0x4, 0x800, 1 << 30
 ENTRIES = _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
 MODES = _ATTRIB | _MOVE_SELF
+_MASK_ADD = 1 << 29
 OVERFLOW = -1  # in place of a watch: the kernel has dropped events
 _HEADER = struct.Struct("iIII")  # watch, mask, cookie, length of the name
+_STATFS = struct.Struct("l112x")  # the type comes first
+# ext4, XFS, btrfs, ZFS, F2FS, bcachefs, tmpfs, overlay
+_LOCAL = {0xEF53, 0x58465342, 0x9123683E, 0x2FC12FC1, 0xF2F52010, 0xCA451A4E, 0x01021994, 0x794C7630}
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -59,7 +64,7 @@ class Inotify:
     def watch(self, directory: int, events: int = ENTRIES) -> int:
         """Takes an open directory, so the caller decides which links to follow."""
         path = b"/proc/self/fd/%d" % directory
-        return _checked(_libc.inotify_add_watch(self._descriptor, path, ctypes.c_uint32(events)))
+        return _checked(_libc.inotify_add_watch(self._descriptor, path, ctypes.c_uint32(events | _MASK_ADD)))
 
     def unwatch(self, watch: int) -> None:
         _libc.inotify_rm_watch(self._descriptor, watch)  # fails only for one that has ended already
@@ -81,7 +86,7 @@ class Inotify:
 
 
 class Watcher:
-    """Hears of changes in its own directories. No two watchers of a loop may watch the same one."""
+    """Hears of changes in its own directories."""
 
     def __init__(self, on_change: Callable[[Change], None]) -> None:
         self.on_change = on_change
@@ -109,8 +114,7 @@ class Watcher:
 
     def keep_only(self, watches: set[int]) -> None:
         if self._shared:
-            for watch in self.watches - watches:
-                self._shared.inotify.unwatch(watch)
+            self._shared.give_up(self, self.watches - watches)
         self.watches &= watches
 
     def catch_up(self) -> None:
@@ -140,6 +144,11 @@ class _Shared:
         _by_loop[loop]._watchers.append(watcher)
         return _by_loop[loop]
 
+    def give_up(self, watcher: Watcher, watches: set[int]) -> None:
+        """The kernel has one watch for a directory, however many watchers it has."""
+        for watch in watches.difference(*(each.watches for each in self._watchers if each is not watcher)):
+            self.inotify.unwatch(watch)
+
     def leave(self, watcher: Watcher) -> None:
         self._watchers.remove(watcher)
         if not self._watchers:
@@ -155,6 +164,13 @@ class _Shared:
 
 
 _by_loop: dict[asyncio.AbstractEventLoop, _Shared] = {}
+
+
+def reports_changes(descriptor: int) -> bool:
+    """Whether it is on a local file system. What another machine changes raises no event."""
+    found = ctypes.create_string_buffer(_STATFS.size)
+    syscall("fstatfs", descriptor, found)
+    return _STATFS.unpack(found.raw)[0] & 0xFFFFFFFF in _LOCAL
 
 
 def _checked(result: int) -> int:

@@ -203,19 +203,26 @@ class Namespaced(LinuxSandbox):
             mounts = self._planner.add_worktree(worktree, list(map(self._mount_for, binds)))
             self._mounter.change(self._gated.to_make(mounts))
 
-    def catch_up(self) -> None:
-        if self._gate and not self.ended and self._layout_lock.acquire(blocking=False):
-            try:
-                if (changed := os.stat("/").st_mtime_ns) != self._root_changed:
-                    self._root_changed = changed
-                    if mounts := self._gated.to_make(self._planner.newcomers()):
-                        self._mounter.mount(mounts)
-                if covers := self._planner.fallen_covers():
-                    self._mounter.change(self._gated.to_make(covers, covers=True))
-            except OSError as error:
-                log.warning("could not follow a change among the host's files: %s", error)
-            finally:
-                self._layout_lock.release()
+    def catch_up(self) -> bool:
+        if not self._gate or self.ended:
+            return True
+        if not self._layout_lock.acquire(blocking=False):
+            return False
+        try:
+            if (changed := os.stat("/").st_mtime_ns) != self._root_changed:
+                self._root_changed = changed
+                if mounts := self._gated.to_make(self._planner.newcomers()):
+                    self._mounter.mount(mounts)
+            if covers := self._planner.fallen_covers():
+                self._mounter.change(self._gated.to_make(covers, covers=True))
+        except OSError as error:
+            log.warning("could not follow a change among the host's files: %s", error)
+        finally:
+            self._layout_lock.release()
+        return True
+
+    def closed_paths(self) -> Sequence[str]:
+        return self._planner.closed_paths
 
     def withdraw(self, path: str, allowed: Sequence[Grant]) -> None:
         with self._layout_lock:

@@ -43,8 +43,8 @@ class Unconfined(LinuxSandbox):
     def is_split(self, directory: str) -> bool:
         return False
 
-    def catch_up(self) -> None:
-        pass
+    def catch_up(self) -> bool:
+        return True
 
     async def _destroy(self) -> None:
         # With no pid namespace to end them all at once, some may fork while others are killed.

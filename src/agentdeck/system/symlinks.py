@@ -1,0 +1,21 @@
+"""Follows a path as the kernel would."""
+
+import os
+
+_MAX_LINKS = 40  # as the kernel's
+
+
+def resolve_noting_links(path: str, links: dict[str, None]) -> str:
+    """As `os.path.realpath`, but it notes each link that it follows."""
+    real, parts, followed = "/", path.split("/"), 0
+    while parts:
+        step = os.path.normpath(os.path.join(real, parts.pop(0)))
+        if os.path.islink(step) and followed < _MAX_LINKS:
+            links[step] = None
+            followed += 1
+            destination = os.readlink(step)
+            parts[:0] = destination.split("/")
+            real = "/" if destination.startswith("/") else real
+        else:
+            real = step
+    return real
