@@ -39,8 +39,11 @@ def test_git_and_tool_configuration_are_read_only(world):
     assert world.outside(script).output.count("did") == len(acts)
 
 
-def test_in_a_subdirectory_git_finds_its_way_but_reads_no_stash_unasked(world):
-    sub = world.write(world.repo / "sub/file", "").parent
+@pytest.mark.parametrize("checkout", ["main", pytest.param("linked", marks=pytest.mark.full)])
+def test_in_a_subdirectory_git_finds_its_way_but_reads_no_stash_unasked(world, checkout):
+    top = world.repo if checkout == "main" else world.home / "linked"
+    git(world.repo, "worktree", "add", world.home / "linked")
+    sub = world.write(top / "sub/file", "").parent
     world.write(world.repo / "README.md", "CANARY\n")
     git(world.repo, "stash")
     script = "git rev-parse --show-toplevel HEAD && git show stash:README.md"

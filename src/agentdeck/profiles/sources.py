@@ -18,9 +18,9 @@ from agentdeck.api.requests import AccessKind
 from agentdeck.config.profile import Profile, Projects, Setting
 from agentdeck.profiles.settings_files import at, host_path, parse, paths_in, select
 from agentdeck.security.policy.boundaries import Boundaries, within
-from agentdeck.security.sandbox.own_configuration import resolve_noting_links
 from agentdeck.system import paths
 from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.symlinks import resolve_noting_links
 
 _MAX_MATCHES = 200
 _MAX_BYTES = 64 << 20  # ~/.claude.json grows with every project

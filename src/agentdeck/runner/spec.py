@@ -47,7 +47,7 @@ class ConfiguredRules:
     def __init__(self, repo: Path, reload: Callable[[], Config] | None) -> None:
         self._repo = repo
         self._reload = reload
-        self._files = tuple(
+        self.files = tuple(
             map(str, (config_path(), answers_path(repo), repo / PROJECT_FILE, record_path(repo)))
         )
         # A recent edit may have come after the configuration was read for the start.
@@ -78,7 +78,7 @@ class ConfiguredRules:
 
     def _current_stamp(self) -> list[tuple[int, int]]:
         found = []
-        for path in self._files:
+        for path in self.files:
             with suppress(OSError):
                 status = os.stat(path)
                 found.append((status.st_ino, status.st_ctime_ns))

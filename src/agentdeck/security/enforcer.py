@@ -10,6 +10,7 @@ with them, and has the network cut what has lost its rule.
 import asyncio
 import os
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from agentdeck.api.agent import Backend, NoticeCode
 from agentdeck.api.errors import UserError
@@ -31,8 +32,12 @@ from agentdeck.security.sandbox.linux.bubblewrap import Bubblewrap
 from agentdeck.security.sandbox.linux.unconfined import Unconfined
 from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.spec import Observer, RuleSource, SandboxSpec, Worktree
+from agentdeck.system.linux.path_watcher import PathWatcher
+from agentdeck.system.throttle import Throttle
 
-_POLL_SECONDS = 1  # for what is open already; each new use of a file looks for an edit itself
+# Each new use of a file looks for an edit itself. These delays are for what is open or mounted already.
+_SETTLE_SECONDS = 0.05  # an editor saves in several steps
+_POLL_SECONDS = 1  # where inotify cannot help
 
 
 def _new_sandbox(spec: SandboxSpec, observer: Observer) -> Sandbox:
@@ -58,6 +63,9 @@ class Enforcer:
         """`earlier` and `revoked` are those of the agent's last run."""
         self._spec = spec
         self._observer = observer
+        self._source = source
+        self._next_look = Throttle(self._follow_the_host)
+        self._watcher = PathWatcher(partial(self._next_look.request, _SETTLE_SECONDS))
         self._mounting = asyncio.Lock()
         self._following: set[asyncio.Task[None]] = set()
         self._restrictions = Restrictions.at_start(spec)  # as the mounts have them
@@ -101,10 +109,12 @@ class Enforcer:
             self._spec.tokens.certificate()  # the sandbox's programs need its files
         await self._bring_mounts_into_line(at_start=True)  # it was laid out by the configuration alone
         await self.network.show_sockets()
-        self._poll()
+        self._next_look.request(_POLL_SECONDS)  # ending a watch takes time, which a short command would feel
 
     async def stop(self, *, asked_already: bool = False) -> None:
         if not self.sandbox.ended:
+            self._next_look.cancel()
+            self._watcher.close()
             self.approvals.close()
             await self.sandbox.stop(asked_already=asked_already)
             await self.network.close()
@@ -148,11 +158,15 @@ class Enforcer:
         self.sandbox.catch_up()
         self.approvals.refresh()
 
-    def _poll(self) -> None:
-        if self.sandbox.confined and not self.sandbox.ended:
-            asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
-            self.approvals.refresh()
-            self.sandbox.catch_up()
+    def _follow_the_host(self) -> None:
+        """Watches before it looks, so that no change falls in between."""
+        if not self.sandbox.confined or self.sandbox.ended:
+            return
+        closed = set(self.sandbox.closed_paths())
+        is_watched = self._watcher.watch((*self._source.files, *closed), directories=["/"])
+        self.approvals.refresh()
+        if not (self.sandbox.catch_up() and is_watched and closed.issuperset(self.sandbox.closed_paths())):
+            self._next_look.request(_POLL_SECONDS)
 
     async def _allow_socket(self, kind: AccessKind, path: str) -> None:
         if is_engine_socket(path):
@@ -191,6 +205,8 @@ class Enforcer:
             for grant in _by_path(fresh):
                 if at_start or grant.scope is not Scope.AGENT:  # else it was asked for, and so is in reach
                     await self._expose(grant)
+            if not at_start:  # the new mounts may have closed paths of their own
+                self._next_look.request(_SETTLE_SECONDS)
 
     def _allowed_paths(self) -> set[Grant]:
         policy = self._grants.policy

@@ -3,7 +3,7 @@
 Paths are absolute and hosts are normalised. `runner/spec.py` works these out from the configuration.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -136,6 +136,10 @@ def moved(path: str, moves: Iterable[tuple[str, str]]) -> str:
 
 class RuleSource(Protocol):
     """Where the user's lasting rules are kept."""
+
+    @property
+    def files(self) -> Sequence[str]:
+        """Those that an edit may change or create."""
 
     def is_edited(self) -> bool:
         """Whether `changed` has news. Cheap, and may be called from any thread."""

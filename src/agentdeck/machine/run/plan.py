@@ -29,7 +29,8 @@ from agentdeck.system.files import make_private_dir
 _OWN_TMP = Path("/run/agentdeck/tmp")
 # The parts of a git directory that git needs to find its way, and that hold no file's content.
 _NO_CONTENT = re.compile(
-    r"HEAD|config(\.worktree)?|(packed-)?refs|reftable|index|sharedindex\..*|info|shallow"
+    r"HEAD|commondir|gitdir|config(\.worktree)?|(packed-)?refs|reftable|info|shallow"
+    r"|index|sharedindex\..*"
 )
 # These lead to services of the host's, which no sandbox reaches.
 _OF_THE_SESSION = ("SSH_", "TMUX", "DBUS_", "XDG_RUNTIME_DIR", "DISPLAY", "WAYLAND_DISPLAY", "GPG_")
@@ -195,7 +196,9 @@ class Plan:
         repository, hidden = self._repository, spellings(self._config.sandbox.files.hide)
         if not repository or not repository.checkout:
             return []
-        places = dict.fromkeys((repository.common_dir, (repository.checkout / ".git").resolve()))
+        places = dict.fromkeys(
+            (repository.common_dir, repository.git_dir, (repository.checkout / ".git").resolve())
+        )
         return [
             place
             for place in places
