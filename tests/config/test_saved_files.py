@@ -95,7 +95,7 @@ def test_a_task_from_start_to_merge(awkward, monkeypatch, encoding, locale):
         terminal.command("T")
         terminal.see("Moosgrün")
         terminal.send("ember\r")
-        edited = CONFIG.replace('"grün"', '"ember"').replace('Notizen"]', f'Notizen", "{request["target"]}"]')
+        edited = CONFIG.replace('"grün"', '"ember"').replace('Notizen"]', 'Notizen", "~/Privé/held.txt"]')
         expected = edited.replace("\n", "\r\n").encode(encoding)
         eventually(lambda: world.config.read_bytes() == expected, world.config.read_bytes)
 

@@ -31,7 +31,7 @@ def test_a_listing_grants_names_and_no_file_even_when_it_is_stored(world):
     world.idle("a")
     done = world.inside("a", "ls ~/docs; find ~/docs -name note", "approve --scope always")
     assert done == (0, f"sub\n{note}\n", [("read", str(docs))])
-    assert f'list = ["{docs}"]' in world.config.read_text()
+    assert 'list = ["~/docs"]' in world.config.read_text()
     assert world.inside("a", f"cat {note}", "deny").asked == [("read", str(note))]
     world.write("docs/other", "canary\n")
     assert world.inside("a", "grep -rh canary ~/docs", "approve") == (
