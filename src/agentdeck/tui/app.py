@@ -209,7 +209,6 @@ class Dashboard(Application):
         if not self.is_open:
             return
         ctx = self.ctx
-        self.navigator.follow_inbox()
         if due.everything:
             preview = ctx.dialog.preview if isinstance(ctx.dialog, Picker) else None
             ctx.themes.apply(preview or ctx.settings.theme)
@@ -221,6 +220,7 @@ class Dashboard(Application):
         if due.urgent:
             ctx.display.show_now(self.painter.widgets())
         ctx.settle_cursor()
+        self.navigator.follow_inbox()  # last: a new pane would hold up the urgent frame
         self._mark_seen()
         self.workspace.save()
         if self._watcher:  # so the first frame is out
