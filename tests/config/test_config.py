@@ -92,7 +92,7 @@ def test_a_profiles_paths_start_at_the_home_however_they_are_written(home, start
     [
         ('\nthme = "x"', 2, "thme: unknown key. Did you mean theme?"),
         ("[sandbox]\n\n[sandbox.netwrok]\nallow = []", 3, "Did you mean network?"),
-        ('[sandbox]\nallow = ["a.test"]', 2, "Did you mean sandbox.network.allow?"),
+        ('[sandbox]\nallow = ["a.test"]', 2, "Did you mean sandbox.network.allow or"),
         (
             "[agents.a]\ncommand = []\n[agents.b]\ncomand = []",
             4,

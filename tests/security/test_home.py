@@ -98,7 +98,8 @@ def test_tokens_in_tool_directories_stay_hidden(world, mode):
     world.idle("a")
     script = f"cd; .cargo/bin/tool; cat {' '.join(tokens)}"
     inside = world.inside("a", script, "deny").output
-    assert "tool ran" in inside and inside.count("mirror.example.test") == 2 and "canary" not in inside
+    assert "tool ran" in inside and "canary" not in inside
+    assert "registry=https://mirror.example.test/" in inside and "mirror.example.test/simple" in inside
     assert world.outside(script).output.count("canary") == len(tokens)
 
 

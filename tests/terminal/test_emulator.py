@@ -91,6 +91,7 @@ def test_reports_and_replies_come_in_order_however_the_output_is_split(step):
         ("reply", b"\x1b]7501;?\x1b\\"),
         ("reply", b"\x1b[?62;22c"),
         ("status_report", b"state=done"),
+        ("progress", False),
         ("reset",),
         ("title", "hi"),
         ("status_report", b"state=idle"),

@@ -19,11 +19,11 @@ from agentdeck.api.fleet import Reach
 from agentdeck.api.protocol import control, events
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.relative import machine_of
+from agentdeck.client.others import Others
 from agentdeck.link.peer import Peer, serve_in_thread
 from agentdeck.link.stream import Stream
 
 if TYPE_CHECKING:
-    from agentdeck.client.fleet import Fleet
     from agentdeck.client.remote import RemoteMachine
 
 _FIRST_RETRY, _SLOWEST_RETRY = 0.5, 15.0
@@ -33,8 +33,8 @@ _MAX_AGENTS = 1000  # of one other machine
 _NEWS = (events.AgentsListed, events.AgentChanged, events.TraceGrew, events.WorkTouched, events.Alerted)
 
 
-def subscribe(fleet: "Fleet") -> socket.socket:
-    return serve_in_thread(partial(_Subscription, fleet, fleet.here.subscribe()))
+def subscribe(here: socket.socket, others: Others) -> socket.socket:
+    return serve_in_thread(partial(_Subscription, here, others))
 
 
 class _Feed:
@@ -171,9 +171,9 @@ class _RemoteFeed(_Feed):
 
 
 class _Subscription:
-    def __init__(self, fleet: "Fleet", here: socket.socket) -> None:
+    def __init__(self, here: socket.socket, others: Others) -> None:
         self.peer = Peer(self._take_request)
-        self._fleet = fleet
+        self._added = others
         self._wants_alerts = False
         self._wanted_work: list[str] = []
         self._unreadable: list[Problem] = []
@@ -223,7 +223,7 @@ class _Subscription:
 
     def _follow_registry(self) -> None:
         try:
-            others, self._unreadable = self._fleet.others(), []
+            others, self._unreadable = self._added.read(), []
         except UserError as error:
             self._unreadable = [Problem(ErrorCode.UNREADABLE, str(error))]
             return
@@ -254,7 +254,7 @@ class _Subscription:
     def _rescan(self, then: Callable[[], None]) -> None:
         """Waits for this machine, and for a moment for those that we may have changed."""
         self._follow_registry()
-        changed, self._fleet.changed = self._fleet.changed, set()
+        changed, self._added.changed = self._added.changed, set()
         others = {feed for name, feed in self._others.items() if name in changed and feed.is_fresh}
         awaited: set[_Feed] = {self._here, *others}
 

@@ -17,6 +17,7 @@ from agentdeck.api.fleet import THIS_MACHINE, Reach
 from agentdeck.api.relative import machine_of
 from agentdeck.api.text import printable
 from agentdeck.client import registry
+from agentdeck.client.others import Others
 
 if TYPE_CHECKING:
     import socket
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from agentdeck.api.screen import Colors
     from agentdeck.api.trace import Entry, Query
     from agentdeck.api.trash import Trash
-    from agentdeck.client.remote import RemoteMachine
 
 T = TypeVar("T")
 
@@ -41,34 +41,19 @@ class Fleet:
 
     def __init__(self, here: Machine) -> None:
         self.here = here
-        self.changed: set[str] = set()  # the machines that calls went to, until the next rescan
-        self._others: dict[str, RemoteMachine] = {}
-
-    def others(self) -> dict[str, RemoteMachine]:
-        """Reads the list anew, so an open dashboard follows `machine add` and `machine rm`."""
-        added, known = registry.read_machines(), self._others
-        if added != {name: each.address for name, each in known.items()}:
-            from agentdeck.client.remote import RemoteMachine
-
-            self._others = {
-                name: known[name]
-                if name in known and known[name].address == address
-                else RemoteMachine(name, address)
-                for name, address in added.items()
-            }
-        return self._others
+        self.others = Others()
 
     def on(self, machine: str | None) -> Machine:
         if machine in (None, THIS_MACHINE):
             return self.here
-        if not (found := self._others.get(machine) or self.others().get(machine)):
+        if not (found := self.others.known.get(machine) or self.others.read().get(machine)):
             raise registry.no_such_machine(machine)
-        self.changed.add(machine)
+        self.others.changed.add(machine)
         return found.machine
 
     def list_machines(self) -> list[MachineState]:
         self._ask_others(lambda machine: machine.clock())
-        return [each.state for each in self._others.values()]
+        return [each.state for each in self.others.known.values()]
 
     # Calls that are about one machine.
 
@@ -104,7 +89,7 @@ class Fleet:
         rest, at, machine = reference.rpartition("@")
         if at and "/" not in machine:
             return self.on(machine), rest
-        if not self.others():
+        if not self.others.read():
             return self.here, reference
         name = reference.rpartition("/")[2]
 
@@ -113,7 +98,7 @@ class Fleet:
                 where for where, agents in lists.items() if any(each.record.name == name for each in agents)
             ]
 
-        known = {where: each.last_heard() for where, each in self._others.items() if remembered}
+        known = {where: each.last_heard() for where, each in self.others.known.items() if remembered}
         found = having({THIS_MACHINE: listed(self.here), **known})
         if not found or (len(found) > 1 and remembered):  # what is remembered may be out of date
             found = having({THIS_MACHINE: listed(self.here), **known, **self._ask_others(listed)})
@@ -127,19 +112,19 @@ class Fleet:
     def subscribe(self) -> socket.socket:
         from agentdeck.client.events import subscribe
 
-        return subscribe(self)
+        return subscribe(self.here.subscribe(), self.others)
 
     def list_agents(self) -> Listing:
         agents, problems = self.here.list_agents()
         answers = self._ask_others(lambda machine: machine.list_agents())
-        for name, other in self._others.items():
+        for name, other in self.others.known.items():
             theirs = answers.get(name) or Listing(other.last_heard(), [other.trouble()])
             agents, problems = agents + theirs.agents, problems + theirs.problems
         return Listing(sorted(agents, key=lambda agent: agent.record.created), problems)
 
     def resume_stopped(self) -> list[Resumed]:
         answers = self._ask_others(lambda machine: machine.resume_stopped(), patience=None)
-        self.changed.update(answers)
+        self.others.changed.update(answers)
         return [each for found in (self.here.resume_stopped(), *answers.values()) for each in found]
 
     def list_trashed(self) -> list[Agent]:
@@ -151,7 +136,7 @@ class Fleet:
 
         answers = self._ask_others(lambda machine: machine.tidy_trash(early=early), patience=None)
         found = [self.here.tidy_trash(early=early), *answers.values()]
-        silent = [other.trouble() for name, other in self._others.items() if name not in answers]
+        silent = [other.trouble() for name, other in self.others.known.items() if name not in answers]
         return Trash(
             [agent for each in found for agent in each.deleted],
             [entry for each in found for entry in each.kept],
@@ -188,7 +173,7 @@ class Fleet:
         ours = groups.pop(None, None)
         calls = {
             name: partial(ask, other.machine, groups[name])
-            for name, other in self._others.items()
+            for name, other in self.others.known.items()
             if name in groups
         }
         return [*([ask(self.here, ours)] if ours else []), *_together(calls, _PATIENCE_SECONDS).values()]
@@ -198,7 +183,7 @@ class Fleet:
     ) -> dict[str, T]:
         calls = {
             name: partial(ask, other.machine)
-            for name, other in self.others().items()
+            for name, other in self.others.read().items()
             if other.line.reach is not Reach.SLOW
         }
         return _together(calls, patience)

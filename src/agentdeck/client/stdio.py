@@ -14,19 +14,18 @@ from agentdeck.system.files import write_all
 
 
 class _ServedMachine:
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, channels: Channels) -> None:
+        self._channels = channels
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         getattr(Machine, method)
-        return lambda *arguments, **options: calls.call(self._line.channel(), method, *arguments, **options)
+        return lambda *arguments, **options: calls.call(self._channels.open(), method, *arguments, **options)
 
 
 def connect_through(variable: str) -> Machine:
     """Runs the shell command that this environment variable holds."""
     line = Line(lambda: ["env", "-u", variable, "sh", "-c", os.environ[variable]], may_ask=True)
-    line.connect()
-    return cast(Machine, _ServedMachine(line))
+    return cast(Machine, _ServedMachine(line.connect()))
 
 
 def serve() -> None:

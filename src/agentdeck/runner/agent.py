@@ -16,6 +16,7 @@ from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.terminal import AGENT_TERMINAL, Keys, TerminalMessage
 from agentdeck.api.requests import Request
 from agentdeck.config.load import load_config
+from agentdeck.link.peer import Peer
 from agentdeck.profiles.catalog import find_profile, user_shell
 from agentdeck.profiles.command import InitialInput, launch_for
 from agentdeck.profiles.conversations import value_at
@@ -24,7 +25,7 @@ from agentdeck.runner.card import AgentCard
 from agentdeck.runner.login_sync import LoginWatcher
 from agentdeck.runner.own_code import copy_own_code, discard_own_code
 from agentdeck.runner.resuming import resume_input
-from agentdeck.runner.server import Peer, Reply
+from agentdeck.runner.server import Reply
 from agentdeck.runner.session import Hooks, Session
 from agentdeck.runner.spec import build_spec
 from agentdeck.runner.status.activity import Activity

@@ -12,7 +12,7 @@ from pathlib import Path
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.base import Message
 from agentdeck.api.protocol.control import Failure, Ok
-from agentdeck.link.peer import Peer as Peer
+from agentdeck.link.peer import Peer
 from agentdeck.system.files import socket_address
 from agentdeck.system.listeners import Listeners
 

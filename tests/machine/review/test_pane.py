@@ -87,11 +87,11 @@ def test_a_conflict_a_rebase_a_roll_back_and_the_trash(world, open_dashboard):
 
 
 def test_the_trash_names_what_a_deletion_would_lose(world, work, open_dashboard):
-    work("echo x >~/'[bold]report'")
+    work("echo x >~/'.[bold]report'")
     world.ok("rm", "fix")
     tmux = open_dashboard()
     tmux.command("U")
-    tmux.see("Restore fix", "Kept for: ~/[bold]report.", "^d delete")
+    tmux.see("Restore fix", "Kept for: ~/.[bold]report.", "^d delete")
     tmux.press("C-d")
     tmux.see("Delete fix for good?", "You would lose", "~/[bold]report")
     tmux.press("Enter")

@@ -97,7 +97,7 @@ def test_a_task_from_the_form_to_the_trash(world, served):
 
         worktree = world.worktree("job")
         terminal.command("X\r")
-        terminal.see("Nothing to review")
+        terminal.see("No agents yet")
         terminal.command("U")
         terminal.see("Restore job")
         assert not worktree.exists()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
@@ -15,6 +16,9 @@ from agentdeck.git.review.target import Target, describe_commits
 from agentdeck.git.worktree.private import git_binds
 from agentdeck.security.sandbox.confine import confined
 from agentdeck.system.programs import find_program
+
+# A submodule's `.git` climbs to the root from wherever the agent saw the worktree. From here that works too.
+_NEAR_THE_ROOT = Path("/worktree")
 
 
 def require_settled(review: Review, commit: bool | None) -> None:
@@ -158,8 +162,9 @@ def _can_be_fetched(reviewer: Reviewer, review: Review, link: FileChange) -> boo
     git_dir = checkout.files / link.path / ".git"
     if not os.path.lexists(git_dir):  # only the pointer was written, so its commit came from elsewhere
         return True
-    command = [find_program("git"), *OPTIONS, f"--git-dir={git_dir}", "for-each-ref", "--count=1"]
-    command += [f"--contains={link.blob}", "refs/remotes"]
+    top = _NEAR_THE_ROOT if checkout.guarded else checkout.top
+    command = [find_program("git"), *OPTIONS, f"--git-dir={top / git_dir.relative_to(checkout.top)}"]
+    command += ["--work-tree=/tmp", "for-each-ref", "--count=1", f"--contains={link.blob}", "refs/remotes"]
     if checkout.guarded:  # its configuration is the agent's
-        command = confined(command, [Bind(checkout.top, checkout.top), *git_binds(checkout)], ENVIRONMENT)
+        command = confined(command, [Bind(checkout.top, top), *git_binds(checkout)], ENVIRONMENT)
     return bool(run(command, host_environment(), checkout.empty, ok=(0, 128, 129)))

@@ -17,7 +17,6 @@ What it must keep true:
 """
 
 import asyncio
-import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Coroutine
@@ -41,6 +40,7 @@ from agentdeck.security.network.sockets import alongside, cancelled_by_hangup, d
 from agentdeck.security.network.streams import Stream
 from agentdeck.security.network.tls import TlsStream
 from agentdeck.security.policy.hosts import is_localhost, join_target
+from agentdeck.system.linux.libc import memfd_create
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ async def serve(keyring: Keyring, inner: socket.socket, line: Line) -> None:
 def _as_server(chain_and_key: bytes) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(["http/1.1"])
-    with open(os.memfd_create("certificate"), "wb", buffering=0) as file:  # `ssl` reads only from a path
+    with open(memfd_create("certificate"), "wb", buffering=0) as file:  # `ssl` reads only from a path
         file.write(chain_and_key)
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     return context
