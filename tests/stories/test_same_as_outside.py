@@ -98,6 +98,13 @@ def test_the_model_gets_the_same_instructions_tools_and_permissions(world, model
     assert what_reached(model, lambda: world.screen("a")) == outside
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("world", ["complete"], indirect=True)
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_so_it_does_from_a_container(world, model, agent):
+    test_the_model_gets_the_same_instructions_tools_and_permissions(world, model, agent)
+
+
 def python_project(world):
     world.write(world.repo / "src/shop/__init__.py", "")
     world.write(

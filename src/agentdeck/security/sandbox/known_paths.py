@@ -48,6 +48,7 @@ class HomeRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     split: tuple[str, ...]
     split_absent: tuple[str, ...]
     toolchains: tuple[str, ...]
+    portable: tuple[str, ...]
     caches: tuple[str, ...]
     copied: tuple[str, ...]
     scrubbed: tuple[str, ...]

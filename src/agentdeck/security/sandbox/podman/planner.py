@@ -28,9 +28,8 @@ class ContainerPlanner(Planner):
         super()._describe_home()
         if self._spec.home_mode != "casual":
             known = known_paths.home_rules()
-            self._rules.update(
-                {f"{self._home}/{name}": MountKind.ABSENT for name in (*known.toolchains, *known.caches)}
-            )
+            of_the_host = [name for name in (*known.toolchains, *known.caches) if name not in known.portable]
+            self._rules.update({f"{self._home}/{name}": MountKind.ABSENT for name in of_the_host})
 
     def _show_entries(self, directory: str) -> None:
         """Where both have something of one name, such as /app or /home/node, the image's is seen."""
