@@ -1,6 +1,7 @@
 """docs/commands.md names the fields that the commands really print, and no others."""
 
 import json
+import os
 import re
 from collections import defaultdict
 
@@ -12,6 +13,13 @@ WORK = (
     " python3 -m unittest; echo READY;"
 )
 
+# The real one is only in the full suite.
+GH = """#!/bin/sh
+pull='{"number": 1, "headRepository": {"name": "b"}, "headRepositoryOwner": {"login": "a"},
+"comments": [{"body": "Why?"}]}'
+case $2 in list) echo "[$pull]";; view) echo "$pull";; *) echo '{"nodes": []}';; esac
+"""
+
 
 def listed_fields():
     return {
@@ -20,7 +28,7 @@ def listed_fields():
     }
 
 
-def test_the_reference_has_every_field(world, other):
+def test_the_reference_has_every_field(world, other, monkeypatch):
     seen = defaultdict(set)
 
     def note(place, value):
@@ -46,6 +54,10 @@ def test_the_reference_has_every_field(world, other):
     world.new("b", WORK.format("b") + f"timeout 0.3 cat {held}")
     world.finish("b")
     world.ok("allow", "a", "--host", "example.test")
+    monkeypatch.setenv("PATH", f"{world.write('bin/gh', GH, 0o755).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("GH_HOST", "example.test")
+    world.outside("git remote add origin https://example.test/a/b")
+    ask("feedback", "a")
     eventually(lambda: ask("ls") or {"ls.ports", "ls.work.clashes"} <= set(seen), "a port and a clash")
     for arguments in (
         "inbox",

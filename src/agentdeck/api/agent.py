@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from agentdeck.api.errors import Problem
+from agentdeck.api.pull_requests import PullRequest
 from agentdeck.api.relative import Key, Moment, Where
 from agentdeck.api.requests import AccessKind, Blocked, Grant, Request, Verdict
 from agentdeck.api.usage import Usage
@@ -192,6 +193,7 @@ class Agent(Struct, frozen=True):
     number: int = 0  # from 1, and its own until it is removed; set in listings and events
     machine: Where = None
     stale: bool = False  # its machine does not answer, so this is what was last heard
+    pull_request: PullRequest | None = None
 
     @property
     def label(self) -> str:

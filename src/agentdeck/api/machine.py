@@ -17,6 +17,7 @@ from agentdeck.api.card import Entry as CardEntry
 from agentdeck.api.evidence import Check, Evidence
 from agentdeck.api.fleet import Clock, MachineState
 from agentdeck.api.home import Home, Learned
+from agentdeck.api.pull_requests import Feedback, Remark, Ways
 from agentdeck.api.relative import Key
 from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
@@ -218,9 +219,29 @@ class Machine(Protocol):
         """What to say before landing this, unless the project has no check or it has passed on this."""
 
     def land(
-        self, agent: Agent, terms: Terms, *, pull_request: bool = False, seen: Review | None = None
+        self,
+        agent: Agent,
+        terms: Terms,
+        *,
+        push: bool = False,
+        pull_request: bool = False,
+        seen: Review | None = None,
     ) -> list[str]:
-        """Lands what `seen` shows, or else what was shown last. Returns what to say. Raises HookRefused."""
+        """Lands what `seen` shows, or else what was shown last. Returns what to say. Raises HookRefused.
+
+        It merges, unless it is to `push`, or to push and open a `pull_request`.
+        """
+
+    def ways_to_land(self, agent: Agent, review: Review, *, into: str | None = None) -> Ways:
+        """`into` is as for that review."""
+
+    def update_pull_requests(self, agents: list[Agent]) -> None:
+        """Asks the forge about those whose turn it is. A subscription does that by itself."""
+
+    def show_feedback(self, agent: Agent) -> Feedback: ...
+
+    def send_feedback(self, agent: Agent, seen: list[Remark] | None, skipped: list[int]) -> int:
+        """Queues `seen`, or else what was shown last. `skipped` counts from 1. Returns how many went."""
 
     def checkpoints(self, agent: Agent) -> list[Checkpoint]: ...
 

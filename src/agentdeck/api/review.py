@@ -143,6 +143,7 @@ class Terms(Struct, frozen=True, kw_only=True):
     into: str | None = None  # a branch, in place of the base
     commit: bool | None = None  # whether uncommitted work goes along; None refuses if there is any
     message: str | None = None
+    description: str | None = None  # a pull request's title and body; by default `message`
     verify: bool = True  # whether the user's hooks run
     accepted: Sequence[str] | None = ()  # the risky files that the user has accepted; None for any
 

@@ -1,5 +1,6 @@
 """What a new agent is asked to be, and what a machine can offer for it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -24,6 +25,8 @@ class NewAgent:
     agent: str | None = None
     prompt: str | None = None
     base: str | None = None
+    branch: str | None = None  # to work on: the user's, or else a remote's, or else a new one
+    pull_request: str | None = None  # its number or its URL, in place of `branch`
     sandbox: Backend | None = None
     permission_mode: str | None = None
     model: str | None = None
@@ -77,3 +80,10 @@ def matching(typed: str, candidates: Iterable[str]) -> list[str]:
     """Those that begin with it, then those that have it anywhere, in any case."""
     found = [each for each in dict.fromkeys(candidates) if typed.lower() in each.lower()]
     return sorted(found, key=lambda each: not each.startswith(typed))
+
+
+def name_source(branch: str | None, pull_request: str | None) -> str:
+    """Words to name an agent by, if it has no task."""
+    if pull_request:
+        return " ".join(["pr", *re.findall(r"(?:^[#!]?|/(?:pulls?|merge_requests)/)([0-9]+)", pull_request)])
+    return (branch or "").rpartition("/")[2]

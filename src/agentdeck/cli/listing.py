@@ -1,10 +1,12 @@
 import os
 import time
+from contextlib import suppress
 
 import click
 
 from agentdeck.api import attention
 from agentdeck.api.agent import Agent, Backend, Status
+from agentdeck.api.errors import UserError
 from agentdeck.api.groups import group_title, groups
 from agentdeck.api.recap import describe_blocked
 from agentdeck.api.requests import AccessKind
@@ -34,7 +36,7 @@ def ls(as_json: bool) -> None:
       agentdeck ls
       agentdeck ls --json
     """
-    agents = all_agents()
+    agents = _with_current_pull_requests(all_agents())
     if as_json:
         print_json([_agent_fields(agent) for agent in agents])
     elif agents:
@@ -62,6 +64,14 @@ def path(name: str) -> None:
     click.echo(os.fsencode(agent_named(name).record.worktree))
 
 
+def _with_current_pull_requests(agents: list[Agent]) -> list[Agent]:
+    followed = [each for each in agents if each.pull_request and each.pull_request.is_open and not each.stale]
+    for machine in {agent.machine for agent in followed}:
+        with suppress(UserError):  # that machine has gone away just now
+            connect().update_pull_requests([agent for agent in followed if agent.machine == machine])
+    return connect().list_agents().agents if followed else agents
+
+
 def _agent_fields(agent: Agent) -> dict[str, object]:
     record, status = agent.record, agent.status
     return {
@@ -69,7 +79,7 @@ def _agent_fields(agent: Agent) -> dict[str, object]:
             name: getattr(record, name)
             for name in ("name", "repo", "branch", "worktree", "agent", "command", "sandbox")
         },
-        **{name: getattr(agent, name) for name in ("number", "machine", "stale")},
+        **{name: getattr(agent, name) for name in ("number", "machine", "stale", "pull_request")},
         "image": record.container and record.container.image,
         "group": record.group,
         **{name: getattr(status, name) for name in ("state", "guessed", "since", "exit_code", "runner_pid")},
@@ -95,6 +105,7 @@ def _agent_row(agent: Agent) -> tuple[str, ...]:
     record, status = agent.record, agent.status
     has_message = status.state.ended or status.state == "starting"
     remark = describe_blocked(status.blocked[-1]) if status.blocked else has_message and status.message
+    request = agent.pull_request.describe() if agent.pull_request else None
     code = f" ({status.exit_code})" if status.state == "exited" else ""
     return (
         agent.label,
@@ -105,7 +116,12 @@ def _agent_row(agent: Agent) -> tuple[str, ...]:
         "none (UNSANDBOXED)" if record.sandbox is Backend.NONE else record.sandbox,
         record.branch or "-",
         " ".join(f"{port.inside}→{port.host}" for port in status.ports),
-        remark or describe_work(status.work),
+        "; ".join(
+            filter(
+                None,
+                (request, remark or describe_work(status.work)),
+            )
+        ),
     )
 
 

@@ -4,7 +4,7 @@ from typing import BinaryIO
 import click
 
 from agentdeck.api.agent import AgentRecord, Backend
-from agentdeck.api.tasks import MAX_PROMPT_BYTES, NewAgent
+from agentdeck.api.tasks import MAX_PROMPT_BYTES, NewAgent, name_source
 from agentdeck.api.text import printable
 from agentdeck.cli.arguments import complete_list
 from agentdeck.cli.output import here, say
@@ -37,6 +37,8 @@ def _complete_profiles(_context: click.Context, _parameter: click.Parameter, typ
     "--prompt-file", type=click.File("rb"), metavar="FILE", help="Read the task from a file, or stdin for -."
 )
 @click.option("--base", metavar="REF", help="Where its branch starts. By default, HEAD.")
+@click.option("--branch", help="Work on this branch: yours, or else a remote's, or else a new one.")
+@click.option("--pr", "pull_request", metavar="NUMBER|URL", help="Work on that pull request's branch.")
 @click.option(
     "--with",
     "with_repos",
@@ -67,6 +69,8 @@ def new(
     prompt: str | None,
     prompt_file: BinaryIO | None,
     base: str | None,
+    branch: str | None,
+    pull_request: str | None,
     with_repos: tuple[Path, ...],
     permission_mode: str | None,
     model: str | None,
@@ -89,16 +93,17 @@ def new(
         if prompt is not None:
             raise click.UsageError("Give either --prompt or --prompt-file.")
         prompt = _read_task(prompt_file)
-    if prompt and name and len(command) < context.meta["words_after_dashes"]:
+    subject = prompt or name_source(branch, pull_request)
+    if subject and name and len(command) < context.meta["words_after_dashes"]:
         command = (name, *command)
         name = None
-    if name is None and not prompt:
+    if name is None and not subject:
         raise click.UsageError("Give a NAME, or a --prompt to make one from.")
     profiles: list[str | None] = [*dict.fromkeys(each.strip() for word in agents for each in word.split(","))]
     if command and len(profiles) > 1:
         raise click.UsageError("A COMMAND goes with one --agent.")
     directory = here()
-    names = connect().names_for(name, prompt or "", profiles, directory)
+    names = connect().names_for(name, subject, profiles, directory)
     requests = [
         NewAgent(
             name=each,
@@ -106,6 +111,8 @@ def new(
             agent=agent,
             prompt=prompt,
             base=base,
+            branch=branch,
+            pull_request=pull_request,
             with_repos=with_repos,
             permission_mode=permission_mode,
             model=model,

@@ -11,7 +11,7 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.clashes import clashes_of
 from agentdeck.api.errors import UserError
 from agentdeck.api.evidence import Run, describe_end
-from agentdeck.api.review import Review, Terms, about
+from agentdeck.api.review import Review, about
 from agentdeck.api.text import printable
 from agentdeck.api.work import FileChange, name_list, storable
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
@@ -77,7 +77,7 @@ def diff(
     if checkpoint is None:
         for part in review.each:
             say(about(part.prefix, _standing(part)))
-        _offer_memory(agent)
+        offer_memory(agent)
     for other, files in clashes.items():
         say(f"It conflicts with the agent {other} in {name_list(files)}.")
 
@@ -139,47 +139,7 @@ def _print_patch(patch: Iterable[bytes]) -> None:
             sys.stdout.write(shown)
 
 
-@click.command()
-@name_argument
-@click.option("--squash", is_flag=True, help="Land it as one commit.")
-@click.option("--accept-risky", is_flag=True, help="Also land the files that the review flags as risky.")
-@click.option("--commit/--committed-only", default=None, help="Take uncommitted work along, or leave it.")
-@click.option("-m", "--message", help="For the commit that this makes.")
-@click.option("--into", metavar="BRANCH", help="Where it lands. By default, the branch that it started from.")
-@click.option("--pr", "pull_request", is_flag=True, help="Push it and open a pull request instead.")
-@click.option("--no-verify", is_flag=True, help="Skip your git hooks.")
-def merge(
-    name: str,
-    squash: bool,
-    accept_risky: bool,
-    commit: bool | None,
-    message: str | None,
-    into: str | None,
-    pull_request: bool,
-    no_verify: bool,
-) -> None:
-    """Land an agent's work, as you last reviewed it.
-
-    \b
-    Examples:
-      agentdeck merge refunds --squash -m "Add partial refunds"
-      agentdeck merge refunds --commit --pr
-    """
-    terms = Terms(
-        squash=squash,
-        into=into,
-        commit=commit,
-        message=message,
-        verify=not no_verify,
-        accepted=None if accept_risky else (),
-    )
-    agent = agent_named(name)
-    for sentence in connect().land(agent, terms, pull_request=pull_request):
-        say(sentence)
-    _offer_memory(agent)
-
-
-def _offer_memory(agent: Agent) -> None:
+def offer_memory(agent: Agent) -> None:
     if connect().memory_additions(agent):
         name = agent.record.name
         say(f"{name} has added to its memory. `agentdeck memory {name}` shows that, for you to keep.")

@@ -106,6 +106,7 @@ class SandboxConfig(_Table, frozen=True, kw_only=True):
 
 
 class WorktreeConfig(_Table, frozen=True, kw_only=True):
+    branch: str = "agentdeck/{name}"
     copy: tuple[str, ...] = ()  # relative to the repository
     reuse: tuple[str, ...] = ()  # ignored directories, beside the known ones
     setup: str | None = None

@@ -84,6 +84,12 @@ def _site(text: str) -> str:
     return text
 
 
+def _branch_pattern(text: str) -> str:
+    if "{name}" not in text or re.search(r"[{}]", text.replace("{name}", "")):
+        raise UserError('this needs {name} in it, and no other braces. An example is "dev/{name}".')
+    return text
+
+
 def _variable(name: str) -> str:
     if not VARIABLE_NAME.fullmatch(name):  # not quoted: it may be the token itself
         raise UserError("this must be just the name of a variable, such as FORGE_TOKEN.")
@@ -143,6 +149,7 @@ def _rules(base: Path) -> dict[str, Rule]:
         "sandbox.credentials.*.variable": _variable,
         "sandbox.limits.memory": _size,
         "sandbox.limits.min_free_disk": _size,
+        "worktree.branch": _branch_pattern,
         "worktree.copy": _inside_repository,
         **{f"agents.*.{key}": rule for key, rule in _PROFILE_RULES.items()},
     }

@@ -7,13 +7,17 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable, shorten
 from agentdeck.git.command import Git, GitError
 from agentdeck.git.layout import AGENTS_BRANCHES, Checkout
 from agentdeck.git.settings import Settings
+
+if TYPE_CHECKING:
+    from agentdeck.api.pull_requests import PullRequest
+    from agentdeck.git.hosting.forge import Project
 
 _NOTE = "agentdeck-branch"  # among a worktree's git files, for a branch whose name does not tell
 
@@ -23,6 +27,12 @@ class BranchStart(NamedTuple):
     commit: str | None = None  # of a branch that is continued; None starts a new one at the base
     found_at: str | None = None  # its tip, if the user has it already
     tracking: Mapping[str, str] = {}  # its `branch.NAME.*` settings, if it is made from a remote's
+
+
+class Start(NamedTuple):
+    branch: BranchStart
+    base: str | None = None  # what it is compared with, unless the user has said
+    pull_request: "tuple[Project, PullRequest] | None" = None
 
 
 def check_name(git: Git, name: str) -> None:
@@ -82,7 +92,9 @@ def is_being_rebased(common_dir: Path, ref: str) -> bool:
 
 
 def tracking_settings(checkout: Checkout) -> Settings:
-    return [(f"branch.{checkout.branch}.{key}", value) for key, value in checkout.record.tracking.items()]
+    """The settings of a borrowed branch are the user's, and stay as they are."""
+    tracking = {} if checkout.record.found_at else checkout.record.tracking
+    return [(f"branch.{checkout.branch}.{key}", value) for key, value in tracking.items()]
 
 
 def set_up(checkout: Checkout) -> None:

@@ -228,8 +228,9 @@ def run(
     timeout: float = TIMEOUT,
     ok: Collection[int] = (0,),
     inherited: Collection[int] = (),
+    complaints: io.BytesIO | None = None,
 ) -> str:
-    printed, complaints = io.BytesIO(), io.BytesIO()
+    printed, complaints = io.BytesIO(), complaints or io.BytesIO()
     with open(memfd_create("git-input"), "w+b") as text:
         if isinstance(input, str):
             text.write(os.fsencode(input))

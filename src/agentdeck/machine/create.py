@@ -1,11 +1,11 @@
 """Starts a new agent, or leaves nothing behind."""
 
+import dataclasses
 import os
 import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from agentdeck.config.schema import Config
 from agentdeck.git.locks import exclusive
 from agentdeck.git.repository import Repository, discover
 from agentdeck.git.worktree.ignored_files import users_checkout
+from agentdeck.machine import branches
 from agentdeck.machine.card.choices import default_mode
 from agentdeck.machine.card.project import Project
 from agentdeck.machine.containers import choose_container, with_image
@@ -37,7 +38,7 @@ from agentdeck.system.linux.nofollow import closing_fd
 _LETTING_GO_SECONDS = 5  # the runner of a killed `new` has the lock until it has loaded
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Plan:
     repository: Repository
     record: AgentRecord
@@ -45,6 +46,7 @@ class Plan:
     profile: Profile
     warnings: tuple[str, ...]
     project: Project
+    request: NewAgent
 
     @property
     def launch(self) -> Launch:
@@ -64,8 +66,9 @@ def plan_agent(request: NewAgent) -> Plan:
     directory = agent_dir_for(repo, request.name)
     if directory.path.exists() and not is_half_made(directory):
         raise _taken(record)
+    branches.check_branch(request, project.repository, str(record.branch))
     warnings = tuple(each for part in record.parts for each in project_warnings(Path(part.repo)))
-    return Plan(project.repository, record, directory, profile, warnings, project)
+    return Plan(project.repository, record, directory, profile, warnings, project, request)
 
 
 def project_for(request: NewAgent) -> Project:
@@ -82,7 +85,7 @@ def project_for(request: NewAgent) -> Project:
     record = AgentRecord(
         name=request.name,
         repo=str(repo),
-        branch=f"agentdeck/{request.name}",
+        branch=branches.branch_name(request, config),
         worktree=worktree_for(repo, request.name),
         agent=agent,
         command=request.command or profile.command,
@@ -112,9 +115,13 @@ def _container_for(request: NewAgent, backend: Backend, config: Config) -> Conta
     return None
 
 
-def create_agent(plan: Plan, base: str | None, progress: Callable[[str], None]) -> Agent:
+def create_agent(plan: Plan, progress: Callable[[str], None]) -> Agent:
     """`progress` hears of the steps that take a while."""
-    directory, record = plan.directory, plan.record
+    directory, project = plan.directory, plan.project
+    start = branches.find_start(plan.request, plan.repository, str(plan.record.branch), progress)
+    record, base = replace(plan.record, branch=start.branch.name), plan.request.base or start.base
+    if start.branch.commit:
+        project = dataclasses.replace(project, base=start.branch.commit)
     if record.container:
         record = replace(record, container=with_image(record.container, progress))
     lock = _take_name(directory, record)
@@ -133,12 +140,17 @@ def create_agent(plan: Plan, base: str | None, progress: Callable[[str], None]) 
                 worktree=Path(record.worktree),
                 state=directory.git,
                 base=base,
+                branch=start.branch,
                 private=record.sandbox is not Backend.NONE,
                 progress=progress,
             )
             make_ready(plan.repository, record, workspace, progress)
             create_others(directory, record, workspace, progress)
-            leave_card(plan.project, directory, progress)
+            leave_card(project, directory, progress)
+            if start.pull_request:
+                from agentdeck.machine.review.pull_requests import follow
+
+                follow(directory, *start.pull_request, is_complete=False)
             mark_of(directory).unlink()
             runner.go()
     except BaseException:

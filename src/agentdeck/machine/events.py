@@ -7,6 +7,7 @@ the latest of each kind of news, so nothing piles up.
 
 import asyncio
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -27,6 +28,7 @@ from agentdeck.store.agent_dir import AgentDir, agents_dir, list_agents
 from agentdeck.system.files import make_private_dir
 
 _FIRST_RETRY, _SLOWEST_RETRY, _SLOWEST_REREAD = 0.1, 3.0, 60.0
+_PULL_REQUESTS_TICK = 5.0  # each has its own, longer pause between questions to the forge
 _ALL_AGENTS = ""  # among the topics of the watches, which are otherwise agents' keys
 
 
@@ -48,6 +50,8 @@ class _Subscription:
         self._covering: dict[str, asyncio.Task[None]] = {}
         self._watches = Watches(self._directory_changed)
         self._retry: asyncio.TimerHandle | None = None
+        self._next_tick: asyncio.TimerHandle | None = None
+        self._asking: threading.Thread | None = None
         with suppress(OSError):
             make_private_dir(agents_dir())
         self._watches.cover(_ALL_AGENTS, [agents_dir().resolve()])
@@ -102,6 +106,7 @@ class _Subscription:
         if unconnected or self._unreadable:
             self._rescan_in(retry, min(retry * 1.5, _SLOWEST_RETRY if unconnected else _SLOWEST_REREAD))
         self._watch_work()
+        self._follow_pull_requests()
         self._tell(events.AgentsListed, self._listing)
 
     def _list(self) -> list[Agent]:
@@ -117,6 +122,20 @@ class _Subscription:
             for problem in (*self._unreadable, *self._unreachable.values())
         ]
         return events.AgentsListed(list(self._agents.values()), problems, list(self._streams))
+
+    def _follow_pull_requests(self) -> None:
+        """A change is announced in the agents' directory. With none open, nothing wakes up."""
+        if self._next_tick:
+            self._next_tick.cancel()
+        if followed := [
+            each for each in self._agents.values() if each.pull_request and each.pull_request.is_open
+        ]:
+            from agentdeck.machine.review.pull_requests import update_due
+
+            self._next_tick = self._loop.call_later(_PULL_REQUESTS_TICK, self._follow_pull_requests)
+            if not (self._asking and self._asking.is_alive()):
+                self._asking = threading.Thread(target=update_due, args=(followed,), daemon=True)
+                self._asking.start()
 
     # Runners.
 

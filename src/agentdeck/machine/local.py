@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from agentdeck.api.evidence import Check, Evidence
     from agentdeck.api.home import Home, Learned
     from agentdeck.api.machine import Progress
+    from agentdeck.api.pull_requests import Feedback, Remark, Ways
     from agentdeck.api.requests import AccessKind, Scope
     from agentdeck.api.review import Checkpoint, Comment, Notes, Review, Reviewed, RolledBack, Terms
     from agentdeck.api.screen import Colors, LastScreen
@@ -120,14 +121,16 @@ class LocalMachine:
         return preview(_at_home(request))
 
     def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
+        from agentdeck.machine.branches import check_branches
         from agentdeck.machine.create import create_agent, plan_agent
         from agentdeck.machine.groups import grouped
 
+        check_branches(requests)
         plans = grouped([plan_agent(_at_home(request)) for request in requests], requests)
         for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
             progress(warning)
-        for plan, request in zip(plans, requests, strict=True):
-            yield create_agent(plan, request.base, progress)
+        for plan in plans:
+            yield create_agent(plan, progress)
 
     def card(self, requests: list[NewAgent]) -> list[CardEntry]:
         from agentdeck.machine.card.build import joint_card
@@ -410,11 +413,37 @@ class LocalMachine:
         return check_warning(agent, self._last_reviewer(agent), review)
 
     def land(
-        self, agent: Agent, terms: Terms, *, pull_request: bool = False, seen: Review | None = None
+        self,
+        agent: Agent,
+        terms: Terms,
+        *,
+        push: bool = False,
+        pull_request: bool = False,
+        seen: Review | None = None,
     ) -> list[str]:
         from agentdeck.machine.review.landing import land
 
-        return land(agent, terms, pull_request=pull_request, seen=seen)
+        return land(agent, terms, push=push, pull_request=pull_request, seen=seen)
+
+    def ways_to_land(self, agent: Agent, review: Review, *, into: str | None = None) -> Ways:
+        from agentdeck.machine.review.ways import ways_to_land
+
+        return ways_to_land(agent, self._last_reviewer(agent), review, into)
+
+    def update_pull_requests(self, agents: list[Agent]) -> None:
+        from agentdeck.machine.review.pull_requests import update_due
+
+        update_due(agents)
+
+    def show_feedback(self, agent: Agent) -> Feedback:
+        from agentdeck.machine.review.feedback import show_feedback
+
+        return show_feedback(agent)
+
+    def send_feedback(self, agent: Agent, seen: list[Remark] | None, skipped: list[int]) -> int:
+        from agentdeck.machine.review.feedback import send_feedback
+
+        return send_feedback(agent, seen, skipped)
 
     def checkpoints(self, agent: Agent) -> list[Checkpoint]:
         from agentdeck.git.snapshots.checkpoints import list_checkpoints

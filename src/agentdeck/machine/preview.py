@@ -5,7 +5,7 @@ import shlex
 from agentdeck.api.agent import Backend
 from agentdeck.api.tasks import NewAgent, Preview
 from agentdeck.config.load import load_config
-from agentdeck.git.repository import resolve_base
+from agentdeck.machine.branches import describe_start
 from agentdeck.machine.create import Plan, plan_agent
 from agentdeck.profiles.needs import NeedKind
 from agentdeck.profiles.survey import Survey
@@ -17,21 +17,20 @@ _TRAILING = ("command", "with")
 
 def preview(request: NewAgent) -> Preview:
     plan = plan_agent(request)
-    lines = describe_plan(plan, request.base)
+    lines = describe_plan(plan)
     order = [*_LEADING, *(label for label in lines if label not in _TRAILING), *_TRAILING]
     return Preview(plan.record, {label: lines[label] for label in order if label in lines}, plan.warnings)
 
 
-def describe_plan(plan: Plan, base: str | None) -> dict[str, str]:
+def describe_plan(plan: Plan) -> dict[str, str]:
     """By label. Raises UserError for a base that does not exist."""
     record, profile, config = plan.record, plan.profile, load_config(plan.repository.root)
     settings = config.sandbox
-    commit, _ = resolve_base(plan.repository, base)
     launch = plan.launch
     lines = {"command": shlex.join(launch.argv)}
     if overlay := launch.environment.get(profile.overlay.variable):
         lines["with"] = f"{profile.overlay.variable}={shlex.quote(overlay)}"
-    lines["branch"] = f"{record.branch}, from {commit[:12]}"
+    lines["branch"] = describe_start(plan.request, plan.repository, str(record.branch))
     if record.others:
         lines["also"] = ", ".join(f"{each.checkout}, from its HEAD" for each in record.others)
     if record.sandbox is Backend.NONE:

@@ -12,6 +12,7 @@ from agentdeck.api.agent import Agent, AgentRecord, Listing, State, Status
 from agentdeck.api.errors import ErrorCode, Problem
 from agentdeck.store import live_status
 from agentdeck.store.numbers import numbered
+from agentdeck.store.pull_request import read_followed
 from agentdeck.system import paths
 from agentdeck.system.documents import (
     NewerDocument,
@@ -143,7 +144,9 @@ class AgentDir:
         return "its runner ended unexpectedly"
 
     def read(self) -> Agent:
-        return Agent(self.key, self.read_record(), self.read_status())
+        return Agent(
+            self.key, self.read_record(), self.read_status(), pull_request=read_followed(self.path).request
+        )
 
     def is_locked(self) -> bool:
         try:

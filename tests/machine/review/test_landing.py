@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from tests.support.git_lab import PRELUDE, files_on, outside, subjects
@@ -113,33 +111,6 @@ def test_signing_happens_at_landing(world, work):
     assert git(world.repo, "log", "--format=%G?", "main").split() == ["G"] * 5 + ["N"]
 
 
-def test_a_pull_request_goes_through_gh(world, work, refused, monkeypatch):
-    remote = world.repo.with_name("remote.git")
-    worktree = work("save a; save b", "fix", "--prompt", "Fix it")
-    assert "no remote" in refused("merge", "fix", "--pr")
-    outside(
-        world.repo, f"git init -q --bare {remote}; git remote add origin {remote}; git push -q origin main"
-    )
-    gh = """#!/bin/sh
-    if [ "$2" = create ]; then { printf '%s\\n' "$@"; cat; } >>~/asked; fi
-    if [ -e ~/asked ]; then echo https://example.test/pull/1; fi"""
-    monkeypatch.setenv("PATH", f"{world.write('bin/gh', gh, 0o755).parent}:{os.environ['PATH']}")
-    assert "https://example.test/pull/1" in world.run("merge", "fix", "--pr").stderr
-    assert subjects(remote) == ["b", "a", "Start"]
-    outside(worktree, "git commit -q --amend -m reworded")
-    assert "https://example.test/pull/1" in world.run("merge", "fix", "--pr").stderr
-    assert subjects(remote) == ["reworded", "a", "Start"]
-    assert (world.home / "asked").read_text().split("\n") == [
-        *("pr", "create", "--head=agentdeck/fix", "--base=main", "--title=Fix it", "--body-file=-"),
-        *(f"--repo={remote}", "* a", "", "* b"),
-    ]
-    assert subjects(world.repo, "main") == ["Start"]
-
-    outside(world.repo, "save colleague; git push -qf origin main:agentdeck/fix")
-    assert "refused agentdeck/fix" in refused("merge", "fix", "--pr")
-    assert subjects(remote) == ["colleague", "Start"]
-
-
 @pytest.mark.full
 def test_work_from_a_remote_branch_lands_on_the_branch_that_follows_it(world, work):
     outside(world.repo, "git clone -q . ../copy; save .envrc; git -C ../copy fetch -q")
@@ -168,5 +139,5 @@ def test_a_pull_request_takes_its_lfs_files_along_and_needs_no_gh(world, work):
         git init -q --bare {remote}; git remote add origin file://{remote}; git push -q origin main""",
     )
     work("save a.bin large")
-    assert "Install `gh`" in world.run("merge", "fix", "--pr", "--squash").stderr
+    assert "Pushed agentdeck/fix" in world.run("merge", "fix", "--pr", "--squash").stderr
     assert outside(remote, "find lfs/objects -type f -exec cat {} +") == "large"

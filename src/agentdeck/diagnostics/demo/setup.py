@@ -70,7 +70,7 @@ def running_demo() -> Iterator[Path]:
         ]
         plans = list(map(plan_agent, requests))  # one by one, which settles their order in the sidebar
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda plan: create_agent(plan, None, lambda _: None), plans))
+            list(pool.map(lambda plan: create_agent(plan, lambda _: None), plans))
         yield repo
 
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from agentdeck.api.errors import HookRefused, UserError
 from agentdeck.api.work import name_list
 from agentdeck.git.branch import agents_branches
-from agentdeck.git.command import LONG_TIMEOUT, GitError, fields, repeated
+from agentdeck.git.command import LONG_TIMEOUT, GitError, repeated
 from agentdeck.git.hooks.run import HookResult, ProposedCommit, run_hook
+from agentdeck.git.hosting.remotes import RemoteBranch
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review.changes import changed_paths
-from agentdeck.git.review.secret_search import secrets_in
 from agentdeck.git.settings import Settings, is_true, without_credentials
 from agentdeck.system.causes import cause_of
 from agentdeck.system.documents import read_with_spare, write_with_spare
@@ -70,16 +70,6 @@ class Committer:
         write_with_spare(self._record, done, version=_SIGNED_FORMAT)
         return done.get(tip, tip)
 
-    def summary(self, tip: str, known: Sequence[str], task: str) -> str:
-        """A message for all of these commits together."""
-        options = ("--reverse", "--no-merges", "--no-show-signature", "-z", "--format=%B")
-        texts = fields(self._git("log", *options, tip, "--not", *known, "--") + "\0")
-        # A squash is the way to leave a secret in the history behind, so it must not repeat one.
-        messages = [text.strip() for text in texts if text.strip() and not secrets_in(text)]
-        if len(messages) == 1:
-            return messages[0]
-        return "\n\n".join([task, *(f"* {message}" for message in messages if message != task)])
-
     def _sign(self, commit: str, done: Mapping[str, str]) -> str:
         header, _, message = self._git("cat-file", "commit", commit).partition("\n\n")
         parents = [done.get(parent, parent) for parent in re.findall(r"^parent (\w+)$", header, re.MULTILINE)]
@@ -108,13 +98,12 @@ def verify_commit(checkout: Checkout, commit: ProposedCommit, message: str) -> s
     return message
 
 
-def verify_push(checkout: Checkout, remote: str, commit: str, replaced: str) -> None:
-    """`replaced` is what the remote has on the agent's branch; empty if it has no such branch."""
-    git = checkout.repository_git
-    url = without_credentials(git("remote", "get-url", "--push", "--", remote))
-    update = f"{checkout.ref} {commit} {checkout.ref} {replaced or '0' * len(commit)}\n"
+def verify_push(checkout: Checkout, head: RemoteBranch, url: str, commit: str, replaced: str) -> None:
+    """`replaced` is what the remote has on that branch; empty if it has no such branch."""
+    git, arguments = checkout.repository_git, [without_credentials(head.remote), without_credentials(url)]
+    update = f"{checkout.ref} {commit} {head.ref} {replaced or '0' * len(commit)}\n"
     state = ProposedCommit(head=commit, tree=git.tree_of(commit))
-    _passed("pre-push", run_hook(checkout, "pre-push", state, [remote, url], stdin=update))
+    _passed("pre-push", run_hook(checkout, "pre-push", state, arguments, stdin=update))
 
 
 def _passed(event: str, result: HookResult) -> HookResult:

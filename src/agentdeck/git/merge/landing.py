@@ -21,6 +21,7 @@ from agentdeck.git.locks import exclusive
 from agentdeck.git.merge import refusals
 from agentdeck.git.merge.commits import Committer, verify_commit
 from agentdeck.git.merge.fast_forward import require_no_overlap
+from agentdeck.git.merge.messages import summary
 from agentdeck.git.merge.moves import Move, Mover, conclude, move_together, taking_turns
 from agentdeck.git.review import changes
 from agentdeck.git.review.joint import in_repository
@@ -70,6 +71,7 @@ class Landing:
         terms: Terms,
         repo: Path,
         task: str,
+        answer: str,
     ) -> None:
         """`shown` is None if the user has asked for no review."""
         self.reviewer, self.terms = reviewer, terms
@@ -78,6 +80,7 @@ class Landing:
         self.committer = Committer(self.checkout, reviewer.store.settings)
         self.repo = repo
         self.task = task  # the subject for a commit that has no better one
+        self._answer = answer  # the agent's last
         self.left_behind: list[str] = []  # uncommitted work
         self._state, self._shown = state, shown
         self.mover = Mover(self.checkout, repo)
@@ -101,10 +104,13 @@ class Landing:
         tip = self.bring_in(review, target)
         return Move(target.ref, target.commit, self._new_tip(review, target, tip), tip)
 
-    def examine(self, target: Target, upstream: str | None = None) -> tuple[Review, list[FileChange]]:
+    def examine(
+        self, target: Target, upstream: str | None = None, *, may_conflict: bool = False
+    ) -> tuple[Review, list[FileChange]]:
         """Returns what would land on the target, and the files that it would get. Raises if it may not."""
         review = self._review(target)
-        refusals.require_merged(review)
+        if review.unmergeable or not may_conflict:
+            refusals.require_merged(review)
         incoming = changes.list_changes(self.reviewer.store, target.commit, review.results[0], counted=False)
         if not incoming:
             return review, []
@@ -188,11 +194,17 @@ class Landing:
                 advance_host(checkout, PrivateGit(checkout), head, tip, refs.get(checkout.synced_ref, head))
         workspace.sync()
 
-    def squashed(self, tree: str, parent: str, tip: str, branch: str | None = None) -> str:
-        known = [parent, *already_landed(self.checkout, parent, tip)]
-        message = self.terms.message or self.committer.summary(tip, known, self.task)
+    def summary(self, tip: str, known: Sequence[str]) -> str:
+        return summary(self.git, tip, known, self.task, self._answer)
+
+    def squashed(
+        self, tree: str, parent: str, tip: str, branch: str | None = None, merged: Sequence[str] = ()
+    ) -> str:
+        """`merged` are further parents."""
+        known = [parent, *merged, *already_landed(self.checkout, parent, tip)]
+        message = self.terms.message or self.summary(tip, known)
         message = self._verified(ProposedCommit(head=parent, tree=tree, ref=branch), message)
-        return self.committer.commit(tree, [parent], message)
+        return self.committer.commit(tree, [parent, *merged], message)
 
     def _new_tip(self, review: Review, target: Target, tip: str) -> str:
         old, tree = target.commit, review.results[0]

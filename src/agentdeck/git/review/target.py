@@ -53,7 +53,7 @@ def landing_branch(checkout: Checkout) -> str | None:
     if not base.startswith("refs/remotes/"):
         return base if base.startswith("refs/heads/") else None
     namesake = "refs/heads/" + base.split("/", 3)[-1]
-    return namesake if upstream_of(checkout, namesake) == base else None
+    return namesake if namesake != checkout.ref and upstream_of(checkout, namesake) == base else None
 
 
 def upstream_of(checkout: Checkout, branch: str) -> str | None:

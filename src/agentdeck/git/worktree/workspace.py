@@ -57,6 +57,8 @@ class Workspace:
     ) -> "Workspace":
         """`base` None is the HEAD of the checkout asked about. A failure leaves nothing behind."""
         commit, base_ref = resolve_base(repository, base)
+        if branch and base_ref == f"refs/heads/{branch.name}":  # compared with itself, all would look landed
+            base_ref = None
         _require_free_path(worktree)
         record = WorkspaceRecord(
             name=name,

@@ -6,19 +6,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.api.agent import Agent, AgentRecord
+from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.review import Review, Snapshots, Terms, about
-from agentdeck.api.text import shorten
 from agentdeck.api.work import GITLINK, ShownChange, name_list
+from agentdeck.git.layout import BRANCH_PREFIX
 from agentdeck.git.merge.landing import Landing, merge
 from agentdeck.git.merge.moves import SPLIT, Outcome
-from agentdeck.git.merge.pull_request import open_pull_request
 from agentdeck.git.review.joint import for_each, is_untouched, joined
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.machine.incomplete import require_whole
 from agentdeck.machine.review.check import check_warning
+from agentdeck.machine.review.publish import publish
 from agentdeck.machine.review.unfinished import conclude_landing, concluded_even_if_killed
+from agentdeck.machine.review.ways import words_of
 from agentdeck.machine.review.work import (
     forget_review,
     last_review,
@@ -29,7 +30,9 @@ from agentdeck.machine.review.work import (
 from agentdeck.store.agent_dir import AgentDir, list_agents
 
 
-def land(agent: Agent, terms: Terms, *, pull_request: bool = False, seen: Review | None = None) -> list[str]:
+def land(
+    agent: Agent, terms: Terms, *, push: bool = False, pull_request: bool = False, seen: Review | None = None
+) -> list[str]:
     """Lands what `seen` shows, or else the last review, or else the present state. Returns what to say."""
     directory, name = AgentDir.for_key(agent.key), agent.record.name
     require_whole(agent)
@@ -37,10 +40,13 @@ def land(agent: Agent, terms: Terms, *, pull_request: bool = False, seen: Review
         raise UserError(SPLIT)
     reviewer = open_reviewer(agent)
     shown = [(part.snapshots, part.shown) for part in seen.each] if seen else last_review(agent)
-    landings, went_on = _landings(directory.read_record(), reviewer, terms, shown)
+    landings, went_on = _landings(directory.read(), reviewer, terms, shown)
     later = f"{name} has gone on since you reviewed it. `agentdeck diff {name}` shows the newer state."
     try:
-        outcomes = _push_all(landings) if pull_request else _merge(directory, landings, name, went_on)
+        if push or pull_request:
+            outcomes = publish(agent, landings, pull_request=pull_request)
+        else:
+            outcomes = _merge(directory, landings, name, went_on)
     except UserError as error:
         if went_on:
             error.args = (f"{error}\n{later}",)
@@ -65,13 +71,13 @@ def land(agent: Agent, terms: Terms, *, pull_request: bool = False, seen: Review
 
 
 def _landings(
-    record: AgentRecord,
+    agent: Agent,
     reviewer: Reviewer,
     terms: Terms,
     reviewed: Sequence[tuple[Snapshots, ShownChange | None]],
 ) -> tuple[list[Landing], bool]:
     """One for each repository that has work, and whether the agent has gone on since the review."""
-    task = shorten((record.prompt or "").strip().partition("\n")[0], 72) or f"Work of {record.name}"
+    record, words = agent.record, words_of(agent)
     landings: list[Landing] = []
     idle: list[Landing] = []
     went_on = False
@@ -95,8 +101,9 @@ def _landings(
             own = replace(
                 terms, accepted=[path[len(prefix) :] for path in terms.accepted if path.startswith(prefix)]
             )
-        landing = Landing(each, state, shown, own, Path(record.parts[number].repo), task)
-        (idle if record.others and is_untouched(each, state) else landings).append(landing)
+        landing = Landing(each, state, shown, own, Path(record.parts[number].repo), *words)
+        is_idle = record.others and not each.checkout.record.continued and is_untouched(each, state)
+        (idle if is_idle else landings).append(landing)
     return landings or idle[:1], went_on
 
 
@@ -108,8 +115,9 @@ def _remarks(landing: Landing, review: Review) -> Iterator[str]:
     if landing.left_behind:
         yield f"Uncommitted, and still in the worktree: {name_list(landing.left_behind)}."
     if moved := [change.path for change in review.changed if change.mode == GITLINK and not change.risk]:
+        branch = BRANCH_PREFIX + landing.checkout.name
         yield (
-            f"The commits for {name_list(moved)} are on the submodule's branch {landing.checkout.branch}: "
+            f"The commits for {name_list(moved)} are on the submodule's branch {branch}: "
             "push them too. `git submodule update` checks them out."
         )
 
@@ -128,13 +136,3 @@ def _merge(
         else (review, f"There is nothing to land: {review.base} has all that {name} has committed.")
         for review, tip in merged
     ]
-
-
-def _push_all(landings: list[Landing]) -> list[tuple[Review, str]]:
-    return [_push(landing) for landing in landings]
-
-
-def _push(landing: Landing) -> tuple[Review, str]:
-    review, remote, url = open_pull_request(landing)
-    request = f"Pull request: {url}" if url else "Install `gh` to have a pull request opened too."
-    return review, f"Pushed {landing.checkout.branch} to {remote}. {request}"

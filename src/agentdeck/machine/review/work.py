@@ -175,5 +175,5 @@ def directories_that_matter(agent: Agent) -> list[Path]:
     for reviewer in open_reviewer(agent, sync=False).parts:
         branches = reviewer.checkout.common_dir.resolve() / "refs/heads"
         in_worktree = unignored_directories(reviewer, reviewer.without_uncommitted())[:_MAX_WATCHED]
-        found += [*in_worktree, branches, branches / "agentdeck"]
+        found += [*in_worktree, branches, (branches / reviewer.checkout.branch).parent]
     return found

@@ -32,11 +32,12 @@ def salvage(directory: AgentDir) -> None:
 def _reconstruct(directory: AgentDir) -> AgentRecord:
     repo_key, name, *stamp = directory.key.split(".")  # in the trash, the key ends in the time of creation
     place = worktree = paths.data_dir() / "worktrees" / repo_key / name
-    sandbox = Backend.BWRAP
+    sandbox, branch = Backend.BWRAP, BRANCH_PREFIX + name
     with suppress(OSError, UserError):
         workspace = Workspace.open(directory.git)
         worktree, place = workspace.worktree, workspace.checkouts[0].common_dir
         sandbox = Backend.BWRAP if workspace.private else Backend.NONE
+        branch = workspace.branch
     others = []
     with suppress(OSError, UserError):
         for number in repository_numbers(directory)[1:]:
@@ -47,7 +48,7 @@ def _reconstruct(directory: AgentDir) -> AgentRecord:
     return AgentRecord(
         name=name,
         repo=str(_repository_at(place)),
-        branch=None if is_passing else BRANCH_PREFIX + name,
+        branch=None if is_passing else branch,
         worktree=str(worktree),
         agent=None,
         command=(user_shell(),),

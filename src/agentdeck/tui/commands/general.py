@@ -161,6 +161,12 @@ class Commands:
     def do_compare(self) -> None:
         self._toggle_diffs(PaneKind.COMPARE)
 
+    def do_feedback(self) -> None:
+        from agentdeck.tui.dialogs.feedback import FeedbackDialog  # the first frame does not need it
+
+        if agent := self._workspace.require_agent():
+            self._ctx.open_dialog(FeedbackDialog(self._ctx, agent))
+
     def do_access(self) -> None:
         self._toggle_tool(PaneKind.ACCESS)
 

@@ -19,6 +19,7 @@ class Group(StrEnum):
     TRACE = "Trace"
     REVIEW = "Review"
     COMPARE = "Compare"
+    FEEDBACK = "Feedback"
     ACCESS = "Access"
     TRASH = "Trash"
     RECAP = "Recap"
@@ -113,6 +114,7 @@ _ALL = [
         ("trace", "t", "trace", "Trace of what the agent ran"),
         ("review", "g", "review", "Review and land the agent's work"),
         ("compare", "C", "compare", "Compare the agents with this task"),
+        ("feedback", "f", "feedback", "Failed checks and new comments"),
         ("shell", "s", "shell", "Shell in the agent's sandbox"),
         ("access", "l", "access", "Access: grants, ports and notices"),
         ("choose_view", "w", "show here", "Choose what this pane shows"),
@@ -180,7 +182,8 @@ _ALL = [
         ("run_check", "t", "check", "Run the project's check command"),
         ("evidence", "e", "evidence", "Show the evidence in full"),
         ("memory", "M", "memory", "Show what the agent added to its memory, to keep or drop it"),
-        ("land", "m", "land", "Merge, squash, or open a pull request"),
+        ("land", "m", "land", "Merge, squash, push, or open a pull request"),
+        ("pick_target", "b", "target", "Review against another branch, to land there"),
         ("checkpoints", "T", "turns", "Choose a checkpoint to show"),
         ("roll_back", "u", "roll back", "Roll back to the checkpoint"),
         ("all_changes", "escape", "all changes", "Back to all changes"),
@@ -196,6 +199,7 @@ _ALL = [
         ("check_all", "t", "check all", "Run the project's check on each"),
         ("open_column", "enter", "go to agent", "Go to the agent"),
     ),
+    *_group(Group.FEEDBACK, ("leave_out", "x space", "leave out", "Leave it out, or take it in again")),
     *_group(Group.ACCESS, ("revoke", "r delete", "revoke", "Revoke the grant")),
     *_group(
         Group.RECAP,

@@ -12,7 +12,7 @@ from agentdeck.api.agent import Agent, Backend
 from agentdeck.api.card import Entry, EntryKind, is_due, unanswered, with_defaults
 from agentdeck.api.errors import UserError
 from agentdeck.api.machine import Machine
-from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY, NewAgent, Offer, OfferedAgent
+from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY, NewAgent, Offer, OfferedAgent, name_source
 from agentdeck.system import paths
 from agentdeck.system.documents import read_cache, write_cache
 from agentdeck.tui.engine.line_editor import LineEditor
@@ -221,7 +221,8 @@ class Draft:
 
     def requests(self) -> list[NewAgent]:
         """One for each agent. All have the name as it was typed, which may be empty: see `with_names`."""
-        sandbox = self.value("sandbox")
+        sandbox, branch = self.value("sandbox"), self.value("branch") or None
+        is_pull_request = branch and _PULL_REQUEST.fullmatch(branch)
         return [
             NewAgent(
                 name=self.value("name"),
@@ -229,6 +230,8 @@ class Draft:
                 agent=agent or None,
                 prompt=self.value("task"),
                 base=self.value("base") or None,
+                branch=None if is_pull_request else branch,
+                pull_request=branch if is_pull_request else None,
                 with_repos=self._other_repositories(),
                 sandbox=Backend(sandbox) if sandbox else None,
                 image=self.value("image") if sandbox == Backend.PODMAN else None,
@@ -296,7 +299,8 @@ class Draft:
 def with_names(machine: Machine, requests: list[NewAgent]) -> list[NewAgent]:
     """Blocks."""
     first, agents = requests[0], [request.agent for request in requests]
-    names = machine.names_for(first.name or None, first.prompt or "", agents, first.directory)
+    subject = first.prompt or name_source(first.branch, first.pull_request)
+    names = machine.names_for(first.name or None, subject, agents, first.directory)
     return [replace(request, name=name) for request, name in zip(requests, names, strict=True)]
 
 

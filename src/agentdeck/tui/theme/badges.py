@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from agentdeck.api.agent import Agent
+from agentdeck.api.pull_requests import Approval, Checks, PullRequest, PullState
 from agentdeck.api.work import Work, name_list
 from agentdeck.tui.engine.drawing import Line, Span, joined
 from agentdeck.tui.engine.pens import bold
@@ -34,10 +35,16 @@ def summary(work: Work, styles: Styles) -> list[Span]:
 
 def flags(agent: Agent, clashes: Clashes, styles: Styles) -> list[Span]:
     """For the line that shows however little room there is. Each begins with a space."""
-    work = agent.status.work
-    if not work or work.landed:
-        return []
+    work, request = agent.status.work, agent.pull_request
     shown = []
+    if (
+        request
+        and request.is_open
+        and (request.checks is Checks.FAILED or request.review is Approval.CHANGES_REQUESTED)
+    ):
+        shown.append((f" {request.label[0]}✗", bold(styles.error)))
+    if not work or work.landed:
+        return shown
     if work.risky:
         shown.append((" ⚑", bold(styles.error)))
     if work.conflicts or clashes:
@@ -45,11 +52,33 @@ def flags(agent: Agent, clashes: Clashes, styles: Styles) -> list[Span]:
     return shown
 
 
+def pull_request(request: PullRequest, styles: Styles, *, in_full: bool = False) -> list[Span]:
+    """Such as `#12 ✓ checks ✗ review`."""
+    if not request.is_open:
+        return [
+            (
+                f"{request.label} {request.state}",
+                styles.done if request.state is PullState.MERGED else styles.muted,
+            )
+        ]
+    good, bad, open_ = ("✓", styles.done), ("✗", styles.error), ("◌", styles.muted)
+    spans = [(request.label + ("?" if request.problem else ""), styles.text)]
+    if request.draft or not (request.checks or request.review):
+        spans.append((" draft" if request.draft else " open", styles.muted))
+    if request.checks:
+        shape, pen = {Checks.PASSED: good, Checks.FAILED: bad}.get(request.checks, open_)
+        spans.append((f" {shape} checks" + (f" {request.checks}" if in_full else ""), pen))
+    if request.review:
+        shape, pen = {Approval.APPROVED: good, Approval.CHANGES_REQUESTED: bad}.get(request.review, open_)
+        spans.append((f" {shape} {request.review.words if in_full else 'review'}", pen))
+    return spans
+
+
 def detail_lines(agent: Agent, clashes: Clashes, styles: Styles) -> list[Line]:
     work = agent.status.work
+    lines: list[Line] = [pull_request(agent.pull_request, styles)] if agent.pull_request else []
     if not work:
-        return []
-    lines: list[Line] = []
+        return lines
     if counts := summary(work, styles):
         lines.append(counts)
     if work.problem:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import replace
+
 from agentdeck.api.agent import Agent
 from agentdeck.api.home import Learned
 from agentdeck.api.review import RolledBack
@@ -10,7 +12,7 @@ from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.dialogs.picker import Item, Picker
 from agentdeck.tui.dialogs.questions import Confirmation
-from agentdeck.tui.panes.review.landing import landing_picker
+from agentdeck.tui.panes.review.landing import ask_for_target, ask_how_to_land
 from agentdeck.tui.panes.review.memory import MemoryDialog
 from agentdeck.tui.panes.review.parts import clock, evidence_items
 from agentdeck.tui.panes.review.session import ReviewSession, Shown
@@ -37,8 +39,13 @@ class ReviewActions:
             self.do_all_changes()
         elif review.landed or not review.changed:
             self.ctx.inform("There is nothing to land.")
+        elif review.mid_operation:
+            self.ctx.inform("The agent is in the middle of a merge or a rebase. Let it finish first.")
         else:
-            self.ctx.open_dialog(landing_picker(self.ctx, self.session, self.shown, self.unviewed))
+            ask_how_to_land(self.ctx, self.session, self.shown, self.unviewed, self.do_ask_rebase)
+
+    def do_pick_target(self) -> None:
+        ask_for_target(self.ctx, self.session, self.shown)
 
     def do_send_comments(self) -> None:
         def sent(count: int) -> None:
@@ -56,9 +63,8 @@ class ReviewActions:
         if self.shown.checkpoint is not None:
             self.do_all_changes()
         elif self.shown.review.behind:
-            self.session.edit_notes(
-                partial(self.ctx.machine.ask_to_rebase, self._agent, self.shown.review), asked
-            )
+            review = replace(self.shown.review, target=None) if self.shown.into else self.shown.review
+            self.session.edit_notes(partial(self.ctx.machine.ask_to_rebase, self._agent, review), asked)
         else:
             self.ctx.inform(f"It is not behind {self.shown.review.base}.")
 

@@ -46,6 +46,7 @@ class Shown:
     evidence: Evidence
     carried: str  # in words
     check_warning: str | None
+    into: str | None = None  # the target that the user has picked
 
 
 class ReviewSession:
@@ -57,6 +58,7 @@ class ReviewSession:
         self._ctx = ctx
         self._on_shown = on_shown
         self._checkpoint: int | None = None
+        self._into: str | None = None
         self._files_stale = self._evidence_stale = True
         self._needs_fresh_look = True  # the runner's last look may be from before something that we did
         self._loading = self._reading = self._closed = False
@@ -102,12 +104,19 @@ class ReviewSession:
         self._rest.limit.take_turn(rest=0)
         self.reload()
 
+    def show_against(self, target: str) -> None:
+        """The old review goes at once, so that a quick key cannot land on the old target."""
+        self._into, self.shown = target, None
+        self.show_checkpoint(None)
+
     def _load(self) -> None:
         machine, agent, began = self._ctx.machine, self.agent, time.monotonic()
         if self.shown and not self._files_stale:
             read = partial(_with_new_evidence, machine, agent, self.shown)
         else:
-            read = partial(_read_review, machine, agent, self._checkpoint, fresh=self._needs_fresh_look)
+            read = partial(
+                _read_review, machine, agent, self._checkpoint, self._into, fresh=self._needs_fresh_look
+            )
         self._loading = True
         self._files_stale = self._evidence_stale = self._needs_fresh_look = False
         edits_before = self._notes_answered
@@ -115,9 +124,12 @@ class ReviewSession:
         def loaded(found: tuple[Shown, Notes]) -> None:
             shown, notes = found
             self._loading, self.failure = False, None
-            if self._closed or shown.checkpoint != self._checkpoint:
+            if self._closed or (shown.checkpoint, shown.into) != (self._checkpoint, self._into):
                 return
             self._rest.limit.take_turn(max(_REST_FACTOR * (time.monotonic() - began), _LEAST_REST))
+            if shown.into and not self.shown:
+                key = self._ctx.settings.keymap.show("land")
+                self._ctx.inform(f"This is now the change for {shown.review.base}. {key} lands it.")
             self.shown = shown
             if self._notes_asked == edits_before:
                 self.notes = notes
@@ -127,6 +139,9 @@ class ReviewSession:
 
         def failed(problem: str) -> None:
             self._loading, self.failure = False, problem
+            if self._into:  # it may be gone
+                self._ctx.complain(problem)
+                self._into, self._files_stale = None, True
             self._rest.limit.take_turn(_REST_AFTER_FAILURE)
 
         self._ctx.jobs.run(lambda: (read(), machine.notes(agent)), loaded, failed)
@@ -196,13 +211,20 @@ class ReviewSession:
 # These block.
 
 
-def _read_review(machine: Machine, agent: Agent, checkpoint: int | None, *, fresh: bool) -> Shown:
+def _read_review(
+    machine: Machine, agent: Agent, checkpoint: int | None, into: str | None, *, fresh: bool
+) -> Shown:
     if checkpoint is None:
-        review, carried = machine.show_review(agent, fresh=fresh)
+        review, carried = machine.show_review(agent, into=into, fresh=fresh)
     else:
         review, carried = machine.review_checkpoint(agent, checkpoint), ""
     return Shown(
-        review, checkpoint, machine.evidence(agent, review), carried, machine.check_warning(agent, review)
+        review,
+        checkpoint,
+        machine.evidence(agent, review),
+        carried,
+        machine.check_warning(agent, review),
+        into,
     )
 
 

@@ -1,0 +1,1 @@
+"""Remotes, and the forges behind them."""
