@@ -70,6 +70,10 @@ def test_the_reference_has_every_field(world, other, monkeypatch):
         "memory a",
     ):
         ask(*arguments.split())
+    for each in json.loads(world.ok("compare", "a", "b", "--json")):  # its parts are listed under their own
+        note("compare", dict.fromkeys(each))
+        note("diff.files", each["files"])
+        note("evidence", each["evidence"])
     world.ok("rm", "b")
     ask("trash")
     ask("set-up")

@@ -21,6 +21,7 @@ COMMANDS = {
     **dict.fromkeys(("diff", "evidence", "checkpoints", "rollback"), "review"),
     **dict.fromkeys(("merge", "push"), "landing"),
     **dict.fromkeys(("feedback",), "pull_requests"),
+    **dict.fromkeys(("compare", "keep"), "compare"),
     **dict.fromkeys(("memory",), "memory"),
     **dict.fromkeys(("run", "srt"), "run"),
     **dict.fromkeys(("stop", "resume"), "lifecycle"),

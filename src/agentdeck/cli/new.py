@@ -1,10 +1,11 @@
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
 from agentdeck.api.agent import AgentRecord, Backend
-from agentdeck.api.tasks import MAX_PROMPT_BYTES, NewAgent, name_source
+from agentdeck.api.tasks import MAX_PROMPT_BYTES, Completing, NewAgent, name_source
 from agentdeck.api.text import printable
 from agentdeck.cli.arguments import complete_list
 from agentdeck.cli.output import here, say
@@ -22,6 +23,12 @@ def _complete_profiles(_context: click.Context, _parameter: click.Parameter, typ
     return complete_list(typed, connect().offer(here()).agents)
 
 
+def _complete_ref(
+    kind: Completing, _context: click.Context, _parameter: click.Parameter, typed: str
+) -> list[str]:
+    return [each for each in connect().complete(kind, typed, here()) if each.startswith(typed)]
+
+
 @click.command(cls=_New)
 @click.argument("name", required=False)
 @click.option(
@@ -36,8 +43,17 @@ def _complete_profiles(_context: click.Context, _parameter: click.Parameter, typ
 @click.option(
     "--prompt-file", type=click.File("rb"), metavar="FILE", help="Read the task from a file, or stdin for -."
 )
-@click.option("--base", metavar="REF", help="Where its branch starts. By default, HEAD.")
-@click.option("--branch", help="Work on this branch: yours, or else a remote's, or else a new one.")
+@click.option(
+    "--base",
+    metavar="REF",
+    shell_complete=partial(_complete_ref, Completing.BASE),
+    help="Where its branch starts. By default, HEAD.",
+)
+@click.option(
+    "--branch",
+    shell_complete=partial(_complete_ref, Completing.BRANCH),
+    help="Work on this branch: yours, or else a remote's, or else a new one.",
+)
 @click.option("--pr", "pull_request", metavar="NUMBER|URL", help="Work on that pull request's branch.")
 @click.option(
     "--with",

@@ -14,14 +14,14 @@ from agentdeck.api.evidence import Run, describe_end
 from agentdeck.api.review import Review, about
 from agentdeck.api.text import printable
 from agentdeck.api.work import FileChange, name_list, storable
-from agentdeck.cli.arguments import agent_named, json_option, name_argument
+from agentdeck.cli.arguments import agent_named, complete_name, json_option, name_argument
 from agentdeck.cli.output import print_json, print_table, say
 from agentdeck.client import connect
 
 _COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
 _committed_only_option = click.option("--committed-only", is_flag=True, help="Leave uncommitted work out.")
-_against_option = click.option(
+_into_option = click.option(
     "--into", metavar="BRANCH", help="As it would land there. By default, on the branch that it started from."
 )
 
@@ -31,10 +31,19 @@ _against_option = click.option(
 @json_option
 @click.option("--stat", is_flag=True, help="Only list the files.")
 @_committed_only_option
-@_against_option
+@_into_option
 @click.option("--checkpoint", type=int, metavar="NUMBER", help="Only what that turn changed.")
+@click.option(
+    "--against", metavar="OTHER", shell_complete=complete_name, help="How it differs from that agent's work."
+)
 def diff(
-    name: str, as_json: bool, stat: bool, committed_only: bool, into: str | None, checkpoint: int | None
+    name: str,
+    as_json: bool,
+    stat: bool,
+    committed_only: bool,
+    into: str | None,
+    checkpoint: int | None,
+    against: str | None,
 ) -> None:
     """Show what landing an agent's work would change, committed or not.
 
@@ -44,9 +53,17 @@ def diff(
     Examples:
       agentdeck diff refunds
       agentdeck diff refunds --checkpoint 3 --stat
+      agentdeck diff flaky-claude --against flaky-codex
     """
     machine, agent = connect(), agent_named(name)
-    if checkpoint is None:
+    is_landing, patch = checkpoint is None and against is None, partial(machine.patch, agent)
+    if against is not None:
+        if committed_only or into or checkpoint is not None:
+            raise click.UsageError("--against goes with none of --committed-only, --into and --checkpoint.")
+        other = _other_agent(agent, against)
+        review, carried, clashes = machine.review_against(agent, other), "", dict[str, tuple[str, ...]]()
+        patch = partial(machine.patch_against, agent, other)
+    elif checkpoint is None:
         review, carried = machine.show_review(agent, into=into, committed_only=committed_only)
         clashes = clashes_of(agent, machine.list_agents().agents)
     else:
@@ -59,27 +76,43 @@ def diff(
         standing = {
             **{field: getattr(review, field) for field in ("base", "ahead", "behind", "landed")},
             "conflicts": list(map(storable, review.conflicts)),
-            "clashes": [{"name": other, "files": files} for other, files in clashes.items()],
+            "clashes": [{"name": rival, "files": files} for rival, files in clashes.items()],
         }
-        listed = [
-            _file_fields(change, record.repo)
-            for record, part in zip(agent.record.parts, review.each, strict=False)
-            for change in part.files
-        ]
-        print_json({"files": listed, **(standing if checkpoint is None else {})})
+        print_json({"files": files_fields(agent, review), **(standing if is_landing else {})})
         return
     if review.files:
         print_table(("FILE", "ADDED", "REMOVED", ""), map(_file_row, review.files))
         if not stat:
             print()
-            _print_patch(machine.patch(agent, review))
+            _print_patch(patch(review))
     sys.stdout.flush()
-    if checkpoint is None:
+    if is_landing:
         for part in review.each:
             say(about(part.prefix, _standing(part)))
         offer_memory(agent)
-    for other, files in clashes.items():
-        say(f"It conflicts with the agent {other} in {name_list(files)}.")
+    elif against is not None and not review.files:
+        say(f"No file differs from that of {review.base}.")
+    for rival, files in clashes.items():
+        say(f"It conflicts with the agent {rival} in {name_list(files)}.")
+
+
+def _other_agent(agent: Agent, name: str) -> Agent:
+    other = agent_named(name)
+    if other.key == agent.key:
+        raise UserError(f"That would compare {agent.record.name} with itself. Name another agent.")
+    if other.machine != agent.machine:
+        raise UserError(
+            f"{agent.label} and {other.label} are on different machines. Use `agentdeck compare`."
+        )
+    return other
+
+
+def files_fields(agent: Agent, review: Review) -> list[dict[str, object]]:
+    return [
+        _file_fields(change, record.repo)
+        for record, part in zip(agent.record.parts, review.each, strict=False)
+        for change in part.files
+    ]
 
 
 def _file_fields(change: FileChange, repo: str) -> dict[str, object]:
@@ -152,7 +185,7 @@ def offer_memory(agent: Agent) -> None:
     "--check", "run_first", is_flag=True, help="Run `worktree.check` in its sandbox; exit 1 if that fails."
 )
 @_committed_only_option
-@_against_option
+@_into_option
 def evidence(name: str, as_json: bool, run_first: bool, committed_only: bool, into: str | None) -> None:
     """Show which tests, linters and builds an agent ran, and what it reached.
 

@@ -37,14 +37,15 @@ def rm(names: tuple[str, ...]) -> None:
         references[agent.key] = name
         return agent
 
-    def remove(agent: Agent) -> None:
-        removed, name = connect().remove(agent), references[agent.key]
-        if removed.trashed:
-            say(f"Moved {agent.record.name} to the trash. `agentdeck restore {name}` brings it back.")
-            if removed.worktree_stays:
-                say(f"Its worktree {agent.record.worktree} stays where it is.")
+    for_each_agent(map(find, names), lambda agent: remove_and_say(agent, references[agent.key]))
 
-    for_each_agent(map(find, names), remove)
+
+def remove_and_say(agent: Agent, reference: str) -> None:
+    removed = connect().remove(agent)
+    if removed.trashed:
+        say(f"Moved {agent.record.name} to the trash. `agentdeck restore {reference}` brings it back.")
+        if removed.worktree_stays:
+            say(f"Its worktree {agent.record.worktree} stays where it is.")
 
 
 def _complete_trashed(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:

@@ -12,24 +12,22 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from agentdeck.api.errors import UserError
-from agentdeck.api.tasks import NewAgent
 from agentdeck.git.repository import resolve_base
 from agentdeck.machine.create import Plan
 
 
-def grouped(plans: Sequence[Plan], requests: Sequence[NewAgent]) -> list[Plan]:
+def grouped(plans: Sequence[Plan]) -> list[Plan]:
     """For agents that start together."""
-    names = [request.name for request in requests]
+    names = [plan.record.name for plan in plans]
     return [
-        dataclasses.replace(plan, record=replace(plan.record, group=_group(plan, request, names)))
-        for plan, request in zip(plans, requests, strict=True)
+        dataclasses.replace(plan, record=replace(plan.record, group=_group(plan, names))) for plan in plans
     ]
 
 
-def _group(plan: Plan, request: NewAgent, names: Sequence[str]) -> str | None:
+def _group(plan: Plan, names: Sequence[str]) -> str | None:
     """With no words, only agents that start together have one task."""
-    words = (request.prompt or "").strip()
-    if not words and len(names) == 1:
+    request, words = plan.request, (plan.request.prompt or "").strip()
+    if request.branch or request.pull_request or (not words and len(names) == 1):
         return None
     with suppress(UserError):  # the start says what is wrong with its base
         start = resolve_base(plan.repository, request.base)[0]

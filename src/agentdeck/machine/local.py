@@ -126,7 +126,7 @@ class LocalMachine:
         from agentdeck.machine.groups import grouped
 
         check_branches(requests)
-        plans = grouped([plan_agent(_at_home(request)) for request in requests], requests)
+        plans = grouped([plan_agent(_at_home(request)) for request in requests])
         for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
             progress(warning)
         for plan in plans:

@@ -174,11 +174,11 @@ class NewTaskDialog(WritingDialog):
 
     # Drawing.
 
-    def _option(self, name: str, option: Option, picked: bool) -> Span:
+    def _option(self, name: str, option: Option, picked: bool, *, brief: bool) -> Span:
         styles, label = self.styles, option.label
         pen = styles.text if option.available else styles.muted
         version = self._versions.get(option.value) if name == "agent" and self._uses_own_agents() else None
-        if version and version.number:
+        if version and version.number and (picked or not brief):
             label += f" {version.number}!" if version.warning else f" {version.number}"
         if name == "agent" and option.value in self._draft.also:
             label, pen = f"✓ {label}", bold(styles.accent)
@@ -195,12 +195,19 @@ class NewTaskDialog(WritingDialog):
 
     def _option_line(self, name: str, width: int) -> Line:
         options, picked = self._draft.options(name), self._draft.value(name)
-        spans = [self._option(name, option, option.value == picked) for option in options]
+        for brief in (False, True):
+            spans = [self._option(name, option, option.value == picked, brief=brief) for option in options]
+            if width_of(spans) <= width + 1:
+                return spans
         chosen = next((number for number, option in enumerate(options) if option.value == picked), 0)
+        room = width - len(" +9 ")
         start = next(
-            (start for start in range(chosen) if width_of(spans[start : chosen + 1]) < width), chosen
+            (start for start in range(chosen) if width_of(spans[start : chosen + 1]) <= room), chosen
         )
-        return spans[start:]
+        end = next(
+            (end for end in range(len(spans), chosen, -1) if width_of(spans[start:end]) <= room), chosen + 1
+        )
+        return [*spans[start:end], (f" +{len(spans) - end + start}", self.styles.muted)]
 
     def _label(self, name: str, margin: int, title: str) -> Span:
         styles, active = self.styles, name == self._field

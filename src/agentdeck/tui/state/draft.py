@@ -119,7 +119,7 @@ class Draft:
             "effort": profile.efforts,
         }
         own = ["task", "name", "agent", "sandbox", *filter(optional.get, optional)]
-        own += ["base", "also", "repository"]
+        own += ["base", "branch", "also", "repository"]
         return [*own, *(entry.key for entry in self.card if entry.is_question)]
 
     # The set-up card. Each of its questions is one more field, named by the entry's key.

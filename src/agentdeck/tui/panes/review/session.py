@@ -8,25 +8,20 @@ An edit of the notes shows at once. It reaches the machine in the order of the e
 replaces ours only when no edit is still on its way.
 """
 
-import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from agentdeck.api.agent import Agent
-from agentdeck.api.errors import UserError
 from agentdeck.api.evidence import Evidence
 from agentdeck.api.machine import Machine
 from agentdeck.api.review import Comment, Notes, Review
 from agentdeck.api.work import FileChange
-from agentdeck.system import paths
-from agentdeck.system.files import make_private_dir
 from agentdeck.system.throttle import Throttle
 from agentdeck.tui.context import Context
-from agentdeck.tui.panes.review.diff_rows import DiffRows
+from agentdeck.tui.panes.review.read_diff import read_diff
 
 if TYPE_CHECKING:
     from agentdeck.tui.panes.review.syntax import Highlighted
@@ -36,7 +31,6 @@ T = TypeVar("T")
 _REST_FACTOR, _LEAST_REST = 2, 0.2
 _REST_AFTER_FAILURE = 1.0
 _MAX_CACHED = 16
-_PATCH_BYTES_IN_MEMORY = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -168,9 +162,8 @@ class ReviewSession:
 
         if key not in self._diffs and self.shown and not self._reading:
             self._reading = True
-            self._ctx.jobs.run(
-                partial(_read_diff, self._ctx.machine, self.agent, self.shown.review, change), keep
-            )
+            patch = partial(self._ctx.machine.patch, self.agent, self.shown.review, change)
+            self._ctx.jobs.run(partial(read_diff, change, patch), keep)
         return self._diffs.get(key)
 
     # Notes.
@@ -233,30 +226,3 @@ def _with_new_evidence(machine: Machine, agent: Agent, shown: Shown) -> Shown:
     return replace(
         shown, evidence=machine.evidence(agent, review), check_warning=machine.check_warning(agent, review)
     )
-
-
-def _read_diff(machine: Machine, agent: Agent, review: Review, change: FileChange) -> "Highlighted":
-    from agentdeck.tui.panes.review.syntax import Highlighted  # Pygments is slow to import
-
-    if not change.blob:
-        note = "Git cannot take this in: it is unreadable, too large, or a repository with no commit."
-        return Highlighted(change.path, DiffRows.note(note))
-    try:
-        rows = DiffRows(_fetch_patch(machine, agent, review, change))
-    except (UserError, OSError) as error:
-        rows = DiffRows.note(str(error))
-    return Highlighted(change.path, rows or DiffRows.note("There is no text to show."))
-
-
-def _fetch_patch(machine: Machine, agent: Agent, review: Review, change: FileChange) -> IO[bytes]:
-    """A large one goes beside the dashboard's own files, since /tmp may be memory too."""
-    make_private_dir(paths.state_dir())
-    with ExitStack() as on_failure:
-        patch = on_failure.enter_context(
-            tempfile.SpooledTemporaryFile(_PATCH_BYTES_IN_MEMORY, dir=str(paths.state_dir()))
-        )
-        for piece in machine.patch(agent, review, change):
-            patch.write(piece)
-        patch.seek(0)
-        on_failure.pop_all()
-    return patch
