@@ -25,6 +25,7 @@ class NewAgent:
     agent: str | None = None
     prompt: str | None = None
     base: str | None = None
+    after: str | None = None  # an agent's name: this one waits for its turn to end, and starts from its work
     branch: str | None = None  # to work on: the user's, or else a remote's, or else a new one
     pull_request: str | None = None  # its number or its URL, in place of `branch`
     sandbox: Backend | None = None

@@ -7,7 +7,7 @@ import click
 from agentdeck.api.agent import AgentRecord, Backend
 from agentdeck.api.tasks import MAX_PROMPT_BYTES, Completing, NewAgent, name_source
 from agentdeck.api.text import printable
-from agentdeck.cli.arguments import complete_list
+from agentdeck.cli.arguments import complete_list, complete_name
 from agentdeck.cli.output import here, say
 from agentdeck.client import connect
 
@@ -54,6 +54,12 @@ def _complete_ref(
     shell_complete=partial(_complete_ref, Completing.BRANCH),
     help="Work on this branch: yours, or else a remote's, or else a new one.",
 )
+@click.option(
+    "--after",
+    metavar="NAME",
+    shell_complete=complete_name,
+    help="Wait for that agent's turn to end, and start from its work.",
+)
 @click.option("--pr", "pull_request", metavar="NUMBER|URL", help="Work on that pull request's branch.")
 @click.option(
     "--with",
@@ -85,6 +91,7 @@ def new(
     prompt: str | None,
     prompt_file: BinaryIO | None,
     base: str | None,
+    after: str | None,
     branch: str | None,
     pull_request: str | None,
     with_repos: tuple[Path, ...],
@@ -127,6 +134,7 @@ def new(
             agent=agent,
             prompt=prompt,
             base=base,
+            after=after,
             branch=branch,
             pull_request=pull_request,
             with_repos=with_repos,
@@ -169,6 +177,8 @@ def _start(requests: list[NewAgent]) -> None:
         record = agent.record
         how = " with NO SANDBOX" if record.sandbox is Backend.NONE else ""
         say(f"Started {record.name}{how} on {record.branch}. Open it with `agentdeck {record.name}`.")
+        if after := requests[0].after:
+            say(f"It waits until {after} has finished its turn.")
         _warn_if_unsafe(record)
 
 

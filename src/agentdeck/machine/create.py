@@ -32,6 +32,7 @@ from agentdeck.profiles.catalog import find_profile
 from agentdeck.profiles.command import InitialInput, Launch, check_choices, launch_for
 from agentdeck.runner.place import can_be_covered, other_repo_at, subdirectory_of, worktree_for
 from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.predecessor import write_predecessor
 from agentdeck.system.files import make_private_dir
 from agentdeck.system.linux.nofollow import closing_fd
 
@@ -47,6 +48,7 @@ class Plan:
     warnings: tuple[str, ...]
     project: Project
     request: NewAgent
+    after: Agent | None = None
 
     @property
     def launch(self) -> Launch:
@@ -58,7 +60,14 @@ class Plan:
 def plan_agent(request: NewAgent) -> Plan:
     """Checks all that can be checked without changing anything."""
     check_name(request.name)
+    other = None
+    if request.after is not None:
+        from agentdeck.machine import after  # slow to load
+
+        request, other = after.follow_on(request, request.after)
     project = project_for(request)
+    if other:
+        after.check_confinement(project.record, other)
     record, profile, repo = project.record, project.profile, project.repository.root
     check_texts(record)
     check_command(record, profile)
@@ -68,7 +77,7 @@ def plan_agent(request: NewAgent) -> Plan:
         raise _taken(record)
     branches.check_branch(request, project.repository, str(record.branch))
     warnings = tuple(each for part in record.parts for each in project_warnings(Path(part.repo)))
-    return Plan(project.repository, record, directory, profile, warnings, project, request)
+    return Plan(project.repository, record, directory, profile, warnings, project, request, other)
 
 
 def project_for(request: NewAgent) -> Project:
@@ -120,6 +129,8 @@ def create_agent(plan: Plan, progress: Callable[[str], None]) -> Agent:
     directory, project = plan.directory, plan.project
     start = branches.find_start(plan.request, plan.repository, str(plan.record.branch), progress)
     record, base = replace(plan.record, branch=start.branch.name), plan.request.base or start.base
+    if start.branch.commit and plan.after:
+        raise UserError(f"--after needs a new branch, and {printable(start.branch.name)} exists already.")
     if start.branch.commit:
         project = dataclasses.replace(project, base=start.branch.commit)
     if record.container:
@@ -151,6 +162,8 @@ def create_agent(plan: Plan, progress: Callable[[str], None]) -> Agent:
                 from agentdeck.machine.review.pull_requests import follow
 
                 follow(directory, *start.pull_request, is_complete=False)
+            if plan.after:
+                write_predecessor(directory, plan.after)
             mark_of(directory).unlink()
             runner.go()
     except BaseException:

@@ -31,6 +31,8 @@ def describe_plan(plan: Plan) -> dict[str, str]:
     if overlay := launch.environment.get(profile.overlay.variable):
         lines["with"] = f"{profile.overlay.variable}={shlex.quote(overlay)}"
     lines["branch"] = describe_start(plan.request, plan.repository, str(record.branch))
+    if plan.after:
+        lines["after"] = f"{plan.after.record.name}: it waits for that turn to end, and starts from its work"
     if record.others:
         lines["also"] = ", ".join(f"{each.checkout}, from its HEAD" for each in record.others)
     if record.sandbox is Backend.NONE:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.api.agent import Agent, AgentRecord, Listing, State, Status
+from agentdeck.api.agent import STOPPED_BY_USER, Agent, AgentRecord, Listing, State, Status
 from agentdeck.api.errors import ErrorCode, Problem
 from agentdeck.store import live_status
 from agentdeck.store.numbers import numbered
@@ -134,7 +134,8 @@ class AgentDir:
         if status.boot and _is_from_an_earlier_boot(status):
             return status.stopped(status.since, "the machine restarted")
         if status.state.ended:
-            return replace(status, runner_pid=None)
+            by_user = status.stopped_by_user or status.message == STOPPED_BY_USER  # from an earlier release
+            return replace(status, runner_pid=None, stopped_by_user=by_user)
         return status.stopped(status.since, why or self._describe_crash())
 
     def _describe_crash(self) -> str:

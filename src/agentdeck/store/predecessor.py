@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from agentdeck.api.agent import Agent
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.documents import read_document, write_document
 
@@ -20,7 +21,8 @@ def predecessor_file(directory: AgentDir) -> Path:
     return directory.path / "after.json"
 
 
-def write_predecessor(directory: AgentDir, predecessor: Predecessor) -> None:
+def write_predecessor(directory: AgentDir, other: Agent) -> None:
+    predecessor = Predecessor(other.key, other.record.name, other.record.created)
     write_document(predecessor_file(directory), predecessor, version=_FORMAT)
 
 
