@@ -142,9 +142,9 @@ def test_two_agents_serve_on_one_port_and_reach_each_other_only_when_allowed(wor
     url = f"http://127.0.0.1:{ports[0]}/"
     world.new("c", f"curl -s {url} || echo no direct way; {BY_PROXY} {url}")
     world.see("c", "no direct way")
-    request = held(world, "c")
-    assert request.target == f"127.0.0.1:{ports[0]}" and "from-a" not in world.screen("c")
-    world.ok("approve", request.id)
+    eventually(lambda: world.request()["held"], "the proxy's request, after the offer of a direct way")
+    assert "from-a" not in world.screen("c")
+    answer(world, "approve", f"127.0.0.1:{ports[0]}")
     assert "from-a" in world.finish("c")
 
 

@@ -93,7 +93,7 @@ def test_the_trash_names_what_a_deletion_would_lose(world, work, open_dashboard)
     tmux.command("U")
     tmux.see("Restore fix", "Kept for: ~/.[bold]report.", "^d delete")
     tmux.press("C-d")
-    tmux.see("Delete fix for good?", "You would lose", "~/[bold]report")
+    tmux.see("Delete fix for good?", "You would lose", "~/.[bold]report")
     tmux.press("Enter")
     tmux.see("Deleted fix for good.")
     assert world.ok("trash", "--json") == "[]\n"
