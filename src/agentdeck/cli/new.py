@@ -10,6 +10,7 @@ from agentdeck.api.text import printable
 from agentdeck.cli.arguments import complete_list, complete_name
 from agentdeck.cli.output import here, say
 from agentdeck.client import connect
+from agentdeck.system.loading import loading
 
 
 class _New(click.Command):
@@ -126,7 +127,8 @@ def new(
     if command and len(profiles) > 1:
         raise click.UsageError("A COMMAND goes with one --agent.")
     directory = here()
-    names = connect().names_for(name, subject, profiles, directory)
+    with loading():  # most of the work from here on is to import what makes a worktree and a card
+        names = connect().names_for(name, subject, profiles, directory)
     requests = [
         NewAgent(
             name=each,
@@ -151,7 +153,8 @@ def new(
     if dry_run:
         _preview(requests)
     else:
-        _start(requests)
+        with loading():
+            _start(requests)
 
 
 def _read_task(file: BinaryIO) -> str:
