@@ -30,6 +30,7 @@ def test_it_waits_for_the_turn_and_starts_from_all_of_the_work(world, sandbox):
     assert shown.endswith(f"1\nedited\nnew\n M README.md\n?? new.txt\nlast: {tip}\n")
     assert git(world.worktree("second"), "status", "--short") == "M README.md\n?? new.txt"
     assert git(world.repo, "rev-parse", "agentdeck/second") == tip
+    assert "the work of first" in world.ok("checkpoints", "second")
 
 
 @pytest.mark.full

@@ -128,6 +128,7 @@ def test_stop_and_rm_take_several_names_and_do_nothing_if_one_is_wrong(world):
     for name in "ab":
         world.idle(name)
     assert 'no agent "c"' in world.run("rm", "a", "c").stderr
+    reboot(world, "a")
     world.ok("stop", "a", "b")
     assert "No agent was interrupted" in world.run("resume", "--interrupted").stderr
     world.ok("rm", "a", "b", "a")

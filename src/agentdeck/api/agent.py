@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from agentdeck.api.errors import Problem
 from agentdeck.api.pull_requests import PullRequest
 from agentdeck.api.relative import Key, Moment, Where
-from agentdeck.api.requests import AccessKind, Blocked, Grant, Request, Verdict
+from agentdeck.api.requests import MAX_BLOCKED, AccessKind, Blocked, Grant, Request, Verdict
 from agentdeck.api.usage import Usage
 from agentdeck.api.work import Work
 
@@ -180,7 +180,7 @@ class Status(Struct, frozen=True, kw_only=True):
             usage=self.usage,
             queued=self.queued,
             last_answer=self.last_answer,
-            blocked=(*self.blocked, *unanswered),
+            blocked=(*self.blocked, *unanswered)[-MAX_BLOCKED:],
             stopped_in=self.stopped_in if self.state.ended else self.state,
             turn_finished=self.turn_finished,
         )

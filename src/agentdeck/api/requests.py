@@ -64,6 +64,9 @@ class Request(Struct, frozen=True, kw_only=True):
     each_time: bool = False  # an answer serves this one call, and no grant follows from it
 
 
+MAX_BLOCKED = 8  # marks of one agent: few enough to read before one key allows them
+
+
 class Blocked(Struct, frozen=True, kw_only=True):
     """A request that ended with no answer."""
 

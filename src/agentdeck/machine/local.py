@@ -153,9 +153,10 @@ class LocalMachine:
     # Stopping and removing them.
 
     def stop(self, agent: Agent) -> None:
-        from agentdeck.machine.stop import stop_agent
+        from agentdeck.machine.stop import keep_stopped, stop_agent
 
         stop_agent(agent)
+        keep_stopped(agent)
 
     def resume(self, agent: Agent) -> Agent:
         from agentdeck.machine.resume import resume_agent

@@ -6,12 +6,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from agentdeck.api.agent import Agent
+from msgspec.structs import replace
+
+from agentdeck.api.agent import Agent, State
 from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.protocol.control import Stop
 from agentdeck.link.connection import Connection
 from agentdeck.machine.control import connect
-from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.agent_dir import AgentDir, announce_change
+from agentdeck.system.linux.nofollow import closing_fd
 
 _STOP_SECONDS = 20  # after which a runner is taken to be stuck
 
@@ -30,6 +33,17 @@ def stop_agent(agent: Agent) -> None:
             _kill_runner(directory)
             deadline += _STOP_SECONDS
         time.sleep(0.01)
+
+
+def keep_stopped(agent: Agent) -> None:
+    """One that a reboot or a crash had stopped already is no longer offered for resuming."""
+    directory = AgentDir.for_key(agent.key)
+    with suppress(OSError, UserError):
+        status = directory.read_status()
+        if status.state is State.STOPPED and not status.stopped_by_user:
+            with closing_fd(directory.take_lock(wait=False)):
+                directory.write_status(replace(status, stopped_by_user=True, boot=None))
+            announce_change()
 
 
 def _kill_runner(directory: AgentDir) -> None:

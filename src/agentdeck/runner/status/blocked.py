@@ -3,10 +3,8 @@
 import time
 from collections.abc import Iterable
 
-from agentdeck.api.requests import Blocked, Request, Verdict
+from agentdeck.api.requests import MAX_BLOCKED, Blocked, Request, Verdict
 from agentdeck.api.trace import Event
-
-_MAX_MARKS = 20
 
 
 def after_event(marks: tuple[Blocked, ...], event: Event, requests: Iterable[Request]) -> tuple[Blocked, ...]:
@@ -17,5 +15,5 @@ def after_event(marks: tuple[Blocked, ...], event: Event, requests: Iterable[Req
         return others
     for request in requests:
         if (request.kind.value, request.target) == about:
-            return (*others, Blocked.of(request, time.time(), event.verdict))[-_MAX_MARKS:]
+            return (*others, Blocked.of(request, time.time(), event.verdict))[-MAX_BLOCKED:]
     return marks

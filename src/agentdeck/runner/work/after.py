@@ -14,6 +14,8 @@ from agentdeck.api.agent import Agent, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.api.work import name_list
+from agentdeck.git.review.reviewer import Reviewer
+from agentdeck.git.snapshots.checkpoints import save_checkpoint
 from agentdeck.git.snapshots.handover import hand_over
 from agentdeck.runner.session import Ending
 from agentdeck.runner.terminal.session import TerminalSession
@@ -130,6 +132,9 @@ class After:
                 left_out += [source.prefix + path for path in hand_over(source, target)]
             else:
                 left_out.append(part.repo)
+        reviewer = Reviewer(*own.values())
+        first, *others = (each.snapshots() for each in reviewer.parts)
+        save_checkpoint(reviewer, first, f"the work of {other.record.name}", *others)
         return left_out
 
     def _typed(self) -> str | None:

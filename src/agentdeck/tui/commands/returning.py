@@ -7,12 +7,16 @@ from pathlib import Path
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.recap import describe_news, was_interrupted
+from agentdeck.api.text import printable
 from agentdeck.system.paths import state_dir
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.questions import Confirmation
 from agentdeck.tui.navigator import Navigator
+from agentdeck.tui.state.layout import PaneKind
 from agentdeck.tui.theme import labels
 from agentdeck.tui.workspace import Workspace
+
+_BESIDE_A_MARK = 30  # cells of a pane's border that its corners and the key's hint take
 
 
 def _last_here_file() -> Path:
@@ -43,6 +47,7 @@ class ReturningCommands:
     def do_recap(self) -> None:
         from agentdeck.tui.dialogs.recap import RecapDialog
 
+        self._ctx.dismiss_toast()
         self._ctx.open_dialog(RecapDialog(self._ctx, self._navigator.switch_to, self._unblock, self._resume))
 
     def do_follow_up(self) -> None:
@@ -69,15 +74,19 @@ class ReturningCommands:
         )
 
     def do_unblock(self) -> None:
-        """The pane's border has room for one mark, and only what was shown may be allowed."""
-        if agent := self._workspace.require_agent():
-            if len(agent.status.blocked) > 1:
-                marks = "\n".join(map(labels.blocked_words, agent.status.blocked))
-                heading, then = f"Allow these for {agent.label}?", partial(self._unblock, agent)
-                text = "It is then told to try again."
-                self._ctx.open_dialog(Confirmation(self._ctx, heading, text, "allow", then, marks))
-            else:
-                self._unblock(agent)
+        """Only what was shown in full may be allowed, and a pane's border has room for one short mark."""
+        agent, pane = self._workspace.require_agent(), self._workspace.focused
+        if not agent:
+            return
+        marks = list(map(labels.blocked_words, agent.status.blocked))
+        room = pane.box.width - _BESIDE_A_MARK if pane.content.view is PaneKind.TERMINAL else 0
+        is_covered = any(request.held for request in agent.status.requests)
+        if not marks or (len(marks) == 1 and len(marks[0]) <= room and not is_covered):
+            self._unblock(agent)
+            return
+        heading, then = f"Allow this for {agent.label}?", partial(self._unblock, agent)
+        text, quote = "It is then told to try again.", "\n".join(map(printable, marks))
+        self._ctx.open_dialog(Confirmation(self._ctx, heading, text, "allow", then, quote))
 
     def do_resume_all(self) -> None:
         ctx = self._ctx
