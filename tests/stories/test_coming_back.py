@@ -124,6 +124,7 @@ def test_after_a_reboot_the_dashboard_says_what_happened_and_resumes_those_that_
         world.see("stuck", "heard: Then add a test")
 
 
+@pytest.mark.full
 def test_stop_and_rm_take_several_names_and_do_nothing_if_one_is_wrong(world):
     for name in "ab":
         world.idle(name)
