@@ -30,7 +30,7 @@ def _group(plan: Plan, names: Sequence[str]) -> str | None:
     if request.branch or request.pull_request or (not words and len(names) == 1):
         return None
     with suppress(UserError):  # the start says what is wrong with its base
-        start = resolve_base(plan.repository, request.base)[0]
+        start = request.after or resolve_base(plan.repository, request.base)[0]
         facts = (
             words or names,
             start,

@@ -100,5 +100,5 @@ def test_each_repository_of_a_task_is_compared(world, work, diff):
     work("echo two > ../lib/tax.txt", "b", "--with", library)
     work("true", "alone")
     assert "-two\n+one\n" in world.ok("diff", "a", "--against", "b")
-    assert list(diff("a", "--against", "alone")["files"]) == ["../lib/tax.txt"]
+    assert diff("a", "--against", "alone")["files"]["tax.txt"]["repo"] == str(library)
     assert "Only a works on ../lib/" in world.run("diff", "alone", "--against", "a").stderr

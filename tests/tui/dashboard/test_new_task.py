@@ -129,3 +129,26 @@ def test_the_form_follows_the_agent_completes_and_says_what_enter_did(world, das
     terminal.see("started claude")
     assert world.agent("prices")["repo"] == str(world.repo)
     assert json.loads(world.ok("diff", "prices", "--json"))["base"] == "release/autumn"
+
+
+@pytest.mark.full
+def test_the_form_starts_on_a_branch_with_another_repository_and_after_an_agent(world, dashboard):
+    world.write("bin/claude", STAND_IN, 0o755)
+    world.configure('[agents.claude]\ncommand = ["~/bin/claude"]\n')
+    make_repo(world.home / "src/library")
+    git(world.repo, "branch", "team/prices")
+    terminal = dashboard(size=(80, 24))
+    terminal.command("cPrices")
+    terminal.see("reaches")
+    terminal.click(*terminal.find("Branch"))
+    terminal.send("tea\t\t\t../li\t\r")
+    terminal.see("started claude")
+    assert world.agent("prices")["branch"] == "team/prices"
+    assert "In ../library" in world.run("diff", "prices").stderr
+
+    terminal.command("cTests")
+    terminal.see("reaches")
+    terminal.click(*terminal.find("After"))
+    terminal.send("pr\t\r")
+    eventually(lambda: "tests" in world.ok("ls"))
+    assert "prices" in world.agent("tests")["message"]

@@ -69,6 +69,8 @@ SCENES = {
     "theme_preview": "^Tlight",
     "new_task": "^cFix the login\t\t\t|\x1b[C",
     "new_task_for_several": "^cFix the login\t\t|\x1b[C \x1b[D\t\t\x1b[D",
+    "new_task_of_many_lines": "^cFix the login\n\n- keep the session\n- add a test|\x1b[Z\x1b[Z\x1b[Zre",
+    "earlier_tasks": "^c|\x12",
     "shell": "^6^s",
     "stop": "^K",
     "paste_file": "^v",
@@ -211,7 +213,12 @@ def matches(snap_compare, home, monkeypatch):
     offered = Offer("/orders-api", offer.offer(home).agents, frozenset({"pi", "podman"}), {"agent": "claude"})
     monkeypatch.setattr(offer, "offer", lambda _: offered)
     monkeypatch.setattr(catalog, "installed_version", lambda profile: "2.1.300" if profile.unsafe else None)
-    plan = (("command", "claude -- 'Fix the login'"), ("reaches", "api.example.test:443"))
+    plan = (
+        ("writes", "its worktree (seen at /orders-api), a private home and /tmp"),
+        ("reads", "system directories, toolchains, the repository's history"),
+        ("reaches", "api.example.test:443"),
+        ("command", "claude -- 'Fix the login'"),
+    )
     monkeypatch.setattr(new_task, "read_preview", lambda *_: Preview(("fix-login",), plan))
     agents = []
 

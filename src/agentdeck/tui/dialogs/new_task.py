@@ -259,8 +259,7 @@ class NewTaskDialog(WritingDialog):
 
     def _field_rows(self, width: int, height: int, wanted_below: int, needed_below: int) -> list[_Row]:
         margin = _MARGIN if width > 40 else 6
-        pairs = _BESIDE.items() if width >= _LEAST_WIDTH_FOR_PAIRS else ()
-        beside = {left: right for left, right in pairs if {left, right} <= set(self._draft.fields())}
+        beside = _BESIDE if width >= _LEAST_WIDTH_FOR_PAIRS else {}
         own = {entry.key for entry in self._draft.card} | {"task", *beside.values()}
         names = [name for name in self._draft.fields() if name not in own]
         rows = self._task_rows(width, margin, height - 1 - len(names) - needed_below)

@@ -119,7 +119,7 @@ class Draft:
             "effort": profile.efforts,
         }
         own = ["task", "name", "agent", "sandbox", *filter(optional.get, optional)]
-        own += ["base", "branch", "also", "repository"]
+        own += ["base", "branch", "after", "also", "repository"]
         return [*own, *(entry.key for entry in self.card if entry.is_question)]
 
     # The set-up card. Each of its questions is one more field, named by the entry's key.
@@ -232,6 +232,7 @@ class Draft:
                 base=self.value("base") or None,
                 branch=None if is_pull_request else branch,
                 pull_request=branch if is_pull_request else None,
+                after=self.value("after") or None,
                 with_repos=self._other_repositories(),
                 sandbox=Backend(sandbox) if sandbox else None,
                 image=self.value("image") if sandbox == Backend.PODMAN else None,
