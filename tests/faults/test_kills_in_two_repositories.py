@@ -117,7 +117,7 @@ def test_a_landing_killed_between_the_two(world, lib, then):
         locks_left(lib, began)
         assert "its landing is not finished" in world.ok("ls", "--json")
     for repo in {"a commit in lib": [lib.repo], "a commit in both": [lib.repo, world.repo]}.get(then, []):
-        outside(repo, "save mine")
+        outside(repo, "rm -f .git/index.lock; save mine")
     if then == "a commit in both":
         assert "only a part of the work has landed" in world.run("merge", "fix", "--committed-only").stderr
     elif then != "nothing":

@@ -109,6 +109,14 @@ def test_nothing_of_the_second_repository_is_lost(world, lib):
 
 
 @pytest.mark.full
+def test_a_named_branch_is_continued_where_it_exists(world, lib):
+    outside(lib, "git switch -qc rates; save earlier; git switch -q main")
+    finished(world, BOTH, "--branch", "rates")
+    world.ok("rm", "fix")
+    assert subjects(lib, "rates") == ["tax", "earlier", "Start"]
+
+
+@pytest.mark.full
 def test_each_repository_is_set_up_and_checked(world, lib):
     outside(
         lib,
@@ -140,6 +148,7 @@ def test_a_held_write_goes_on_in_a_new_worktree(world, lib, write):
     assert request["repository"] == str(lib)
     world.ok("approve", request["id"], "--worktree")
     assert writer.communicate(timeout=DEADLINE)[0] == "done\n"
+    assert not world.agent("fix")["blocked"]
     assert not world.inbox() and git(lib, "status", "--porcelain") == "" and not (lib / "new").exists()
     eventually(lambda: subjects(lib) == ["Late", "Start"])
     assert "lib joined the task after your review" in world.run("merge", "fix").stderr

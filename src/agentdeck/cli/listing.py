@@ -143,6 +143,9 @@ def inbox(as_json: bool) -> None:
         for ask in asks:
             if ask.request.details:
                 print(f"\n{ask.request.id}:", *map(printable, ask.request.details), sep="\n  ")
+            if ask.request.repository:
+                offer = f"lets it write in its own worktree of {printable(ask.request.repository)} instead"
+                print(f"\n`agentdeck approve {ask.request.id} --worktree` {offer}.")
             if ask.request.entries:
                 print(f"\nThe set-up card {ask.request.id}. `approve` takes it as shown; see --on and --off.")
                 print_card(ask.request.entries, ask.request.target)
@@ -160,6 +163,7 @@ def _ask_fields(ask: attention.Ask) -> dict[str, object]:
         **{name: getattr(ask.request, name) for name in details},
         "details": ask.request.details,
         "each_time": ask.request.each_time,
+        "repository": ask.request.repository,
         "entries": [entry_fields(entry) for entry in ask.request.entries],
     }
 

@@ -196,6 +196,7 @@ class Profile(_Table, frozen=True, kw_only=True):
     unsafe: tuple[UnsafeVersion, ...] = ()
 
     permission_modes: dict[str, Mode] = field(default_factory=dict)
+    directory_args: tuple[str, ...] = ()  # with "{path}": repeated for each other repository of the task
     model_args: tuple[str, ...] = ()  # with "{model}" among them
     effort_args: tuple[str, ...] = ()  # with "{effort}" among them
     efforts: tuple[str, ...] = ()

@@ -156,7 +156,7 @@ def create_agent(plan: Plan, progress: Callable[[str], None]) -> Agent:
                 progress=progress,
             )
             make_ready(plan.repository, record, workspace, progress)
-            create_others(directory, record, workspace, progress)
+            create_others(directory, record, workspace, progress, continues=branches.continues(plan.request))
             leave_card(project, directory, progress)
             if start.pull_request:
                 from agentdeck.machine.review.pull_requests import follow

@@ -15,13 +15,14 @@ from agentdeck.api.agent import Agent, AgentRecord
 from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.protocol.control import RepositoryAdded
 from agentdeck.api.review import about
+from agentdeck.api.tasks import NewAgent
 from agentdeck.api.text import printable
-from agentdeck.git.branch import BranchStart
 from agentdeck.git.command import explained
 from agentdeck.git.locks import exclusive
 from agentdeck.git.repository import discover
 from agentdeck.git.review.joint import in_repository
 from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.machine.branches import find_start
 from agentdeck.machine.control import call
 from agentdeck.machine.incomplete import require_whole
 from agentdeck.machine.preflight import project_warnings
@@ -34,17 +35,22 @@ from agentdeck.system.trees import remove_tree
 
 
 def create_others(
-    directory: AgentDir, record: AgentRecord, first: Workspace, progress: Callable[[str], None]
+    directory: AgentDir,
+    record: AgentRecord,
+    first: Workspace,
+    progress: Callable[[str], None],
+    *,
+    continues: bool,
 ) -> None:
     for number in range(1, len(record.parts)):
-        if _create(directory, record, number, progress).setup_due.exists():
+        if _create(directory, record, number, progress, continues).setup_due.exists():
             first.setup_due.touch()  # which tells that the agent has yet to run
 
 
 def _create(
-    directory: AgentDir, record: AgentRecord, number: int, progress: Callable[[str], None]
+    directory: AgentDir, record: AgentRecord, number: int, progress: Callable[[str], None], continues: bool
 ) -> Workspace:
-    """Its branch has the name of the first one's, and starts at the HEAD of the user's checkout."""
+    """Its branch has the name of the first one's. Unless the task `continues` a branch, it has to be new."""
     part = record.parts[number]
     prefix = os.path.relpath(part.inside, record.inside) + "/"
 
@@ -53,14 +59,17 @@ def _create(
 
     with in_repository(prefix):
         repository = discover(Path(part.inside))
+        name = str(record.branch)
+        request = NewAgent(name=record.name, directory=repository.root, branch=name if continues else None)
+        start = find_start(request, repository, name, tell)
         workspace = Workspace.create(
             repository,
             record.name,
             worktree=Path(part.worktree),
             state=directory.git_of(number),
-            base=None,
+            base=start.base,
             private=True,
-            branch=BranchStart(str(record.branch)),
+            branch=start.branch,
             progress=tell,
             position=number,
             prefix=prefix,
@@ -102,7 +111,8 @@ def add_repository(agent: Agent, place: Path, progress: Callable[[str], None]) -
         wider = replace(record, others=(*record.others, other))
         _mark_of(directory).touch()
         try:
-            _create(directory, wider, len(wider.others), progress)
+            continues = Workspace.open(directory.git).checkouts[0].record.continued
+            _create(directory, wider, len(wider.others), progress, continues)
             directory.write_record(wider)
         finally:
             discard_half_added(directory, directory.read_record())

@@ -66,6 +66,11 @@ def launch_for(
     words, environment = list(record.command), {"AGENTDECK_FEED": str(feed / FEED_PIPE)}
     chosen = [
         *mode.args,
+        *(
+            word
+            for each in record.others
+            for word in _filled(profile.directory_args, "{path}", each.checkout)
+        ),
         *_filled(profile.model_args, "{model}", record.model),
         *_filled(profile.effort_args, "{effort}", record.effort),
         *(() if confined else trust_args(profile, Path(record.repo))),

@@ -8,7 +8,7 @@ names is given to the agent. What another one names is only put to the user.
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -131,19 +131,22 @@ class Sources:
             document = _parse_dotenv(text) if name.endswith(".env") else parse(name, text.encode())
             for projects in self.profile.projects:
                 if projects.file == name:
-                    keep_one_project(projects, document, self.repo, [self.repo])
+                    keep_projects(projects, document, {self.repo: self.repo})
             self._documents[name] = document, not name.startswith("./") and self.is_trusted(path)
         return self._documents[name]
 
 
-def keep_one_project(projects: Projects, document: Any, repo: Path, places: Sequence[Path]) -> bool:
-    """Drops other projects, and gives `places` the repository's entry, which holds the user's trust."""
+def keep_projects(projects: Projects, document: Any, places: Mapping[Path, Path]) -> bool:
+    """Drops other projects. Each repository's place in the sandbox gets its entry, with the user's trust."""
     for table in select(document, projects.key.split(".") if projects.key else ()):
         if isinstance(table, dict):
-            entry = entry_for(projects, table, repo)
-            below = {place: own for place, own in table.items() if place.startswith(f"{repo}/")}
+            kept: dict[str, Any] = {}
+            for repo, inside in places.items():
+                kept |= {place: own for place, own in table.items() if place.startswith(f"{repo}/")}
+                if (entry := entry_for(projects, table, repo)) is not None:
+                    kept |= dict.fromkeys(map(str, (repo, inside)), entry)
             table.clear()
-            table.update(below | ({} if entry is None else dict.fromkeys(map(str, places), entry)))
+            table.update(kept)
             return True
     return False
 

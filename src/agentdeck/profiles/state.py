@@ -1,17 +1,18 @@
 """What an agent is given of the user's own settings and login for it."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from agentdeck.api.agent import OtherRepo
 from agentdeck.api.errors import UserError
 from agentdeck.config.profile import Profile, Setting
 from agentdeck.profiles.settings_files import dump, host_path, parse, select
-from agentdeck.profiles.sources import DOTENV_LINE, Sources, entry_for, is_proxy_variable, keep_one_project
+from agentdeck.profiles.sources import DOTENV_LINE, Sources, entry_for, is_proxy_variable, keep_projects
 from agentdeck.security.credentials.scrubbing import is_secret_key
 from agentdeck.security.credentials.tokens import Site, service_site
 from agentdeck.system import paths
@@ -39,8 +40,9 @@ class AgentState(Struct):
     notices: list[str] = []
 
 
-def copy_of_settings(sources: Sources, worktree: Path) -> AgentState:
+def copy_of_settings(sources: Sources, worktree: Path, others: Sequence[OtherRepo] = ()) -> AgentState:
     """`worktree` is its path inside the sandbox."""
+    places = {sources.repo: worktree} | {Path(each.repo): Path(each.checkout) for each in others}
     profile, home = sources.profile, paths.home()
     state = AgentState(tuple(home / name for name in profile.state))
     for name in _expanded(profile):
@@ -60,7 +62,7 @@ def copy_of_settings(sources: Sources, worktree: Path) -> AgentState:
             except OSError as error:
                 raise UserError(f"Cannot read {source}: {error.strerror}.") from None
             state.secrets += _secrets_in(parse(name, content))
-            state.files[home / name] = _adapted(sources, name, content, worktree)
+            state.files[home / name] = _adapted(sources, name, content, places)
     return state
 
 
@@ -124,8 +126,8 @@ def worktree_document(worktree: Path, name: str) -> Any:
     return None
 
 
-def _adapted(sources: Sources, name: str, content: bytes, worktree: Path) -> bytes:
-    """With this project's entries only, with the presets, and without a proxy, which the runner uses."""
+def _adapted(sources: Sources, name: str, content: bytes, places: Mapping[Path, Path]) -> bytes:
+    """With this task's projects only, with the presets, and without a proxy, which the runner uses."""
     profile = sources.profile
     if name.endswith(".env"):
         lines = os.fsdecode(content).removeprefix("\ufeff").splitlines(keepends=True)
@@ -136,7 +138,7 @@ def _adapted(sources: Sources, name: str, content: bytes, worktree: Path) -> byt
     document, changed = parse(name, content), False
     for projects in profile.projects:
         if projects.file == name:
-            changed |= keep_one_project(projects, document, sources.repo, [sources.repo, worktree])
+            changed |= keep_projects(projects, document, places)
     for preset in profile.presets:
         if preset.file == name and isinstance(document, dict):
             document, changed = {preset.key: preset.value} | document, True

@@ -38,7 +38,7 @@ def state_for(
     """Raises UserError if the agent could not use the provider that the user has chosen."""
     survey = Survey(profile, record, config, boundaries, _granted_for_writing(directory))
     _keep_to_provider(directory, record, survey)
-    state = copy_of_settings(survey.sources, Path(record.inside))
+    state = copy_of_settings(survey.sources, Path(record.inside), record.others)
     state.hosts, state.passed = survey.given(NeedKind.HOST), survey.given(NeedKind.VARIABLE)
     state.accepted_hosts = list(accepted(Path(record.repo), EntryKind.HOST))
     closed = (*config.sandbox.files.hide, *config.sandbox.files.deny)

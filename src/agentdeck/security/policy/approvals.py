@@ -432,7 +432,8 @@ class ApprovalMachine:
 
 
 def covered(checkout: str) -> Ruling:
-    return Ruling(Verdict.CANCELLED, f"its own worktree has taken the place of {checkout}", again=True)
+    """The user's files stay closed to the call."""
+    return Ruling(Verdict.DENIED, f"it goes to the agent's own worktree of {checkout} instead", again=True)
 
 
 def _answer_as_ruling(allow: bool, target: str) -> Ruling:

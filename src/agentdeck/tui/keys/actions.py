@@ -139,6 +139,7 @@ _ALL = [
         ("allow_once", "o", "once", "Allow once"),
         ("allow_project", "p", "project", "Allow for the project"),
         ("allow_always", "A", "always", "Allow always"),
+        ("allow_worktree", "w", "worktree", "Give it a worktree of that repository"),
         ("deny", "n", "deny", "Deny"),
         ("deny_project", "P", "deny for project", "Deny for the project"),
         ("deny_always", "D", "deny always", "Deny always"),

@@ -3,9 +3,11 @@
 import time
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 from agentdeck.api import attention
+from agentdeck.api.agent import describe_added
 from agentdeck.api.attention import Ask
 from agentdeck.api.card import with_defaults
 from agentdeck.api.requests import AccessKind, Choice, Scope
@@ -329,7 +331,10 @@ class InboxPane(ListKeys, PaneWidget):
         more = f" and {len(asks) - 1} more" if len(asks) > 1 else ""
         where = {Scope.PROJECT: "for the project: ", Scope.ALWAYS: "always: "}.get(scope, "")
         verb = (f"✓ allowed {where}", self.styles.done) if allow else (f"✗ denied {where}", self.styles.error)
-        self._outcome = [verb, (labels.home_relative(target) + more, self.styles.muted)]
+        self._go_on([verb, (labels.home_relative(target) + more, self.styles.muted)])
+
+    def _go_on(self, outcome: Line) -> None:
+        self._outcome = outcome
         self.catch_up()
         if self._selected:
             arrived = self.ctx.roster.first_seen[self._selected.identity]
@@ -368,6 +373,25 @@ class InboxPane(ListKeys, PaneWidget):
 
     def do_allow_always(self) -> None:
         self._answer(True, Scope.ALWAYS)
+
+    def do_allow_worktree(self) -> None:
+        ctx, ask = self.ctx, self._answerable()
+        if not ask or not ask.request.repository:
+            return
+        said: list[str] = []
+        ctx.jobs.run(
+            partial(ctx.machine.add_repository, ask.agent, Path(ask.request.repository), said.append),
+            lambda part: ctx.inform("\n".join([describe_added(part), *said])),
+            partial(self._answer_failed, ask, True),
+            f"Making a worktree for {ask.agent.label}",
+        )
+        self._answered.add(ask.identity)
+        self._go_on(
+            [
+                ("✓ worktree of ", self.styles.done),
+                (labels.home_relative(ask.request.repository), self.styles.muted),
+            ]
+        )
 
     def do_deny(self) -> None:
         self._answer(False)

@@ -1,10 +1,12 @@
 """The keys that a request offers in the inbox. Lines have ranks, as those of its card do."""
 
+import os.path
 from collections.abc import Sequence
 
 from agentdeck.api import attention
 from agentdeck.api.attention import Ask
 from agentdeck.api.requests import AccessKind, Choice, Scope
+from agentdeck.api.text import printable
 from agentdeck.tui.context import Widget
 from agentdeck.tui.engine.drawing import Line, flow
 from agentdeck.tui.engine.pens import bold, pill
@@ -39,7 +41,9 @@ def answer_keys(
     hints = {scope: hint(action) for scope, action in _ALLOW_ACTIONS.items()}
     if ask.request.each_time:
         hints = {Scope.ONCE: hints[Scope.ONCE]}
-    if suggested := hints[ask.request.suggested_scope]:
+    repository = printable(os.path.basename(ask.request.repository or ""))
+    worktree = hint("allow_worktree", f"use a worktree of {repository}") if repository else []
+    if suggested := worktree or hints[ask.request.suggested_scope]:
         suggested[:] = [(f" {''.join(text for text, _ in suggested)} ", pill(styles.accent))]
     lines: list[tuple[int, Line]] = []
     choices = request_card.choices(ask.request)
@@ -50,6 +54,9 @@ def answer_keys(
             hint("narrow") if chosen != choices[0] else [],
         ]
         lines += [(2, line) for line in flow(options, width, gap=2)]
+    if worktree:
+        offer = [worktree, [("or, in your own checkout:", styles.muted)]]
+        lines += [(2, line) for line in flow(offer, width, gap=1)]
     denials = [hint("deny")]
     if not ask.request.each_time:
         denials += [hint("deny_project", "project"), hint("deny_always", "always")]

@@ -55,7 +55,9 @@ def ask_how_to_land(
     choices: dict[bool | None, str] = {None: ""}
     if review.uncommitted or review.loose_submodules:
         choices = (
-            {} if review.loose_submodules or review.top.left_out else {True: "with the uncommitted work"}
+            {}
+            if review.loose_submodules or any(part.top.left_out for part in review.each)
+            else {True: "with the uncommitted work"}
         )
         if review.ahead and not review.masked:
             choices[False] = "commits only"
@@ -140,6 +142,8 @@ class _Landing(WritingDialog, ReadingDialog):
         unviewed = f", {plan.unviewed} not marked as viewed" if plan.unviewed else ""
         files = f"  {labels.counted(len(review.files), 'file')}{unviewed}", styles.muted
         lines: list[Line] = [[*summary(review.in_brief(), styles), files]]
+        if others := [part.prefix.rstrip("/") for part in review.parts[1:] if part.changed]:
+            lines += wrap(f"That includes its work in {name_list(others)}.", styles.text, width)
         for warning in plan.warnings if plan.verify else ("Your git hooks will not run.", *plan.warnings):
             lines += [(), *wrap(warning, styles.waiting, width)]
         if self._risky:
