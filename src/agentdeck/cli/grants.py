@@ -154,19 +154,28 @@ def _targets(read: Words, write: Words, host: Words, login: Words) -> list[tuple
     type=click.Path(readable=False),
     help="A worktree of this repository.",
 )
-def allow(name: str, read: Words, write: Words, host: Words, login: Words, repos: Words) -> None:
+@click.option(
+    "--scope",
+    type=click.Choice([scope.value for scope in Scope if scope is not Scope.ONCE]),
+    default=Scope.AGENT.value,
+    show_default=True,
+    help="Where the grant holds.",
+)
+def allow(name: str, read: Words, write: Words, host: Words, login: Words, repos: Words, scope: str) -> None:
     """Grant a running agent a path, a host or another repository.
 
     \b
     Example:
       agentdeck allow refunds --read ~/src/billing --host localhost:5432
     """
+    if repos and scope != Scope.AGENT:
+        raise click.UsageError("A worktree is for one agent. Leave out --scope, or --with.")
     given = read, write, host, login
     targets, agent = _targets(*given) if any(given) or not repos else [], agent_named(name)
     for repo in repos:
         _add_repository(agent, connect().resolve_target(AccessKind.READ, repo))
     for kind, target in targets:
-        connect().allow(agent, kind, target)
+        connect().allow(agent, kind, target, Scope(scope))
         verb = {AccessKind.NETWORK: "reach", AccessKind.CREDENTIAL: "use your login to"}.get(kind, kind)
         say(f"{agent.record.name} may now {verb} {target}.")
 

@@ -228,11 +228,12 @@ class LocalMachine:
             raise UserError("A path is empty. For the current directory, write a dot.")
         return os.path.realpath(os.path.expanduser(text))
 
-    def allow(self, agent: Agent, kind: AccessKind, target: str) -> None:
-        from agentdeck.api.protocol.control import Allow
+    def allow(self, agent: Agent, kind: AccessKind, target: str, scope: Scope) -> None:
+        from agentdeck.api.protocol.control import Allow, AllowAndStore
+        from agentdeck.api.requests import Scope
         from agentdeck.machine.control import call
 
-        call(agent, Allow(kind, target))
+        call(agent, Allow(kind, target) if scope is Scope.AGENT else AllowAndStore(kind, target, scope))
 
     def revoke(self, agent: Agent, kind: AccessKind, target: str) -> None:
         from agentdeck.api.protocol.control import Revoke

@@ -261,6 +261,8 @@ class Session:
                 self.publish()
             case control.Allow(kind, target):
                 return self._publish_after(self.enforcer.allow(kind, target))
+            case control.AllowAndStore(kind, target, scope):
+                return self._publish_after(self.enforcer.allow(kind, target, scope))
             case control.Revoke(kind, target):
                 return self._publish_after(self.enforcer.revoke(kind, target))
             case control.Stop():

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from agentdeck.api.agent import NoticeCode
 from agentdeck.api.errors import UserError
-from agentdeck.api.requests import AccessKind, Request, Ruling, Scope
+from agentdeck.api.requests import AccessKind, Grant, Request, Ruling, Scope
 from agentdeck.api.trace import Event, EventType
 from agentdeck.security.policy import events
 from agentdeck.security.policy.approvals import ApprovalMachine
@@ -124,8 +124,10 @@ class Approvals:
     def check_allowable(self, kind: AccessKind, target: str) -> None:
         self._machine.check_allowable(kind, target)
 
-    def allow(self, kind: AccessKind, target: str) -> None:
-        self._feed(events.Allowed(kind, target))
+    def allow(self, kind: AccessKind, target: str, scope: Scope) -> None:
+        if scope is not Scope.AGENT:
+            self._source.remember(Grant(kind, target, True, scope))
+        self._feed(events.Allowed(kind, target, scope))
 
     def revoke(self, kind: AccessKind, target: str, *, by_name: bool = False) -> None:
         self._feed(events.Revoked(kind, target, by_name))

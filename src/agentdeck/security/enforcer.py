@@ -119,20 +119,26 @@ class Enforcer:
             await self.sandbox.stop(asked_already=asked_already)
             await self.network.close()
 
-    async def allow(self, kind: AccessKind, target: str) -> None:
+    async def allow(self, kind: AccessKind, target: str, scope: Scope = Scope.AGENT) -> None:
         self._require_sandbox()
+        if scope is Scope.ONCE:
+            raise UserError("Only a request can be allowed once. Choose agent, project or always.")
         self.approvals.check_allowable(kind, target)  # before anything is mounted
         if kind is AccessKind.WRITE and (directory := enclosing_git_directory(target)):
             raise UserError(f"This cannot be allowed: {never_writable(directory)}.")
         if kind.is_file and is_socket(target):
-            await self._allow_socket(kind, target)
+            await self._allow_socket(kind, target, scope)
         elif kind.is_file:
             async with self._mounting:
                 await asyncio.to_thread(self.sandbox.expose, kind, target)
-                self._shown.add(Grant(kind, target, True, Scope.AGENT))
-                self.approvals.allow(kind, target)
+                self._shown.add(Grant(kind, target, True, scope))
+                try:
+                    self.approvals.allow(kind, target, scope)
+                except UserError:  # it could not be stored, so the path is closed again
+                    self._grants_changed()
+                    raise
         else:
-            self.approvals.allow(kind, target)
+            self.approvals.allow(kind, target, scope)
 
     async def revoke(self, kind: AccessKind, target: str) -> None:
         self._require_sandbox()
@@ -168,12 +174,12 @@ class Enforcer:
         if not (self.sandbox.catch_up() and is_watched and closed.issuperset(self.sandbox.closed_paths())):
             self._next_look.request(_POLL_SECONDS)
 
-    async def _allow_socket(self, kind: AccessKind, path: str) -> None:
+    async def _allow_socket(self, kind: AccessKind, path: str, scope: Scope) -> None:
         if is_engine_socket(path):
             raise UserError(f"This cannot be allowed: {path} is the socket of a container engine.")
         if kind is not AccessKind.WRITE:
             raise UserError(f"{path} is a socket, which cannot be only read. Allow it with --write.")
-        self.approvals.allow(kind, path)
+        self.approvals.allow(kind, path, scope)
         await self.network.show_sockets()
 
     def _require_sandbox(self) -> None:

@@ -76,6 +76,30 @@ def test_the_selection_goes_on_to_the_next_live_request_with_its_agent_beside_it
 
 
 @pytest.mark.full
+def test_a_grant_is_added_from_the_dashboard_or_by_a_command(world, dashboard):
+    note = world.write("lib/note", "canary\n")
+    world.idle("a")
+    assert world.inside("a", f"cat {note}", "deny --scope once").asked == [("read", str(note))]
+    terminal = dashboard()
+    terminal.command("lalib\r")
+    terminal.see("Write the whole path")
+    terminal.send("\x15~/.config/agentdeck\r")
+    terminal.see("This cannot be allowed")
+    terminal.send("\x15~/lib\t\x1b[C\r")
+    terminal.see("1 grant", "project")
+    assert 'read = ["~/lib"]' in answers_path(world.repo).read_text()
+    world.idle("b")
+    assert [world.inside(name, f"cat {note}").output for name in "ab"] == ["canary\n"] * 2
+
+    world.ok("allow", "a", "--host", "docs.example.test:443", "--scope", "always")
+    assert 'allow = ["docs.example.test:443"]' in world.config.read_text()
+    world.config.chmod(0o400)
+    other = world.write("other/note", "")
+    assert "read-only" in world.run("allow", "a", "--read", other, "--scope", "always").stderr
+    assert world.inside("a", f"cat {other}", "deny").asked == [("read", str(other))]
+
+
+@pytest.mark.full
 def test_tab_never_narrows_a_write_to_its_file(world, dashboard):
     world.write("lib/one", "")
     world.new("a", "echo >~/lib/one && echo >~/lib/two && echo wrote both; read")

@@ -58,6 +58,11 @@ def test_phone(matches, scene):  # noqa: F811
     assert matches(SCENES[scene], PHONE)
 
 
+@pytest.mark.parametrize("size", [(80, 24), PHONE], ids=["80x24", "phone"])
+def test_add_grant(matches, size):  # noqa: F811
+    assert matches("^6^lalib\r\t", size)
+
+
 def test_ended_screen_in_a_narrower_pane(matches, monkeypatch):  # noqa: F811
     words = " Refunds can now be partial, and the tests for them pass."
     screen = f"╭{'─' * 58}╮\n│{words:58}│\n╰{'─' * 58}╯\n{'─' * 60}\n{'  ? for shortcuts':50}12k tokens"

@@ -50,6 +50,14 @@ class Allow(Message):
     target: str
 
 
+class AllowAndStore(Message):
+    """For the project or for always. A runner that does not know this refuses it, and so misleads nobody."""
+
+    kind: AccessKind
+    target: str
+    scope: Scope
+
+
 class Revoke(Message):
     kind: AccessKind
     target: str

@@ -122,9 +122,9 @@ class ApprovalMachine:
                 self._confirm(event.request, _answer_as_ruling(event.allow, "it"))
             case events.Answered():
                 self._answer(event)
-            case events.Allowed(kind, target):
+            case events.Allowed(kind, target, scope):
                 self.check_allowable(kind, target)
-                self.grants.add(Grant(kind, target, True, Scope.AGENT))
+                self.grants.add(Grant(kind, target, True, scope))
             case events.Revoked(kind, target, by_name):
                 self.grants.revoke(kind, target, by_name=by_name)
             case events.Reconfigured(grants, boundaries):

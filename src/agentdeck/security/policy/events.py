@@ -106,6 +106,7 @@ class Allowed(Struct, frozen=True):
 
     kind: AccessKind
     target: str
+    scope: Scope = Scope.AGENT
 
 
 class Revoked(Struct, frozen=True):

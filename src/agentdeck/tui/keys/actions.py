@@ -201,7 +201,11 @@ _ALL = [
         ("open_column", "enter", "go to agent", "Go to the agent"),
     ),
     *_group(Group.FEEDBACK, ("leave_out", "x space", "leave out", "Leave it out, or take it in again")),
-    *_group(Group.ACCESS, ("revoke", "r delete", "revoke", "Revoke the grant")),
+    *_group(
+        Group.ACCESS,
+        ("add_grant", "a", "add a grant", "Add a grant"),
+        ("revoke", "r delete", "revoke", "Revoke the grant"),
+    ),
     *_group(
         Group.RECAP,
         ("allow_and_retry", "y", "allow and retry", "Allow what blocked it, and retry"),

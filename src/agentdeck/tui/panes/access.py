@@ -45,7 +45,7 @@ class AccessPane(ListKeys, PaneWidget):
         return title, [(labels.counted(len(self._grants), "grant"), styles.muted)]
 
     def footer_actions(self) -> Sequence[str]:
-        return ("revoke", "down", "up") if self._grants else ()
+        return ("add_grant", "revoke", "down", "up") if self._grants else ("add_grant",)
 
     def _preamble(self, agent: Agent, width: int) -> list[Line]:
         styles = self.styles
@@ -70,7 +70,9 @@ class AccessPane(ListKeys, PaneWidget):
         self._first_grant_line = len(lines)
         if not self._grants and not lines:
             return self.explain(
-                ("No grants yet", styles.strong), "What you allow or deny in the inbox is listed here."
+                ("No grants yet", styles.strong),
+                "What you allow or deny in the inbox is listed here.",
+                [self.hint("add_grant")],
             )
         for number, grant in enumerate(self._grants):
             verb = "list" if grant.listing else labels.access_verb(grant.kind)
@@ -95,6 +97,12 @@ class AccessPane(ListKeys, PaneWidget):
             self.move_by(pointer.wheel)
         elif pointer.clicked:
             self.move_by(self._top + pointer.y - 1 - self._first_grant_line - self._selected)
+
+    def do_add_grant(self) -> None:
+        from agentdeck.tui.dialogs.grant import GrantDialog
+
+        if self.agent:
+            self.ctx.open_dialog(GrantDialog(self.ctx, self.agent))
 
     def do_revoke(self) -> None:
         if self.agent and self._grants:

@@ -1,5 +1,6 @@
 """All that waits for the user, and the keys that answer it."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -28,6 +29,7 @@ from agentdeck.tui.theme import labels
 # A key that follows a change this closely was meant for what was there before.
 READING_SECONDS = 0.7
 DOUBLE_PRESS_SECONDS = 0.2
+_LINGER_SECONDS = 2.0  # for which an agent stays in view after its answer, so that the effect shows
 _LIST_LINES_BESIDE_A_PROMPT = 3
 _DIGITS = frozenset("123456789")  # agents number the choices of their prompts
 
@@ -50,6 +52,7 @@ class InboxPane(ListKeys, PaneWidget):
         self._choice: Choice | None = None  # in place of the selected request's own target
         self._prompt: LivePrompt | None = None
         self._typing_into: tuple[str, str] | None = None  # the prompt that gets all keys
+        self._lingering: tuple[str, asyncio.TimerHandle] | None = None  # with the agent's key
         self._armed_at = 0.0
         self._refused = False
         self._outcome: Line = ()
@@ -107,16 +110,30 @@ class InboxPane(ListKeys, PaneWidget):
 
     @property
     def needs_whole_area(self) -> bool:
-        return self._shows_prompt or bool(self._selected and self.host.area.width < request_card.NARROW)
+        is_narrow = self.host.area.width < request_card.NARROW
+        return bool(self._selected and is_narrow) or (self._shows_prompt and not self._lingering)
+
+    def _linger(self, key: str) -> None:
+        self._move_on()
+        self._lingering = key, asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._move_on)
+
+    def _move_on(self) -> None:
+        if self._lingering:
+            self._lingering[1].cancel()
+            self._lingering = None
+            self.ctx.update_soon()
 
     def asker(self) -> str | None:
-        """The key of the agent whose request is selected."""
+        """The key of the agent whose request is selected, or was answered just now."""
         self.catch_up()
+        if self._lingering:
+            return self._lingering[0]
         ask = self._selected
         return ask.agent.key if ask and ask.request.kind is not AccessKind.SET_UP else None
 
     def choose(self, ask: Ask) -> None:
         """The user's own move, so an answer may follow at once."""
+        self._move_on()
         self.catch_up()
         if not self._selected or self._selected.identity != ask.identity:
             self._choice = None
@@ -238,6 +255,7 @@ class InboxPane(ListKeys, PaneWidget):
         if not self._selected or not self._shows_prompt:
             self.do_visit()
             return
+        self._move_on()
         self._refused = self._is_too_soon() or not (self._prompt and self._prompt.is_shown)
         if not self._refused:
             self._typing_into = self._selected.identity
@@ -328,6 +346,7 @@ class InboxPane(ListKeys, PaneWidget):
             failed = partial(self._answer_failed, ask, ask is asks[0])
             self.ctx.jobs.run(answer, otherwise=failed, lane=ask.agent.key)
             self._answered.add(ask.identity)
+        self._linger(asks[0].agent.key)
         more = f" and {len(asks) - 1} more" if len(asks) > 1 else ""
         where = {Scope.PROJECT: "for the project: ", Scope.ALWAYS: "always: "}.get(scope, "")
         verb = (f"✓ allowed {where}", self.styles.done) if allow else (f"✗ denied {where}", self.styles.error)
