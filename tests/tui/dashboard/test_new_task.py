@@ -151,4 +151,4 @@ def test_the_form_starts_on_a_branch_with_another_repository_and_after_an_agent(
     terminal.click(*terminal.find("After"))
     terminal.send("pr\t\r")
     eventually(lambda: "tests" in world.ok("ls"))
-    assert "prices" in world.agent("tests")["message"]
+    eventually(lambda: world.agent("tests")["message"] == "after prices", lambda: world.ok("ls"))

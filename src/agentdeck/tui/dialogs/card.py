@@ -32,7 +32,8 @@ def entry_lines(entries: Sequence[Entry], repo: str, styles: Styles, width: int)
         reason = f"▲ secret: {entry.reason}" if entry.secret else entry.reason
         pen = styles.waiting if entry.secret else styles.muted
         # In a column, unless leaving that saves a line.
-        start = 2 + (column if size <= column and column + 2 + len(reason) <= room else size)
+        in_column, outside = (len(wrap(reason, pen, room - 2 - each)) for each in (column, size))
+        start = 2 + (column if size <= column and in_column <= outside else size)
         if start + min(len(reason), _LEAST_REASON_WIDTH) <= room:
             first, *rest = wrap(reason, pen, room - start)
             lines[0] += [(" " * (start - size), styles.text), *first]

@@ -180,7 +180,7 @@ class NewTaskDialog(WritingDialog):
         version = self._versions.get(option.value) if name == "agent" and self._uses_own_agents() else None
         if version and version.number and (picked or not brief):
             label += f" {version.number}!" if version.warning else f" {version.number}"
-        if name == "agent" and option.value in self._draft.also:
+        if name == "agent" and option.value in self._draft.more_agents:
             label, pen = f"✓ {label}", bold(styles.accent)
         if picked:
             pen = pill(
@@ -415,7 +415,7 @@ class NewTaskDialog(WritingDialog):
             super().press(key)
         else:
             if key.name == "space" and self._field == "agent":
-                self._draft.toggle_also()
+                self._draft.toggle_agent()
             else:
                 self._draft.step(self._field, -1 if key.name == "left" else 1)
             self._go_to(self._field)

@@ -65,7 +65,7 @@ class Draft:
 
     offer: Offer | None = None
     remembered: Choices = field(default_factory=Choices)
-    also: list[str] = field(default_factory=list)  # agents that get the task besides the one picked
+    more_agents: list[str] = field(default_factory=list)  # those that get the task besides the one picked
     problem: str = ""
     origin: Path = Path()  # where the dashboard was opened; a relative path starts there
     _suggested: str = ""  # the repository, as it was filled in for the user
@@ -103,7 +103,7 @@ class Draft:
 
     @property
     def agents(self) -> list[str]:
-        return list(dict.fromkeys((*self.also, self.value("agent"))))
+        return list(dict.fromkeys((*self.more_agents, self.value("agent"))))
 
     def profile(self, agent: str | None = None) -> OfferedAgent:
         offered = self.offer.agents if self.offer else {}
@@ -212,12 +212,12 @@ class Draft:
         elif values := [option.value for option in self.options(name)]:
             self._picks[self._key(name, None)] = values[(values.index(self.value(name)) + by) % len(values)]
 
-    def toggle_also(self) -> None:
+    def toggle_agent(self) -> None:
         agent = self.value("agent")
-        if agent in self.also:
-            self.also.remove(agent)
+        if agent in self.more_agents:
+            self.more_agents.remove(agent)
         else:
-            self.also.append(agent)
+            self.more_agents.append(agent)
 
     def requests(self) -> list[NewAgent]:
         """One for each agent. All have the name as it was typed, which may be empty: see `with_names`."""
@@ -257,7 +257,7 @@ class Draft:
         except UserError as error:
             if not started or len(started) == len(requests):
                 raise
-            *self.also, self._picks["agent", ""] = self.agents[len(started) :]
+            *self.more_agents, self._picks["agent", ""] = self.agents[len(started) :]
             names = ", ".join(agent.record.name for agent in started)
             raise UserError(f"{names} started, but not {requests[len(started)].name}. {error}") from None
         self._remember()

@@ -134,7 +134,7 @@ class ComparePane(ListKeys, PaneWidget):
         if change := file.changes[place]:
             line = parts.file_line(change, width, styles, chosen=chosen, viewed=False, comments=0)
             return [line[0], ("= ", line[1][1]), *line[2:]] if file.is_same and len(line) > 2 else line
-        line = fit([("▌" if chosen else " ", styles.accent), (f"  ·  {file.path}", styles.border)], width)
+        line = fit([("▌" if chosen else " ", styles.accent), (f"  ·  {file.path}", styles.muted)], width)
         return tint(line, styles.selection) if chosen else line
 
     def _diff_lines(self, width: int, each: int, height: int) -> list[Line]:
