@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.providers import GITHUB_TOKEN
+from tests.support.providers import GITHUB_TOKEN, use_built_in_providers
 
 pytestmark = pytest.mark.guard
 
@@ -25,7 +25,7 @@ def test_a_new_login_to_an_mcp_server_keeps_its_refresh_token_outside(world, pro
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("agent", ["pi", "opencode"])
+@pytest.mark.parametrize("agent", ["pi", "opencode", "copilot"])
 def test_a_new_github_token_serves_copilot_and_is_asked_about_for_all_else(world, provider, agent):
     world.configure('sandbox.network.allow = ["github.com", "api.github.com", "*.example.test"]')
     world.idle("a", "--agent", agent)
@@ -39,3 +39,17 @@ def test_a_new_github_token_serves_copilot_and_is_asked_about_for_all_else(world
     done = world.inside("a", f"{use}a.example.test; {use}api.github.com/repos", "deny")
     assert done.asked == [("credential", "read from api.github.com")]
     assert [GITHUB_TOKEN in repr(each) for each in provider.seen] == [True, False]
+
+
+@pytest.mark.full
+def test_the_real_copilot_logs_in_with_a_placeholder(world, model, provider, monkeypatch):
+    use_built_in_providers(world)
+    monkeypatch.delenv("COPILOT_PROVIDER_BASE_URL")
+    world.configure('sandbox.network.allow = ["github.com"]')
+    world.ok("new", "a", "--agent", "copilot", "--", "copilot", "login", "--device-code")
+    world.see("a", "plaintext config file")
+    world.ok("send", "a", "y", "--enter")
+    world.finish("a")
+    assert provider.to("api.github.com")[0].headers["authorization"] == f"Bearer {GITHUB_TOKEN}"
+    (stored,) = world.home.glob(".local/state/agentdeck/agents/*/*/home/.copilot/config.json")
+    assert "gho_agentdeck-placeholder" in stored.read_text() and "CANARY" not in stored.read_text()
