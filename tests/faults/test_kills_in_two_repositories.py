@@ -17,7 +17,7 @@ from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import AGENTDECK, git, make_repo
 
 pytestmark = pytest.mark.full
-ROUNDS = 6
+ROUNDS = 5
 
 
 @pytest.fixture

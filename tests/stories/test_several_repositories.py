@@ -40,6 +40,7 @@ def test_work_in_two_repositories_is_reviewed_and_lands_as_one(world, lib):
     (lib / "README.md").write_text("the user's edit\n")
     assert finished(world, f"{BOTH}echo draft >draft; pwd; cat README.md").split() == [str(lib), "hello"]
     assert not (lib / "tax").exists()
+    assert world.agent("fix")["others"][0]["worktree"] == str(worktree_of(lib))
     assert changed(world) == [("shop", "cart"), ("lib", "draft"), ("lib", "tax")]
     assert "In ../lib: There is uncommitted work in draft" in world.run("merge", "fix").stderr
     assert subjects(world.repo, "main") == ["Start"]

@@ -8,7 +8,7 @@ from msgspec import Struct
 from agentdeck.api.evidence import Check
 from agentdeck.api.relative import Moment
 from agentdeck.api.text import printable
-from agentdeck.api.work import Clash, FileChange, ShownChange, Work, brief, storable
+from agentdeck.api.work import Clash, FileChange, ShownChange, Work, WorkState, brief, storable
 
 
 class Snapshot(Struct, frozen=True):
@@ -80,7 +80,7 @@ class Review(Struct, frozen=True, kw_only=True):
             conflicts=brief(self.conflicts),
             clashes=tuple(clashes),
             problem=self.problem,
-            others=tuple((part.top.head, part.top.tree, part.base_tip) for part in self.parts[1:]),
+            others=tuple(WorkState(part.top.head, part.top.tree, part.base_tip) for part in self.parts[1:]),
         )
 
 

@@ -65,6 +65,14 @@ class Clash(Struct, frozen=True):
     files: tuple[str, ...]
 
 
+class WorkState(Struct, frozen=True):
+    """In one repository. Its fields mean what they do in `Work`."""
+
+    head: str
+    tree: str
+    base: str
+
+
 class Work(Struct, frozen=True, kw_only=True):
     """A review in brief. Its lists are cut to BRIEF_LIMIT names."""
 
@@ -81,7 +89,7 @@ class Work(Struct, frozen=True, kw_only=True):
     conflicts: tuple[str, ...] = ()  # with the base
     clashes: tuple[Clash, ...] = ()
     problem: str | None = None
-    others: tuple[tuple[str, str, str], ...] = ()  # `head`, `tree` and `base` of its other repositories
+    others: tuple[WorkState, ...] = ()  # in its other repositories, which the counts and the lists include
 
 
 BRIEF_LIMIT = 20

@@ -82,6 +82,7 @@ def _agent_fields(agent: Agent) -> dict[str, object]:
         **{name: getattr(agent, name) for name in ("number", "machine", "stale", "pull_request")},
         "image": record.container and record.container.image,
         "group": record.group,
+        "others": record.others,
         **{name: getattr(status, name) for name in ("state", "guessed", "since", "exit_code", "runner_pid")},
         **{
             name: getattr(status, name) for name in ("ports", "message", "notices", "grants", "usage", "work")

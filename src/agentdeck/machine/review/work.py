@@ -148,7 +148,7 @@ def update_ended(agents: Iterable[Agent]) -> None:
             if agent.status.state.ended:
                 conclude_in_passing(AgentDir.for_key(agent.key))
                 work, workspaces = agent.status.work, workspaces_of(agent)
-                bases = [work.base, *(base for _, _, base in work.others)] if work else []
+                bases = [work.base, *(each.base for each in work.others)] if work else []
                 if len(bases) != len(workspaces) or not all(map(_is_base_at, workspaces, bases)):
                     update_summary(agent)
 

@@ -85,7 +85,7 @@ def assess(agent: Agent) -> Assessment:
         try:
             has_landed, own = _assess_work(agent, directory, number)
         except (UserError, OSError) as error:
-            has_landed, own = False, [_not_inspected("its work", error)]
+            has_landed, own = False, [_not_inspected(f"its work{_where(agent, number)}", error)]
         landed.append(has_landed)
         losses += own
     try:
@@ -100,7 +100,7 @@ def _assess_work(agent: Agent, directory: AgentDir, number: int) -> tuple[bool |
     """In one of its repositories: whether the work has landed, or None if there was none, and the losses."""
     note = _note_of(directory, number)
     if not note.exists() or number > len(agent.record.others):
-        return False, ["its work (not inspected: `restore` and `rm` it to try again)"]
+        return False, [f"its work{_where(agent, number)} (not inspected: `restore` and `rm` it to try again)"]
     remains, reviewer = read_remains(note.parent), Reviewer(Workspace.open(directory.git_of(number)))
     record, prefix = agent.record.parts[number], reviewer.workspace.prefix
     snapshots = tuple(Snapshot(*state) for state in remains.states)
@@ -131,6 +131,10 @@ def _assess_work(agent: Agent, directory: AgentDir, number: int) -> tuple[bool |
     )
     had_work = beside or not is_untouched(reviewer, snapshots)
     return landed and not beside if had_work else None, list(map(storable, dict.fromkeys(losses)))
+
+
+def _where(agent: Agent, number: int) -> str:
+    return f" in {agent.record.parts[number].repo_name}" if 0 < number <= len(agent.record.others) else ""
 
 
 def _is_on_a_branch(reviewer: Reviewer, commit: str) -> bool:
