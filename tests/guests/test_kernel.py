@@ -6,6 +6,7 @@ import re
 import pytest
 
 from agentdeck.security.sandbox.linux.diagnosis import RESTRICTED_PROFILE_FIX
+from tests.support.guest import PATIENCE
 
 pytestmark = [pytest.mark.guests, pytest.mark.timeout(3600)]
 debian_13_only = pytest.mark.parametrize("machine", ["debian-13"], indirect=True)
@@ -20,7 +21,8 @@ tar -cC image . | podman import -q - localhost/tiny
 
 def passes(guest, arguments):
     """Runs some of this suite's own tests there."""
-    command = f"cd /opt/checkout; /opt/agentdeck/bin/python -m pytest -q --tb=short -m 'not full' {arguments}"
+    patient = f"TESTS_DEADLINE={PATIENCE} /opt/agentdeck/bin/python -m pytest --timeout 0"
+    command = f"cd /opt/checkout; {patient} -q --tb=short -m 'not full' {arguments}"
     assert re.search(r"^\d+ passed", guest.ok(command, timeout=3000), re.MULTILINE)
 
 

@@ -9,9 +9,13 @@ from tests.guests.test_kernel import IMAGE, passes
 pytestmark = [pytest.mark.guests, pytest.mark.timeout(3600)]
 
 
-def test_real_clients_are_held_and_go_on(guest):
+@pytest.mark.parametrize(
+    "chosen",
+    ["by_name_or_address or names_the_command or datagram or redis or psql", "maven and diverted"],
+    ids=["sockets", "maven"],
+)
+def test_real_clients_are_held_and_go_on(guest, chosen):
     files = "tests/security/test_any_program.py tests/security/test_local_services.py"
-    chosen = "by_name_or_address or names_the_command or datagram or redis or psql or (maven and diverted)"
     passes(guest, f"{files} -m '' -k 'bwrap and ({chosen})'")
     assert {"nf_tables", "nft_tproxy"} <= set(guest.ok("cat /proc/modules").split())
 

@@ -1,6 +1,7 @@
+import os
 import time
 
-DEADLINE = 60
+DEADLINE = int(os.environ.get("TESTS_DEADLINE", "60"))  # longer on an emulated machine
 
 
 def eventually(check, what="the condition", timeout=None):
