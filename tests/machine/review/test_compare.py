@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.served import Served
 from tests.support.world import git, make_repo
 
 TASK = ("--prompt", "Fix the price")
@@ -102,3 +103,13 @@ def test_each_repository_of_a_task_is_compared(world, work, diff):
     assert "-two\n+one\n" in world.ok("diff", "a", "--against", "b")
     assert diff("a", "--against", "alone")["files"]["tax.txt"]["repo"] == str(library)
     assert "Only a works on ../lib/" in world.run("diff", "alone", "--against", "a").stderr
+
+
+@pytest.mark.full
+def test_comparing_works_through_a_pipe(world, work):
+    work("echo one > price.txt", "a", *TASK)
+    work("echo two > price.txt", "b", *TASK)
+    with Served(world) as served:
+        assert "-two\n+one\n" in served.ok("diff", "a", "--against", "b")
+        served.ok("keep", "b")
+    assert groups(world) == [["b"]]
