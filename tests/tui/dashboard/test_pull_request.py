@@ -15,17 +15,19 @@ def test_a_pull_request_is_opened_watched_and_answered(world, work, forge, dashb
     terminal = dashboard("fix")
     terminal.see("fix")
     terminal.command("g")
-    terminal.see("+1")
+    terminal.see("0 viewed")
     terminal.send("m")
     terminal.see("Merge into main", "Push to origin/agentdeck/fix")
     terminal.send("open\r")
     terminal.see("Title, then the description")
     terminal.send("\x05 and b\r")
+    terminal.see("Pull request: ")
+    terminal.command("x")
     terminal.see("#1 open")
     (pull,) = forge.pulls
     assert (pull.title, pull.body) == ("a and b", "* a\n\n* b")
 
-    pull.checks, pull.log = "failed", "\n".join(f"line {number}" for number in range(50))
+    pull.checks, pull.log = "failed", "\n".join(f"line {number}" for number in range(30))
     pull.comments = [("eve", "Spam", False), ("ann", "Rename it", False)]
     let_time_pass()
     terminal.see("#1 ✗ checks")
@@ -37,7 +39,7 @@ def test_a_pull_request_is_opened_watched_and_answered(world, work, forge, dashb
     assert not read_notes(directory).outbox
     terminal.send("\tx\r")
     (message,) = eventually(lambda: read_notes(directory).outbox, "the message")
-    assert ("line 49" in message, "Rename it" in message, "Spam" in message) == (True, True, False)
+    assert ("line 29" in message, "Rename it" in message, "Spam" in message) == (True, True, False)
 
 
 @pytest.mark.full
@@ -47,7 +49,7 @@ def test_the_menu_has_only_what_can_work_and_picks_a_target(world, work, dashboa
     terminal = dashboard("fix")
     terminal.see("fix")
     terminal.command("g")
-    terminal.see("+1")
+    terminal.see("0 viewed")
     terminal.send("m")
     terminal.see("Pick another target", "1/1")
     terminal.send("\rrelease\r")
