@@ -1,5 +1,6 @@
 import pytest
 
+from agentdeck.machine.local import LocalMachine
 from tests.support.git_lab import outside, subjects
 from tests.support.world import git
 
@@ -21,16 +22,25 @@ def colleague(world, branch, name, start=None):
     outside(world.repo.with_name("theirs"), f"{script}; git push -q origin HEAD:refs/heads/{branch}")
 
 
+def advice_on_catching_up():
+    machine = LocalMachine()
+    (agent,) = machine.list_agents().agents
+    machine.ask_to_rebase(agent, machine.review(agent))
+    return machine.take_back_messages(agent)
+
+
 def test_a_push_replaces_the_agents_commits_and_nobody_elses(world, work, origin, refused):
     worktree = work("save a; save b")
     world.ok("push", "fix")
     outside(worktree, "git commit -q --amend -m reworded")
     world.ok("push", "fix")
     assert subjects(origin) == ["reworded", "a", "Start"]
+    assert "then rebase" in advice_on_catching_up()
 
     colleague(world, "agentdeck/fix", "colleague")
     outside(worktree, "save c")
     assert "git merge origin/agentdeck/fix" in refused("push", "fix")
+    assert "then merge main" in advice_on_catching_up()
     outside(worktree, "git merge -q --no-edit origin/agentdeck/fix")
     world.ok("push", "fix")
     merged = git(origin, "rev-parse", "agentdeck/fix")

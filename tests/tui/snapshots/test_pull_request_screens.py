@@ -25,7 +25,8 @@ REMARKS = (
 @pytest.mark.parametrize("scene", ["menu", "description"])
 def test_opening_one(reviewed, matches, home, scene):  # noqa: F811
     outside(
-        home / "orders-api", "git remote add origin ../origin.git; git update-ref refs/remotes/origin/main main"
+        home / "orders-api",
+        "git remote add origin ../origin.git; git update-ref refs/remotes/origin/main main",
     )
     assert matches({"menu": "^g|m", "description": "^g|m|open\r"}[scene], (80, 24), empty=True)
 

@@ -72,5 +72,7 @@ def reviewed(home, monkeypatch):
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_review(reviewed, matches, scene):  # noqa: F811
+def test_review(reviewed, matches, home, scene):  # noqa: F811
+    if "land" in scene:  # with its conflict, it could not be merged
+        outside(home / "orders-api", "git reset -q --hard HEAD~; git branch release")
     assert matches(*SCENES[scene], empty=True)

@@ -11,6 +11,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from agentdeck.api.errors import UserError
@@ -25,7 +26,7 @@ from agentdeck.git.merge.landing import Landing
 from agentdeck.git.review.target import Target, default_target, describe_commits, named_target, target_at
 from agentdeck.system.documents import read_cache, write_document
 
-_OWN_FORMAT = 1
+_OWN, _OWN_FORMAT = "pushed.json", 1
 _SHOWN_LINES = 20
 
 
@@ -58,7 +59,6 @@ def route_of(checkout: Checkout, into: str | None) -> Route:
 class Push:
     def __init__(self, landing: Landing) -> None:
         self._landing, self._checkout, self._git = landing, landing.checkout, landing.git
-        self._own = self._checkout.state / "pushed.json"
         with explained("find the remote"):
             self.route = route_of(self._checkout, landing.terms.into)
         self.links: list[str] = []  # that the remote printed
@@ -114,29 +114,18 @@ class Push:
             return None
         return remotes.fetch(source, head.ref, head.tracking_ref if head.remote in remotes.names else None)
 
-    def _commits(self, tips: Sequence[str], *known: str | None) -> list[str]:
-        query = revision_range(tips, filter(None, known))
-        return self._git("rev-list", "--topo-order", "--stdin", input=query).split()
-
-    def _own_commits(self) -> set[str]:
-        if self._own.exists():
-            return read_cache(self._own, set[str], version=_OWN_FORMAT)
-        # An earlier release noted only its last push, and never pushed onto anyone's commits.
-        last = self._git.refs(self._checkout.namespace + "pushed", self._checkout.namespace + "pushing")
-        return set(self._commits([*last.values()], self._target.commit))
-
     def _commits_of_others(self) -> list[str]:
         if not self._theirs:
             return []
         # The base keeps its commits, unless it is the very branch that is pushed.
         kept = None if self.route.base == self.route.head else self._target.commit
-        own = self._own_commits()
-        others = [commit for commit in self._commits([self._theirs], kept) if commit not in own]
+        own = _own_commits(self._checkout, self._target)
+        others = [commit for commit in _commits(self._checkout, [self._theirs], kept) if commit not in own]
         self._require_included(others, self.review.top.head)
         return others
 
     def _require_included(self, commits: list[str], tip: str) -> None:
-        lacking = set(self._commits(commits, tip))
+        lacking = set(_commits(self._checkout, commits, tip))
         if missing := [commit for commit in commits if commit in lacking]:
             head = self.route.head
             merge = ["git", "merge", f"{head.remote}/{head.name}"]
@@ -161,8 +150,12 @@ class Push:
     def _push(self, commit: str) -> None:
         checkout, git, head, theirs = self._checkout, self._git, self.route.head, self._theirs or ""
         start = checkout.record.start if checkout.record.continued else None
-        brought = self._commits([commit], theirs, self._target.commit, start)
-        write_document(self._own, self._own_commits() | set(brought), version=_OWN_FORMAT)
+        brought = _commits(self._checkout, [commit], theirs, self._target.commit, start)
+        write_document(
+            checkout.state / _OWN,
+            _own_commits(self._checkout, self._target) | set(brought),
+            version=_OWN_FORMAT,
+        )
         if checkout.has_large_files(self._landing.reviewer.store.settings):
             git("lfs", "push", head.remote, commit, timeout=LONG_TIMEOUT)  # a hook's work, and hooks are off
         options = ("--porcelain", "--no-verify", "--no-follow-tags", "--recurse-submodules=no")
@@ -178,6 +171,30 @@ class Push:
         self.moved = True
         said = "\n".join(_remotes_words(os.fsdecode(complaints.getvalue())))
         self.links = list(dict.fromkeys(re.findall(r"https?://\S+", said)))[:3]
+
+
+def is_shared(checkout: Checkout) -> bool:
+    """Whether the remote's branch, as last fetched, has commits that a push may not replace."""
+    with suppress(UserError):  # it has no remote
+        _, head, base = route_of(checkout, None)
+        target = (base and target_at(checkout, base.tracking_ref)) or default_target(checkout)
+        theirs = checkout.repository_git.commit_of(head.tracking_ref)
+        if theirs:
+            return not _own_commits(checkout, target).issuperset(_commits(checkout, [theirs], target.commit))
+    return checkout.record.continued and "pushremote" in checkout.record.tracking  # a fork's
+
+
+def _commits(checkout: Checkout, tips: Sequence[str], *known: str | None) -> list[str]:
+    query = revision_range(tips, filter(None, known))
+    return checkout.repository_git("rev-list", "--topo-order", "--stdin", input=query).split()
+
+
+def _own_commits(checkout: Checkout, target: Target) -> set[str]:
+    if (checkout.state / _OWN).exists():
+        return read_cache(checkout.state / _OWN, set[str], version=_OWN_FORMAT)
+    # An earlier release noted only its last push, and never pushed onto anyone's commits.
+    last = checkout.repository_git.refs(checkout.namespace + "pushed", checkout.namespace + "pushing")
+    return set(_commits(checkout, [*last.values()], target.commit))
 
 
 def _remotes_words(printed: str) -> list[str]:

@@ -39,6 +39,12 @@ def send_comments(agent: Agent) -> int:
     return len(comments)
 
 
+def _merge_step(review: Review, branch: str) -> str:
+    """No push could follow a rebase."""
+    where = f" Resolve the conflicts in {name_list(review.conflicts)}." if review.conflicts else ""
+    return f"merge {review.base} into {branch}. Do not rebase: it has other people's commits.{where}"
+
+
 def _rebase_step(review: Review, branch: str) -> str:
     base = short_name(review.target) if review.target and not review.conflicts else review.base
     where = f" Resolve the conflicts in {name_list(review.conflicts)}." if review.conflicts else ""
@@ -47,8 +53,15 @@ def _rebase_step(review: Review, branch: str) -> str:
 
 
 def ask_to_rebase(agent: Agent, review: Review) -> None:
+    from agentdeck.git.merge.push import is_shared  # these are slow to load, and `send` needs neither
+    from agentdeck.machine.review.work import open_reviewer
+
+    parts = open_reviewer(agent, sync=False).parts
+    shared = {each.workspace.prefix for each in parts if is_shared(each.checkout)}
     steps = [
-        _rebase_step(part, f"the branch in {printable(part.prefix)}" if part.prefix else "this branch")
+        (_merge_step if part.prefix in shared else _rebase_step)(
+            part, f"the branch in {printable(part.prefix)}" if part.prefix else "this branch"
+        )
         for part in [part for part in review.each if part.behind or part.carried] or review.each[:1]
     ]
     message = f"Commit your work, then {' Then '.join(steps)} Run the tests again afterwards."

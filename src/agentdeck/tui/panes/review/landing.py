@@ -121,7 +121,7 @@ class _Landing(WritingDialog, ReadingDialog):
     WIDTH = 80
 
     def __init__(self, ctx: Context, session: ReviewSession, plan: _Plan) -> None:
-        super().__init__(ctx, f"{plan.title}?")
+        super().__init__(ctx, f"{plan.title}?", history="landing")
         self._session, self._plan = session, plan
         self._risky = plan.review.risky(squash=plan.way is _Way.SQUASH)
         self._message = TextEditor(plan.proposed if plan.message is None else plan.message)
@@ -187,6 +187,8 @@ class _Landing(WritingDialog, ReadingDialog):
         if self.corner_label():  # consent covers only names that were shown
             self.do_page_down()
             return
+        if plan.message and plan.message != plan.proposed:  # a refusal must not cost it
+            self.remember(plan.message)
         opens = plan.way is _Way.PULL_REQUEST
         is_own = (
             plan.way is _Way.SQUASH or plan.message != plan.proposed
