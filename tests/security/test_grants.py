@@ -23,6 +23,7 @@ def start_without_gate(world):
     command = [*no_fuse, *AGENTDECK, "new", "a", "--", "sleep", "600"]
     started = subprocess.run(command, cwd=world.repo, capture_output=True, text=True, timeout=DEADLINE)
     assert "No file prompts" in started.stderr, started.stderr
+    return started.stderr
 
 
 def test_a_listing_grants_names_and_no_file_even_when_it_is_stored(world):
@@ -282,6 +283,12 @@ def test_a_changed_project_file_loses_its_grants_and_keeps_its_denials(world):
     assert "agentdeck trust" in world.agent("a")["notices"][0]
     world.ok("trust")
     assert world.inside("a", "cat ~/docs/private/diary", "approve").output == "canary\n"
+
+
+@pytest.mark.full
+def test_without_the_gate_a_grant_of_a_missing_file_is_said_to_have_no_effect(world):
+    world.configure('[sandbox.files]\nwrite = ["~/report.md"]\n')
+    assert "report.md does not exist" in start_without_gate(world)
 
 
 @pytest.mark.full

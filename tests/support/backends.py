@@ -67,6 +67,7 @@ _BUBBLEWRAP_ONLY = {
     # It hides /dev/fuse from within a user namespace, where Podman cannot run.
     "test_without_fuse_paths_stay_hidden_and_allow_still_works",
     "test_without_the_gate_no_change_of_a_mount_lays_anything_open",
+    "test_without_the_gate_a_grant_of_a_missing_file_is_said_to_have_no_effect",
     # PostgreSQL refuses to run as root.
     "test_its_own_postgresql_takes_the_socket_and_the_port_with_no_prompt",
     # `run` has no container.
