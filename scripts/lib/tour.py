@@ -80,7 +80,7 @@ def record(terminal: PlainTerminal, path: Path) -> None:
     terminal.see_no("wants to reach")
     recording.film("y   allows it, and the same connection goes on", 4)
     terminal.see("✓ refunds")
-    terminal.command("g")
+    terminal.command("1\x02g")
     terminal.see("Review", "@@")
     recording.film("ctrl+b g   reviews the work, with the tests that it ran", 4)
     terminal.send("m")
