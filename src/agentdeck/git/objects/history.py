@@ -53,7 +53,7 @@ def link_history(checkout: Checkout, tips: set[str], target: Packs) -> set[str]:
     top = history_dir(checkout)
     make_private_dir(top)
     os.utime(top)
-    _delete_unused(top.parent)
+    _delete_unused(top.parent, now=top.stat().st_mtime)  # by the clock of the file system
     with exclusive(top):
         packs = Packs(checkout, top)
         packs.create()
@@ -109,8 +109,8 @@ def _steadiest_first(checkout: Checkout, tips: set[str]) -> Iterator[set[str]]:
     yield tips
 
 
-def _delete_unused(parent: Path) -> None:
+def _delete_unused(parent: Path, now: float) -> None:
     for top in parent.iterdir():
         with suppress(OSError):
-            if time.time() - top.stat().st_mtime > _KEPT_UNUSED_SECONDS:
+            if now - top.stat().st_mtime > _KEPT_UNUSED_SECONDS:
                 remove_tree(top)
