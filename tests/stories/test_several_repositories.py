@@ -162,8 +162,10 @@ def test_a_held_write_goes_on_in_a_new_worktree(world, lib, write):
 def test_a_program_that_stands_in_the_checkout_fails_and_changes_nothing(world, lib):
     world.idle("fix")
     world.ok("allow", "fix", "--read", lib)
-    writer = world.start_in("fix", f"cd ../lib; touch a; touch b; cd {lib}; touch c")
+    wait = "until [ -e /tmp/added ]; do sleep 0.05; done"
+    writer = world.start_in("fix", f"cd ../lib; touch a; {wait}; touch b; cd {lib}; touch c")
     world.ok("approve", world.request()["id"], "--worktree")
+    world.inside("fix", "touch /tmp/added")
     assert writer.communicate(timeout=DEADLINE)[0].count("Stale file handle") == 2
     assert changed(world) == [("lib", "c")] and git(lib, "status", "--porcelain") == ""
 
