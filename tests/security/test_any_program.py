@@ -138,6 +138,7 @@ def test_maven_waits_and_then_downloads(world, monkeypatch, diverted):
             without_nftables("new", "a", "--", "sleep", "infinity", cwd=world.repo)
         (world.worktree("a") / "pom.xml").write_text(POM.format(PARENT, "child"))
         (world.worktree("a") / "none.xml").write_text("<settings/>")  # the default refuses plain HTTP
-        done = world.inside("a", "MAVEN_OPTS=-XX:TieredStopAtLevel=1 mvn -B -gs none.xml validate", "approve")
+        options = 'MAVEN_OPTS="-XX:TieredStopAtLevel=1 -Duser.home=$HOME"'  # Java ignores a fake HOME
+        done = world.inside("a", f"{options} mvn -B -gs none.xml validate", "approve")
     assert "BUILD SUCCESS" in done.output, done.output
     assert done.asked == [("network", "repo.example.test:80")]
