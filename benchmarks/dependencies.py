@@ -1,34 +1,24 @@
-"""From `new` to the first passing test, beside a worktree and a clean install made by hand.
+"""From `new` to the first passing test, beside a worktree and a clean install made by hand."""
 
-The mirror is made from the real packages that benchmarks/run has installed into .tools, and serves them
-from memory on loopback.
-"""
-
-import base64
-import hashlib
-import io
 import itertools
 import json
 import os
-import re
 import subprocess
 import sys
-import tarfile
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
 from agentdeck.system.trees import remove_tree
 from benchmarks.figures import Figure
-from benchmarks.rig import CHECKOUT, PATH, medians, timed, until
+from benchmarks.mirror import mirror, npm_pages, python_pages
+from benchmarks.rig import PATH, medians, timed, until
+from tests.support.real_agents import TOOLS
 from tests.support.world import World, git, make_repo
 
 ROUNDS = 3
-TOOLS = (CHECKOUT / ".tools").resolve()
 _JAVASCRIPT_TEST = "import { expect, test } from 'vitest'\ntest('adds', () => expect(1 + 1).toBe(2))\n"
 _PYPROJECT = """[project]
 name = "shop"
@@ -53,89 +43,9 @@ TOOLS_COMPARED = (
     Tool("pnpm", "pnpm install", "pnpm install --frozen-lockfile", "pnpm test", 1),
     Tool("uv", "uv sync", "uv sync --frozen", "uv run --frozen pytest -q", 1),
 )
-Pages = dict[str, tuple[str, bytes]]  # path -> its type and its content
 
 
-def _packed(package: Path) -> bytes:
-    def own(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        entry.uid = entry.gid = 0
-        return None if entry.name == "package/node_modules" else entry
-
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=6) as archive:
-        archive.add(package, "package", filter=own)
-    return packed.getvalue()
-
-
-def _npm_pages(url: str) -> Pages:
-    pages: Pages = {}
-    versions: dict[str, dict[str, object]] = {}
-    patterns = ("node_modules/*/package.json", "node_modules/@*/*/package.json")
-    files = (file for pattern in patterns for file in (TOOLS / "sample").rglob(pattern))
-    manifests = {file.parent: json.loads(file.read_text()) for file in files}
-    present = {manifest["name"] for manifest in manifests.values()}
-    for place, manifest in manifests.items():
-        name, version, data = manifest["name"], manifest["version"], _packed(place)
-        path = f"/{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
-        pages[path] = ("application/octet-stream", data)
-        integrity = f"sha512-{base64.b64encode(hashlib.sha512(data).digest()).decode()}"
-        for key in ("optionalDependencies", "peerDependencies", "peerDependenciesMeta"):  # not all are here
-            manifest[key] = {each: value for each, value in manifest.get(key, {}).items() if each in present}
-        dist = {"tarball": url + path, "integrity": integrity}
-        versions.setdefault(name, {})[version] = manifest | {"dist": dist}
-    for name, known in versions.items():
-        published = dict.fromkeys(known, "2020-01-01T00:00:00Z")
-        page = {"name": name, "versions": known, "dist-tags": {"latest": max(known)}, "time": published}
-        pages[f"/{name}"] = ("application/json", json.dumps(page).encode())
-    return pages
-
-
-def _python_pages() -> Pages:
-    pages: Pages = {}
-    for wheel in (TOOLS / "sample-wheels").glob("*.whl"):
-        name = re.sub(r"[_.]", "-", wheel.name.partition("-")[0].lower())
-        pages[f"/simple/{name}/"] = ("text/html", f'<a href="/{wheel.name}">{wheel.name}</a>'.encode())
-        pages[f"/{wheel.name}"] = ("application/octet-stream", wheel.read_bytes())
-    return pages
-
-
-@contextmanager
-def _mirror() -> Iterator[str]:
-    pages: Pages = {}
-
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
-        def do_HEAD(self) -> bytes:
-            page = pages.get(re.sub("%2[fF]", "/", self.path))
-            kind, content = page or ("text/plain", b"")
-            self.send_response(200 if page else 404)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(content)))
-            self.end_headers()
-            return content
-
-        def do_GET(self) -> None:
-            self.wfile.write(self.do_HEAD())
-
-        def log_message(self, *_: object) -> None:
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 256
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        url = f"http://127.0.0.1:{server.server_port}"
-        pages |= _npm_pages(url) | _python_pages()
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield url
-        finally:
-            server.shutdown()
-
-
-def _shell(script: str, directory: Path) -> str:
+def shell(script: str, directory: Path) -> str:
     done = subprocess.run(
         script, shell=True, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
@@ -157,7 +67,7 @@ def _project(world: World, tool: Tool) -> Path:
         files = {"package.json": json.dumps(manifest), "a.test.js": _JAVASCRIPT_TEST}
     for name, text in {**files, ".gitignore": "node_modules\n__pycache__\n"}.items():
         world.write(repo / name, text)
-    _shell(f"{tool.first_install} && {tool.test}", repo)
+    shell(f"{tool.first_install} && {tool.test}", repo)
     git(repo, "add", ".")
     git(repo, "commit", "-qm", "Add a test")
     return repo
@@ -191,7 +101,7 @@ def _compare(world: World, tool: Tool) -> Iterator[Figure]:
             tool.install,
             tool.test,
         )
-        seconds = timed(_shell, " && ".join(steps), repo)
+        seconds = timed(shell, " && ".join(steps), repo)
         if cached:
             sizes["theirs"] = _own_bytes(place)
         else:
@@ -205,7 +115,7 @@ def _compare(world: World, tool: Tool) -> Iterator[Figure]:
     work = f"{tool.name}: `new` to a passing test"
     yield Figure(work, ours, "a clean install", clean, tool.target, "s")
     yield Figure(work, ours, "an install from your cache", cached, unit="s")
-    yield Figure(f"{tool.name}: the test alone", timed(_shell, tool.test, repo), unit="s")
+    yield Figure(f"{tool.name}: the test alone", timed(shell, tool.test, repo), unit="s")
     target = 2 if tool.name == "pnpm" else None
     yield Figure(f"{tool.name}: disk for each agent", sizes["ours"], "by hand", sizes["theirs"], target, "MB")
 
@@ -226,7 +136,8 @@ def dependencies(world: World) -> Iterator[Figure]:
     programs.mkdir(parents=True)
     (programs / "uv").symlink_to(Path(sys.executable).with_name("uv").resolve())
     os.environ["PATH"] = f"{programs}:{TOOLS}/pnpm/node_modules/.bin:{TOOLS}/node/bin:{PATH}"
-    with _mirror() as url:
+    with mirror() as (url, pages):
+        pages.update(npm_pages(TOOLS / "sample", url) | python_pages(TOOLS / "sample-wheels"))
         os.environ.update(
             npm_config_registry=url,
             pnpm_config_registry=url,

@@ -1,6 +1,9 @@
 # Installs Node and npm packages into .tools. Sourced after setup.sh.
 
 node_version=22.22.3
+agent_clis=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @earendil-works/pi-coding-agent@1.10.0)
+slow_agent_clis=(@google/gemini-cli@0.72.0 opencode-ai@1.19.5)
+more_agent_clis=(@github/copilot@1.0.102 @qwen-code/qwen-code@0.24.4)
 
 # Installs packages into a directory of .tools, once.
 need_npm_packages() {
