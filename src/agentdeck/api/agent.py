@@ -72,6 +72,8 @@ class AgentRecord(Struct, frozen=True, kw_only=True):
     subdirectory: str = ""  # of the worktree, where it starts
     group: str | None = None  # the same for agents of one repository that have one task
     others: tuple[OtherRepo, ...] = ()  # these alone can be added to later
+    ticket: str | None = None  # given by the machine that has its repository, if that is another
+    repo_there: str | None = None  # for an agent on another machine: what that one calls `repo`
 
     @property
     def parts(self) -> list["AgentRecord"]:

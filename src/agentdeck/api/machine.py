@@ -14,6 +14,7 @@ from typing import Protocol
 
 from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
 from agentdeck.api.card import Entry as CardEntry
+from agentdeck.api.carrying import Kit, Place, WorkThere
 from agentdeck.api.evidence import Check, Evidence
 from agentdeck.api.fleet import Clock, MachineState
 from agentdeck.api.home import Home, Learned
@@ -212,8 +213,10 @@ class Machine(Protocol):
     def settle_memory(self, agent: Agent, *, keep: bool, seen: list[Learned] | None = None) -> list[Learned]:
         """Keeps or drops `seen`, or else what `show_memory` gave last. Returns that."""
 
-    def run_check(self, agent: Agent, review: Review, progress: Progress) -> Check:
-        """`progress` gets the lines of its output."""
+    def run_check(
+        self, agent: Agent, review: Review, progress: Progress, command: str | None = None
+    ) -> Check:
+        """`progress` gets the lines of its output. `command` takes the place of the project's."""
 
     def check_warning(self, agent: Agent, review: Review) -> str | None:
         """What to say before landing this, unless the project has no check or it has passed on this."""
@@ -265,6 +268,29 @@ class Machine(Protocol):
 
     def take_back_messages(self, agent: Agent) -> str:
         """The text of those that have not been delivered."""
+
+    # Running agents for another machine, which has their repository.
+
+    def open_project(self, place: Place, kit: Kit) -> Path:
+        """Makes an empty copy of the repository unless there is one. Returns its directory."""
+
+    def known_commits(self, place: Place, commits: list[str]) -> list[str]: ...
+
+    def open_intake(self, place: Place, shallow: list[str]) -> socket.socket:
+        """It takes one git pack, and answers with a zero byte or else a complaint."""
+
+    def set_ref(self, place: Place, ref: str, commit: str) -> None: ...
+
+    def check_out(self, place: Place, commit: str, trusted: str | None) -> None:
+        """`trusted` is as in `Kit`."""
+
+    def describe_work(self, agent: Agent) -> WorkThere: ...
+
+    def pack_work(self, agent: Agent, wanted: list[str], known: list[str]) -> Iterator[bytes]:
+        """A git pack of what the `wanted` objects reach beyond the `known` ones."""
+
+    def take_commit(self, agent: Agent, old: str, new: str) -> None:
+        """Moves its branch to a commit of its uncommitted work, unless it has moved on from `old`."""
 
 
 class Machines(Machine, Protocol):

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from agentdeck.api.agent import AgentRecord, Backend
+from agentdeck.api.carrying import Carried
 from agentdeck.api.relative import Where
 
 # Permission modes that mean the same for every agent.
@@ -38,6 +39,7 @@ class NewAgent:
     runtime: str | None = None
     machine: Where = None
     with_repos: tuple[Path, ...] = ()  # directories in the task's other repositories, from `directory`
+    carried: Carried | None = None  # set by the machine that has the repository, for the one that runs it
 
 
 class OfferedAgent(Struct, frozen=True, kw_only=True):

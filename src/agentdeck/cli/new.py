@@ -5,11 +5,13 @@ from typing import BinaryIO
 import click
 
 from agentdeck.api.agent import AgentRecord, Backend
+from agentdeck.api.fleet import THIS_MACHINE
 from agentdeck.api.tasks import MAX_PROMPT_BYTES, Completing, NewAgent, name_source
 from agentdeck.api.text import printable
 from agentdeck.cli.arguments import complete_list, complete_name
 from agentdeck.cli.output import here, say
 from agentdeck.client import connect
+from agentdeck.client.registry import read_machines
 from agentdeck.system.loading import loading
 
 
@@ -22,6 +24,10 @@ class _New(click.Command):
 
 def _complete_profiles(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     return complete_list(typed, connect().offer(here()).agents)
+
+
+def _complete_machines(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    return [name for name in read_machines() if name.startswith(typed)]
 
 
 def _complete_ref(
@@ -70,6 +76,7 @@ def _complete_ref(
     type=click.Path(readable=False, path_type=Path),
     help="Also work in this repository. It can be repeated.",
 )
+@click.option("--on", "machine", shell_complete=_complete_machines, help="Run it on that machine of yours.")
 @click.option(
     "--permission-mode", metavar="MODE", help="own (the default), ask, accept-edits or sandbox-only."
 )
@@ -96,6 +103,7 @@ def new(
     branch: str | None,
     pull_request: str | None,
     with_repos: tuple[Path, ...],
+    machine: str | None,
     permission_mode: str | None,
     model: str | None,
     effort: str | None,
@@ -111,6 +119,7 @@ def new(
     Examples:
       agentdeck new refunds --agent claude --prompt "Add partial refunds"
       agentdeck new --agent claude,codex --prompt "Fix the flaky test"
+      agentdeck new search --on big --prompt "Index the catalogue"
       agentdeck new build -- make -j4
     """
     if prompt_file:
@@ -140,6 +149,7 @@ def new(
             branch=branch,
             pull_request=pull_request,
             with_repos=with_repos,
+            machine=None if machine == THIS_MACHINE else machine,
             permission_mode=permission_mode,
             model=model,
             effort=effort,
@@ -179,10 +189,10 @@ def _start(requests: list[NewAgent]) -> None:
             say(notice)
         record = agent.record
         how = " with NO SANDBOX" if record.sandbox is Backend.NONE else ""
-        say(f"Started {record.name}{how} on {record.branch}. Open it with `agentdeck {record.name}`.")
+        say(f"Started {agent.label}{how} on {record.branch}. Open it with `agentdeck {agent.label}`.")
         if after := requests[0].after:
             say(f"It waits until {after} has finished its turn.")
-        _warn_if_unsafe(record)
+        _warn_if_unsafe(record, agent.machine)
 
 
 def _preview(requests: list[NewAgent]) -> None:
@@ -194,9 +204,10 @@ def _preview(requests: list[NewAgent]) -> None:
             print()
         for label, text in preview.lines.items():
             print(f"{label:<9} {printable(text)}")
-        _warn_if_unsafe(preview.record)
+        if not requests[0].machine:
+            _warn_if_unsafe(preview.record)
 
 
-def _warn_if_unsafe(record: AgentRecord) -> None:
-    if warning := connect().version_warning(record):
+def _warn_if_unsafe(record: AgentRecord, machine: str | None = None) -> None:
+    if warning := connect().on(machine).version_warning(record):
         say(warning)

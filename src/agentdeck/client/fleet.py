@@ -21,15 +21,17 @@ from agentdeck.client.others import Others
 
 if TYPE_CHECKING:
     import socket
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Iterator, Mapping
     from pathlib import Path
 
     from agentdeck.api.agent import Agent, Resumed
     from agentdeck.api.fleet import MachineState
     from agentdeck.api.machine import Machine
+    from agentdeck.api.review import Review
     from agentdeck.api.screen import Colors
     from agentdeck.api.trace import Entry, Query
     from agentdeck.api.trash import Trash
+    from agentdeck.api.work import FileChange
 
 T = TypeVar("T")
 
@@ -69,6 +71,20 @@ class Fleet:
 
     def connect(self, key: str) -> socket.socket:
         return self.on(machine_of(key)).connect(key)
+
+    def review_against(self, agent: Agent, other: Agent) -> Review:
+        from agentdeck.client.comparing import side_by_side
+
+        machine, pair = side_by_side(self.on, [agent, other], fresh=True)
+        return machine.review_against(*pair)
+
+    def patch_against(
+        self, agent: Agent, other: Agent, review: Review, change: FileChange | None = None
+    ) -> Iterator[bytes]:
+        from agentdeck.client.comparing import side_by_side
+
+        machine, (agent, other) = side_by_side(self.on, [agent, other], fresh=False)
+        return machine.patch_against(agent, other, review, change)
 
     def find_agent(self, reference: str, directory: Path, *, salvage: bool = False) -> Agent:
         machine, reference = self._locate(reference, lambda each: each.list_agents().agents, remembered=True)
@@ -163,6 +179,9 @@ class Fleet:
 
     def update_ended(self, agents: list[Agent]) -> None:
         self._ask_about(agents, lambda machine, some: machine.update_ended(some))
+
+    def update_pull_requests(self, agents: list[Agent]) -> None:
+        self._ask_about(agents, lambda machine, some: machine.update_pull_requests(some))
 
     def _ask_about(self, agents: list[Agent], ask: Callable[[Machine, list[Agent]], T]) -> list[T]:
         """Asks each machine that answers about its own."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from agentdeck.api.errors import ErrorCode, Problem, UserError
 from agentdeck.api.fleet import Address, MachineState, Reach
 from agentdeck.api.machine import Machine
 from agentdeck.client import registry, translation
+from agentdeck.client.away import Away
 from agentdeck.client.line import Line
 from agentdeck.client.ssh import serve_command
 from agentdeck.link import calls
@@ -28,9 +29,9 @@ class RemoteMachine:
             partial(serve_command, address, may_ask=may_ask), may_ask=may_ask, ahead=self._heard.ahead
         )
 
-    @property
+    @cached_property
     def machine(self) -> Machine:
-        return cast(Machine, self)
+        return cast(Machine, Away(self.name, cast(Machine, self)))
 
     @property
     def state(self) -> MachineState:

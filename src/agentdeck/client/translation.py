@@ -1,14 +1,16 @@
 """Restates values as they cross to or from another machine, whose keys and clocks are its own."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
+from agentdeck.api.agent import Agent, AgentRecord
 from agentdeck.api.fleet import Clock
 from agentdeck.api.relative import Relative
+from agentdeck.client import restating
 
-Changes = dict[Relative, Callable[[Any], Any]]
+Changes = dict[Relative | type, Callable[[Any], Any]]  # that of a type follows those of its fields
 _Step = Callable[[Any, Changes], Any]
 
 
@@ -19,6 +21,8 @@ def inward(machine: str, ahead: Clock) -> Changes:
         Relative.MACHINE: lambda _: machine,
         Relative.MOMENT: lambda moment: moment - ahead.time,
         Relative.UPTIME: lambda uptime: uptime - ahead.uptime,
+        AgentRecord: partial(restating.record_here, machine),
+        Agent: partial(restating.agent_here, machine),
     }
 
 
@@ -28,6 +32,7 @@ def outward(machine: str, ahead: Clock) -> Changes:
         Relative.MACHINE: lambda _: None,
         Relative.MOMENT: lambda moment: moment + ahead.time,
         Relative.UPTIME: lambda uptime: uptime + ahead.uptime,
+        AgentRecord: restating.record_there,
     }
 
 
@@ -70,6 +75,7 @@ def _step_for_fields(shape: type) -> _Step | None:
 
     def step_through(value: Any, changes: Changes) -> Any:
         changed = {name: step(getattr(value, name), changes) for name, step in steps.items()}
-        return shape(**{name: getattr(value, name) for name in fields} | changed)
+        restated = shape(**{name: getattr(value, name) for name in fields} | changed)
+        return changes[shape](restated) if shape in changes else restated
 
     return step_through if steps else None

@@ -24,13 +24,18 @@ def answers_path(repo: Path) -> Path:
     return paths.config_dir() / "projects" / f"{paths.repo_key(repo.resolve())}.toml"
 
 
+def carried_path(repo: Path) -> Path:
+    """The settings that came with a repository from another machine. This machine's own win over them."""
+    return answers_path(repo).with_suffix(".carried.toml")
+
+
 def load_config(repo: Path | None) -> Config:
-    return msgspec.convert(_merged(repo), Config)
+    return msgspec.convert(merged_settings(repo), Config)
 
 
 def agent_overrides(repo: Path | None) -> dict[str, dict[str, object]]:
     """The `[agents.NAME]` tables, with only the keys that were written."""
-    overrides: dict[str, dict[str, object]] = _merged(repo).get("agents", {})
+    overrides: dict[str, dict[str, object]] = merged_settings(repo).get("agents", {})
     return overrides
 
 
@@ -40,10 +45,11 @@ def untrusted_project_file(repo: Path) -> Path | None:
     return path if os.path.lexists(path) and trusted_content(repo) is None else None
 
 
-def _merged(repo: Path | None) -> Table:
+def merged_settings(repo: Path | None) -> Table:
     sources = [(config_path(), read_bytes(config_path()), paths.config_dir())]
     if repo is not None:
-        answers = answers_path(repo)
+        answers, carried = answers_path(repo), carried_path(repo)
+        sources.insert(0, (carried, read_bytes(carried), repo))
         sources += [(repo / PROJECT_FILE, trusted_content(repo), repo), (answers, read_bytes(answers), repo)]
     tables = [checked_table(TomlFile(path, decode(path, data)), base) for path, data, base in sources if data]
     return reduce(merge_tables, tables, {})

@@ -37,6 +37,7 @@ class WorkspaceRecord(Struct, kw_only=True):
     trashed: bool = False
     position: int = 0  # of its repository among those of the task, each of which has a workspace
     prefix: str = ""  # the way to it from the first one, as the agent sees them, such as `../lib/`
+    stand_in: bool = False  # its agent is on another machine, so its worktree has no files
 
     def write(self, state: Path) -> None:
         write_with_spare(state / "workspace.json", self, version=RECORD_FORMAT)
@@ -55,6 +56,7 @@ class Checkout:
         self.number = number
         self.base = record.base
         self.guarded = record.private
+        self.stand_in = record.stand_in
         self.name = record.name
         self.branch = self.record.branch or BRANCH_PREFIX + record.name
         self.ref = f"refs/heads/{self.branch}"

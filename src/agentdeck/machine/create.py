@@ -94,7 +94,7 @@ def project_for(request: NewAgent) -> Project:
     record = AgentRecord(
         name=request.name,
         repo=str(repo),
-        branch=branches.branch_name(request, config),
+        branch=branches.branch_name(request, config, repo),
         worktree=worktree_for(repo, request.name),
         agent=agent,
         command=request.command or profile.command,
@@ -110,6 +110,8 @@ def project_for(request: NewAgent) -> Project:
         at_checkout=bool(checkout and backend is not Backend.NONE and can_be_covered(checkout, profile)),
         subdirectory=subdirectory_of(request.directory, repository),
     )
+    if request.carried:
+        record = replace(record, ticket=request.carried.ticket, subdirectory=request.carried.subdirectory)
     for place in dict.fromkeys(request.with_repos):
         _, other = other_repo_at(request.directory / os.path.expanduser(place), record, profile)
         record = replace(record, others=(*record.others, other))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.fleet import Clock
+from agentdeck.machine.hosting.calls import Hosting
 from agentdeck.store.agent_dir import AgentDir, list_agents
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 _PIECE_BYTES = 1 << 16
 
 
-class LocalMachine:
+class LocalMachine(Hosting):
     def __init__(self) -> None:
         self._reviewers: dict[str, Reviewer] = {}  # that of each agent's last review
         self._searches: dict[str, dict[str, Search]] = {}  # by text, then by agent
@@ -400,14 +401,16 @@ class LocalMachine:
 
         return settle(agent, keep=keep, seen=seen)
 
-    def run_check(self, agent: Agent, review: Review, progress: Progress) -> Check:
+    def run_check(
+        self, agent: Agent, review: Review, progress: Progress, command: str | None = None
+    ) -> Check:
         from agentdeck.machine import own_process
         from agentdeck.machine.review.check import run_check
 
         if not own_process.is_main_thread():
-            check: Check = own_process.call("run_check", agent, review, progress)
+            check: Check = own_process.call("run_check", agent, review, progress, command)
             return check
-        return run_check(agent, self._last_reviewer(agent), review, progress)
+        return run_check(agent, self._last_reviewer(agent), review, progress, command)
 
     def check_warning(self, agent: Agent, review: Review) -> str | None:
         from agentdeck.machine.review.check import check_warning

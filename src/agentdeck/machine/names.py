@@ -10,6 +10,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable, shorten
 from agentdeck.machine.lookup import project_of
 from agentdeck.store.agent_dir import AgentDir
+from agentdeck.store.stand_ins import live_stand_ins
 from agentdeck.system import paths
 
 MAX_NAME_LENGTH = 40
@@ -91,11 +92,12 @@ def names_for(name: str | None, task: str, agents: Sequence[str | None], directo
     room = MAX_NAME_LENGTH - len("-999") - max(6, *map(len, suffixes))
     stem = "-".join(words[:3])[: max(room, 0)].strip("-") or "task"
     repo = project_of(directory)
+    taken = COMMAND_NAMES | {each.record.name for each in live_stand_ins(str(repo))}
     stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(
         names
         for names in ([each + suffix for suffix in suffixes] for each in stems)
-        if not any(name in COMMAND_NAMES or agent_dir_for(repo, name).path.exists() for name in names)
+        if not any(name in taken or agent_dir_for(repo, name).path.exists() for name in names)
     )
 
 

@@ -32,6 +32,10 @@ def agents_dir() -> Path:
     return paths.state_dir() / "agents"
 
 
+def stand_ins_dir() -> Path:
+    return paths.state_dir() / "stand-ins"
+
+
 def announce_change() -> None:
     with suppress(OSError):
         (agents_dir() / ".changed").write_bytes(b"\n")
@@ -57,7 +61,8 @@ class AgentDir:
 
     @classmethod
     def for_key(cls, key: str) -> "AgentDir":
-        return cls(agents_dir() / key)
+        """Only a stand-in's has an `@`."""
+        return cls((stand_ins_dir() if "@" in key else agents_dir()) / key)
 
     def git_of(self, number: int) -> Path:
         """`git`, for each of the task's repositories. The first is 0."""

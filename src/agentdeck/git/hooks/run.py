@@ -20,6 +20,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from agentdeck.api.errors import HookRefused
 from agentdeck.api.text import printable
 from agentdeck.git.command import NO_HOOKS, GitError, explained
 from agentdeck.git.hooks.discovery import UsersHooks
@@ -99,6 +100,11 @@ def run_hook(
         hooks = UsersHooks(checkout, settings, main_checkout(checkout.common_dir))
         if not hooks.exist_for(event):
             return HookResult(message=message)
+        if sys.platform != "linux":
+            raise HookRefused(
+                f"Nothing was changed: your {event} hook could run the agent's code, and this system has no"
+                " sandbox for that. Land from a Linux machine, or skip your hooks with --no-verify."
+            )
         with scratch_directory() as scratch:
             files = checkout.files
             if files.is_dir():

@@ -24,6 +24,7 @@ from agentdeck.git.review.landed import already_landed
 from agentdeck.git.review.target import Target, carried_commits, default_target, landing_branch
 from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.git.sync.advance import is_mid_operation
+from agentdeck.git.sync.arrivals import last_arrival
 from agentdeck.git.sync.importer import imported_ref
 from agentdeck.git.worktree.linked import advice_on_missing
 from agentdeck.git.worktree.private import PrivateGit
@@ -64,7 +65,13 @@ class Reviewer:
                 store = self.stores.get(checkout.number)
                 if not store:
                     taken.append(Snapshot("", ""))
-                elif os.path.isdir(checkout.files) and not os.path.islink(checkout.files):
+                elif checkout.stand_in and (work := last_arrival(checkout)):
+                    taken.append(Snapshot(work.refs["HEAD"], work.tree, work.left_out, work.unfiltered))
+                elif (
+                    not checkout.stand_in
+                    and os.path.isdir(checkout.files)
+                    and not os.path.islink(checkout.files)
+                ):
                     taken.append(store.take(head_of(checkout), (also or {}).get(checkout.number, ())))
                 else:
                     head = head_of(checkout)
@@ -188,7 +195,7 @@ class Reviewer:
             landed=has_worked and result == target_tree and not conflicts and is_whole,
             conflicts=tuple(conflicts),
             unmergeable=unmergeable,
-            mid_operation=is_mid_operation(checkout.private if checkout.guarded else checkout.admin),
+            mid_operation=is_amid_operation(checkout),
             problem=self._problem(refs),
         )
 
@@ -267,7 +274,9 @@ class Reviewer:
 
     def _problem(self, refs: Mapping[str, str]) -> str | None:
         checkout, name = self.checkout, self.checkout.name
-        if not checkout.files.is_dir():
+        if checkout.stand_in and (work := last_arrival(checkout)) and work.problem:
+            return work.problem
+        if not checkout.files.is_dir() and not checkout.stand_in:
             advice = advice_on_missing(checkout)
             return f"Its worktree was moved or deleted, so only commits are shown. {advice}"
         if checkout.ref not in refs:
@@ -284,6 +293,8 @@ class Reviewer:
 
 def head_of(checkout: Checkout) -> str:
     """The commit that the agent stands on, as far as it has reached the user's repository."""
+    if checkout.stand_in and (work := last_arrival(checkout)):
+        return work.refs["HEAD"]
     candidates = [checkout.ref, imported_ref(checkout, checkout.ref), checkout.synced_ref]
     if not checkout.guarded:
         if checkout.admin.is_dir() and (head := checkout.worktree_git.commit_of("HEAD")):
@@ -294,6 +305,13 @@ def head_of(checkout: Checkout) -> str:
     if not checkout.admin.is_dir():  # in the trash, its branch's name may be another agent's
         candidates.insert(0, checkout.removed_ref)
     return next((refs[ref] for ref in candidates if ref in refs), checkout.record.start)
+
+
+def is_amid_operation(checkout: Checkout) -> bool:
+    """Whether the agent is in the middle of a merge or a rebase."""
+    if checkout.stand_in:
+        return bool((work := last_arrival(checkout)) and work.mid_operation)
+    return is_mid_operation(checkout.private if checkout.guarded else checkout.admin)
 
 
 def _in_order(files: Sequence[FileChange]) -> tuple[FileChange, ...]:

@@ -36,6 +36,10 @@ def list_checkpoints(workspace: Workspace) -> list[Checkpoint]:
         return [Checkpoint(0, checkouts[0].empty.stat().st_mtime, "start", starts, trees)]
 
 
+def write_checkpoints(workspace: Workspace, checkpoints: Sequence[Checkpoint]) -> None:
+    write_with_spare(workspace.state / _FILE, checkpoints, version=_FORMAT)
+
+
 def find_checkpoint(workspace: Workspace, number: int) -> Checkpoint:
     known = list_checkpoints(workspace)
     if not 0 <= number < len(known):
@@ -69,7 +73,7 @@ def save_checkpoint(reviewer: Reviewer, snapshots: Snapshots, label: str, *other
             for path in snapshot.left_out
         )
         known.append(Checkpoint(len(known), time.time(), label, heads, trees, left_out, numbers))
-        write_with_spare(workspace.state / _FILE, known, version=_FORMAT)
+        write_checkpoints(workspace, known)
     return known[-1]
 
 

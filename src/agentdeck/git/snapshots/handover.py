@@ -36,7 +36,7 @@ def hand_over(source: Workspace, target: Workspace) -> list[str]:
             if changes := list_changes(store, now.tree, goal.tree, counted=False):
                 store.put_back(now, changes)
             if now.head != goal.head:
-                _move_branch(target, store.checkout, now.head, goal.head)
+                move_branch(target, store.checkout, now.head, goal.head)
             left_out += [store.checkout.prefix + path for path in goal.left_out]
     target.sync()
     return left_out
@@ -59,7 +59,7 @@ def _copy_objects(source: SnapshotStore, target: SnapshotStore, snapshot: Snapsh
         target("index-pack", "--stdin", input=pack, timeout=LONG_TIMEOUT)
 
 
-def _move_branch(workspace: Workspace, checkout: Checkout, old: str, new: str) -> None:
+def move_branch(workspace: Workspace, checkout: Checkout, old: str, new: str) -> None:
     """As if the user had moved it, so that the next sync takes it to the agent."""
     if not workspace.private:
         Git(checkout.admin, checkout.files)("reset", "--quiet", "--mixed", new, "--")

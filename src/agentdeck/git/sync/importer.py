@@ -78,33 +78,41 @@ def import_work(
 
 def transfer(checkout: Checkout, inside: Git, tip: str, known: Collection[str]) -> None:
     """Borrowed objects come too, unless `known` reaches them: the user's gc may have taken the originals."""
-    git, partial = checkout.repository_git, checkout.record.partial
+    git = checkout.repository_git
     revisions = revision_range([tip], present(inside, known))
     pack = checkout.state / f"incoming-{tip}.pack"
     try:
         with pack.open("w+b") as file:
             options = ("--revs", "--stdout", "--quiet", "--delta-base-offset", "--missing=allow-any")
             inside("pack-objects", *options, input=revisions, output=file, timeout=_PACK_TIMEOUT)
-            file.flush()
-            # `--strict` also wants every linked object present, which in a partial clone they are not.
-            check = "--fsck-objects" if partial else "--strict"
-            git("-c", "pack.writeReverseIndex=false", "index-pack", check, str(pack), timeout=_PACK_TIMEOUT)
-        with pack.open("rb", buffering=0) as checked:
-            count = int.from_bytes(checked.read(12)[8:])
-            checked.seek(0)
-            store = ("unpack-objects", "-q") if count < _UNPACK_LIMIT else ("index-pack", "--stdin")
-            git(*store, input=checked, timeout=LONG_TIMEOUT)
+        check_pack(checkout, git, pack)
+        store_pack(git, pack)
     finally:
         pack.unlink(missing_ok=True)
         pack.with_suffix(".idx").unlink(missing_ok=True)
-    _require_whole(checkout, revisions)
+    require_whole(checkout, git, revisions)
 
 
-def _require_whole(checkout: Checkout, revisions: str) -> None:
+def check_pack(checkout: Checkout, git: Git, pack: Path) -> None:
+    """Writes its index beside it."""
+    # `--strict` also wants every linked object present, which in a partial clone they are not.
+    check = "--fsck-objects" if checkout.record.partial else "--strict"
+    git("-c", "pack.writeReverseIndex=false", "index-pack", check, str(pack), timeout=_PACK_TIMEOUT)
+
+
+def store_pack(git: Git, pack: Path) -> None:
+    with pack.open("rb", buffering=0) as checked:
+        count = int.from_bytes(checked.read(12)[8:])
+        checked.seek(0)
+        store = ("unpack-objects", "-q") if count < _UNPACK_LIMIT else ("index-pack", "--stdin")
+        git(*store, input=checked, timeout=LONG_TIMEOUT)
+
+
+def require_whole(checkout: Checkout, git: Git, revisions: str) -> None:
     """Raises GitError if an object that they reach is missing."""
     missing = ["--missing=allow-promisor"] if checkout.record.partial else []
     query = ("rev-list", "--objects", "--quiet", *missing, "--stdin")
-    checkout.repository_git(*query, input=revisions, timeout=_PACK_TIMEOUT)
+    git(*query, input=revisions, timeout=_PACK_TIMEOUT)
 
 
 def repair_refs(checkout: Checkout, inside: Git, host: dict[str, str]) -> bool:
@@ -134,7 +142,7 @@ def repair_refs(checkout: Checkout, inside: Git, host: dict[str, str]) -> bool:
 
 def _are_whole(checkout: Checkout, tips: Iterable[str], known: Iterable[str]) -> bool:
     try:
-        _require_whole(checkout, revision_range(tips, known))
+        require_whole(checkout, checkout.repository_git, revision_range(tips, known))
     except GitError as error:
         if error.killed:
             raise

@@ -54,6 +54,7 @@ class Workspace:
         progress: Callable[[str], None] = lambda sentence: None,
         position: int = 0,
         prefix: str = "",
+        stand_in: bool = False,
     ) -> "Workspace":
         """`base` None is the HEAD of the checkout asked about. A failure leaves nothing behind."""
         commit, base_ref = resolve_base(repository, base)
@@ -69,6 +70,7 @@ class Workspace:
             checkouts=[],
             position=position,
             prefix=prefix,
+            stand_in=stand_in,
         )
         workspace = cls(state.resolve(), record)
         start = (branch and branch.commit) or commit
@@ -251,7 +253,8 @@ class Workspace:
         with explained("check out the worktree"), exclusive(self.state):
             partial = aside(self.worktree)
             replace_file(partial / ".git", top.git_file, 0o644)
-            linked.check_out(top, read_settings(top.repository_git), partial)
+            if not top.stand_in:
+                linked.check_out(top, read_settings(top.repository_git), partial)
             if self.private:
                 guard.hide_submodules(top.worktree_git)
             partial.rename(self.worktree)
@@ -287,6 +290,9 @@ class Workspace:
         checkout.empty.mkdir(parents=True)
         self._record.write(self.state)  # first, so that a crash leaves something that can be removed
         linked.add_worktree(checkout, source)
+        if checkout.stand_in:
+            checkout.repository_git.update_refs([f"update {checkout.start_ref} {source.commit}"])
+            return
         linked.check_out(checkout, settings, checkout.files)
         encrypting = [each for each in filters_in(settings) if each.is_git_crypt]
         if self.private and in_use(Git(checkout.admin, checkout.files), encrypting):

@@ -28,7 +28,7 @@ from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes, read_notes
 from agentdeck.system.linux.nofollow import closing_fd
 
-_KEPT_OUTPUT = 32 << 10
+KEPT_OUTPUT = 32 << 10
 
 
 def _configured_check(agent: Agent) -> str | None:
@@ -53,15 +53,21 @@ def check_command(agent: Agent) -> str:
     )
 
 
-def run_check(agent: Agent, reviewer: Reviewer, review: Review, on_line: Callable[[str], None]) -> Check:
+def run_check(
+    agent: Agent,
+    reviewer: Reviewer,
+    review: Review,
+    on_line: Callable[[str], None],
+    command: str | None = None,
+) -> Check:
     """Call it from the main thread: for an agent that has ended, it builds the sandbox itself."""
-    command, directory, tail = check_command(agent), AgentDir.for_key(agent.key), bytearray()
+    command, directory, tail = command or check_command(agent), AgentDir.for_key(agent.key), bytearray()
     require_merged(review, "There is no result to check")
 
     pending = bytearray()
 
     def collect(data: bytes) -> None:
-        tail[:] = (tail + data)[-_KEPT_OUTPUT:]
+        tail[:] = (tail + data)[-KEPT_OUTPUT:]
         *lines, pending[:] = (pending + data).split(b"\n")
         for line in lines:
             on_line(line.decode(errors="replace").removesuffix("\r"))

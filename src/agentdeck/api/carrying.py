@@ -1,0 +1,47 @@
+"""What crosses between two machines when one runs an agent on the other's repository."""
+
+from msgspec import Struct
+
+from agentdeck.api.relative import Where
+
+TICKET = r"[0-9a-f]{16}"
+
+
+class Place(Struct, frozen=True):
+    """The copy of a repository that another machine keeps for its agents."""
+
+    machine: Where
+    project: str  # tells it from other repositories of that name
+    repo_name: str
+    ticket: str  # of the agent that it is wanted for
+
+
+class Kit(Struct, frozen=True, kw_only=True):
+    """What the copy gets beside commits. It holds no secret."""
+
+    object_format: str = "sha1"
+    git_settings: tuple[tuple[str, str], ...] = ()
+    excludes: bytes = b""
+    attributes: bytes = b""
+    settings: str = ""  # in the form of `config.toml`
+    trusted: str | None = None  # the digest of the project's settings file, if the user trusts it
+
+
+class Carried(Struct, frozen=True, kw_only=True):
+    """How a new agent begins in such a copy. The machine that asks for it has decided all of this."""
+
+    ticket: str
+    branch: str
+    start: str  # a commit
+    subdirectory: str = ""
+
+
+class WorkThere(Struct, frozen=True, kw_only=True):
+    """What a machine says of an agent's work. It counts once the objects have been imported."""
+
+    refs: dict[str, str]  # the agent's branch, those that it has made, and `HEAD`
+    tree: str  # its files, committed or not
+    left_out: tuple[str, ...] = ()
+    unfiltered: bool = False
+    mid_operation: bool = False
+    problem: str | None = None

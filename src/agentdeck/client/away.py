@@ -1,0 +1,287 @@
+"""Another machine, with the agents that were started there from this machine's repositories.
+
+Whatever is about such an agent's work is done here, on its stand-in: see `machine/away`. All other calls go
+on to that machine, and so do all calls about an agent that someone has started there.
+"""
+
+from __future__ import annotations
+
+import time
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import ErrorCode, Problem, UserError
+from agentdeck.api.text import format_duration
+from agentdeck.client.restating import is_only_saved
+from agentdeck.store.stand_ins import StandIn, stand_in_for, stand_ins
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from agentdeck.api.agent import AgentRecord
+    from agentdeck.api.card import Entry
+    from agentdeck.api.evidence import Check, Evidence
+    from agentdeck.api.machine import Machine, Progress
+    from agentdeck.api.review import Checkpoint, Review, Reviewed, Terms
+    from agentdeck.api.tasks import NewAgent, Preview
+    from agentdeck.client.away_trash import AwayTrash
+    from agentdeck.machine.away.exchange import Exchange
+
+_DONE_HERE = (
+    *("patch", "check_warning", "ways_to_land", "show_feedback"),
+    *("notes", "mark_viewed", "replace_comment"),
+)
+_MAKES_A_MESSAGE = ("send_comments", "send_feedback")
+_ABOUT_THE_TRASH = (
+    *("remove", "list_trashed", "tidy_trash", "find_trashed"),
+    *("restore", "restore_trashed", "delete_trashed"),
+)
+_OUT_OF_REACH = (ErrorCode.UNREACHABLE, ErrorCode.NOT_INSTALLED, ErrorCode.NOT_RUNNING)
+
+
+class Away:
+    def __init__(self, name: str, far: Machine) -> None:
+        self.name = name
+        self.far = far
+
+    @cached_property
+    def _here(self) -> Machine:
+        from agentdeck.machine.local import LocalMachine
+
+        return LocalMachine()
+
+    @cached_property
+    def _trash(self) -> AwayTrash:
+        from agentdeck.client.away_trash import AwayTrash
+
+        return AwayTrash(self)
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        there: Callable[..., Any] = getattr(self._trash if method in _ABOUT_THE_TRASH else self.far, method)
+
+        def passed_on(*arguments: object, **options: object) -> Any:
+            if arguments and isinstance(arguments[0], Agent) and method not in _ABOUT_THE_TRASH:
+                _require_there(arguments[0])
+            return there(*arguments, **options)
+
+        if method not in (*_DONE_HERE, *_MAKES_A_MESSAGE):
+            return passed_on
+
+        def call(agent: Agent, *arguments: object, **options: object) -> Any:
+            if not (stand_in := self.stand_in(agent)):
+                return there(agent, *arguments, **options)
+            result = getattr(self._here, method)(stand_in.directory.read(), *arguments, **options)
+            if method in _MAKES_A_MESSAGE:
+                self._deliver(agent, stand_in)
+            return result
+
+        return call
+
+    def stand_in(self, agent: Agent) -> StandIn | None:
+        return stand_in_for(self.name, agent.record)
+
+    def exchange(self, agent: Agent, stand_in: StandIn) -> Exchange:
+        from agentdeck.machine.away.exchange import Exchange
+
+        _require_there(agent)
+        return Exchange(self.far, agent, stand_in)
+
+    def as_saved(self, stand_in: StandIn, why: str) -> Agent:
+        """For an agent that its machine does not list."""
+        agent = stand_in.directory.read()
+        status = replace(agent.status, message=why, since=stand_in.ties().removed or agent.status.since)
+        record = replace(agent.record, worktree="", checkout=None)
+        return replace(agent, key=stand_in.directory.key, record=record, status=status, machine=self.name)
+
+    # Finding and starting.
+
+    def find_agent(self, reference: str, directory: Path, *, salvage: bool = False) -> Agent:
+        """The current repository is one of this machine, so the choice is made here."""
+        from agentdeck.machine.lookup import choose
+
+        try:
+            found = choose(reference, self.far.list_agents().agents, directory)
+            return found or self.far.find_agent(reference, Path("/"), salvage=salvage)
+        except UserError as error:
+            why = str(error) if error.code in _OUT_OF_REACH else f"{self.name} no longer has this agent."
+            saved = [self.as_saved(each, why) for each in stand_ins(self.name) if not each.ties().removed]
+            if error.code is not ErrorCode.DAMAGED and (found := choose(reference, saved, directory)):
+                return found
+            raise
+
+    def preview(self, request: NewAgent) -> Preview:
+        from agentdeck.machine.away.start import preview
+
+        return preview(request)
+
+    def card(self, requests: list[NewAgent]) -> list[Entry]:
+        """That machine makes it, once it has the repository. It then comes to the inbox."""
+        return []
+
+    def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
+        from agentdeck.machine.away import start
+        from agentdeck.machine.branches import check_branches
+
+        check_branches(requests)
+        plans = list(map(start.plan_start, requests))
+        for plan in plans:
+            start.clear_the_way(self.far, plan)
+        for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
+            progress(warning)
+        if stays := dict.fromkeys(phrase for plan in plans for phrase in plan.stays):
+            progress(f"Not sent to {self.name}: {'; '.join(stays)}.")
+        for plan in plans:
+            yield start.start(self.far, plan, progress)
+
+    def add_repository(self, agent: Agent, directory: Path, progress: Progress) -> AgentRecord:
+        if self.stand_in(agent):
+            raise UserError(
+                f"{agent.label} can have only one repository, since the work in another would not come back."
+            )
+        return self.far.add_repository(agent, directory, progress)
+
+    def stop(self, agent: Agent) -> None:
+        """Its work comes here too, so it can be reviewed while its machine is off."""
+        _require_there(agent)
+        self.far.stop(agent)
+        if stand_in := self.stand_in(agent):
+            with suppress(UserError):  # a review says why
+                self.exchange(agent, stand_in).sync()
+
+    def resume(self, agent: Agent) -> Agent:
+        _require_there(agent)
+        if stand_in := self.stand_in(agent):
+            with suppress(UserError):  # it should see its base as it is now
+                self.exchange(agent, stand_in).sync()
+        return self.far.resume(agent)
+
+    # Its work.
+
+    def synced(self, agent: Agent, stand_in: StandIn) -> tuple[Agent, str | None]:
+        """The stand-in as an agent of this machine, and what to say if its work may be out of date."""
+        remark = None
+        try:
+            self.exchange(agent, stand_in).sync()
+        except UserError as error:
+            imported = stand_in.ties().imported
+            if error.code not in _OUT_OF_REACH or not imported:
+                raise
+            remark = f"{error} This is its work as it was {format_duration(time.time() - imported)} ago."
+        return stand_in.directory.read(), remark
+
+    def review(self, agent: Agent, **options: Any) -> Review:
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.review(agent, **options)
+        own, remark = self.synced(agent, stand_in)
+        return _remarked(self._here.review(own, **options), remark)
+
+    def show_review(self, agent: Agent, **options: Any) -> Reviewed:
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.show_review(agent, **options)
+        own, remark = self.synced(agent, stand_in)
+        options["fresh"] = True  # no runner has looked at the stand-in
+        shown = self._here.show_review(own, **options)
+        return shown._replace(review=_remarked(shown.review, remark))
+
+    def checkpoints(self, agent: Agent) -> list[Checkpoint]:
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.checkpoints(agent)
+        self.exchange(agent, stand_in).import_checkpoints()
+        return self._here.checkpoints(stand_in.directory.read())
+
+    def review_checkpoint(self, agent: Agent, number: int) -> Review:
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.review_checkpoint(agent, number)
+        self.exchange(agent, stand_in).import_checkpoints()
+        return self._here.review_checkpoint(stand_in.directory.read(), number)
+
+    def evidence(self, agent: Agent, review: Review) -> Evidence:
+        from agentdeck.api.evidence import Evidence
+        from agentdeck.machine.away.exchange import with_check
+
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.evidence(agent, review)
+        observed = Evidence()
+        with _unless_out_of_reach():  # which the review has said
+            observed = self.exchange(agent, stand_in).observed(review)
+        return with_check(observed, stand_in, review)
+
+    def run_check(self, agent: Agent, review: Review, progress: Progress) -> Check:
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.run_check(agent, review, progress)
+        return self.exchange(agent, stand_in).run_check(review, progress)
+
+    def land(self, agent: Agent, terms: Terms, *, seen: Review | None = None, **way: bool) -> list[str]:
+        """The landing itself needs no link, so none that is cut can leave it half done."""
+        from agentdeck.machine.review.work import last_review
+
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.land(agent, terms, seen=seen, **way)
+        own, remark = self.synced(agent, stand_in)
+        if remark and not (seen or last_review(own)):
+            raise UserError(
+                f"Nothing was changed. {remark} To land that, see it first with `agentdeck diff`."
+            )
+        said = self._here.land(own, terms, seen=seen, **way)
+        if not remark:
+            with suppress(UserError):  # the next review tells it
+                self.exchange(agent, stand_in).sync()
+                self._here.update_ended([own])
+        return [*said, remark] if remark else said
+
+    def ask_to_rebase(self, agent: Agent, review: Review) -> None:
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.ask_to_rebase(agent, review)
+        self.exchange(agent, stand_in).send_target(review)
+        self._here.ask_to_rebase(stand_in.directory.read(), review)
+        return self._deliver(agent, stand_in)
+
+    def take_back_messages(self, agent: Agent) -> str:
+        texts = [self.far.take_back_messages(agent)]
+        if stand_in := self.stand_in(agent):
+            texts.append(self._here.take_back_messages(stand_in.directory.read()))
+        return "\n\n".join(filter(None, texts))
+
+    def update_ended(self, agents: list[Agent]) -> None:
+        self._update("update_ended", agents)
+
+    def update_pull_requests(self, agents: list[Agent]) -> None:
+        self._update("update_pull_requests", agents)
+
+    def _update(self, method: str, agents: list[Agent]) -> None:
+        found = [(agent, self.stand_in(agent)) for agent in agents]
+        getattr(self._here, method)(
+            [each.directory.read() for _, each in found if each and each.ties().imported]
+        )
+        if others := [agent for agent, each in found if not each]:
+            getattr(self.far, method)(others)
+
+    def _deliver(self, agent: Agent, stand_in: StandIn) -> None:
+        try:
+            self.exchange(agent, stand_in).deliver_messages()
+        except UserError as error:
+            error.args = (f"{error} The message is kept, and goes at your next review of {agent.label}.",)
+            raise
+
+
+def _require_there(agent: Agent) -> None:
+    if is_only_saved(agent):
+        raise Problem(ErrorCode.UNREACHABLE, agent.status.message or "").as_error()
+
+
+def _remarked(review: Review, remark: str | None) -> Review:
+    return replace(review, problem=" ".join(filter(None, (remark, review.problem))) or None)
+
+
+@contextmanager
+def _unless_out_of_reach() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        if error.code not in _OUT_OF_REACH:
+            raise

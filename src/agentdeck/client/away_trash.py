@@ -1,0 +1,148 @@
+"""Another machine's trash, together with the copies of its agents' work that were saved here.
+
+That machine keeps the whole agent, with its ignored files and its conversation. The copy here goes only when
+nothing would be lost with it, or the user says so, whatever that machine says.
+"""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
+from agentdeck.api.trash import Removed, Trash, Trashed
+from agentdeck.api.work import name_list
+from agentdeck.client.restating import is_only_saved
+from agentdeck.config.load import load_config
+from agentdeck.machine.away import trash
+from agentdeck.machine.lookup import choose
+from agentdeck.store.stand_ins import StandIn, stand_ins
+
+if TYPE_CHECKING:
+    from agentdeck.client.away import Away
+
+_DAY = 86400
+
+
+class AwayTrash:
+    def __init__(self, away: "Away") -> None:
+        self._away, self._far = away, away.far
+
+    def remove(self, agent: Agent) -> Removed:
+        if not (stand_in := self._away.stand_in(agent)):
+            return self._far.remove(agent)
+        if is_only_saved(agent):
+            if any(each.record.ticket == stand_in.ticket for each in self._far.list_agents().agents):
+                raise UserError(f"{agent.label} can be reached again. Repeat the command.")
+            has_work = bool(stand_in.ties().imported)
+            trash.put_away(stand_in)
+            return Removed(has_work, False)
+        self._far.stop(agent)
+        if not stand_in.ties().removed:  # or else an earlier try has saved it
+            exchange = self._away.exchange(agent, stand_in)
+            try:
+                exchange.sync()
+                exchange.import_checkpoints()
+            except UserError as error:
+                error.args = (
+                    f"{agent.label} was stopped, but not removed: its work is not saved here. {error}",
+                )
+                raise
+        removed = self._far.remove(agent)
+        trash.put_away(stand_in)
+        return removed._replace(trashed=True)
+
+    def list_trashed(self) -> list[Agent]:
+        theirs = self._far.list_trashed()
+        return sorted([*theirs, *self._only_here(theirs)], key=lambda agent: agent.status.since)
+
+    def _only_here(self, theirs: list[Agent]) -> list[Agent]:
+        tickets = {agent.record.ticket for agent in theirs}
+        return [
+            self._away.as_saved(each, "only its work was kept")
+            for each in stand_ins(self._away.name)
+            if each.ties().removed and each.ticket not in tickets
+        ]
+
+    def tidy_trash(self, *, early: bool = False) -> Trash:
+        deleted, kept, problems = self._far.tidy_trash(early=early)
+        gone = {agent.record.ticket for agent in deleted}
+        for agent in self._only_here([each.agent for each in kept]):
+            stand_in = self._stand_in(agent)
+            landed, losses = trash.assess(stand_in)
+            expires = None if losses else _expiry_of(agent)
+            if not losses and (early or stand_in.ticket in gone or (expires and expires <= time.time())):
+                trash.delete(stand_in)
+                deleted += [] if stand_in.ticket in gone else [agent]
+            else:
+                deleted = [each for each in deleted if each.record.ticket != stand_in.ticket]
+                kept.append(Trashed(agent, 0, landed, losses, expires))
+        return Trash(deleted, kept, problems)
+
+    def find_trashed(self, reference: str, directory: Path, older: int = 0) -> Agent:
+        trashed = self.list_trashed()
+        latest = {(agent.record.repo, agent.record.name): agent for agent in trashed}
+        if not (found := choose(reference, list(latest.values()), directory)):
+            return self._far.find_trashed(reference, Path("/"), older)
+        record = found.record
+        namesakes = [
+            each for each in trashed if (each.record.repo, each.record.name) == (record.repo, record.name)
+        ]
+        if older >= len(namesakes):
+            name = printable(record.name)
+            raise UserError(f"The trash has no {name} that old: it holds {len(namesakes)} of that name.")
+        return namesakes[-1 - older]
+
+    def restore(self, reference: str, directory: Path, older: int = 0) -> Agent:
+        """An agent that is back there already may have been cut off before its branch came back here."""
+        listed = choose(reference, self._far.list_agents().agents, directory)
+        if listed and (stand_in := self._away.stand_in(listed)) and stand_in.ties().removed:
+            trash.bring_back(stand_in)
+            return listed
+        return self.restore_trashed(self.find_trashed(reference, directory, older))
+
+    def restore_trashed(self, agent: Agent) -> Agent:
+        if not (stand_in := self._away.stand_in(agent)):
+            return self._far.restore_trashed(agent)
+        trash.bring_back(stand_in)
+        if is_only_saved(agent):
+            return self._away.as_saved(stand_in, "only its work was kept")
+        try:
+            restored = self._far.restore_trashed(agent)
+        except UserError:
+            trash.put_away(stand_in)
+            raise
+        with suppress(UserError):
+            self._away.exchange(restored, stand_in).sync()
+        return restored
+
+    def delete_trashed(self, agent: Agent, accepted: list[str] | None) -> list[str]:
+        if not (stand_in := self._away.stand_in(agent)):
+            return self._far.delete_trashed(agent, accepted)
+        lost = [] if is_only_saved(agent) else self._far.delete_trashed(agent, accepted)
+        trash.put_away(stand_in)  # if it was removed there, and not from here
+        if not stand_in.directory.path.exists():
+            return lost
+        losses = trash.assess(stand_in)[1]
+        if accepted is not None and not set(losses) <= set(accepted):
+            name = agent.record.name
+            raise UserError(
+                f"Deleting {name} would lose: {name_list(losses)}.\n"
+                f"`agentdeck restore {name}` brings it back. To delete it all the same, add --force."
+            )
+        trash.delete(stand_in)
+        return list(dict.fromkeys((*losses, *lost)))
+
+    def _stand_in(self, agent: Agent) -> StandIn:
+        stand_in = self._away.stand_in(agent)
+        assert stand_in
+        return stand_in
+
+
+def _expiry_of(agent: Agent) -> float | None:
+    with suppress(UserError):
+        if days := load_config(Path(agent.record.repo)).worktree.trash_days:
+            return agent.status.since + days * _DAY
+    return None

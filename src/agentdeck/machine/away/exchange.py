@@ -1,0 +1,169 @@
+"""Brings a stand-in and its agent up to date with each other. Any step can be cut off, and then repeated."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from msgspec.structs import replace
+
+from agentdeck.api.agent import Agent
+from agentdeck.api.carrying import Place
+from agentdeck.api.errors import UserError
+from agentdeck.api.evidence import Check, Evidence
+from agentdeck.api.machine import Machine, Progress
+from agentdeck.api.review import Checkpoint, Review
+from agentdeck.api.text import printable, shorten
+from agentdeck.api.work import ABSENT, GITLINK
+from agentdeck.git.command import explained
+from agentdeck.git.locks import exclusive
+from agentdeck.git.merge.refusals import require_merged
+from agentdeck.git.review.target import target_at
+from agentdeck.git.snapshots.checkpoints import list_checkpoints, write_checkpoints
+from agentdeck.git.snapshots.store import SnapshotStore
+from agentdeck.git.sync import arrivals
+from agentdeck.git.sync.mirror import SHOWN
+from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.machine.away.sending import send_commit
+from agentdeck.machine.review.check import KEPT_OUTPUT, changed_since_check, check_command
+from agentdeck.machine.review.work import open_reviewer
+from agentdeck.store.review_notes import editing_notes, read_notes
+from agentdeck.store.stand_ins import StandIn, Ties
+
+_MAX_SHARED = 50
+_MAX_CHECKPOINTS = 10_000
+_MAX_ANSWER = 20_000
+
+
+def place_of(stand_in: StandIn) -> Place:
+    return Place(stand_in.machine, stand_in.ties().project, stand_in.record.repo_name, stand_in.ticket)
+
+
+class Exchange:
+    """`agent` is the one on `far`."""
+
+    def __init__(self, far: Machine, agent: Agent, stand_in: StandIn) -> None:
+        self._far, self._agent, self._stand_in = far, agent, stand_in
+        self._directory = stand_in.directory
+        self._workspace = Workspace.open(self._directory.git)
+        self._checkout = self._workspace.checkouts[0]
+        self._git = self._checkout.repository_git
+        self._place = place_of(stand_in)
+        self._fetch = partial(far.pack_work, agent)
+
+    def sync(self) -> None:
+        """Gives the agent what it is owed, then imports its work."""
+        checkout = self._checkout
+        self.deliver_messages()
+        with self._turn() as ties:
+            if checkout.base:
+                self._send_ref(ties, checkout.base)
+            refs = self._git.refs(checkout.ref, checkout.synced_ref)
+            branch, synced = refs.get(checkout.ref), refs.get(checkout.synced_ref)
+            if branch and synced and branch != synced:  # a landing has committed its uncommitted work
+                self._send(ties, branch)
+                self._far.take_commit(self._agent, synced, branch)
+            work = arrivals.checked(self._far.describe_work(self._agent), checkout)
+            last, store = arrivals.last_arrival(checkout), SnapshotStore(checkout)
+            known = [checkout.record.start, *ties.shared, *(last.refs.values() if last else ())]
+            arrivals.import_objects(
+                checkout, self._git, "commit", set(work.refs.values()), known, self._fetch
+            )
+            trees = [self._git.tree_of(work.refs["HEAD"]), *([last.tree] if last else ())]
+            arrivals.import_objects(checkout, store, "tree", [work.tree], trees, self._fetch)
+            arrivals.note_arrival(checkout, work, branch)
+            ties.imported = time.time()
+            self._note_answer()
+
+    def send_target(self, review: Review) -> None:
+        """For an agent that is asked to rebase on it."""
+        with self._turn() as ties:
+            for ref in (review.target, *(f"refs/{kind}/{review.base}" for kind in ("heads", "remotes"))):
+                if ref:
+                    self._send_ref(ties, ref)
+
+    def deliver_messages(self) -> None:
+        """One that cannot be delivered now stays, for the next try."""
+        with exclusive(self._checkout.empty.parent):
+            for message in read_notes(self._directory).outbox:
+                self._far.queue_message(self._agent, message)
+                with editing_notes(self._directory) as notes:
+                    notes.outbox = [each for each in notes.outbox if each != message]
+
+    def import_checkpoints(self) -> None:
+        theirs = self._far.checkpoints(self._agent)[:_MAX_CHECKPOINTS]
+        with self._turn():
+            store, known = SnapshotStore(self._checkout), list_checkpoints(self._workspace)
+            found = [known[0], *(_checked(each, number) for number, each in enumerate(theirs) if number)]
+            trees = ({each.trees[0] for each in side} for side in (found, known))
+            arrivals.import_objects(self._checkout, store, "tree", next(trees), next(trees), self._fetch)
+            write_checkpoints(self._workspace, found)
+
+    def observed(self, review: Review) -> Evidence:
+        deleted = tuple(change for change in review.changed if change.mode == ABSENT)
+        own = Review(snapshots=review.snapshots, origins=(), results=(), base="", files=deleted)
+        return self._far.evidence(self._agent, own)
+
+    def run_check(self, review: Review, progress: Progress) -> Check:
+        """It runs there, beside the agent's dependencies, on the result that was worked out here."""
+        command = check_command(self._directory.read())
+        require_merged(review, "There is no result to check")
+        store, top = SnapshotStore(self._checkout), review.top
+        with self._turn():
+            for tree in {top.tree, review.results[0]}:
+                commit = store.temporary_commit(tree, top.head)
+                send_commit(self._far, self._place, self._checkout, commit, git=store)
+        nested = tuple(change for change in review.changed if change.mode == GITLINK)
+        result = Review(snapshots=review.snapshots, origins=(), results=review.results, base="", files=nested)
+        told = self._far.run_check(self._agent, result, progress, command)
+        output = told.output[-KEPT_OUTPUT:].encode(errors="replace").decode()
+        check = replace(told, command=command, time=time.time(), trees=review.results, output=output)
+        with editing_notes(self._directory) as notes:
+            notes.check = check
+        return check
+
+    @contextmanager
+    def _turn(self) -> Iterator[Ties]:
+        with explained(f"bring the work from {self._place.machine}"), exclusive(self._directory.path):
+            ties = self._stand_in.ties()
+            if ties.removed:
+                name = self._stand_in.record.name
+                raise UserError(f"{name} is in the trash here. `agentdeck restore {name}` brings it back.")
+            try:
+                yield ties
+            finally:
+                self._stand_in.write_ties(ties)
+
+    def _send(self, ties: Ties, commit: str) -> None:
+        send_commit(self._far, self._place, self._checkout, commit)
+        ties.shared = [*dict.fromkeys((*ties.shared, commit))][-_MAX_SHARED:]
+
+    def _send_ref(self, ties: Ties, ref: str) -> None:
+        target = target_at(self._checkout, ref) if ref.startswith(SHOWN) else None
+        if target and ties.sent.get(ref) != target.commit:
+            self._send(ties, target.commit)
+            self._far.set_ref(self._place, ref, target.commit)
+            ties.sent[ref] = target.commit
+
+    def _note_answer(self) -> None:
+        """For the messages of a landing. Nothing else of its status is kept: a hook would get its grants."""
+        answer = self._agent.status.last_answer
+        status = self._directory.read_status()
+        if answer and answer != status.last_answer:
+            answer = answer[:_MAX_ANSWER].encode(errors="replace").decode()
+            self._directory.write_status(replace(status, last_answer=answer))
+
+
+def with_check(observed: Evidence, stand_in: StandIn, review: Review) -> Evidence:
+    """What has run there is that machine's word. Whether the check was about this result is not."""
+    check, changed = read_notes(stand_in.directory).check, 0
+    if check:
+        changed = changed_since_check(open_reviewer(stand_in.directory.read(), sync=False), review, check)
+    return replace(observed, check=check, changed_since_check=changed)
+
+
+def _checked(checkpoint: Checkpoint, number: int) -> Checkpoint:
+    if not checkpoint.heads or not checkpoint.trees:
+        raise UserError(f"Checkpoint {number} has no files.")
+    label, head = (shorten(printable(text), 200) for text in (checkpoint.label, checkpoint.heads[0]))
+    return Checkpoint(number, checkpoint.time, label, (head,), checkpoint.trees[:1])

@@ -1,0 +1,111 @@
+"""A stand-in in the trash: the copy of an agent's work that outlasts whatever its machine does."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from agentdeck.api.errors import UserError
+from agentdeck.api.work import name_list
+from agentdeck.git.command import OWN_IDENTITY, explained
+from agentdeck.git.layout import Checkout
+from agentdeck.git.locks import exclusive
+from agentdeck.git.review.reviewer import Reviewer
+from agentdeck.git.sync.arrivals import last_arrival
+from agentdeck.git.sync.importer import transfer
+from agentdeck.git.worktree.workspace import Workspace
+from agentdeck.store.agent_dir import announce_change
+from agentdeck.store.stand_ins import StandIn
+from agentdeck.system.trees import remove_tree
+
+_NAMED = 3
+
+
+def _files_of(stand_in: StandIn) -> Path:
+    return Path(stand_in.record.worktree).parent
+
+
+def saved_ref(checkout: Checkout) -> str:
+    """A commit with all of the work, so that git alone can get it back."""
+    return checkout.namespace + "saved/work"
+
+
+def put_away(stand_in: StandIn) -> None:
+    """Frees its branch. One to which no work has ever come is deleted."""
+    with exclusive(stand_in.directory.path):
+        ties = stand_in.ties()
+        if ties.imported and not ties.removed:
+            workspace = Workspace.open(stand_in.directory.git)
+            if workspace.checkouts[0].has_repository() and not workspace.trashed:
+                _pin(workspace)
+            workspace.move_to_trash(_files_of(stand_in) / ".trashed")
+            ties.removed = time.time()
+            stand_in.write_ties(ties)
+    if not ties.imported:
+        discard(stand_in)
+    announce_change()
+
+
+def _pin(workspace: Workspace) -> None:
+    reviewer = Reviewer(workspace)
+    checkout, git, top = reviewer.checkout, reviewer.checkout.repository_git, reviewer.snapshots()[0]
+    with explained("save the work"):
+        commit, work = top.head, last_arrival(checkout)
+        if top.tree != git.tree_of(top.head):
+            transfer(checkout, reviewer.store, top.tree, [f"{top.head}^{{tree}}"])
+            message = f"Uncommitted work of {checkout.name}"
+            options = ("--no-gpg-sign", "-p", top.head, "-m", message)
+            commit = git("commit-tree", *options, top.tree, environment=OWN_IDENTITY)
+        others = (
+            {ref: tip for ref, tip in work.refs.items() if ref not in ("HEAD", checkout.ref)} if work else {}
+        )
+        pins = {checkout.namespace + ref.replace("refs/", "saved/", 1): tip for ref, tip in others.items()}
+        git.update_refs(f"delete {ref}" for ref in git.refs(checkout.namespace + "saved/"))
+        git.update_refs(f"update {ref} {tip}" for ref, tip in {**pins, saved_ref(checkout): commit}.items())
+
+
+def bring_back(stand_in: StandIn) -> None:
+    """Changes nothing if its branch is taken."""
+    with exclusive(stand_in.directory.path):
+        ties = stand_in.ties()
+        if ties.removed:
+            Workspace.open(stand_in.directory.git).restore_from_trash(_files_of(stand_in) / ".trashed")
+            ties.removed = None
+            stand_in.write_ties(ties)
+    announce_change()
+
+
+def assess(stand_in: StandIn) -> tuple[bool, list[str]]:
+    """Whether the work that was saved here has landed, and what would be lost with it."""
+    try:
+        reviewer = Reviewer(Workspace.open(stand_in.directory.git))
+        review, checkout = reviewer.review(), reviewer.checkout
+        git, landed = checkout.repository_git, review.landed and bool(review.base_tip)
+        tips = {
+            f"its branch {ref.partition('/saved/heads/')[2]}": tip
+            for ref, tip in git.refs(checkout.namespace + "saved/heads/").items()
+        }
+        if not landed:
+            tips["commits that no branch has"] = review.top.head
+        kept = ("--not", "--branches", "--remotes", "--tags", *([review.top.head] if landed else []), "--")
+        losses = [what for what, tip in tips.items() if git("rev-list", "-1", tip, *kept)]
+    except (UserError, OSError) as error:
+        return False, [f"its work (not inspected: {str(error).rstrip('.')})"]
+    if not landed and (paths := [change.path for change in review.changed] or list(review.uncommitted)):
+        own = (each for each in losses if each.startswith("its branch"))
+        losses = [f"unlanded changes to {name_list(paths, _NAMED)}", *own]
+    return landed, losses
+
+
+def delete(stand_in: StandIn) -> None:
+    with explained(f"delete all of {stand_in.record.name}"):
+        Workspace.open(stand_in.directory.git).forget()
+        remove_tree(_files_of(stand_in))
+        stand_in.directory.delete()
+
+
+def discard(stand_in: StandIn) -> None:
+    """Undoes its making."""
+    with suppress(FileNotFoundError):
+        Workspace.open(stand_in.directory.git).discard()
+    remove_tree(_files_of(stand_in))
+    stand_in.directory.delete()
