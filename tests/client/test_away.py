@@ -1,7 +1,6 @@
 """Agents that run on another machine, from a repository of this one, over a real sshd."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest

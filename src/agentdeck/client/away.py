@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent
-from agentdeck.api.errors import ErrorCode, Problem, UserError
+from agentdeck.api.errors import ErrorCode, UserError
 from agentdeck.api.text import format_duration
-from agentdeck.client.restating import is_only_saved
-from agentdeck.store.stand_ins import StandIn, stand_in_for, stand_ins
+from agentdeck.client.host import Host, require_there
+from agentdeck.store.stand_ins import StandIn, stand_ins
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from agentdeck.api.review import Checkpoint, Review, Reviewed, Terms
     from agentdeck.api.tasks import NewAgent, Preview
     from agentdeck.client.away_trash import AwayTrash
-    from agentdeck.machine.away.exchange import Exchange
 
 _DONE_HERE = (
     *("patch", "check_warning", "ways_to_land", "show_feedback"),
@@ -44,11 +43,7 @@ _ABOUT_THE_TRASH = (
 _OUT_OF_REACH = (ErrorCode.UNREACHABLE, ErrorCode.NOT_INSTALLED, ErrorCode.NOT_RUNNING)
 
 
-class Away:
-    def __init__(self, name: str, far: Machine) -> None:
-        self.name = name
-        self.far = far
-
+class Away(Host):
     @cached_property
     def _here(self) -> Machine:
         from agentdeck.machine.local import LocalMachine
@@ -59,14 +54,14 @@ class Away:
     def _trash(self) -> AwayTrash:
         from agentdeck.client.away_trash import AwayTrash
 
-        return AwayTrash(self)
+        return AwayTrash(self.name, self.far)
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         there: Callable[..., Any] = getattr(self._trash if method in _ABOUT_THE_TRASH else self.far, method)
 
         def passed_on(*arguments: object, **options: object) -> Any:
             if arguments and isinstance(arguments[0], Agent) and method not in _ABOUT_THE_TRASH:
-                _require_there(arguments[0])
+                require_there(arguments[0])
             return there(*arguments, **options)
 
         if method not in (*_DONE_HERE, *_MAKES_A_MESSAGE):
@@ -81,22 +76,6 @@ class Away:
             return result
 
         return call
-
-    def stand_in(self, agent: Agent) -> StandIn | None:
-        return stand_in_for(self.name, agent.record)
-
-    def exchange(self, agent: Agent, stand_in: StandIn) -> Exchange:
-        from agentdeck.machine.away.exchange import Exchange
-
-        _require_there(agent)
-        return Exchange(self.far, agent, stand_in)
-
-    def as_saved(self, stand_in: StandIn, why: str) -> Agent:
-        """For an agent that its machine does not list."""
-        agent = stand_in.directory.read()
-        status = replace(agent.status, message=why, since=stand_in.ties().removed or agent.status.since)
-        record = replace(agent.record, worktree="", checkout=None)
-        return replace(agent, key=stand_in.directory.key, record=record, status=status, machine=self.name)
 
     # Finding and starting.
 
@@ -147,14 +126,14 @@ class Away:
 
     def stop(self, agent: Agent) -> None:
         """Its work comes here too, so it can be reviewed while its machine is off."""
-        _require_there(agent)
+        require_there(agent)
         self.far.stop(agent)
         if stand_in := self.stand_in(agent):
             with suppress(UserError):  # a review says why
                 self.exchange(agent, stand_in).sync()
 
     def resume(self, agent: Agent) -> Agent:
-        _require_there(agent)
+        require_there(agent)
         if stand_in := self.stand_in(agent):
             with suppress(UserError):  # it should see its base as it is now
                 self.exchange(agent, stand_in).sync()
@@ -267,11 +246,6 @@ class Away:
         except UserError as error:
             error.args = (f"{error} The message is kept, and goes at your next review of {agent.label}.",)
             raise
-
-
-def _require_there(agent: Agent) -> None:
-    if is_only_saved(agent):
-        raise Problem(ErrorCode.UNREACHABLE, agent.status.message or "").as_error()
 
 
 def _remarked(review: Review, remark: str | None) -> Review:

@@ -7,41 +7,34 @@ nothing would be lost with it, or the user says so, whatever that machine says.
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.api.trash import Removed, Trash, Trashed
 from agentdeck.api.work import name_list
-from agentdeck.client.restating import is_only_saved
+from agentdeck.client.host import Host, is_only_saved
 from agentdeck.config.load import load_config
 from agentdeck.machine.away import trash
 from agentdeck.machine.lookup import choose
 from agentdeck.store.stand_ins import StandIn, stand_ins
 
-if TYPE_CHECKING:
-    from agentdeck.client.away import Away
-
 _DAY = 86400
 
 
-class AwayTrash:
-    def __init__(self, away: "Away") -> None:
-        self._away, self._far = away, away.far
-
+class AwayTrash(Host):
     def remove(self, agent: Agent) -> Removed:
-        if not (stand_in := self._away.stand_in(agent)):
-            return self._far.remove(agent)
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.remove(agent)
         if is_only_saved(agent):
-            if any(each.record.ticket == stand_in.ticket for each in self._far.list_agents().agents):
+            if any(each.record.ticket == stand_in.ticket for each in self.far.list_agents().agents):
                 raise UserError(f"{agent.label} can be reached again. Repeat the command.")
             has_work = bool(stand_in.ties().imported)
             trash.put_away(stand_in)
             return Removed(has_work, False)
-        self._far.stop(agent)
+        self.far.stop(agent)
         if not stand_in.ties().removed:  # or else an earlier try has saved it
-            exchange = self._away.exchange(agent, stand_in)
+            exchange = self.exchange(agent, stand_in)
             try:
                 exchange.sync()
                 exchange.import_checkpoints()
@@ -50,24 +43,24 @@ class AwayTrash:
                     f"{agent.label} was stopped, but not removed: its work is not saved here. {error}",
                 )
                 raise
-        removed = self._far.remove(agent)
+        removed = self.far.remove(agent)
         trash.put_away(stand_in)
         return removed._replace(trashed=True)
 
     def list_trashed(self) -> list[Agent]:
-        theirs = self._far.list_trashed()
+        theirs = self.far.list_trashed()
         return sorted([*theirs, *self._only_here(theirs)], key=lambda agent: agent.status.since)
 
     def _only_here(self, theirs: list[Agent]) -> list[Agent]:
         tickets = {agent.record.ticket for agent in theirs}
         return [
-            self._away.as_saved(each, "only its work was kept")
-            for each in stand_ins(self._away.name)
+            self.as_saved(each, "only its work was kept")
+            for each in stand_ins(self.name)
             if each.ties().removed and each.ticket not in tickets
         ]
 
     def tidy_trash(self, *, early: bool = False) -> Trash:
-        deleted, kept, problems = self._far.tidy_trash(early=early)
+        deleted, kept, problems = self.far.tidy_trash(early=early)
         gone = {agent.record.ticket for agent in deleted}
         for agent in self._only_here([each.agent for each in kept]):
             stand_in = self._stand_in(agent)
@@ -85,7 +78,7 @@ class AwayTrash:
         trashed = self.list_trashed()
         latest = {(agent.record.repo, agent.record.name): agent for agent in trashed}
         if not (found := choose(reference, list(latest.values()), directory)):
-            return self._far.find_trashed(reference, Path("/"), older)
+            return self.far.find_trashed(reference, Path("/"), older)
         record = found.record
         namesakes = [
             each for each in trashed if (each.record.repo, each.record.name) == (record.repo, record.name)
@@ -97,31 +90,31 @@ class AwayTrash:
 
     def restore(self, reference: str, directory: Path, older: int = 0) -> Agent:
         """An agent that is back there already may have been cut off before its branch came back here."""
-        listed = choose(reference, self._far.list_agents().agents, directory)
-        if listed and (stand_in := self._away.stand_in(listed)) and stand_in.ties().removed:
+        listed = choose(reference, self.far.list_agents().agents, directory)
+        if listed and (stand_in := self.stand_in(listed)) and stand_in.ties().removed:
             trash.bring_back(stand_in)
             return listed
         return self.restore_trashed(self.find_trashed(reference, directory, older))
 
     def restore_trashed(self, agent: Agent) -> Agent:
-        if not (stand_in := self._away.stand_in(agent)):
-            return self._far.restore_trashed(agent)
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.restore_trashed(agent)
         trash.bring_back(stand_in)
         if is_only_saved(agent):
-            return self._away.as_saved(stand_in, "only its work was kept")
+            return self.as_saved(stand_in, "only its work was kept")
         try:
-            restored = self._far.restore_trashed(agent)
+            restored = self.far.restore_trashed(agent)
         except UserError:
             trash.put_away(stand_in)
             raise
         with suppress(UserError):
-            self._away.exchange(restored, stand_in).sync()
+            self.exchange(restored, stand_in).sync()
         return restored
 
     def delete_trashed(self, agent: Agent, accepted: list[str] | None) -> list[str]:
-        if not (stand_in := self._away.stand_in(agent)):
-            return self._far.delete_trashed(agent, accepted)
-        lost = [] if is_only_saved(agent) else self._far.delete_trashed(agent, accepted)
+        if not (stand_in := self.stand_in(agent)):
+            return self.far.delete_trashed(agent, accepted)
+        lost = [] if is_only_saved(agent) else self.far.delete_trashed(agent, accepted)
         trash.put_away(stand_in)  # if it was removed there, and not from here
         if not stand_in.directory.path.exists():
             return lost
@@ -136,7 +129,7 @@ class AwayTrash:
         return list(dict.fromkeys((*losses, *lost)))
 
     def _stand_in(self, agent: Agent) -> StandIn:
-        stand_in = self._away.stand_in(agent)
+        stand_in = self.stand_in(agent)
         assert stand_in
         return stand_in
 

@@ -37,8 +37,3 @@ def agent_here(machine: str, agent: Agent) -> Agent:
         if ours and theirs and (ours.head, ours.tree) == (theirs.head, theirs.tree):
             status = replace(status, work=replace(ours, clashes=theirs.clashes))
     return replace(agent, status=status, pull_request=read_followed(stand_in.directory.path).request)
-
-
-def is_only_saved(agent: Agent) -> bool:
-    """Whether it was made from its stand-in, since its machine did not list it."""
-    return agent.record.repo_there is None
