@@ -33,6 +33,7 @@ from agentdeck.security.sandbox.linux.unconfined import Unconfined
 from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.spec import Observer, RuleSource, SandboxSpec, Worktree
 from agentdeck.system.linux.path_watcher import PathWatcher
+from agentdeck.system.pod import shares_proc
 from agentdeck.system.throttle import Throttle
 
 # Each new use of a file looks for an edit itself. These delays are for what is open or mounted already.
@@ -47,6 +48,10 @@ def _new_sandbox(spec: SandboxSpec, observer: Observer) -> Sandbox:
         return Podman(spec, observer)
     if spec.backend is Backend.NONE:
         return Unconfined(spec, observer)
+    if shares_proc():
+        from agentdeck.security.sandbox.linux.pod import InPod
+
+        return InPod(spec, observer)
     return Bubblewrap(spec, observer)
 
 

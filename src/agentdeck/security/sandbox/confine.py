@@ -6,16 +6,19 @@ from functools import cache
 from pathlib import Path
 
 from agentdeck.api.mounts import Bind
+from agentdeck.system.pod import shares_proc
 from agentdeck.system.programs import SYSTEM_PATH, find_program
 
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "/gnu/store")
 _HOMEBREW = "/home/linuxbrew/.linuxbrew"  # its programs load libraries from other packages' prefixes
 _ISOLATION = (
-    *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
+    *("--unshare-all", "--unshare-user", "--cap-drop", "ALL"),
     *("--die-with-parent", "--new-session", "--clearenv"),
 )
+_SCRATCH = ("--dev", "/dev", "--tmpfs", "/tmp")
 # Without /proc, a relocatable program (conda's git, say) cannot find its libraries.
-_SCRATCH = ("--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp")
+_OWN_PROC = ("--proc", "/proc", "--disable-userns")
+_PODS_PROC = ("--ro-bind", "/proc", "/proc")  # neither of those can be had there
 
 
 def confined(command: Sequence[str], binds: Iterable[Bind], environment: Mapping[str, str]) -> list[str]:
@@ -25,7 +28,8 @@ def confined(command: Sequence[str], binds: Iterable[Bind], environment: Mapping
     follows the symlinks that it finds there.
     """
     program = os.path.realpath(command[0])
-    line = [find_program("bwrap"), *_ISOLATION, *_SCRATCH, *_system_mounts(program)]
+    proc = _PODS_PROC if shares_proc() else _OWN_PROC
+    line = [find_program("bwrap"), *_ISOLATION, *_SCRATCH, *proc, *_system_mounts(program)]
     writable: list[Path] = []
     for bind in binds:
         if any(bind.target.is_relative_to(parent) for parent in writable):

@@ -33,6 +33,7 @@ from agentdeck.security.tracing.programs import Programs
 from agentdeck.system.linux import namespaces, procfs, ptrace
 from agentdeck.system.linux.libc import NUMBER, pidfd_open
 from agentdeck.system.linux.seccomp import Listener
+from agentdeck.system.pod import shares_proc
 
 # An order comes with one descriptor. Any other order is a pid to follow, with a pipe to close when we do.
 LISTEN = b"listen"
@@ -108,7 +109,7 @@ class Follower:
         return bool(order)
 
     def _follow(self, thread: int) -> None:
-        ptrace.seize(thread)
+        ptrace.seize(thread, dies_with_us=shares_proc())  # as no pid namespace ends it then
         self._last_stops[thread] = 0
         self._stop_watching(thread)
 

@@ -88,13 +88,13 @@ class Tracer:
             process = Forked(follow, (their_orders.fileno(), their_news))
         os.close(their_news)
         process.close()
-        self._follower = process.pid
+        self.pid = process.pid  # of the following process
         self._reader = threading.Thread(target=self._read_on, args=[self._news], name="tracer", daemon=True)
         self._reader.start()
 
     def follow_me(self) -> None:
         """For a fork of the runner that has kept `orders`. Returns once it is followed, or cannot be."""
-        namespaces.allow_tracer(self._follower)
+        namespaces.allow_tracer(self.pid)
         done, theirs = os.pipe()
         self._order(b"%d" % os.getpid(), theirs)
         os.read(done, 1)
@@ -137,7 +137,7 @@ class Tracer:
             if size < _PIPE_BYTES / 2:
                 self._closing.wait(_GATHER_SECONDS)
         os.close(pipe)
-        reap_later(self._follower)
+        reap_later(self.pid)
         with self._reading:
             for pid in list(self._programs):
                 self._finish(pid, None, time.monotonic())

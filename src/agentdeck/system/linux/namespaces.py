@@ -27,8 +27,9 @@ _KINDS = ("ipc", "uts", "net", "pid", "mnt", "user")  # in the order of entry
 class Namespaces:
     """Open descriptors, so that they outlive the process and its pid."""
 
-    def __init__(self, pid: int) -> None:
-        self._by_kind = {kind: os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in _KINDS}
+    def __init__(self, pid: int, *, own_pids: bool = True) -> None:
+        kinds = [kind for kind in _KINDS if own_pids or kind != "pid"]
+        self._by_kind = {kind: os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in kinds}
         # bubblewrap runs its program one user namespace further in than the one that owns the others.
         self._owner = fcntl.ioctl(self._by_kind["mnt"], _NS_GET_USERNS)
 

@@ -14,7 +14,7 @@ SYSCALL_STOP = 0x85  # the stop signal of a thread that enters or leaves a sysca
 TRACEME, ATTACH, SEIZE = 0, 16, 0x4206
 _CONTINUE, _GET_REGISTERS, _SET_REGISTERS, _DETACH, _SYSCALL = 7, 12, 13, 17, 24
 _GET_EVENT_MESSAGE, _INTERRUPT, _LISTEN = 0x4201, 0x4207, 0x4208
-_MARK_SYSCALL_STOPS = 1
+_MARK_SYSCALL_STOPS, _KILL_AT_EXIT = 1, 1 << 20
 _THREADS_TOO = 0x40000000
 _SIGNAL_INFO = struct.Struct("16xi108x")  # only the pid
 
@@ -78,10 +78,11 @@ def all_changes() -> list[tuple[int, int]]:
     return changes
 
 
-def seize(thread: int) -> None:
+def seize(thread: int, *, dies_with_us: bool = False) -> None:
     """Follows it and all that it starts from now on, without stopping it."""
     events = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC)
-    _request(SEIZE, thread, _MARK_SYSCALL_STOPS | sum(1 << event for event in events))
+    options = _MARK_SYSCALL_STOPS | (_KILL_AT_EXIT if dies_with_us else 0)
+    _request(SEIZE, thread, options | sum(1 << event for event in events))
 
 
 # These three take the thread, and a signal to deliver to it.

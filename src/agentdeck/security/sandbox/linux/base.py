@@ -30,6 +30,8 @@ STOP_GRACE_SECONDS = 3.0
 
 
 class LinuxSandbox(Sandbox):
+    own_pids = True  # whether it has a pid namespace, if it is confined
+    _table = ProcessTable
     _capabilities: Sequence[int] = ()
     _further_filters: Sequence[bytes] = ()
 
@@ -42,9 +44,9 @@ class LinuxSandbox(Sandbox):
         def warn(sentence: str) -> None:
             loop.call_soon_threadsafe(observer.notice, NoticeCode.TRACE, sentence)
 
-        depth = len(procfs.identity(os.getpid()).pids_by_depth) if self.confined else 0
+        depth = len(procfs.identity(os.getpid()).pids_by_depth) if self.confined and self.own_pids else 0
         self._tracer = Tracer(observer.record, warn, spec.redactor, depth, spec.outside)
-        self._processes = ProcessTable(self._tracer)
+        self._processes = self._table(self._tracer)
         self._watchdog = Watchdog(spec, self._processes, observer, confined=self.confined)
         self._namespaces: Namespaces | None = None
         # The runner holds a descriptor for each connection and each granted file that is open.

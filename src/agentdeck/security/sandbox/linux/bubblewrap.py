@@ -31,17 +31,18 @@ from agentdeck.system.programs import find_program
 _START_TIMEOUT_SECONDS = 60
 
 
-def bwrap_arguments(hostname: str, *, nested: bool) -> list[str]:
-    arguments = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-net"]
+def bwrap_arguments(hostname: str, *, nested: bool, own_pids: bool) -> list[str]:
+    arguments = ["--unshare-user", "--unshare-ipc", "--unshare-uts", "--unshare-net"]
     arguments += ["--cap-drop", "ALL", "--die-with-parent", "--hostname", hostname]
-    if not nested:
+    if own_pids and not nested:
         arguments.append("--disable-userns")
     for path in known_paths.SYSTEM:
         if os.path.islink(path):
             arguments += ["--symlink", os.readlink(path), path]
         elif os.path.isdir(path):
             arguments += ["--ro-bind", path, path]
-    arguments += ["--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm"]
+    arguments += ["--unshare-pid", "--proc", "/proc"] if own_pids else ["--bind", "/proc", "/proc"]
+    arguments += ["--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm"]
     if os.getuid() == 0:  # with no capability at all, root may still write core_pattern and the like
         for entry in Path("/proc").iterdir():
             if not entry.name.isdigit() and not entry.is_symlink():
@@ -59,7 +60,7 @@ class Bubblewrap(Namespaced):
         self._adopt_init(procfs.identity(placeholder).parent)
         return Namespaces(placeholder)
 
-    async def _start_bwrap(self) -> int:
+    async def _start_bwrap(self, placeholder_filter: bytes = b"") -> int:
         """Returns the pid of bubblewrap's program, paused before its first instruction."""
         path = find_program("bwrap")
         listeners: list[Listener] = []
@@ -70,13 +71,17 @@ class Bubblewrap(Namespaced):
                 listener.resume(call)
 
         errors, errors_in = os.pipe()
+        last_filter, last_filter_in = os.pipe()
+        os.write(last_filter_in, placeholder_filter)
+        os.close(last_filter_in)
         with open(os.devnull, "r+b") as null, open(errors, "rb") as messages:
-            argv = [path, *bwrap_arguments(self.spec.name, nested=self.spec.nested)]
+            argv = [path, "--seccomp", "0"] if placeholder_filter else [path]
+            argv += bwrap_arguments(self.spec.name, nested=self.spec.nested, own_pids=self.own_pids)
             program = Program(
                 argv=argv,
                 cwd="/",
                 environment={},
-                stdio=(null.fileno(), null.fileno(), errors_in),
+                stdio=(last_filter, null.fileno(), errors_in),
                 # A shutdown sends these to every process. If bubblewrap died, the agent could not clean up.
                 ignored_signals=(signal.SIGTERM, signal.SIGHUP),
             )
@@ -84,6 +89,7 @@ class Bubblewrap(Namespaced):
                 self._bwrap = Child(launch(program, filter_for_bubblewrap(), resume_bwrap))
             finally:
                 os.close(errors_in)
+                os.close(last_filter)
             (self._listener,) = listeners
             if placeholder := self._wait_for_placeholder(self._bwrap.pid):
                 return placeholder

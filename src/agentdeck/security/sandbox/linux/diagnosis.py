@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from agentdeck.api.text import printable
+from agentdeck.system.pod import in_pod
 
 _WAY_AROUND = "The agent was not started. `--sandbox none` would run it with no protection at all."
 _SEE_DOCTOR = "Run `agentdeck doctor` to check this machine."
@@ -64,6 +65,8 @@ def _cause_and_fix(output: str, bwrap: str, root: Path) -> str:
         except OSError:
             return ""
 
+    if in_pod():
+        return _in_pod(output, read("proc/self/status"), read("proc/self/attr/apparmor/current"))
     is_powerless = any(sign in output for sign in _POWERLESS)
     is_denied = _DENIED_BY_POLICY in output and read("sys/module/apparmor/parameters/enabled") == "Y"
     own_profile, _, mode = read("proc/self/attr/apparmor/current").rpartition(" ")
@@ -90,6 +93,16 @@ def _cause_and_fix(output: str, bwrap: str, root: Path) -> str:
     if "mount proc" in output:
         return "/proc is partly masked, as in a container. Give that --security-opt systempaths=unconfined."
     return _SEE_DOCTOR
+
+
+def _in_pod(output: str, status: str, apparmor: str) -> str:
+    if has_seccomp_filter(status) and _NOT_PERMITTED in output:
+        return f"{SECCOMP_CAUSE} The pod needs securityContext.seccompProfile.type: Unconfined."
+    if apparmor.endswith("(enforce)"):
+        return "AppArmor refuses it. The pod needs securityContext.appArmorProfile.type: Unconfined."
+    if any(sign in output for sign in (*_POWERLESS, _DENIED_BY_POLICY)):
+        return "The node refuses it. Set its sysctl kernel.apparmor_restrict_unprivileged_userns=0."
+    return "The node has to allow user namespaces. Set its sysctl user.max_user_namespaces=15000."
 
 
 def explain_setup_failure(error: OSError) -> str:

@@ -38,6 +38,7 @@ from agentdeck.system.linux.forking import Report, call_in_child
 from agentdeck.system.linux.libc import pidfd_open, pidfd_send_signal
 from agentdeck.system.linux.namespaces import Namespaces
 from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.pod import in_pod
 
 log = logging.getLogger(__name__)
 
@@ -92,11 +93,12 @@ class Namespaced(LinuxSandbox):
             meanwhile=partial(self._plan, gate=True),
         )
         if not self._mounter.fuse:
-            self.notices.append(
-                f"No file prompts, since {FUSE_DEVICE} cannot be used ({self._mounter.gate_error})."
-                " What it writes in its home stays private."
-                f" Your files stay hidden; `agentdeck allow {spec.name} --read PATH` shows one."
-            )
+            if not in_pod():  # which holds no files of the user's to ask about
+                self.notices.append(
+                    f"No file prompts, since {FUSE_DEVICE} cannot be used ({self._mounter.gate_error})."
+                    " What it writes in its home stays private."
+                    f" Your files stay hidden; `agentdeck allow {spec.name} --read PATH` shows one."
+                )
             self.notices += [
                 f"{grant.target} does not exist, so its grant has no effect. Create it, and start again."
                 for grant in spec.granted

@@ -36,8 +36,7 @@ class ProcessTable:
     def pids(self) -> list[int]:
         found = [event.host_pid for event in reversed(self._tracer.running()) if event.host_pid]
         found += [child.pid for child in self._spawned if not child.ended]
-        if self.init:
-            found += procfs.children(self.init)[1:]  # the first is bubblewrap's placeholder
+        found += self._orphans()
         seen = dict.fromkeys(found)
         while found:
             fresh = [child for child in procfs.children(found.pop()) if child not in seen]
@@ -77,6 +76,9 @@ class ProcessTable:
                 return file.read()
         except OSError:
             return ""
+
+    def _orphans(self) -> list[int]:
+        return procfs.children(self.init)[1:] if self.init else []  # the first is bubblewrap's placeholder
 
     def _lineage(self, identity: procfs.Identity) -> list[int]:
         """From the outermost ancestor to the process itself."""

@@ -3,6 +3,7 @@
 import errno
 import socket
 import termios
+from collections.abc import Iterable
 
 from agentdeck.system.linux import ptrace
 from agentdeck.system.linux.libc import NUMBER
@@ -50,6 +51,19 @@ def filter_for_one_owner() -> bytes:
     """Changing a file's owner succeeds and does nothing: dpkg and tar insist on it when they are root."""
     calls = [name for name in ("chown", "lchown", "fchown", "fchownat") if name in NUMBER]
     return compile_filter([Rule(name, refuse(0)) for name in calls], foreign_abi=ALLOW)
+
+
+def filter_for_pod(*, nested: bool, spared: Iterable[int]) -> bytes:
+    """`spared` are the pids that `kill` refuses."""
+    rules = [Rule("kill", refuse(errno.EPERM), (0, EQUALS, pid & 0xFFFFFFFF)) for pid in spared]
+    if not nested:
+        rules += [
+            Rule(name, refuse(errno.EPERM), (0, HAS_BITS, CLONE_NEWUSER)) for name in ("clone", "unshare")
+        ]
+        rules.append(
+            Rule("clone3", refuse(errno.ENOSYS))
+        )  # its flags lie in memory, where no filter sees them
+    return compile_filter(rules, foreign_abi=ALLOW)
 
 
 def filter_for_bubblewrap() -> bytes:
