@@ -103,7 +103,8 @@ def test_a_runner_without_descriptors_fails_closed_and_recovers(world):
             terminal.see("42 rows")
             with no_descriptors(status_of("fix").runner_pid):
                 reader = subprocess.Popen([*AGENTDECK, "screen", "fix"], stdout=subprocess.PIPE, text=True)
-                terminal.send(f"do save work; timeout 2 cat {secret}; {fetch}; echo $((7 * 7)) rows\r")
+                commit = "HOME=/tmp save work"  # the starved runner serves the real home
+                terminal.send(f"do {commit}; timeout 2 cat {secret}; {fetch}; echo $((7 * 7)) rows\r")
                 terminal.see("49 rows", "Too many open files")
                 assert "canary" not in terminal.screen() and not site.connections
                 assert world.agent("fix")["runner_pid"]
