@@ -25,7 +25,7 @@ from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.pane_colors import recall_colors
 from agentdeck.store.review_notes import read_notes
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 from agentdeck.tui.state.draft import load_choices
 from agentdeck.tui.state.layout import load_layout
 

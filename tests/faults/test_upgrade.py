@@ -16,7 +16,7 @@ from agentdeck.link.connection import Connection
 from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.files import socket_address
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 from tests.support import reporting_agent
 from tests.support.faults import assert_no_crash, dashboard, directory_of, refusal, status_of, wait_for_commit
 from tests.support.installation import Installation

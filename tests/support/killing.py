@@ -14,7 +14,7 @@ from agentdeck.store.agent_dir import list_agents
 from agentdeck.system import paths
 from agentdeck.system.linux import procfs
 from agentdeck.system.linux.libc import pidfd_open
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import git
 

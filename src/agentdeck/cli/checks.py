@@ -8,6 +8,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.cli.arguments import agent_named, complete_name, json_option
 from agentdeck.cli.output import here, print_json, print_table, say
+from agentdeck.system.platform import require_linux
 
 
 @click.command()
@@ -23,6 +24,7 @@ def probe(name: str | None) -> None:
       agentdeck probe
       agentdeck probe refunds
     """
+    require_linux()
     from agentdeck.diagnostics.probe.report import probe_agent, probe_configuration
 
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the canaries are cleared away
@@ -61,6 +63,7 @@ def doctor(as_json: bool) -> None:
       agentdeck doctor
       agentdeck doctor --json
     """
+    require_linux()
     from agentdeck.diagnostics.doctor.host import Level
     from agentdeck.diagnostics.doctor.report import examine
 

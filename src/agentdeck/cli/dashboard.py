@@ -5,6 +5,7 @@ import click
 from agentdeck.api.errors import UserError
 from agentdeck.cli.arguments import agent_named
 from agentdeck.cli.output import here
+from agentdeck.system.platform import require_linux
 
 
 def _require_terminal() -> None:
@@ -33,6 +34,7 @@ def demo() -> None:
     Example:
       agentdeck demo
     """
+    require_linux()
     _require_terminal()
     from agentdeck.diagnostics.demo.setup import running_demo
     from agentdeck.tui.launch import open_dashboard

@@ -15,6 +15,9 @@ def run_and_exit(
 ) -> NoReturn:
     with loading(), without("bz2", "lzma", "typing_extensions"):  # for shutil and msgspec
         from agentdeck.cli.output import here, say
+        from agentdeck.system.platform import require_linux
+
+        require_linux()
         from agentdeck.machine.run.command import run_in_sandbox
         from agentdeck.system.failures import describe_failure
 

@@ -39,12 +39,10 @@ def main() -> None:
     if sys.stdout.encoding != "utf-8":  # a legacy locale has no arrows
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        if sys.platform != "linux":
+        if sys.platform not in ("linux", "darwin"):
             from agentdeck.api.errors import UserError  # not earlier: `run` loads the libraries its own way
 
-            raise UserError(
-                "The sandbox needs Linux. On macOS use a Linux VM (Lima, OrbStack); on Windows, WSL2."
-            )
+            raise UserError("agentdeck runs on Linux and macOS. On Windows, use WSL2.")
         _dispatch(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(130)  # as a shell reports it

@@ -1,6 +1,7 @@
 """Connects the commands and the dashboard to the machines."""
 
 import os
+import sys
 from functools import cache
 from typing import TYPE_CHECKING, cast
 
@@ -25,4 +26,8 @@ def _here() -> "Machine":
         return connect_through(SERVE_VARIABLE)
     from agentdeck.machine.local import LocalMachine
 
+    if sys.platform != "linux":
+        from agentdeck.client.elsewhere import WithoutAgents
+
+        return cast("Machine", WithoutAgents(LocalMachine()))
     return LocalMachine()

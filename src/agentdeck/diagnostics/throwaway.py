@@ -15,7 +15,7 @@ from agentdeck.machine.names import agent_dir_for
 from agentdeck.machine.preflight import check_backend
 from agentdeck.runner.session import Hooks, Session
 from agentdeck.runner.spec import build_spec
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 T = TypeVar("T")
 

@@ -7,6 +7,7 @@ import resource
 import selectors
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -19,7 +20,6 @@ from agentdeck.api.text import printable, shorten
 from agentdeck.git import locks
 from agentdeck.git.locks import LockClaim, clear_stale_locks
 from agentdeck.system.causes import cause_of
-from agentdeck.system.linux.libc import memfd_create
 from agentdeck.system.programs import find_program
 
 
@@ -231,7 +231,7 @@ def run(
     complaints: io.BytesIO | None = None,
 ) -> str:
     printed, complaints = io.BytesIO(), complaints or io.BytesIO()
-    with open(memfd_create("git-input"), "w+b") as text:
+    with _scratch_file() as text:
         if isinstance(input, str):
             text.write(os.fsencode(input))
             text.seek(0)
@@ -246,7 +246,7 @@ def run(
             start_new_session=True,
         ) as process:
             try:
-                if timeout < LONG_TIMEOUT:
+                if timeout < LONG_TIMEOUT and sys.platform == "linux":
                     with suppress(OSError):  # it has ended, or has a lower limit already
                         resource.prlimit(process.pid, resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
                 limit = FILE_LIMIT if output else OUTPUT_LIMIT
@@ -257,6 +257,17 @@ def run(
     if process.returncode not in ok:
         raise GitError(_complaint(os.fsdecode(complaints.getvalue()), process.returncode), process.returncode)
     return os.fsdecode(printed.getvalue()).removesuffix("\n")
+
+
+def _scratch_file() -> BinaryIO:
+    """In memory where that can be, so that git still runs when the disk is full."""
+    if sys.platform == "linux":
+        from agentdeck.system.linux.libc import memfd_create
+
+        return open(memfd_create("git-input"), "w+b")
+    from tempfile import TemporaryFile
+
+    return TemporaryFile()
 
 
 def _drain(

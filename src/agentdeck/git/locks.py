@@ -16,8 +16,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from agentdeck.system import paths
-from agentdeck.system.linux import procfs
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import PATH_ONLY, closing_fd, open_nofollow
 
 held: ContextVar[tuple[int, ...]] = ContextVar("held", default=())  # descriptors, for git to inherit
 
@@ -101,7 +100,7 @@ def _settle(claim: Path) -> None:
 
 def _clear(lock: Path, began: float) -> bool:
     """False if it is too early to tell whose it is."""
-    with suppress(OSError), closing_fd(open_nofollow(lock.parent, os.O_PATH | os.O_DIRECTORY)) as directory:
+    with suppress(OSError), closing_fd(open_nofollow(lock.parent, PATH_ONLY | os.O_DIRECTORY)) as directory:
         deadline = time.monotonic() + _PATIENCE
         while (written := os.lstat(lock.name, dir_fd=directory).st_mtime) >= began:
             age = time.time() - written
@@ -117,10 +116,11 @@ def _clear(lock: Path, began: float) -> bool:
 
 def git_runs_since(earliest: float, latest: float) -> bool:
     """Whether one that started in that time still runs, as `git commit` does while its editor is open."""
-    boot, ticks = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME), os.sysconf("SC_CLK_TCK")
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        with suppress(OSError):
-            started = procfs.start_time(pid) if procfs.read(pid, "comm") == b"git\n" else None
-            if started and earliest <= boot + started / ticks <= latest:
+    import psutil  # slow to load, and only a kill leads here
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            is_git = process.name() == "git" and process.status() != psutil.STATUS_ZOMBIE
+            if is_git and earliest - 1 <= process.create_time() <= latest:  # its time of boot is rounded down
                 return True
     return False

@@ -12,7 +12,7 @@ from agentdeck.api.requests import Blocked
 from agentdeck.machine.control import call
 from agentdeck.machine.review.notes import queue_message
 from agentdeck.store.agent_dir import AgentDir, announce_change
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 
 def unblock(agent: Agent) -> None:

@@ -34,7 +34,7 @@ from agentdeck.runner.place import can_be_covered, other_repo_at, subdirectory_o
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.predecessor import write_predecessor
 from agentdeck.system.files import make_private_dir
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 _LETTING_GO_SECONDS = 5  # the runner of a killed `new` has the lock until it has loaded
 

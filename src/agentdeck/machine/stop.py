@@ -14,7 +14,7 @@ from agentdeck.api.protocol.control import Stop
 from agentdeck.link.connection import Connection
 from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir, announce_change
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 _STOP_SECONDS = 20  # after which a runner is taken to be stuck
 

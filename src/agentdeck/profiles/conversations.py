@@ -18,7 +18,7 @@ import msgspec
 from agentdeck.api.agent import AgentRecord
 from agentdeck.config.profile import Profile
 from agentdeck.profiles.settings_files import host_path
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow, read_regular
+from agentdeck.system.nofollow import closing_fd, open_nofollow, read_regular
 
 _MAX_ENTRIES = 20_000  # looked at in one search
 _MAX_CANDIDATES = 30

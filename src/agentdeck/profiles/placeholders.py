@@ -31,7 +31,7 @@ from agentdeck.security.credentials.tokens import (
 from agentdeck.security.policy.boundaries import within_any
 from agentdeck.security.policy.hosts import join_target
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import read_regular, replace_file
+from agentdeck.system.nofollow import read_regular, replace_file
 
 _SETTINGS = (".json", ".jsonc", ".toml", ".env")
 _MAX_BYTES = 64 << 20

@@ -21,7 +21,7 @@ from agentdeck.profiles.state import AgentState
 from agentdeck.profiles.token_search import Carrier, Token, tokens_in
 from agentdeck.security.credentials.scrubbing import Scrubbed, scrub
 from agentdeck.security.credentials.tokens import PLACEHOLDER, placeholder_for
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 
 _MAX_BYTES = 1 << 20
 

@@ -19,7 +19,7 @@ from agentdeck.config.profile import Profile, Projects, Setting
 from agentdeck.profiles.settings_files import at, host_path, parse, paths_in, select
 from agentdeck.security.policy.boundaries import Boundaries, within
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 from agentdeck.system.symlinks import resolve_noting_links
 
 _MAX_MATCHES = 200

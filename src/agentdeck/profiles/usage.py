@@ -9,7 +9,7 @@ from agentdeck.api.text import printable, shorten
 from agentdeck.api.usage import Usage
 from agentdeck.config.profile import UsageRule
 from agentdeck.profiles.conversations import matches, parse_lines, value_at
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 _MAX_NUMBER = 10**15
 _CHUNK_BYTES = 4 << 20  # a longer line is skipped

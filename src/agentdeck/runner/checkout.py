@@ -10,7 +10,7 @@ from agentdeck.api.agent import AgentRecord
 from agentdeck.profiles.sources import is_repositorys_link
 from agentdeck.security.policy.boundaries import within
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 from agentdeck.system.programs import SYSTEM_PATH, is_environment
 
 # Agents and tools look for these in every directory above the one they run in. None holds secrets.

@@ -21,7 +21,7 @@ from agentdeck.security.credentials.tokens import PLACEHOLDER
 from agentdeck.security.network.gateway import Unreachable
 from agentdeck.security.policy.events import Question
 from agentdeck.system.linux.inotify import Change, Watcher
-from agentdeck.system.linux.nofollow import closing_fd, make_dirs
+from agentdeck.system.nofollow import closing_fd, make_dirs
 from agentdeck.system.throttle import Throttle
 
 _SETTLE_SECONDS = 0.3  # a new login is written to several files

@@ -36,7 +36,7 @@ with loading():
     from agentdeck.security.spec import SandboxSpec
     from agentdeck.store.agent_dir import AgentDir
     from agentdeck.system.causes import cause_of
-    from agentdeck.system.linux.nofollow import closing_fd
+    from agentdeck.system.nofollow import closing_fd
 
 _NOT_RUN = 126
 _LONGEST_LINE = 1 << 16

@@ -25,7 +25,7 @@ def is_outdated(directory: Path) -> bool:
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         return _lock(descriptor, fcntl.F_OFD_GETLK, fcntl.F_WRLCK) != fcntl.F_UNLCK
-    except OSError:  # a file system with no such locks
+    except (OSError, AttributeError):  # a file system or a system with no such locks
         return False
     finally:
         os.close(descriptor)

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -41,6 +42,8 @@ def _commands(address: str) -> Iterator[list[str]]:
         with suppress(ValueError):
             words = shlex.split(entry if "%s" in entry else f"{entry} %s")
             yield [word.replace("%s", address) for word in words]
+    if sys.platform == "darwin":
+        yield ["/usr/bin/open", address]
     for variable, program in _OPENERS:
         if os.environ.get(variable):
             with suppress(UserError):

@@ -18,6 +18,7 @@ _COPY_TOOLS = (
     ("DISPLAY", "xclip", "-selection", "clipboard"),
     ("DISPLAY", "xsel", "--clipboard", "--input"),
     ("WSL_DISTRO_NAME", "clip.exe"),
+    ("__CF_USER_TEXT_ENCODING", "pbcopy"),  # macOS
 )
 _PASTE_TOOLS = (
     ("WAYLAND_DISPLAY", "wl-paste", "--no-newline", "--type"),

@@ -9,7 +9,7 @@ from pathlib import Path
 from agentdeck.diagnostics.probe.places import CommandResult, Outcome, Place, new_token
 from agentdeck.system import paths
 from agentdeck.system.linux.inotify import Inotify
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 _CLOSE_SECONDS = 0.25  # the gate hears of a close a moment after the program has gone on
 _WRITTEN = Outcome(True, "written", "mounts")

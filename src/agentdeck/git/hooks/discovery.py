@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from agentdeck.git.command import FIRST_WITH_CONFIGURED_HOOKS, Git, fields, git_version
 from agentdeck.git.layout import Checkout
 from agentdeck.git.settings import Settings, is_true
-from agentdeck.system.linux.nofollow import read_regular, replace_file
+from agentdeck.system.nofollow import read_regular, replace_file
 
 # The hooks that git runs for commands in a checkout.
 EVENTS = (

@@ -11,7 +11,7 @@ from agentdeck.git.hooks.filters import ENCRYPTED_COPIES, filters_in
 from agentdeck.git.layout import Checkout
 from agentdeck.git.settings import read_settings
 from agentdeck.git.sync.advance import changed_entries
-from agentdeck.system.linux.nofollow import read_regular, replace_file
+from agentdeck.system.nofollow import read_regular, replace_file
 
 _HEADER_SIZE = 22
 

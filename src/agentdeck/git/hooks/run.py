@@ -34,7 +34,7 @@ from agentdeck.git.sync.advance import changed_entries, set_entries
 from agentdeck.git.sync.importer import BRANCH_LIMIT, import_large_files, transfer
 from agentdeck.git.worktree.guard import hide_submodules
 from agentdeck.git.worktree.private import OBJECT_ID, PrivateGit
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 
 _NAMED_OBJECT = re.compile(rf"\b(?:{OBJECT_ID.pattern})\b")
 _MESSAGE_LIMIT = 16 << 20

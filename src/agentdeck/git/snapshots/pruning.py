@@ -25,7 +25,7 @@ from pathlib import Path
 
 from agentdeck.git.command import Git, lines, revision_range
 from agentdeck.git.worktree.private import OBJECT_ID
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 _WORTH_PRUNING = 1 << 20  # bytes stored since the last time
 _CLOCK_SLACK = 2  # seconds; some file systems round their times

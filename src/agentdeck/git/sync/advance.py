@@ -19,7 +19,7 @@ from agentdeck.git.command import FILE_LIMIT, OWN_IDENTITY, Git, GitError, field
 from agentdeck.git.layout import Checkout
 from agentdeck.git.worktree.guard import hide_submodules
 from agentdeck.git.worktree.private import PrivateGit
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow, read_regular
+from agentdeck.system.nofollow import PATH_ONLY, closing_fd, open_nofollow, read_regular
 
 _COPY = "index.agentdeck"
 _LOCK_MARK = b"agentdeck\n"
@@ -161,7 +161,7 @@ def _locked_index(git: Git) -> Iterator[_IndexLock]:
     git_dir = git.path_of("index").parent
     with (
         git.claiming("index.lock"),
-        closing_fd(open_nofollow(git_dir, os.O_PATH | os.O_DIRECTORY)) as directory,
+        closing_fd(open_nofollow(git_dir, PATH_ONLY | os.O_DIRECTORY)) as directory,
     ):
         with suppress(OSError):  # syncs take turns, so a lock of ours is left from a crash
             if read_regular("index.lock", 64, dir_fd=directory) == _LOCK_MARK:

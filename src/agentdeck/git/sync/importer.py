@@ -17,7 +17,7 @@ from agentdeck.git.layout import Checkout
 from agentdeck.git.objects.packs import present
 from agentdeck.git.sync.mirror import MirroredRefs
 from agentdeck.git.worktree.private import OBJECT_ID, PrivateGit
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 BRANCH_LIMIT = 50
 _PACK_TIMEOUT = 300.0

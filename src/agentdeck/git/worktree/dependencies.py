@@ -27,7 +27,7 @@ from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import within
 from agentdeck.system import paths
 from agentdeck.system.documents import read_cache, write_cache
-from agentdeck.system.linux.nofollow import make_dirs, read_regular, replace_file
+from agentdeck.system.nofollow import make_dirs, read_regular, replace_file
 from agentdeck.system.programs import find_program, is_environment
 from agentdeck.system.trees import remove_tree
 

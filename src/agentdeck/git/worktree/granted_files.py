@@ -18,7 +18,7 @@ from agentdeck.git.worktree.dependencies import is_dependency
 from agentdeck.security.policy.boundaries import in_git_directory, within
 from agentdeck.security.spec import USERS_CHECKOUT, moved
 from agentdeck.system.files import write_atomically
-from agentdeck.system.linux.nofollow import closing_fd, make_dirs, open_nofollow, read_regular, replace_file
+from agentdeck.system.nofollow import closing_fd, make_dirs, open_nofollow, read_regular, replace_file
 
 _MAX_RULES_BYTES = 1 << 20
 _MAX_LINKS = 1000

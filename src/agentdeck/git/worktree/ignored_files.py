@@ -12,7 +12,7 @@ from agentdeck.api.text import printable
 from agentdeck.config.text_files import decode, read_bytes
 from agentdeck.git.command import LONG_TIMEOUT, Git, fields, lines
 from agentdeck.git.repository import GUARDED_PREFIX, Repository
-from agentdeck.system.linux.nofollow import make_dirs
+from agentdeck.system.nofollow import make_dirs
 
 INCLUDE_FILE = ".worktreeinclude"
 

@@ -22,7 +22,7 @@ from agentdeck.git.locks import exclusive
 from agentdeck.git.settings import Settings, as_options
 from agentdeck.git.worktree import guard
 from agentdeck.system.files import make_private_dir, write_atomically
-from agentdeck.system.linux.nofollow import read_regular, replace_file
+from agentdeck.system.nofollow import read_regular, replace_file
 from agentdeck.system.trees import move_tree
 
 _POINTER_LIMIT = 8192

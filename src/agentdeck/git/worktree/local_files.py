@@ -15,7 +15,7 @@ from agentdeck.git.layout import Checkout
 from agentdeck.git.worktree.granted_files import keep_out_of_git
 from agentdeck.git.worktree.ignored_files import files_below
 from agentdeck.security.credentials.scrubbing import Scrubbed
-from agentdeck.system.linux.nofollow import make_dirs, read_regular, replace_file
+from agentdeck.system.nofollow import make_dirs, read_regular, replace_file
 
 _INSTALLED = ("node_modules", ".venv", "__pycache__", ".git")
 MAX_BYTES = 8 << 20

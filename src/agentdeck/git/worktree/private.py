@@ -16,7 +16,7 @@ from agentdeck.git.layout import INSIDE, Checkout
 from agentdeck.git.objects.lent import object_stores
 from agentdeck.git.settings import Settings, carried_over, read_settings, render
 from agentdeck.security.sandbox.confine import confined
-from agentdeck.system.linux.nofollow import read_regular, replace_file
+from agentdeck.system.nofollow import read_regular, replace_file
 from agentdeck.system.programs import find_program
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")

@@ -25,7 +25,7 @@ from agentdeck.git.worktree.private import create_private_dir, git_binds
 from agentdeck.git.worktree.upgrade import move_to_lent_objects
 from agentdeck.system.causes import cause_of
 from agentdeck.system.files import make_private_dir
-from agentdeck.system.linux.nofollow import read_regular, replace_file
+from agentdeck.system.nofollow import read_regular, replace_file
 from agentdeck.system.trees import aside, move_tree, remove_tree
 
 _BUSY_WAIT = 2.0

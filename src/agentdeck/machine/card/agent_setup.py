@@ -17,7 +17,7 @@ from agentdeck.machine.card.project import Project
 from agentdeck.profiles.needs import Need, NeedKind
 from agentdeck.profiles.project_tokens import local_copy
 from agentdeck.security.policy.boundaries import within
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 
 
 def agent_setup(project: Project) -> Iterator[Entry]:

@@ -12,7 +12,7 @@ from agentdeck.git.command import Git, fields
 from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.machine.card.project import Project
 from agentdeck.security.policy.boundaries import within, within_any
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 
 _TOML_PATH = r"""\bpath\s*=\s*["'](\.\./[^"']+)"""
 _GO_PATH = r"(?m)(?:=>|^\s*use|^)\s+(\.\./\S+)"

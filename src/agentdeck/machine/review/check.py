@@ -26,7 +26,7 @@ from agentdeck.link.connection import Connection
 from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes, read_notes
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 KEPT_OUTPUT = 32 << 10
 

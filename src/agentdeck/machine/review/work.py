@@ -25,7 +25,7 @@ from agentdeck.machine.review.unfinished import conclude_in_passing
 from agentdeck.runner.workspaces import open_workspaces
 from agentdeck.store.agent_dir import AgentDir, announce_change
 from agentdeck.store.review_notes import editing_notes, read_notes
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 _MAX_WATCHED = 2000
 

@@ -13,8 +13,8 @@ from agentdeck.machine.run.ending import clear_up, clear_up_killed, save_baselin
 from agentdeck.machine.run.warden import Warden
 from agentdeck.security.workdir.guard import make_placeholders
 from agentdeck.store.agent_dir import AgentDir, list_agents
-from agentdeck.system.linux.nofollow import closing_fd
 from agentdeck.system.loading import loading, without
+from agentdeck.system.nofollow import closing_fd
 
 
 def run_in_sandbox(

@@ -15,7 +15,7 @@ from agentdeck.api.work import name_list, storable
 from agentdeck.security.workdir.guard import Baseline, Guard, Outcome
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.files import write_atomically
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 _BASELINES = "baselines.json"
 _FORMAT = 1

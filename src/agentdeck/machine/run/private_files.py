@@ -9,11 +9,11 @@ from pathlib import Path
 
 from agentdeck.api.errors import UserError
 from agentdeck.security.sandbox.known_paths import home_rules
-from agentdeck.security.sandbox.linux.mounter import PLACEHOLDER_MODE, overlay_dir
+from agentdeck.security.sandbox.layout import PLACEHOLDER_MODE, overlay_dir
 from agentdeck.security.sandbox.private_home import Manifest, read_manifest
 from agentdeck.security.workdir.search import entries_in, open_up
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 # An agent's installs can be made again. Whoever runs an install has to hear that it did not last.
 _INSTALLS = (

@@ -22,7 +22,7 @@ from agentdeck.machine.trash.places import (
     workspaces_in,
 )
 from agentdeck.store.agent_dir import AgentDir, list_agents
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 from agentdeck.system.programs import find_program
 from agentdeck.system.trees import remove_tree
 

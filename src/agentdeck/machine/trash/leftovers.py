@@ -19,10 +19,10 @@ from agentdeck.machine.trash import regenerable
 from agentdeck.machine.trash.regenerable import any_of
 from agentdeck.security.policy.boundaries import within_any
 from agentdeck.security.sandbox.known_paths import home_rules
-from agentdeck.security.sandbox.linux.mounter import PLACEHOLDER_MODE, overlay_dir
+from agentdeck.security.sandbox.layout import PLACEHOLDER_MODE, overlay_dir
 from agentdeck.security.sandbox.private_home import Manifest, read_manifest
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 _NAMED_IN_A_DIRECTORY = 3  # one with more is named as a whole
 _MAX_DEPTH = 100

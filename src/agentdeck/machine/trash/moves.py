@@ -34,7 +34,7 @@ from agentdeck.machine.trash.runs import restore_run
 from agentdeck.machine.trash.salvage import salvage
 from agentdeck.store.agent_dir import AgentDir, agents_dir, announce_change, list_agents
 from agentdeck.system.files import make_private_dir
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 
 def remove_agent(agent: Agent) -> bool:

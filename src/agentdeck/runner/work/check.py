@@ -11,7 +11,7 @@ from agentdeck.runner.session import Hooks, Session
 from agentdeck.runner.spec import build_spec
 from agentdeck.runner.workspaces import binds_of, git_directories_of, open_workspaces
 from agentdeck.store.agent_dir import AgentDir
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 
 async def run_in_new_sandbox(

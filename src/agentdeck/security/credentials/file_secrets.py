@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from agentdeck.security.credentials.recognition import Secret, find_secrets
 from agentdeck.security.credentials.secrets import Redactor
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 
 _SEARCHED_BYTES = 256 << 10
 _FILES_OF_A_PROGRAM = 64  # a build opens thousands, and has to stay fast

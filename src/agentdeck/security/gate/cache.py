@@ -24,7 +24,7 @@ from contextlib import suppress
 from agentdeck.security.gate import wire
 from agentdeck.security.gate.nodes import Node, version_of
 from agentdeck.system.linux import inotify
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 CACHE_SECONDS = 600
 _LOOKUPS_BEFORE_WATCHING = 256  # ending a watch takes milliseconds, which a short command would feel

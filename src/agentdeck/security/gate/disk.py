@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agentdeck.system.linux.libc import last_error
-from agentdeck.system.linux.nofollow import closing_fd, nofollow_opener, open_nofollow
+from agentdeck.system.linux.openat2 import nofollow_opener
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 CAUTIOUS = os.O_NONBLOCK | os.O_NOCTTY  # a file may have become a FIFO or a device since it was looked up
 

@@ -41,7 +41,7 @@ from agentdeck.security.gate.withheld import WithheldLines
 from agentdeck.security.policy.rules import Policy
 from agentdeck.system.linux import procfs
 from agentdeck.system.linux.libc import syscall
-from agentdeck.system.linux.nofollow import closing_fd, make_dirs, open_nofollow
+from agentdeck.system.nofollow import closing_fd, make_dirs, open_nofollow
 
 READ, WRITE = AccessKind.READ, AccessKind.WRITE
 _MAX_LISTED_ENTRIES = 500_000  # an open directory's listing is in the runner's memory

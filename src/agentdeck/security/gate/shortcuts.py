@@ -25,7 +25,7 @@ from agentdeck.security.gate.open_files import MAX_OPEN_FILES, OpenFiles
 from agentdeck.security.gate.places import Place, Places
 from agentdeck.security.policy.boundaries import named_like_credentials
 from agentdeck.security.policy.rules import Policy
-from agentdeck.system.linux.nofollow import nofollow_opener
+from agentdeck.system.linux.openat2 import nofollow_opener
 
 _CHECKED_OPENS = 64  # the policy looks for secrets in the first files that a thread opens
 _MAX_THREADS = 4096

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from agentdeck.security.gate.disk import by_descriptor
 from agentdeck.system.linux import procfs
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 
 _MAX_BYTES = 1 << 20  # larger files are not copied
 

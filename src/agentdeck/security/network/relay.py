@@ -14,7 +14,7 @@ import threading
 from contextlib import ExitStack, suppress
 
 from agentdeck.security.network.sockets import alongside, reset_on_close, send
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 _PIPE_SIZE = 256 * 1024
 _ROUNDS = 8  # in one turn of the event loop, which also has keystrokes to echo

@@ -23,8 +23,8 @@ from agentdeck.security.network.policy import NetworkPolicy
 from agentdeck.security.network.relay import relay
 from agentdeck.security.network.sockets import cancelled_by_hangup, listen_at, unless
 from agentdeck.security.sandbox.backend import Sandbox
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
 from agentdeck.system.listeners import Listeners
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 _POSTGRESQL_DIRECTORY = "/run/postgresql"
 _DEFAULTS = {

@@ -1,9 +1,19 @@
 """A sandbox's file system, as a value: what appears at each path."""
 
 import os
+import zlib
 from enum import Enum, auto
+from pathlib import Path, PurePath
 
 from msgspec import Struct
+
+PLACEHOLDER_MODE = 0o000  # tells a file that was made as a mount point from one that the agent made
+
+
+def overlay_dir(directory: Path, target: str) -> Path:
+    """Holds `upper`, the changes to one copy-on-write directory."""
+    label = "".join(character for character in PurePath(target).name if character.isalnum())[:40]
+    return directory / "overlays" / f"{label}-{zlib.crc32(os.fsencode(target)):08x}"
 
 
 class MountKind(Enum):

@@ -15,15 +15,21 @@ from agentdeck.api.requests import Grant
 from agentdeck.security.credentials.tokens import PLACEHOLDER
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox.known_paths import originals_of
-from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
-from agentdeck.security.sandbox.linux.mounter import PLACEHOLDER_MODE, overlay_dir
+from agentdeck.security.sandbox.layout import (
+    HOST_CONTENT,
+    PLACEHOLDER_MODE,
+    Layout,
+    Mount,
+    MountKind,
+    overlay_dir,
+)
 from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.sandbox.scanning import entries_of
 from agentdeck.security.sandbox.users_files import UsersFiles, is_text
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
 from agentdeck.system.documents import NewerDocument, UnreadableDocument, read_document, write_document
-from agentdeck.system.linux.nofollow import replace_file
+from agentdeck.system.nofollow import replace_file
 
 MANIFEST_FORMAT = 1
 

@@ -14,13 +14,13 @@ from pathlib import Path, PurePath
 from agentdeck.security.gate.places import SPLIT_TREE, Places, SplitDirectories
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox import known_paths
-from agentdeck.security.sandbox.layout import Mount, MountKind
-from agentdeck.security.sandbox.linux.mounter import PLACEHOLDER_MODE, mount_point
+from agentdeck.security.sandbox.layout import PLACEHOLDER_MODE, Mount, MountKind
+from agentdeck.security.sandbox.linux.mounter import mount_point
 from agentdeck.security.sandbox.planner import Planner
 from agentdeck.security.sandbox.private_home import read_manifest
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import closing_fd, make_dirs, open_nofollow
+from agentdeck.system.nofollow import closing_fd, make_dirs, open_nofollow
 
 _NO_MOUNT = (MountKind.ABSENT, MountKind.COPY)
 _INSTALLED = (MountKind.TOOLCHAIN, MountKind.CACHE)

@@ -29,7 +29,7 @@ from agentdeck.security.sandbox.scanning import entries_of
 from agentdeck.security.sandbox.sourcing import Shell, without_braces
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import read_regular, replace_file
+from agentdeck.system.nofollow import read_regular, replace_file
 
 _MAX_COPIED_FILES = 200  # of one directory
 _MAX_SEARCHED_FILES = 2000  # of one folder

@@ -33,7 +33,7 @@ from agentdeck.security.workdir.search import (
     is_socket,
     open_up,
 )
-from agentdeck.system.linux.nofollow import closing_fd, make_dirs, open_nofollow, read_regular
+from agentdeck.system.nofollow import closing_fd, make_dirs, open_nofollow, read_regular
 
 _LINK_DEPTH = 3  # in a held directory, as in .claude/skills/NAME
 _MOST_LINKS = 40  # as in the kernel

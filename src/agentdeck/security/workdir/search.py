@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentdeck.system.files import make_private_dir, write_atomically
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 # What a package manager fills. Packages come with files of every name, and need them.
 INSTALLED = frozenset(("node_modules", "site-packages", "dist-packages", "bower_components", ".pnpm-store"))

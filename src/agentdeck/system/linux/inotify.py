@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentdeck.system.linux.libc import syscall
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x8, 0x40, 0x80, 0x100, 0x200
 _ATTRIB, _MOVE_SELF, _IS_DIRECTORY = 0x4, 0x800, 1 << 30

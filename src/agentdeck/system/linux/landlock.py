@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from agentdeck.system.linux.libc import syscall
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 _REFER = 1 << 13  # moving a file to another directory, which any ruleset forbids unless it says otherwise
 _RESOLVE_UNIX = 1 << 16

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Mapping
 
 from agentdeck.system.linux.libc import AT_EMPTY_PATH, syscall
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 
 _READ_ONLY, _NO_SUID, _NO_DEVICES = 0x1, 0x2, 0x4
 _PRIVATE = 1 << 18

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
 from agentdeck.system.linux.inotify import OVERFLOW, Change, Watcher, reports_changes
-from agentdeck.system.linux.nofollow import closing_fd
+from agentdeck.system.nofollow import closing_fd
 from agentdeck.system.symlinks import resolve_noting_links
 
 

@@ -24,7 +24,7 @@ from agentdeck.security.spec import Observer, SandboxSpec
 from agentdeck.security.tracing.tracer import Tracer
 from agentdeck.system.linux import procfs
 from agentdeck.system.linux.namespaces import Namespaces
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 STOP_GRACE_SECONDS = 3.0
 

@@ -7,27 +7,20 @@ directory where an earlier run of the agent has planted symlinks.
 import errno
 import os
 import stat
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 
 from agentdeck.security.policy.boundaries import within, within_any
-from agentdeck.security.sandbox.layout import Mount, MountKind
+from agentdeck.security.sandbox.layout import PLACEHOLDER_MODE, Mount, MountKind
+from agentdeck.security.sandbox.layout import overlay_dir as overlay_dir
 from agentdeck.system.linux import mounting, namespaces
 from agentdeck.system.linux.forking import Report, call_in_child
 from agentdeck.system.linux.libc import syscall
 from agentdeck.system.linux.namespaces import Namespaces
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 FUSE_DEVICE = "/dev/fuse"
-PLACEHOLDER_MODE = 0o000  # tells a file that was made as a mount point from one that the agent made
-
-
-def overlay_dir(directory: Path, target: str) -> Path:
-    """Holds `upper`, the changes to one copy-on-write directory."""
-    label = "".join(character for character in PurePath(target).name if character.isalnum())[:40]
-    return directory / "overlays" / f"{label}-{zlib.crc32(os.fsencode(target)):08x}"
 
 
 class Mounter:

@@ -37,7 +37,7 @@ from agentdeck.system import tty
 from agentdeck.system.linux.forking import Report, call_in_child
 from agentdeck.system.linux.libc import pidfd_open, pidfd_send_signal
 from agentdeck.system.linux.namespaces import Namespaces
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 from agentdeck.system.pod import in_pod
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from agentdeck.security.policy.rules import Policy
 from agentdeck.security.sandbox.backend import SocketKind
 from agentdeck.security.sandbox.linux.base import LinuxSandbox
 from agentdeck.system import tty
-from agentdeck.system.linux.nofollow import open_nofollow
+from agentdeck.system.nofollow import open_nofollow
 
 _KILL_ROUNDS = 50
 

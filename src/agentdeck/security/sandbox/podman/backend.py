@@ -29,7 +29,8 @@ from agentdeck.security.sandbox.podman.planner import ContainerPlanner
 from agentdeck.security.sandbox.podman.profile import compile_profile
 from agentdeck.security.sandbox.podman.root import inner_user_namespace, lay_over_image
 from agentdeck.system.linux.namespaces import CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SETFCAP, Namespaces
-from agentdeck.system.linux.nofollow import RESOLVE_IN_ROOT, closing_fd, openat2
+from agentdeck.system.linux.openat2 import RESOLVE_IN_ROOT, openat2
+from agentdeck.system.nofollow import closing_fd
 
 _APT_SETTINGS = "/run/agentdeck/apt.conf"
 _DEFAULT_VARIABLES = {"LANG": "C.UTF-8", "USER": "root", "LOGNAME": "root", "APT_CONFIG": _APT_SETTINGS}
