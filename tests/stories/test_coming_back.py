@@ -7,6 +7,8 @@ import signal
 import pytest
 from msgspec.structs import replace
 
+from agentdeck.api.agent import State, Status
+from agentdeck.api.recap import describe_outcome
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from tests.support import reporting_agent
 from tests.support.reporting_agent import turn
@@ -33,6 +35,14 @@ def reboot(world, *names):
             os.kill(agent.status.runner_pid, signal.SIGKILL)
             eventually(lambda: not directory.is_locked())  # noqa: B023
             directory.write_status(replace(agent.status, boot="an earlier one"))
+
+
+def test_a_failure_keeps_its_reason_across_a_reboot():
+    failed = Status(state=State.ERROR, since=1, message="out of credit")
+    assert describe_outcome(failed.stopped(2, "the machine restarted")) == [
+        "out of credit",
+        "the machine restarted",
+    ]
 
 
 def test_a_request_that_timed_out_stays_as_a_mark_until_it_is_allowed(world):

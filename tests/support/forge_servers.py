@@ -47,10 +47,16 @@ class Pull:
     comments: list = field(default_factory=list)  # of author, text, and whether it is resolved
 
 
+class _Redirect(str):
+    """An answer that is only another address."""
+
+
 class _Forge:
     def __init__(self, world, monkeypatch):
         self.world, self.root = world, world.home / "forge"
         self.pulls, self.asked, self.failing = [], [], False
+        self.answering = threading.Event()  # cleared, it keeps every caller waiting
+        self.answering.set()
         certificate = certify(["localhost"])
         monkeypatch.setenv("SSL_CERT_FILE", str(world.write("forge/ca.pem", certificate.authority.decode())))
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -107,6 +113,7 @@ class _Forge:
                     sent += self.rfile.read(size + 2)[:-2]
                 body = json.loads(sent or "null")
                 forge.asked.append(url.path)
+                forge.answering.wait()
                 if TOKEN not in str(self.headers):
                     status, answer = 401, {"message": "Bad credentials"}
                 elif forge.failing:
@@ -117,7 +124,9 @@ class _Forge:
                     status, answer = (404, {"message": "Not Found"}) if answer is None else (200, answer)
                 is_text = isinstance(answer, str)
                 data = (answer if is_text else json.dumps(answer)).encode()
-                self.send_response(status)
+                self.send_response(302 if isinstance(answer, _Redirect) else status)
+                if isinstance(answer, _Redirect):
+                    self.send_header("Location", answer)
                 self.send_header("Content-Type", "text/plain" if is_text else "application/json")
                 self.send_header("Content-Length", str(len(data)))
                 self.end_headers()
@@ -147,6 +156,8 @@ class GitHub(_Forge):
 
     def answer(self, path, query, body):
         if match := re.fullmatch(r"/api/v3/repos/team/shop/actions/jobs/(\d+)/logs", path):
+            return _Redirect(f"https://{self.host}/logs/{match[1]}")
+        if match := re.fullmatch(r"/logs/(\d+)", path):
             log = next(pull.log for pull in self.pulls if pull.job == int(match[1]))
             lines = [*log.split("\n"), "##[error]Process completed with exit code 1.", "Post job cleanup."]
             return "\ufeff" + "".join(f"2026-01-02T03:04:05.6789012Z {line}\n" for line in lines)
@@ -250,12 +261,17 @@ class GitLab(_Forge):
                 return [{"id": pull.job, "name": "tests"}] if pull.checks == "failed" else []
             case ["jobs", number, "trace"]:
                 log = next(pull.log for pull in self.pulls if pull.job == int(number))
-                return f"section_start:1:step_script\r\x1b[0K{log}\n"
+                lines = ["00O section_start:1:step_script\r", "00O+\x1b[0K"]
+                lines += [f"01O {line}" for line in log.split("\n")]
+                return "".join(f"2026-01-02T03:04:05.678901Z {line}\n" for line in lines)
         return None
 
     def _about(self, pull, rest):
         if rest == ["approvals"]:
             return {"approved_by": [{"user": {"username": "ann"}}] if pull.review == "approved" else []}
+        if rest == ["reviewers"]:
+            state = {"changes": "requested_changes", "approved": "approved"}.get(pull.review, "unreviewed")
+            return [{"user": {"username": "ann", "state": "active"}, "state": state}]
         if rest == ["discussions"]:
             place = {"new_path": "a", "new_line": 1}
             notes = [
@@ -274,6 +290,7 @@ class GitLab(_Forge):
 
     def _request(self, pull):
         status = {"pending": "running", "passed": "success", "failed": "failed"}.get(pull.checks)
+        obstacles = {"ci_must_pass": pull.checks == "failed", "requested_changes": pull.review == "changes"}
         return {
             "iid": pull.number,
             "web_url": self.url(pull.number),
@@ -282,7 +299,8 @@ class GitLab(_Forge):
             "target_branch": pull.base,
             "source_project_id": PROJECTS.index(pull.project) + 1,
             "target_project_id": 1,
-            "detailed_merge_status": "requested_changes" if pull.review == "changes" else "mergeable",
+            "detailed_merge_status": next(filter(obstacles.get, obstacles), "mergeable"),
+            "reviewers": [{"username": "ann", "state": "active"}],
             "head_pipeline": status and {"id": pull.number, "project_id": 1, "status": status},
         }
 
@@ -292,6 +310,7 @@ def let_time_pass():
     for agent in list_agents().agents:
         with editing_followed(AgentDir.for_key(agent.key).path) as followed:
             followed.asked -= 3600
+            followed.changed -= 3600
 
 
 @pytest.fixture(params=["gh", "glab"])

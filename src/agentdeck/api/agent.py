@@ -152,6 +152,7 @@ class Status(Struct, frozen=True, kw_only=True):
     blocked: tuple[Blocked, ...] = ()  # until the user has seen them; oldest first
     stopped_in: State | None = None  # the state that it had when it was stopped
     stopped_by_user: bool = False
+    failure: str | None = None  # what it had reported, if it was stopped in the state `error`
 
     @property
     def cut_off(self) -> bool:
@@ -184,6 +185,7 @@ class Status(Struct, frozen=True, kw_only=True):
             last_answer=self.last_answer,
             blocked=(*self.blocked, *unanswered)[-MAX_BLOCKED:],
             stopped_in=self.stopped_in if self.state.ended else self.state,
+            failure=self.message if self.state is State.ERROR else self.failure,
             turn_finished=self.turn_finished,
         )
 

@@ -239,7 +239,7 @@ class Machine(Protocol):
         """`into` is as for that review."""
 
     def update_pull_requests(self, agents: list[Agent]) -> None:
-        """Asks the forge about those whose turn it is. A subscription does that by itself."""
+        """Has the forge asked about those whose turn it is, without waiting. So does a subscription."""
 
     def show_feedback(self, agent: Agent) -> Feedback: ...
 

@@ -92,7 +92,7 @@ def describe_outcome(status: Status, blocked: Callable[[Blocked], str] = describ
     if outcome is Outcome.CUT_OFF:
         reasons.insert(0, f"in the middle of a turn: {status.message}")
     elif status.state is State.STOPPED and status.message:
-        reasons.append(status.message)
+        reasons += filter(None, (status.failure, status.message))
     elif outcome in (Outcome.WAITING, Outcome.FAILED) or status.state is State.ERROR:
         reasons.insert(0, (describe_need(status) or "").removeprefix("failed: "))
     elif status.state is State.STARTING and status.message:

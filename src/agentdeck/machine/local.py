@@ -436,9 +436,9 @@ class LocalMachine(Hosting):
         return ways_to_land(agent, self._last_reviewer(agent), review, into)
 
     def update_pull_requests(self, agents: list[Agent]) -> None:
-        from agentdeck.machine.review.pull_requests import update_due
+        from agentdeck.machine.review.pull_requests import update_in_background
 
-        update_due(agents)
+        update_in_background(agents)
 
     def show_feedback(self, agent: Agent) -> Feedback:
         from agentdeck.machine.review.feedback import show_feedback

@@ -113,3 +113,15 @@ def test_comparing_works_through_a_pipe(world, work):
         assert "-two\n+one\n" in served.ok("diff", "a", "--against", "b")
         served.ok("keep", "b")
     assert groups(world) == [["b"]]
+
+
+@pytest.mark.full
+def test_work_in_a_submodule_is_compared(world, work):
+    library = make_repo(world.home / "src/library")
+    git(world.repo, "-c", "protocol.file.allow=always", "submodule", "add", library, "vendor")
+    git(world.repo, "commit", "-qm", "Use the library")
+    work("echo one > vendor/README.md", "a")
+    work("cd vendor; echo two > README.md; git commit -qam Two; cd ..; git commit -qam Bump", "b")
+    assert "-two\n+one\n" in world.ok("diff", "a", "--against", "b")
+    files = json.loads(world.ok("diff", "a", "--against", "b", "--json"))["files"]
+    assert {each["path"]: each["risk"] for each in files} == {"vendor": None, "vendor/README.md": None}

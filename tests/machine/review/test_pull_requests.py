@@ -4,13 +4,37 @@ import json
 
 import pytest
 
+from agentdeck.machine.review.pull_requests import NOT_ASKED_LATELY
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.store.review_notes import read_notes
 from tests.support.forge_servers import let_time_pass
 from tests.support.git_lab import outside, subjects
+from tests.support.waiting import eventually
 from tests.support.world import git
 
 pytestmark = pytest.mark.full
+
+
+def after_the_next_poll(world):
+    def changed():
+        now = world.agent("fix")["pull_request"]
+        return now != before and now["problem"] != NOT_ASKED_LATELY and now
+
+    before = world.agent("fix")["pull_request"]
+    let_time_pass()
+    return eventually(changed, "a change")
+
+
+@pytest.mark.parametrize("forge", ["gh"], indirect=True)
+def test_ls_does_not_wait_for_the_forge(world, work, forge):
+    work("save a")
+    world.ok("merge", "fix", "--pr")
+    forge.pulls[0].checks = "passed"
+    forge.answering.clear()
+    let_time_pass()
+    assert "#1 open, out of date;" in world.ok("ls", timeout=25)  # less than it gives the forge
+    forge.answering.set()
+    eventually(lambda: "#1 open, checks passed;" in world.ok("ls"))
 
 
 def test_a_forks_pull_request_is_opened_followed_and_answered(world, work, forge, refused):
@@ -26,8 +50,7 @@ def test_a_forks_pull_request_is_opened_followed_and_answered(world, work, forge
 
     pull.checks, pull.review, pull.log = "failed", "changes", "\x1b[31mFAILED test_total\x1b[0m"
     pull.comments = [("ann", "Rename it\u200b", False), ("bob", "Old", True), ("eve", "Spam", False)]
-    let_time_pass()
-    shown = world.agent("fix")["pull_request"]
+    shown = after_the_next_poll(world)
     wanted = {"url": forge.url(1), "state": "open", "checks": "failed", "review": "changes-requested"}
     assert shown.items() >= wanted.items()
     asked = len(forge.asked)
@@ -53,11 +76,9 @@ def test_a_forks_pull_request_is_opened_followed_and_answered(world, work, forge
     assert len(forge.pulls) == 1
 
     forge.failing = True
-    let_time_pass()
-    assert "rate limit" in world.agent("fix")["pull_request"]["problem"]
+    assert "rate limit" in after_the_next_poll(world)["problem"]
     forge.failing, pull.state = False, "merged"
-    let_time_pass()
-    assert world.agent("fix")["pull_request"]["state"] == "merged"
+    assert after_the_next_poll(world)["state"] == "merged"
     let_time_pass()
     asked = len(forge.asked)
     world.ok("ls")

@@ -20,7 +20,7 @@ _DECISIONS = {
     "CHANGES_REQUESTED": Approval.CHANGES_REQUESTED,
     "REVIEW_REQUIRED": Approval.REQUIRED,
 }
-_FAILED = ("FAILURE", "ERROR", "TIMED_OUT", "STARTUP_FAILURE", "ACTION_REQUIRED", "CANCELLED")
+_FAILED = ("FAILURE", "ERROR", "TIMED_OUT", "STARTUP_FAILURE", "ACTION_REQUIRED", "CANCELLED", "STALE")
 _PASSED = ("SUCCESS", "NEUTRAL", "SKIPPED")
 _HEAD = "headRefName,headRepository,headRepositoryOwner"
 # `gh pr view` has no comments on lines, and the REST API does not say which are resolved.

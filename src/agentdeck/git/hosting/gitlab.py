@@ -21,6 +21,9 @@ _BLOCKS = {"requested_changes": Approval.CHANGES_REQUESTED, "not_approved": Appr
 _PAGE, _PAGES = 100, 10
 # GitLab carries out a line such as "/merge" in a description, with the user's rights.
 _QUICK_ACTION = re.compile(r"(?m)^([ \t]*)(?=/\w+(?:\s|$))")
+# Runners begin each line with a time and a stream. A `+` then says that it continues the line before.
+_STAMP = r"\d{4}-\d\d-\d\dT[\d:.]+Z [0-9a-f]{2}[OE]"
+_NOT_OUTPUT = re.compile(rf"(?m)\n{_STAMP}\+|^{_STAMP} |section_(?:start|end):\d+:\S+\r")
 
 
 class _Project(Struct):
@@ -46,6 +49,7 @@ class _Request(Struct):
     draft: bool = False
     detailed_merge_status: str = ""
     head_pipeline: _Pipeline | None = None
+    reviewers: list[object] | None = None
 
     @property
     def request(self) -> PullRequest:
@@ -57,6 +61,10 @@ class _Request(Struct):
             checks=_OUTCOMES.get(self.head_pipeline.status, Checks.PENDING) if self.head_pipeline else None,
             review=_BLOCKS.get(self.detailed_merge_status),
         )
+
+
+class _Reviewer(Struct):
+    state: str
 
 
 class _Approvals(Struct):
@@ -110,8 +118,15 @@ class GitLab(Forge):
         return self.ask(_Request, *post, f"{_at(head.path)}/merge_requests", input=json.dumps(fields)).request
 
     def status(self, number: int) -> PullRequest:
-        request = self.ask(_Request, "api", self._request(number)).request
-        if request.review or not request.is_open:
+        found = self.ask(_Request, "api", self._request(number))
+        request = found.request
+        if request.review is Approval.CHANGES_REQUESTED or not request.is_open:
+            return request
+        # The merge status names only one obstacle, so a failed pipeline can hide what reviewers say.
+        reviewers = self._pages(list[_Reviewer], f"{self._request(number)}/reviewers?")
+        if found.reviewers and any(each.state == "requested_changes" for each in reviewers):
+            return replace(request, review=Approval.CHANGES_REQUESTED)
+        if request.review:
             return request
         approvals = self.ask(_Approvals, "api", f"{self._request(number)}/approvals")
         if approvals.approvals_left:
@@ -144,7 +159,7 @@ class GitLab(Forge):
             yield Item(f"pipeline {pipeline.id}", "Failed pipeline", partial(str, f"See {pipeline.web_url}"))
 
     def _log(self, job: str) -> str:
-        return re.sub(r"section_(start|end):\d+:\S+\r", "", self.call("api", f"{job}/trace")[-100_000:])
+        return _NOT_OUTPUT.sub("", self.call("api", f"{job}/trace")[-100_000:])
 
     def _request(self, number: int) -> str:
         return f"{_at(self.project.path)}/merge_requests/{number}"

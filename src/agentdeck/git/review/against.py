@@ -123,4 +123,7 @@ def _compare(own: Reviewer, other: Reviewer) -> Review:
         remarks.append("They may build on different commits. If so, this also shows how those differ.")
     if unread:
         remarks.append(f"These could not be compared: {name_list(sorted(unread))}.")
-    return replace(_JointReviewer(own, other).between(old, new), problem=" ".join(remarks) or None)
+    found, submodules = _JointReviewer(own, other).between(old, new), own.submodule_paths()
+    # A submodule that the two have at different commits is not a nested repository.
+    files = tuple(replace(each, risk=None) if each.path in submodules else each for each in found.files)
+    return replace(found, files=files, problem=" ".join(remarks) or None)

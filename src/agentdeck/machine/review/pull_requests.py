@@ -4,6 +4,7 @@ Only an open one is asked about, and the less often, the longer it has been quie
 question is on disk, so any number of dashboards and commands together ask no more often than one.
 """
 
+import sys
 import threading
 import time
 from collections.abc import Iterable
@@ -16,12 +17,15 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.pull_requests import Checks, PullRequest
 from agentdeck.git.hosting.forge import Project
 from agentdeck.git.hosting.projects import forge_of
+from agentdeck.machine.own_process import detach
 from agentdeck.store.agent_dir import AgentDir, announce_change
 from agentdeck.store.pull_request import Followed, editing_followed, read_followed
 
 _SHORTEST_PAUSE = 30.0
 _LONGEST_PAUSE, _LONGEST_WHILE_CHECKING, _AFTER_FAILURE = 600.0, 120.0, 300.0
-_TIMEOUT = 10.0  # `ls` waits for it
+_TIMEOUT = 30.0
+_OLD = 900.0  # more than the longest pause
+NOT_ASKED_LATELY = "The forge has not been asked lately."
 
 
 def follow(directory: AgentDir, project: Project, request: PullRequest, *, is_complete: bool = True) -> None:
@@ -45,9 +49,27 @@ def is_due(followed: Followed, now: float) -> bool:
     return abs(now - followed.asked) >= (max(pause, _AFTER_FAILURE) if request.problem else pause)
 
 
+def update_in_background(agents: Iterable[Agent]) -> None:
+    """In a process that outlives the command. Until then, an old answer is marked as such."""
+    now, directories = time.time(), (AgentDir.for_key(agent.key) for agent in agents)
+    due = [directory for directory in directories if is_due(read_followed(directory.path), now)]
+    for directory in due:
+        with suppress(OSError), editing_followed(directory.path) as followed:
+            request = followed.request
+            if request and not request.problem and now - max(followed.asked, followed.changed) > _OLD:
+                followed.request = replace(request, problem=NOT_ASKED_LATELY)
+    if due:
+        process = detach(__name__, *(directory.key for directory in due))
+        threading.Thread(target=process.wait, daemon=True).start()
+
+
 def update_due(agents: Iterable[Agent]) -> None:
+    _update_each(agent.key for agent in agents)
+
+
+def _update_each(keys: Iterable[str]) -> None:
     """A few at a time, in threads that cannot hold up the end of the program."""
-    pending = iter([AgentDir.for_key(agent.key) for agent in agents])
+    pending = iter([AgentDir.for_key(key) for key in keys])
 
     def work() -> None:
         for directory in pending:
@@ -89,3 +111,7 @@ def update(directory: AgentDir, timeout: float) -> PullRequest:
     if request != before.request:
         announce_change()
     return request
+
+
+if __name__ == "__main__":
+    _update_each(sys.argv[1:])
