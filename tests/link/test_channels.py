@@ -16,8 +16,8 @@ class Pipe:
         (there, self.to_there), (here, self.to_here) = os.pipe(), os.pipe()
         self._files = [os.fdopen(descriptor, "rb") for descriptor in (here, there)]
         self._opened = queue.SimpleQueue()
-        self._client = Channels(self._files[0], self.to_there)
-        server = Channels(self._files[1], self.to_here, self._opened.put)
+        self._client = Channels(here, self.to_there)
+        server = Channels(there, self.to_here, self._opened.put)
         self._threads = [threading.Thread(target=side.run) for side in (self._client, server)]
         self._sockets = []
         for thread in self._threads:
@@ -98,5 +98,5 @@ def test_every_channel_ends_with_the_pipe(pipe, ending):
     if ending == "cut":
         pipe.cut()
     else:
-        os.write(pipe.to_here, b"Last login: yesterday\n")
+        os.write(pipe.to_here, b"Last login: yesterday, from far away\n")
     assert read_all(near) == b""

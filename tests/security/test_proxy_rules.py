@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentdeck.api.ports import HOST_PORTS, host_port_choices
 from agentdeck.security.network import socks_wire
 from agentdeck.security.network.gateway import choose_addresses
 from agentdeck.security.network.http_wire import destination_of, refusal, request_for
 from agentdeck.security.network.indexes import Indexes
-from agentdeck.security.network.port_forwarding import HOST_PORTS, host_port_choices
 from agentdeck.security.network.upstream import choose_upstream
 from agentdeck.security.policy.hosts import address_class, normalise_host
 

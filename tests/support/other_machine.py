@@ -12,6 +12,8 @@ from unittest import mock
 
 import pytest
 
+from agentdeck.api.fleet import Address
+from agentdeck.client import registry
 from tests.support.servers import Server
 from tests.support.world import AGENTDECK, World
 
@@ -112,7 +114,7 @@ def other(world):
     """A machine called `big`, which has been added."""
     other = OtherMachine(world, "big")
     try:
-        world.ok("machine", "add", "big", "--ssh", "big")
+        registry.add_machine("big", Address(ssh="big"))
         yield other
     finally:
         other.close()

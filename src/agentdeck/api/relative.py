@@ -14,7 +14,7 @@ class Relative(Enum):
     UPTIME = "uptime"
 
 
-Key = Annotated[str, Relative.KEY]  # an agent's; on another machine it ends in `@MACHINE`
+Key = Annotated[str, Relative.KEY]  # an agent's or a request's; on another machine it ends in `@MACHINE`
 Where = Annotated[str | None, Relative.MACHINE]  # a machine's name, or None for this one
 Moment = Annotated[float, Relative.MOMENT]  # seconds by the wall clock
 Uptime = Annotated[float, Relative.UPTIME]  # seconds by the monotonic clock

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from agentdeck.api.card import Entry
-from agentdeck.api.relative import Moment, Uptime
+from agentdeck.api.relative import Key, Moment, Uptime
 
 
 class AccessKind(StrEnum):
@@ -44,7 +44,7 @@ class Choice(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    id: str
+    id: Key
     kind: AccessKind
     target: str  # `host:port`, a path, or what the agent's own prompt says
     since: Moment

@@ -24,19 +24,18 @@ def machine() -> None:
 @machine.command()
 @click.argument("name")
 @click.option("--ssh", "destination", required=True, help="Its destination, as your ssh takes it.")
-def add(name: str, destination: str) -> None:
-    """Add a machine.
+@click.option("--install", is_flag=True, help="Install this version of agentdeck there, without asking.")
+def add(name: str, destination: str, install: bool) -> None:
+    """Add a machine, and run `doctor` there. Adding it again brings it up to date.
 
     \b
     Example:
       agentdeck machine add big --ssh me@big.example.test
     """
-    from agentdeck.client.remote import RemoteMachine
+    from agentdeck.cli.ssh_setup import set_up
 
-    registry.check_new_name(name)
-    address = Address(ssh=destination)
-    RemoteMachine(name, address, may_ask=True).list_agents()
-    registry.add_machine(name, address)
+    registry.check_new_name(name, Address(ssh=destination))
+    registry.add_machine(name, set_up(name, destination, must_install=install))
     say(f"Added {name}.")
 
 

@@ -1,6 +1,6 @@
 """All machines as one. A call goes to the machine that its agent is on, and a list joins those of all.
 
-A machine that is down or slow costs a list at most a moment, and a call about another machine nothing.
+A machine that has fallen silent costs one list a few seconds, and later ones nothing until it is back.
 """
 
 from __future__ import annotations
@@ -11,12 +11,15 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from msgspec.structs import replace
+
 from agentdeck.api.agent import Consumption, Listing
 from agentdeck.api.errors import UserError
 from agentdeck.api.fleet import THIS_MACHINE, Reach
 from agentdeck.api.relative import machine_of
 from agentdeck.api.text import printable
 from agentdeck.client import registry
+from agentdeck.client.numbers import Numbers
 from agentdeck.client.others import Others
 
 if TYPE_CHECKING:
@@ -32,10 +35,11 @@ if TYPE_CHECKING:
     from agentdeck.api.trace import Entry, Query
     from agentdeck.api.trash import Trash
     from agentdeck.api.work import FileChange
+    from agentdeck.client.remote import RemoteMachine
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 5.0
+_LOOK_SECONDS = 0.1
 
 
 class Fleet:
@@ -54,8 +58,11 @@ class Fleet:
         return found.machine
 
     def list_machines(self) -> list[MachineState]:
-        self._ask_others(lambda machine: machine.clock())
-        return [each.state for each in self.others.known.values()]
+        self._ask_others(lambda machine: machine.clock(), even_silent=True)
+        return [
+            replace(each.state, reach=Reach.SLOW) if each.line.reach is Reach.CONNECTING else each.state
+            for each in self.others.known.values()
+        ]
 
     # Calls that are about one machine.
 
@@ -69,8 +76,11 @@ class Fleet:
 
         return routed
 
-    def connect(self, key: str) -> socket.socket:
-        return self.on(machine_of(key)).connect(key)
+    def connect(self, key: str, *, for_typing: bool = False) -> socket.socket:
+        return self.on(machine_of(key)).connect(key, for_typing=for_typing)
+
+    def connect_port(self, key: str, inside: int) -> socket.socket:
+        return self.on(machine_of(key)).connect_port(key, inside)
 
     def review_against(self, agent: Agent, other: Agent) -> Review:
         from agentdeck.client.comparing import side_by_side
@@ -131,15 +141,26 @@ class Fleet:
         return subscribe(self.here.subscribe(), self.others)
 
     def list_agents(self) -> Listing:
+        return self._join(self._ask_others(lambda machine: machine.list_agents()))
+
+    def recall_agents(self) -> list[Agent]:
+        self.others.read()
+        return self._join({}).agents
+
+    def _join(self, answers: Mapping[str, Listing]) -> Listing:
         agents, problems = self.here.list_agents()
-        answers = self._ask_others(lambda machine: machine.list_agents())
         for name, other in self.others.known.items():
+            from agentdeck.client.ports import read_forwarded, with_local_ports
+
             theirs = answers.get(name) or Listing(other.last_heard(), [other.trouble()])
-            agents, problems = agents + theirs.agents, problems + theirs.problems
-        return Listing(sorted(agents, key=lambda agent: agent.record.created), problems)
+            forwarded = read_forwarded(name)
+            agents = agents + [with_local_ports(agent, forwarded) for agent in theirs.agents]
+            problems = problems + theirs.problems
+        agents = sorted(agents, key=lambda agent: agent.record.created)
+        return Listing(Numbers().give(agents, problems), problems)
 
     def resume_stopped(self) -> list[Resumed]:
-        answers = self._ask_others(lambda machine: machine.resume_stopped(), patience=None)
+        answers = self._ask_others(lambda machine: machine.resume_stopped(), patient=True)
         self.others.changed.update(answers)
         return [each for found in (self.here.resume_stopped(), *answers.values()) for each in found]
 
@@ -150,7 +171,7 @@ class Fleet:
     def tidy_trash(self, *, early: bool = False) -> Trash:
         from agentdeck.api.trash import Trash
 
-        answers = self._ask_others(lambda machine: machine.tidy_trash(early=early), patience=None)
+        answers = self._ask_others(lambda machine: machine.tidy_trash(early=early), patient=True)
         found = [self.here.tidy_trash(early=early), *answers.values()]
         silent = [other.trouble() for name, other in self.others.known.items() if name not in answers]
         return Trash(
@@ -161,7 +182,10 @@ class Fleet:
 
     def set_colors(self, colors: Colors) -> None:
         self.here.set_colors(colors)
-        self._ask_others(lambda machine: machine.set_colors(colors), patience=0)
+        self.others.colors = colors
+        for other in self.others.known.values():
+            if other.line.reach is Reach.UP:
+                _start(other, lambda machine: machine.set_colors(colors), {})
 
     def measure(self, agents: list[Agent]) -> list[Consumption]:
         answers = self._ask_about(
@@ -190,36 +214,59 @@ class Fleet:
             if not agent.stale:
                 groups.setdefault(agent.machine, []).append(agent)
         ours = groups.pop(None, None)
-        calls = {
-            name: partial(ask, other.machine, groups[name])
+        asked = {
+            other: partial(lambda some, machine: ask(machine, some), groups[name])
             for name, other in self.others.known.items()
             if name in groups
         }
-        return [*([ask(self.here, ours)] if ours else []), *_together(calls, _PATIENCE_SECONDS).values()]
+        return [*([ask(self.here, ours)] if ours else []), *_together(asked).values()]
 
     def _ask_others(
-        self, ask: Callable[[Machine], T], patience: float | None = _PATIENCE_SECONDS
+        self, ask: Callable[[Machine], T], *, patient: bool = False, even_silent: bool = False
     ) -> dict[str, T]:
-        calls = {
-            name: partial(ask, other.machine)
-            for name, other in self.others.read().items()
-            if other.line.reach is not Reach.SLOW
-        }
-        return _together(calls, patience)
+        others = self.others.read().values()
+        answers = _together({other: ask for other in others if even_silent or not other.is_silent}, patient)
+        for other in others:
+            if other.line.listeners:  # whoever keeps it connected knows better
+                continue
+            is_silent = other.name not in answers and other.line.reach is not Reach.DOWN
+            other.remember_silence(is_silent)
+            if is_silent:
+                _look_in_background(other.name)
+        return answers
 
 
-def _together(calls: Mapping[str, Callable[[], T]], patience: float | None) -> dict[str, T]:
-    """The results of those that succeed in time."""
-    results: dict[str, T] = {}
-
-    def perform(name: str) -> None:
+def _start(other: RemoteMachine, ask: Callable[[Machine], T], results: dict[str, T]) -> threading.Thread:
+    def perform() -> None:
         with suppress(UserError, OSError):
-            results[name] = calls[name]()
+            results[other.name] = ask(other.machine)
 
-    threads = [threading.Thread(target=perform, args=[name], daemon=True) for name in calls]
-    for thread in threads:
-        thread.start()
+    thread = threading.Thread(target=perform, daemon=True)
+    thread.start()
+    return thread
+
+
+def _together(asked: Mapping[RemoteMachine, Callable[[Machine], T]], patient: bool = False) -> dict[str, T]:
+    """The results of those that succeed in time. If `patient`, that is for as long as the link is good."""
+    results: dict[str, T] = {}
+    threads = {other: _start(other, ask, results) for other, ask in asked.items()}
     started = time.monotonic()
-    for thread in threads:
-        thread.join(None if patience is None else max(0, started + patience - time.monotonic()))
-    return {name: results[name] for name in calls if name in results}
+    for other, thread in threads.items():
+        while thread.is_alive() and other.line.reach is not Reach.SLOW:
+            if time.monotonic() > started + other.patience and not (patient and other.line.reach is Reach.UP):
+                break
+            thread.join(_LOOK_SECONDS)
+    return {other.name: results[other.name] for other in asked if other.name in results}
+
+
+def _look_in_background(name: str) -> None:
+    """So that a later command knows when the machine is back, though none waits for it."""
+    import subprocess
+    import sys
+
+    quiet, command = subprocess.DEVNULL, [sys.executable, "-I", "-m", "agentdeck.client", name]
+    with suppress(OSError):
+        process = subprocess.Popen(
+            command, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+        )
+        threading.Thread(target=process.wait, daemon=True).start()

@@ -1,6 +1,6 @@
 """The pipe to one `agentdeck serve --stdio`: starts its command, and notices when it is slow or gone."""
 
-import os
+import atexit
 import socket
 import subprocess
 import threading
@@ -13,13 +13,16 @@ from agentdeck.api.errors import ErrorCode, Problem, UserError
 from agentdeck.api.fleet import Clock, Reach
 from agentdeck.api.text import printable, shorten
 from agentdeck.link import calls
-from agentdeck.link.channels import Channels
+from agentdeck.link.channels import SILENT_SECONDS, Channels
 
 # The serving side speaks first. The number rises when a frame or a call changes its meaning.
-GREETING = b"agentdeck serve 2\n"
+GREETING = b"agentdeck serve 3\n"
 _ANY_GREETING = b"agentdeck serve "
 _MAX_CHATTER_LINES = 1000  # that a shell's start-up files may print before it
-_BEAT_SECONDS, _SLOW_SECONDS, _DEAD_SECONDS = 5.0, 2.0, 30.0
+_SSH_FAILED = 255
+_BEAT_SECONDS = 5.0
+_LOST = "The connection to the machine was lost."
+_SILENT = f"It has not answered for {SILENT_SECONDS:.0f} s."
 _CLOCK_SLACK_SECONDS = 1.0
 
 
@@ -31,19 +34,24 @@ class Line:
     ) -> None:
         self.reach = Reach.CONNECTING
         self.reason: str | None = None  # why it is down
+        self.is_silent = False  # it is down because it did not answer, so asking again takes long
+        self.connecting_seconds: float | None = None  # the last time that it succeeded
         self.ahead = ahead or Clock(0, 0)  # of our clocks
         self.listeners: set[Callable[[], None]] = set()  # called from any thread, when one of those changes
         self._command = command
         self._may_ask = may_ask
         self._channels: Channels | None = None
+        self._pipe: _Pipe | None = None
         self._connecting = threading.Lock()
 
-    def channel(self) -> socket.socket:
+    def channel(self, *, perishable: bool = False) -> socket.socket:
         """Connects if need be. But whoever listens keeps it connected, so then this never waits."""
         channels = self._channels if self.listeners else self.connect()
         if not channels:
             raise Problem(ErrorCode.UNREACHABLE, self.reason or "It is not connected yet.").as_error()
-        return channels.open()
+        if perishable and self.reach is Reach.SLOW:
+            raise Problem(ErrorCode.UNREACHABLE, "It is slow to answer, so nothing was typed.").as_error()
+        return channels.open(perishable=perishable)
 
     def connect(self) -> Channels:
         with self._connecting:
@@ -53,47 +61,47 @@ class Line:
                 self._become(Reach.DOWN, str(error))
                 raise
 
+    def close(self) -> None:
+        """Ends the connection, or the try at one."""
+        if self._pipe:
+            self._pipe.end()
+
     def _start(self) -> Channels:
-        pipe = _Pipe(self._command(), self._may_ask)
+        began = time.monotonic()
+        pipe = self._pipe = _Pipe(self._command(), self._may_ask)
         try:
-            channels = pipe.greet()
+            channels = pipe.greet(lambda is_overdue: self._become(Reach.SLOW if is_overdue else Reach.UP))
             self._read_clock(channels)
         except UserError:
             pipe.end()
+            self.is_silent = pipe.is_silent
             raise
-        self._channels = channels
+        self._channels, self.is_silent, self.connecting_seconds = channels, False, time.monotonic() - began
         self._become(Reach.UP)
         threading.Thread(target=self._keep, args=(pipe, channels), daemon=True).start()
         return channels
 
     def _keep(self, pipe: "_Pipe", channels: Channels) -> None:
-        reason = None
-        while not reason and not pipe.ended.wait(_BEAT_SECONDS):
-            overdue = threading.Timer(_SLOW_SECONDS, self._become, [Reach.SLOW])
-            overdue.daemon = True
-            overdue.start()
-            try:
+        """Asking for the time also shows each side that the other is there."""
+        reason = _LOST
+        try:
+            while not pipe.ended.wait(_BEAT_SECONDS):
                 self._read_clock(channels)
-            except UserError as error:
-                reason = str(error)
-            overdue.cancel()
-            overdue.join()
-            if not reason:
-                self._become(Reach.UP)
+        except UserError as error:
+            reason = str(error)
         pipe.end()
         with self._connecting:
-            self._channels = None
-            self._become(Reach.DOWN, reason or "The connection to the machine was lost.")
+            self._channels, self.is_silent = None, pipe.is_silent
+            self._become(Reach.DOWN, _SILENT if pipe.is_silent else reason)
 
     def _read_clock(self, channels: Channels) -> None:
         """Small drifts are left alone, since a moment that moves looks like news."""
         channel, asked = channels.open(), time.monotonic()
-        channel.settimeout(_DEAD_SECONDS)
+        channel.settimeout(SILENT_SECONDS)
         try:
             theirs: Clock = calls.call(channel, "clock")
         except TimeoutError:
-            silent = f"It has not answered for {_DEAD_SECONDS:.0f} s."
-            raise Problem(ErrorCode.UNREACHABLE, silent).as_error() from None
+            raise Problem(ErrorCode.UNREACHABLE, _SILENT).as_error() from None
         one_way = (time.monotonic() - asked) / 2
         measured = (theirs.time - time.time() + one_way, theirs.uptime - time.monotonic() + one_way)
         if not all(abs(each) < 1e12 for each in measured):
@@ -123,11 +131,13 @@ class Line:
 class _Pipe:
     def __init__(self, command: list[str], may_ask: bool) -> None:
         self.ended = threading.Event()
+        self.is_silent = False
         self._may_ask = may_ask
         self._said = ""  # its last line that was no frame
         try:
             self._process = subprocess.Popen(
                 command,
+                bufsize=0,  # or frames would be read along with the greeting
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -136,51 +146,69 @@ class _Pipe:
         except OSError as error:
             text = f"{command[0]} cannot be run: {error.strerror}. Install it, or put it on PATH."
             raise Problem(ErrorCode.UNREACHABLE, text).as_error() from None
-        self._complaints = threading.Thread(
-            target=self._hear, args=[_reader(self._process.stderr)], daemon=True
-        )
+        atexit.register(self.end)  # one that is still connecting would not notice that we have gone
+        assert self._process.stdout
+        assert self._process.stdin
+        self._incoming, self._outgoing = self._process.stdout, self._process.stdin
+        self._complaints = threading.Thread(target=self._hear, args=[self._process.stderr], daemon=True)
         self._complaints.start()
 
-    def greet(self) -> Channels:
-        assert self._process.stdin
-        incoming, line = _reader(self._process.stdout), b""
-        deadline = threading.Timer(_DEAD_SECONDS, self.end)
+    def greet(self, on_overdue: Callable[[bool], None]) -> Channels:
+        line = b""
+        deadline = threading.Timer(SILENT_SECONDS, self._give_up)
         deadline.daemon = True
         if not self._may_ask:
             deadline.start()
         for _ in range(_MAX_CHATTER_LINES):
-            if not (line := incoming.readline(1000)) or _ANY_GREETING in line:
+            if not (line := self._incoming.readline(1000)) or _ANY_GREETING in line:
                 break
             self._note(line)
         deadline.cancel()
         if not line.endswith(GREETING):
-            incoming.close()
+            self._close_streams()
             raise self._failure(line).as_error()
-        channels = Channels(incoming, os.dup(self._process.stdin.fileno()))
-        threading.Thread(target=self._carry, args=(channels, incoming), daemon=True).start()
+        channels = Channels(self._incoming.fileno(), self._outgoing.fileno(), on_overdue=on_overdue)
+        threading.Thread(target=self._carry, args=[channels], daemon=True).start()
         return channels
 
     def end(self) -> None:
         self._process.kill()
-        with self._process, suppress(OSError):
-            self.ended.set()
+        self._process.wait()
+        atexit.unregister(self.end)
+        self.ended.set()
+
+    def _give_up(self) -> None:
+        self.is_silent = True
+        self.end()
+
+    def _close_streams(self) -> None:
+        self._incoming.close()
+        self._outgoing.close()
 
     def _failure(self, line: bytes) -> Problem:
+        if self.is_silent:
+            return Problem(ErrorCode.UNREACHABLE, _SILENT)
         if _ANY_GREETING in line:
-            return Problem(ErrorCode.NOT_INSTALLED, "It has another release of agentdeck.")
+            return Problem(
+                ErrorCode.NOT_INSTALLED,
+                "It has another release of agentdeck. `agentdeck machine add` can install this one.",
+            )
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         self._complaints.join(1)
-        said = f'said "{printable(shorten(self._said, 200))}"' if self._said else "ended without a word"
+        words = printable(shorten(self._said, 200))
+        if self._process.returncode == _SSH_FAILED and words:
+            return Problem(ErrorCode.UNREACHABLE, f"{words.removesuffix('.')}.")
+        said = f'said "{words}"' if words else "ended without a word"
         # A shell's status for a missing program, and click's for a missing command.
         code = ErrorCode.NOT_INSTALLED if self._process.returncode in (127, 2) else ErrorCode.UNREACHABLE
         return Problem(code, f"The command that should run `agentdeck serve --stdio` {said}.")
 
-    def _carry(self, channels: Channels, incoming: IO[bytes]) -> None:
-        with incoming:
-            channels.run()
+    def _carry(self, channels: Channels) -> None:
+        channels.run()
+        self.is_silent = channels.fell_silent
+        self._close_streams()
         self.end()
-        channels.close()
 
     def _hear(self, errors: IO[bytes]) -> None:
         with errors:
@@ -189,9 +217,3 @@ class _Pipe:
 
     def _note(self, line: bytes) -> None:
         self._said = line.decode(errors="replace").strip() or self._said
-
-
-def _reader(stream: IO[bytes] | None) -> IO[bytes]:
-    """A copy, since closing a buffer waits for the thread that reads it."""
-    assert stream
-    return open(os.dup(stream.fileno()), "rb")

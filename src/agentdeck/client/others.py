@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from agentdeck.client import registry
 
 if TYPE_CHECKING:
+    from agentdeck.api.screen import Colors
     from agentdeck.client.remote import RemoteMachine
 
 
@@ -12,6 +13,7 @@ class Others:
     def __init__(self) -> None:
         self.known: dict[str, RemoteMachine] = {}
         self.changed: set[str] = set()  # those that calls went to, until the next rescan
+        self.colors: Colors | None = None  # for each machine, whenever it is connected
 
     def read(self) -> "dict[str, RemoteMachine]":
         """Reads the list anew, so an open dashboard follows `machine add` and `machine rm`."""

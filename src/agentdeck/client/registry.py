@@ -1,9 +1,11 @@
 """The machines that the user has added, and what was last heard from each."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
@@ -22,14 +24,16 @@ class _Added(Struct):
 class LastHeard(Struct, frozen=True):
     agents: list[Agent] = []  # as the client knows them
     ahead: Clock | None = None
+    connecting_seconds: float = 1.0
+    is_silent: bool = False  # it did not answer the last time, so no list waits for it
 
 
 def _path() -> Path:
     return paths.config_dir() / "machines.json"
 
 
-def _heard_path(name: str) -> Path:
-    return paths.state_dir() / "machines" / f"{name}.json"
+def state_file(name: str, suffix: str = "json") -> Path:
+    return paths.state_dir() / "machines" / f"{name}.{suffix}"
 
 
 def read_machines() -> dict[str, Address]:
@@ -38,13 +42,14 @@ def read_machines() -> dict[str, Address]:
     ).machines
 
 
-def check_new_name(name: str) -> None:
+def check_new_name(name: str, address: Address | None = None) -> None:
+    """With `address`, the name may be that of this very machine, which is then added anew."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,39}", name) or name == THIS_MACHINE:
         raise UserError(
             f'"{printable(shorten(name, 60))}" cannot name a machine. Use up to 40 small letters, digits and'
             f' hyphens, and not "{THIS_MACHINE}".'
         )
-    if name in read_machines():
+    if (added := read_machines().get(name)) and not (address and address.ssh and address.ssh == added.ssh):
         raise UserError(
             f"There is a machine called {name} already. `agentdeck machine rm {name}` forgets it."
         )
@@ -57,8 +62,9 @@ def no_such_machine(name: str) -> UserError:
 
 
 def add_machine(name: str, address: Address) -> None:
-    check_new_name(name)
+    check_new_name(name, address)
     _write({**read_machines(), name: address})
+    remember(name, replace(recall(name), is_silent=False))
 
 
 def forget_machine(name: str) -> None:
@@ -66,7 +72,12 @@ def forget_machine(name: str) -> None:
     if not machines.pop(name, None):
         raise no_such_machine(name)
     _write(machines)
-    _heard_path(name).unlink(missing_ok=True)
+    forget_state(name)
+
+
+def forget_state(name: str) -> None:
+    with suppress(OSError):
+        state_file(name).unlink()
 
 
 def _write(machines: dict[str, Address]) -> None:
@@ -75,9 +86,9 @@ def _write(machines: dict[str, Address]) -> None:
 
 
 def recall(name: str) -> LastHeard:
-    return documents.read_cache(_heard_path(name), LastHeard, version=_FORMAT)
+    return documents.read_cache(state_file(name), LastHeard, version=_FORMAT)
 
 
 def remember(name: str, heard: LastHeard) -> None:
-    make_private_dir(_heard_path(name).parent)
-    documents.write_cache(_heard_path(name), heard, version=_FORMAT)
+    make_private_dir(state_file(name).parent)
+    documents.write_cache(state_file(name), heard, version=_FORMAT)

@@ -11,11 +11,14 @@ from agentdeck.api.agent import Agent, Listing
 from agentdeck.api.errors import ErrorCode, Problem, UserError
 from agentdeck.api.fleet import Address, MachineState, Reach
 from agentdeck.api.machine import Machine
+from agentdeck.api.vetting import check_room, size_of, vetted
 from agentdeck.client import registry, translation
 from agentdeck.client.away import Away
 from agentdeck.client.line import Line
 from agentdeck.client.ssh import serve_command
 from agentdeck.link import calls
+
+_LEAST_PATIENCE, _MOST_PATIENCE = 2.0, 10.0
 
 
 class RemoteMachine:
@@ -38,22 +41,39 @@ class RemoteMachine:
         return MachineState(self.name, self.address, self.line.reach, self.line.reason)
 
     def inward(self, value: Any, shape: Any) -> Any:
-        return translation.translate(value, shape, translation.inward(self.name, self.line.ahead))
+        return translation.translate(vetted(value), shape, translation.inward(self.name, self.line.ahead))
 
     def outward(self, value: Any, shape: Any) -> Any:
         return translation.translate(value, shape, translation.outward(self.name, self.line.ahead))
 
     def list_agents(self) -> Listing:
         listing: Listing = self._call("list_agents")
+        check_room(sum(map(size_of, listing.agents)), len(listing.agents))
         self.remember(listing.agents)
         return listing
 
     def remember(self, agents: list[Agent]) -> None:
-        heard = registry.LastHeard(agents, self.line.ahead)
+        seconds = self.line.connecting_seconds or self._heard.connecting_seconds
+        self._store(registry.LastHeard(agents, self.line.ahead, seconds))
+
+    def remember_silence(self, is_silent: bool) -> None:
+        self._store(replace(self._heard, is_silent=is_silent))
+
+    def _store(self, heard: registry.LastHeard) -> None:
         if heard != self._heard:
             self._heard = heard
             with suppress(OSError):
                 registry.remember(self.name, heard)
+
+    @property
+    def patience(self) -> float:
+        """For how long a list waits for it."""
+        return min(_LEAST_PATIENCE + 3 * self._heard.connecting_seconds, _MOST_PATIENCE)
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it would only keep a caller waiting."""
+        return self.line.reach is Reach.SLOW or (self._heard.is_silent and self.line.reach is not Reach.UP)
 
     def last_heard(self) -> list[Agent]:
         return [replace(agent, stale=True) for agent in self._heard.agents]
@@ -62,19 +82,19 @@ class RemoteMachine:
         """For when it has not answered."""
         if self.line.reach is Reach.DOWN:
             return Problem(ErrorCode.UNREACHABLE, f"{self.name} is down. {self.line.reason}")
-        return Problem(ErrorCode.UNREACHABLE, f"{self.name} is slow to answer.")
+        return Problem(ErrorCode.UNREACHABLE, f"{self.name} does not answer.")
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         getattr(Machine, method)
         return partial(self._call, method)
 
     def _call(self, method: str, *arguments: object, **options: object) -> Any:
-        try:
-            channel = self.line.channel()
-        except UserError as error:
-            raise Problem(error.code, f"{self.name} cannot be reached. {error}").as_error() from None
         types = calls.types_of(method)
         named = calls.name_arguments(method, *arguments, **options)
+        try:
+            channel = self.line.channel(perishable=calls.is_typing(method, named))
+        except UserError as error:
+            raise Problem(error.code, f"{self.name} cannot be reached. {error}").as_error() from None
         theirs = {
             name: value if callable(value) else self.outward(value, types[name])
             for name, value in named.items()

@@ -11,6 +11,7 @@ _OPTIONS = (
     "Tunnel=no",
     "RemoteCommand=none",
     "RequestTTY=no",
+    "ControlMaster=no",  # it may use a shared connection of the user's, but theirs must not end with ours
 )
 
 

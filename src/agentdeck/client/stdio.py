@@ -12,6 +12,8 @@ from agentdeck.link import calls
 from agentdeck.link.channels import Channels
 from agentdeck.system.files import write_all
 
+_WAITING = ("wait_for", "trace")  # calls that change nothing, and may go on for ever
+
 
 class _ServedMachine:
     def __init__(self, channels: Channels) -> None:
@@ -34,8 +36,18 @@ def serve() -> None:
 
     machine = LocalMachine()
 
+    working: set[threading.Thread] = set()
+
+    def begun(method: str) -> None:
+        if method not in _WAITING:
+            working.add(threading.current_thread())
+
+    def answer(channel: socket.socket) -> None:
+        calls.answer(channel, machine, begun)
+        working.discard(threading.current_thread())
+
     def attend(channel: socket.socket) -> None:
-        threading.Thread(target=calls.answer, args=(channel, machine), daemon=False).start()
+        threading.Thread(target=answer, args=[channel], daemon=True).start()
 
     # No program that we run may read the frames, or write among them.
     incoming, outgoing = os.dup(0), os.dup(1)
@@ -43,5 +55,9 @@ def serve() -> None:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     write_all(outgoing, GREETING)
-    with open(incoming, "rb") as frames:
-        Channels(frames, outgoing, attend).run()
+    Channels(incoming, outgoing, attend).run()
+    os.close(incoming)
+    os.close(outgoing)
+    while unfinished := list(working):
+        unfinished[0].join()
+        working.discard(unfinished[0])

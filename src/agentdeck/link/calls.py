@@ -21,6 +21,8 @@ from agentdeck.link.values import convert, not_understood, pack, unpack
 from agentdeck.system.failures import describe_failure
 
 MAX_FRAME_BYTES = 256 << 20  # the largest file that can be pasted fits, as base64
+# An answer may come from a machine that is not trusted, and a value takes far more room in memory than here.
+MAX_ANSWER_BYTES, _MAX_ANSWER_VALUES = 64 << 20, 3_000_000
 _LENGTH = struct.Struct(">I")
 _METHODS = frozenset(name for name in vars(Machine) if not name.startswith("_"))
 
@@ -47,12 +49,22 @@ def call(channel: socket.socket, method: str, *arguments: object, **options: obj
 
 
 def name_arguments(method: str, *arguments: object, **options: object) -> dict[str, Any]:
-    named = inspect.signature(getattr(Machine, method)).bind(None, *arguments, **options).arguments
+    named = _signature(method).bind(None, *arguments, **options).arguments
     del named["self"]
     return named
 
 
-def answer(channel: socket.socket, machine: Machine) -> None:
+def is_typing(method: str, named: dict[str, Any]) -> bool:
+    """Whether the call carries keys. Those must not arrive late, when the screen may ask something else."""
+    return method == "send_text" or bool(named.get("for_typing"))
+
+
+@cache
+def _signature(method: str) -> inspect.Signature:
+    return inspect.signature(getattr(Machine, method))
+
+
+def answer(channel: socket.socket, machine: Machine, begun: Callable[[str], None] = lambda _: None) -> None:
     """Takes over the channel. Work that has begun is finished even if the caller goes."""
 
     def tell(kind: _Frame, value: object) -> bool:
@@ -65,7 +77,8 @@ def answer(channel: socket.socket, machine: Machine) -> None:
     with channel:
         wants_socket = False
         try:
-            method, named = _receive(channel, tuple[str, dict[str, Any]])
+            method, named = unpack(_receive(channel, MAX_FRAME_BYTES), tuple[str, dict[str, Any]])
+            begun(method)
             types = types_of(method)
             wants_socket = types["return"] is socket.socket
             arguments = {name: convert(value, types[name]) for name, value in named.items()}
@@ -91,7 +104,10 @@ def _read_answers(
     with channel:
         kind = None
         while kind is not _Frame.RESULT:
-            kind, value = _receive(channel, tuple[_Frame, Any])
+            body = _receive(channel, MAX_ANSWER_BYTES)
+            if sum(map(body.count, b",[{")) > _MAX_ANSWER_VALUES:
+                raise not_understood(f"an answer is over the limit of {_MAX_ANSWER_VALUES} values")
+            kind, value = unpack(body, tuple[_Frame, Any])
             if kind is _Frame.FAILURE:
                 raise convert(value, Problem).as_error()
             if kind is _Frame.PROGRESS and progress:
@@ -112,11 +128,11 @@ def _send(channel: socket.socket, value: object) -> None:
     channel.sendall(_LENGTH.pack(len(body)) + body)
 
 
-def _receive(channel: socket.socket, shape: Any) -> Any:
+def _receive(channel: socket.socket, limit: int) -> bytes:
     (length,) = _LENGTH.unpack(_read(channel, _LENGTH.size))
-    if length > MAX_FRAME_BYTES:
-        raise not_understood(f"a frame of {length} bytes is over the limit of {MAX_FRAME_BYTES}")
-    return unpack(_read(channel, length), shape)
+    if length > limit:
+        raise not_understood(f"a frame of {length} bytes is over the limit of {limit}")
+    return _read(channel, length)
 
 
 def _read(channel: socket.socket, size: int) -> bytes:

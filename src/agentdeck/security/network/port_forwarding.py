@@ -4,12 +4,12 @@ import asyncio
 import logging
 import os
 import socket
-import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
 from agentdeck.api.agent import NoticeCode, Port
+from agentdeck.api.ports import host_port_choices
 from agentdeck.security.network.relay import relay
 from agentdeck.security.network.sandbox_sockets import Entry, Listener, SandboxSockets, SocketTable, ends_of
 from agentdeck.security.network.sockets import family_of, listen, prepare, reset_on_close
@@ -18,8 +18,6 @@ from agentdeck.system.listeners import Listeners
 from agentdeck.system.throttle import Throttle
 from agentdeck.system.wsl import wsl_version
 
-HOST_PORTS = range(61100, 65536)  # above the kernel's range for outgoing ports, where no service lives
-_TRIES = 64
 PORT_LIMIT = 32
 INCOMING_LIMIT = 128
 _INTERNAL_LIMIT = 32  # finding a port's owner takes a scan of all descriptors
@@ -29,15 +27,6 @@ _KERNEL_CHOSEN_PORTS = range(32768, 61000)
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh"})
 
 log = logging.getLogger(__name__)
-
-
-def host_port_choices(agent_key: str, inside: int) -> Iterator[int]:
-    """In order of preference. The same each time, so that a browser tab outlives a restart."""
-    first = zlib.crc32(f"{agent_key}:{inside}".encode())
-    for step in range(_TRIES):
-        port = HOST_PORTS[(first + step) % len(HOST_PORTS)]
-        if port != inside:
-            yield port
 
 
 def is_the_users(caller: Entry | None, uid: int, kernel_release: str) -> bool:
