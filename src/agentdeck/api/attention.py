@@ -25,13 +25,16 @@ class Ask(Struct, frozen=True):
 
 
 def inbox(agents: Iterable[Agent]) -> list[Ask]:
-    """All that waits, oldest first. Then what its callers gave up on, and each repository's set-up card."""
+    """All that waits, oldest first. Then what its callers gave up on, and each repository's set-up card.
+
+    What cannot be answered, since its machine is out of reach, comes after what can.
+    """
     asks = [Ask(agent, request) for agent in agents for request in agent.status.asks]
-    asks.sort(key=lambda ask: (not ask.request.held, _age_order(ask.request), ask.identity))
-    cards: dict[str, Ask] = {}
+    asks.sort(key=lambda ask: (not ask.request.held, ask.agent.stale, _age_order(ask.request), ask.identity))
+    cards: dict[tuple[str | None, str], Ask] = {}
     for ask in asks:
         if ask.request.kind is AccessKind.SET_UP:
-            cards.setdefault(ask.request.target, ask)
+            cards.setdefault((ask.agent.machine, ask.request.target), ask)
     return [*(ask for ask in asks if ask.request.kind is not AccessKind.SET_UP), *cards.values()]
 
 
@@ -40,12 +43,13 @@ def _age_order(request: Request) -> tuple[float, float]:
 
 
 def equal_asks(asks: Iterable[Ask], like: Ask) -> list[Ask]:
-    """Sandbox requests for the same thing, from any agent."""
+    """Sandbox requests for the same thing, from any agent of the same machine."""
     wanted = like.request.kind, like.request.target, like.request.warning
     return [
         ask
         for ask in asks
         if (ask.request.kind, ask.request.target, ask.request.warning) == wanted
+        and ask.agent.machine == like.agent.machine
         and ask.request.kind is not AccessKind.AGENT
         and (ask.identity == like.identity or not (ask.request.details or like.request.details))
     ]
@@ -76,7 +80,7 @@ def _waiting_order(status: Status) -> tuple[float, float]:
 def jump_order(agents: Sequence[Agent]) -> list[Agent]:
     """Those that wait, longest first. If none does, those with a turn that the user has not seen."""
     if waiting := [agent for agent in agents if agent.status.state is State.WAITING]:
-        return sorted(waiting, key=lambda agent: _waiting_order(agent.status))
+        return sorted(waiting, key=lambda agent: (agent.stale, _waiting_order(agent.status)))
     unseen = [agent for agent in agents if agent.status.state is State.DONE or agent.status.blocked]
     return sorted(unseen, key=lambda agent: agent.status.since)
 

@@ -9,6 +9,7 @@ from agentdeck.api.agent import Agent, AgentRecord, Port, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.terminal import Frame
 from agentdeck.api.screen import Cursor, Run
+from agentdeck.api.trace import Entry
 
 T = TypeVar("T")
 
@@ -23,6 +24,7 @@ _RULES: dict[type, Callable[[Any], bool]] = {
     Port: lambda port: 0 < port.inside < 1 << 16,
     Frame: lambda frame: 0 <= frame.rows <= _MAX_CELLS and all(0 <= y < frame.rows for y in frame.changed),
     Cursor: lambda cursor: 0 <= cursor.x <= _MAX_CELLS and 0 <= cursor.y <= _MAX_CELLS,
+    Entry: lambda entry: 0 <= entry.depth <= _MAX_CELLS,
     Run: lambda run: 0 <= run.cluster <= _MAX_CELLS,
 }
 

@@ -8,6 +8,7 @@ import click
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
+from agentdeck.api.fleet import THIS_MACHINE
 from agentdeck.client import connect
 
 
@@ -30,12 +31,23 @@ def for_each_agent(agents: Iterable[Agent], act: Callable[[Agent], object]) -> N
 
 
 def complete_name(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    return names_starting(typed, connect().list_agents().agents)
+    return names_starting(typed, connect().recall_agents())
 
 
 def names_starting(typed: str, agents: Sequence[Agent]) -> list[str]:
-    """`REPO/NAME` is offered where repositories share a name, or where no name alone fits."""
-    places = {(agent.record.repo_name, agent.record.name) for agent in agents}
+    """`REPO/NAME` is offered where repositories share a name, or where no name alone fits.
+
+    `NAME@MACHINE` is offered where machines share one, or once the `@` is typed.
+    """
+    machines: dict[str, set[str | None]] = {}
+    for agent in agents:
+        machines.setdefault(agent.record.name, set()).add(agent.machine)
+
+    def spelled(agent: Agent) -> str:
+        name = agent.record.name
+        return f"{name}@{agent.machine or THIS_MACHINE}" if "@" in typed or len(machines[name]) > 1 else name
+
+    places = {(agent.record.repo_name, spelled(agent)) for agent in agents}
     names = [name for _, name in places]
     alone = {name for name in names if name.startswith(typed)}
     with_repo = {f"{repo}/{name}" for repo, name in places if not alone or names.count(name) > 1}

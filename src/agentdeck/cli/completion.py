@@ -20,7 +20,7 @@ class _Shell(ShellComplete):
         with suppress(UserError, OSError):  # a message would land in the middle of the prompt
             items += super().get_completions(args, incomplete)
             if not args:
-                items += map(CompletionItem, names_starting(incomplete, connect().list_agents().agents))
+                items += map(CompletionItem, names_starting(incomplete, connect().recall_agents()))
         option, equals, _ = incomplete.partition("=")
         for item in items if equals and option.startswith("--") else ():
             item.value = f"{option}={item.value}"  # the shell replaces the whole word

@@ -30,9 +30,9 @@ def execute(runner: socket.socket, argv: Sequence[str]) -> int:
         while True:
             for call, message in connection.take_received():
                 if isinstance(message, control.Output):
-                    write_all(message.descriptor, message.data)
+                    write_all(1 if message.descriptor == 1 else 2, message.data)  # no other file of ours
                 elif isinstance(message, control.Exited):
-                    return message.code
+                    return message.code & 0xFF
                 elif call == _INPUT_CALL:
                     input_unconfirmed = False
             sources = [connection.socket.fileno(), resized.fileno()]

@@ -9,6 +9,7 @@ import click
 from agentdeck.api import attention
 from agentdeck.api.agent import Agent, describe_added
 from agentdeck.api.errors import UserError
+from agentdeck.api.relative import machine_of
 from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.api.text import printable, shorten
 from agentdeck.cli.arguments import agent_named, json_option, name_argument
@@ -29,12 +30,12 @@ def _complete_request(
     from click.shell_completion import CompletionItem
 
     def describe(ask: attention.Ask) -> str:
-        summary = f"{ask.agent.record.name} {attention.describe_action(ask.request)} {ask.request.target}"
+        summary = f"{ask.agent.label} {attention.describe_action(ask.request)} {ask.request.target}"
         return shorten(printable(summary), 100)
 
     return [
         CompletionItem(ask.request.id, help=describe(ask))
-        for ask in attention.inbox(connect().list_agents().agents)
+        for ask in attention.inbox(connect().recall_agents())
         if ask.request.kind is not AccessKind.AGENT and ask.request.id.startswith(typed)
     ]
 
@@ -53,7 +54,7 @@ def _answer_parameters(function: Function) -> Function:
 
 
 def _find(request_id: str) -> attention.Ask:
-    for agent in connect().list_agents().agents:
+    for agent in connect().on(machine_of(request_id)).list_agents().agents:
         for request in agent.status.asks:
             if request.id == request_id:
                 return attention.Ask(agent, request)
@@ -132,7 +133,7 @@ def _grant_parameters(function: Function) -> Function:
     return name_argument(read(write(host(login(function)))))
 
 
-def _targets(read: Words, write: Words, host: Words, login: Words) -> list[tuple[AccessKind, str]]:
+def _targets(name: str, read: Words, write: Words, host: Words, login: Words) -> list[tuple[AccessKind, str]]:
     if not (read or write or host or login):
         raise click.UsageError("Give --read PATH, --write PATH, --host HOST[:PORT] or --login USE.")
     given = {
@@ -141,7 +142,8 @@ def _targets(read: Words, write: Words, host: Words, login: Words) -> list[tuple
         AccessKind.NETWORK: host,
         AccessKind.CREDENTIAL: login,
     }
-    return [(kind, connect().resolve_target(kind, text)) for kind, texts in given.items() for text in texts]
+    machine = connect().on(agent_named(name).machine)
+    return [(kind, machine.resolve_target(kind, text)) for kind, texts in given.items() for text in texts]
 
 
 @click.command()
@@ -171,13 +173,13 @@ def allow(name: str, read: Words, write: Words, host: Words, login: Words, repos
     if repos and scope != Scope.AGENT:
         raise click.UsageError("A worktree is for one agent. Leave out --scope, or --with.")
     given = read, write, host, login
-    targets, agent = _targets(*given) if any(given) or not repos else [], agent_named(name)
+    targets, agent = _targets(name, *given) if any(given) or not repos else [], agent_named(name)
     for repo in repos:
         _add_repository(agent, connect().resolve_target(AccessKind.READ, repo))
     for kind, target in targets:
         connect().allow(agent, kind, target, Scope(scope))
         verb = {AccessKind.NETWORK: "reach", AccessKind.CREDENTIAL: "use your login to"}.get(kind, kind)
-        say(f"{agent.record.name} may now {verb} {target}.")
+        say(f"{agent.label} may now {verb} {target}.")
 
 
 @click.command()
@@ -189,7 +191,7 @@ def revoke(name: str, read: Words, write: Words, host: Words, login: Words) -> N
     Example:
       agentdeck revoke refunds --host localhost:5432
     """
-    targets, agent = _targets(read, write, host, login), agent_named(name)
+    targets, agent = _targets(name, read, write, host, login), agent_named(name)
     for kind, target in targets:
         connect().revoke(agent, kind, target)
 

@@ -36,7 +36,7 @@ def resume(name: str | None, everything: bool, interrupted: bool) -> None:
     def report(agent: Agent) -> None:
         for notice in agent.status.notices:
             say(notice)
-        say(f"Resumed {agent.record.name}.")
+        say(f"Resumed {agent.label}.")
 
     if everything + interrupted + bool(name) != 1:
         raise click.UsageError("Give either a NAME or --all, or else --interrupted.")
@@ -52,7 +52,7 @@ def resume(name: str | None, everything: bool, interrupted: bool) -> None:
     outcomes = connect().resume_stopped()
     for agent in (agent for agent, problem in outcomes if not problem):
         report(agent)
-    if failures := [f"{agent.record.name}: {problem.text}" for agent, problem in outcomes if problem]:
+    if failures := [f"{agent.label}: {problem.text}" for agent, problem in outcomes if problem]:
         raise UserError("\n".join(("Some could not be resumed.", *failures)))
     if not outcomes:
         say("No agent is stopped.")

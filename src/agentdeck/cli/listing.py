@@ -61,7 +61,8 @@ def path(name: str) -> None:
     Example:
       cd "$(agentdeck path refunds)"
     """
-    click.echo(os.fsencode(agent_named(name).record.worktree))
+    agent = agent_named(name)
+    click.echo(os.fsencode(printable(agent.record.worktree) if agent.machine else agent.record.worktree))
 
 
 def _with_current_pull_requests(agents: list[Agent]) -> list[Agent]:
@@ -142,13 +143,14 @@ def inbox(as_json: bool) -> None:
     elif asks:
         print_table(("ID", "NAME", "FOR", "KIND", "TARGET", "ASKED BY", "DETAILS"), map(_ask_row, asks))
         for ask in asks:
+            request_id = printable(ask.request.id)
             if ask.request.details:
-                print(f"\n{ask.request.id}:", *map(printable, ask.request.details), sep="\n  ")
+                print(f"\n{request_id}:", *map(printable, ask.request.details), sep="\n  ")
             if ask.request.repository:
                 offer = f"lets it write in its own worktree of {printable(ask.request.repository)} instead"
-                print(f"\n`agentdeck approve {ask.request.id} --worktree` {offer}.")
+                print(f"\n`agentdeck approve {request_id} --worktree` {offer}.")
             if ask.request.entries:
-                print(f"\nThe set-up card {ask.request.id}. `approve` takes it as shown; see --on and --off.")
+                print(f"\nThe set-up card {request_id}. `approve` takes it as shown; see --on and --off.")
                 print_card(ask.request.entries, ask.request.target)
     else:
         say("Nothing waits for you.")

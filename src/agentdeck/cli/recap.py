@@ -48,7 +48,7 @@ def recap(as_json: bool, seen: bool) -> None:
         if any(map(was_interrupted, agents)):
             say("`agentdeck resume --interrupted` resumes those that were running.")
     for agent in agents:
-        if seen and agent.status.blocked:
+        if seen and agent.status.blocked and not agent.stale:
             connect().dismiss_blocked(agent)
 
 
@@ -70,7 +70,7 @@ def unblock(name: str) -> None:
 
 
 def _evidence(agent: Agent) -> Evidence | None:
-    if outcome_of(agent.status) is not Outcome.FINISHED or agent.record.branch is None:
+    if outcome_of(agent.status) is not Outcome.FINISHED or agent.record.branch is None or agent.stale:
         return None
     try:
         return connect().evidence(agent, connect().review(agent))
@@ -96,7 +96,9 @@ def _fields(agent: Agent) -> dict[str, object]:
 
 def _print(agent: Agent) -> None:
     status, outcome = agent.status, outcome_of(agent.status)
-    facts = (agent.record.repo_name, f"{format_duration(time.time() - status.since)} ago")
+    facts: tuple[str, ...] = (agent.record.repo_name, f"{format_duration(time.time() - status.since)} ago")
+    if agent.stale:
+        facts += ("as last heard",)
     work = "" if outcome is Outcome.LANDED else describe_work(status.work)
     print(printable(f"{agent.label}: {outcome.words} ({', '.join(filter(None, (*facts, work)))})"))
     lines = describe_outcome(status)

@@ -200,6 +200,7 @@ class Dashboard(Application):
 
     def _files_changed(self) -> None:
         self.ctx.settings.reload()
+        self.roster.rescan()  # the list of machines is among them; the first time, this also connects to them
         self._watch_files()
         self.ctx.update_soon()
 

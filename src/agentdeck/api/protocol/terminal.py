@@ -29,7 +29,7 @@ class View(TerminalMessage):
 
 
 class Frame(TerminalMessage):
-    """The rows that changed. With `confirm`, no other frame follows until `FrameShown`."""
+    """The rows that changed. With `confirm`, only the echo of a key follows until `FrameShown`."""
 
     cols: int
     rows: int

@@ -103,7 +103,7 @@ class TerminalSession:
             case messages.Keys(data):
                 self._type(data, viewer)
             case messages.FrameShown() if viewer:
-                viewer.awaiting_ack = False
+                viewer.owed_acks = max(viewer.owed_acks - 1, 0)
                 self._send_frames()
             case messages.Paste(data):
                 self._type(encode_paste(self._emulator, data), viewer)
@@ -251,7 +251,7 @@ class TerminalSession:
     def _type(self, data: bytes, viewer: Viewer | None = None) -> None:
         if viewer:
             self._follow(viewer)
-            viewer.next_frame_at = 0  # an echo never waits its turn
+            viewer.next_frame_at, viewer.expects_echo = 0, True  # an echo never waits its turn
         self._output.expect_echo()
         if self._observer:
             self._observer.on_input(data)

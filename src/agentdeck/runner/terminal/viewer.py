@@ -9,6 +9,7 @@ from agentdeck.terminal.emulator import Emulator, Mark
 
 _SMALL_FRAME_ROWS = 4
 _MAX_UNCONFIRMED_ROWS = 8  # so that most echoes need no confirmation
+_MAX_ACKS_PASSED = 2
 _SMALL_FRAME_GAP = 1 / 120
 _LARGE_FRAME_GAP = 1 / 30
 _HISTORY_PAGE_ROWS = 200
@@ -21,7 +22,8 @@ class Viewer:
         self.peer = peer
         self.view = view
         self.stale = True
-        self.awaiting_ack = False
+        self.owed_acks = 0
+        self.expects_echo = False
         self.next_frame_at = 0.0
         self._emulator = emulator
         self._sent_rows: list[Row] = []
@@ -29,8 +31,13 @@ class Viewer:
         self._unconfirmed_rows = 0
         self._history_top: Mark | None = None
 
+    @property
+    def awaiting_ack(self) -> bool:
+        """Over a long link, an echo that waited for one would take two round trips."""
+        return self.owed_acks > (_MAX_ACKS_PASSED if self.expects_echo else 0)
+
     def send_frame(self) -> None:
-        self.stale = False
+        self.stale = self.expects_echo = False
         rows, cursor = self._emulator.screen()
         size, modes = self._emulator.size, self._emulator.modes()
         sent = self._sent_rows
@@ -41,11 +48,12 @@ class Viewer:
         state = size, cursor, modes
         if changed or state != self._sent_state:
             self._unconfirmed_rows += max(len(changed), 1)
-            self.awaiting_ack = self._unconfirmed_rows > _MAX_UNCONFIRMED_ROWS
-            if self.awaiting_ack:
+            confirm = self._unconfirmed_rows > _MAX_UNCONFIRMED_ROWS
+            if confirm:
                 self._unconfirmed_rows = 0
+                self.owed_acks += 1
             self.peer.send(
-                Frame(*size, changed, cursor, modes, self.awaiting_ack, terminal=self.view.terminal)
+                Frame(*size, changed, cursor, modes, confirm, terminal=self.view.terminal)
             )
         self._sent_rows, self._sent_state = rows, state
         gap = _SMALL_FRAME_GAP if len(changed) <= _SMALL_FRAME_ROWS else _LARGE_FRAME_GAP

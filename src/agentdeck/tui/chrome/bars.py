@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from agentdeck.api.agent import State
 from agentdeck.api.attention import jump_order, waiting_since
+from agentdeck.api.fleet import Reach
 from agentdeck.api.text import format_duration, shorten
 from agentdeck.api.usage import describe_total
 from agentdeck.tui.chrome.sidebar import Sidebar
@@ -88,13 +89,22 @@ class Header(Bar):
         if blocked := list(filter(labels.rests_blocked, agents)):
             counts.append(Button([("   ◇", styles.waiting), (f" {len(blocked)} blocked", styles.muted)]))
         for state in (State.WORKING, State.DONE, State.ERROR):
-            members = [each for each in agents if each.status.state is state and each not in blocked]
+            members = [each for each in agents if each.status.state is state and not (each.stale or each in blocked)]
             if members:
                 shape = f"   {labels.SHAPES[state]}", labels.state_pen(members[0], styles)
                 counts.append(Button([shape, (f" {len(members)} {state}", styles.muted)]))
         if total := describe_total([agent.status.usage for agent in agents]):
             counts.append(Button([(f"   {total}", styles.muted)]))
         return counts
+
+    def _unreachable(self) -> list[Button]:
+        """The sidebar may be folded, or scrolled."""
+        machines = [each for each in self.ctx.roster.machines if each.reach in (Reach.SLOW, Reach.DOWN)]
+        if not machines:
+            return []
+        more = f" +{len(machines) - 1}" if machines[1:] else ""
+        words, pen = labels.reach(machines[0], self.styles)
+        return [Button([(f" @{machines[0].name} {words}{more} ", pen)])]
 
     def _card(self) -> list[Button]:
         """Nothing waits for a set-up card, so it shows nowhere else outside the inbox."""
@@ -120,7 +130,7 @@ class Header(Bar):
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         styles, folded = self.styles, not self._sidebar.docked and bool(self.ctx.roster.agents)
-        right = self._attention(roomy=not folded and width >= 90)
+        right = [*self._unreachable(), *self._attention(roomy=not folded and width >= 90)]
         if self.ctx.jobs.shown:
             progress = self.ctx.jobs.shown[-1]
             turn = _SPINNER[int(self.ctx.now() * 4) % len(_SPINNER)]

@@ -1,15 +1,16 @@
-"""The list of agents, by repository."""
+"""The list of agents, by machine and repository."""
 
 from collections.abc import Sequence
 from itertools import groupby
 
 from agentdeck.api.agent import Agent, State
 from agentdeck.api.clashes import clashes_of
+from agentdeck.api.fleet import MachineState
 from agentdeck.api.groups import group_title, groups
 from agentdeck.api.usage import Usage
 from agentdeck.tui.chrome.sidebar_entries import Density, Entry
 from agentdeck.tui.context import WHEEL_LINES, Context, Widget
-from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint
+from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint, wrap
 from agentdeck.tui.engine.events import Pointer
 from agentdeck.tui.engine.line_editor import LineEditor
 from agentdeck.tui.engine.pens import bold
@@ -83,7 +84,8 @@ class Sidebar(Widget):
         """The most detail at which all agents fit. The highlighted one is always shown in full."""
         if 2 * len(agents) > height:
             return Density.SINGLE
-        height -= 2 * len({agent.record.repo for agent in agents})
+        height -= 2 * len({(agent.machine, agent.record.repo) for agent in agents})
+        height -= sum(len(self._machine_rows(machine)) for machine in self.ctx.roster.machines)
         height -= len({members[0].key for members in self._group_of.values()})
         height -= sum(bool(agent.status.ports) for agent in agents)
         details = sum(agent.status.usage != Usage() for agent in agents)
@@ -121,12 +123,31 @@ class Sidebar(Widget):
         key = self.ctx.settings.keymap.show("compare")
         return self._plain(fit(title, self.box.width, [(f" {key} ", self.styles.accent)]))
 
+    def _machine_rows(self, machine: MachineState) -> list[_Row]:
+        styles, width = self.styles, self.box.width
+        name = [(f" @{machine.name} ", bold(styles.accent))]
+        state = [(" ", styles.text), labels.reach(machine, styles), (" ", styles.text)]
+        lines = [fit(name, width, state, ("━", styles.border))]
+        if machine.reason:
+            lines += [[("  ", styles.text), *line] for line in wrap(machine.reason, styles.muted, width - 3)[:2]]
+        return [(None, self._plain(line)) for line in lines]
+
     def _rows(self, highlighted: Agent | None, height: int) -> list[_Row]:
-        styles, agents = self.styles, self.matching
+        agents = self.matching
         self._group_of = {agent.key: group for group in groups(agents) if len(group) > 1 for agent in group}
         density = self._density(agents, height)
-        rows: list[_Row] = []
         self.metered = []
+        by_machine = {name: list(its) for name, its in groupby(agents, lambda agent: agent.machine)}
+        rows = self._repository_rows(by_machine.get(None, []), highlighted, density)
+        for machine in self.ctx.roster.machines:
+            if machine.name in by_machine or not self._filter.text:
+                rows += self._machine_rows(machine)
+                rows += self._repository_rows(by_machine.get(machine.name, []), highlighted, density)
+        return rows or [(None, self._plain([(" No agent matches.", self.styles.muted)]))]
+
+    def _repository_rows(self, agents: list[Agent], highlighted: Agent | None, density: Density) -> list[_Row]:
+        styles = self.styles
+        rows: list[_Row] = []
         for _, grouped in groupby(agents, lambda agent: agent.record.repo):
             members = list(grouped)
             heading = [(f" {members[0].record.repo_name} ", bold(styles.muted))]
@@ -146,7 +167,7 @@ class Sidebar(Widget):
                 if density is Density.ROOMY:
                     goes_on = group and agent is not group[-1]
                     rows.append((None, self._plain([("│", styles.muted)] if goes_on else ())))
-        return rows or [(None, self._plain([(" No agent matches.", styles.muted)]))]
+        return rows
 
     def _out_of_view(self, arrow: str, rows: Sequence[_Row]) -> _Row:
         agents = {agent.key: agent for agent, _ in rows if agent}.values()
@@ -229,5 +250,5 @@ class Sidebar(Widget):
 
 def _searchable(agent: Agent) -> str:
     record = agent.record
-    parts = record.name, record.repo_name, record.branch or "", record.program, agent.status.state
+    parts = agent.label, record.repo_name, record.branch or "", record.program, agent.status.state
     return " ".join(parts).lower()

@@ -43,7 +43,7 @@ class Entry(NamedTuple):
 
     def _heading(self, width: int) -> Line:
         agent, styles, words = self.agent, self.styles, self.state_words
-        if agent.status.state is State.WAITING:
+        if agent.status.state is State.WAITING and not agent.stale:
             words = words.removeprefix("waiting").strip()
         state = badges.flags(agent, self.clashes, styles)
         if agent.status.queued:
@@ -51,7 +51,7 @@ class Entry(NamedTuple):
         if agent.status.notices:
             state.append((" !", styles.waiting))
         state.append((f" {words}", labels.state_pen(agent, styles)))
-        name = labels.marked_name(agent, styles, width=width - 4 - width_of(state))
+        name = labels.marked_name(agent, styles, width=width - 4 - width_of(state), with_machine=False)
         digit = f"{agent.number} " if agent.number < 10 else "  "
         return fit(
             [(digit, styles.muted), labels.shape(agent, styles), (" ", styles.text), *name], width, state

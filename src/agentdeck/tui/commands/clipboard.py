@@ -61,7 +61,7 @@ class ClipboardCommands:
             self._offer_told_at = time.monotonic()
             key = self._ctx.settings.keymap.show("accept_copy")
             self._ctx.inform(
-                f"{agent.record.name} offers {labels.counted(len(text), 'character')} to copy: {key}"
+                f"{agent.label} offers {labels.counted(len(text), 'character')} to copy: {key}"
             )
         self._copy_offer = agent, text
 
@@ -72,7 +72,7 @@ class ClipboardCommands:
             return
         (agent, text), self._copy_offer = self._copy_offer, None
         words = (
-            f"{agent.record.name} wants to put {labels.counted(len(text), 'character')} on your clipboard:"
+            f"{agent.label} wants to put {labels.counted(len(text), 'character')} on your clipboard:"
         )
         self._ctx.open_dialog(
             Confirmation(self._ctx, "Copy this?", words, "copy", partial(self._ctx.copy, text), text)

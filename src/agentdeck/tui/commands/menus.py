@@ -61,7 +61,7 @@ def palette(ctx: Context, perform: Callable[[Action], None], switch_to: Callable
     ]
     agents = [
         Item(
-            f"Go to {agent.record.name}",
+            f"Go to {agent.label}",
             _agent_aside(ctx, agent),
             partial(switch_to, agent.key),
         )
@@ -71,7 +71,7 @@ def palette(ctx: Context, perform: Callable[[Action], None], switch_to: Callable
 
 
 def view_picker(ctx: Context, show: Show, open_shell: Callable[[Agent, Show], None]) -> Picker:
-    agents = [(agent, agent.record.name, _agent_aside(ctx, agent)) for agent in ctx.roster.agents]
+    agents = [(agent, agent.label, _agent_aside(ctx, agent)) for agent in ctx.roster.agents]
     items = [Item(name, aside, partial(show, Content(agent=agent.key))) for agent, name, aside in agents]
     items += [
         Item("Inbox", "", partial(show, Content(PaneKind.INBOX))),

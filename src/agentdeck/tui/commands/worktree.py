@@ -5,6 +5,7 @@ from functools import partial
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
+from agentdeck.api.text import printable
 from agentdeck.tui.browser import address_of, open_in_browser
 from agentdeck.tui.context import Context
 from agentdeck.tui.dialogs.picker import Item, Picker
@@ -37,8 +38,10 @@ class WorktreeCommands:
 
     def do_copy_path(self) -> None:
         if agent := self._workspace.require_agent():
-            self._ctx.copy(agent.record.worktree)
-            self._ctx.inform(f"Copied {agent.record.worktree}")
+            # Another machine could hide a command behind a line break.
+            path = printable(agent.record.worktree) if agent.machine else agent.record.worktree
+            self._ctx.copy(path)
+            self._ctx.inform(f"Copied {path}")
 
     def do_open_port(self) -> None:
         agent = self._workspace.require_agent()

@@ -16,7 +16,7 @@ from agentdeck.api.screen import Modes
 from agentdeck.tui.context import WHEEL_LINES, Context, ListKeys
 from agentdeck.tui.dialogs.base import FactsDialog
 from agentdeck.tui.dialogs.card import CardDialog, send_answer
-from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint
+from agentdeck.tui.engine.drawing import Line, fit, scrolled, tint, wrap
 from agentdeck.tui.engine.events import Key, Pointer
 from agentdeck.tui.keys.actions import Group
 from agentdeck.tui.panes import request_card
@@ -95,7 +95,10 @@ class InboxPane(ListKeys, PaneWidget):
             self._typing_into = None
         if self._prompt and (not ask or ask.agent.key != self._prompt.key):
             self.release()
-        if ask and self.box == self.host.area:  # or the agent would lay it out twice
+        if ask and ask.agent.stale:
+            if self._prompt:
+                self._prompt.link.interrupt()
+        elif ask and self.box == self.host.area:  # or the agent would lay it out twice
             self._prompt = self._prompt or LivePrompt(self.ctx, ask.agent.key)
             self._prompt.view(self.box.width - 4)
 
@@ -164,7 +167,13 @@ class InboxPane(ListKeys, PaneWidget):
     def footer_actions(self) -> Sequence[str]:
         return ("down", "up", "request_details", "visit") if self._selected and not self.passes_keys else ()
 
+    def _why_not(self, ask: Ask) -> str:
+        heading, _ = labels.out_of_reach(self.ctx.roster.machine_of(ask.agent))
+        return f"{heading}. You can answer once it is back."
+
     def _keys(self, ask: Ask, width: int) -> list[tuple[int, Line]]:
+        if ask.agent.stale:
+            return [(1, line) for line in wrap(self._why_not(ask), self.styles.waiting, width)]
         if self.host.focused is not self:
             return [(2, self.hint("inbox", "to answer"))]
         if self._shows_prompt:
@@ -303,6 +312,9 @@ class InboxPane(ListKeys, PaneWidget):
 
     def _answerable(self) -> Ask | None:
         self.catch_up()
+        if self._selected and self._selected.agent.stale:
+            self.ctx.complain(self._why_not(self._selected))
+            return None
         self._refused = self._is_too_soon()
         return None if self._refused or self._shows_prompt else self._selected
 
@@ -459,4 +471,4 @@ class InboxPane(ListKeys, PaneWidget):
 
 
 def _meaning(ask: Ask) -> object:
-    return ask.identity, request_card.choices(ask.request)
+    return ask.identity, ask.agent.stale, request_card.choices(ask.request)

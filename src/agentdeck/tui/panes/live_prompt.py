@@ -51,7 +51,7 @@ class LivePrompt:
         self._lines_below = max(min(self._lines_below, len(rows) - room), 0)
         end = len(rows) - self._lines_below
         start = max(end - room, 0)
-        self.is_shown = bool(self.link.rows)
+        self.is_shown = bool(self.link.rows) and not self.link.is_interrupted
         above = [(f" ↑ {start} more  ", styles.muted), *scroll_key] if start else []
         shown = (
             [("│", styles.border), *((run.text, run.pen) for run in row.runs)] for row in rows[start:end]
@@ -63,7 +63,7 @@ class LivePrompt:
 
     def type_bytes(self, data: bytes) -> None:
         self._lines_below = 0
-        self.link.send(Keys(data))
+        self.link.type_input(Keys(data))
 
     # What the link reports.
 
@@ -75,6 +75,9 @@ class LivePrompt:
 
     def input_refused(self, reason: str) -> None:
         self._ctx.complain(reason)
+
+    def link_changed(self) -> None:
+        self._ctx.update_soon()
 
     def terminal_gone(self) -> None:
         self._gone = True

@@ -122,6 +122,7 @@ def facts(ask: Ask) -> list[tuple[str, str | None]]:
     request = ask.request
     return [
         ("agent", f"{ask.agent.record.repo_name}/{ask.agent.record.name}"),
+        ("machine", ask.agent.machine),
         (request.kind.value, request.target),
         ("warning", request.warning),
         ("intent", request.intent),

@@ -26,8 +26,12 @@ class _Sample(NamedTuple):
     load: Load
 
 
-def _runner(agent: Agent) -> int:
-    return 0 if agent.status.state.ended else agent.status.runner_pid or 0
+_Runner = tuple[str, int]  # with its agent's key, since pids repeat on other machines
+
+
+def _runner(agent: Agent) -> _Runner | None:
+    pid = agent.status.runner_pid
+    return (agent.key, pid) if pid and not agent.status.state.ended and not agent.stale else None
 
 
 class LoadMeter:
@@ -35,7 +39,7 @@ class LoadMeter:
         self._machine = machine
         self._jobs = jobs
         self._on_change = on_change
-        self._samples: dict[int, _Sample] = {}  # by runner
+        self._samples: dict[_Runner | None, _Sample] = {}
         self._agents: Sequence[Agent] = ()
         self._timer: asyncio.TimerHandle | None = None
         self._sampling = False
@@ -73,7 +77,7 @@ class LoadMeter:
             self._sampling = False
             return
         now, changed = time.monotonic(), False
-        self._samples = {pid: old for pid, old in self._samples.items() if now - old.time < _KEPT_SECONDS}
+        self._samples = {key: old for key, old in self._samples.items() if now - old.time < _KEPT_SECONDS}
         for agent, (cpu_seconds, memory) in zip(agents, found, strict=True):
             before = self._samples.get(_runner(agent))
             share = (cpu_seconds - before.cpu_seconds) / max(now - before.time, 0.001) if before else 0

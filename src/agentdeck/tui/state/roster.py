@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Protocol
 
 from agentdeck.api.agent import Agent, State
+from agentdeck.api.fleet import MachineState
 from agentdeck.api.groups import groups
 from agentdeck.api.machine import Machine
 from agentdeck.api.protocol import events
@@ -34,15 +35,19 @@ class Roster:
         self._work_watchers = Counter[str]()
         self._listed = asyncio.Event()
         self.problems: list[str] = []
+        self.machines: tuple[MachineState, ...] = ()  # the other ones
         self.first_seen: dict[tuple[str, str], float] = {}  # of each pending request
 
     @property
     def agents(self) -> list[Agent]:
-        """By repository, then by task and age, so that an agent keeps its place whatever its state."""
+        """By machine and repository, then by task and age, so that an agent keeps its place whatever its state."""
         return list(self._agents.values())
 
     def get(self, key: str | None) -> Agent | None:
         return self._agents.get(key or "")
+
+    def machine_of(self, agent: Agent) -> MachineState | None:
+        return next((each for each in self.machines if each.name == agent.machine), None)
 
     def is_connected(self, key: str) -> bool:
         """Whether its runner is being heard."""
@@ -97,15 +102,17 @@ class Roster:
                 self._listener.alerted(title, body)
 
     def _take_list(self, listing: events.AgentsListed) -> None:
-        by_repo: dict[str, list[Agent]] = {}
-        for members in groups(listing.agents):
-            by_repo.setdefault(members[0].record.repo, []).extend(members)
-        before = self._agents, self._connected, self.problems
+        places: dict[str | None, int] = {each.name: place for place, each in enumerate(listing.machines)}
+        by_repo: dict[tuple[str | None, str], list[Agent]] = {}
+        for members in groups(sorted(listing.agents, key=lambda agent: places.get(agent.machine, -1))):
+            by_repo.setdefault((members[0].machine, members[0].record.repo), []).extend(members)
+        before = self._agents, self._connected, self.problems, self.machines
+        self.machines = listing.machines
         self._agents = {agent.key: agent for members in by_repo.values() for agent in members}
         self._connected = set(listing.connected)
         self.problems = [problem.text for problem in listing.problems]
         self._listed.set()
-        if before != (self._agents, self._connected, self.problems):
+        if before != (self._agents, self._connected, self.problems, self.machines):
             self._listener.agents_changed(None, urgent=self._note_requests())
 
     def _take_change(self, agent: Agent) -> None:

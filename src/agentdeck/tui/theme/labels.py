@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent, Backend, State
 from agentdeck.api.attention import waiting_since
+from agentdeck.api.fleet import MachineState, Reach
 from agentdeck.api.recap import describe_blocked
 from agentdeck.api.requests import AccessKind, Blocked
 from agentdeck.api.screen import Pen
@@ -31,6 +32,8 @@ def rests_blocked(agent: Agent) -> bool:
 
 
 def state_pen(agent: Agent, styles: Styles) -> Pen:
+    if agent.stale:
+        return styles.muted
     if rests_blocked(agent) or agent.status.cut_off:
         return styles.waiting
     if agent.status.state is State.EXITED and agent.status.exit_code:
@@ -51,6 +54,8 @@ def shape(agent: Agent, styles: Styles) -> Span:
 def state_words(agent: Agent, now: float) -> str:
     """A question mark says that the state is a guess."""
     status = agent.status
+    if agent.stale:
+        return f"was {status.state}"
     if rests_blocked(agent):
         return "blocked"
     if status.cut_off:
@@ -72,10 +77,31 @@ def marks(agent: Agent, styles: Styles) -> list[Span]:
     return shown
 
 
-def marked_name(agent: Agent, styles: Styles, pen: Pen | None = None, width: int = 1000) -> list[Span]:
-    """Where room is short, the name gives way and the marks stay."""
+def marked_name(
+    agent: Agent, styles: Styles, pen: Pen | None = None, width: int = 1000, *, with_machine: bool = True
+) -> list[Span]:
+    """Where room is short, the name gives way, and the machine and the marks stay."""
     shown = marks(agent, styles)
+    if agent.machine and with_machine:
+        shown.insert(0, (f"@{agent.machine}", styles.accent))
     return [*clip([(agent.record.name, pen or styles.strong)], max(width - width_of(shown), 3)), *shown]
+
+
+def reach(machine: MachineState, styles: Styles) -> Span:
+    shape, pen = {
+        Reach.CONNECTING: ("◌", styles.muted),
+        Reach.UP: ("●", styles.done),
+        Reach.SLOW: ("◔", styles.waiting),
+        Reach.DOWN: ("✗", styles.error),
+    }[machine.reach]
+    return f"{shape} {machine.reach}", pen
+
+
+def out_of_reach(machine: MachineState | None) -> tuple[str, str]:
+    """A heading and a reason, for where one of its agents would show."""
+    if not machine:
+        return "Its machine does not answer", ""
+    return f"{machine.name} is {machine.reach}", machine.reason or ""
 
 
 def blocked_words(mark: Blocked) -> str:

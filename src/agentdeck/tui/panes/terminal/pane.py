@@ -65,6 +65,9 @@ class TerminalPane(PaneWidget, RowCanvas):
         if not agent or not self.on_screen:
             self.link.close()
             self._history_ended()
+        elif agent.stale:
+            self.link.interrupt()
+            self._history_ended()
         elif self.link.connected or (
             self.ctx.roster.is_connected(self._key) and agent.status != self._gone_at
         ):
@@ -73,7 +76,7 @@ class TerminalPane(PaneWidget, RowCanvas):
             size = self.box.width - 2, self.box.height - 2
             self.link.view(messages.View(*size, focused, in_view, self.styles.pane_colors))
         elif agent.status.state.ended and not agent.status.runner_pid and agent.status != self._saved_at:
-            self._saved_at = agent.status
+            self._saved_at, self.link.is_interrupted = agent.status, False
             self.ctx.jobs.run(partial(self.ctx.machine.last_screen, agent), self._keep)
 
     def _keep(self, saved: LastScreen) -> None:
@@ -101,6 +104,11 @@ class TerminalPane(PaneWidget, RowCanvas):
 
     def input_refused(self, reason: str) -> None:
         self.ctx.complain(reason)
+
+    def link_changed(self) -> None:
+        if self.link.is_interrupted:
+            self._history_ended()
+        self.ctx.update_soon()
 
     def terminal_gone(self) -> None:
         self._gone_at = self.agent.status if self.agent else None
@@ -150,6 +158,9 @@ class TerminalPane(PaneWidget, RowCanvas):
         agent = self.agent
         if not agent:
             return []
+        if agent.stale:
+            heading, reason = labels.out_of_reach(self.ctx.roster.machine_of(agent))
+            return self.explain((heading, self.styles.strong), reason)
         heading = f"{agent.record.name} is {agent.status.state.value}"
         if agent.status.state is State.EXITED:
             heading = f"{agent.record.name} has exited, and left nothing on its screen"
@@ -190,6 +201,9 @@ class TerminalPane(PaneWidget, RowCanvas):
         if not agent:
             return (), ()
         styles, status = self.styles, agent.status
+        if agent.stale:
+            heading, _ = labels.out_of_reach(self.ctx.roster.machine_of(agent))
+            return [(f"{heading}: keys are dropped", styles.waiting)], ()
         asked = [each for each in status.requests if each.kind is not AccessKind.AGENT and each.held]
         if asked and PaneKind.INBOX not in self.host.kinds_shown:
             words = f"◆ {describe_action(asked[0])} {labels.home_relative(asked[0].target)}"
@@ -224,7 +238,7 @@ class TerminalPane(PaneWidget, RowCanvas):
         return self.copy_mode
 
     def type_bytes(self, data: bytes) -> None:
-        self.link.send(messages.Keys(data))
+        self.link.type_input(messages.Keys(data))
 
     def press(self, key: Key) -> None:
         if self.copy_mode and self.copy_mode.casual and self.link.connected:
@@ -241,7 +255,7 @@ class TerminalPane(PaneWidget, RowCanvas):
     def paste(self, data: bytes) -> None:
         if self.editor:
             super().paste(data)
-        elif self.link.connected:
+        elif self.link.connected or self.link.is_interrupted:
             if self.copy_mode:
                 self.copy_mode.do_leave()
             self.link.paste(data)
@@ -268,7 +282,7 @@ class TerminalPane(PaneWidget, RowCanvas):
         pointer = pointer._replace(x=pointer.x - 1, y=pointer.y - 1)
         modes = self.link.modes
         if not self.copy_mode and (modes.mouse or (pointer.wheel and modes.alternate_screen)):
-            self.link.send(
+            self.link.type_input(
                 messages.Mouse(pointer.code, pointer.x, pointer.y + self._first_row, pointer.released)
             )
         elif self.copy_mode or pointer.clicked or pointer.wheel < 0:
