@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 HEADING = "| Work | agentdeck | Beside | Ratio | Target |\n|---|---|---|---|---|"
-_SCALES = {"ms": 1000, "s": 1, "MB": 1e-6, "MiB/s": 2**-20, "%": 100}
+_SCALES = {"ms": 1000, "s": 1, "MB": 1e-6, "MiB/s": 2**-20, "%": 100, "B": 1, "B/s": 1, "kB/s": 1e-3, "": 1}
 
 
 class Figure(NamedTuple):

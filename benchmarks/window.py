@@ -57,14 +57,17 @@ class Window:
                 os.read(self._master, 1 << 16)
 
     def echo_time(self) -> float:
-        """The median, for a pane that runs ECHO."""
+        return statistics.median(self.echo_times(_KEYS))
+
+    def echo_times(self, keys: int) -> list[float]:
+        """For a pane that runs ECHO."""
         self.rest(1)
         times = []
-        for number in range(_KEYS):
+        for number in range(keys):
             letter = "αβγδε"[number % 5]  # these appear nowhere else
             times.append(self.time_until(letter, letter))
             self.rest(0.02 + number % 7 * 0.002, "\r\x1b[K" * (number % 5 == 4))
-        return statistics.median(times)
+        return times
 
 
 @contextmanager

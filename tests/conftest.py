@@ -15,6 +15,7 @@ from tests.support.world import World, make_repo
 pytest_plugins = [
     "tests.support.dashboards",
     "tests.support.forge_servers",
+    "tests.support.mock_machine",
     "tests.support.other_machine",
     "tests.support.providers",
     "tests.support.review",

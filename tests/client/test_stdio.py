@@ -101,5 +101,5 @@ def test_every_call_is_made_of_values_that_can_cross_a_pipe(method):
     types.pop("progress", None)
     if get_origin(types["return"]) is Iterator:
         types["return"] = get_args(types["return"])[0]
-    allowed = {"Path", "socket"} if method in ("connect", "subscribe") else {"Path"}
+    allowed = {"Path", "socket"} if method in ("connect", "connect_port", "subscribe") else {"Path"}
     assert set(strangers(tuple(map(msgspec.inspect.type_info, types.values())))) <= allowed

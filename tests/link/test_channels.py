@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from agentdeck.link import channels
 from agentdeck.link.channels import Channels
 from tests.support.waiting import DEADLINE, eventually
 
@@ -23,8 +24,11 @@ class Pipe:
         for thread in self._threads:
             thread.start()
 
-    def channel(self):
-        ends = self._client.open(), self._opened.get(timeout=DEADLINE)
+    def is_client(self):
+        return threading.current_thread() is self._threads[0]
+
+    def channel(self, **options):
+        ends = self._client.open(**options), self._opened.get(timeout=DEADLINE)
         for end in ends:
             end.settimeout(DEADLINE)
         self._sockets += ends
@@ -64,11 +68,9 @@ def test_many_channels_carry_their_own_bytes_both_ways_at_once(pipe):
         end.shutdown(socket.SHUT_WR)
 
     chance = random.Random(1)
-    channels = [pipe.channel() for _ in range(6)]
+    pairs = [pipe.channel() for _ in range(6)]
     routes = [
-        (a, b, chance.randbytes(chance.randrange(3 << 20)))
-        for ends in channels
-        for a, b in (ends, ends[::-1])
+        (a, b, chance.randbytes(chance.randrange(3 << 20))) for ends in pairs for a, b in (ends, ends[::-1])
     ]
     with ThreadPoolExecutor(2 * len(routes)) as pool:
         for source, _, data in routes:
@@ -100,3 +102,21 @@ def test_every_channel_ends_with_the_pipe(pipe, ending):
     else:
         os.write(pipe.to_here, b"Last login: yesterday, from far away\n")
     assert read_all(near) == b""
+
+
+def test_what_a_stalled_link_held_back_arrives_unless_it_is_perishable(pipe, monkeypatch):
+    (keys, typed), (calls, called) = pipe.channel(perishable=True), pipe.channel()
+    keys.sendall(b"in time")
+    assert typed.recv(100) == b"in time"
+    # To the serving side, these frames seem to have been on their way for 3 s.
+    monkeypatch.setattr(channels, "_now", lambda real=channels._now: real() - 3 * pipe.is_client())
+    keys.sendall(b"y\r")
+    calls.sendall(b"late")
+    assert (read_all(typed), called.recv(100), read_all(keys)) == (b"", b"late", b"")
+
+
+def test_nothing_is_read_after_a_long_sleep(pipe, monkeypatch):
+    near, far = pipe.channel()
+    monkeypatch.setattr(channels, "_now", lambda real=channels._now: real() + 3600 * (not pipe.is_client()))
+    near.sendall(b"from before")
+    assert read_all(far) == b""

@@ -2,11 +2,14 @@
 
 import getpass
 import json
+import math
 import os
+import queue
 import shlex
 import socket
 import subprocess
 import threading
+import time
 from contextlib import suppress
 from unittest import mock
 
@@ -33,6 +36,9 @@ class OtherMachine:
         self.is_down = False
         self.flowing = threading.Event()  # while it is clear, the link holds what it is given
         self.flowing.set()
+        self.round_trip, self.rate = 0.0, math.inf  # in seconds, and in bytes a second each way
+        self.carried = 0
+        self._free_at = {}  # for each way; all connections share it
         self._links = set()
         root = world.home.parent / name
         self.home = root / "home"
@@ -69,6 +75,10 @@ class OtherMachine:
         with self.logged_in():
             return json.loads(self.world.ok("ls", "--json"))
 
+    @property
+    def links(self):
+        return len(self._links)
+
     def cut(self):
         """Ends the connections that there are. New ones fail too while `is_down`."""
         for link in list(self._links):
@@ -94,19 +104,34 @@ class OtherMachine:
             subprocess.Popen(["/usr/sbin/sshd", "-i", "-f", self._settings], stdin=theirs, stdout=theirs),
         ):
             theirs.close()
-            back = threading.Thread(target=self._copy, args=(ours, client))
+            back = threading.Thread(target=self._copy, args=(ours, client, "back"))
             back.start()
-            self._copy(client, ours)
+            self._copy(client, ours, "there")
             back.join()
         self._links.discard(client)
 
-    def _copy(self, source, sink):
+    def _copy(self, source, sink, way):
+        """Its queue has no end, as in the worst of routers."""
+
+        def deliver():
+            with suppress(OSError):
+                for due, data in iter(underway.get, None):
+                    time.sleep(max(due - time.monotonic(), 0))
+                    self.flowing.wait()
+                    sink.sendall(data)
+                    self.carried += len(data)
+            with suppress(OSError):
+                sink.shutdown(socket.SHUT_RDWR)
+
+        underway = queue.SimpleQueue()
+        delivery = threading.Thread(target=deliver)
+        delivery.start()
         with suppress(OSError):
-            while data := source.recv(1 << 16):
-                self.flowing.wait()
-                sink.sendall(data)
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
+            while data := source.recv(1 << 16 if self.rate == math.inf else 1 << 12):
+                self._free_at[way] = max(self._free_at.get(way, 0), time.monotonic()) + len(data) / self.rate
+                underway.put((self._free_at[way] + self.round_trip / 2, data))
+        underway.put(None)
+        delivery.join()
 
 
 @pytest.fixture

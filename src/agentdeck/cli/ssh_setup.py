@@ -47,8 +47,8 @@ def _serving(addresses: list[Address]) -> Address | None:
         except UserError as error:
             if "Permission denied (" in str(error):  # ssh's status is the same for every failure
                 raise UserError(
-                    f"{error}\nThe dashboard reconnects by itself, so ssh must log in without asking. Use a key"
-                    " in your ssh-agent, or keep a shared connection open (ControlMaster)."
+                    f"{error}\nThe dashboard reconnects by itself, so ssh must log in without asking. Use a"
+                    " key in your ssh-agent, or keep a shared connection open (ControlMaster)."
                 ) from None
             if error.code is not ErrorCode.NOT_INSTALLED:
                 say(str(error))

@@ -1,6 +1,8 @@
 """The pipe to one `agentdeck serve --stdio`: starts its command, and notices when it is slow or gone."""
 
 import atexit
+import os
+import signal
 import socket
 import subprocess
 import threading
@@ -172,6 +174,9 @@ class _Pipe:
         return channels
 
     def end(self) -> None:
+        if not self._may_ask and self._process.poll() is None:
+            with suppress(OSError):  # a wrapper's children would keep the pipe open
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
         atexit.unregister(self.end)

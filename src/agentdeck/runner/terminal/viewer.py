@@ -52,9 +52,7 @@ class Viewer:
             if confirm:
                 self._unconfirmed_rows = 0
                 self.owed_acks += 1
-            self.peer.send(
-                Frame(*size, changed, cursor, modes, confirm, terminal=self.view.terminal)
-            )
+            self.peer.send(Frame(*size, changed, cursor, modes, confirm, terminal=self.view.terminal))
         self._sent_rows, self._sent_state = rows, state
         gap = _SMALL_FRAME_GAP if len(changed) <= _SMALL_FRAME_ROWS else _LARGE_FRAME_GAP
         self.next_frame_at = time.monotonic() + gap

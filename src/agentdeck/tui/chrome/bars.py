@@ -89,7 +89,9 @@ class Header(Bar):
         if blocked := list(filter(labels.rests_blocked, agents)):
             counts.append(Button([("   ◇", styles.waiting), (f" {len(blocked)} blocked", styles.muted)]))
         for state in (State.WORKING, State.DONE, State.ERROR):
-            members = [each for each in agents if each.status.state is state and not (each.stale or each in blocked)]
+            members = [
+                each for each in agents if each.status.state is state and not (each.stale or each in blocked)
+            ]
             if members:
                 shape = f"   {labels.SHAPES[state]}", labels.state_pen(members[0], styles)
                 counts.append(Button([shape, (f" {len(members)} {state}", styles.muted)]))

@@ -129,7 +129,9 @@ class Sidebar(Widget):
         state = [(" ", styles.text), labels.reach(machine, styles), (" ", styles.text)]
         lines = [fit(name, width, state, ("━", styles.border))]
         if machine.reason:
-            lines += [[("  ", styles.text), *line] for line in wrap(machine.reason, styles.muted, width - 3)[:2]]
+            lines += [
+                [("  ", styles.text), *line] for line in wrap(machine.reason, styles.muted, width - 3)[:2]
+            ]
         return [(None, self._plain(line)) for line in lines]
 
     def _rows(self, highlighted: Agent | None, height: int) -> list[_Row]:
@@ -145,7 +147,9 @@ class Sidebar(Widget):
                 rows += self._repository_rows(by_machine.get(machine.name, []), highlighted, density)
         return rows or [(None, self._plain([(" No agent matches.", self.styles.muted)]))]
 
-    def _repository_rows(self, agents: list[Agent], highlighted: Agent | None, density: Density) -> list[_Row]:
+    def _repository_rows(
+        self, agents: list[Agent], highlighted: Agent | None, density: Density
+    ) -> list[_Row]:
         styles = self.styles
         rows: list[_Row] = []
         for _, grouped in groupby(agents, lambda agent: agent.record.repo):

@@ -60,9 +60,7 @@ class ClipboardCommands:
         if not self._copy_offer or time.monotonic() - self._offer_told_at > _OFFER_REMINDER_SECONDS:
             self._offer_told_at = time.monotonic()
             key = self._ctx.settings.keymap.show("accept_copy")
-            self._ctx.inform(
-                f"{agent.label} offers {labels.counted(len(text), 'character')} to copy: {key}"
-            )
+            self._ctx.inform(f"{agent.label} offers {labels.counted(len(text), 'character')} to copy: {key}")
         self._copy_offer = agent, text
 
     def do_accept_copy(self) -> None:
@@ -71,9 +69,7 @@ class ClipboardCommands:
             self._ctx.inform("No agent has offered anything to copy.")
             return
         (agent, text), self._copy_offer = self._copy_offer, None
-        words = (
-            f"{agent.label} wants to put {labels.counted(len(text), 'character')} on your clipboard:"
-        )
+        words = f"{agent.label} wants to put {labels.counted(len(text), 'character')} on your clipboard:"
         self._ctx.open_dialog(
             Confirmation(self._ctx, "Copy this?", words, "copy", partial(self._ctx.copy, text), text)
         )

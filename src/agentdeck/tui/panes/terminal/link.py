@@ -89,9 +89,7 @@ class TerminalLink:
         elif not isinstance(message, messages.Mouse):
             self._listener.input_refused(f"{self._where} does not answer, so what you typed was dropped.")
 
-    def send(
-        self, message: messages.TerminalMessage, on_reply: _OnReply | None = None
-    ) -> None:
+    def send(self, message: messages.TerminalMessage, on_reply: _OnReply | None = None) -> None:
         if self._stream:
             message.terminal = self._terminal
             self._stream.send(message, on_reply)
