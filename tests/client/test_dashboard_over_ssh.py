@@ -21,9 +21,8 @@ pytestmark = pytest.mark.full
 
 def test_a_day_with_another_machine(world, other, dashboard):
     told = world.home / "told"
-    world.configure(
-        f"[notify]\ncommand = ['sh', '-c', 'echo $AGENTDECK_MACHINE $AGENTDECK_NAME $AGENTDECK_REQUEST >{told}']"
-    )
+    script = f"echo $AGENTDECK_MACHINE $AGENTDECK_NAME $AGENTDECK_REQUEST >{told}"
+    world.configure(f"[notify]\ncommand = ['sh', '-c', '{script}']")
     note, picture = other.world.write("docs/note", "the plan\n"), world.write("shot.png", "a picture\n")
     with other.logged_in():
         other.world.new("a", "python3 -m http.server 8123 2>/dev/null & exec bash --norc")

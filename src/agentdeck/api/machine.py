@@ -109,11 +109,11 @@ class Machine(Protocol):
     # What an agent may do.
 
     def answer(
-        self, agent: Agent, request_id: str, *, allow: bool, scope: Scope, target: str | None = None
+        self, agent: Agent, request_id: Key, *, allow: bool, scope: Scope, target: str | None = None
     ) -> None:
         """`target` is one of the request's choices."""
 
-    def resolve_target(self, kind: AccessKind, text: str) -> str:
+    def resolve_target(self, agent: Agent, kind: AccessKind, text: str) -> str:
         """A path or a host as the user typed it, in the form that grants have."""
 
     def allow(self, agent: Agent, kind: AccessKind, target: str, scope: Scope) -> None: ...
@@ -130,8 +130,14 @@ class Machine(Protocol):
 
     # Its terminal.
 
-    def connect(self, key: Key) -> socket.socket:
-        """To the agent's runner, for terminals and commands. Raises NotRunning, or is closed at once."""
+    def connect(self, key: Key, *, for_typing: bool = False) -> socket.socket:
+        """To the agent's runner, for terminals and commands. Raises NotRunning, or is closed at once.
+
+        One `for_typing` is closed if the link stalls, and what was on its way is dropped.
+        """
+
+    def connect_port(self, key: Key, inside: int) -> socket.socket:
+        """To a forwarded port of the agent's. It carries whatever that speaks, and no frames."""
 
     def screen_text(self, agent: Agent, *, history: bool) -> str: ...
 
@@ -301,6 +307,9 @@ class Machines(Machine, Protocol):
 
     def on(self, machine: str | None) -> Machine:
         """For a call that names no agent, such as one about a path."""
+
+    def recall_agents(self) -> list[Agent]:
+        """Asks no other machine: their agents are as they were last heard."""
 
     def list_machines(self) -> list[MachineState]:
         """The other ones."""

@@ -133,7 +133,7 @@ def _grant_parameters(function: Function) -> Function:
     return name_argument(read(write(host(login(function)))))
 
 
-def _targets(name: str, read: Words, write: Words, host: Words, login: Words) -> list[tuple[AccessKind, str]]:
+def _targets(read: Words, write: Words, host: Words, login: Words) -> list[tuple[AccessKind, str]]:
     if not (read or write or host or login):
         raise click.UsageError("Give --read PATH, --write PATH, --host HOST[:PORT] or --login USE.")
     given = {
@@ -142,8 +142,11 @@ def _targets(name: str, read: Words, write: Words, host: Words, login: Words) ->
         AccessKind.NETWORK: host,
         AccessKind.CREDENTIAL: login,
     }
-    machine = connect().on(agent_named(name).machine)
-    return [(kind, machine.resolve_target(kind, text)) for kind, texts in given.items() for text in texts]
+    return [(kind, text) for kind, texts in given.items() for text in texts]
+
+
+def _resolved(agent: Agent, targets: list[tuple[AccessKind, str]]) -> list[tuple[AccessKind, str]]:
+    return [(kind, connect().resolve_target(agent, kind, text)) for kind, text in targets]
 
 
 @click.command()
@@ -173,10 +176,10 @@ def allow(name: str, read: Words, write: Words, host: Words, login: Words, repos
     if repos and scope != Scope.AGENT:
         raise click.UsageError("A worktree is for one agent. Leave out --scope, or --with.")
     given = read, write, host, login
-    targets, agent = _targets(name, *given) if any(given) or not repos else [], agent_named(name)
+    targets, agent = _targets(*given) if any(given) or not repos else [], agent_named(name)
     for repo in repos:
-        _add_repository(agent, connect().resolve_target(AccessKind.READ, repo))
-    for kind, target in targets:
+        _add_repository(agent, connect().resolve_target(agent, AccessKind.READ, repo))
+    for kind, target in _resolved(agent, targets):
         connect().allow(agent, kind, target, Scope(scope))
         verb = {AccessKind.NETWORK: "reach", AccessKind.CREDENTIAL: "use your login to"}.get(kind, kind)
         say(f"{agent.label} may now {verb} {target}.")
@@ -191,8 +194,8 @@ def revoke(name: str, read: Words, write: Words, host: Words, login: Words) -> N
     Example:
       agentdeck revoke refunds --host localhost:5432
     """
-    targets, agent = _targets(name, read, write, host, login), agent_named(name)
-    for kind, target in targets:
+    targets, agent = _targets(read, write, host, login), agent_named(name)
+    for kind, target in _resolved(agent, targets):
         connect().revoke(agent, kind, target)
 
 

@@ -216,7 +216,7 @@ class LocalMachine(Hosting):
 
         call(agent, Answer(request_id, allow, scope, target))
 
-    def resolve_target(self, kind: AccessKind, text: str) -> str:
+    def resolve_target(self, agent: Agent, kind: AccessKind, text: str) -> str:
         from agentdeck.api.requests import AccessKind
         from agentdeck.security.policy.hosts import normalise_target
         from agentdeck.security.policy.logins import normalise_login_target
@@ -258,10 +258,20 @@ class LocalMachine(Hosting):
 
     # Its terminal.
 
-    def connect(self, key: str) -> socket.socket:
+    def connect(self, key: str, *, for_typing: bool = False) -> socket.socket:
         from agentdeck.machine.control import connect
 
         return connect(AgentDir.for_key(key))
+
+    def connect_port(self, key: str, inside: int) -> socket.socket:
+        import socket
+
+        for port in AgentDir.for_key(key).read_status().ports:
+            if port.inside == inside:
+                connected = socket.create_connection(("127.0.0.1", port.host))
+                connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return connected
+        raise UserError(f"The agent does not listen on port {inside}.")
 
     def screen_text(self, agent: Agent, *, history: bool) -> str:
         from agentdeck.machine.control import read_screen

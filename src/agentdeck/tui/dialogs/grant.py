@@ -91,7 +91,7 @@ class GrantDialog(Dialog):
 
     def _grant(self, kind: AccessKind, text: str, scope: Scope) -> None:
         machine = self.ctx.machine
-        machine.allow(self._agent, kind, machine.on(self._agent.machine).resolve_target(kind, text), scope)
+        machine.allow(self._agent, kind, machine.resolve_target(self._agent, kind, text), scope)
 
     def _granted(self, _: None) -> None:
         if self.ctx.dialog is self:

@@ -40,7 +40,7 @@ class Roster:
 
     @property
     def agents(self) -> list[Agent]:
-        """By machine and repository, then by task and age, so that an agent keeps its place whatever its state."""
+        """By machine and repository, then by task and age, so that no state moves an agent."""
         return list(self._agents.values())
 
     def get(self, key: str | None) -> Agent | None:

@@ -47,7 +47,7 @@ class TerminalLink:
         self.rows: list[Row] = []
         self.cursor = Cursor()
         self.modes = Modes()
-        # From when the way to another machine fails, until the screen is current again. No key goes meanwhile.
+        # From when the way to another machine fails, until the screen is current. No key goes meanwhile.
         self.is_interrupted = False
         self._where = machine_of(key)
         self._retry: asyncio.TimerHandle | None = None
