@@ -33,7 +33,7 @@ def test_waits_are_in_order_when_a_clock_is_hours_off():
     ours = waiting("second", Clock(NOW, UPTIME), 20)
 
     def order(agents):
-        return [ask.request.id for ask in attention.inbox([ours, *agents])]
+        return [ask.agent.record.name for ask in attention.inbox([ours, *agents])]
 
     known = translate(theirs, Listing, inward("big", ahead))
     assert order(known.agents) == ["first", "second", "third"] != order(theirs.agents)

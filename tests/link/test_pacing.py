@@ -8,6 +8,8 @@ from agentdeck.link.pacing import Lateness, Window
 @pytest.mark.parametrize(("trip", "rate"), [(0.05, 1e6), (0.002, 20e6), (0.15, 5e6), (0.05, 0.3e6)])
 def test_bulk_fills_a_link_and_leaves_its_queue_short(trip, rate):
     window, confirmations, now, free_at, waits = Window(), [], 0.0, 0.0, []
+    window.send(100, -trip)
+    window.confirm(100, 0)
     while now < 10:
         while window.room > 0:
             size = min(window.room, 1 << 16)
@@ -17,7 +19,7 @@ def test_bulk_fills_a_link_and_leaves_its_queue_short(trip, rate):
         waits.append(free_at - now)
         now, total = heapq.heappop(confirmations)
         window.confirm(total, now)
-    assert window.confirmed > 0.6 * rate * 10
+    assert window.confirmed > 0.85 * rate * 10
     assert max(waits[len(waits) // 2 :]) < max(0.1, 2 * trip)
 
 

@@ -13,7 +13,7 @@ from agentdeck.system.platform import require_linux
 
 _PORTABLE = (
     *("list_agents", "find_agent", "subscribe", "clock", "set_colors"),
-    *("offer", "agent_version", "names_for", "complete", "trust", "resolve_target"),
+    *("offer", "agent_version", "names_for", "complete", "trust"),
 )
 
 

@@ -30,7 +30,8 @@ class Window:
 
     @property
     def room(self) -> int:
-        return self._size - (self.sent - self.confirmed)
+        """For the next piece. Several are on their way at a time, or the link would idle between them."""
+        return min(self._size - (self.sent - self.confirmed), self._size // 4)
 
     @property
     def waiting_since(self) -> float | None:
