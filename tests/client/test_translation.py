@@ -6,6 +6,7 @@ from agentdeck.api.fleet import Clock
 from agentdeck.api.machine import Machine
 from agentdeck.api.requests import AccessKind, Request
 from agentdeck.client.translation import inward, outward, translate
+from agentdeck.link.calls import types_of
 
 NOW, UPTIME = 1_800_000_000.1234, 5000.0
 
@@ -48,6 +49,7 @@ def test_every_number_of_seconds_is_marked_or_known_to_be_a_length():
         if get_origin(shape) is Annotated:
             return set()
         fields = get_type_hints(shape, include_extras=True) if getattr(shape, "__annotations__", None) else {}
+        fields = {name: field for name, field in fields.items() if shape not in get_args(field)}
         parts = [*((name, part) for part in get_args(shape) if not isinstance(part, list)), *fields.items()]
         return {found for name, part in parts for found in bare(part, name)}
 
@@ -58,3 +60,9 @@ def test_every_number_of_seconds_is_marked_or_known_to_be_a_length():
         "duration",
         "timeout",
     }
+
+
+def test_every_argument_and_result_can_be_restated():
+    for method in (name for name in vars(Machine) if name[0] != "_"):
+        for name, shape in types_of(method).items():
+            assert name == "progress" or translate(None, shape | None, {}) is None

@@ -71,10 +71,14 @@ def _step_for(shape: Any) -> _Step | None:
 
 def _step_for_fields(shape: type) -> _Step | None:
     fields = get_type_hints(shape, include_extras=True)
-    steps = {name: step for name, field in fields.items() if (step := _step_for(field))}
+    nested = [name for name, field in fields.items() if shape in get_args(field)]  # as a review's parts
+    steps = {
+        name: step for name, field in fields.items() if name not in nested and (step := _step_for(field))
+    }
 
     def step_through(value: Any, changes: Changes) -> Any:
         changed = {name: step(getattr(value, name), changes) for name, step in steps.items()}
+        changed |= {name: translate(getattr(value, name), fields[name], changes) for name in nested}
         restated = shape(**{name: getattr(value, name) for name in fields} | changed)
         return changes[shape](restated) if shape in changes else restated
 
