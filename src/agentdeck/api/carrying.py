@@ -16,8 +16,24 @@ class Place(Struct, frozen=True):
     ticket: str  # of the agent that it is wanted for
 
 
+class CarriedFile(Struct, frozen=True):
+    content: bytes
+    is_program: bool = False
+
+
+class AgentSettings(Struct, frozen=True, kw_only=True):
+    """The user's settings for one agent CLI. Names are relative to the home."""
+
+    profile: str
+    home: str  # these two are the sender's paths, which the files may mention
+    repo: str
+    entries: tuple[str, ...]  # the files and directories that the profile copies
+    files: dict[str, CarriedFile]
+    variables: dict[str, str]
+
+
 class Kit(Struct, frozen=True, kw_only=True):
-    """What the copy gets beside commits. It holds no secret."""
+    """What the copy gets beside commits. It holds no secret, unless the user has had keys sent."""
 
     object_format: str = "sha1"
     git_settings: tuple[tuple[str, str], ...] = ()
@@ -25,6 +41,7 @@ class Kit(Struct, frozen=True, kw_only=True):
     attributes: bytes = b""
     settings: str = ""  # in the form of `config.toml`
     trusted: str | None = None  # the digest of the project's settings file, if the user trusts it
+    agent: AgentSettings | None = None
 
 
 class Carried(Struct, frozen=True, kw_only=True):

@@ -39,6 +39,7 @@ class NewAgent:
     runtime: str | None = None
     machine: Where = None
     with_repos: tuple[Path, ...] = ()  # directories in the task's other repositories, from `directory`
+    send_keys: bool | None = None  # to `machine`; None is as the user has said before, and else no
     carried: Carried | None = None  # set by the machine that has the repository, for the one that runs it
 
 

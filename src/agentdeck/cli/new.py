@@ -78,6 +78,11 @@ def _complete_ref(
 )
 @click.option("--on", "machine", shell_complete=_complete_machines, help="Run it on that machine of yours.")
 @click.option(
+    "--send-keys/--keep-keys",
+    default=None,
+    help="Whether that machine gets the agent's API keys. The answer is remembered.",
+)
+@click.option(
     "--permission-mode", metavar="MODE", help="own (the default), ask, accept-edits or sandbox-only."
 )
 @click.option("--model", help="By default, the agent's own setting.")
@@ -104,6 +109,7 @@ def new(
     pull_request: str | None,
     with_repos: tuple[Path, ...],
     machine: str | None,
+    send_keys: bool | None,
     permission_mode: str | None,
     model: str | None,
     effort: str | None,
@@ -135,6 +141,8 @@ def new(
     profiles: list[str | None] = [*dict.fromkeys(each.strip() for word in agents for each in word.split(","))]
     if command and len(profiles) > 1:
         raise click.UsageError("A COMMAND goes with one --agent.")
+    if send_keys is not None and machine in (None, THIS_MACHINE):
+        raise click.UsageError("--send-keys and --keep-keys go with --on MACHINE.")
     directory = here()
     with loading():  # most of the work from here on is to import what makes a worktree and a card
         names = connect().names_for(name, subject, profiles, directory)
@@ -150,6 +158,7 @@ def new(
             pull_request=pull_request,
             with_repos=with_repos,
             machine=None if machine == THIS_MACHINE else machine,
+            send_keys=send_keys,
             permission_mode=permission_mode,
             model=model,
             effort=effort,

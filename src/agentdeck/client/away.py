@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import ErrorCode, UserError
 from agentdeck.api.text import format_duration
+from agentdeck.client import key_answers
 from agentdeck.client.host import Host, require_there
 from agentdeck.store.stand_ins import StandIn, stand_ins
 
@@ -96,7 +97,7 @@ class Away(Host):
     def preview(self, request: NewAgent) -> Preview:
         from agentdeck.machine.away.start import preview
 
-        return preview(request)
+        return preview(_answered(request))
 
     def card(self, requests: list[NewAgent]) -> list[Entry]:
         """That machine makes it, once it has the repository. It then comes to the inbox."""
@@ -107,9 +108,10 @@ class Away(Host):
         from agentdeck.machine.branches import check_branches
 
         check_branches(requests)
-        plans = list(map(start.plan_start, requests))
-        for plan in plans:
+        plans = [start.plan_start(_answered(request)) for request in requests]
+        for request, plan in zip(requests, plans, strict=True):
             start.clear_the_way(self.far, plan)
+            key_answers.remember_answer(request, plan.record.agent)
         for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
             progress(warning)
         if stays := dict.fromkeys(phrase for plan in plans for phrase in plan.stays):
@@ -246,6 +248,15 @@ class Away(Host):
         except UserError as error:
             error.args = (f"{error} The message is kept, and goes at your next review of {agent.label}.",)
             raise
+
+
+def _answered(request: NewAgent) -> NewAgent:
+    from agentdeck.config.load import load_config
+    from agentdeck.machine.lookup import project_of
+
+    return key_answers.with_answer(
+        request, request.agent or load_config(project_of(request.directory)).default_agent
+    )
 
 
 def _remarked(review: Review, remark: str | None) -> Review:

@@ -4,9 +4,11 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from typing import Self
 
 from agentdeck.api.errors import UserError
+from agentdeck.profiles.carried import carried_variables
 from agentdeck.security.credentials.secrets import CANARY_VARIABLES
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system.log_file import save_crash
@@ -20,12 +22,14 @@ class StartingRunner:
         self._lock = lock
         self.may_be_running = False  # stays true if we are interrupted while it starts
         self._channel, theirs = socket.socketpair()
+        record = directory.read_record()
+        sent = carried_variables(Path(record.repo), record.agent) if record.ticket else {}
         descriptors = (lock, theirs.fileno())
         with theirs, directory.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-m", "agentdeck.runner", directory.path, *map(str, descriptors)],
                 cwd="/",
-                env={**os.environ, **CANARY_VARIABLES},
+                env={**os.environ, **sent, **CANARY_VARIABLES},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -18,6 +18,7 @@ from agentdeck.api.text import printable
 from agentdeck.config.load import agent_overrides, merge_tables
 from agentdeck.config.profile import Profile
 from agentdeck.config.toml_files import Table, nearest
+from agentdeck.profiles.carried import with_carried
 from agentdeck.system.programs import find_program
 
 _TIMEOUT_SECONDS = 20
@@ -26,7 +27,7 @@ _VERSION = re.compile(r"\d{1,9}(?:\.\d{1,9}){1,3}")
 
 def load_profiles(repo: Path | None) -> dict[str, Profile]:
     overrides = agent_overrides(repo)
-    return {name: _load(name, overrides) for name in _names(overrides)}
+    return {name: with_carried(_load(name, overrides), name, repo) for name in _names(overrides)}
 
 
 def _names(overrides: Mapping[str, Table]) -> list[str]:
@@ -70,7 +71,7 @@ def find_profile(name: str | None, repo: Path | None) -> Profile:
         if guess:
             advice = f"Did you mean {guess}?"
         raise UserError(f'There is no agent profile "{printable(name)}". {advice}')
-    return _load(name, overrides)
+    return with_carried(_load(name, overrides), name, repo)
 
 
 def plugin_file(profile: Profile) -> Path | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentdeck.config.profile import Login, Profile
-from agentdeck.profiles.settings_files import KeyPath, at, get, host_path, parse, place_at, remove_at
+from agentdeck.profiles.settings_files import KeyPath, at, get, own_path, parse, place_at, remove_at
 from agentdeck.security.credentials.tokens import Credential, Site, placeholder_for, service_site, site_of
 from agentdeck.system import paths
 from agentdeck.system.files import locked, make_private_dir, write_atomically
@@ -49,7 +49,7 @@ def logins_of(profile: Profile, private_home: Path) -> list["LoginFiles"]:
         if not star:
             found.append(LoginFiles(profile, login, private_home))
             continue
-        entries = at(_document(login.file, host_path(profile, login.file).resolve()), _parts(table))
+        entries = at(_document(login.file, own_path(profile, login.file).resolve()), _parts(table))
         names = (
             entries if isinstance(entries, dict) else range(len(entries) if isinstance(entries, list) else 0)
         )
@@ -61,7 +61,7 @@ def logins_of(profile: Profile, private_home: Path) -> list["LoginFiles"]:
 class LoginFiles:
     def __init__(self, profile: Profile, login: Login, private_home: Path, entry: str | int = "") -> None:
         self.login = login
-        self.outside = host_path(profile, login.file).resolve()  # it may be a link into the user's dotfiles
+        self.outside = own_path(profile, login.file).resolve()  # it may be a link into the user's dotfiles
         self.inside = private_home / login.file
         self.meeting_place = paths.state_dir() / "logins"
         self.is_closed: Callable[[], bool] = lambda: False  # by the user's rules, which counts as a logout
@@ -299,7 +299,7 @@ class LoginFiles:
 
     def _outside_account(self) -> Any:
         place = self.login.account
-        return place and get(_document(place.file, host_path(self._profile, place.file).resolve()), place.key)
+        return place and get(_document(place.file, own_path(self._profile, place.file).resolve()), place.key)
 
     def _placeholder(self, key: str) -> str:
         entry = "" if isinstance(self._entry, int) else self._entry

@@ -20,7 +20,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.home import Learned
 from agentdeck.api.text import printable
 from agentdeck.config.profile import Profile
-from agentdeck.profiles.settings_files import dump, get, host_path, parse
+from agentdeck.profiles.settings_files import dump, get, host_matches, host_path, own_path, parse
 from agentdeck.security.sandbox.linux.mounter import overlay_dir
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
@@ -51,10 +51,9 @@ class Memory:
         """By name in the home."""
         found = {}
         for folder, pattern in self._patterns(self._users_name()):
-            root = host_path(self._profile, folder)
-            for file in islice(root.glob(pattern), _MAX_FILES):
-                if file.is_file():
-                    found[f"{folder}/{file.relative_to(root)}"] = file
+            for name in islice(host_matches(self._profile, folder, pattern), _MAX_FILES):
+                if (file := host_path(self._profile, name)).is_file():
+                    found[name] = file
         return found
 
     def note_start(self, files: dict[str, bytes]) -> None:
@@ -203,7 +202,7 @@ class Memory:
         for (folder, pattern), (own, _) in pairs:
             below = Path(name).is_relative_to(folder) and ".." not in Path(name).parts
             if below and Path(name).match(os.path.basename(pattern)):
-                return host_path(self._profile, own) / Path(name).relative_to(folder)
+                return own_path(self._profile, own) / Path(name).relative_to(folder)
         return None
 
 

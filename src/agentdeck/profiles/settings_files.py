@@ -25,8 +25,29 @@ _MAX_LENIENT_LENGTH = 1 << 17
 _COMMENT_OR_LAST_COMMA = re.compile(r"""("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/|,(?=\s*[]}])""", re.DOTALL)
 
 
+class CarriedProfile(Profile, frozen=True, kw_only=True):
+    """For a repository that came from another machine, with the user's settings: see `carried.py`."""
+
+    carried: Path  # takes the place of the home, for these files and directories:
+    entries: frozenset[str]
+
+
 def host_path(profile: Profile, name: str) -> Path:
     """Where the user has the file that a sandbox has at `name` in its home."""
+    if isinstance(profile, CarriedProfile) and any(map(PurePath(name).is_relative_to, profile.entries)):
+        return profile.carried / name
+    return own_path(profile, name)
+
+
+def host_matches(profile: Profile, folder: str, pattern: str) -> Iterator[str]:
+    """The names of the user's files in `folder` that match."""
+    carried = [profile.carried / folder] if isinstance(profile, CarriedProfile) else []
+    for top in dict.fromkeys((host_path(profile, folder), *carried)):
+        yield from (os.path.join(folder, match.relative_to(top)) for match in top.glob(pattern))
+
+
+def own_path(profile: Profile, name: str) -> Path:
+    """As `host_path`, but never among the settings that came from another machine."""
     if profile.state and (moved := os.environ.get(profile.state_variable)):
         path, state = PurePath(name), profile.state[0]
         return Path(moved) / (path.relative_to(state) if path.is_relative_to(state) else path)

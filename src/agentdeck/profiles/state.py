@@ -11,7 +11,7 @@ from msgspec import Struct
 from agentdeck.api.agent import OtherRepo
 from agentdeck.api.errors import UserError
 from agentdeck.config.profile import Profile, Setting
-from agentdeck.profiles.settings_files import dump, host_path, parse, select
+from agentdeck.profiles.settings_files import dump, host_matches, host_path, parse, select
 from agentdeck.profiles.sources import DOTENV_LINE, Sources, entry_for, is_proxy_variable, keep_projects
 from agentdeck.security.credentials.scrubbing import is_secret_key
 from agentdeck.security.credentials.tokens import Site, service_site
@@ -155,9 +155,7 @@ def _expanded(profile: Profile) -> Iterator[str]:
     for name in profile.copy:
         folder, pattern = os.path.split(name)
         if "*" in pattern:
-            yield from (
-                os.path.join(folder, match.name) for match in host_path(profile, folder).glob(pattern)
-            )
+            yield from host_matches(profile, folder, pattern)
         else:
             yield name
 

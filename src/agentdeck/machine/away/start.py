@@ -32,6 +32,10 @@ from agentdeck.machine.away.exchange import place_of
 from agentdeck.machine.away.kit import kit_for, what_stays
 from agentdeck.machine.away.sending import send_commit
 from agentdeck.machine.names import check_name
+from agentdeck.profiles.catalog import find_profile
+from agentdeck.profiles.packing import Packer
+from agentdeck.profiles.sources import Sources
+from agentdeck.security.sandbox.known_paths import boundaries_for
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.stand_ins import StandIn, Ties, live_stand_ins
 from agentdeck.system import paths
@@ -81,6 +85,12 @@ def plan_start(request: NewAgent) -> Plan:
         kit, settings = kit_for(repository)
         from_head = request.base is None and not branches.continues(request)
         stays = what_stays(repository, commit, settings, from_head=from_head)
+        if record.agent:
+            profile, files = find_profile(record.agent, repository.root), config.sandbox.files
+            boundaries = boundaries_for((*files.hide, *files.deny))
+            sources = Sources(profile, repository.root, boundaries, files.write)
+            agents, own = Packer(record.agent, sources, with_keys=bool(request.send_keys)).pack()
+            kit, stays = replace(kit, agent=agents), [*stays, *own]
     ignored = untrusted_project_file(repository.root)
     warnings = (f"{ignored} is ignored, being new or changed. Read it, then run `agentdeck trust`.",)
     return Plan(request, repository, record, kit, stays, warnings if ignored else ())
@@ -120,7 +130,8 @@ def preview(request: NewAgent) -> Preview:
     lines = {
         "machine": f"{request.machine}, with its own agents, tools and logins",
         "branch": branches.describe_start(plan.request, plan.repository, str(plan.record.branch)),
-        "sends": "that commit with its history, and your settings without their secrets",
+        "sends": "that commit with its history, and your settings "
+        + ("with their keys" if request.send_keys else "without their secrets"),
     }
     if plan.stays:
         lines["stays"] = "; ".join(plan.stays)

@@ -15,6 +15,8 @@ from agentdeck.git.command import LONG_TIMEOUT, Git, explained, lines
 from agentdeck.git.locks import exclusive
 from agentdeck.git.objects.packs import present
 from agentdeck.git.settings import render
+from agentdeck.profiles.carried import keep_settings
+from agentdeck.profiles.catalog import find_profile
 from agentdeck.system import paths
 from agentdeck.system.failures import describe_failure
 from agentdeck.system.files import make_private_dir, write_atomically
@@ -51,6 +53,8 @@ def open_project(place: Place, kit: Kit) -> Path:
             git("config", "--replace-all", "--fixed-value", "include.path", _SETTINGS, _SETTINGS)
             make_private_dir(carried_path(top).parent)
             write_atomically(carried_path(top), kit.settings.encode())
+            if kit.agent:
+                keep_settings(top, find_profile(kit.agent.profile, top), kit.agent)
     return top
 
 

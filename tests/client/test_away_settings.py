@@ -1,0 +1,49 @@
+"""What goes along with an agent to another machine, and what stays."""
+
+import json
+import os
+
+import pytest
+
+from tests.support import real_agents
+from tests.support.model_server import FINISHED
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.full
+
+REFRESH = "sk-ant-ort01-" + "r3Fr9" * 12
+
+
+def found_there(other, text):
+    files = (path for path in other.home.rglob("*") if path.is_file() and not path.is_symlink())
+    return [path for path in files if text.encode() in path.read_bytes()]
+
+
+def install_there(other):
+    tools = f"{real_agents.BIN}:{real_agents.TOOLS}/node/bin"
+    other.program.write_text(other.program.read_text().replace("exec ", f'PATH={tools}:$PATH exec ', 1))
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_a_real_agent_has_its_settings_and_after_one_answer_its_key(world, model, other, agent):
+    install_there(other)
+    world.write(".claude/CLAUDE.md", "Always mention the walrus.\n")
+    world.write(".codex/AGENTS.md", "Always mention the walrus.\n")
+    world.write(".claude/skills/tides/SKILL.md", "---\nname: tides\ndescription: Knows the narwhal\n---\nHi\n")
+    world.write(".codex/skills/tides/SKILL.md", "---\nname: tides\ndescription: Knows the narwhal\n---\nHi\n")
+    world.write(".claude/.credentials.json", json.dumps({"mcpOAuth": {"x": {"refreshToken": REFRESH}}}))
+    world.write(".codex/.credentials.json", json.dumps({"x": {"refresh_token": REFRESH}}))
+
+    said = world.run("new", "bare", "--on", "big", "--agent", agent).stderr
+    assert "login" in said and "--send-keys" in said, said
+    assert not found_there(other, real_agents.API_KEY)
+    world.ok("rm", "bare")
+
+    task = ("--agent", agent, "--prompt", "run: touch made.txt", "--permission-mode", "sandbox-only")
+    world.ok("new", "a", "--on", "big", "--send-keys", *task)
+    eventually(lambda: world.agent("a")["last_answer"] == FINISHED, lambda: world.screen("a"), timeout=120)
+    assert "made.txt" in world.ok("diff", "a")
+    assert "walrus" in str(model.requests) and "narwhal" in str(model.requests)
+    assert not found_there(other, REFRESH)
+    assert not os.path.exists(other.home / f".{agent}/skills")
+    assert "with their keys" in world.ok("new", "b", "--on", "big", "--agent", agent, "--dry-run")
