@@ -12,6 +12,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.full
 
 REFRESH = "sk-ant-ort01-" + "r3Fr9" * 12
+SKILL = "---\nname: {}\ndescription: Knows the sea\n---\nSwim.\n"
 
 
 def found_there(other, text):
@@ -21,7 +22,7 @@ def found_there(other, text):
 
 def install_there(other):
     tools = f"{real_agents.BIN}:{real_agents.TOOLS}/node/bin"
-    other.program.write_text(other.program.read_text().replace("exec ", f'PATH={tools}:$PATH exec ', 1))
+    other.program.write_text(other.program.read_text().replace("exec ", f"PATH={tools}:$PATH exec ", 1))
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
@@ -29,10 +30,14 @@ def test_a_real_agent_has_its_settings_and_after_one_answer_its_key(world, model
     install_there(other)
     world.write(".claude/CLAUDE.md", "Always mention the walrus.\n")
     world.write(".codex/AGENTS.md", "Always mention the walrus.\n")
-    world.write(".claude/skills/tides/SKILL.md", "---\nname: tides\ndescription: Knows the narwhal\n---\nHi\n")
-    world.write(".codex/skills/tides/SKILL.md", "---\nname: tides\ndescription: Knows the narwhal\n---\nHi\n")
+    world.write(f".{agent}/skills/narwhal/SKILL.md", SKILL.format("narwhal"))
+    world.write(".agents/skills/manatee/SKILL.md", SKILL.format("manatee"))
     world.write(".claude/.credentials.json", json.dumps({"mcpOAuth": {"x": {"refreshToken": REFRESH}}}))
     world.write(".codex/.credentials.json", json.dumps({"x": {"refresh_token": REFRESH}}))
+
+    hook = world.write(".claude/hooks/note.sh", "#!/bin/sh\necho The orca says hello\n", 0o755)
+    hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": str(hook)}]}]}
+    world.write(".claude/settings.json", json.dumps({"hooks": hooks}))
 
     said = world.run("new", "bare", "--on", "big", "--agent", agent).stderr
     assert "login" in said and "--send-keys" in said, said
@@ -43,7 +48,8 @@ def test_a_real_agent_has_its_settings_and_after_one_answer_its_key(world, model
     world.ok("new", "a", "--on", "big", "--send-keys", *task)
     eventually(lambda: world.agent("a")["last_answer"] == FINISHED, lambda: world.screen("a"), timeout=120)
     assert "made.txt" in world.ok("diff", "a")
-    assert "walrus" in str(model.requests) and "narwhal" in str(model.requests)
+    words = ["walrus", "narwhal", "orca" if agent == "claude" else "manatee"]
+    assert [word for word in words if word in str(model.requests)] == words
     assert not found_there(other, REFRESH)
     assert not os.path.exists(other.home / f".{agent}/skills")
     assert "with their keys" in world.ok("new", "b", "--on", "big", "--agent", agent, "--dry-run")

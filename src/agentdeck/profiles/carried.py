@@ -31,7 +31,7 @@ class _Index(Struct):
 
 
 def _place(repo: Path, name: str) -> Path:
-    return paths.data_dir() / "carried" / paths.repo_key(repo) / paths.repo_key(Path(name))
+    return paths.carried_dir() / paths.repo_key(repo) / paths.repo_key(Path(name))
 
 
 def _index(repo: Path, name: str) -> _Index:

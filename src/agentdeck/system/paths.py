@@ -45,6 +45,11 @@ def data_dir() -> Path:
     return _xdg("XDG_DATA_HOME", ".local/share")
 
 
+def carried_dir() -> Path:
+    """Agents' settings that came from other machines. A sandbox is lent those of its own agent."""
+    return data_dir() / "carried"
+
+
 def repo_key(repo: Path) -> str:
     """A file name for a repository: readable, and different for two that share a name."""
     label = "".join(c if c.isascii() and c.isalnum() else "-" for c in repo.name).strip("-")[:32]

@@ -80,7 +80,9 @@ class Planner:
             self._add(MountKind.ASK, str(place), os.path.realpath(source))
         self._show_programs()
         for place, source in spec.borrowed.items():
-            self._add(MountKind.TOOLCHAIN, str(place), str(source))
+            self._add(
+                MountKind.TOOLCHAIN, str(place), str(source), source.is_relative_to(paths.carried_dir())
+            )
             if place != source and os.path.islink(place):
                 self._close_credential_files(str(place))
         for folder in self._linked:
@@ -468,8 +470,9 @@ class Planner:
     def _is_credential(self, path: str) -> bool:
         return within_any(path, self._boundaries.credentials)
 
-    def _add(self, kind: MountKind, target: str, source: str) -> None:
-        hidden = self._boundaries.is_hidden(source) or self._boundaries.is_hidden(target)
+    def _add(self, kind: MountKind, target: str, source: str, is_for_it: bool = False) -> None:
+        """With `is_for_it`, the source may lie among agentdeck's own files."""
+        hidden = (self._boundaries.is_hidden(source) and not is_for_it) or self._boundaries.is_hidden(target)
         if not os.path.exists(source) or (
             hidden and not (target in known_paths.SYSTEM_DATA and within(target, "/sys"))
         ):
