@@ -1,6 +1,7 @@
 """What idle agents cost as they grow in number."""
 
 import sys
+import time
 from collections.abc import Iterator
 from itertools import chain
 
@@ -16,6 +17,7 @@ from tests.support.world import AGENTDECK, World
 COUNTS = (5, 15, 50)
 TARGETS_AT = 15
 IDLE_SECONDS = 30
+RUNNERS, SETTLING_SECONDS = 5, 10
 EMPTY_APP = """
 from textual.app import App
 from textual.widgets import Static
@@ -62,3 +64,13 @@ def agents(world: World) -> Iterator[Figure]:
         for figure in _with_agents(count):
             target = figure.target if count == TARGETS_AT else None
             yield figure._replace(work=f"{figure.work}, {count} agents", target=target)
+
+
+def runner(world: World) -> Iterator[Figure]:
+    """An idle runner"""
+    for number in range(RUNNERS):
+        world.new(f"a{number}", ECHO)
+    time.sleep(SETTLING_SECONDS)
+    own, *tracer = with_tracer(runners()[0])
+    yield Figure(f"PSS of an idle runner, one of {RUNNERS}", pss([own]), target=30e6, unit="MB")
+    yield Figure("PSS of its tracer", pss(tracer), unit="MB")

@@ -51,12 +51,12 @@ def proxy(world: World) -> Iterator[Figure]:
             curl = f"curl -fsS -m 120 -o /dev/null -w '%{{speed_download}}' {way} http://127.0.0.1:{port}/"
             return float(output_of(*shell, "-c", curl))
 
-        direct, srt, *ours = medians(
+        direct, *ours = medians(
             ROUNDS,
             partial(speed, "", "sh"),
-            partial(speed, TUNNEL, SRT),
             *(partial(speed, way, *AGENTDECK, "run", "--no-ask", "--", "sh") for way in WAYS.values()),
         )
+        srt = speed(TUNNEL, SRT)  # once, since it takes longer than all the others together
         listener.shutdown(socket.SHUT_RDWR)
     for way, speed_reached in zip(WAYS, ours, strict=True):
         yield Figure(way, speed_reached, "direct loopback", direct, 0.7, "MiB/s")

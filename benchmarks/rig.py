@@ -6,13 +6,14 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from agentdeck.api.trace import TRACER_NAME
 from agentdeck.store.agent_dir import list_agents
+from agentdeck.system.linux.libc import syscall
 from agentdeck.system.trees import remove_tree
 from tests.support.waiting import DEADLINE
 from tests.support.world import World, git
@@ -21,6 +22,7 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 SRT = str(CHECKOUT / ".tools/srt/node_modules/.bin/srt")
 PATH = "/usr/local/bin:/usr/bin:/bin"
 SRT_PATH = f"{CHECKOUT / '.tools/node/bin'}:{PATH}"
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 @contextmanager
@@ -75,13 +77,13 @@ def medians(rounds: int, *measures: Callable[[], float]) -> list[float]:
     return list(map(statistics.median, in_turns(rounds, *measures)))
 
 
-def until(check: Callable[[], object]) -> None:
+def until(check: Callable[[], object], every: float = 0.002) -> None:
     """Looks often enough to take a time by."""
     deadline = time.monotonic() + DEADLINE
     while not check():
         if time.monotonic() > deadline:
             raise TimeoutError(check)
-        time.sleep(0.002)
+        time.sleep(every)
 
 
 def runners() -> list[psutil.Process]:
@@ -97,13 +99,36 @@ def pss(processes: list[psutil.Process]) -> int:
     return sum(process.memory_full_info().pss for process in processes)
 
 
+def _own_and_children(processes: list[psutil.Process]) -> float:
+    """psutil's ticks of 10 ms are too coarse for idle processes."""
+    own = sum(time.clock_gettime((~process.pid << 3) | 2) for process in processes)  # CPUCLOCK_SCHED
+    return own + sum(sum(process.cpu_times()[2:4]) for process in processes)
+
+
 def cpu_share(processes: list[psutil.Process], wait: Callable[[], None]) -> float:
-    """Of one core, while `wait` lasts. psutil's ticks of 10 ms are too coarse for idle processes."""
-
-    def spent() -> float:
-        own = sum(time.clock_gettime((~process.pid << 3) | 2) for process in processes)  # CPUCLOCK_SCHED
-        return own + sum(sum(process.cpu_times()[2:4]) for process in processes)
-
-    before = spent()
+    """Of one core, while `wait` lasts."""
+    before = _own_and_children(processes)
     seconds = timed(wait)
-    return (spent() - before) / seconds
+    return (_own_and_children(processes) - before) / seconds
+
+
+@contextmanager
+def cpu_clock() -> Iterator[Callable[[], float]]:
+    """Counts the processor time of the runners that start meanwhile, and of all their git commands.
+
+    bubblewrap does not wait for its last process, so that one's time goes to whoever adopts it.
+    """
+    orphans = 0.0
+
+    def read() -> float:
+        nonlocal orphans
+        with suppress(ChildProcessError):
+            while (ended := os.wait3(os.WNOHANG))[0]:
+                orphans += ended[2].ru_utime + ended[2].ru_stime
+        return orphans + _own_and_children(runners())
+
+    syscall("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        yield read
+    finally:
+        syscall("prctl", _PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)

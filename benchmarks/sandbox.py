@@ -72,4 +72,4 @@ def sandbox(world: World) -> Iterator[Figure]:
     refresh_indexes(world, "a")
     for work, script in WORK.items():
         yield beside_no_sandbox(world, "a", work, script, 1.05)
-    yield beside_no_sandbox(world, "a", "2,000 runs of `/bin/true`", EXECS, 1.35)
+    yield beside_no_sandbox(world, "a", "2,000 runs of `/bin/true`", EXECS, 1.25)

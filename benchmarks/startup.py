@@ -25,7 +25,7 @@ def run_time() -> float:
     return timed(output_of, *AGENTDECK, "run", "--", "true")
 
 
-def new_beyond_checkout(world: World, rounds: int, *options: str) -> Iterator[Figure]:
+def new_beyond_checkout(world: World, rounds: int, *options: str, target: float = 1) -> Iterator[Figure]:
     """The figures of `new` and of `stop`."""
     stops = []
 
@@ -44,7 +44,7 @@ def new_beyond_checkout(world: World, rounds: int, *options: str) -> Iterator[Fi
 
     whole, plain, srt = medians(rounds, new, checkout, srt_time)
     yield Figure(
-        f"`new`, beyond git's checkout of {plain * 1000:,.0f} ms", whole - plain, "`srt true`", srt, 1
+        f"`new`, beyond git's checkout of {plain * 1000:,.0f} ms", whole - plain, "`srt true`", srt, target
     )
     yield Figure("`stop`", statistics.median(stops))
 
@@ -53,12 +53,16 @@ def startup(world: World) -> Iterator[Figure]:
     """Starting, beside srt"""
     ours, srt = medians(ROUNDS, run_time, srt_time)
     yield Figure("`run -- true`", ours, "`srt true`", srt, 0.35)
-    yield from new_beyond_checkout(world, ROUNDS)
+    yield from new_beyond_checkout(world, ROUNDS, target=0.7)
+
+
+def directory(world: World) -> Iterator[Figure]:
+    """Starting in a large directory"""
     for number in range(5_000):
-        directory = world.repo / f"big/{number // 50}/{number}"
-        directory.mkdir(parents=True)
+        folder = world.repo / f"big/{number // 50}/{number}"
+        folder.mkdir(parents=True)
         for name in range(12):
-            (directory / f"{name}.py").touch()
+            (folder / f"{name}.py").touch()
     yield Figure("`run -- true` among 60,000 files, the first time", run_time())
     ours, srt = medians(ROUNDS, run_time, srt_time)
     yield Figure("`run -- true` among 60,000 files", ours, "`srt true`", srt)

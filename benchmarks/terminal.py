@@ -81,12 +81,16 @@ def terminal(world: World) -> Iterator[Figure]:
         return Figure(work, ours, "tmux", theirs, target)
 
     write_output(world)
-    yield beside_tmux("Key to echo, idle", 3, Window.echo_time, ECHO)
-    yield beside_tmux("Key to echo, beside a flood", 1, Window.echo_time, ECHO, FLOOD)
+    yield beside_tmux("Key to echo, idle", 2.5, Window.echo_time, ECHO)
+    yield beside_tmux("Key to echo, beside a flood", 0.5, Window.echo_time, ECHO, FLOOD)
+    yield beside_tmux(f"Draining {OUTPUT_BYTES >> 20} MB of coloured output", 0.25, _drain_time, DRAIN)
+
+
+def hidden(world: World) -> Iterator[Figure]:
+    """Typing beside hidden agents"""
     printing, quiet = medians(
         ROUNDS,
         lambda: _take(in_deck(world, ECHO, hidden=HIDDEN_AGENTS), Window.echo_time),
         lambda: _take(in_deck(world, ECHO), Window.echo_time),
     )
     yield Figure(f"Key to echo, {HIDDEN_AGENTS} hidden agents printing", printing, "with none", quiet)
-    yield beside_tmux(f"Draining {OUTPUT_BYTES >> 20} MB of coloured output", 0.5, _drain_time, DRAIN)
