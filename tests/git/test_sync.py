@@ -256,3 +256,21 @@ def test_refs_to_commits_that_nobody_has_go_or_get_advice(repo, workspace):
     assert workspace.sync() == []
     prune(repo)
     assert_agreed(workspace)
+
+
+def test_many_new_refs_are_packed_around_the_agents_own(repo, workspace):
+    inside(
+        workspace,
+        "git tag -a -m old old; git tag v1/own; git tag deep; git pack-refs --all; save a; git tag v2",
+    )
+    outside(
+        repo, "seq -f 'create refs/tags/v%g HEAD' 2 300 | git update-ref --stdin; git tag v1; git tag deep/er"
+    )
+    assert workspace.sync_once().failures  # the two that have no room
+    assert len(inside(workspace, "git tag").split()) == 302
+    assert inside(workspace, "git rev-parse v2") == inside(workspace, "git rev-parse HEAD")
+    assert inside(workspace, "git rev-parse v300 old^{}").split() == [git(repo, "rev-parse", "HEAD")] * 2
+    assert len(list((workspace.checkouts[0].private / "refs/tags").glob("v*"))) < 3
+    outside(repo, "git tag -d v1 deep/er v3; save later; git tag -f v4")
+    assert workspace.sync() == []
+    assert inside(workspace, "git tag -l v3; git log -1 --format=%s v4") == "later"

@@ -111,3 +111,13 @@ def test_it_polls_when_inotify_has_run_out(home, repo, monkeypatch):
     with watching(workspace):
         inside(workspace, "save a")
         eventually(lambda: subjects(repo)[0] == "a")
+
+
+def test_changes_are_heard_again_after_a_flood_of_refs(home, repo):
+    workspace = create(home, repo)
+    with watching(workspace) as (notices, _):
+        outside(repo, "save one; seq -f 'create refs/tags/v%g HEAD' 300 | git update-ref --stdin")
+        eventually(lambda: len(inside(workspace, "git tag").split()) == 300)
+        outside(repo, "save two; git tag -f v1")
+        agent_sees(workspace, "v1", "two")
+    assert notices == []

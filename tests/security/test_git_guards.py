@@ -282,6 +282,7 @@ def test_a_submodule_swapped_for_a_link_is_not_mounted_on(home, repo):
         "HEAD",
         "shallow",
         "packed-refs",
+        "packed-refs.lock",
         "refs/heads",
         "logs",
         "objects/pack",
@@ -300,6 +301,8 @@ def test_links_in_the_private_directory_are_not_followed(home, repo, name):
     assert (private / name).resolve() == target  # a careless open would land there
     outside(workspace.worktree, "save users")
     outside(repo, "git branch topic; git rev-parse HEAD >.git/shallow")
+    if name.startswith("packed-refs"):  # so many are added to that file
+        outside(repo, "seq -f 'create refs/tags/v%g HEAD' 101 | git update-ref --stdin")
     told = workspace.sync_once()
     assert "canary" not in repr(told)
     assert outside(home, f"grep -rl canary {state_of(home)} || :") == ""

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from agentdeck.api.errors import UserError
 from agentdeck.api.review import Review, Snapshot, Snapshots, short_name
 from agentdeck.api.text import printable
-from agentdeck.api.work import GITLINK, Clash, FileChange, brief
+from agentdeck.api.work import GITLINK, FileChange
 from agentdeck.git.command import GitError, explained, fields
 from agentdeck.git.hooks.executed import executed_paths
 from agentdeck.git.layout import Checkout
@@ -29,7 +29,7 @@ from agentdeck.git.sync.importer import imported_ref
 from agentdeck.git.worktree.linked import advice_on_missing
 from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.git.worktree.workspace import Workspace
-from agentdeck.system.linux.nofollow import closing_fd, open_nofollow
+from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 DIRECTORY_LIMIT = 20_000
 
@@ -137,15 +137,6 @@ class Reviewer:
                 for path in fields(store("ls-tree", *options, snapshots[number].tree))
             ]
 
-    def clash_with(self, review: Review, name: str, head: str) -> Clash | None:
-        """Files that this agent has not changed are left out: there the other conflicts with the base."""
-        with suppress(GitError):
-            _, conflicts = changes.merge_trees(self.store, review.top.head, head)
-            own = {path for change in review.changed for path in (change.path, change.old_path)}
-            if files := [path for path in conflicts if path in own]:
-                return Clash(name, head, brief(files))
-        return None
-
     def _compare(self, snapshots: Snapshots, target: Target) -> Review:
         checkout, store, git = self.checkout, self.store, self.checkout.repository_git
         top = snapshots[0]
@@ -153,9 +144,9 @@ class Reviewer:
         # After a squash, a temporary commit on the target tells git which commits it has in effect.
         landed = already_landed(checkout, onto, top.head)
         against = store.temporary_commit(f"{onto}^{{tree}}", onto, *landed) if landed else onto
-        fork = store("merge-base", against, top.head, ok=(0, 1)) or start
         ahead = int(git("rev-list", "--count", top.head, "--not", onto, *landed, "--"))
         behind = int(git("rev-list", "--count", f"{top.head}..{onto}", "--"))
+        fork = (store("merge-base", against, top.head, ok=(0, 1)) or start) if behind or landed else onto
         head_tree, target_tree, start_tree, fork_tree = git(
             "rev-parse", *(f"{commit}^{{tree}}" for commit in (top.head, onto, start, fork))
         ).split()

@@ -36,7 +36,7 @@ from agentdeck.git.sync.importer import import_work, imported_ref, repair_refs
 from agentdeck.git.worktree import guard
 from agentdeck.git.worktree.private import PrivateGit, update_filters
 from agentdeck.system.causes import cause_of
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 
 _COMPARE_LIMIT = 64 << 20
 

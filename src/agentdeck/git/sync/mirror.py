@@ -10,12 +10,14 @@ from agentdeck.git.branch import made_by_agents
 from agentdeck.git.command import GitError, lines
 from agentdeck.git.layout import Checkout
 from agentdeck.git.objects.lent import lend_refs
+from agentdeck.git.sync.packed_refs import add_packed, packed
 from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.system.documents import UnreadableDocument, read_document, write_document
-from agentdeck.system.linux.nofollow import replace_file
+from agentdeck.system.nofollow import replace_file
 
 SHOWN = ("refs/heads/", "refs/remotes/", "refs/tags/")
 _SINGLE_UPDATES = 50
+_MANY = 100  # more new refs than this are packed
 _VIEW_FORMAT = 1
 
 
@@ -44,8 +46,7 @@ def start_mirror(checkout: Checkout) -> None:
     git = checkout.repository_git
     refs = shown_refs(checkout)
     lend_refs(checkout, refs)
-    packed = lines(f"{tip} {ref}" for ref, tip in refs.items())
-    (checkout.private / "packed-refs").write_bytes(os.fsencode(packed))
+    (checkout.private / "packed-refs").write_bytes(packed(refs))
     loose = {checkout.ref: checkout.record.start}
     if any(ref.startswith("refs/remotes/") for ref in refs):
         for line in git("for-each-ref", "--format=%(refname) %(symref)", "refs/remotes/*/HEAD").split("\n"):
@@ -86,8 +87,10 @@ def update_mirror(
     null = "0" * len(checkout.record.start)
     # Deletions first: one transaction cannot replace `a` with `a/b`.
     deleted = _apply(inside, {ref: f"delete {ref} {private[ref]}" for ref in follows - moved.keys()})
-    updated = _apply(
-        inside, {ref: f"update {ref} {tip} {private.get(ref, null)}" for ref, tip in moved.items()}
+    new = {ref: tip for ref, tip in moved.items() if ref not in private}
+    updated = add_packed(inside, new, private.keys() - deleted) if len(new) > _MANY else set()
+    updated |= _apply(
+        inside, {ref: f"update {ref} {moved[ref]} {private.get(ref, null)}" for ref in moved.keys() - updated}
     )
 
     refs = view.refs | {

@@ -11,10 +11,12 @@ from agentdeck.api.agent import State, Status
 from agentdeck.api.clashes import rivals_of
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.control import LastReview
-from agentdeck.api.review import Review
+from agentdeck.api.review import Review, Snapshots
 from agentdeck.api.work import Clash, Work
+from agentdeck.git.review.clashes import find_clashes
 from agentdeck.git.review.joint import for_each, joined
 from agentdeck.git.review.reviewer import Reviewer, unignored_directories
+from agentdeck.git.review.target import default_target
 from agentdeck.git.snapshots.checkpoints import save_checkpoint
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.link.values import pack
@@ -24,6 +26,7 @@ from agentdeck.system.causes import cause_of
 from agentdeck.system.throttle import RateLimit
 
 _SETTLE = 0.15
+_SYNC_PATIENCE = 2.0
 # Each look earns a rest, so that looking takes a tenth of the time at most. A short burst may owe it.
 _REST_FACTOR, _REST_OWED, _LONGEST_REST = 9, 20.0, 60.0
 _SHOWN_REST_FACTOR, _SHOWN_SECONDS = 2, 60.0  # while a review pane shows the work
@@ -41,8 +44,10 @@ class DiffMonitor:
         self._changed = changed
         self._stale, self._turn_ended = asyncio.Event(), asyncio.Event()
         self._watches: list[WorktreeWatch] = []
-        self._clashes: dict[tuple[str, str], Clash | None] = {}
-        self._unsaved = True
+        self._syncs_at_rest: list[asyncio.Event] = []
+        self._clashes: dict[tuple[str, str, str], Clash | None] = {}  # by our head, and their name and head
+        self._unsaved = self._heard = True
+        self._directories: list[list[Path]] = []
         self._review: Review | None = None
         self._shown_until = 0.0
         for workspace in workspaces:
@@ -59,8 +64,13 @@ class DiffMonitor:
         self._shown_until = time.monotonic() + _SHOWN_SECONDS
         return LastReview(pack(self._review)) if self._review else None
 
+    def wait_for_a_sync(self) -> asyncio.Event:
+        """Looks wait a little for this event to be set. One in the middle of a sync would be in vain."""
+        self._syncs_at_rest.append(asyncio.Event())
+        return self._syncs_at_rest[-1]
+
     def look_again(self) -> None:
-        self._unsaved = True
+        self._unsaved = self._heard = True
         self._stale.set()
 
     def status_changed(self, previous: Status, status: Status) -> None:
@@ -82,6 +92,8 @@ class DiffMonitor:
             label = None
             while True:
                 await _wait(self._turn_ended, rest)
+                for at_rest in self._syncs_at_rest:
+                    await _wait(at_rest, _SYNC_PATIENCE)
                 for watch in self._watches:
                     watch.rearm()
                 label = "turn" if self._turn_ended.is_set() else label
@@ -89,7 +101,8 @@ class DiffMonitor:
                 self._stale.clear()
                 self._turn_ended.clear()
                 began, before = time.monotonic(), self.work
-                self.work, directories = await asyncio.to_thread(self._look, label)
+                heard, self._heard = self._heard, False
+                self.work, directories = await asyncio.to_thread(self._look, label, heard=heard)
                 label = label if self.work.problem else None  # a checkpoint that failed is still owed
                 self._changed()
                 for watch, own in zip(self._watches, directories, strict=False):
@@ -99,6 +112,7 @@ class DiffMonitor:
                 limit.take_turn(min(factor * (time.monotonic() - began), _LONGEST_REST))
                 retry = min(retry * 2, _SLOWEST_RETRY) if self.work == before else _FIRST_RETRY
                 self._unsaved |= not is_watched
+                self._heard |= not is_watched
                 await _wait(self._stale, retry if self.work.problem or not is_watched else None)
                 rest = max(limit.delay(), _SETTLE)
         finally:
@@ -110,19 +124,26 @@ class DiffMonitor:
         self._task.cancel()
         self.work, _ = await asyncio.to_thread(self._look, "end of the run", watching=False)
 
-    def _look(self, label: str | None, *, watching: bool = True) -> tuple[Work, list[list[Path]]]:
-        """Also returns the directories to watch, for each repository."""
+    def _look(
+        self, label: str | None, *, heard: bool = True, watching: bool = True
+    ) -> tuple[Work, list[list[Path]]]:
+        """Also returns the directories to watch, for each repository.
+
+        Unless it has `heard` of a change, it keeps the last review if that is of the same files and base.
+        """
         try:
             reviewer = Reviewer(*self.workspaces)
             states = dict(zip(reviewer.parts, for_each(reviewer, Reviewer.snapshots), strict=True))
             if label:
                 first, *others = states.values()
                 save_checkpoint(reviewer, first, label, *others)
+            if not heard and self.work and self._review and _still_holds(self._review, states):
+                return self.work, self._directories
             review = self._review = joined(
                 reviewer, for_each(reviewer, lambda each: each.review(states[each]))
             )
-            directories = [unignored_directories(*each) for each in states.items()] if watching else []
-            return review.in_brief(self._find_clashes(reviewer, review.each[0])), directories
+            self._directories = [unignored_directories(*each) for each in states.items()] if watching else []
+            return review.in_brief(self._find_clashes(reviewer, review.each[0])), self._directories
         except Exception as error:  # nothing here is worth the agent's life
             self._review = None
             if not isinstance(error, UserError | OSError):
@@ -138,13 +159,20 @@ class DiffMonitor:
         # Their branches, since a status lags: of two agents that commit at once, one has to see both.
         branches = [f"refs/heads/{rival.record.branch}" for rival in rivals]
         tips = reviewer.checkout.repository_git.refs(*branches) if rivals else {}
-        for rival in rivals:
-            if tip := tips.get(f"refs/heads/{rival.record.branch}"):
-                pair = review.top.head, f"{rival.record.name} {tip}"
-                self._clashes[pair] = (
-                    known[pair] if pair in known else reviewer.clash_with(review, rival.record.name, tip)
-                )
+        pairs = [
+            (review.top.head, rival.record.name, tips[branch])
+            for rival, branch in zip(rivals, branches, strict=True)
+            if branch in tips
+        ]
+        unknown = {name: tip for head, name, tip in pairs if (head, name, tip) not in known}
+        found = {clash.name: clash for clash in find_clashes(reviewer.store, review, unknown)}
+        self._clashes = {pair: known[pair] if pair in known else found.get(pair[1]) for pair in pairs}
         return list(filter(None, self._clashes.values()))
+
+
+def _still_holds(review: Review, states: dict[Reviewer, Snapshots]) -> bool:
+    now = [(snapshots, default_target(each.checkout).commit) for each, snapshots in states.items()]
+    return now == [(part.snapshots, part.origins[0]) for part in review.each]
 
 
 async def _wait(event: asyncio.Event, seconds: float | None) -> None:

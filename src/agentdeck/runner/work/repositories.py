@@ -98,7 +98,7 @@ class Repositories:
         def retract(sentence: str) -> None:
             self._session.retract(about(workspace.prefix, sentence))
 
-        await keep_in_sync(workspace, tell, self._work.look_again, retract)
+        await keep_in_sync(workspace, tell, self._work.look_again, retract, self._work.wait_for_a_sync())
 
     def _tell_of_setup(self, part: AgentRecord) -> None:
         script = f"cd {shlex.quote(part.inside)} && {load_config(Path(part.repo)).worktree.setup}"
