@@ -56,18 +56,20 @@ def _named(entries: Sequence[Entry], repo: str, word: str) -> list[Entry]:
     raise UserError(f'The card has no entry "{printable(shorten(word, 80))}". It has: {has}.')
 
 
-def answer_request(request: Request, *, allow: bool, on: Sequence[str], off: Sequence[str]) -> None:
+def answer_request(
+    machine: str | None, request: Request, *, allow: bool, on: Sequence[str], off: Sequence[str]
+) -> None:
     as_shown = [entry.answered(allow and entry.on) for entry in with_defaults(request.entries)]
-    _send(request.target, [*as_shown, *_switched(request.entries, request.target, on, off)])
+    _send(machine, request.target, [*as_shown, *_switched(request.entries, request.target, on, off)])
 
 
-def _send(repo: str, answers: Sequence[Entry]) -> None:
-    """Of two answers to one entry, the later counts."""
+def _send(machine: str | None, repo: str, answers: Sequence[Entry]) -> None:
+    """`repo` is a path on that machine. Of two answers to one entry, the later counts."""
     entries = list({entry.key: entry for entry in answers}.values())
-    remarks = connect().answer_card(Path(repo), entries)
+    remarks = connect().on(machine).answer_card(Path(repo), entries)
     for wish, word in ((True, "On"), (False, "Off")):
         if targets := [entry.name_in(repo) for entry in entries if entry.answer is wish]:
-            say(f"{word} for this project: {', '.join(targets)}.")
+            say(f"{word} for this project{f' on {machine}' if machine else ''}: {', '.join(targets)}.")
     for remark in remarks:
         say(remark)
 
@@ -91,7 +93,7 @@ def set_up(agent: str | None, accept: bool, on: tuple[str, ...], off: tuple[str,
     entries = connect().card([request])
     if accept or on or off:
         as_shown = with_defaults(unanswered(entries)) if accept else []
-        _send(repo, [*as_shown, *_switched(entries, repo, on, off)])
+        _send(None, repo, [*as_shown, *_switched(entries, repo, on, off)])
         if not as_json:
             return
         entries = connect().card([request])

@@ -71,7 +71,7 @@ def _answer(
     if ask.request.kind is AccessKind.SET_UP:
         if target or scope not in (Scope.AGENT, Scope.PROJECT):
             raise UserError("A set-up card is answered for its project. Leave out --scope and --target.")
-        answer_request(ask.request, allow=allow, on=on, off=off)
+        answer_request(ask.agent.machine, ask.request, allow=allow, on=on, off=off)
     elif on or off:
         raise UserError("--on and --off go with a set-up card, and this request is none. Leave them out.")
     else:

@@ -100,10 +100,6 @@ def _other_agent(agent: Agent, name: str) -> Agent:
     other = agent_named(name)
     if other.key == agent.key:
         raise UserError(f"That would compare {agent.record.name} with itself. Name another agent.")
-    if other.machine != agent.machine:
-        raise UserError(
-            f"{agent.label} and {other.label} are on different machines. Use `agentdeck compare`."
-        )
     return other
 
 

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from agentdeck.api.agent import AgentRecord
-    from agentdeck.api.card import Entry
     from agentdeck.api.evidence import Check, Evidence
     from agentdeck.api.machine import Machine, Progress
     from agentdeck.api.review import Checkpoint, Review, Reviewed, Terms
@@ -98,10 +97,6 @@ class Away(Host):
         from agentdeck.machine.away.start import preview
 
         return preview(_answered(request))
-
-    def card(self, requests: list[NewAgent]) -> list[Entry]:
-        """That machine makes it, once it has the repository. It then comes to the inbox."""
-        return []
 
     def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
         from agentdeck.machine.away import start

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from agentdeck.api.carrying import AgentSettings
 from agentdeck.api.errors import UserError
@@ -41,6 +41,7 @@ def _index(repo: Path, name: str) -> _Index:
 def with_carried(profile: Profile, name: str, repo: Path | None) -> Profile:
     if not repo or not (entries := _index(repo, name).entries):
         return profile
+    profile = replace(profile, copy=tuple(dict.fromkeys((*profile.copy, *entries))))
     return CarriedProfile(**asdict(profile), carried=_place(repo, name) / "home", entries=frozenset(entries))
 
 

@@ -15,15 +15,17 @@ from agentdeck.api.carrying import AgentSettings, CarriedFile
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.text import format_size
 from agentdeck.api.work import name_list, storable
+from agentdeck.profiles.needs import NeedKind
 from agentdeck.profiles.settings_files import KeyPath, at, dump, get, host_path, parse, paths_in, remove_at
-from agentdeck.profiles.sources import Sources
 from agentdeck.profiles.state import copy_of_settings
+from agentdeck.profiles.survey import Survey
 from agentdeck.security.credentials.recognition import is_secret
 from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import within_any
 from agentdeck.system import paths
 
 MAX_BYTES = 4 << 20  # of one file or directory that the profile copies
+_SHARED_SKILLS = ".agents/skills"  # an agent that reads them in a project reads the home's too
 _DOCUMENTS = (".json", ".jsonc", ".toml")
 _INSTALLED = ("node_modules", "__pycache__", ".git", ".venv")
 _FETCHES_A_LOGIN = re.compile(r"(?i)(key|auth|credential)(helper|refresh|export)$")
@@ -31,8 +33,9 @@ _REFRESH_TOKEN = re.compile(r"(?i)^refresh$|refresh.?token")
 
 
 class Packer:
-    def __init__(self, name: str, sources: Sources, *, with_keys: bool) -> None:
-        self._name, self._sources, self._profile = name, sources, sources.profile
+    def __init__(self, name: str, survey: Survey, *, with_keys: bool) -> None:
+        self._name, self._sources, self._profile = name, survey.sources, survey.profile
+        self._named = survey.given(NeedKind.PATH)
         self._with_keys = with_keys
         self._secrets: list[str] = []
         self._unfit: list[str] = []
@@ -45,7 +48,8 @@ class Packer:
         home, state = paths.home(), copy_of_settings(self._sources, self._sources.repo)
         files: dict[str, CarriedFile] = {}
         entries, logins = [], []
-        for place in (*state.files, *state.directories):
+        shared = [home / _SHARED_SKILLS] if _SHARED_SKILLS in self._profile.local else []
+        for place in (*state.files, *state.directories, *shared):
             name = str(place.relative_to(home))
             if name in self._logins:
                 logins.append(name)
@@ -74,6 +78,9 @@ class Packer:
         if self._unfit:
             kinds = f"binary, untrusted or over {format_size(MAX_BYTES)}"
             stays.append(f"settings that are {kinds} ({name_list(self._unfit, 5)})")
+        sent = [str(host_path(self._profile, entry)) for entry in entries]
+        if named := [paths.home_relative(path) for path in self._named if not within_any(path, sent)]:
+            stays.append(f"files that its settings name ({name_list(named, 5)})")
         return settings, stays
 
     def _below(self, entry: str) -> list[tuple[str, bytes, bool]]:

@@ -34,7 +34,7 @@ from agentdeck.machine.away.sending import send_commit
 from agentdeck.machine.names import check_name
 from agentdeck.profiles.catalog import find_profile
 from agentdeck.profiles.packing import Packer
-from agentdeck.profiles.sources import Sources
+from agentdeck.profiles.survey import Survey
 from agentdeck.security.sandbox.known_paths import boundaries_for
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.stand_ins import StandIn, Ties, live_stand_ins
@@ -88,8 +88,8 @@ def plan_start(request: NewAgent) -> Plan:
         if record.agent:
             profile, files = find_profile(record.agent, repository.root), config.sandbox.files
             boundaries = boundaries_for((*files.hide, *files.deny))
-            sources = Sources(profile, repository.root, boundaries, files.write)
-            agents, own = Packer(record.agent, sources, with_keys=bool(request.send_keys)).pack()
+            survey = Survey(profile, record, config, boundaries)
+            agents, own = Packer(record.agent, survey, with_keys=bool(request.send_keys)).pack()
             kit, stays = replace(kit, agent=agents), [*stays, *own]
     ignored = untrusted_project_file(repository.root)
     warnings = (f"{ignored} is ignored, being new or changed. Read it, then run `agentdeck trust`.",)

@@ -33,11 +33,9 @@ class LifecycleCommands:
         from agentdeck.tui.state.draft import Draft
 
         self._draft = self._draft or Draft(origin=self._directory)
+        self._draft.machines = [each.name for each in self._ctx.roster.machines]
         agent = self._navigator.current_agent
-        record = agent.record if agent and not agent.machine else None
-        self._draft.follow(
-            Path(record.checkout or record.repo, record.subdirectory) if record else self._directory
-        )
+        self._draft.follow((agent and _started_from(agent)) or self._directory)
         self._ctx.open_dialog(NewTaskDialog(self._ctx, self._draft, self.start))
 
     def start(self, draft: "Draft") -> None:
@@ -74,7 +72,11 @@ class LifecycleCommands:
         if agent := self._navigator.current_agent:
             record = agent.record
             request = NewAgent(
-                name="", directory=Path(record.repo), agent=record.agent, sandbox=record.sandbox
+                name="",
+                directory=Path(record.repo_there or record.repo),
+                agent=record.agent,
+                sandbox=record.sandbox,
+                machine=agent.machine,
             )
         open_card(self._ctx, request)
 
@@ -108,3 +110,11 @@ class LifecycleCommands:
     def _change(self, act: Callable[[Agent], object], agent: Agent, doing: str) -> None:
         ctx = self._ctx
         ctx.jobs.run(partial(act, agent), lambda _: ctx.roster.rescan(), label=f"{doing} {agent.record.name}")
+
+
+def _started_from(agent: Agent) -> Path | None:
+    """A directory of this machine. Of another machine's agent, `checkout` is only that machine's word."""
+    record = agent.record
+    if not agent.machine:
+        return Path(record.checkout or record.repo, record.subdirectory)
+    return Path(record.repo, record.subdirectory) if record.repo.startswith("/") else None

@@ -1,10 +1,11 @@
 """The set-up card as a checklist: its lines wherever it shows, and the dialog that changes the answer."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
+from typing import cast
 
 from agentdeck.api.card import Entry, with_defaults
+from agentdeck.api.machine import Machines
 from agentdeck.api.tasks import NewAgent
 from agentdeck.tui.context import Context, ListKeys
 from agentdeck.tui.dialogs.base import Dialog
@@ -56,12 +57,21 @@ def _box(entry: Entry, styles: Styles) -> Span:
 
 
 def send_answer(
-    ctx: Context, repo: str, entries: Sequence[Entry], otherwise: Callable[[str], None] | None = None
+    ctx: Context,
+    machine: str | None,
+    repo: str,
+    entries: Sequence[Entry],
+    otherwise: Callable[[str], None] | None = None,
 ) -> None:
+    """`repo` is a path on that machine, and the answer is kept there."""
+
+    def send() -> list[str]:
+        return cast(Machines, ctx.machine).on(machine).answer_card(Path(repo), list(entries))
+
     def answered(remarks: list[str]) -> None:
         ctx.inform("\n".join(remarks) or f"Remembered. {ctx.settings.keymap.show('set_up')} changes it.")
 
-    ctx.jobs.run(partial(ctx.machine.answer_card, Path(repo), list(entries)), answered, otherwise)
+    ctx.jobs.run(send, answered, otherwise)
 
 
 def open_card(ctx: Context, request: NewAgent) -> None:
@@ -69,13 +79,15 @@ def open_card(ctx: Context, request: NewAgent) -> None:
     key_count = ctx.input.key_count
 
     def read() -> tuple[str, list[Entry]]:
-        return ctx.machine.offer(request.directory).repo, ctx.machine.card([request])
+        return cast(Machines, ctx.machine).on(request.machine).offer(
+            request.directory
+        ).repo, ctx.machine.card([request])
 
     def show(found: tuple[str, list[Entry]]) -> None:
         if not any(entry.is_question for entry in found[1]):
             ctx.inform("This project needs nothing beyond the defaults.")
         elif ctx.input.key_count == key_count:  # never take the keyboard from one who types
-            ctx.open_dialog(CardDialog(ctx, *found))
+            ctx.open_dialog(CardDialog(ctx, request.machine, *found))
 
     ctx.jobs.run(read, show, label="Looking at the project")
 
@@ -84,8 +96,10 @@ class CardDialog(ListKeys, Dialog):
     GROUPS = (Group.LISTS, Group.DIALOGS)
     WIDTH = 100
 
-    def __init__(self, ctx: Context, repo: str, entries: Sequence[Entry]) -> None:
-        super().__init__(ctx, f"Set-up of {labels.home_relative(repo)}")
+    def __init__(self, ctx: Context, machine: str | None, repo: str, entries: Sequence[Entry]) -> None:
+        place = f"{Path(repo).name} on {machine}" if machine else labels.home_relative(repo)
+        super().__init__(ctx, f"Set-up of {place}")
+        self._machine = machine
         self._repo = repo
         self._entries = list(entries)
         self._place = self._top = self._below = 0
@@ -143,4 +157,4 @@ class CardDialog(ListKeys, Dialog):
             self._place = self._unseen[0]
             return
         self.ctx.close_dialog()
-        send_answer(self.ctx, self._repo, with_defaults(self._entries))
+        send_answer(self.ctx, self._machine, self._repo, with_defaults(self._entries))

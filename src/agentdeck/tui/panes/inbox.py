@@ -378,12 +378,14 @@ class InboxPane(ListKeys, PaneWidget):
             self._open_card(ask)
             return
         entries = [entry.answered(allow and entry.on) for entry in with_defaults(ask.request.entries)]
-        send_answer(self.ctx, ask.request.target, entries, partial(self._answer_failed, ask, True))
+        send_answer(
+            self.ctx, ask.agent.machine, ask.request.target, entries, partial(self._answer_failed, ask, True)
+        )
         self._answered.add(ask.identity)
         self.catch_up()
 
     def _open_card(self, ask: Ask) -> None:
-        self.ctx.open_dialog(CardDialog(self.ctx, ask.request.target, ask.request.entries))
+        self.ctx.open_dialog(CardDialog(self.ctx, ask.agent.machine, ask.request.target, ask.request.entries))
 
     def _answer_failed(self, ask: Ask, was_selected: bool, problem: str) -> None:
         """Another of a group may fail only because the first answer has settled it too."""

@@ -1,6 +1,7 @@
 """What the new-task form offers, what the user has entered, and what comes of it."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from msgspec import Struct
 from agentdeck.api.agent import Agent, Backend
 from agentdeck.api.card import Entry, EntryKind, is_due, unanswered, with_defaults
 from agentdeck.api.errors import UserError
+from agentdeck.api.fleet import THIS_MACHINE
 from agentdeck.api.machine import Machine
 from agentdeck.api.tasks import OWN_SETTING, SANDBOX_ONLY, NewAgent, Offer, OfferedAgent, name_source
 from agentdeck.system import paths
@@ -28,7 +30,7 @@ _MODE_LABELS = {OWN_SETTING: "own setting", SANDBOX_ONLY: "sandbox only", "accep
 class Choices(Struct):
     """What the user chose last time."""
 
-    by_repository: dict[str, dict[str, str]] = {}  # agent, sandbox, image
+    by_repository: dict[str, dict[str, str]] = {}  # agent, machine, sandbox, image
     by_agent: dict[str, dict[str, str]] = {}  # permissions, model, effort
 
 
@@ -66,6 +68,7 @@ class Draft:
     offer: Offer | None = None
     remembered: Choices = field(default_factory=Choices)
     more_agents: list[str] = field(default_factory=list)  # those that get the task besides the one picked
+    machines: list[str] = field(default_factory=list)  # the other ones
     problem: str = ""
     origin: Path = Path()  # where the dashboard was opened; a relative path starts there
     _suggested: str = ""  # the repository, as it was filled in for the user
@@ -105,6 +108,10 @@ class Draft:
     def agents(self) -> list[str]:
         return list(dict.fromkeys((*self.more_agents, self.value("agent"))))
 
+    @property
+    def machine(self) -> str | None:
+        return self.value("machine") or None
+
     def profile(self, agent: str | None = None) -> OfferedAgent:
         offered = self.offer.agents if self.offer else {}
         return offered.get(agent or self.value("agent"), OfferedAgent())
@@ -118,14 +125,17 @@ class Draft:
             "model": profile.takes_model,
             "effort": profile.efforts,
         }
-        own = ["task", "name", "agent", "sandbox", *filter(optional.get, optional)]
+        where = ["machine", *(["keys"] if self.machine else [])] if self.machines else []
+        own = ["task", "name", "agent", *where, "sandbox", *filter(optional.get, optional)]
         own += ["base", "branch", "after", "also", "repository"]
         return [*own, *(entry.key for entry in self.card if entry.is_question)]
 
     # The set-up card. Each of its questions is one more field, named by the entry's key.
 
     def card_requests(self) -> list[NewAgent]:
-        """With only what the card depends on."""
+        """With only what the card depends on. That of another machine comes to the inbox after the start."""
+        if self.machine:
+            return []
         sandbox = self.value("sandbox")
         return [
             NewAgent(
@@ -179,12 +189,24 @@ class Draft:
         offer = self.offer
         if not offer:
             return []
+        missing = () if name == "machine" or self.machine else offer.missing  # which is about this one
+        if name == "machine":
+            here = Option("", THIS_MACHINE, sys.platform == "linux")
+            return sorted(
+                (here, *(Option(each, each) for each in self.machines)), key=lambda each: not each.available
+            )
+        if name == "keys":
+            return [
+                Option("", "as last time"),
+                Option("keep", "stay here"),
+                Option("send", f"go to {self.machine}"),
+            ]
         if name == "sandbox":
-            return [Option(backend, backend, backend not in offer.missing) for backend in map(str, Backend)]
+            return [Option(backend, backend, backend not in missing) for backend in map(str, Backend)]
         if name == "agent":
             in_image = self.value("sandbox") == Backend.PODMAN
             profiles = offer.agents.items()
-            return [Option(key, each.title, in_image or key not in offer.missing) for key, each in profiles]
+            return [Option(key, each.title, in_image or key not in missing) for key, each in profiles]
         if name == "effort":
             return [
                 Option("", "own setting"),
@@ -239,6 +261,8 @@ class Draft:
                 permission_mode=self._chosen_mode(agent),
                 model=self.value("model", agent),
                 effort=self.value("effort", agent),
+                machine=self.machine,
+                send_keys={"keep": False, "send": True}.get(self.value("keys")) if self.machine else None,
             )
             for agent in self.agents
         ]
@@ -269,7 +293,7 @@ class Draft:
             return
         choices, unconfined = load_choices(), self.value("sandbox") == Backend.NONE
         for (name, agent), value in self._entered():
-            if not (unconfined and name in ("sandbox", "permissions")):
+            if name != "keys" and not (unconfined and name in ("sandbox", "permissions")):
                 table = choices.by_agent if agent else choices.by_repository
                 table.setdefault(agent or self.offer.repo, {})[name] = value
         save_choices(choices)
@@ -281,6 +305,8 @@ class Draft:
                 yield key, "" if editor.text == self._default(key[0]) else editor.text.strip()
 
     def _key(self, name: str, agent: str | None) -> tuple[str, str]:
+        if name == "keys":  # a yes is for one machine
+            return name, f"@{self.machine}"
         return name, (agent or self.value("agent")) if name in _PER_AGENT else ""
 
     def _remembered(self, name: str, agent: str) -> str | None:
@@ -294,6 +320,8 @@ class Draft:
         if name == "permissions":
             skips = (self.as_switched(entry).on for entry in self._found if entry.kind is EntryKind.SKIP)
             return SANDBOX_ONLY if any(skips) else OWN_SETTING
+        if name == "machine":
+            return "".join(option.value for option in self.options(name)[:1])
         return self.offer.defaults.get(name, "") if self.offer else ""
 
 
