@@ -3,6 +3,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -67,6 +68,35 @@ def test_signals_reach_the_command_and_a_kill_takes_the_sandbox_along(world):
     eventually(lambda: not any(map(is_running, pids_running(script))))
     world.ok("run", "true")
     assert world.ok("ls", "--json") == "[]\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_the_whole_group_during_the_start_is_no_failure(world, number):
+    """As `timeout` and Ctrl-C send it. It comes from the fork that mounts the sandbox."""
+    code = f"""import os, signal, sys
+from agentdeck.cli.main import main
+from agentdeck.system.linux.namespaces import Namespaces
+signal.signal(signal.SIGINT, signal.default_int_handler)
+become_owner, sent = Namespaces.become_owner, {str(world.home / "sent")!r}
+def signalling(self):
+    if not os.path.exists(sent):
+        os.mkdir(sent)
+        os.killpg(0, {number:d})
+    become_owner(self)
+Namespaces.become_owner = signalling
+main()"""
+    command = [sys.executable, "-c", code, "run", "--", "sleep", "600"]
+    done = subprocess.run(command, cwd=world.repo, capture_output=True, process_group=0, timeout=DEADLINE)
+    assert done.returncode == 128 + number and b"died" not in done.stderr, done.stderr
+    assert world.ok("ls", "--json") == "[]\n"
+
+
+def test_without_fuse_it_says_that_a_granted_new_file_will_not_last(world):
+    world.configure('[sandbox.files]\nwrite = ["~/.cache/report"]\n')
+    run = f"bwrap --dev-bind / / --ro-bind /etc/passwd /dev/fuse -- {RUN} -c 'echo new >~/.cache/report'"
+    assert "report does not exist, so without /dev/fuse its grant has no effect" in world.outside(run).output
+    report = world.write(".cache/report", "")
+    assert world.outside(run).output == "" and report.read_text() == "new\n"
 
 
 def test_on_a_terminal_it_has_one_and_ctrl_c_works(world):

@@ -95,8 +95,7 @@ def _receive(pipe: BufferedReader) -> Any:
 
 def _serve(workdir: Path, requests: int, answers: int, say: Callable[[str], None]) -> None:
     os.setsid()
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE):
-        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     try:
         _answer_requests(workdir, os.fdopen(requests, "rb"), partial(_send, answers), say)
     except Exception as error:

@@ -58,8 +58,6 @@ class Follower:
         """Returns when the runner has closed its end of the orders, or died."""
         os.setsid()
         namespaces.set_name(TRACER_NAME)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # at a shutdown, programs' last steps are traced too
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         self._doorbell.watch(self._orders.fileno())
         for turn in itertools.count():
             try:

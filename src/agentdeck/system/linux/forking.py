@@ -19,6 +19,9 @@ from typing import Any, NoReturn
 _MAX_REPORT_BYTES = 1 << 16
 _MAX_DESCRIPTORS = 253  # the kernel's limit for one message
 _CATCHABLE_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+# A terminal, `timeout` and a shutdown send these to a whole group. They are the parent's to act on, so a
+# child ignores them. It has to end when its work is done or its parent has gone.
+GROUP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 class Report:
@@ -29,6 +32,10 @@ class Report:
 
     def send(self, value: object = None, descriptors: Sequence[int] = ()) -> None:
         socket.send_fds(self._channel, [json.dumps({"value": value}).encode()], descriptors)
+
+    def wait_until_closed(self) -> None:
+        """By the parent, or by its death."""
+        self._channel.recv(1)
 
 
 class Forked:
@@ -86,7 +93,7 @@ def _be_child(function: Callable[[Report], None], channel: socket.socket, keep: 
         gc.disable()  # a collected file object would close a number that has been reused
         signal.set_wakeup_fd(-1)
         for number in _CATCHABLE_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
+            signal.signal(number, signal.SIG_IGN if number in GROUP_SIGNALS else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         _close_all_but({*keep, channel.fileno()})
         function(Report(channel))

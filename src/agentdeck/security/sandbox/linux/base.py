@@ -38,6 +38,7 @@ class LinuxSandbox(Sandbox):
     def __init__(self, spec: SandboxSpec, observer: Observer) -> None:
         self.spec = spec
         self.notices = []
+        self._observer = observer
         self.ended = False
         loop = asyncio.get_running_loop()
 

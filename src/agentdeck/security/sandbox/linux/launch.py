@@ -23,7 +23,7 @@ from msgspec import Struct
 
 from agentdeck.security.tracing.tracer import Tracer
 from agentdeck.system.linux import landlock, namespaces, procfs
-from agentdeck.system.linux.forking import Forked, Report, reap_later
+from agentdeck.system.linux.forking import GROUP_SIGNALS, Forked, Report, reap_later
 from agentdeck.system.linux.libc import pidfd_open
 from agentdeck.system.linux.namespaces import Namespaces
 from agentdeck.system.linux.seccomp import Listener, install_filter
@@ -140,7 +140,8 @@ def _become(program: Program, seccomp: bytes, report: Report) -> None:
     path = _find(program.argv[0], program.environment.get("PATH", os.defpath))
     for limit, values in program.limits.items():
         resource.setrlimit(limit, values)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    for number in (signal.SIGPIPE, *GROUP_SIGNALS):
+        signal.signal(number, signal.SIG_DFL)
     for number in program.ignored_signals:
         signal.signal(number, signal.SIG_IGN)
     for further in program.further_filters:

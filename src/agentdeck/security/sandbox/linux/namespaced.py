@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from agentdeck.api.agent import NoticeCode
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind, CommandMounts
 from agentdeck.api.requests import AccessKind, Grant
@@ -99,11 +100,13 @@ class Namespaced(LinuxSandbox):
                     " What it writes in its home stays private."
                     f" Your files stay hidden; `agentdeck allow {spec.name} --read PATH` shows one."
                 )
-            self.notices += [
-                f"{grant.target} does not exist, so its grant has no effect. Create it, and start again."
-                for grant in spec.granted
-                if grant.kind is AccessKind.WRITE and not os.path.lexists(grant.target)
-            ]
+            for grant in spec.granted:
+                if grant.kind is AccessKind.WRITE and not os.path.lexists(grant.target):
+                    self._observer.notice(
+                        NoticeCode.GRANT,
+                        f"{grant.target} does not exist, so without {FUSE_DEVICE} its grant has no effect."
+                        " Create it, and start again.",
+                    )
             self._plan(gate=False)
         layout = self._planner.layout
         self._copies = private_home.fill(spec, layout)

@@ -54,7 +54,7 @@ def inner_user_namespace(container: Namespaces, *, nested: bool) -> int:
         if not nested:
             Path("/proc/sys/user/max_user_namespaces").write_bytes(b"0")
         report.send(None, [os.open("/proc/self/ns/user", os.O_RDONLY)])
-        signal.pause()
+        report.wait_until_closed()
 
     def map_ids(report: Report) -> None:
         container.become_owner()
