@@ -139,7 +139,14 @@ def test_an_installation_runs_the_demo_with_all_themes_and_profiles(
         terminal.command("a")
         terminal.see("docs.example.test:80", "always")
         terminal.send("y")
-        terminal.see("That was the very same connection")
+        terminal.see("That was the very same connection", "agentdeck-placeholder", "The real token arrived")
+        terminal.see("reach localhost")
+        terminal.command("1\x02i")
+        terminal.see("a service on your own machine", "always")
+        terminal.send("y")
+        terminal.see("Order 17", "ready for your review")
+        terminal.command("1\x02g")
+        terminal.see("Review", "def refund")
         terminal.command("d")
         assert terminal.process.wait(DEADLINE) == 0
         assert b"Warning" not in terminal.received

@@ -15,6 +15,7 @@ BOLD, DIM, RED, GREEN, YELLOW, BLUE, RESET = (f"\x1b[{code}m" for code in (1, 2,
 PYTHON = Path(sys.executable).name
 TEST = f"{PYTHON} -m unittest -q"
 DOCS = "http://docs.example.test/refunds"
+ACCOUNT = "http://api.example.test/account"
 
 
 def report(state: str, message: str = "") -> None:
@@ -47,18 +48,35 @@ def append(path: str, text: str) -> None:
         print(f"    {GREEN}+ {line}{RESET}", flush=True)
 
 
+def fetch(url: str, authorization: str = "") -> bool:
+    if shutil.which("curl"):
+        return run(f"curl -fsS {url}" + (f' -H "Authorization: {authorization}"' if authorization else ""))
+    headers = f", headers={{'Authorization': '{authorization}'}}" if authorization else ""
+    page = f"u.urlopen(u.Request('{url}'{headers})).read().decode()"
+    return run(f'{PYTHON} -c "import urllib.request as u; print({page})"')
+
+
 def refunds() -> None:
     """Add partial refunds."""
     say("First, do the tests pass?")
     run(TEST)
     say("I need the provider's rules. The sandbox will hold this connection until you answer.")
-    by_python = f"{PYTHON} -c \"import urllib.request as u; print(u.urlopen('{DOCS}').read().decode())\""
-    if run(f"curl -fsS {DOCS}" if shutil.which("curl") else by_python):
+    if fetch(DOCS):
         say("That was the very same connection, going on.")
     else:
         say("Refused, so I will do without them.")
+    say("Your token stays outside. I have a placeholder, which is swapped on its way to the provider.")
+    run("echo $PAYMENTS_TOKEN")
+    fetch(ACCOUNT, "Bearer $PAYMENTS_TOKEN")
+    if database_port := int(sys.argv[2]):
+        say("Now an order, from a database that the demo runs on your machine. That is held too.")
+        if not fetch(f"http://127.0.0.1:{database_port}/orders"):
+            say("Refused, so I will make one up.")
     append("orders.py", "\n\ndef refund(paid, amount):\n    return max(0, min(paid, amount))\n")
+    test = "\n    def test_refund(self):\n        self.assertEqual(orders.refund(5, 9), 5)\n"
+    append("test_orders.py", test)
     run(f"{TEST} && git commit -qam 'Add partial refunds' && git log --oneline")
+    say("It is ready for your review. With the default keys, `ctrl+b g` opens that, and `m` lands it.")
 
 
 def cleanup() -> None:

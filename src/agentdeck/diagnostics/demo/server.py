@@ -1,8 +1,12 @@
-"""Plays the web for the demo's agents. When its input closes, it stops them and deletes the demo."""
+"""Plays the web and a local database for the demo's agents.
+
+When its input closes, it stops them and deletes the demo.
+"""
 
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -10,25 +14,46 @@ from agentdeck.machine.stop import stop_agent
 from agentdeck.store.agent_dir import list_agents
 from agentdeck.system.trees import remove_tree
 
-_PAGE = b"Refunds: never more than was paid, and never less than nothing.\n"
+TOKEN = "demo-token-that-stays-outside"
+
+_PAGES = {
+    "refunds": "Refunds: never more than was paid, and never less than nothing.",
+    "account": "The real token arrived. This account may issue refunds.",
+    "orders": "Order 17: paid 5, and asks for 9 back.",
+}
+# Only a connection to the usual port of a database is held. These are seldom taken.
+_DATABASE_PORTS = (9200, 26257, 7687, 9042, 1521)
 
 
-class _Docs(BaseHTTPRequestHandler):
+class _Pages(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(_PAGE)))
+        name = self.path.rpartition("/")[2]
+        status, text = (200, _PAGES[name]) if name in _PAGES else (404, "There is no such page.")
+        if name == "account" and self.headers["Authorization"] != f"Bearer {TOKEN}":
+            status, text = 401, "That is not the token."
+        page = f"{text}\n".encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(page)))
         self.end_headers()
-        self.wfile.write(_PAGE)
+        self.wfile.write(page)
 
     def log_message(self, format: str, *args: object) -> None:
         pass
 
 
+def _serve(*ports: int) -> int:
+    """On the first that is free, so no agent is sent to a server of the user's. Returns it, or 0."""
+    for port in ports:
+        with suppress(OSError):
+            server = ThreadingHTTPServer(("127.0.0.1", port), _Pages)
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            return server.server_port
+    return 0
+
+
 def main(root: Path) -> None:
     try:
-        server = ThreadingHTTPServer(("127.0.0.1", 0), _Docs)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        print(server.server_port, flush=True)
+        print(_serve(0), _serve(*_DATABASE_PORTS), flush=True)
         sys.stdin.read()
     finally:
         with ThreadPoolExecutor() as pool:

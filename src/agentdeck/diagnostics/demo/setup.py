@@ -16,6 +16,7 @@ from agentdeck.api.tasks import NewAgent
 from agentdeck.client import SERVE_VARIABLE
 from agentdeck.config.edit import set_value
 from agentdeck.config.load import load_config
+from agentdeck.diagnostics.demo.server import TOKEN
 from agentdeck.machine.create import create_agent, plan_agent
 from agentdeck.system import paths
 from agentdeck.system.programs import SYSTEM_PATH, find_program
@@ -33,8 +34,19 @@ _PROJECT = {
     "build/stale.txt": "left over\n",
     ".gitignore": "__pycache__/\n",
 }
+_CONFIG = """default_agent = "shell"
+
+[notify]
+desktop = "never"
+
+[sandbox]
+network.allow = ["api.example.test:80"]
+logins.allow = ["read from api.example.test:80"]
+credentials.payments = { hosts = ["http://api.example.test"], variable = "PAYMENTS_TOKEN" }
+"""
 _HOME = {
     ".gitconfig": "[user]\nname = agentdeck demo\nemail = demo@example.test\n[init]\ndefaultBranch = main\n",
+    ".config/agentdeck/config.toml": _CONFIG,
     "notes/style.md": "Annotate every public function.\n",
     ".ssh/id_ed25519": "not a real key\n",
 }
@@ -50,12 +62,12 @@ def running_demo() -> Iterator[Path]:
         appearance = {"theme": config.theme, "keys": config.keys}
     users_themes = paths.config_dir() / "themes"
     root = Path(tempfile.mkdtemp(prefix="agentdeck-demo-")).resolve()
-    with _environment_for(root / "home"), _demo_server(root) as port:
-        os.environ["http_proxy"] = f"http://127.0.0.1:{port}"
+    with _environment_for(root / "home"), _demo_server(root) as (web_port, database_port):
+        os.environ.update(http_proxy=f"http://127.0.0.1:{web_port}", PAYMENTS_TOKEN=TOKEN)
         repo = _make_home(root / "home")
-        for key, value in {**appearance, "default_agent": "shell"}.items():
+        for key, value in appearance.items():
             set_value((key,), value)
-        set_value(("notify", "desktop"), "never")
+        set_value(("worktree", "check"), f"{os.path.basename(_PYTHON)} -m unittest -q")
         with suppress(OSError):
             shutil.copytree(users_themes, paths.config_dir() / "themes")
         requests = [
@@ -63,7 +75,7 @@ def running_demo() -> Iterator[Path]:
                 name=name,
                 directory=repo,
                 sandbox=Backend.BWRAP,
-                command=(_PYTHON, "-I", "tools/scripted_agent.py", name),
+                command=(_PYTHON, "-I", "tools/scripted_agent.py", name, str(database_port)),
                 scripted=True,
             )
             for name in AGENTS
@@ -91,14 +103,14 @@ def _environment_for(home: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _demo_server(root: Path) -> Iterator[int]:
-    """Yields the port of the demo's web server, whose process also clears up, even if ours is killed."""
+def _demo_server(root: Path) -> Iterator[list[int]]:
+    """Yields the ports of the web and of the database. Their process clears up, even if ours is killed."""
     command = [sys.executable, "-I", "-m", "agentdeck.diagnostics.demo.server", str(root)]
     with subprocess.Popen(
         command, cwd="/", stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
     ) as process:
         assert process.stdout
-        yield int(process.stdout.readline())
+        yield list(map(int, process.stdout.readline().split()))
 
 
 def _make_home(home: Path) -> Path:
