@@ -13,6 +13,7 @@ from agentdeck.config.edit import change_project, remember_answer, set_value
 from agentdeck.config.load import agent_overrides, answers_path, config_path, load_config
 from agentdeck.config.schema import Config
 from agentdeck.config.trust import trust
+from agentdeck.security.policy.logins import login_matches
 
 SAMPLE = """# mine
 theme = "nord"  # calm
@@ -108,6 +109,14 @@ def test_a_profiles_paths_start_at_the_home_however_they_are_written(home, start
         ('[sandbox.limits]\nmemory = "lots"', 2, "is not a size"),
         ("[sandbox.limits]\nmemory = 8", 2, "a number and a unit"),
         ('[sandbox.files]\nhide = ["~/*.pem"]', 2, "wildcards are not expanded"),
+        ('[sandbox.files]\ndeny = ["~/keys/*"]', 2, "wildcards are not expanded"),
+        ('[sandbox.files]\nread_only = ["~/docs/*.md"]', 2, "wildcards are not expanded"),
+        ('[sandbox.files]\ndeny = [" ~/.gitconfig"]', 2, "begins or ends with a space"),
+        ('[sandbox.logins]\ndeny = ["push to git.example.test/team/*"]', 2, "is not a use of a login"),
+        ('[sandbox.logins]\ndeny = ["push to https://git.example.test/a"]', 2, "is not a use of a login"),
+        ('[sandbox.credentials.a]\nhosts = ["example.test/a/*"]\nvariable = "A"', 2, "takes no wildcard"),
+        ('[worktree]\nreuse = ["../build"]', 2, "inside the repository"),
+        ('[worktree]\nbranch = "$USER/{name}"', 2, "variables are not expanded"),
         ('[sandbox.files]\nhide = ["$HOME/x"]', 2, "variables are not expanded"),
         ('[sandbox.files]\nwrite = [""]', 2, "cannot be empty"),
         ('[sandbox.env]\npass = ["TOKEN=hunter2"]', 2, "just the name"),
@@ -319,3 +328,8 @@ def test_parallel_answers_are_all_kept():
     writers = [subprocess.Popen([sys.executable, "-c", script, name]) for name in "abcd"]
     assert [writer.wait() for writer in writers] == [0] * 4
     assert len(load_config(None).sandbox.network.allow) == 40
+
+
+def test_a_denied_push_is_denied_in_any_case_and_an_allowed_one_only_as_written():
+    rule, target = "push to git.example.test/Team", "push to git.example.test/team/shop"
+    assert login_matches(rule, target, denying=True) and not login_matches(rule, target)

@@ -30,10 +30,15 @@ def absolute_path(text: str, base: Path) -> str:
     return "/" + os.path.normpath(base / expanded).lstrip("/")
 
 
-def _hidden_path(text: str, base: Path) -> str:
+def _closed_path(text: str, base: Path, wildcard: str) -> str:
+    """Refuses a slip that would make it match nothing, and so protect nothing."""
     path = absolute_path(text, base)
-    if "*" in text and not os.path.lexists(path):  # it would match nothing, and so protect nothing
+    if os.path.lexists(path):
+        return path
+    if re.search(wildcard, text):
         raise UserError(f'wildcards are not expanded in "{text}". Name the file or its directory.')
+    if text != text.strip() and os.path.lexists(absolute_path(text.strip(), base)):
+        raise UserError(f'"{text}" begins or ends with a space. Delete that.')
     return path
 
 
@@ -75,7 +80,8 @@ def _site(text: str) -> str:
     try:
         if "@" in text or "?" in text:
             raise ValueError("it has a user name or a query")
-        site_of(text)
+        if "*" in site_of(text).path:
+            raise ValueError("a path covers all below it, and takes no wildcard")
     except ValueError as error:  # not quoted: it may hold a password
         raise UserError(
             f"this is not a host for a token: {error}. Write HOST, HOST:PORT or a URL, such as"
@@ -87,6 +93,8 @@ def _site(text: str) -> str:
 def _branch_pattern(text: str) -> str:
     if "{name}" not in text or re.search(r"[{}]", text.replace("{name}", "")):
         raise UserError('this needs {name} in it, and no other braces. An example is "dev/{name}".')
+    if "$" in text:
+        raise UserError('variables are not expanded here. Write the name out, as in "dev/{name}".')
     return text
 
 
@@ -136,9 +144,13 @@ _NAMED_TABLES = ("sandbox.credentials", "agents", "agents.*.providers")
 
 def _rules(base: Path) -> dict[str, Rule]:
     path = partial(absolute_path, base=base)
+    # Stored answers go to these lists too, and a real name may have a star in its middle.
+    refused_path = partial(_closed_path, base=base, wildcard=r"(^|/)\*|\*(/|$)")
     return {
         "sandbox.files": path,
-        "sandbox.files.hide": partial(_hidden_path, base=base),
+        "sandbox.files.hide": partial(_closed_path, base=base, wildcard=r"\*"),
+        "sandbox.files.deny": refused_path,
+        "sandbox.files.read_only": refused_path,
         "sandbox.network.allow": normalise_target,
         "sandbox.network.deny": normalise_target,
         "sandbox.logins.allow": normalise_login_target,
@@ -151,6 +163,7 @@ def _rules(base: Path) -> dict[str, Rule]:
         "sandbox.limits.min_free_disk": _size,
         "worktree.branch": _branch_pattern,
         "worktree.copy": _inside_repository,
+        "worktree.reuse": _inside_repository,
         **{f"agents.*.{key}": rule for key, rule in _PROFILE_RULES.items()},
     }
 

@@ -12,7 +12,7 @@ from agentdeck.security.policy.hosts import join_target, normalise_target, split
 
 READ, WRITE, PUSH = "read from", "write to", "push to"
 
-_TARGET = re.compile(rf"({READ}|{WRITE}|{PUSH}) ([^/\s*]+)(/\S*)?")
+_TARGET = re.compile(rf"({READ}|{WRITE}|{PUSH}) ([^/\s*@]+)(/(?!/)[^\s*]*)?")
 
 
 def login_target(action: str, host: str, port: int, repository: str = "") -> str:
@@ -33,4 +33,6 @@ def normalise_login_target(text: str) -> str:
 def login_matches(rule: str, target: str, *, denying: bool = False) -> bool:
     if denying and rule.startswith(WRITE) and target.startswith(PUSH):
         rule = PUSH + rule.removeprefix(WRITE)
+    if denying:  # most forges take a repository's name in any case
+        rule, target = rule.casefold(), target.casefold()
     return target == rule or target.startswith(rule + "/")
