@@ -160,5 +160,6 @@ def test_a_push_killed_after_it_arrived(world):
     kill_while_stalled(world, hold, "merge", "fix", "--pr", "--squash", "-m", "First")
     hold.unlink()
     assert subjects(origin) == ["First", "Start"]
+    world.write(world.repo / ".git/refs/remotes/origin/agentdeck/fix.lock", "")  # as a moment later
     world.ok("merge", "fix", "--pr", "--squash", "-m", "Second")
-    assert subjects(origin) == ["Second", "Start"]
+    assert subjects(origin) == ["Second", "Start"] and not git_locks(world)

@@ -54,7 +54,7 @@ def rounds(world, lib, seed, command):
         yield number
 
 
-def test_a_landing_killed_at_seeded_moments(world, lib):
+def test_a_landing_killed_at_seeded_moments(world, lib, lap):
     start(world, lib)
     directory, repos = AgentDir.for_key(list_agents().agents[0].key), (world.repo, lib.repo)
     merge = ("merge", "fix", "--squash", "--committed-only")
@@ -65,7 +65,7 @@ def test_a_landing_killed_at_seeded_moments(world, lib):
         world.ok("diff", "fix", "--committed-only")
         return merge
 
-    for number in rounds(world, lib, 1, command):
+    for number in rounds(world, lib, 2 * lap + 1, command):
         world.ok("diff", "fix", "--committed-only")
         assert len({(repo / f"new-{number}").exists() for repo in repos}) == 1
         assert [git(repo, "status", "--porcelain") for repo in repos] == ["", ""]
@@ -74,7 +74,7 @@ def test_a_landing_killed_at_seeded_moments(world, lib):
     assert not git_locks(world) and not git_locks(lib)
 
 
-def test_rm_and_restore_killed_at_seeded_moments(world, lib):
+def test_rm_and_restore_killed_at_seeded_moments(world, lib, lap):
     start(world, lib)
     worktree = paths.data_dir() / "worktrees" / paths.repo_key(lib.repo) / "fix"
 
@@ -83,7 +83,7 @@ def test_rm_and_restore_killed_at_seeded_moments(world, lib):
             world.ok("rm", "fix")
         return "restore" if number % 2 else "rm", "fix"
 
-    for _ in rounds(world, lib, 2, command):
+    for _ in rounds(world, lib, 2 * lap + 2, command):
         done = world.run("restore", "fix")
         assert done.returncode == 0 or "The trash has no agent" in done.stderr, done.stderr
         assert git(worktree, "status", "--porcelain") == "?? draft"

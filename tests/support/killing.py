@@ -108,8 +108,12 @@ def _unsupervised(world):
             with suppress(OSError):
                 if marker in procfs.read(pid, part):
                     found.append(pid)
-    runners = filter(None, (agent.status.runner_pid for agent in list_agents()[0]))
-    return set(found) - {os.getpid(), *(member for runner in runners for member in family_of(runner))}
+    supervisors = []
+    for status in (agent.status for agent in list_agents()[0] if agent.status.runner_pid):
+        supervisors.append(status.runner_pid)
+        with suppress(OSError):  # a container's monitor is no child of the runner
+            supervisors += [procfs.identity(status.sandbox_pid).parent] if status.sandbox_pid else []
+    return set(found) - {os.getpid(), *(member for each in supervisors for member in family_of(each))}
 
 
 def strays(world):

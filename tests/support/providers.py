@@ -12,7 +12,7 @@ import os
 import ssl
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
@@ -85,14 +85,20 @@ class Providers(model_server.ModelServer):
         return [each for each in self.seen if each.host == host]
 
 
-@pytest.fixture
-def provider(world):
+@contextmanager
+def standing_in(world):
     """Set up as the user's proxy, with an authority that the user trusts."""
     with closing(Providers(world.home)) as providers:
         os.environ["https_proxy"] = providers.url
         os.environ["SSL_CERT_FILE"] = os.environ["NODE_EXTRA_CA_CERTS"] = str(providers.authority)
         yield providers
         providers.may_answer.set()
+
+
+@pytest.fixture
+def provider(world):
+    with standing_in(world) as providers:
+        yield providers
 
 
 def use_built_in_providers(world):

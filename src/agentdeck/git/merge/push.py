@@ -20,7 +20,7 @@ from agentdeck.api.text import printable, shorten
 from agentdeck.git.command import LONG_TIMEOUT, GitError, explained, revision_range, run
 from agentdeck.git.hosting.remotes import RemoteBranch, Remotes
 from agentdeck.git.layout import Checkout
-from agentdeck.git.locks import exclusive
+from agentdeck.git.locks import exclusive, held
 from agentdeck.git.merge.commits import verify_push
 from agentdeck.git.merge.landing import Landing
 from agentdeck.git.review.target import Target, default_target, describe_commits, named_target, target_at
@@ -163,7 +163,15 @@ class Push:
         command = git.prepare(("push", *options, lease, "--", head.remote, f"{commit}:{head.ref}"), {})
         verdicts, complaints = io.BytesIO(), io.BytesIO()
         try:
-            run(*command, checkout.empty, output=verdicts, complaints=complaints, timeout=LONG_TIMEOUT)
+            with git.claiming(instructions=[f"update {head.tracking_ref}"]):
+                run(
+                    *command,
+                    checkout.empty,
+                    output=verdicts,
+                    complaints=complaints,
+                    timeout=LONG_TIMEOUT,
+                    inherited=held.get(),  # if we are killed, the next try waits for this push
+                )
         except GitError:
             if refusal := _refusal(head, os.fsdecode(verdicts.getvalue() + complaints.getvalue())):
                 raise refusal from None
