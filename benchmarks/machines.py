@@ -3,6 +3,7 @@
 import os
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import psutil
 from agentdeck.api.fleet import Address
 from agentdeck.client import registry
 from agentdeck.client.ssh import ssh_command
+from agentdeck.system.paths import state_dir
 from benchmarks.figures import Figure
 from benchmarks.prompts import ASKER
 from benchmarks.rig import cpu_share, medians, pss, until
@@ -25,6 +27,8 @@ TRIP, RATE = 0.05, 1e6
 MACHINES, AGENTS_EACH = 10, 10
 IDLE_SECONDS = 15
 KEYS = 60
+UPLOAD = """from agentdeck.client import connect
+connect().upload(connect().find_agent("z@big", "."), "large", bytes(30 << 20))"""
 
 
 def machines(world: World) -> Iterator[Figure]:
@@ -32,13 +36,14 @@ def machines(world: World) -> Iterator[Figure]:
     with _machine(world, "big") as big:
         yield from _over_a_slow_link(big)
     registry.forget_machine("big")
+    (state_dir() / "layout.json").unlink()
     with ExitStack() as stack:
         yield from _many(world, [stack.enter_context(_machine(world, f"m{n}")) for n in range(MACHINES)])
 
 
 @contextmanager
 def _machine(world: World, name: str) -> Iterator[OtherMachine]:
-    with closing(OtherMachine(world, name)) as other:
+    with closing(OtherMachine(world, name, world.home)) as other:
         registry.add_machine(name, Address(ssh=name))
         yield other
 
@@ -89,17 +94,11 @@ def _over_a_slow_link(big: OtherMachine) -> Iterator[Figure]:
             yield Figure(f"Delay of typing {what}, 95th percentile", slowest - quiet, target=0.1)
             yield Figure("The link's use meanwhile", speed, unit="kB/s")
 
-        for way, script, source in (
-            ("from", "cat /dev/zero", "/dev/null"),
-            ("to", "cat >/dev/null", "/dev/zero"),
-        ):
-            command = [*AGENTDECK, "shell", "z", "--", "sh", "-c", script]
-            with (
-                open(source) as given,
-                subprocess.Popen(command, stdin=given, stdout=subprocess.DEVNULL) as bulk,
-            ):
+        download = [*AGENTDECK, "shell", "z", "--", "cat", "/dev/zero"]
+        for what, command in (("a download", download), ("an upload", [sys.executable, "-I", "-c", UPLOAD])):
+            with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as bulk:
                 _until_busy(big, window)
-                yield from delay(f"during another command's transfer {way} there")
+                yield from delay(f"during {what}")
                 bulk.terminate()
         window.rest(0.5, "\x02%\r\x02o")
         _until_busy(big, window)
@@ -125,7 +124,9 @@ def _many(world: World, others: list[OtherMachine]) -> Iterator[Figure]:
         _run("new", f"a{number:02}", "--sandbox", "none", "--", "cat", other=others[number % MACHINES])
 
     count = MACHINES * AGENTS_EACH
-    with closing(OtherMachine(world, "alone")) as alone:  # a home like ours, with no machine added
+    with closing(
+        OtherMachine(world, "alone", world.home)
+    ) as alone:  # a home like ours, with no machine added
         world.new("own", ECHO)
         with alone.logged_in():
             alone.world.new("own", ECHO)

@@ -1,10 +1,14 @@
 """The other end is not trusted."""
 
 import json
+import os
 import random
+import socket
 import struct
 import subprocess
+from collections.abc import Iterator
 from enum import Enum
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Union, get_args, get_origin, get_type_hints
 
@@ -15,6 +19,7 @@ from msgspec.structs import replace
 from agentdeck.api.agent import Agent, Port, State
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control, events, terminal
+from agentdeck.api.review import Review
 from agentdeck.api.screen import Cursor, Modes, Row, Run
 from agentdeck.api.vetting import size_of, vetted
 from agentdeck.cli import listing, recap
@@ -37,6 +42,8 @@ ODD = {
     int: [0, 1, 1, -1, 70_000, 1 << 62, -(1 << 62)],
     float: [0.0, -9e10, 9e10, 1.8e9],
     bool: [False, True],
+    bytes: [b"", b"@@ -1 +x\n+\xff\x1b[2J", b"@@ -1 +1 @@\n-a\n+b\n"],
+    Path: [Path("/etc")],
 }
 
 
@@ -52,6 +59,8 @@ def made_up(shape, chance):
     if origin is tuple and ... not in parts:
         return tuple(made_up(part, chance) for part in parts)
     if origin:
+        if get_args(shape)[0] is Review:
+            return origin()
         return origin(made_up(parts[0], chance) for _ in range(chance.randrange(3)))
     if shape is NoneType:
         return None
@@ -88,11 +97,27 @@ def test_odd_values_do_not_crash_the_dashboard(world, mock_machine, dashboard):
     big.agents = odd_agents(25)
     frame = terminal.Frame(80, 2, {0: Row((Run(f"drawn{ESCAPE}"),))}, Cursor(), Modes())
     big.pane = [frame, replace(frame, rows=1 << 40), replace(frame, changed={7: Row()})]
+    chance = random.Random(2)
+
+    def answer(method, **_):
+        shape = calls.types_of(method)["return"]
+        if get_origin(shape) is Iterator:
+            return [made_up(get_args(shape)[0], chance)]
+        return made_up(shape, chance)
+
+    big.otherwise = answer
     deck = dashboard(size=(160, 50))
     deck.see("● up")
-    for _ in big.agents:
-        for keys in ("n", "l", "x"):
+    for _ in range(12):
+        deck.command("n")
+        for keys, method in (("t", "trace_window"), ("g", "show_review")):
+            big.called.clear()
             deck.command(keys)
+            deck.until(lambda method=method: method in big.called or deck.process.poll())
+            assert deck.process.poll() is None
+            deck.send("jlkhj][")
+            deck.command("x")
+    deck.command("u")
     deck.command("i")
     deck.send("jd\x1b[27u" * 40)
     deck.command("?")
@@ -216,3 +241,27 @@ def test_it_picks_no_port_file_or_program_here(world, mock_machine, dashboard, m
         with dial(port) as connection:
             assert read_all(connection) == b"" and "connect_port" in big.called
         assert not private.connections and not deck.clipboard
+
+
+def test_a_forwarded_port_serves_only_its_user(home, mock_machine, monkeypatch):
+    def connect_port(**_):
+        ours, theirs = socket.socketpair()
+        with ours:
+            ours.sendall(b"the page")
+        return theirs
+
+    def fetch(**who):
+        script = f"cat </dev/tcp/127.0.0.1/{port.host}"
+        return subprocess.run(["bash", "-c", script], cwd="/", capture_output=True, **who).stdout
+
+    big = mock_machine()
+    big.agents, big.connect_port = [agent(ports=(Port(3000, 1),))], connect_port
+    with Connection(Fleet(LocalMachine()).subscribe()) as subscription:
+        subscription.send(events.Rescan())
+        (port,) = eventually(lambda: Fleet(LocalMachine()).list_agents().agents[0].status.ports)
+        assert fetch() == b"the page"
+        if os.getuid() == 0:
+            assert fetch(user=65534) == b""
+        else:  # we cannot become another user, but the listener can seem to be one's
+            monkeypatch.setattr(os, "getuid", lambda: 65534)
+            assert fetch() == b""

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -12,6 +13,8 @@ from agentdeck.api.agent import Agent, Consumption, Listing, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.fleet import Address, Clock
 from agentdeck.api.protocol import control, events, frames
+from agentdeck.api.protocol.terminal import Frame, View
+from agentdeck.api.screen import Cursor, Modes, Row, Run
 from agentdeck.client import registry
 from agentdeck.client.line import GREETING
 from agentdeck.link import calls
@@ -33,7 +36,8 @@ def agent(name="a", repo="/shop", created=0, **status):
 class MockMachine:
     def __init__(self, home, name):
         self.agents = []
-        self.pane = []  # what a connection to a runner is sent
+        self.screen = ""
+        self.pane = []  # what a connection to a runner is sent after that
         self.called = []
         self.raw = None  # in place of the protocol: a function of the socket
         self._subscribers = []
@@ -117,7 +121,10 @@ class MockMachine:
 
     def connect(self, **_):
         def reply(client, message):
-            if type(message).__name__ in ("View", "Execute"):
+            if isinstance(message, View):
+                shown = Frame(message.cols, message.rows, {0: Row((Run(self.screen),))}, Cursor(), Modes())
+                client.sendall(frames.encode(shown))
+            if isinstance(message, View | control.Execute):
                 client.sendall(b"".join(map(frames.encode, self.pane)))
 
         return self._talk(reply)
@@ -126,6 +133,9 @@ class MockMachine:
         pass
 
     def __getattr__(self, method):
+        return partial(self.otherwise, method)
+
+    def otherwise(self, method, **_):
         raise UserError(f"The mock has no {method}.")
 
 

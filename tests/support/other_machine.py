@@ -31,7 +31,8 @@ def make_key(path):
 class OtherMachine:
     """`with other.logged_in():` makes `other.world` usable, as for someone who sits at that machine."""
 
-    def __init__(self, world, name):
+    def __init__(self, world, name, parent=None):
+        parent = parent or world.home.parent
         self.name = name
         self.is_down = False
         self.flowing = threading.Event()  # while it is clear, the link holds what it is given
@@ -40,7 +41,7 @@ class OtherMachine:
         self.carried = 0
         self._free_at = {}  # for each way; all connections share it
         self._links = set()
-        root = world.home.parent / name
+        root = parent / name
         self.home = root / "home"
         self.home.mkdir(parents=True)
         (self.home / ".gitconfig").write_text((world.home / ".gitconfig").read_text())
@@ -65,7 +66,7 @@ class OtherMachine:
             + f"Host {name}\nHostName 127.0.0.1\nPort {self._server.port}\nUser {getpass.getuser()}\n"
             f"IdentityFile {key}\nHostKeyAlias {name}\nUserKnownHostsFile {known}\n",
         )
-        ssh = world.write("../ssh-bin/ssh", f'#!/bin/sh\nexec /usr/bin/ssh -F {config} "$@"\n', 0o755)
+        ssh = world.write(parent / "ssh-bin/ssh", f'#!/bin/sh\nexec /usr/bin/ssh -F {config} "$@"\n', 0o755)
         os.environ["PATH"] = f"{ssh.parent}:{os.environ['PATH']}"
 
     def logged_in(self):

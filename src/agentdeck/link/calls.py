@@ -102,7 +102,7 @@ def _read_answers(
     channel: socket.socket, shape: Any, wanted: _Frame, progress: Callable[[str], None] | None
 ) -> Iterator[Any]:
     with channel:
-        kind = None
+        kind, said = None, 0
         while kind is not _Frame.RESULT:
             body = _receive(channel, MAX_ANSWER_BYTES)
             if sum(map(body.count, b",[{")) > _MAX_ANSWER_VALUES:
@@ -111,7 +111,9 @@ def _read_answers(
             if kind is _Frame.FAILURE:
                 raise convert(value, Problem).as_error()
             if kind is _Frame.PROGRESS and progress:
-                progress(convert(value, str))
+                said += len(body)
+                if said <= MAX_ANSWER_BYTES:  # some callers keep it all
+                    progress(convert(value, str))
             elif kind is wanted:
                 yield convert(value, shape)
 

@@ -21,7 +21,7 @@ class Connection:
         self.socket.settimeout(REPLY_TIMEOUT)
         self._reader = frames.FrameReader()
         self._received: deque[tuple[int, Message]] = deque()
-        self._last_call = 0
+        self._last_call = self._bytes_read = 0
         try:
             self.send(Hello(frames.VERSION))
         except NotRunning:
@@ -46,11 +46,13 @@ class Connection:
 
     def call(self, message: Message) -> Message:
         """The reply. A `Failure` is raised as UserError."""
-        call = self.next_call()
+        call, before = self.next_call(), self._bytes_read
         self.send(message, call)
         try:
             while (reply := self._take(call)) is None:
                 self.read(REPLY_TIMEOUT)
+                if self._bytes_read - before > 2 * frames.MAX_FRAME_BYTES:
+                    raise UserError("The agent's runner sends without end, and does not answer.")
         except TimeoutError:
             raise UserError(f"The agent's runner did not answer within {REPLY_TIMEOUT:.0f} s.") from None
         if isinstance(reply, Failure):
@@ -80,6 +82,7 @@ class Connection:
             self.socket.settimeout(REPLY_TIMEOUT)
         if not data:
             raise NotRunning
+        self._bytes_read += len(data)
         self._received.extend(self.decode(data))
 
     def decode(self, data: bytes) -> Iterator[tuple[int, Message]]:

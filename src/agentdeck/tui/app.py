@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from agentdeck.api.agent import State
+from agentdeck.api.fleet import Reach
 from agentdeck.api.machine import Machine
 from agentdeck.api.screen import Colors
 from agentdeck.system.files import make_private_dir
@@ -51,6 +52,7 @@ class Dashboard(Application):
     ) -> None:
         super().__init__(log_path)
         self._focus_key = focus_key
+        self._awaits_machines = False
         self._watcher: DirectoryWatcher | None = None
         self._clock: asyncio.TimerHandle | None = None
         self._reported_colors: Colors | None = None
@@ -148,6 +150,7 @@ class Dashboard(Application):
     def first_frame_shown(self) -> None:
         self.commands.lifecycle.update_ended()
         self.commands.returning.greet()
+        self._awaits_machines = bool(self.roster.machines)
         self._watch_files()
 
     def resized(self) -> None:
@@ -174,6 +177,10 @@ class Dashboard(Application):
 
     def agents_changed(self, keys: Collection[str] | None, urgent: bool) -> None:
         self.pacer.agents_changed(keys, urgent)
+        if self._awaits_machines and all(each.reach is not Reach.CONNECTING for each in self.roster.machines):
+            self._awaits_machines = False
+            self.commands.lifecycle.update_ended()
+            self.commands.returning.tell_news()
 
     def trace_changed(self, key: str) -> None:
         for widget in self.workspace.widgets.values():

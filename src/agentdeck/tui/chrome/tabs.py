@@ -39,7 +39,8 @@ def _width(row: Sequence[Tab]) -> int:
 
 
 def _tab(agent: Agent, is_current: bool, length: int, styles: Styles) -> Tab:
-    name = _shortened(agent.label, max(length, 20) if is_current else length)
+    length = max(length, 20) if is_current else length
+    name = agent.label if len(agent.label) <= length else _shortened(agent.record.name, length)
     marks = labels.marks(agent, styles) if is_current or agent.record.sandbox is Backend.NONE else []
     line = [
         (f" {agent.number}", styles.muted),

@@ -34,14 +34,21 @@ class ReturningCommands:
         self._ctx = ctx
         self._workspace = workspace
         self._navigator = navigator
+        self._away_since = float("inf")
+        self._news = ""
 
     def greet(self) -> None:
         """The recap is offered and not opened, since it would take keys that are meant for an agent."""
-        ctx, since = self._ctx, float("inf")
         with suppress(OSError):
-            since = os.stat(_last_here_file()).st_mtime
+            self._away_since = os.stat(_last_here_file()).st_mtime
         note_presence()
-        if news := describe_news(ctx.roster.agents, since):
+        self.tell_news()
+
+    def tell_news(self) -> None:
+        """Again once the other machines have been heard."""
+        ctx = self._ctx
+        if (news := describe_news(ctx.roster.agents, self._away_since)) and news != self._news:
+            self._news = news
             ctx.inform(f"Meanwhile: {news}. {ctx.settings.keymap.show('recap')} shows what happened.")
 
     def do_recap(self) -> None:

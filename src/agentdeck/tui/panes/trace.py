@@ -67,6 +67,7 @@ class TracePane(ListKeys, PaneWidget):
         if agents.keys() != self._agents.keys() and not self.everyone:
             self._entries = []
             self.question = Query(text=self.question.text, only=self.question.only)
+        self._stale |= any(old.stale and not agents.get(key, old).stale for key, old in self._agents.items())
         self._agents = agents
         self._read_if_due()
 
@@ -184,7 +185,8 @@ class TracePane(ListKeys, PaneWidget):
         if not self._entries:
             return
         self._selected = min(max(place, 0), len(self._entries) - 1)
-        top_level = next(entry for entry in self._entries[self._selected :: -1] if not entry.depth)
+        above = self._entries[self._selected :: -1]
+        top_level = next((entry for entry in above if not entry.depth), above[-1])
         until = self.question.until or max(self.ctx.now(), top_level.event.time)
         self.question = replace(self.question, around=top_level.event.time, until=until)
 
@@ -226,7 +228,9 @@ class TracePane(ListKeys, PaneWidget):
         if not entry:
             return
         if entry.identity not in self.question.unfolded and entry.depth:
-            self._select(max(n for n in range(self._selected) if self._entries[n].depth < entry.depth))
+            self._select(
+                max((n for n in range(self._selected) if self._entries[n].depth < entry.depth), default=0)
+            )
         self.question = replace(
             self.question, unfolded=self.question.unfolded - {self._entries[self._selected].identity}
         )

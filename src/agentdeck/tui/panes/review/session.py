@@ -72,6 +72,7 @@ class ReviewSession:
 
     def follow(self, agent: Agent) -> None:
         """Call it while the pane is in view. Out of view, changes only pile up."""
+        self._files_stale |= self.agent.stale and not agent.stale  # its machine is back
         before, self.agent = self.agent.status, agent
         self._files_stale |= before.work != agent.status.work
         self._evidence_stale |= (before.queued, before.grants) != (agent.status.queued, agent.status.grants)
