@@ -75,10 +75,13 @@ class TerminalPane(PaneWidget, RowCanvas):
             focused = in_view and self.host.focused is self
             size = self.box.width - 2, self.box.height - 2
             self.link.view(messages.View(*size, focused, in_view, self.styles.pane_colors))
-        elif agent.status.state.ended and not agent.status.runner_pid:
-            if agent.status != self._saved_at or self.link.is_interrupted:
-                self._saved_at, self.link.is_interrupted = agent.status, False
-                self.ctx.jobs.run(partial(self.ctx.machine.last_screen, agent), self._keep)
+        elif (
+            agent.status.state.ended
+            and not agent.status.runner_pid
+            and (agent.status != self._saved_at or self.link.is_interrupted)
+        ):
+            self._saved_at, self.link.is_interrupted = agent.status, False
+            self.ctx.jobs.run(partial(self.ctx.machine.last_screen, agent), self._keep)
 
     def _keep(self, saved: LastScreen) -> None:
         self._saved = saved
