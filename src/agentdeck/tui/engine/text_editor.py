@@ -34,6 +34,9 @@ class TextEditor(LineEditor):
     def _row_count(self) -> int:
         return len(self._row_starts())
 
+    def move_to_end_of_first_line(self) -> None:
+        self._at = len(self.text.partition("\n")[0])
+
     def move_rows(self, by: int) -> bool:
         """False if there is no such row."""
         row, column = self._cursor()

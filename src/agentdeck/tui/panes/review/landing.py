@@ -125,7 +125,7 @@ class _Landing(WritingDialog, ReadingDialog):
         self._session, self._plan = session, plan
         self._risky = plan.review.risky(squash=plan.way is _Way.SQUASH)
         self._message = TextEditor(plan.proposed if plan.message is None else plan.message)
-        self._message.move_rows(1 - self._message.height_at(self.WIDTH - 4))  # the title is what to see first
+        self._message.move_to_end_of_first_line()  # the title is what to see first
         if plan.way is not _Way.PUSH or plan.commit:
             self.editor = self._message
 
