@@ -1,5 +1,8 @@
 """The parts of the proxy that need no connection."""
 
+import tomllib
+from importlib.resources import files
+
 import h11
 import pytest
 from hypothesis import given
@@ -12,6 +15,7 @@ from agentdeck.security.network.http_wire import destination_of, refusal, reques
 from agentdeck.security.network.indexes import Indexes
 from agentdeck.security.network.upstream import choose_upstream
 from agentdeck.security.policy.hosts import address_class, normalise_host
+from agentdeck.security.sandbox.environment import harmless_variables
 
 addresses = st.ip_addresses().map(lambda address: normalise_host(str(address)))
 hosts = addresses | st.from_regex(r"[a-z]{1,9}(\.[a-z]{1,9}){0,3}", fullmatch=True)
@@ -130,6 +134,13 @@ def test_no_proxy(no_proxy, host, direct):
             '[source.m]\nregistry = "sparse+https://mirror.test/" # https://no.test',
         ),
         ("go", ".config/go/env", "GOPROXY=https://a.test|https://mirror.test,direct"),
+        ("npm", ".config/pnpm/config.yaml", "registry: https://mirror.test/"),
+        (
+            "Maven",
+            ".m2/settings.xml",
+            '\ufeff<settings xmlns="x"><!-- <mirror><url>https://no.test</url></mirror> -->\r\n'
+            "<mirrors><mirror><url>\r\nhttps://mirror.test/all</url></mirror></mirrors></settings>",
+        ),
     ],
 )
 def test_an_index_is_found_in_the_users_configuration(home, tool, file, text):
@@ -146,6 +157,23 @@ def test_an_index_is_found_in_the_environment(home):
         {"PIP_INDEX_URL": "http://mirror.test:81/x", "UV_INDEX": "m=http://mirror.test:81"}, home
     )
     assert indexes.note("mirror.test:81") == "This is the configured package index of pip and uv."
+
+
+def test_a_project_that_uv_installs_from_a_mirror_needs_no_other_index(home):
+    (settings := home / "uv.toml").write_text('[[index]]\nurl = "https://mirror.test"\n# default = true\n')
+    assert len(Indexes({"UV_CONFIG_FILE": str(settings)}, home).needed_for(["uv.lock"])) == 2
+    settings.write_text(settings.read_text().replace("# ", ""))
+    indexes = Indexes({"UV_CONFIG_FILE": str(settings)}, home)
+    assert list(indexes.needed_for(["pyproject.toml"]).values()) == [["pip"]]
+    assert indexes.needed_for(["pyproject.toml", "uv.lock"]) == {"mirror.test:443": ["uv"]}
+
+
+@pytest.mark.parametrize("same_system", [True, False])
+def test_each_variable_that_names_an_index_reaches_the_sandbox(same_system):
+    catalogue = tomllib.loads(files("agentdeck.security.network").joinpath("indexes.toml").read_text())
+    names = [name for manager in catalogue["manager"] for name in manager["variables"]]
+    passed = harmless_variables(dict.fromkeys(names, "https://me:pw@mirror.test"), same_system=same_system)
+    assert {passed.get(name) for name in names} == {"https://mirror.test"}
 
 
 @given(st.text(max_size=9), ports | st.sampled_from(HOST_PORTS))

@@ -82,6 +82,13 @@ PLANTED = [
     ("tool.py", 'PASSWORD = b"@@"\nAPI_TOKEN: str = "@@"\nos.environ.get("API_TOKEN", "@@")'),
     ("config.yml", "db:\n  password: @@\n  secret: |\n    one\n    @@\n  host: db"),
     ("settings.xml", "<server><password>@@</password></server>"),
+    ("settings.xml", "<password>\r\n  @@\r\n</password><passphrase><![CDATA[<@@]]></passphrase>"),
+    ("settings.xml", "<password>$@@</password><password>{@@}</password><password><!-- new -->@@</password>"),
+    ("settings.xml", "<gpg.passphrase>@@</gpg.passphrase><!-- <sonar.token>@@</sonar.token> -->"),
+    (
+        "settings.xml",
+        "<name>Private-Token</name>\n<value>@@</value><name>Authorization</name><value>@@</value>",
+    ),
     (".env", "\ufeffAPI_TOKEN=@@\r\nACME=@@\r\nDB_PASSWORD = @@\r\n"),
     ("openai.key", "@@"),
     ("github_token", "@@"),

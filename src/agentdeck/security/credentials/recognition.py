@@ -136,7 +136,7 @@ def find_secrets(text: str, path: str = "", syntax: Syntax | None = None) -> lis
         r"(?i)secret|credential|token|(^|\W|_)keys(\.\w+)?$|^\.env($|\.(?!example|sample))", file_name
     )
     least = _Hint.VAGUE if named_so and syntax in _SCRIPTS else _Hint.NONE
-    found = [*_assigned(text, syntax, least), *_used(text, syntax), *_shaped(text)]
+    found = [*_assigned(text, syntax, least), *_used(text, syntax), *_in_xml(text, syntax), *_shaped(text)]
     secrets: list[Secret] = []
     line, counted = 1, 0
     for name, value, start, end, stand_in in sorted(found, key=lambda each: (each[2], -each[3])):
@@ -375,7 +375,7 @@ def _used(text: str, syntax: Syntax) -> Iterator[_Found]:
         for match in _in_lines_with(pattern, text, () if kind else _TELLING_WORDS):
             start, end = match.span("value")
             quotes = re.match(r"""\\?["']|""", match["value"])
-            width = quotes.end() if quotes and pattern is not uses.XML_ELEMENT else 0
+            width = quotes.end() if quotes else 0
             if width and enclosure_at(text, start)[1] < end:  # the quote closes a string
                 continue
             value, name = text[start + width : end - width], kind or match["name"]
@@ -392,6 +392,17 @@ def _used(text: str, syntax: Syntax) -> Iterator[_Found]:
     for secret in url_credentials(text):
         if syntax is not Syntax.PROSE or _looks_generated(secret[1]):
             yield secret
+
+
+def _in_xml(text: str, syntax: Syntax) -> Iterator[_Found]:
+    for pattern in uses.XML_ELEMENTS if "</" in text else ():
+        for match in re.finditer(pattern, text):
+            name, part = match["name"], "data" if match["data"] else "value"
+            value, start = match[part].rstrip(), match.start(part)
+            is_named_so = _hint(name) is _Hint.SURE or name.lower() == "authorization"
+            is_reference = re.search(r"^\$[A-Z_]+$|\$\{[\w.]+\}|\$\(", value) or re.match(_NO_SECRET, value)
+            if is_named_so and not is_reference and (syntax is not Syntax.PROSE or _looks_generated(value)):
+                yield name, value, start, start + len(value), STAND_IN
 
 
 def url_credentials(text: str) -> Iterator[_Found]:

@@ -52,9 +52,13 @@ _CONFIG_SET = (
 _ECHOED = (
     rf"""\b(?P<name>\w{{1,80}})="?\$\((?:echo|printf) +(?:-n +)?{_ARGUMENT} *[|)]"""  # as for `| base64 -d`
 )
-XML_ELEMENT = r"<(?P<name>[\w-]+)>(?P<value>[^<\n]+)</"
 # Here it is the name that tells whether the value is a secret.
-BY_NAME = (_OPTION, _CONFIG_SET, _ECHOED, XML_ELEMENT)
+BY_NAME = (_OPTION, _CONFIG_SET, _ECHOED)
+_XML_TEXT = r"\s*+(?:<!\[CDATA\[(?P<data>(?s:.{1,4000}?))\]\]>|(?P<value>[^<]{1,4000}))"
+XML_ELEMENTS = (
+    rf"<(?P<name>[\w.-]++)(?: [^<>]{{0,200}}+)?(?<!/)>(?:\s*+<!--(?s:.{{0,400}}?)-->)?{_XML_TEXT}(?=\s*<[/!])",
+    rf"<name>\s*+(?P<name>[\w.-]++)\s*</name>\s*<value>{_XML_TEXT}",  # such as a header in Maven's settings
+)
 
 # Over HTTP the user name alone may be the token.
 URL_CREDENTIALS = r"""://(?:(?<=http://)|(?<=https://)|(?=[^/@\s]*:))((?:[^/@\s"'`(){}]|(?<=\$)\{\w+\})+)@"""

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 _NETRC_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|(\S+)')
 _NETRC_IGNORED = re.compile(r"(?m)^[ \t]*(#.*|macdef\b.*(\n.+)*)")
@@ -50,3 +53,41 @@ def npm_settings(text: str, environ: Mapping[str, str]) -> dict[str, str]:
         for key, equals, value in lines
         if equals and not key.startswith(("#", ";"))
     }
+
+
+def xml_tree(text: str) -> "Element | None":
+    """Without comments, and with no namespace in the names of its elements."""
+    if not text:
+        return None
+    from xml.etree import ElementTree
+
+    try:
+        top = ElementTree.fromstring(text)
+    except ElementTree.ParseError:
+        return None
+    for element in top.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    return top
+
+
+def xml_text(top: "Element") -> str:
+    from xml.etree import ElementTree
+
+    return ElementTree.tostring(top, "unicode")
+
+
+def maven_logins(text: str, environ: Mapping[str, str]) -> Iterator[tuple[str, str, str, str]]:
+    """The id, URL, user and password of each server whose URL is in these settings too."""
+    if (top := xml_tree(text)) is None:
+        return
+
+    def value(element: "Element", name: str) -> str:
+        written = element.findtext(name, "").strip()
+        return re.sub(r"\$\{env\.(\w+)\}", lambda match: environ.get(match[1], ""), written)
+
+    places = [each for kind in ("mirror", "repository", "pluginRepository") for each in top.iter(kind)]
+    for server in top.iter("server"):
+        name, password = value(server, "id"), value(server, "password")
+        if password and not re.search(r"\{.+\}", password):  # in braces, it is encrypted
+            for url in dict.fromkeys(value(each, "url") for each in places if value(each, "id") == name):
+                yield name, url, value(server, "username"), password

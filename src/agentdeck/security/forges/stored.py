@@ -25,7 +25,14 @@ from urllib.parse import unquote, urlsplit
 from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.credentials.tokens import Credential, Secret, Site, placeholder_for, site_of
 from agentdeck.security.forges.fetching import from_helper
-from agentdeck.security.forges.formats import netrc_logins, npm_settings, yaml_tables
+from agentdeck.security.forges.formats import (
+    maven_logins,
+    netrc_logins,
+    npm_settings,
+    xml_text,
+    xml_tree,
+    yaml_tables,
+)
 from agentdeck.security.policy.hosts import is_localhost
 from agentdeck.system import paths
 
@@ -69,6 +76,7 @@ class StoredLogins:
             self._python,
             self._twine,
             self._cargo,
+            self._maven,
         ):
             with suppress(*_BAD_ENTRY):
                 find()
@@ -335,6 +343,19 @@ class StoredLogins:
                     text += f"[{key}]\ntoken = {json.dumps(scheme + space + placeholder)}\n"
         if text:
             self.files[".cargo/credentials.toml"] = text
+
+    def _maven(self) -> None:
+        file, shown = self._home / ".m2/settings.xml", {}
+        for name, url, user, password in maven_logins(self._text(file), self._environ):
+            with suppress(ValueError):
+                secret = Secret.of_login(user, password)
+                shown[name] = self._add("Maven", [_exact_site(url)], secret, f"maven {name}")
+        if shown and (settings := xml_tree(self._scrubbed(file))) is not None:
+            for server in settings.iter("server"):
+                if placeholder := shown.get(server.findtext("id", "").strip()):
+                    for field in server:
+                        field.text = {"username": _USER, "password": placeholder}.get(field.tag, field.text)
+            self.files[".m2/settings.xml"] = xml_text(settings)
 
 
 def _exact_site(text: str) -> Site:

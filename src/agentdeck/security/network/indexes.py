@@ -14,6 +14,7 @@ from string import Template
 
 import msgspec
 
+from agentdeck.security.forges.formats import xml_tree
 from agentdeck.security.policy.hosts import join_target, normalise_host, split_target
 
 _URL = re.compile(r"""(https?)://(?:[^/\s"']*@)?([^/\s"',|?#]+)""")
@@ -27,6 +28,8 @@ class _Manager(msgspec.Struct):
     default: str
     used_with: list[str]
     extra: str = ""
+    no_default: str = ""
+    rivals: list[str] = []
 
 
 class _Catalogue(msgspec.Struct):
@@ -44,20 +47,28 @@ class Indexes:
         self._in_use: list[tuple[_Manager, list[str]]] = []
         for manager in catalogue.manager:
             self._defaults.setdefault(manager.default, []).append(manager.name)
-            found = list(_configured(manager, environ, home))
+            settings = _settings_of(manager, environ, home)
+            found = list(_configured(manager, environ, settings))
             targets = list(dict.fromkeys(target for _, target in found))
             for target in targets:
                 self._configured.setdefault(target, []).append(manager.name)
             only_extras = all(manager.extra and re.search(manager.extra, setting) for setting, _ in found)
+            if manager.no_default and re.search(manager.no_default, settings):
+                only_extras = False
             self._in_use.append((manager, [manager.default, *targets] if only_extras else targets))
 
     def needed_for(self, file_names: Collection[str]) -> dict[str, list[str]]:
         """The indexes that a project with these files installs from, and the tools that use each."""
         needed: dict[str, list[str]] = {}
+
+        def has(patterns: list[str]) -> bool:
+            return any(fnmatch.filter(file_names, pattern) for pattern in patterns)
+
         for manager, targets in self._in_use:
-            if any(fnmatch.filter(file_names, pattern) for pattern in manager.used_with):
+            if has(manager.used_with):
                 for target in dict.fromkeys(targets):
-                    needed.setdefault(target, []).append(manager.name)
+                    if target != manager.default or not has(manager.rivals):
+                        needed.setdefault(target, []).append(manager.name)
         return needed
 
     def index_behind(self, target: str) -> str | None:
@@ -77,17 +88,23 @@ class Indexes:
         return f"This is {subject}." + "".join(f" Allowing it also allows {host}." for host in downloads)
 
 
-def _configured(manager: _Manager, environ: Mapping[str, str], home: Path) -> Iterator[tuple[str, str]]:
+def _settings_of(manager: _Manager, environ: Mapping[str, str], home: Path) -> str:
+    """The text of all its files, without comments."""
+    texts = []
+    for name in manager.files:
+        with suppress(OSError, KeyError, UnicodeError):
+            texts.append(_text_of(_locate(name, environ, home)))
+    return re.sub(r"(?m)(^|[ \t])[#;].*", "", "\n\n".join(texts))
+
+
+def _configured(manager: _Manager, environ: Mapping[str, str], settings: str) -> Iterator[tuple[str, str]]:
     """The name of each variable or key that names an index, and that index."""
     values = [(variable, environ.get(variable, "")) for variable in manager.variables]
     # A value goes on over indented lines that set no key of their own, in INI and in TOML lists alike.
     setting = re.compile(
         rf"""(?m)^[ \t]*["']?(?P<key>{manager.keys})["']?[ \t=:](?P<value>.*(?:\n[ \t]+[^=\n]*$)*)"""
     )
-    for name in manager.files:
-        with suppress(OSError, KeyError, UnicodeError):
-            text = re.sub(r"(?m)(^|[ \t])[#;].*", "", _text_of(_locate(name, environ, home)))
-            values += [(match["key"], match["value"]) for match in setting.finditer(text)]
+    values += [(match["key"], match["value"]) for match in setting.finditer(settings)]
     for name, value in values:
         for scheme, authority in _URL.findall(value):
             with suppress(ValueError):
@@ -97,7 +114,14 @@ def _configured(manager: _Manager, environ: Mapping[str, str], home: Path) -> It
 
 def _text_of(path: Path) -> str:
     data = path.read_bytes() if path.is_file() else b""  # reading a FIFO would wait for a writer
-    return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+    text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+    if path.suffix == ".xml" and (top := xml_tree(text)) is not None:
+        return "".join(
+            f"{parent.tag}.{each.tag} = {(each.text or '').strip()}\n"
+            for parent in top.iter()
+            for each in parent
+        )
+    return text
 
 
 def _locate(name: str, environ: Mapping[str, str], home: Path) -> Path:
