@@ -114,6 +114,7 @@ alias gettoken='gh auth token' pass='gopass' db='mysql -u root -p shop' m='mkdir
 alias api='curl -H "Authorization: Bearer $TOKEN" -u "$USER:$PASS" https://example.test'
 alias clone='git clone ssh://git@example.test/x' up='docker run -p 8080:80 image'
 _arguments '--token=[the token to use]:token' '--password=:password' '-t[set password timeout]'
+echo "usage: login <password> here"; cat </dev/null
 login() {
   read -rsp "Password: " password; echo "done"
   token=$(grep "TOKEN=" file | cut -d"=" -f2); local key="$1" secret=

@@ -54,10 +54,11 @@ _ECHOED = (
 )
 # Here it is the name that tells whether the value is a secret.
 BY_NAME = (_OPTION, _CONFIG_SET, _ECHOED)
-_XML_TEXT = r"\s*+(?:<!\[CDATA\[(?P<data>(?s:.{1,4000}?))\]\]>|(?P<value>[^<]{1,4000}))"
+_XML_GAP = r"\s*+(?:<!--[^<>]*+>\s*+)*+"
+_XML_TEXT = rf"{_XML_GAP}(?:<!\[CDATA\[(?P<data>(?s:.{{1,4000}}?))\]\]>|(?P<value>[^<]++)){_XML_GAP}"
 XML_ELEMENTS = (
-    rf"<(?P<name>[\w.-]++)(?: [^<>]{{0,200}}+)?(?<!/)>(?:\s*+<!--(?s:.{{0,400}}?)-->)?{_XML_TEXT}(?=\s*<[/!])",
-    rf"<name>\s*+(?P<name>[\w.-]++)\s*</name>\s*<value>{_XML_TEXT}",  # such as a header in Maven's settings
+    rf"<(?P<name>[\w.-]++)(?: [^<>]*+)?>{_XML_TEXT}</(?P=name)>",
+    rf"<name>\s*+(?P<name>[\w.-]++)\s*+</name>\s*+<value>{_XML_TEXT}",  # such as a header in Maven's settings
 )
 
 # Over HTTP the user name alone may be the token.
