@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from agentdeck.system.loading import loading, without
+from agentdeck.system.loading import load_libraries, loading
 
 OWN_FAILURE = 125
 
@@ -13,7 +13,8 @@ OWN_FAILURE = 125
 def run_and_exit(
     command: Sequence[str], *, ask: bool = True, srt_settings: Path | None = None, like_srt: bool = False
 ) -> NoReturn:
-    with loading(), without("bz2", "lzma", "typing_extensions"):  # for shutil and msgspec
+    with loading():
+        load_libraries()
         from agentdeck.cli.output import here, say
         from agentdeck.system.platform import require_linux
 

@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-from agentdeck.system.loading import loading
+from agentdeck.system.loading import load_libraries, loading
 
 # Command -> module of this package, in the order of `--help`.
 COMMANDS = {
@@ -40,6 +40,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         with loading():
+            load_libraries()
             module = import_module(f"agentdeck.cli.{COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent, AgentRecord, Backend, Container
 from agentdeck.api.errors import UserError
-from agentdeck.api.tasks import OWN_SETTING, NewAgent
+from agentdeck.api.tasks import MAX_PROMPT_BYTES, OWN_SETTING, NewAgent
 from agentdeck.api.text import printable
 from agentdeck.config.load import load_config
 from agentdeck.config.profile import Profile
@@ -70,6 +70,10 @@ def plan_agent(request: NewAgent) -> Plan:
         after.check_confinement(project.record, other)
     record, profile, repo = project.record, project.profile, project.repository.root
     check_texts(record)
+    if record.prompt and len(record.prompt.encode()) > MAX_PROMPT_BYTES:
+        raise UserError(
+            f"The prompt is over {MAX_PROMPT_BYTES} bytes. Put it in a file, and tell the agent to read that."
+        )
     check_command(record, profile)
     check_choices(profile, record)
     directory = agent_dir_for(repo, request.name)
@@ -144,7 +148,6 @@ def create_agent(plan: Plan, progress: Callable[[str], None]) -> Agent:
             from agentdeck.git.worktree.workspace import Workspace
             from agentdeck.machine.card.build import leave_card
             from agentdeck.machine.ready import make_ready  # after the runner, which takes longer to load
-            from agentdeck.machine.repositories import create_others
 
             mark_of(directory).touch()
             workspace = Workspace.create(
@@ -158,7 +161,11 @@ def create_agent(plan: Plan, progress: Callable[[str], None]) -> Agent:
                 progress=progress,
             )
             make_ready(plan.repository, record, workspace, progress)
-            create_others(directory, record, workspace, progress, continues=branches.continues(plan.request))
+            if record.others:
+                from agentdeck.machine.repositories import create_others
+
+                continues = branches.continues(plan.request)
+                create_others(directory, record, workspace, progress, continues=continues)
             leave_card(project, directory, progress)
             if start.pull_request:
                 from agentdeck.machine.review.pull_requests import follow

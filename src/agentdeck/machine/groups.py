@@ -5,7 +5,6 @@ or for a pull request are another task, and keeping one of a group must never re
 """
 
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from agentdeck.api.errors import UserError
 from agentdeck.git.repository import resolve_base
 from agentdeck.machine.create import Plan
+from agentdeck.system.paths import sha256
 
 
 def grouped(plans: Sequence[Plan]) -> list[Plan]:
@@ -37,5 +37,5 @@ def _group(plan: Plan, names: Sequence[str]) -> str | None:
             plan.record.subdirectory,
             sorted(each.repo for each in plan.record.others),
         )
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]
+        return str(sha256(ascii(facts).encode()).hexdigest()[:12])
     return None

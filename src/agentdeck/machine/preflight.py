@@ -4,7 +4,6 @@ from pathlib import Path
 
 from agentdeck.api.agent import AgentRecord, Backend
 from agentdeck.api.errors import UserError
-from agentdeck.api.tasks import MAX_PROMPT_BYTES
 from agentdeck.config.load import untrusted_project_file
 from agentdeck.system.linux import libc
 from agentdeck.system.programs import find_program
@@ -36,7 +35,3 @@ def check_texts(record: AgentRecord) -> None:
     for what, text in texts.items():
         if text and ("\0" in text or text != text.encode(errors="replace").decode()):
             raise UserError(f"{what} has bytes that are not UTF-8 text. Remove them.")
-    if record.prompt and len(record.prompt.encode()) > MAX_PROMPT_BYTES:
-        raise UserError(
-            f"The prompt is over {MAX_PROMPT_BYTES} bytes. Put it in a file, and tell the agent to read that."
-        )

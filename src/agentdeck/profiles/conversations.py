@@ -3,7 +3,6 @@
 All of it is untrusted.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +18,7 @@ from agentdeck.api.agent import AgentRecord
 from agentdeck.config.profile import Profile
 from agentdeck.profiles.settings_files import host_path
 from agentdeck.system.nofollow import closing_fd, open_nofollow, read_regular
+from agentdeck.system.paths import sha256
 
 _MAX_ENTRIES = 20_000  # looked at in one search
 _MAX_CANDIDATES = 30
@@ -97,7 +97,7 @@ def _identify(profile: Profile, file: Path, agent: AgentRecord) -> str | None:
     below = Path(agent.subdirectory)  # or a parent of it, while the worktree lacks it
     tops = (Path(agent.inside), Path(os.path.realpath(agent.inside)))
     names = [str(top / directory) for top in tops for directory in (below, *below.parents)]
-    places = (*names, *(hashlib.sha256(os.fsencode(name)).hexdigest() for name in names))
+    places = (*names, *(sha256(os.fsencode(name)).hexdigest() for name in names))
     identifier = None
     for record in parse_lines(head):
         if not identifier and value_at(record, rules.directory) in places and matches(record, rules.main):

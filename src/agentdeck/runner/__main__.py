@@ -10,9 +10,11 @@ import sys
 if os.fork():  # nobody has to wait for the runner, and it can never get a controlling terminal
     os._exit(0)
 
-from agentdeck.system.loading import loading
+from agentdeck.system.loading import load_asyncio, load_libraries, loading
 
 with loading():
+    load_libraries()
+    load_asyncio()
     import asyncio
     import faulthandler
     import logging

@@ -7,12 +7,12 @@ pipes or files. Its errors are passed on as plain text.
 
 import sys
 
-from agentdeck.system.loading import loading, without
+from agentdeck.system.loading import load_asyncio, load_libraries, loading
 
 with loading():
-    with without("ssl"):  # TLS is spoken only to a token's host, and loaded then
-        import asyncio
-
+    load_libraries()
+    load_asyncio()
+    import asyncio
     import os
     import signal
     import time

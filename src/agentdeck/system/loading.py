@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 _M_ARENA_MAX = -8
 
@@ -37,3 +38,16 @@ def without(*modules: str) -> Iterator[None]:
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+def load_libraries() -> None:
+    """Those that nearly every command needs, without the optional parts that we never use."""
+    with without("bz2", "lzma", "typing_extensions"):
+        import_module("shutil")
+        import_module("msgspec")
+
+
+def load_asyncio() -> None:
+    """Without OpenSSL. TLS is spoken only to a token's host, and loaded then."""
+    with without("ssl"):
+        import_module("asyncio")

@@ -1,6 +1,5 @@
 """Makes git-crypt work in a worktree, without giving its key to a sandbox. `filters` has the commands."""
 
-import hashlib
 import io
 import os
 from contextlib import suppress
@@ -12,6 +11,7 @@ from agentdeck.git.layout import Checkout
 from agentdeck.git.settings import read_settings
 from agentdeck.git.sync.advance import changed_entries
 from agentdeck.system.nofollow import read_regular, replace_file
+from agentdeck.system.paths import sha256
 
 _HEADER_SIZE = 22
 
@@ -52,5 +52,5 @@ def _share(checkout: Checkout, blob: str, plain: bytes) -> None:
             variables = {**host_environment(), "GIT_DIR": str(checkout.common_dir)}
             run(["/bin/sh", "-c", each.clean], variables, checkout.empty, os.fsdecode(plain), encrypted)
             if encrypted.getvalue() == stored.getvalue():
-                name = hashlib.sha256(plain).hexdigest()
+                name = sha256(plain).hexdigest()
                 replace_file(checkout.private / ENCRYPTED_COPIES / name, stored.getvalue())

@@ -9,7 +9,6 @@ No commit of either side may be lost, and no file is written. A step that fails 
 next sync tries it again.
 """
 
-import hashlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -241,6 +240,8 @@ def join(checkout: Checkout, synced: str, users: str, agents: str) -> tuple[str,
 
 
 def _on_disk(checkout: Checkout, path: str, entry: str) -> bool:
+    import hashlib  # loads all of OpenSSL
+
     mode, blob = entry.split()
     try:
         content = read_regular(checkout.files / path, _COMPARE_LIMIT)

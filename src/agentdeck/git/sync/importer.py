@@ -4,7 +4,6 @@
 finds them present and accepts them unchecked.
 """
 
-import hashlib
 import os
 import re
 import stat
@@ -172,6 +171,8 @@ def _entries(directory: Path, levels: tuple[re.Pattern[str], ...]) -> Iterator[P
 
 
 def _copy_checked(source: Path, target: Path) -> None:
+    import hashlib  # loads all of OpenSSL
+
     try:
         descriptor = open_nofollow(source, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:

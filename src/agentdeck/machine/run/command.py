@@ -13,7 +13,7 @@ from agentdeck.machine.run.ending import clear_up, clear_up_killed, save_baselin
 from agentdeck.machine.run.warden import Warden
 from agentdeck.security.workdir.guard import make_placeholders
 from agentdeck.store.agent_dir import AgentDir, list_agents
-from agentdeck.system.loading import loading, without
+from agentdeck.system.loading import load_asyncio, loading
 from agentdeck.system.nofollow import closing_fd
 
 
@@ -30,8 +30,8 @@ def run_in_sandbox(
     _clear_killed_runs(say)  # first, or what they planted would pass for the user's
     with closing(Warden(workdir, say)) as warden:
         with loading():  # the warden searches meanwhile
-            with without("ssl"):  # TLS is spoken only to a token's host, and loaded then
-                import asyncio
+            load_asyncio()
+            import asyncio
 
             from agentdeck.machine.names import agent_dir_for
             from agentdeck.machine.preflight import check_backend, check_texts
