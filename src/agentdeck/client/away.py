@@ -6,8 +6,9 @@ on to that machine, and so do all calls about an agent that someone has started 
 
 from __future__ import annotations
 
+import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -194,6 +195,7 @@ class Away(Host):
 
     def land(self, agent: Agent, terms: Terms, *, seen: Review | None = None, **way: bool) -> list[str]:
         """The landing itself needs no link, so none that is cut can leave it half done."""
+        from agentdeck.machine.away.hooks import with_dependencies
         from agentdeck.machine.review.work import last_review
 
         if not (stand_in := self.stand_in(agent)):
@@ -203,7 +205,8 @@ class Away(Host):
             raise UserError(
                 f"Nothing was changed. {remark} To land that, see it first with `agentdeck diff`."
             )
-        said = self._here.land(own, terms, seen=seen, **way)
+        with with_dependencies(stand_in) if terms.verify and sys.platform == "linux" else nullcontext():
+            said = self._here.land(own, terms, seen=seen, **way)
         if not remark:
             with suppress(UserError):  # the next review tells it
                 self.exchange(agent, stand_in).sync()
@@ -231,9 +234,7 @@ class Away(Host):
 
     def _update(self, method: str, agents: list[Agent]) -> None:
         found = [(agent, self.stand_in(agent)) for agent in agents]
-        getattr(self._here, method)(
-            [each.directory.read() for _, each in found if each and each.ties().imported]
-        )
+        getattr(self._here, method)([each.directory.read() for _, each in found if each])
         if others := [agent for agent, each in found if not each]:
             getattr(self.far, method)(others)
 

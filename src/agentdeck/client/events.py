@@ -27,6 +27,7 @@ from agentdeck.client import registry
 from agentdeck.client.alerts import Alerts
 from agentdeck.client.numbers import Numbers
 from agentdeck.client.others import Others
+from agentdeck.client.restating import agent_here
 from agentdeck.link.peer import Peer, serve_in_thread
 from agentdeck.link.stream import Stream
 from agentdeck.system.throttle import Throttle
@@ -175,6 +176,8 @@ class _RemoteFeed(_Feed):
 
     def listing(self) -> events.AgentsListed:
         state = self.remote.state
+        # This machine lists its agents anew also when it has news of a stand-in, such as of its pull request.
+        self.agents = {key: agent_here(self.remote.name, agent) for key, agent in self.agents.items()}
         if self.is_fresh:
             problems = [
                 replace(each, text=f"{self.name}: {each.text}") for each in self.problems[:_MAX_PROBLEMS]

@@ -21,6 +21,7 @@ from agentdeck.api.text import printable
 from agentdeck.client import registry
 from agentdeck.client.numbers import Numbers
 from agentdeck.client.others import Others
+from agentdeck.store.stand_ins import stand_ins
 
 if TYPE_CHECKING:
     import socket
@@ -53,9 +54,20 @@ class Fleet:
         if machine in (None, THIS_MACHINE):
             return self.here
         if not (found := self.others.known.get(machine) or self.others.read().get(machine)):
+            if left := self._forgotten().get(machine):
+                return left
             raise registry.no_such_machine(machine)
         self.others.changed.add(machine)
         return found.machine
+
+    def _forgotten(self) -> dict[str, Machine]:
+        """Those of which work is still kept here."""
+        names = {each.machine for each in stand_ins()} - self.others.read().keys()
+        if not names:
+            return {}
+        from agentdeck.client.forgotten import forgotten
+
+        return {name: forgotten(name) for name in sorted(names)}
 
     def list_machines(self) -> list[MachineState]:
         self._ask_others(lambda machine: machine.clock(), even_silent=True)
@@ -115,9 +127,10 @@ class Fleet:
         rest, at, machine = reference.rpartition("@")
         if at and "/" not in machine:
             return self.on(machine), rest
-        if not self.others.read():
-            return self.here, reference
         name = reference.rpartition("/")[2]
+        kept = [each for each in stand_ins() if each.record.name == name]
+        if not self.others.read() and not kept:
+            return self.here, reference
 
         def having(lists: dict[str, list[Agent]]) -> list[str]:
             return [
@@ -128,6 +141,8 @@ class Fleet:
         found = having({THIS_MACHINE: listed(self.here), **known})
         if not found or (len(found) > 1 and remembered):  # what is remembered may be out of date
             found = having({THIS_MACHINE: listed(self.here), **known, **self._ask_others(listed)})
+        if not found:  # its machine does not answer, or no longer has it
+            found = sorted({each.machine for each in kept if bool(each.ties().removed) != remembered})
         if len(found) > 1:
             options = printable(", ".join(f"{reference}@{where}" for where in found))
             raise UserError(f"Several machines have an agent called {printable(name)}. Say which: {options}.")
@@ -166,12 +181,14 @@ class Fleet:
 
     def list_trashed(self) -> list[Agent]:
         answers = self._ask_others(lambda machine: machine.list_trashed())
+        answers |= {name: machine.list_trashed() for name, machine in self._forgotten().items()}
         return [each for found in (self.here.list_trashed(), *answers.values()) for each in found]
 
     def tidy_trash(self, *, early: bool = False) -> Trash:
         from agentdeck.api.trash import Trash
 
         answers = self._ask_others(lambda machine: machine.tidy_trash(early=early), patient=True)
+        answers |= {name: machine.tidy_trash(early=early) for name, machine in self._forgotten().items()}
         found = [self.here.tidy_trash(early=early), *answers.values()]
         silent = [other.trouble() for name, other in self.others.known.items() if name not in answers]
         return Trash(

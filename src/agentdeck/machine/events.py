@@ -25,6 +25,7 @@ from agentdeck.link.stream import Stream
 from agentdeck.machine.control import connect
 from agentdeck.machine.watching import Watches
 from agentdeck.store.agent_dir import AgentDir, agents_dir, list_agents
+from agentdeck.store.stand_ins import stand_ins
 from agentdeck.system.files import make_private_dir
 
 _FIRST_RETRY, _SLOWEST_RETRY, _SLOWEST_REREAD = 0.1, 3.0, 60.0
@@ -127,9 +128,11 @@ class _Subscription:
         """A change is announced in the agents' directory. With none open, nothing wakes up."""
         if self._next_tick:
             self._next_tick.cancel()
-        if followed := [
-            each for each in self._agents.values() if each.pull_request and each.pull_request.is_open
-        ]:
+        agents = list(self._agents.values())
+        for stand_in in stand_ins():
+            with suppress(UserError, OSError):
+                agents += [] if stand_in.ties().removed else [stand_in.directory.read()]
+        if followed := [each for each in agents if each.pull_request and each.pull_request.is_open]:
             from agentdeck.machine.review.pull_requests import update_due
 
             self._next_tick = self._loop.call_later(_PULL_REQUESTS_TICK, self._follow_pull_requests)

@@ -17,7 +17,8 @@ from agentdeck.api.machine import Machine, Progress
 from agentdeck.api.tasks import NewAgent, Preview
 from agentdeck.api.text import printable
 from agentdeck.api.work import name_list
-from agentdeck.config.load import load_config, untrusted_project_file
+from agentdeck.config.load import load_config
+from agentdeck.config.profile import Profile
 from agentdeck.git.command import Git, explained
 from agentdeck.git.hooks.filters import filters_in
 from agentdeck.git.layout import Checkout
@@ -32,9 +33,11 @@ from agentdeck.machine.away.exchange import place_of
 from agentdeck.machine.away.kit import kit_for, what_stays
 from agentdeck.machine.away.sending import send_commit
 from agentdeck.machine.names import check_name
+from agentdeck.machine.preflight import check_texts, project_warnings
 from agentdeck.profiles.catalog import find_profile
 from agentdeck.profiles.packing import Packer
 from agentdeck.profiles.survey import Survey
+from agentdeck.runner.place import can_be_covered, subdirectory_of
 from agentdeck.security.sandbox.known_paths import boundaries_for
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.stand_ins import StandIn, Ties, live_stand_ins
@@ -66,7 +69,6 @@ def plan_start(request: NewAgent) -> Plan:
     branch = branches.branch_name(request, config, repository.root)
     branches.check_branch(request, repository, branch)
     ticket, checkout = os.urandom(8).hex(), users_checkout(repository)
-    inner = directory.resolve().relative_to(repository.checkout).parts if repository.checkout else ()
     record = AgentRecord(
         name=request.name,
         repo=repo,
@@ -78,9 +80,11 @@ def plan_start(request: NewAgent) -> Plan:
         created=time.time(),
         prompt=request.prompt or None,
         checkout=str(checkout[0]) if checkout else None,
-        subdirectory="/".join(inner),
+        at_checkout=bool(checkout and can_be_covered(checkout[0], Profile())),  # for the user's hooks
+        subdirectory=subdirectory_of(directory, repository),
         ticket=ticket,
     )
+    check_texts(record)
     with explained("read your settings"):
         kit, settings = kit_for(repository)
         from_head = request.base is None and not branches.continues(request)
@@ -91,9 +95,7 @@ def plan_start(request: NewAgent) -> Plan:
             survey = Survey(profile, record, config, boundaries)
             agents, own = Packer(record.agent, survey, with_keys=bool(request.send_keys)).pack()
             kit, stays = replace(kit, agent=agents), [*stays, *own]
-    ignored = untrusted_project_file(repository.root)
-    warnings = (f"{ignored} is ignored, being new or changed. Read it, then run `agentdeck trust`.",)
-    return Plan(request, repository, record, kit, stays, warnings if ignored else ())
+    return Plan(request, repository, record, kit, stays, project_warnings(repository.root))
 
 
 def _follow_on(request: NewAgent, reference: str, repo: str) -> NewAgent:

@@ -1,0 +1,35 @@
+"""Takes the place of a machine that the user has forgotten, while stand-ins here still hold its agents' work."""
+
+from collections.abc import Callable
+from typing import NoReturn, cast
+
+from agentdeck.api.agent import Agent, Listing
+from agentdeck.api.errors import ErrorCode, Problem
+from agentdeck.api.machine import Machine
+from agentdeck.api.trash import Trash
+from agentdeck.client.away import Away
+
+
+class _Nowhere:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def list_agents(self) -> Listing:
+        return Listing([], [])
+
+    def list_trashed(self) -> list[Agent]:
+        return []
+
+    def tidy_trash(self, *, early: bool = False) -> Trash:
+        return Trash([], [], [])
+
+    def __getattr__(self, method: str) -> Callable[..., NoReturn]:
+        def refuse(*_: object, **__: object) -> NoReturn:
+            text = f"{self._name} is no longer one of your machines. `agentdeck machine add` adds it again."
+            raise Problem(ErrorCode.UNREACHABLE, text).as_error()
+
+        return refuse
+
+
+def forgotten(name: str) -> Machine:
+    return cast(Machine, Away(name, cast(Machine, _Nowhere(name))))
