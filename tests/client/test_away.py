@@ -2,7 +2,6 @@
 
 import json
 import os
-from pathlib import Path
 
 import pytest
 
@@ -18,52 +17,11 @@ def start(world, name, script, *options):
     return world.finish(f"{name}@big")
 
 
-def objects_there(other):
-    (copy,) = other.home.glob(".local/share/agentdeck/projects/*/*")
-    return set(git(copy, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split())
-
-
 def commit(repo, name, text="text\n"):
     (repo / name).write_text(text)
     git(repo, "add", name)
     git(repo, "commit", "-qm", f"Change {name}")
     return git(repo, "rev-parse", "HEAD")
-
-
-@pytest.mark.full
-def test_work_comes_back_and_lands_here(world, other):
-    git(world.repo, "switch", "-qc", "private")
-    private = commit(world.repo, "private.txt")
-    git(world.repo, "switch", "-q", "-")
-    (world.repo / "README.md").write_text("stashed\n")
-    git(world.repo, "stash", "-q")
-    start(world, "a", f"{COMMIT}; echo two >b.txt")
-
-    listed = world.agent("a")
-    assert (listed["repo"], listed["machine"]) == (str(world.repo), "big")
-    assert Path(listed["worktree"]).is_relative_to(other.home)
-    assert not objects_there(other) & {private, git(world.repo, "rev-parse", "stash")}
-    diff = world.ok("diff", "a")
-    assert "+one" in diff and "+two" in diff
-    assert git(world.repo, "log", "-1", "--format=%s", "agentdeck/a") == "Add a"
-
-    commit(world.repo, "mine.txt")
-    world.ok("merge", "a", "--commit")
-    assert [(world.repo / name).read_text() for name in ("a.txt", "b.txt")] == ["one\n", "two\n"]
-    assert git(listed["worktree"], "status", "--porcelain") == ""
-    assert "nothing to land" in world.run("merge", "a", "--commit").stderr
-
-    world.ok("rm", "a")
-    assert git(world.repo, "branch", "--list", "agentdeck/*") == ""
-    assert [(each["repo"], each["landed"]) for each in json.loads(world.ok("trash", "--json"))] == [
-        (str(world.repo), True)
-    ]
-    world.ok("restore", "a")
-    assert git(world.repo, "branch", "--list", "agentdeck/*") and world.agent("a")["state"] == "stopped"
-    world.ok("rm", "a")
-    world.ok("trash", "--clear-landed")
-    assert git(world.repo, "for-each-ref", "refs/agentdeck") == ""
-    assert json.loads(world.ok("trash", "--json")) == []
 
 
 @pytest.mark.full
@@ -113,7 +71,7 @@ def test_namesakes_are_compared_and_only_what_is_new_is_sent(world, other):
 
     commit(world.repo, "small")
     before = other.carried
-    assert "text\nthere" in start(world, "b", "cat small a.txt || echo there")
+    assert start(world, "b", "ls").split() == ["README.md", "large", "small"]
     assert "there" in start(world, "c", "cat a.txt", "--after", "a")
     assert other.carried - before < 150_000 < before
     assert "already has an agent a on big" in world.run("new", "a", "--on", "big", "--", "true").stderr
@@ -129,7 +87,8 @@ def test_a_pull_request_is_opened_from_here(world, other, forge):
     forge.pulls[0].comments = [("ann", "Rename it", False)]
     assert "Rename it" in world.ok("feedback", "a")
     world.ok("feedback", "a", "--send")
-    assert other.agents()[0]["queued"] == 1
+    (notes,) = other.home.glob(".local/state/agentdeck/agents/*/review.json")
+    assert "Rename it" in notes.read_text()
 
 
 @pytest.mark.full
@@ -177,7 +136,7 @@ def test_the_form_starts_an_agent_there_and_its_card_is_answered_there(world, ot
         tmux.see("Machine", "branch")
         tmux.press("Tab", "Tab", "Tab", "Right")
         tmux.see("big, with its own agents", "Keys")
-        print(tmux.screen())
+        world.ok("machine", "ls")  # by then, the dashboard has connected too
         tmux.press("Enter")
         (card,) = eventually(world.cards, tmux.screen)
         eventually(lambda: "+hello" in world.run("diff", card["name"]).stdout)

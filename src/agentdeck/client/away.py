@@ -115,6 +115,12 @@ class Away(Host):
         for plan in plans:
             yield start.start(self.far, plan, progress)
 
+    def version_warning(self, record: AgentRecord) -> str | None:
+        """It is asked after a start, which must not then look failed."""
+        with _unless_out_of_reach():
+            return self.far.version_warning(record)
+        return f"{self.name} did not say whether its version of {record.program} is safe."
+
     def add_repository(self, agent: Agent, directory: Path, progress: Progress) -> AgentRecord:
         if self.stand_in(agent):
             raise UserError(
@@ -187,6 +193,13 @@ class Away(Host):
         with _unless_out_of_reach():  # which the review has said
             observed = self.exchange(agent, stand_in).observed(review)
         return with_check(observed, stand_in, review)
+
+    def memory_additions(self, agent: Agent) -> tuple[str, ...]:
+        """It is asked in passing, as after a landing, which must not then look failed."""
+        with _unless_out_of_reach():
+            require_there(agent)
+            return self.far.memory_additions(agent)
+        return ()
 
     def run_check(self, agent: Agent, review: Review, progress: Progress) -> Check:
         if not (stand_in := self.stand_in(agent)):

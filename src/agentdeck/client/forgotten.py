@@ -1,4 +1,4 @@
-"""Takes the place of a machine that the user has forgotten, while stand-ins here still hold its agents' work."""
+"""Takes the place of a forgotten machine, for as long as stand-ins hold the work of its agents."""
 
 from collections.abc import Callable
 from typing import NoReturn, cast

@@ -14,7 +14,7 @@ from agentdeck.api.evidence import Check, Evidence
 from agentdeck.api.machine import Machine, Progress
 from agentdeck.api.review import Checkpoint, Review
 from agentdeck.api.text import printable, shorten
-from agentdeck.api.work import ABSENT, GITLINK
+from agentdeck.api.work import ABSENT, GITLINK, FileChange
 from agentdeck.git.command import explained
 from agentdeck.git.locks import exclusive
 from agentdeck.git.merge.refusals import require_merged
@@ -101,8 +101,7 @@ class Exchange:
 
     def observed(self, review: Review) -> Evidence:
         deleted = tuple(change for change in review.changed if change.mode == ABSENT)
-        own = Review(snapshots=review.snapshots, origins=(), results=(), base="", files=deleted)
-        return self._far.evidence(self._agent, own)
+        return self._far.evidence(self._agent, _for_there(review, review.top.tree, deleted))
 
     def run_check(self, review: Review, progress: Progress) -> Check:
         """It runs there, beside the agent's dependencies, on the result that was worked out here."""
@@ -114,7 +113,7 @@ class Exchange:
                 commit = store.temporary_commit(tree, top.head)
                 send_commit(self._far, self._place, self._checkout, commit, git=store)
         nested = tuple(change for change in review.changed if change.mode == GITLINK)
-        result = Review(snapshots=review.snapshots, origins=(), results=review.results, base="", files=nested)
+        result = _for_there(review, review.results[0], nested)
         told = self._far.run_check(self._agent, result, progress, command)
         output = told.output[-KEPT_OUTPUT:].encode(errors="replace").decode()
         check = replace(told, command=command, time=time.time(), trees=review.results, output=output)
@@ -152,6 +151,13 @@ class Exchange:
         if answer and answer != status.last_answer:
             answer = answer[:_MAX_ANSWER].encode(errors="replace").decode()
             self._directory.write_status(replace(status, last_answer=answer))
+
+
+def _for_there(review: Review, result: str, files: tuple[FileChange, ...]) -> Review:
+    """With no more of the user's repository than that machine needs."""
+    return Review(
+        snapshots=review.snapshots, origins=(review.top.head,), results=(result,), base="", files=files
+    )
 
 
 def with_check(observed: Evidence, stand_in: StandIn, review: Review) -> Evidence:
