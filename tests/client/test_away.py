@@ -140,7 +140,6 @@ def test_the_form_starts_an_agent_there_and_its_card_is_answered_there(world, ot
         tmux.press("Enter")
         (card,) = eventually(world.cards, tmux.screen)
         eventually(lambda: "+hello" in world.run("diff", card["name"]).stdout)
-        print(tmux.screen())
     world.ok("approve", card["id"])
     assert not (world.config.parent / "projects").exists()
     assert any(
