@@ -10,6 +10,7 @@ from benchmarks.figures import HEADING
 from benchmarks.grants import grants
 from benchmarks.history import history
 from benchmarks.projects import projects
+from benchmarks.machines import machines
 from benchmarks.prompts import prompts
 from benchmarks.proxy import proxy
 from benchmarks.repository import repository
