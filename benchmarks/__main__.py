@@ -9,8 +9,8 @@ from benchmarks.dependencies import dependencies
 from benchmarks.figures import HEADING
 from benchmarks.grants import grants
 from benchmarks.history import history
-from benchmarks.projects import projects
 from benchmarks.machines import machines
+from benchmarks.projects import projects
 from benchmarks.prompts import prompts
 from benchmarks.proxy import proxy
 from benchmarks.repository import repository
@@ -21,7 +21,19 @@ from benchmarks.terminal import hidden, terminal
 from benchmarks.trace import trace
 
 _QUICK = (terminal, startup, sandbox, proxy, grants, crowd, fetch, runner)
-_OTHERS = (hidden, prompts, directory, backends, agents, repository, dependencies, projects, history, trace)
+_OTHERS = (
+    hidden,
+    prompts,
+    directory,
+    backends,
+    agents,
+    repository,
+    dependencies,
+    projects,
+    history,
+    trace,
+    machines,
+)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _QUICK + _OTHERS}
 
 
