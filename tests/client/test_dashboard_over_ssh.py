@@ -1,11 +1,13 @@
 """The dashboard with an agent on another machine, over a real sshd."""
 
 import random
+import re
 import subprocess
 import sys
 import threading
 import time
 import urllib.request
+from contextlib import suppress
 
 import pytest
 
@@ -13,6 +15,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.requests import Scope
 from agentdeck.client.fleet import Fleet
 from agentdeck.machine.local import LocalMachine
+from agentdeck.tui.panes.inbox import DOUBLE_PRESS_SECONDS
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import is_running
 
@@ -29,6 +32,7 @@ def test_a_day_with_another_machine(world, other, dashboard):
         other.world.new("b", f"read; cat {note}; cat")
     deck = dashboard()
     deck.see("● up", "a@big", ":8123→:6")
+    deck.until(lambda: re.search(r"\d% [1-9]\d*M", deck.screen()), "the load")
     port = world.agent("a")["ports"][0]["host"]
     assert urllib.request.urlopen(f"http://127.0.0.1:{port}/README.md", timeout=DEADLINE).read() == b"hello\n"
 
@@ -48,7 +52,8 @@ def test_a_day_with_another_machine(world, other, dashboard):
     eventually(lambda: told.exists() and told.read_text() == f"big b {request['id']}\n")
     deck.command("a")
     deck.see("b@big wants to read")
-    deck.until(lambda: time.sleep(1) or deck.send("y") or "allowed" in deck.screen())
+    # A key that comes too soon is refused, and so is one that is held down.
+    deck.until(lambda: "allowed" in deck.screen() or deck.send("y") or time.sleep(2 * DOUBLE_PRESS_SECONDS))
     world.see("b", "the plan")
 
     world.ok("allow", "a", "--read", "~/docs")
@@ -93,7 +98,7 @@ def test_an_answer_that_is_cut_off_happens_once_or_not_at_all(world, other):
     chance, notes = random.Random(1), [other.world.write(f"d{n}/note", f"note {n}\n") for n in range(6)]
     with other.logged_in():
         other.world.new("a", f"cat {' '.join(map(str, notes))}")
-    fleet, cuts = Fleet(LocalMachine()), 0
+    fleet = Fleet(LocalMachine())
     for note in notes:
 
         def waiting(note=note):
@@ -104,10 +109,8 @@ def test_an_answer_that_is_cut_off_happens_once_or_not_at_all(world, other):
         agent, (request,) = eventually(lambda: (found := waiting()) and found[1] and found)
         cut = threading.Timer(chance.uniform(0, 0.01), other.cut)
         cut.start()
-        try:
+        with suppress(UserError):
             fleet.answer(agent, request.id, allow=True, scope=Scope.AGENT)
-        except UserError:
-            cuts += 1
         cut.join()
         agent, still = eventually(waiting)
         assert bool(still) != any(grant.target == str(note) for grant in agent.status.grants)

@@ -46,7 +46,7 @@ class LoadMeter:
 
     def load_of(self, agent: Agent) -> Load | None:
         sample = self._samples.get(_runner(agent))
-        return sample.load if sample else None
+        return sample.load if sample and sample.load.memory else None  # none if its machine did not say
 
     def follow(self, agents: Sequence[Agent]) -> None:
         self._agents = list(filter(_runner, agents))
@@ -80,9 +80,10 @@ class LoadMeter:
         self._samples = {key: old for key, old in self._samples.items() if now - old.time < _KEPT_SECONDS}
         for agent, (cpu_seconds, memory) in zip(agents, found, strict=True):
             before = self._samples.get(_runner(agent))
+            before = before if before and before.load.memory else None
             share = (cpu_seconds - before.cpu_seconds) / max(now - before.time, 0.001) if before else 0
             load = Load(max(0, round(share * 100)), memory)
-            changed |= not before or load != before.load
+            changed |= load != before.load if before else bool(memory)
             self._samples[_runner(agent)] = _Sample(now, cpu_seconds, agent.status.state, load)
         self._sampling = False
         if changed:
