@@ -91,6 +91,8 @@ class Context:
 
     def open_dialog(self, dialog: "Widget") -> None:
         self.close_dialog()
+        if self.toast and not self.toast.failure:  # it would cover what the dialog asks
+            self.dismiss_toast()
         self.dialog = dialog
         self.display.add(dialog)
         self.update_soon()

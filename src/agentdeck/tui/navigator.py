@@ -110,6 +110,8 @@ class Navigator:
             self._before_inbox = None
             if not had_inbox:
                 self._borrowed_inbox = inbox
+        elif oldest:
+            self._workspace.make_room_for_prompt()
         if not on_trip:
             self.leaving(origin)
         self._landing, self._jumped_to = self.here(), agent.key

@@ -17,6 +17,7 @@ from agentdeck.tui.state.layout import Content, Divider, Layout, Node, Pane, Pan
 _TOOL_ROWS = 13
 # Columns and rows, with the border. A pane that would open with less is zoomed.
 _USABLE_SIZES = {PaneKind.SHELL: (72, 16), PaneKind.REVIEW: (80, 20)}
+_PROMPT_SIZE = (40, 16)  # in less, agents hide some of their choices
 _LEAST_TOOL_WIDTH = 44
 
 
@@ -160,8 +161,11 @@ class Workspace:
         self.show_in(self.layout.focus, content)
         self._zoom_if_cramped()
 
-    def _zoom_if_cramped(self) -> None:
-        width, height = _USABLE_SIZES.get(self.focused.content.view, (0, 0))
+    def make_room_for_prompt(self) -> None:
+        self._zoom_if_cramped(_PROMPT_SIZE)
+
+    def _zoom_if_cramped(self, size: tuple[int, int] | None = None) -> None:
+        width, height = size or _USABLE_SIZES.get(self.focused.content.view, (0, 0))
         box = self.focused.box
         if box.width < min(width, self.area.width) or box.height < min(height, self.area.height):
             self.apply(zoomed=True)

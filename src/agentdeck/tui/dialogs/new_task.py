@@ -13,7 +13,7 @@ from agentdeck.tui.context import WHEEL_LINES, Context
 from agentdeck.tui.dialogs.card import entry_lines
 from agentdeck.tui.dialogs.completion import Completer
 from agentdeck.tui.dialogs.writing import WritingDialog
-from agentdeck.tui.engine.drawing import Line, Span, fit, joined, scrolled, tint, width_of, wrap
+from agentdeck.tui.engine.drawing import Line, Span, clip, fit, joined, scrolled, tint, width_of, wrap
 from agentdeck.tui.engine.events import Key, Pointer
 from agentdeck.tui.engine.pens import bold, pill
 from agentdeck.tui.engine.text_editor import TextEditor
@@ -43,6 +43,8 @@ _MARGIN, _SHORT_MARGIN = 14, 9
 _LEAST_WIDTH_FOR_PAIRS = 70
 _LEAST_TASK_ROWS, _MOST_TASK_ROWS = 2, 12
 _PREVIEW_ROWS = 7  # what a growing task leaves for it
+_BRIEF_PREVIEW_ROWS = 3  # what it writes, reads and reaches
+_LEAST_FIELD_ROWS = 5  # that the brief preview leaves
 _MAX_NOTE_LINES = 5
 _MAX_PREVIEW_CHARACTERS = 4000  # of one line, which may hold a long task
 
@@ -310,13 +312,20 @@ class NewTaskDialog(WritingDialog):
             for line in wrap(text.replace("\n", " "), pen, width - 4)[:_MAX_NOTE_LINES]
         ]
 
-    def _preview_lines(self, width: int) -> list[Line]:
-        styles, lines = self.styles, list[Line]()
-        for label, text in self._preview.lines:
+    def _preview_lines(self, width: int, entries: int | None = None, *, wrapped: bool = True) -> list[Line]:
+        """Below a rule. There are none if the form is too narrow."""
+        if width <= 40 or not self._preview.lines:
+            return []
+        styles, room = self.styles, width - _MARGIN - 3
+        lines: list[Line] = [[(f"  {'─' * (width - 4)}", styles.border)]]
+        for label, text in self._preview.lines[:entries]:
             shown = self._draft.shortened(text[:_MAX_PREVIEW_CHARACTERS])
             if len(text) > _MAX_PREVIEW_CHARACTERS:
                 shown += "…"
-            for number, line in enumerate(wrap(shown, styles.text, width - _MARGIN - 3)):
+            parts = wrap(shown, styles.text, room)
+            if len(parts) > 1 and not wrapped:
+                parts = [clip([*parts[0], (" …", styles.text)], room)]
+            for number, line in enumerate(parts):
                 lines.append([(f"  {'' if number else label:<{_MARGIN - 1}}", styles.muted), *line])
         return lines
 
@@ -335,25 +344,29 @@ class NewTaskDialog(WritingDialog):
 
     def body(self, width: int, height: int) -> Sequence[Line]:
         self.caret = None
-        notes, preview = self._notes(width), self._preview_lines(width) if width > 40 else []
+        notes, preview = self._notes(width), self._preview_lines(width)
         card = self._card_rows(width)
         needed = len(card) + len(notes)
-        rows = self._field_rows(width, height, needed + bool(card) + len(preview) + bool(preview), needed)
+        rows = self._field_rows(width, height, needed + bool(card) + len(preview), needed)
         if card and height > len(rows) + needed:
             rows.append(_Row(()))
         rows += card
-        rule = [[(f"  {'─' * (width - 4)}", self.styles.border)]] if preview else []
-        whole = [*rows, *map(_Row, (*notes, *rule, *preview))]
+        whole = [*rows, *map(_Row, (*notes, *preview))]
         if self._scrolled_by:
             top = self._scrolled_by = min(self._scrolled_by, max(len(whole) - height, 0))
             shown, hidden = whole[top : top + height], whole[top + height :]
-        else:  # the active field is in view, and so are the warnings
-            room = min(len(rows), max(height - len(notes), min(height, _LEAST_TASK_ROWS)))
+        else:  # the active field is in view, and so are the warnings and the preview's beginning
+            brief = self._preview_lines(width, _BRIEF_PREVIEW_ROWS, wrapped=False)
+            fits = len(rows) + len(notes) + len(self._preview_lines(width, _BRIEF_PREVIEW_ROWS)) <= height
+            if fits or len(notes) + len(brief) + _LEAST_FIELD_ROWS > height:
+                brief = []
+            room = min(len(rows), max(height - len(notes) - len(brief), min(height, _LEAST_TASK_ROWS)))
             last_of_field = max(number for number, row in enumerate(rows) if self._field in row.fields)
             on_last_field = self._field == self._draft.fields()[-1]
             top = scrolled(len(rows) if on_last_field else 0, last_of_field, room, len(rows))
             end = len(rows) + height - room
-            shown = [*rows[top : top + room], *whole[len(rows) : end]]
+            below = [*map(_Row, (*notes, *brief))] if brief else whole[len(rows) : end]
+            shown = [*rows[top : top + room], *below]
             hidden = [*rows[top + room :], *whole[end:]]
         self._rows_shown, self._rows_below = shown, len(hidden)
         cut_off = {row.entry for row in hidden}

@@ -84,7 +84,7 @@ def _evidence(column: Column, styles: Styles) -> list[Line]:
     ]
     if column.review and not lines:
         lines.append([("No test, lint or build ran.", styles.muted)])
-    for verb, what in (("reached", evidence.hosts), ("granted", evidence.paths)):
+    for verb, what in (("reached", evidence.hosts), ("granted", [*map(parts.short_grant, evidence.paths)])):
         if what:
             lines.append([(f"{verb} ", styles.muted), (", ".join(what), styles.text)])
     return lines

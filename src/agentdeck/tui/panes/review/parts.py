@@ -120,7 +120,7 @@ def evidence_lines(evidence: Evidence, width: int, styles: Styles, check_hint: L
         for mark, command, end in evidence_items(evidence, styles)
     ]
     own = blocks.pop(0) if evidence.check else [[space, *check_hint]]
-    reach = [("reached", evidence.hosts), ("granted", [_short_grant(path) for path in evidence.paths])]
+    reach = [("reached", evidence.hosts), ("granted", [short_grant(path) for path in evidence.paths])]
     return [
         heading("Your check", width, styles),
         *own,
@@ -139,7 +139,7 @@ def evidence_lines(evidence: Evidence, width: int, styles: Styles, check_hint: L
     ]
 
 
-def _short_grant(grant: str) -> str:
+def short_grant(grant: str) -> str:
     kind, _, path = grant.partition(" ")
     return f"{kind} {labels.home_relative(path)}"
 
