@@ -31,6 +31,14 @@ def providers(world, model, monkeypatch):
 
 
 @BOTH
+def test_a_message_arrives_as_soon_as_it_is_ready(world, model, agent):
+    world.ok("new", "a", "--agent", agent)
+    eventually(lambda: (shown := world.agent("a"))["state"] == "idle" and not shown["guessed"], timeout=90)
+    world.ok("send", "a", "hello", "--enter")
+    world.see("a", GREETING)
+
+
+@BOTH
 def test_ask_approve_finish_resume_interrupt_and_fail(world, model, agent):
     mode = ["--permission-mode", "ask"] if agent == "qwen" else []
     world.ok("new", "a", "--agent", agent, "--prompt", "run: env > made.txt", *mode)

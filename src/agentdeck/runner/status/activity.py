@@ -73,6 +73,7 @@ class Activity:
         self._title_settled = Throttle(self._come_to_rest)
         self._screen: RuleMatch | None = None
         self._interrupted = self._guessed_busy = False
+        self._is_loading = False  # its first title says "at rest", but its screen does not yet
         self._failure: str | None = None
 
     @property
@@ -92,7 +93,7 @@ class Activity:
         age = time.monotonic() - self._started
         if self.reads_lines:
             return age < _SLOWEST_START_SECONDS and not self._waits_for_a_line()
-        return age < _FIRST_REPORT_SECONDS
+        return age < (_SLOWEST_START_SECONDS if self._is_loading else _FIRST_REPORT_SECONDS)
 
     def own_prompt(self, *, by_screen: bool = True) -> str | None:
         """What it asks at this very moment. The screen is ahead of any report."""
@@ -153,7 +154,7 @@ class Activity:
         if report.state == "working" and not self._is_in_turn():
             self.turns += 1
             self._mark_start_of_turn()
-        self._has_reported = True
+        self._has_reported, self._is_loading = True, False
         self._reporting_job = self._foreground_job()
         self._records = apply_report(self._records, report)
         self._changed()
@@ -264,11 +265,16 @@ class Activity:
         is_silent = self._profile.status == "progress" and not self._root_state()
         if is_silent and reading and reading.state == "idle":
             self._follow(reading)
+        elif self._is_loading:
+            self._come_to_rest()
 
     def _come_to_rest(self) -> None:
         """A title does not say how a turn ended. The user's keys and the screen do."""
-        if self._root_state() == "working" and not self._interrupted:
-            reading = match_rules(self._profile.screens, self.read_screen())
+        reading = match_rules(self._profile.screens, self.read_screen())
+        can_look_ready = any(rule.state == "idle" for rule in self._profile.screens)
+        if not self._has_reported and can_look_ready and (not reading or reading.state == "working"):
+            self._is_loading = True
+        elif self._root_state() == "working" and not self._interrupted:
             failed = reading and reading.state == "error"
             self._take(
                 StatusReport("error", message=reading.text) if reading and failed else StatusReport("done")
