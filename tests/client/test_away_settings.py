@@ -39,6 +39,9 @@ def test_a_real_agent_has_its_settings_and_after_one_answer_its_key(world, model
     hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": str(hook)}]}]}
     world.write(".claude/settings.json", json.dumps({"hooks": hooks}))
 
+    world.write(world.repo / "CLAUDE.local.md", "And the dugong.\n")
+    world.write(world.repo / "AGENTS.override.md", "And the dugong.\n")
+
     said = world.run("new", "bare", "--on", "big", "--agent", agent).stderr
     assert "login" in said and "--send-keys" in said, said
     assert not found_there(other, real_agents.API_KEY)
@@ -48,7 +51,7 @@ def test_a_real_agent_has_its_settings_and_after_one_answer_its_key(world, model
     world.ok("new", "a", "--on", "big", "--send-keys", *task)
     eventually(lambda: world.agent("a")["last_answer"] == FINISHED, lambda: world.screen("a"), timeout=120)
     assert "made.txt" in world.ok("diff", "a")
-    words = ["walrus", "narwhal", "orca" if agent == "claude" else "manatee"]
+    words = ["walrus", "narwhal", "dugong", "orca" if agent == "claude" else "manatee"]
     assert [word for word in words if word in str(model.requests)] == words
     assert not found_there(other, REFRESH)
     assert not os.path.exists(other.home / f".{agent}/skills")

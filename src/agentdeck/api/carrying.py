@@ -29,6 +29,7 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
     repo: str
     entries: tuple[str, ...]  # the files and directories that the profile copies
     files: dict[str, CarriedFile]
+    project_files: dict[str, CarriedFile]  # its own that git does not have, from the top of the checkout
     variables: dict[str, str]
 
 

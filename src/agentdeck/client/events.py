@@ -308,6 +308,8 @@ class _Subscription:
         except UserError as error:
             self._unreadable = [Problem(ErrorCode.UNREADABLE, str(error))]
             return
+        except OSError:  # as when no descriptor is free; the next rescan tries again
+            return
         for name in [name for name, feed in self._others.items() if others.get(name) is not feed.remote]:
             feed = self._others.pop(name)
             feed.close()

@@ -21,12 +21,14 @@ from agentdeck.profiles.settings_files import CarriedProfile, dump, own_path, pa
 from agentdeck.system import paths
 from agentdeck.system.documents import read_cache, write_document
 from agentdeck.system.files import make_private_dir, write_atomically
+from agentdeck.system.nofollow import replace_file
 
 _FORMAT = 1
 
 
 class _Index(Struct):
     entries: tuple[str, ...] = ()
+    project_files: tuple[str, ...] = ()
     variables: dict[str, str] = {}
 
 
@@ -51,16 +53,26 @@ def carried_variables(repo: Path, name: str | None) -> dict[str, str]:
 
 def keep_settings(repo: Path, profile: Profile, settings: AgentSettings) -> None:
     """Files that have not changed stay as they are, since running agents see them."""
-    if any(PurePath(name).is_absolute() or ".." in PurePath(name).parts for name in settings.files):
+    if any(
+        PurePath(name).is_absolute() or ".." in PurePath(name).parts
+        for name in (*settings.files, *settings.project_files)
+    ):
         raise UserError("A file among the settings lies outside the home.")
     place = _place(repo, settings.profile)
     home, kept = place / "home", set[Path]()
     make_private_dir(home)
     moved = {settings.repo: str(repo), settings.home: str(paths.home())}
     old_paths = re.compile(b"(?:%s)(?![\\w.-])" % b"|".join(re.escape(os.fsencode(each)) for each in moved))
+
+    def with_paths_here(content: bytes) -> bytes:
+        return old_paths.sub(lambda found: os.fsencode(moved[os.fsdecode(found[0])]), content)
+
+    for name in set(_index(repo, settings.profile).project_files).difference(settings.project_files):
+        (repo / name).unlink(missing_ok=True)
+    for name, file in settings.project_files.items():
+        replace_file(repo / name, with_paths_here(file.content), 0o700 if file.is_program else 0o600)
     for name, file in settings.files.items():
-        content = old_paths.sub(lambda found: os.fsencode(moved[os.fsdecode(found[0])]), file.content)
-        content = _joined(name, content, own_path(profile, name))
+        content = _joined(name, with_paths_here(file.content), own_path(profile, name))
         kept.add(target := home / name)
         with suppress(OSError):
             if target.read_bytes() == content and os.access(target, os.X_OK) == file.is_program:
@@ -75,7 +87,8 @@ def keep_settings(repo: Path, profile: Profile, settings: AgentSettings) -> None
                 _copy_own(source, target)
     for path in set(_files_below(home)) - kept:
         path.unlink()
-    write_document(place / "index.json", _Index(settings.entries, settings.variables), version=_FORMAT)
+    index = _Index(settings.entries, tuple(settings.project_files), settings.variables)
+    write_document(place / "index.json", index, version=_FORMAT)
 
 
 def _joined(name: str, sent: bytes, own: Path) -> bytes:

@@ -6,7 +6,8 @@ Other secrets go only if the user has said so.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from agentdeck.security.credentials.recognition import is_secret
 from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import within_any
 from agentdeck.system import paths
+from agentdeck.system.nofollow import read_regular
 
 MAX_BYTES = 4 << 20  # of one file or directory that the profile copies
 _SHARED_SKILLS = ".agents/skills"  # an agent that reads them in a project reads the home's too
@@ -43,8 +45,8 @@ class Packer:
         accounts = {login.account.file for login in self._profile.logins if login.account}
         self._logins |= accounts.difference(*(group.files for group in self._profile.settings))
 
-    def pack(self) -> tuple[AgentSettings, list[str]]:
-        """Also returns a phrase for each kind of thing that stays."""
+    def pack(self, in_project: Sequence[str]) -> tuple[AgentSettings, list[str]]:
+        """`in_project` are its files in the checkout. Also returns phrases for what stays."""
         home, state = paths.home(), copy_of_settings(self._sources, self._sources.repo)
         files: dict[str, CarriedFile] = {}
         entries, logins = [], []
@@ -68,6 +70,7 @@ class Packer:
             repo=str(self._sources.repo),
             entries=tuple(entries),
             files=files,
+            project_files=dict(self._in_project(in_project)),
             variables=variables if self._with_keys else {},
         )
         keys = [*dict.fromkeys((*self._secrets, *(() if self._with_keys else variables)))]
@@ -82,6 +85,19 @@ class Packer:
         if named := [paths.home_relative(path) for path in self._named if not within_any(path, sent)]:
             stays.append(f"files that its settings name ({name_list(named, 5)})")
         return settings, stays
+
+    def _in_project(self, names: Sequence[str]) -> Iterator[tuple[str, CarriedFile]]:
+        """No link is followed here, since a repository or a sandbox may have made it."""
+        room = MAX_BYTES
+        for name in names:
+            path, content = self._sources.project / name, b"\0"
+            with suppress(OSError):
+                content = read_regular(path, room + 1)
+            if b"\0" in content or len(content) > room or name != storable(name) or self._is_closed(path):
+                self._unfit.append(storable(name))
+            else:
+                room -= len(content)
+                yield name, self._file(f"./{name}", content, os.access(path, os.X_OK))
 
     def _below(self, entry: str) -> list[tuple[str, bytes, bool]]:
         """Each file's name, its content and whether it is a program. Nothing, if they are too many."""

@@ -278,7 +278,7 @@ class Workspace:
                 common_dir=str(source.common_dir),
                 start=source.commit,
                 partial=any(key.endswith((".promisor", ".partialclone")) for key, _ in settings),
-                sparse=is_true(dict(own).get("core.sparsecheckout")),
+                sparse=is_true(dict(own).get("core.sparsecheckout")) and not self._record.stand_in,
                 branch=branch.name or None,
                 continued=bool(branch.commit),
                 found_at=branch.found_at,

@@ -23,6 +23,7 @@ from agentdeck.git.settings import Settings, carried_over, read_settings
 from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.git.worktree.private import users_rule_files
 from agentdeck.security.credentials.recognition import find_secrets, is_secret
+from agentdeck.security.policy.boundaries import within
 from agentdeck.system.paths import home_relative
 
 # What means the same there. A key that is in neither list stays, and is named.
@@ -97,12 +98,17 @@ def _has_secret(name: str, value: Any) -> bool:
     return isinstance(value, str) and (is_secret(name, value) or bool(find_secrets(value, "command.sh")))
 
 
-def what_stays(repository: Repository, commit: str, settings: list[str], *, from_head: bool) -> list[str]:
+def what_stays(
+    repository: Repository, commit: str, settings: list[str], sent: list[str], *, from_head: bool
+) -> list[str]:
     """A phrase for each thing that an agent here would get or could ask for."""
     git, stays = Git(repository.git_dir), []
     if checkout := users_checkout(repository):
         with suppress(UserError):
-            uncommitted, ignored = left_behind(Git(checkout[1], checkout[0]))
+            uncommitted, ignored = (
+                [name for name in names if not any(within(each, name.rstrip("/")) for each in sent)]
+                for names in left_behind(Git(checkout[1], checkout[0]))
+            )
             if uncommitted and from_head:
                 stays.append(f"uncommitted changes ({name_list(uncommitted, 5)})")
             if ignored:

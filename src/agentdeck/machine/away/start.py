@@ -26,6 +26,7 @@ from agentdeck.git.repository import Repository, discover, resolve_base
 from agentdeck.git.settings import read_settings
 from agentdeck.git.sync.mirror import SHOWN
 from agentdeck.git.worktree.ignored_files import users_checkout
+from agentdeck.git.worktree.local_files import local_files
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine import branches
 from agentdeck.machine.away import trash
@@ -87,14 +88,15 @@ def plan_start(request: NewAgent) -> Plan:
     check_texts(record)
     with explained("read your settings"):
         kit, settings = kit_for(repository)
-        from_head = request.base is None and not branches.continues(request)
-        stays = what_stays(repository, commit, settings, from_head=from_head)
+        own, in_project = list[str](), list[str]()
         if record.agent:
             profile, files = find_profile(record.agent, repository.root), config.sandbox.files
-            boundaries = boundaries_for((*files.hide, *files.deny))
-            survey = Survey(profile, record, config, boundaries)
-            agents, own = Packer(record.agent, survey, with_keys=bool(request.send_keys)).pack()
-            kit, stays = replace(kit, agent=agents), [*stays, *own]
+            survey = Survey(profile, record, config, boundaries_for((*files.hide, *files.deny)))
+            in_project = local_files(*checkout, profile.local) if checkout else []
+            agents, own = Packer(record.agent, survey, with_keys=bool(request.send_keys)).pack(in_project)
+            kit = replace(kit, agent=agents)
+        from_head = request.base is None and not branches.continues(request)
+        stays = [*what_stays(repository, commit, settings, in_project, from_head=from_head), *own]
     return Plan(request, repository, record, kit, stays, project_warnings(repository.root))
 
 
