@@ -20,7 +20,7 @@ from agentdeck.tui.panes.terminal.copy_mode import CopyMode
 from agentdeck.tui.panes.terminal.link import TerminalLink
 from agentdeck.tui.panes.terminal.reflow import reflow
 from agentdeck.tui.state.layout import Content, PaneKind
-from agentdeck.tui.theme import labels
+from agentdeck.tui.theme import badges, labels
 
 _TITLE_TRIM, _LABEL_GAP = 6, 3
 
@@ -191,8 +191,10 @@ class TerminalPane(PaneWidget, RowCanvas):
                 (" ", styles.text),
                 *labels.marked_name(agent, styles, self.title_pen, room - 2),
             ], ()
-        for part in filter(None, (record.program, record.branch)):
-            detail = [(f" · {part}", styles.muted)]
+        details = [[(f" · {part}", styles.muted)] for part in (record.program, record.branch) if part]
+        if agent.pull_request:  # the sidebar may be folded
+            details.insert(0, [(" · ", styles.muted), *badges.pull_request(agent.pull_request, styles)])
+        for detail in details:
             spare -= width_of(detail)
             if spare >= 0:
                 title += detail
