@@ -33,3 +33,17 @@ need_wheels() {
   done
   echo "$wanted" >"$house/.installed"
 }
+
+# With no constraints, as a user installs it: the pinned cryptography has no wheel for Intel Macs.
+need_mac_wheels() {
+  local house=$root/.tools/mac-wheels wanted processor
+  wanted=$(cksum <pyproject.toml)
+  [ "$(cat "$house/.installed" 2>/dev/null)" != "$wanted" ] || return 0
+  say "downloading wheels for macOS into $house"
+  rm -rf "$house"
+  for processor in arm64 x86_64; do
+    "$venv/bin/python" -I -m pip download --quiet --disable-pip-version-check --python-version 3.13 \
+      --platform "macosx_13_0_$processor" --only-binary :all: --dest "$house" . >&2 </dev/null
+  done
+  echo "$wanted" >"$house/.installed"
+}

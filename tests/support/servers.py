@@ -65,11 +65,15 @@ class Beyond(Server):
         self.targets.append(read_head(client).split()[1].decode())
         with dial(self._port) as server:
             client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            while True:
-                for source in select.select([client, server], [], [])[0]:
-                    if not (data := source.recv(65536)):
-                        return
-                    (server if source is client else client).sendall(data)
+            splice(client, server)
+
+
+def splice(client, server):
+    while True:
+        for source in select.select([client, server], [], [])[0]:
+            if not (data := source.recv(65536)):
+                return
+            (server if source is client else client).sendall(data)
 
 
 def echo(sock):

@@ -277,6 +277,15 @@ class Machine(Protocol):
 
     # Running agents for another machine, which has their repository.
 
+    def reserve(self, place: Place, name: str, memory: int, progress: Progress) -> None:
+        """Comes before all other calls for a new agent. A cluster makes its pod."""
+
+    def release(self, place: Place) -> None:
+        """Undoes `reserve`, unless it has come to `create`."""
+
+    def stay_up(self) -> None:
+        """A pod whose agent has ended lasts for a few seconds more."""
+
     def open_project(self, place: Place, kit: Kit) -> Path:
         """Makes an empty copy of the repository unless there is one. Returns its directory."""
 

@@ -25,4 +25,4 @@ def serve(stdio: bool, pod: bool) -> None:
     elif sys.stdin.isatty():
         raise UserError("`serve --stdio` is for another agentdeck to run, through a pipe.")
     else:
-        streams.serve()
+        streams.serve_here()

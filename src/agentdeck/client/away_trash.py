@@ -11,8 +11,7 @@ from pathlib import Path
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
-from agentdeck.api.trash import Removed, Trash, Trashed
-from agentdeck.api.work import name_list
+from agentdeck.api.trash import Removed, Trash, Trashed, require_accepted
 from agentdeck.client.host import Host, is_only_saved
 from agentdeck.config.load import load_config
 from agentdeck.machine.away import trash
@@ -119,12 +118,7 @@ class AwayTrash(Host):
         if not stand_in.directory.path.exists():
             return lost
         losses = trash.assess(stand_in)[1]
-        if accepted is not None and not set(losses) <= set(accepted):
-            name = agent.record.name
-            raise UserError(
-                f"Deleting {name} would lose: {name_list(losses)}.\n"
-                f"`agentdeck restore {name}` brings it back. To delete it all the same, add --force."
-            )
+        require_accepted(agent, losses, accepted)
         trash.delete(stand_in)
         return list(dict.fromkeys((*losses, *lost)))
 

@@ -49,7 +49,7 @@ def check_new_name(name: str, address: Address | None = None) -> None:
             f'"{printable(shorten(name, 60))}" cannot name a machine. Use up to 40 small letters, digits and'
             f' hyphens, and not "{THIS_MACHINE}".'
         )
-    if (added := read_machines().get(name)) and not (address and address.ssh and address.ssh == added.ssh):
+    if (added := read_machines().get(name)) and not (address and address.label == added.label):
         raise UserError(
             f"There is a machine called {name} already. `agentdeck machine rm {name}` forgets it."
         )

@@ -12,7 +12,7 @@ from agentdeck.api.errors import ErrorCode, Problem, UserError
 from agentdeck.api.fleet import Address, MachineState, Reach
 from agentdeck.api.machine import Machine
 from agentdeck.api.vetting import check_room, size_of, vetted
-from agentdeck.client import registry, translation
+from agentdeck.client import cluster, registry, translation
 from agentdeck.client.away import Away
 from agentdeck.client.line import Line
 from agentdeck.client.ssh import serve_command
@@ -28,9 +28,9 @@ class RemoteMachine:
         self.name = name
         self.address = address
         self._heard = registry.recall(name)
-        self.line = Line(
-            partial(serve_command, address, may_ask=may_ask), may_ask=may_ask, ahead=self._heard.ahead
-        )
+        over_ssh = partial(serve_command, address, may_ask=may_ask)
+        command = partial(cluster.serve_command, name) if address.cluster else over_ssh
+        self.line = Line(command, may_ask=may_ask, ahead=self._heard.ahead)
 
     @cached_property
     def machine(self) -> Machine:

@@ -30,12 +30,14 @@ def connect_through(variable: str) -> Machine:
     return cast(Machine, _ServedMachine(line.connect()))
 
 
-def serve() -> None:
-    """Returns once the client has gone and the calls that it began are finished."""
+def serve_here() -> None:
     from agentdeck.machine.local import LocalMachine
 
-    machine = LocalMachine()
+    serve(LocalMachine())
 
+
+def serve(machine: Machine, on_parting: Callable[[], None] = lambda: None) -> None:
+    """Returns once the client has gone and the calls that it began are finished."""
     working: set[threading.Thread] = set()
 
     def begun(method: str) -> None:
@@ -58,6 +60,7 @@ def serve() -> None:
     Channels(incoming, outgoing, attend).run()
     os.close(incoming)
     os.close(outgoing)
+    on_parting()
     while unfinished := list(working):
         unfinished[0].join()
         working.discard(unfinished[0])

@@ -162,8 +162,10 @@ def _is_there(far: Machine, stand_in: StandIn) -> bool:
 def start(far: Machine, plan: Plan, progress: Progress) -> Agent:
     """If the link is lost, the stand-in stays, since the agent may have started."""
     stand_in = _make_stand_in(plan, progress)
-    asked = False
+    place, asked = place_of(stand_in), False
     try:
+        memory = load_config(plan.repository.root).sandbox.limits.memory_bytes
+        far.reserve(place, plan.record.name, memory, progress)
         checkout = Workspace.open(stand_in.directory.git).checkouts[0]
         request = furnish(far, stand_in, checkout, plan.kit, plan.request, checkout.record.start, progress)
         asked = True
@@ -172,6 +174,7 @@ def start(far: Machine, plan: Plan, progress: Progress) -> Agent:
         with suppress(UserError, OSError):
             if not (asked and _is_there(far, stand_in)):
                 trash.discard(stand_in)
+                far.release(place)
         raise
 
 

@@ -11,9 +11,21 @@ if TYPE_CHECKING:
 
     from agentdeck.api.agent import Agent
     from agentdeck.api.carrying import Kit, Place, WorkThere
+    from agentdeck.api.machine import Progress
 
 
 class Hosting:
+    def reserve(self, place: Place, name: str, memory: int, progress: Progress) -> None:
+        """Agents share this machine, so there is nothing to set aside."""
+
+    def release(self, place: Place) -> None:
+        pass
+
+    def stay_up(self) -> None:
+        from agentdeck.machine.pod import stay_up
+
+        stay_up()
+
     def open_project(self, place: Place, kit: Kit) -> Path:
         from agentdeck.machine.hosting.projects import open_project
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
-from agentdeck.api.trash import Trash, Trashed
-from agentdeck.api.work import name_list
+from agentdeck.api.trash import Trash, Trashed, require_accepted
 from agentdeck.config.load import load_config
 from agentdeck.git.command import explained
 from agentdeck.machine.trash.losses import assess
@@ -67,11 +66,7 @@ def expire_in_passing() -> None:
 def delete_trashed(agent: Agent, accepted: Collection[str] | None) -> list[str]:
     """Refuses if more would be lost than is `accepted`; None accepts anything. Returns what was lost."""
     name, losses = agent.record.name, assess(agent).losses
-    if accepted is not None and not set(losses) <= set(accepted):
-        raise UserError(
-            f"Deleting {name} would lose: {name_list(losses)}.\n"
-            f"`agentdeck restore {name}` brings it back. To delete it all the same, add --force."
-        )
+    require_accepted(agent, losses, accepted)
     if not _hide(agent):
         raise UserError(f"{name} is in use or has left the trash, so it was not deleted. Try again.")
     with explained(f"delete all of {name}"), suppress(BlockingIOError):  # then another command is at it

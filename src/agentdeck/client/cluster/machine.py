@@ -1,0 +1,239 @@
+"""Passes each call on to the pod that it is about, and starts that pod if need be."""
+
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, get_origin
+
+from msgspec.structs import replace
+
+from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
+from agentdeck.api.card import Entry as CardEntry
+from agentdeck.api.carrying import Place
+from agentdeck.api.errors import NotRunning, Problem, UserError
+from agentdeck.api.fleet import Clock
+from agentdeck.api.machine import Machine, Progress
+from agentdeck.api.screen import Colors, LastScreen
+from agentdeck.api.tasks import NewAgent
+from agentdeck.api.text import printable
+from agentdeck.api.trace import Entry, Namespace, Query
+from agentdeck.client.cluster import events
+from agentdeck.client.cluster.kubectl import Kubectl
+from agentdeck.client.cluster.pods import Pod, Pods, each, ticket_of
+from agentdeck.client.cluster.trash import Archives
+from agentdeck.link import calls
+from agentdeck.system import documents
+from agentdeck.system.files import make_private_dir
+
+# These speak to a runner, so a pod that is started for them would only refuse.
+_NEED_A_RUNNER = (
+    "resolve_target",
+    "answer",
+    "allow",
+    "revoke",
+    "send_text",
+    "mark_seen",
+    "open_shell",
+    "close_shell",
+    "upload",
+)
+_ABOUT_THE_TRASH = (
+    "remove",
+    "list_trashed",
+    "tidy_trash",
+    "find_trashed",
+    "restore_trashed",
+    "delete_trashed",
+)
+
+
+class ClusterMachine:
+    """Has every method of `Machine`. Those that a dashboard calls unasked never start a pod."""
+
+    def __init__(self, kubectl: Kubectl) -> None:
+        self.pods = Pods(kubectl)
+        self._archives = Archives(self.pods)
+        self._reserved: dict[str, ExitStack] = {}
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method in _ABOUT_THE_TRASH:
+            found: Callable[..., Any] = getattr(self._archives, method)
+            return found
+
+        def call(**named: Any) -> Any:
+            pod = self._pod_of(next(iter(named.values()), None))
+            if method in _NEED_A_RUNNER:
+                return getattr(self._running(pod), method)(**named)
+            with pod.awake() as machine:
+                return getattr(machine, method)(**named)
+
+        def iterate(**named: Any) -> Iterator[Any]:
+            with self._pod_of(next(iter(named.values()), None)).awake() as machine:
+                yield from getattr(machine, method)(**named)
+
+        return iterate if get_origin(calls.types_of(method)["return"]) is Iterator else call
+
+    def _pod_of(self, subject: object) -> Pod:
+        record = subject.record if isinstance(subject, Agent) else subject
+        return self.pods[record.ticket if isinstance(record, AgentRecord | Place) else None]
+
+    def _running(self, pod: Pod) -> Machine:
+        if not pod.is_running and not pod.look():
+            raise NotRunning(f"{printable(pod.label)} is not running.")
+        return pod.machine
+
+    def _ask_running(
+        self, agents: list[Agent], ask: Callable[[Machine, Agent], Any], default: Any
+    ) -> list[Any]:
+        def attempt(agent: Agent) -> Any:
+            with suppress(UserError):
+                if (pod := self._pod_of(agent)).is_running:
+                    return ask(pod.machine, agent)
+            return default
+
+        return each(agents, attempt)
+
+    # The cluster as a whole.
+
+    def clock(self) -> Clock:
+        return Clock(time.time(), time.monotonic())
+
+    def list_agents(self) -> Listing:
+        def ask(pod: Pod) -> Agent | None:
+            with suppress(UserError):
+                if pod.is_running and (agent := pod.ask()):
+                    return agent
+            return pod.last_heard()
+
+        pods = self.pods.survey(unless_fresh=True)
+        agents = sorted(filter(None, each(pods, ask)), key=lambda agent: agent.record.created)
+        return Listing(agents, [problem for pod in pods if (problem := pod.problem())])
+
+    def find_agent(self, reference: str, directory: Path, salvage: bool = False) -> Agent:
+        """The client has searched the list already."""
+        raise UserError(
+            f'{self.pods.kubectl.machine} has no agent "{printable(reference)}". `agentdeck ls` lists them.'
+        )
+
+    def subscribe(self) -> socket.socket:
+        return events.subscribe(self.pods)
+
+    def answer_card(self, directory: Path, entries: list[CardEntry]) -> list[str]:
+        pods = [
+            pod
+            for pod in self.pods.running()
+            if (agent := pod.last_heard()) and agent.record.repo == str(directory)
+        ]
+        return [line for pod in pods for line in pod.machine.answer_card(directory, entries)]
+
+    def set_colors(self, colors: Colors) -> None:
+        each(self.pods.running(), lambda pod: pod.machine.set_colors(colors))
+
+    # Starting and stopping.
+
+    def reserve(self, place: Place, name: str, memory: int, progress: Progress) -> None:
+        pod = self._pod_of(place)
+        stack = self._reserved[pod.ticket] = ExitStack()
+        pod.create_volume(name, memory)
+        stack.enter_context(pod.awake(progress))
+
+    def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
+        for request in requests:
+            pod = self.pods[request.carried.ticket if request.carried else None]
+            self._reserved.pop(pod.ticket, ExitStack()).close()  # from here on, it may have work
+            with pod.awake() as machine:
+                try:
+                    agents = list(machine.create([request], progress))
+                except UserError:
+                    with suppress(UserError):
+                        if not pod.ask():
+                            pod.delete()
+                    raise
+                pod.heard(agents)
+            yield from agents
+
+    def release(self, place: Place) -> None:
+        self._release(place.ticket)
+
+    def close(self) -> None:
+        for ticket in list(self._reserved):
+            with suppress(UserError):
+                self._release(ticket)
+
+    def _release(self, ticket: str) -> None:
+        if (stack := self._reserved.pop(ticket, None)) is not None:
+            with stack:
+                self.pods[ticket].delete()
+
+    def stop(self, agent: Agent) -> None:
+        pod = self._pod_of(agent)
+        if not pod.look():
+            pod.give_up()
+            if (last := pod.last_heard()) and last.status.state is State.STOPPED:
+                pod.note(replace(last, status=replace(last.status, stopped_by_user=True)))
+            return
+        with pod.awake() as machine:
+            machine.stop(agent)
+            pod.ask()
+            self.last_screen(agent)
+
+    def resume(self, agent: Agent) -> Agent:
+        pod = self._pod_of(agent)
+        with pod.awake() as machine:
+            resumed = machine.resume(agent)
+            pod.heard([resumed])
+            return resumed
+
+    def resume_stopped(self) -> list[Resumed]:
+        def attempt(agent: Agent) -> Resumed:
+            try:
+                return Resumed(self.resume(agent), None)
+            except UserError as error:
+                return Resumed(agent, Problem(error.code, str(error), agent.key))
+
+        return each([one for one in self.list_agents().agents if one.status.state is State.STOPPED], attempt)
+
+    # What needs no pod.
+
+    def connect(self, key: str, for_typing: bool = False) -> socket.socket:
+        return self._running(self.pods[ticket_of(key)]).connect(key, for_typing=for_typing)
+
+    def connect_port(self, key: str, inside: int) -> socket.socket:
+        return self._running(self.pods[ticket_of(key)]).connect_port(key, inside)
+
+    def last_screen(self, agent: Agent) -> LastScreen:
+        """Kept here, so that a glance at a stopped agent starts no pod."""
+        path = self._archives.directory / f"{self._pod_of(agent).ticket}.screen"
+        (screen,) = self._ask_running([agent], lambda machine, _: machine.last_screen(agent), None)
+        if screen:
+            make_private_dir(path.parent)
+            documents.write_cache(path, screen, version=1)
+        return screen or documents.read_cache(path, LastScreen, version=1)
+
+    def measure(self, agents: list[Agent]) -> list[Consumption]:
+        nothing = Consumption(0, 0)
+        return self._ask_running(
+            agents, lambda machine, one: next(iter(machine.measure([one])), nothing), nothing
+        )
+
+    def trace_window(self, agents: list[Agent], query: Query) -> list[Entry]:
+        """The trace of one agent is worth a pod, unlike a glance at all."""
+        if len(agents) == 1 and not query.text and not self._pod_of(agents[0]).is_running:
+            with self._pod_of(agents[0]).awake() as machine:
+                return machine.trace_window(agents, query)
+        windows = self._ask_running(agents, lambda machine, one: machine.trace_window([one], query), [])
+        return sorted((entry for window in windows for entry in window), key=lambda entry: entry.event.time)
+
+    def namespaces(self, agent: Agent) -> list[Namespace]:
+        found: list[Namespace] = self._ask_running([agent], lambda machine, _: machine.namespaces(agent), [])[
+            0
+        ]
+        return found
+
+    def update_ended(self, agents: list[Agent]) -> None:
+        self._ask_running(agents, lambda machine, one: machine.update_ended([one]), None)
+
+    def update_pull_requests(self, agents: list[Agent]) -> None:
+        """The client follows those of its agents itself."""
