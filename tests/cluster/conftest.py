@@ -80,7 +80,8 @@ class Cluster:
 
 @pytest.fixture
 def cluster(world):
-    world.configure('[sandbox.limits]\nmemory = "1G"\n')
+    before = world.config.read_text() if world.config.exists() else ""
+    world.configure(f'{before}[sandbox.limits]\nmemory = "1G"\n')
     cluster = Cluster(world)
     yield cluster
     cluster.admin("delete", "pods", "--all", "--grace-period=1", "--wait=false")

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from tests.support import real_agents
-from tests.support.model_server import FINISHED, GREETING, ModelServer
+from tests.support.model_server import FINISHED, GREETING
 from tests.support.servers import Server, Site, splice
 from tests.support.waiting import eventually
 from tests.support.world import AGENTDECK, git
@@ -92,9 +92,7 @@ def test_rm_deletes_nothing_that_it_could_not_save(world, cluster):
     cluster.await_empty()
 
 
-def test_claude_resumes_after_an_eviction_and_a_deleted_pod(world, cluster):
-    model = ModelServer()
-
+def test_claude_resumes_after_an_eviction_and_a_deleted_pod(world, model, cluster):
     def relay(client):
         with socket.create_connection(model.server_address) as server:
             splice(client, server)
@@ -107,7 +105,6 @@ def test_claude_resumes_after_an_eviction_and_a_deleted_pod(world, cluster):
         url = {"name": "ANTHROPIC_BASE_URL", "value": f"http://{host}"}
         container = {"name": "agent", "env": [url], "envFrom": [{"secretRef": {"name": "keys"}}]}
         cluster.added(patch={"spec": {"containers": [container]}})
-        world.configure(world.config.read_text() + real_agents.CONFIG)
         world.ok(
             "new", "a", *ON, "--permission-mode", "sandbox-only", "--prompt", "run: echo plums >fruit.txt"
         )
@@ -128,7 +125,6 @@ def test_claude_resumes_after_an_eviction_and_a_deleted_pod(world, cluster):
         world.see("a", GREETING)
         assert "echo plums" in json.dumps(model.requests[-1][1])
         assert "+plums" in world.ok("diff", "a")
-    model.close()
 
 
 def test_the_dashboard_follows_pods(world, cluster, dashboard):

@@ -15,7 +15,7 @@ from agentdeck.profiles.settings_files import KeyPath, at, get, own_path, parse,
 from agentdeck.security.credentials.tokens import Credential, Site, placeholder_for, service_site, site_of
 from agentdeck.system import paths
 from agentdeck.system.files import locked, make_private_dir, write_atomically
-from agentdeck.system.linux.nofollow import read_regular, replace_file
+from agentdeck.system.nofollow import read_regular, replace_file
 
 if TYPE_CHECKING:  # these bring asyncio and ssl along, which `new` has no use for
     from agentdeck.security.credentials.keyring import Fields

@@ -21,12 +21,12 @@ from agentdeck.api.home import Learned
 from agentdeck.api.text import printable
 from agentdeck.config.profile import Profile
 from agentdeck.profiles.settings_files import dump, get, host_matches, host_path, own_path, parse
-from agentdeck.security.sandbox.linux.mounter import overlay_dir
+from agentdeck.security.sandbox.layout import overlay_dir
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.system import paths
 from agentdeck.system.documents import read_optional, write_document
 from agentdeck.system.files import write_atomically
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 
 FORMAT = 1
 _MAX_FILES = 500

@@ -16,7 +16,7 @@ from agentdeck.profiles.sources import DOTENV_LINE, Sources, entry_for, is_proxy
 from agentdeck.security.credentials.scrubbing import is_secret_key
 from agentdeck.security.credentials.tokens import Site, service_site
 from agentdeck.system import paths
-from agentdeck.system.linux.nofollow import read_regular
+from agentdeck.system.nofollow import read_regular
 
 _MAX_SETTINGS_BYTES = 1 << 20
 

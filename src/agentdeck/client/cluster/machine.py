@@ -16,7 +16,7 @@ from agentdeck.api.errors import NotRunning, Problem, UserError
 from agentdeck.api.fleet import Clock
 from agentdeck.api.machine import Machine, Progress
 from agentdeck.api.screen import Colors, LastScreen
-from agentdeck.api.tasks import NewAgent
+from agentdeck.api.tasks import NewAgent, Offer
 from agentdeck.api.text import printable
 from agentdeck.api.trace import Entry, Namespace, Query
 from agentdeck.client.cluster import events
@@ -120,13 +120,25 @@ class ClusterMachine:
     def subscribe(self) -> socket.socket:
         return events.subscribe(self.pods)
 
+    def offer(self, directory: Path) -> Offer:
+        return self._working_in(directory)[0].offer(directory)
+
+    def card(self, requests: list[NewAgent]) -> list[CardEntry]:
+        return self._working_in(requests[0].directory)[0].card(requests)
+
     def answer_card(self, directory: Path, entries: list[CardEntry]) -> list[str]:
-        pods = [
-            pod
+        return [line for pod in self._working_in(directory) for line in pod.answer_card(directory, entries)]
+
+    def _working_in(self, directory: Path) -> list[Machine]:
+        """Each pod has its copy of a repository at the same path."""
+        found = [
+            pod.machine
             for pod in self.pods.running()
             if (agent := pod.last_heard()) and agent.record.repo == str(directory)
         ]
-        return [line for pod in pods for line in pod.machine.answer_card(directory, entries)]
+        if not found:
+            raise NotRunning(f"No agent of that project is running on {self.pods.kubectl.machine}.")
+        return found
 
     def set_colors(self, colors: Colors) -> None:
         each(self.pods.running(), lambda pod: pod.machine.set_colors(colors))

@@ -12,8 +12,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from agentdeck.security.policy.boundaries import within, within_any
-from agentdeck.security.sandbox.layout import PLACEHOLDER_MODE, Mount, MountKind
-from agentdeck.security.sandbox.layout import overlay_dir as overlay_dir
+from agentdeck.security.sandbox.layout import PLACEHOLDER_MODE, Mount, MountKind, overlay_dir
 from agentdeck.system.linux import mounting, namespaces
 from agentdeck.system.linux.forking import Report, call_in_child
 from agentdeck.system.linux.libc import syscall
