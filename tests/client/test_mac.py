@@ -40,7 +40,7 @@ def test_commands_and_the_dashboard_serve_another_machine(world, other, mac, das
     deck.see("a@big", "bash-5")
     deck.send("echo $((6 * 7))x\r")
     deck.see("42x")
-    deck.command("d")
+    deck.command("g")
     deck.see("b.txt")
     for command in (
         ["ls"],

@@ -132,15 +132,18 @@ def test_the_dashboard_follows_pods(world, cluster, dashboard):
     deck = dashboard()
     for name in ("a", "b"):
         world.new(name, "exec bash --norc", *ON)
-    deck.see("a@kube", "b@kube")
+    deck.see("@kube", "agentdeck/a", "agentdeck/b")
     deck.command("1")
     deck.see("bash-5")
     deck.send("echo $((6 * 7))x\r")
     deck.see("42x")
+    assert "--base" in world.run("new", "c", *ON, "--after", "a", "--", "true").stderr
+    eventually(lambda: len(cluster.get("pvc")) == 2, "the volume of a refused agent to go")
     world.ok("stop", "a")
     deck.see("stopped")
     eventually(lambda: len(cluster.get("pods")) == 1, "the pod to be freed under an open dashboard")
-    deck.see("42x")
+    dashboard("a").see("42x")
+    assert len(cluster.get("pods")) == 1
     world.ok("resume", "a")
     deck.see_no("stopped")
 

@@ -13,7 +13,7 @@ from importlib.abc import MetaPathFinder
 import psutil  # noqa: F401  (like asyncio, it picks its own back end by the platform)
 
 LINUX_ONLY = {
-    os: "O_PATH O_TMPFILE O_NOATIME memfd_create pidfd_open eventfd splice sched_getaffinity getxattr pipe2",
+    os: "O_PATH O_NOATIME memfd_create pidfd_open eventfd splice sched_getaffinity getxattr pipe2",
     fcntl: "F_OFD_GETLK F_OFD_SETLK F_SETPIPE_SZ",
     resource: "prlimit",
     signal: "sigtimedwait pidfd_send_signal",

@@ -3,6 +3,7 @@
 import socket
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, get_origin
@@ -26,6 +27,8 @@ from agentdeck.client.cluster.trash import Archives
 from agentdeck.link import calls
 from agentdeck.system import documents
 from agentdeck.system.files import make_private_dir
+
+_LEAST_PATIENCE = 1.8  # under that of the client, which waits for the whole list
 
 # These speak to a runner, so a pod that is started for them would only refuse.
 _NEED_A_RUNNER = (
@@ -81,7 +84,7 @@ class ClusterMachine:
 
     def _running(self, pod: Pod) -> Machine:
         if not pod.is_running and not pod.look():
-            raise NotRunning(f"{printable(pod.label)} is not running.")
+            raise NotRunning(f"{pod.label} is not running.")
         return pod.machine
 
     def _ask_running(
@@ -101,15 +104,17 @@ class ClusterMachine:
         return Clock(time.time(), time.monotonic())
 
     def list_agents(self) -> Listing:
-        def ask(pod: Pod) -> Agent | None:
-            with suppress(UserError):
-                if pod.is_running and (agent := pod.ask()):
-                    return agent
-            return pod.last_heard()
-
+        """A pod that does not answer shows its last state, and does not hold up the others."""
         pods = self.pods.survey(unless_fresh=True)
-        agents = sorted(filter(None, each(pods, ask)), key=lambda agent: agent.record.created)
-        return Listing(agents, [problem for pod in pods if (problem := pod.problem())])
+        pool = ThreadPoolExecutor(len(pods) + 1)
+        asked = {pod: pool.submit(pod.ask) for pod in pods if pod.is_running}
+        pool.shutdown(wait=False)
+        wait(asked.values(), _LEAST_PATIENCE + 3 * self.pods.survey_seconds)
+        answers = {pod: job.result() for pod, job in asked.items() if job.done() and not job.exception()}
+        agents = filter(None, (answers.get(pod) or pod.last_heard() for pod in pods))
+        problems = [problem for pod in pods if (problem := pod.problem())]
+        problems += [pod.silence() for pod in asked if pod not in answers]
+        return Listing(sorted(agents, key=lambda agent: agent.record.created), problems)
 
     def find_agent(self, reference: str, directory: Path, salvage: bool = False) -> Agent:
         """The client has searched the list already."""
@@ -154,6 +159,10 @@ class ClusterMachine:
     def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
         for request in requests:
             pod = self.pods[request.carried.ticket if request.carried else None]
+            if request.after:
+                raise UserError(
+                    "--after does not work in a cluster, where agents share no files. Use --base."
+                )
             self._reserved.pop(pod.ticket, ExitStack()).close()  # from here on, it may have work
             with pod.awake() as machine:
                 try:
@@ -232,7 +241,7 @@ class ClusterMachine:
 
     def trace_window(self, agents: list[Agent], query: Query) -> list[Entry]:
         """The trace of one agent is worth a pod, unlike a glance at all."""
-        if len(agents) == 1 and not query.text and not self._pod_of(agents[0]).is_running:
+        if len(agents) == 1 and not self._pod_of(agents[0]).is_running:
             with self._pod_of(agents[0]).awake() as machine:
                 return machine.trace_window(agents, query)
         windows = self._ask_running(agents, lambda machine, one: machine.trace_window([one], query), [])

@@ -1,6 +1,7 @@
 """What agentdeck asks of the cluster, and how to read what the cluster makes of it."""
 
 import json
+from datetime import datetime
 from typing import Any
 
 from agentdeck.api.errors import UserError
@@ -103,6 +104,14 @@ def has_ended(pod: Manifest) -> bool:
 def is_hopeless(pod: Manifest) -> bool:
     """Waiting will not start it."""
     return is_over(pod) or str(_state(pod).get("waiting", {}).get("reason")).startswith(_HOPELESS)
+
+
+def is_unschedulable(pod: Manifest) -> bool:
+    return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
+
+
+def created(manifest: Manifest) -> float:
+    return datetime.fromisoformat(manifest["metadata"]["creationTimestamp"]).timestamp()
 
 
 def last_words(pod: Manifest) -> str:

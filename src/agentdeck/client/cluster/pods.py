@@ -22,6 +22,7 @@ from agentdeck.api.carrying import TICKET
 from agentdeck.api.errors import ErrorCode, NotRunning, Problem, UserError
 from agentdeck.api.machine import Machine, Progress
 from agentdeck.api.relative import Relative
+from agentdeck.api.text import printable
 from agentdeck.api.vetting import vetted
 from agentdeck.client import translation
 from agentdeck.client.cluster import manifests
@@ -35,6 +36,7 @@ T = TypeVar("T")
 
 _START_SECONDS = 600  # a cluster may first have to add a node
 _MAX_NOTE_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations
+_CUT_OFF_SECONDS = 60
 _AT_ONCE = 16
 _FRESH_SECONDS = 0.5
 
@@ -66,7 +68,7 @@ class Pod:
 
     @property
     def label(self) -> str:
-        return self.annotations.get(manifests.NAME, self.name)
+        return printable(self.annotations.get(manifests.NAME, self.name))
 
     @property
     def memory(self) -> int:
@@ -258,13 +260,18 @@ class Pod:
             return self.own([agent])
         return None
 
+    def silence(self) -> Problem:
+        return Problem(ErrorCode.UNREACHABLE, f"The pod of {self.label} does not answer.")
+
     def problem(self) -> Problem | None:
-        """If it has no agent to show for itself."""
+        """If it has no agent to show for itself, and is not simply on its way."""
         if not self.volume or self._noted() or self.is_running:
             return None
         if self.pod and not manifests.is_over(self.pod):
-            why = manifests.reason(self.pod) or "it is being placed"
-            return Problem(ErrorCode.NOT_RUNNING, f"The pod of {self.label} is pending: {why}.")
+            text = f"The pod of {self.label} is pending: {manifests.reason(self.pod)}."
+            return Problem(ErrorCode.NOT_RUNNING, text) if manifests.is_unschedulable(self.pod) else None
+        if time.time() - manifests.created(self.volume) < _CUT_OFF_SECONDS:
+            return None
         fix = f"kubectl -n {self._kubectl.cluster.namespace} delete pvc {self.name}"
         return Problem(
             ErrorCode.UNREADABLE, f"The start of {self.label} was cut off. To free its volume: {fix}"
@@ -308,7 +315,7 @@ class Pods:
         self.kubectl = kubectl
         self._known: dict[str, Pod] = {}
         self._surveying = threading.Lock()
-        self._fresh_until = 0.0
+        self._fresh_until = self.survey_seconds = 0.0
 
     def __getitem__(self, ticket: str | None) -> Pod:
         if not ticket or not re.fullmatch(TICKET, ticket):
@@ -330,7 +337,9 @@ class Pods:
             if unless_fresh and time.monotonic() < self._fresh_until:
                 self._fresh_until = 0
                 return self.present()
+            began = time.monotonic()
             found = self.kubectl.get("persistentvolumeclaims,pods", self.kubectl.selector)
+            self.survey_seconds = time.monotonic() - began
             items = {
                 (item["kind"], item["metadata"]["name"].removeprefix(manifests.PREFIX)): item
                 for item in (found["items"] if found else ())
