@@ -161,9 +161,10 @@ def test_a_pending_pod_shows_the_schedulers_reason(world, cluster):
 
 def test_the_sandbox_keeps_the_runner_to_itself(world, cluster):
     """The control for each act is `kubectl exec`, as the same user in the same pod."""
-    secret = {"name": "agent", "env": [{"name": "CANARY", "value": "canary-value"}]}
-    cluster.added(patch={"spec": {"containers": [secret]}})
-    world.idle("a", *ON)
+    key = {"name": "ANTHROPIC_API_KEY", "value": "sk-ant-api03-" + "canary-value" * 6}
+    cluster.added(patch={"spec": {"containers": [{"name": "agent", "env": [key]}]}})
+    world.idle("a", *ON, "--agent", "claude")
+    assert inside(world, "a", "echo $ANTHROPIC_API_KEY").strip() not in ("", key["value"])
     pod, runner = cluster.get("pods")[0]["metadata"]["name"], listed(world, "a")["runner_pid"]
 
     def outside(script):

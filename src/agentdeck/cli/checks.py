@@ -33,6 +33,10 @@ def probe(name: str | None) -> None:
         lines = probe_configuration(here())
     else:
         agent = agent_named(name)
+        if agent.machine:
+            raise UserError(
+                f"The probe tries only this machine's sandboxes, and {agent.label} is on another."
+            )
         if agent.status.state.ended:
             raise UserError(f"{agent.record.name} is not running. With no name, a fresh sandbox is probed.")
         lines = probe_agent(agent)

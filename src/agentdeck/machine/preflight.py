@@ -5,7 +5,6 @@ from pathlib import Path
 from agentdeck.api.agent import AgentRecord, Backend
 from agentdeck.api.errors import UserError
 from agentdeck.config.load import untrusted_project_file
-from agentdeck.system.linux import libc
 from agentdeck.system.programs import find_program
 
 
@@ -16,6 +15,8 @@ def project_warnings(repo: Path) -> tuple[str, ...]:
 
 
 def check_backend(backend: Backend) -> None:
+    from agentdeck.system.linux import libc  # a Mac runs the other checks
+
     if libc.MACHINE not in libc.SUPPORTED_MACHINES:  # its syscalls have other numbers
         raise UserError(f"Agents cannot run on {libc.MACHINE}. Use an x86-64 or arm64 machine.")
     if backend is Backend.PODMAN:
