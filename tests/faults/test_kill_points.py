@@ -1,6 +1,8 @@
 """The narrow moments that random kills seldom hit, each brought about on purpose."""
 
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,10 +12,11 @@ import pytest
 
 from agentdeck.git.locks import clear_stale_locks
 from agentdeck.system import paths
+from agentdeck.system.linux import procfs
 from tests.support.git_lab import PRELUDE, outside, subjects
 from tests.support.killing import git_locks, kill, litter, locks_left, until_none
 from tests.support.waiting import DEADLINE, eventually
-from tests.support.world import AGENTDECK, git
+from tests.support.world import AGENTDECK, git, pids_running
 
 DIE_HOLDING_LOCKS = """import os, pathlib, sys
 from agentdeck.git.command import Git
@@ -163,3 +166,29 @@ def test_a_push_killed_after_it_arrived(world):
     world.write(world.repo / ".git/refs/remotes/origin/agentdeck/fix.lock", "")  # as a moment later
     world.ok("merge", "fix", "--pr", "--squash", "-m", "Second")
     assert subjects(origin) == ["Second", "Start"] and not git_locks(world)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("world", ["basic"], indirect=True)
+@pytest.mark.parametrize("then", ["resume", "rm"])
+def test_a_container_whose_start_was_killed_with_all_that_attends_it(world, then):
+    hold, monitor = world.home / "hold", world.home / "monitor"
+    stall = f'case "$*" in *" create "*) echo $PPID >{monitor}; {waiting_for(hold)};; esac'
+    runc = shutil.which("runc", path="/usr/sbin:/usr/bin")
+    world.idle(
+        "fix", "--runtime", world.write("stalling/runc", f'#!/bin/sh\n{stall}\nexec {runc} "$@"', 0o755)
+    )
+    world.ok("stop", "fix")
+    hold.with_suffix(".reached").unlink()
+    hold.touch()
+    with subprocess.Popen([*AGENTDECK, "resume", "fix"], cwd=world.repo):
+        eventually(hold.with_suffix(".reached").exists)
+        podmans_monitor = int(monitor.read_text())
+        name = re.search(r"agentdeck-fix-\w{8}", procfs.read(podmans_monitor, "cmdline").decode())[0]
+        (remover,) = set(pids_running(name)) & set(pids_running("remover"))
+        for pid in (procfs.identity(remover).parent, podmans_monitor):
+            kill(pid, family=True)
+    hold.unlink()
+    assert world.store.containers() == [name]
+    world.ok(then, "fix")
+    assert name not in world.store.containers()

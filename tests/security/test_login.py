@@ -27,6 +27,7 @@ def logins(world, provider):
 def test_agents_that_refresh_at_once_spend_one_token_once_and_never_see_it(world, logins, provider):
     before = logins.file.read_text()
     logins.start("a", "b")
+    left_by_a_kill = world.write(logins.file.with_name(".login.json.0123abcd.tmp"), before)
     held = logins.of("a")["oauth"]["refresh"]
     provider.may_answer.clear()
     asking = [world.start_in(name, REFRESH + held) for name in "aba"]
@@ -44,7 +45,7 @@ def test_agents_that_refresh_at_once_spend_one_token_once_and_never_see_it(world
     }
     assert (world.home / FILE).is_symlink() and logins.file.stat().st_mode & 0o777 == 0o600
     (backup,) = (world.home / ".local/state/agentdeck/logins").glob("mine*")
-    assert backup.read_text() == before
+    assert backup.read_text() == before and not left_by_a_kill.exists()
     eventually(lambda: logins.of("b")["oauth"]["refresh"] == answers[0]["refresh_token"])
 
     # The control: the provider does refuse a spent token. And a logout reaches the agents.

@@ -14,7 +14,7 @@ from agentdeck.config.profile import Login, Profile
 from agentdeck.profiles.settings_files import KeyPath, at, get, own_path, parse, place_at, remove_at
 from agentdeck.security.credentials.tokens import Credential, Site, placeholder_for, service_site, site_of
 from agentdeck.system import paths
-from agentdeck.system.files import locked, make_private_dir, write_atomically
+from agentdeck.system.files import locked, make_private_dir, remove_unfinished, write_atomically
 from agentdeck.system.nofollow import read_regular, replace_file
 
 if TYPE_CHECKING:  # these bring asyncio and ssl along, which `new` has no use for
@@ -186,6 +186,8 @@ class LoginFiles:
             make_private_dir(self.outside.parent)
             self._put(document, fields)
             write_atomically(self.outside, _encoded(document))
+            with suppress(OSError):
+                remove_unfinished(self.outside)  # it holds tokens, perhaps among the user's dotfiles
             return backup
 
     # The agent's side

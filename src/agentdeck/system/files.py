@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import select
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,6 +32,13 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: boo
         if isinstance(error, OSError):  # a failed write names no file, and the temporary name says nothing
             error.filename = str(path)
         raise
+
+
+def remove_unfinished(path: Path) -> None:
+    """Deletes what a killed `write_atomically` left beside it. The caller keeps other writers out."""
+    for name in os.listdir(path.parent):
+        if re.fullmatch(rf"\.{re.escape(path.name)}\.[0-9a-f]{{8}}\.tmp", name):
+            path.with_name(name).unlink()
 
 
 def write_all(descriptor: int, data: bytes) -> None:

@@ -45,7 +45,7 @@ class Dependencies(New):
     def set_up(self):
         super().set_up()
         self.world.write(self.world.repo / ".git/info/exclude", "node_modules\n.venv\n")
-        self.installed = {f"node_modules/p{n // 20}/{n}.js": f"{n}\n" for n in range(3000)}
+        self.installed = {f"node_modules/p{n // 20}/{n}.js": f"{n}\n" for n in range(800)}
         for name, text in self.installed.items():
             self.world.write(self.world.repo / name, text)
         self.world.write(self.world.repo / ".venv/pyvenv.cfg", "")

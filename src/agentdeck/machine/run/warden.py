@@ -73,6 +73,7 @@ class Warden:
     def close(self) -> None:
         os.kill(self._process.pid, signal.SIGKILL)  # it has nothing left to do, unless the start failed
         os.waitpid(self._process.pid, 0)
+        self._answers.close()
 
     def _receive(self) -> Any:
         try:

@@ -57,6 +57,10 @@ def remove(agent: Agent) -> bool:
         conclude_in_passing(directory)
         record = directory.read_record()
         discard_half_added(directory, record)
+        if record.container:
+            from agentdeck.security.sandbox.podman.container import remove_left_container
+
+            remove_left_container(directory.sandbox, record.container)
         kept = _remove(agent, directory)
     for part in record.parts:
         with suppress(OSError):

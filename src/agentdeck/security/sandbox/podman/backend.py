@@ -48,7 +48,7 @@ class Podman(Namespaced):
 
     async def _create_namespaces(self) -> Namespaces:
         assert self.spec.container
-        self._idle = IdleContainer(self.spec.name, self.spec.container)
+        self._idle = IdleContainer(self.spec.name, self.spec.container, self.spec.directory)
         init, settings = self._idle.start()
         self._idle.wait_until_ready(ended=self._adopt_init(init))
         if os.path.samefile(f"/proc/{init}/ns/user", "/proc/self/ns/user"):

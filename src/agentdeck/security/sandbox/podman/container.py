@@ -13,6 +13,7 @@ from typing import Any
 from agentdeck.api.agent import Container
 from agentdeck.api.errors import UserError
 from agentdeck.security.sandbox.podman.command import PodmanFailed, command_line, environment, run
+from agentdeck.system.files import make_private_dir
 
 RUNTIMES = ("crun", "runc", "youki")
 _READY_SECONDS = 60
@@ -29,18 +30,33 @@ _ISOLATION = (
 # `wait` reaps orphans. Descriptor 3 leads to the runner, and the container ends when that does.
 # It outlasts the signals of a shutdown, so that the agent can clean up.
 _PLACEHOLDER = "trap '' TERM HUP; (echo >&3; read -r line <&3) & wait $!"
+_NOTE = "container"  # in the sandbox's directory: the name of one that may exist
+
+
+def _removal(name: str, container: Container) -> list[str]:
+    return command_line("rm", "--force", "--ignore", "--time=0", name, runtime=container.runtime)
+
+
+def remove_left_container(directory: Path, container: Container) -> None:
+    """One stays if Podman's own processes were killed along with the runner."""
+    with suppress(OSError, UserError):
+        run(_removal((directory / _NOTE).read_text(), container))
+        (directory / _NOTE).unlink()
 
 
 class IdleContainer:
-    def __init__(self, agent: str, container: Container) -> None:
+    def __init__(self, agent: str, container: Container, directory: Path) -> None:
+        remove_left_container(directory, container)
         self._agent = agent
         self._container = container
         self._name = f"agentdeck-{agent}-{os.urandom(4).hex()}"
+        self._note = directory / _NOTE
+        make_private_dir(directory)
+        self._note.write_text(self._name)
         self._lifeline, self._their_end = socket.socketpair()
         # An agent can suspend the placeholder, so the runner's end is also awaited outside.
-        removal = command_line("rm", "--force", "--ignore", "--time=0", self._name, runtime=container.runtime)
         self._remover = subprocess.Popen(
-            ["/bin/sh", "-c", 'read -r line; exec "$@"', "remover", *removal],
+            ["/bin/sh", "-c", 'read -r line; exec "$@"', "remover", *_removal(self._name, container)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -76,6 +92,9 @@ class IdleContainer:
         """Blocks until Podman no longer lists it."""
         self._lifeline.close()
         self._remover.communicate()
+        if not self._remover.returncode:
+            with suppress(OSError):
+                self._note.unlink()
 
     def _explain(self, said: str) -> str:
         image = self._container.image
