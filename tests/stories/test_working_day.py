@@ -187,8 +187,7 @@ def come_back(world, model, terminal):
     terminal.command("R")
     terminal.see("Resume 2 agents?", "refunds, cut off mid-turn")
     terminal.send("\r")
-    for name in ("refunds", "plan"):
-        world.wait(name, "idle")
+    terminal.until(lambda: {world.agent(name)["state"] for name in ("refunds", "plan")} == {"idle"}, "both")
     assert [world.agent(name)["state"] for name in ("price-codex", "tax")] == ["stopped", "stopped"]
 
     terminal.command("u")
