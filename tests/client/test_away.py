@@ -90,6 +90,12 @@ def test_a_pull_request_is_opened_from_here(world, other, forge):
     (notes,) = other.home.glob(".local/state/agentdeck/agents/*/review.json")
     assert "Rename it" in notes.read_text()
 
+    tip = git(world.repo, "rev-parse", "agentdeck/a")
+    world.ok("rm", "a")
+    assert "unlanded changes to a.txt" in world.ok("trash")
+    git(world.repo, "merge", "-q", tip)  # as a pull would, once the forge has merged it
+    assert "landed, expires in" in world.ok("trash")
+
 
 @pytest.mark.full
 def test_saved_work_outlasts_the_machine(world, other):

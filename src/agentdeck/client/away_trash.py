@@ -60,6 +60,10 @@ class AwayTrash(Host):
 
     def tidy_trash(self, *, early: bool = False) -> Trash:
         deleted, kept, problems = self.far.tidy_trash(early=early)
+        if [each for each in kept if not each.landed and self._tell_landed(each.agent)]:
+            later, kept, problems = self.far.tidy_trash(early=early)
+            deleted += later
+        kept = list(map(self._as_known_here, kept))
         gone = {agent.record.ticket for agent in deleted}
         for agent in self._only_here([each.agent for each in kept]):
             stand_in = self._stand_in(agent)
@@ -72,6 +76,22 @@ class AwayTrash(Host):
                 deleted = [each for each in deleted if each.record.ticket != stand_in.ticket]
                 kept.append(Trashed(agent, 0, landed, losses, expires))
         return Trash(deleted, kept, problems)
+
+    def _tell_landed(self, agent: Agent) -> bool:
+        """Sends its base if that has gained the work since its removal, as through a pull request."""
+        stand_in = self.stand_in(agent)
+        with suppress(UserError):
+            if stand_in and stand_in.ties().removed and trash.assess(stand_in)[0]:
+                return self.exchange(agent, stand_in).send_base()
+        return False
+
+    def _as_known_here(self, entry: Trashed) -> Trashed:
+        stand_in = self.stand_in(entry.agent)
+        if not (stand_in and stand_in.ties().removed):
+            return entry
+        landed, losses = trash.assess(stand_in)
+        losses = list(dict.fromkeys((*losses, *entry.losses)))
+        return entry._replace(landed=landed, losses=losses, expires=None if losses else entry.expires)
 
     def find_trashed(self, reference: str, directory: Path, older: int = 0) -> Agent:
         trashed = self.list_trashed()
@@ -113,6 +133,7 @@ class AwayTrash(Host):
     def delete_trashed(self, agent: Agent, accepted: list[str] | None) -> list[str]:
         if not (stand_in := self.stand_in(agent)):
             return self.far.delete_trashed(agent, accepted)
+        self._tell_landed(agent)
         lost = [] if is_only_saved(agent) else self.far.delete_trashed(agent, accepted)
         trash.put_away(stand_in)  # if it was removed there, and not from here
         if not stand_in.directory.path.exists():

@@ -75,6 +75,15 @@ class Exchange:
             ties.imported = time.time()
             self._note_answer()
 
+    def send_base(self) -> bool:
+        """Also for an agent in the trash. Returns whether that had moved."""
+        with exclusive(self._directory.path):
+            ties, base = self._stand_in.ties(), self._checkout.base or ""
+            before = ties.sent.get(base)
+            self._send_ref(ties, base)
+            self._stand_in.write_ties(ties)
+        return ties.sent.get(base) != before
+
     def send_target(self, review: Review) -> None:
         """For an agent that is asked to rebase on it."""
         with self._turn() as ties:
