@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import socket
 import subprocess
 from collections.abc import Iterator
 from typing import get_args, get_origin, get_type_hints
@@ -91,7 +92,13 @@ def test_a_command_that_does_not_serve_is_named(world, monkeypatch, command, sai
 
 @pytest.mark.parametrize("method", [name for name in vars(Machine) if not name.startswith("_")])
 def test_every_call_is_made_of_values_that_can_cross_a_pipe(method):
+    seen = set()
+
     def strangers(info):
+        if isinstance(info, msgspec.inspect.StructType):  # one may hold its own kind
+            if info.cls in seen:
+                return []
+            seen.add(info.cls)
         if isinstance(info, msgspec.inspect.CustomType):
             return [info.cls.__name__]
         parts = msgspec.structs.astuple(info) if isinstance(info, msgspec.Struct) else info
@@ -101,5 +108,6 @@ def test_every_call_is_made_of_values_that_can_cross_a_pipe(method):
     types.pop("progress", None)
     if get_origin(types["return"]) is Iterator:
         types["return"] = get_args(types["return"])[0]
-    allowed = {"Path", "socket"} if method in ("connect", "connect_port", "subscribe") else {"Path"}
-    assert set(strangers(tuple(map(msgspec.inspect.type_info, types.values())))) <= allowed
+    if types["return"] is socket.socket:  # the channel itself becomes that
+        del types["return"]
+    assert set(strangers(tuple(map(msgspec.inspect.type_info, types.values())))) <= {"Path"}
