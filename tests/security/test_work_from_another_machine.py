@@ -43,7 +43,7 @@ class Host:
         for name in ("open_project", "open_intake", "create", "describe_work", "pack_work"):
             setattr(mock, name, getattr(self, name))
         mock.known_commits = lambda **_: []
-        mock.set_ref = mock.check_out = mock.take_commit = lambda **_: None
+        mock.reserve = mock.release = mock.set_ref = mock.check_out = mock.take_commit = lambda **_: None
 
     def start(self, **options):
         request = NewAgent(name="a", directory=self.world.repo, machine="big", command=("true",), **options)

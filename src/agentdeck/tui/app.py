@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentdeck.api.agent import State
 from agentdeck.api.fleet import Reach
-from agentdeck.api.machine import Machine
+from agentdeck.api.machine import Machines
 from agentdeck.api.screen import Colors
 from agentdeck.system.files import make_private_dir
 from agentdeck.tui.chrome.sidebar import Sidebar
@@ -44,7 +44,7 @@ class Dashboard(Application):
 
     def __init__(
         self,
-        machine: Machine,
+        machine: Machines,
         directory: Path,
         focus_key: str | None = None,
         now: Callable[[], float] = time.time,

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
 
-from agentdeck.api.machine import Machine
+from agentdeck.api.machine import Machines
 from agentdeck.api.screen import Cursor, Modes
 from agentdeck.tui.clipboard import copy_with_tool
 from agentdeck.tui.engine.canvas import Canvas
@@ -55,7 +55,7 @@ class ToastText(NamedTuple):
 class Context:
     def __init__(
         self,
-        machine: Machine,
+        machine: Machines,
         display: Display,
         roster: Roster,
         *,

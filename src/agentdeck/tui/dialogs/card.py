@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import cast
 
 from agentdeck.api.card import Entry, with_defaults
-from agentdeck.api.machine import Machines
 from agentdeck.api.tasks import NewAgent
 from agentdeck.tui.context import Context, ListKeys
 from agentdeck.tui.dialogs.base import Dialog
@@ -66,7 +64,7 @@ def send_answer(
     """`repo` is a path on that machine, and the answer is kept there."""
 
     def send() -> list[str]:
-        return cast(Machines, ctx.machine).on(machine).answer_card(Path(repo), list(entries))
+        return ctx.machine.on(machine).answer_card(Path(repo), list(entries))
 
     def answered(remarks: list[str]) -> None:
         ctx.inform("\n".join(remarks) or f"Remembered. {ctx.settings.keymap.show('set_up')} changes it.")
@@ -79,9 +77,7 @@ def open_card(ctx: Context, request: NewAgent) -> None:
     key_count = ctx.input.key_count
 
     def read() -> tuple[str, list[Entry]]:
-        return cast(Machines, ctx.machine).on(request.machine).offer(
-            request.directory
-        ).repo, ctx.machine.card([request])
+        return ctx.machine.on(request.machine).offer(request.directory).repo, ctx.machine.card([request])
 
     def show(found: tuple[str, list[Entry]]) -> None:
         if not any(entry.is_question for entry in found[1]):

@@ -193,7 +193,7 @@ class NewTaskDialog(WritingDialog):
         return f" {label} ", pen
 
     def _uses_own_agents(self) -> bool:
-        return self._draft.value("sandbox") != Backend.PODMAN
+        return self._draft.value("sandbox") != Backend.PODMAN and not self._draft.machine
 
     def _option_line(self, name: str, width: int) -> Line:
         options, picked = self._draft.options(name), self._draft.value(name)
