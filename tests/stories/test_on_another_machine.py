@@ -61,7 +61,7 @@ def test_a_task_on_another_machine_with_the_link_cut(world, other, seed):
     until_done("new", "a", "--on", "big", "--", "sh", "-c", script, already="already has an agent a")
     request = world.request()
     assert (request["machine"], request["target"]) == ("big", str(note))
-    until_done("approve", request["id"], already="no request")
+    until_done("approve", request["id"], already="answered already")
     world.wait("a", "exited")
 
     diff = until_done("diff", "a").stdout
