@@ -48,7 +48,7 @@ def host_matches(profile: Profile, folder: str, pattern: str) -> Iterator[str]:
 
 def own_path(profile: Profile, name: str) -> Path:
     """As `host_path`, but never among the settings that came from another machine."""
-    if profile.state and (moved := os.environ.get(profile.state_variable)):
+    if profile.state and (moved := paths.named_by(profile.state_variable)):
         path, state = PurePath(name), profile.state[0]
         return Path(moved) / (path.relative_to(state) if path.is_relative_to(state) else path)
     for default, variable in _XDG_VARIABLES.items():

@@ -27,6 +27,13 @@ def home_relative(path: str) -> str:
     return "~" + path[len(written) :] if written and (path + "/").startswith(written + "/") else path
 
 
+def named_by(variable: str) -> str:
+    """The path in `NAME`, or the one below it for `NAME/below`. Empty if the variable is not set."""
+    name, slash, below = variable.partition("/")
+    value = os.environ.get(name, "")
+    return value and value + slash + below
+
+
 def _xdg(variable: str, default: str) -> Path:
     value = os.environ.get(variable, "")
     base = Path(value) if os.path.isabs(value) else home() / default

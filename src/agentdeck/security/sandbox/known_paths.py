@@ -186,7 +186,7 @@ def _moved_places() -> dict[str, str]:
     return {
         default: place
         for default, variable in home_rules().moved_by.items()
-        if os.path.isabs(place := os.environ.get(variable, ""))
+        if os.path.isabs(place := paths.named_by(variable))
     }
 
 

@@ -4,7 +4,6 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from agentdeck.security.policy.boundaries import in_git_directory, named_like_credentials
 from agentdeck.security.sandbox.git_directories import is_git_directory
@@ -49,7 +48,3 @@ def _git_directory_of(entry: os.DirEntry[str]) -> str | None:
     return (
         parent if entry.name == "HEAD" and is_git_directory(parent := os.path.dirname(entry.path)) else None
     )
-
-
-def is_ordinary(entry: os.DirEntry[str] | Path) -> bool:
-    return entry.is_symlink() or entry.is_file() or entry.is_dir()
