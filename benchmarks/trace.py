@@ -33,7 +33,7 @@ def _add_builds(count: int) -> None:
             duration=0.01,
             pid=number + 100,
             argv=("make", f"goal{number}") if first else ("cc", "-O2", "-c", f"src/file{number}.c"),
-            cwd="/work/shop",
+            cwd="/home/me/shop",
             exit_code=0,
         )
         log.record(event)

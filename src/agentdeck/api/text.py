@@ -1,4 +1,4 @@
-"""Makes untrusted text safe to show."""
+"""Makes untrusted text safe to show, or to hand to git."""
 
 import re
 
@@ -9,6 +9,11 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 def printable(text: str) -> str:
     """One line that cannot move the cursor or reorder its neighbours; controls are spelled out."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def git_quoted(text: str) -> str:
+    """In double quotes, as git reads a value in its configuration, or a path in a list."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 def shorten(text: str, limit: int) -> str:

@@ -86,7 +86,7 @@ def set_up(agent: str | None, accept: bool, on: tuple[str, ...], off: tuple[str,
     Examples:
       agentdeck set-up
       agentdeck set-up --accept --on .env
-      agentdeck set-up --off pypi.org
+      agentdeck set-up --off npm.example.test
     """
     directory = here()
     repo, request = connect().offer(directory).repo, NewAgent(name="", directory=directory, agent=agent)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from agentdeck.api.text import git_quoted
 from agentdeck.git.command import Git, fields, repeated
 
 Settings = list[tuple[str, str]]
@@ -66,11 +67,7 @@ def render(settings: Iterable[tuple[str, str]]) -> str:
         header, _, name = key.rpartition(".")
         if header != current:
             section, dot, subsection = header.partition(".")
-            text.append(f"[{section} {quoted(subsection)}]\n" if dot else f"[{section}]\n")
+            text.append(f"[{section} {git_quoted(subsection)}]\n" if dot else f"[{section}]\n")
             current = header
-        text.append(f"\t{name} = {quoted(value)}\n")
+        text.append(f"\t{name} = {git_quoted(value)}\n")
     return "".join(text)
-
-
-def quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

@@ -12,10 +12,10 @@ a resolved specification. To audit it, read in this order:
     network/        the proxy, which is the only way out; start at `gateway`
     credentials/    keeps secrets outside: tokens (start at `interception`), the ssh-agent, scrubbing
     forges/         finds the logins of git and package managers, and holds each kind of use
-    workdir.py      what `agentdeck run` refuses, or holds read-only, in a directory of the user's
+    workdir/        what `agentdeck run` refuses, or holds read-only, in a directory of the user's
     tracing/        records the programs that run; it enforces nothing
 
-Four things outside this package bear on security too:
+These are the main things outside this package that bear on security. docs/architecture.md lists them all.
 
     runner/spec.py          chooses the variables, the secrets and the binds that go into the specification
     runner/tokens.py        finds the tokens that become placeholders, and the hosts that they belong to

@@ -4,9 +4,9 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from agentdeck.api.text import git_quoted
 from agentdeck.git.command import LONG_TIMEOUT, Git, lines, revision_range
 from agentdeck.git.layout import Checkout
-from agentdeck.git.settings import quoted
 
 HEADS = ("HEAD", "ORIG_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "FETCH_HEAD")
 # The deltas that the repository has are reused, and no time goes into finding new ones.
@@ -30,7 +30,7 @@ class Packs:
         """Sees these objects and the repository's, and writes only here."""
         places = {
             "GIT_OBJECT_DIRECTORY": str(self._directory.parent),
-            "GIT_ALTERNATE_OBJECT_DIRECTORIES": quoted(str(self.checkout.common_dir / "objects")),
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": git_quoted(str(self.checkout.common_dir / "objects")),
         }
         return self.checkout.repository_git(*arguments, input=input, environment=places, timeout=LONG_TIMEOUT)
 

@@ -12,11 +12,10 @@ from msgspec.structs import replace
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.api.review import Review, Snapshot
-from agentdeck.api.text import printable
+from agentdeck.api.text import git_quoted, printable
 from agentdeck.api.work import name_list
 from agentdeck.git.review.joint import joined
 from agentdeck.git.review.reviewer import Reviewer
-from agentdeck.git.settings import quoted
 from agentdeck.git.snapshots.store import SnapshotStore
 
 
@@ -35,7 +34,7 @@ class _JointStore(SnapshotStore):
     ) -> tuple[list[str], list[Bind], dict[str, str]]:
         command, binds, variables = super().invocation(arguments, environment, files)
         variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] += "".join(
-            f":{quoted(str(each))}" for each in self._borrowed
+            f":{git_quoted(str(each))}" for each in self._borrowed
         )
         return command, binds, variables
 

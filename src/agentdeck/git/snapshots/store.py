@@ -14,6 +14,7 @@ from typing import Any
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.api.review import Snapshot
+from agentdeck.api.text import git_quoted
 from agentdeck.api.work import GITLINK, FileChange
 from agentdeck.config.load import load_config
 from agentdeck.config.schema import Limits
@@ -37,7 +38,7 @@ from agentdeck.git.locks import exclusive
 from agentdeck.git.objects.lent import copy_objects, lend_refs, lent_tips, object_stores
 from agentdeck.git.objects.packs import objects_beyond
 from agentdeck.git.repository import main_checkout
-from agentdeck.git.settings import Settings, as_options, carried_over, quoted, read_settings, render
+from agentdeck.git.settings import Settings, as_options, carried_over, read_settings, render
 from agentdeck.git.snapshots import pruning
 from agentdeck.git.sync.mirror import shown_refs
 from agentdeck.git.worktree.guard import hide_submodules
@@ -107,7 +108,7 @@ class SnapshotStore(Git):
             "GIT_CONFIG_GLOBAL": "/dev/null",
             "GIT_LITERAL_PATHSPECS": "1",
             "GIT_OBJECT_DIRECTORY": str(self.data / "objects"),
-            "GIT_ALTERNATE_OBJECT_DIRECTORIES": quoted(str(self.git_dir / "objects")),
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": git_quoted(str(self.git_dir / "objects")),
             **({"GIT_INDEX_FILE": str(self.data / "index")} if files else {}),
             **environment,
         }

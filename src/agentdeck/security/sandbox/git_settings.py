@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from agentdeck.api.text import git_quoted
 from agentdeck.security.credentials.scrubbing import is_secret_key, scrub_urls
 from agentdeck.security.policy.boundaries import within_any
 from agentdeck.security.sandbox.known_paths import SYSTEM
@@ -75,8 +76,8 @@ def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _:
             continue
         section, _, rest = key.partition(".")
         subsection, dot, name = rest.rpartition(".")
-        lines.append(f"[{section} {_quoted(subsection)}]" if dot else f"[{section}]")
-        lines.append(f"\t{name} = {_quoted(scrub_urls(value))}" if has_value else f"\t{name}")
+        lines.append(f"[{section} {git_quoted(subsection)}]" if dot else f"[{section}]")
+        lines.append(f"\t{name} = {git_quoted(scrub_urls(value))}" if has_value else f"\t{name}")
         if key in _NAMING_FILES and value.startswith(("/", "~/")):
             needs.append(Path(value).expanduser())
     needs += _programs_run_by_git(repo, settings)
@@ -96,7 +97,3 @@ def _programs_run_by_git(repo: Path, settings: Mapping[str, str]) -> Iterator[Pa
         if not within_any(str(program), SYSTEM):
             yield program
             yield from needed_by_command(str(program), os.environ.get("PATH", ""), paths.home())
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
