@@ -24,7 +24,7 @@ def _packed(package: Path, top: str) -> bytes:
         return None if entry.name == f"{top}/node_modules" else entry
 
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=6) as archive:
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=6, dereference=True) as archive:
         archive.add(package, top, filter=own)
     return packed.getvalue()
 
