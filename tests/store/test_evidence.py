@@ -22,6 +22,8 @@ from agentdeck.store.run_commands import classify
         ("npm --prefix web test", "test"),
         ("yarn workspace web run lint", "lint"),
         ("cargo +nightly test", "test"),
+        ("mvn -B clean install", "test"),
+        ("mvn compile", "build"),
         ("./gradlew clean :app:test", "test"),
         ("python3 -u -m pytest -n 4", "test"),
         ("bash -ex test.sh", "test"),

@@ -44,4 +44,5 @@ def test_the_mirror_is_on_the_card_and_its_password_stays_outside(world):
         done = world.inside("a", "mvn -B validate; cat ~/.m2/settings.xml", "approve")
     assert "BUILD SUCCESS" in done.output and "CANARY" not in done.output, done.output
     assert [kind for kind, _ in done.asked] == ["credential"]
-    assert "CANARY" in world.outside("cat ~/.m2/settings.xml").output
+    world.ok("allow", "a", "--read", world.home / ".m2/settings.xml")
+    assert "CANARY-unused" in world.inside("a", "cat ~/.m2/settings.xml").output

@@ -144,6 +144,8 @@ def _kind_of_tasks(program: str, arguments: Sequence[str]) -> str | None:
         tasks = tasks[:1]
     elif program.startswith("gradle"):
         tasks = [task.rpartition(":")[2] for task in tasks]
+    elif program.startswith("mvn") and not {"package", "install"}.isdisjoint(tasks):
+        return "test"  # a phase runs all those before it
     for kind, pattern in _TASKS.items():
         if any(map(pattern.fullmatch, tasks)):
             return kind
