@@ -112,7 +112,7 @@ class DiffMonitor:
                 limit.take_turn(min(factor * (time.monotonic() - began), _LONGEST_REST))
                 retry = min(retry * 2, _SLOWEST_RETRY) if self.work == before else _FIRST_RETRY
                 self._unsaved |= not is_watched
-                self._heard |= not is_watched
+                self._heard |= not is_watched or bool(self.work.problem)
                 await _wait(self._stale, retry if self.work.problem or not is_watched else None)
                 rest = max(limit.delay(), _SETTLE)
         finally:
