@@ -5,6 +5,11 @@ import os
 
 import pytest
 
+from agentdeck.api.errors import ErrorCode, Problem, UserError
+from agentdeck.api.review import Comment
+from agentdeck.client.fleet import Fleet
+from agentdeck.link import calls
+from agentdeck.machine.local import LocalMachine
 from tests.support.tmux import Tmux
 from tests.support.waiting import eventually
 from tests.support.world import git
@@ -160,3 +165,36 @@ def test_what_cannot_go_along_is_refused(world, mock_machine):
     commit(world.repo, ".gitattributes", "*.key filter=crypt\n")
     assert "filter crypt" in world.run("new", "a", "--on", "big", "--", "true").stderr
     assert not far.called and git(world.repo, "branch", "--list", "agentdeck/*") == ""
+
+
+@pytest.mark.full
+def test_a_comment_whose_receipt_is_lost_arrives_once(world, other, monkeypatch):
+    start(world, "a", COMMIT)
+    fleet, call = Fleet(LocalMachine()), calls.call
+    (agent,) = fleet.list_agents().agents
+
+    def lose_the_receipt(channel, method, **named):
+        result = call(channel, method, **named)
+        if method == "queue_message":
+            raise Problem(ErrorCode.UNREACHABLE, "The connection was lost.").as_error()
+        return result
+
+    def send():
+        fleet.replace_comment(agent, None, Comment(path="a.txt", line=1, quote="one", text="Why?"))
+        fleet.send_comments(agent)
+
+    def send_cut_off():
+        with monkeypatch.context() as patch, pytest.raises(UserError, match="The message is kept"):
+            patch.setattr(calls, "call", lose_the_receipt)
+            send()
+
+    send_cut_off()
+    fleet.review(agent)
+    assert not fleet.notes(agent).outbox
+    assert fleet.take_back_messages(agent).count("Why?") == 1
+
+    send_cut_off()
+    assert fleet.take_back_messages(agent).count("Why?") == 1
+    send()
+    send()  # the same words again are another message
+    assert fleet.take_back_messages(agent).count("Why?") == 2

@@ -147,10 +147,13 @@ class Machine(Protocol):
     def send_text(self, agent: Agent, text: str, *, enter: bool, keys: bool = False) -> None:
         """It arrives, or this fails. At the agent's own prompt only a single key goes, or else `keys`."""
 
-    def queue_message(self, agent: Agent, text: str, *, own_words: bool = False) -> None:
+    def queue_message(
+        self, agent: Agent, text: str, *, own_words: bool = False, message_id: str | None = None
+    ) -> None:
         """It is sent once the agent is at rest; if that is stopped, after it is resumed.
 
         Only the user's `own_words` may go to a shell, or to a program whose state is a guess.
+        A call that was cut off can be repeated with the same `message_id`, and counts once.
         """
 
     def mark_seen(self, agent: Agent) -> None:

@@ -116,6 +116,8 @@ class Notes(Struct, kw_only=True):
     comments: list[Comment] = []
     outbox: list[str] = []  # messages that wait for the agent to be at rest
     own_words: list[str] = []  # those of them that the user wrote, all of it
+    sending: str | None = None  # the id under which the first of them is on its way to another machine
+    received: list[str] = []  # the ids of the latest messages from another machine
     check: Check | None = None
 
 

@@ -237,7 +237,7 @@ class Away(Host):
         texts = [self.far.take_back_messages(agent)]
         if stand_in := self.stand_in(agent):
             texts.append(self._here.take_back_messages(stand_in.directory.read()))
-        return "\n\n".join(filter(None, texts))
+        return "\n\n".join(dict.fromkeys(filter(None, texts)))  # one that was cut off is in both places
 
     def update_ended(self, agents: list[Agent]) -> None:
         self._update("update_ended", agents)

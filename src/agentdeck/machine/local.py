@@ -289,10 +289,12 @@ class LocalMachine(Hosting):
 
         call(agent, SendText(text, enter, keys))
 
-    def queue_message(self, agent: Agent, text: str, *, own_words: bool = False) -> None:
+    def queue_message(
+        self, agent: Agent, text: str, *, own_words: bool = False, message_id: str | None = None
+    ) -> None:
         from agentdeck.machine.review.notes import queue_message
 
-        queue_message(agent, text, own_words=own_words)
+        queue_message(agent, text, own_words=own_words, message_id=message_id)
 
     def mark_seen(self, agent: Agent) -> None:
         from agentdeck.api.protocol.control import Seen

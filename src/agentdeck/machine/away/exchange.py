@@ -1,5 +1,6 @@
 """Brings a stand-in and its agent up to date with each other. Any step can be cut off, and then repeated."""
 
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -92,12 +93,18 @@ class Exchange:
                     self._send_ref(ties, ref)
 
     def deliver_messages(self) -> None:
-        """One that cannot be delivered now stays, for the next try."""
+        """One that cannot be delivered now stays, for the next try. Its id keeps it from arriving twice."""
         with exclusive(self._checkout.empty.parent):
-            for message in read_notes(self._directory).outbox:
-                self._far.queue_message(self._agent, message)
+            while read_notes(self._directory).outbox:
                 with editing_notes(self._directory) as notes:
-                    notes.outbox = [each for each in notes.outbox if each != message]
+                    if not notes.outbox:  # taken back this moment
+                        return
+                    message = notes.outbox[0]
+                    message_id = notes.sending = notes.sending or secrets.token_hex(8)
+                self._far.queue_message(self._agent, message, message_id=message_id)
+                with editing_notes(self._directory) as notes:
+                    if notes.sending == message_id:
+                        notes.outbox, notes.sending = notes.outbox[1:], None
 
     def import_checkpoints(self) -> None:
         theirs = self._far.checkpoints(self._agent)[:_MAX_CHECKPOINTS]
