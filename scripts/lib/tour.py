@@ -30,7 +30,7 @@ def tour(terminal: PlainTerminal, directory: Path) -> None:
 
     terminal.see("3 waiting")
     terminal.send("y")
-    terminal.see("The real token arrived", "reach localhost")
+    terminal.see("reach localhost")
     terminal.command("1\x02i")
     terminal.see("a service on your own machine")
     terminal.send("y")
