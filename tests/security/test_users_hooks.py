@@ -177,6 +177,7 @@ def test_a_push_uploads_large_files_to_the_users_server(world, work):
         outside(worktree, "git push -q origin HEAD")
         assert outside(world.repo, "cat ../remote/lfs/objects/*/*/*") == "weights"
         assert site.connections == 0
+        git(world.repo, "config", "-f", ".git/agentdeck.config", "--remove-section", "lfs")
         world.outside(f"git -c core.hooksPath={world.repo}/.git/hooks push -q origin HEAD:other", worktree)
         assert site.connections
 

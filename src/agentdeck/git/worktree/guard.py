@@ -27,6 +27,7 @@ from agentdeck.git.hooks.filters import filters_in, is_harmless
 from agentdeck.git.layout import Checkout
 from agentdeck.git.repository import GUARDED_PREFIX, main_checkout
 from agentdeck.git.settings import Settings, read_settings, render
+from agentdeck.git.worktree.lfs_server import pinned_servers
 from agentdeck.store.agent_dir import agents_dir
 from agentdeck.system.files import write_atomically
 
@@ -134,6 +135,7 @@ def hide_submodules(git: Git, environment: Mapping[str, str] | None = None) -> N
 
 def _overrides(common_dir: Path, settings: Settings) -> dict[str, str]:
     overrides = {"core.hookspath": str(common_dir / _HOOKS), **_ALWAYS, **replaced_commands(settings)}
+    overrides.update(pinned_servers(common_dir, settings))
     for each in filters_in(settings):
         if each.needs_sandbox:
             process = [sys.executable, "-I", "-m", "agentdeck.git.users_git", "filter", each.name]
