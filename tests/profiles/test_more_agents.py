@@ -1,7 +1,6 @@
 """Copilot CLI and Qwen Code, pinned, against the scripted model. And a login through a browser."""
 
 import json
-import os
 import re
 import urllib.request
 from contextlib import suppress
@@ -11,7 +10,7 @@ import pytest
 
 from tests.profiles.test_agents import ESCAPE, asked, say, surely
 from tests.support.model_server import FINISHED, GREETING
-from tests.support.providers import Providers
+from tests.support.providers import standing_in
 from tests.support.real_agents import API_KEY
 from tests.support.waiting import eventually
 
@@ -22,12 +21,10 @@ BOTH = pytest.mark.parametrize("agent", ["copilot", "qwen"])
 @pytest.fixture
 def providers(world, model, monkeypatch):
     """The real hosts, played on loopback."""
-    server = Providers(world.home)
-    server.use(os.environ)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    world.configure("")
-    yield server
-    server.close()
+    with standing_in(world) as server:
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        world.configure("")
+        yield server
 
 
 @BOTH
