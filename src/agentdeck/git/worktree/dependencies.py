@@ -23,6 +23,7 @@ from agentdeck.api.work import name_list, storable
 from agentdeck.git.command import LONG_TIMEOUT, Git, fields, lines
 from agentdeck.git.layout import Checkout
 from agentdeck.git.worktree.ignored_files import matches
+from agentdeck.git.worktree.relocation import relocate
 from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import within
 from agentdeck.system import paths
@@ -126,6 +127,8 @@ def copy_dependencies(
             _take_out(files / name, checkout.files / name, withheld)
             if checkout.guarded and is_environment(checkout.files / name):
                 yield from _scrub_settings(checkout.files / name, prefix + name)
+            if _is_bound_to_its_path(checkout.files / name):
+                relocate(files / name, checkout.files / name)
         yield from _keep_ignored(checkout, names)
         copied += [prefix + name for name in names]
         if left := [prefix + name for name in chosen.too_large]:
