@@ -36,7 +36,10 @@ def test_a_real_agent_has_its_settings_and_after_one_answer_its_key(world, model
     world.write(".codex/.credentials.json", json.dumps({"x": {"refresh_token": REFRESH}}))
 
     hook = world.write(".claude/hooks/note.sh", "#!/bin/sh\necho The orca says hello\n", 0o755)
-    hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": str(hook)}]}]}
+    world.write(".claude/guard.sh", "#!/bin/sh\n~/.claude/scripts/inner\n", 0o755)
+    world.write(".claude/scripts/inner", "#!/bin/sh\necho So does the beluga\n", 0o755)
+    commands = [{"type": "command", "command": each} for each in (str(hook), "~/.claude/guard.sh")]
+    hooks = {"UserPromptSubmit": [{"hooks": commands}]}
     world.write(".claude/settings.json", json.dumps({"hooks": hooks}))
 
     world.write(world.repo / "CLAUDE.local.md", "And the dugong.\n")
@@ -51,8 +54,23 @@ def test_a_real_agent_has_its_settings_and_after_one_answer_its_key(world, model
     world.ok("new", "a", "--on", "big", "--send-keys", *task)
     eventually(lambda: world.agent("a")["last_answer"] == FINISHED, lambda: world.screen("a"), timeout=120)
     assert "made.txt" in world.ok("diff", "a")
-    words = ["walrus", "narwhal", "dugong", "orca" if agent == "claude" else "manatee"]
+    words = ["walrus", "narwhal", "dugong", *(["orca", "beluga"] if agent == "claude" else ["manatee"])]
     assert [word for word in words if word in str(model.requests)] == words
     assert not found_there(other, REFRESH)
     assert not os.path.exists(other.home / f".{agent}/skills")
     assert "with their keys" in world.ok("new", "b", "--on", "big", "--agent", agent, "--dry-run")
+
+
+def test_a_key_helper_goes_only_with_the_keys(world, other):
+    world.write(".claude/key.sh", "#!/bin/sh\necho the-porpoise\n", 0o755)
+    world.write(".claude/scripts/unnamed", "#!/bin/sh\necho the-vaquita\n", 0o755)
+    world.write(".claude/scripts/line", "#!/bin/sh\necho the-dolphin\n", 0o755)
+    line = {"type": "command", "command": "~/.claude/scripts/line"}
+    world.write(".claude/settings.json", json.dumps({"apiKeyHelper": "~/.claude/key.sh", "statusLine": line}))
+    for program in (other.program.with_name("claude"), world.home.parent / "ssh-bin/claude"):
+        world.write(program, "#!/bin/sh\n", 0o755)
+
+    assert "~/.claude/key.sh" in world.run("new", "a", "--on", "big", "--agent", "claude").stderr
+    assert found_there(other, "the-dolphin") and not found_there(other, "the-porpoise")
+    world.ok("new", "b", "--on", "big", "--agent", "claude", "--send-keys")
+    assert found_there(other, "the-porpoise") and not found_there(other, "the-vaquita")

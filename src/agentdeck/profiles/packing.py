@@ -62,6 +62,9 @@ class Packer:
                 if own := {each[0]: self._file(*each) for each in found}:
                     files |= own
                     entries.append(name)
+        scripts = self._mentioned(files, entries)
+        files |= scripts
+        entries += scripts
         self._unfit += (str(place.relative_to(home)) for place in state.gated)
         variables = self._variables()
         settings = AgentSettings(
@@ -85,6 +88,29 @@ class Packer:
         if named := [paths.home_relative(path) for path in self._named if not within_any(path, sent)]:
             stays.append(f"files that its settings name ({name_list(named, 5)})")
         return settings, stays
+
+    def _mentioned(self, going: dict[str, CarriedFile], entries: list[str]) -> dict[str, CarriedFile]:
+        """The files in the agent's own directory that its settings name, such as a hook's script.
+
+        Only what goes along counts as naming one, so a key helper stays if its setting does.
+        """
+        waiting = [
+            str(Path(folder, path.relative_to(top)))
+            for folder in self._profile.state
+            for top in [host_path(self._profile, folder)]
+            for path in map(Path, self._named)
+            if path.is_relative_to(top) and path.is_file()
+        ]
+        waiting = [name for name in waiting if not within_any(name, entries)]
+        found, latest = dict[str, CarriedFile](), going
+        while latest:
+            text = b"\n".join(file.content for file in latest.values())
+            due = [name for name in waiting if os.fsencode(f"/{name.partition('/')[2]}") in text]
+            waiting = [name for name in waiting if name not in due]
+            fit = (name for name in due if not self._is_closed(host_path(self._profile, name)))
+            latest = {each[0]: self._file(*each) for name in fit for each in self._below(name)}
+            found |= latest
+        return found
 
     def _in_project(self, names: Sequence[str]) -> Iterator[tuple[str, CarriedFile]]:
         """No link is followed here, since a repository or a sandbox may have made it."""

@@ -11,7 +11,7 @@ from msgspec import Struct
 from agentdeck.api.agent import OtherRepo
 from agentdeck.api.errors import UserError
 from agentdeck.config.profile import Profile, Setting
-from agentdeck.profiles.settings_files import dump, host_matches, host_path, parse, select
+from agentdeck.profiles.settings_files import CarriedProfile, dump, host_matches, host_path, parse, select
 from agentdeck.profiles.sources import DOTENV_LINE, Sources, entry_for, is_proxy_variable, keep_projects
 from agentdeck.security.credentials.scrubbing import is_secret_key
 from agentdeck.security.credentials.tokens import Site, service_site
@@ -56,6 +56,8 @@ def copy_of_settings(sources: Sources, worktree: Path, others: Sequence[OtherRep
             with suppress(OSError):  # skills are often links into the user's dotfiles
                 links = (entry for entry in source.iterdir() if entry.is_symlink())
                 state.needs += [link.resolve() for link in links if not sources.is_redirected(link)]
+        elif isinstance(profile, CarriedProfile) and name in profile.entries and os.access(source, os.X_OK):
+            state.directories[home / name] = source  # which keeps its mode
         elif source.is_file():
             try:
                 content = source.read_bytes()
