@@ -151,6 +151,9 @@ def test_the_form_starts_an_agent_there_and_its_card_is_answered_there(world, ot
         tmux.press("Enter")
         (card,) = eventually(world.cards, tmux.screen)
         eventually(lambda: "+hello" in world.run("diff", card["name"]).stdout)
+        tmux.command("i")
+        tmux.see("asks for the set-up of ~/src/shop")
+    assert str(world.repo) in world.ok("inbox")
     world.ok("approve", card["id"])
     assert not (world.config.parent / "projects").exists()
     assert any(

@@ -23,6 +23,12 @@ class Ask(Struct, frozen=True):
     def identity(self) -> tuple[str, str]:
         return self.agent.key, self.request.id
 
+    @property
+    def subject(self) -> str:
+        """The target as the user knows it. Another machine's card is about its own copy of the repository."""
+        is_about_a_copy = self.agent.machine and self.request.kind is AccessKind.SET_UP
+        return self.agent.record.repo if is_about_a_copy else self.request.target
+
 
 def inbox(agents: Iterable[Agent]) -> list[Ask]:
     """All that waits, oldest first. Then what its callers gave up on, and each repository's set-up card.

@@ -30,7 +30,7 @@ def _complete_request(
     from click.shell_completion import CompletionItem
 
     def describe(ask: attention.Ask) -> str:
-        summary = f"{ask.agent.label} {attention.describe_action(ask.request)} {ask.request.target}"
+        summary = f"{ask.agent.label} {attention.describe_action(ask.request)} {ask.subject}"
         return shorten(printable(summary), 100)
 
     return [

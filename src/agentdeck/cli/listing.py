@@ -180,7 +180,7 @@ def _ask_row(ask: attention.Ask) -> tuple[str, ...]:
         ask.agent.label + (" (UNSANDBOXED)" if record.sandbox is Backend.NONE else ""),
         format_duration(time.time() - request.since),
         request.kind,
-        request.target,
+        ask.subject,
         " › ".join(request.chain),
         " ".join(filter(None, (*remarks, "An answer counts for the next try." if gave_up else None))),
     )

@@ -40,7 +40,7 @@ def _age(ask: Ask, styles: Styles, now: float) -> Line:
 
 def summary(ask: Ask, styles: Styles, width: int, now: float, with_repo: bool) -> Line:
     warned = [("▲ ", styles.error)] if ask.request.warning else []
-    target, kind = (labels.home_relative(ask.request.target), styles.text), ask.request.kind
+    target, kind = (labels.home_relative(ask.subject), styles.text), ask.request.kind
     if width < NARROW:
         verb = "asks" if kind is AccessKind.AGENT else labels.access_verb(kind)
         return fit([*_asker(ask, styles, False, width // 2, verb), *warned, target], width)
