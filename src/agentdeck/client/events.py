@@ -61,7 +61,7 @@ class _Feed:
         self._subscription = subscription
 
     def open(self, connected: socket.socket) -> None:
-        self.stream = Stream(connected, self.heard, self.lost)
+        self.stream = Stream(connected, self.heard, self.lost, is_rationed=self.name is not None)
         self._subscription.brief(self)
 
     def send(self, message: Message, on_reply: Callable[[Message], None] | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,14 +10,17 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import frames
 from agentdeck.api.protocol.base import Message
 from agentdeck.link.connection import Connection
+from agentdeck.system.throttle import RateLimit
 
 _PARTING_SECONDS = 10
+_REST_FOR_WORK, _CREDIT_SECONDS = 4, 4.0  # a quarter of a core, after a second at full speed
 
 
 class Stream:
     """Usable as soon as it is made, so that keys typed right after a switch keep their order.
 
     Raises NotRunning. `on_close` is called when the other side ends it, with the reason if there is one.
+    One that `is_rationed` is read only so fast that the other side cannot keep this process busy.
     """
 
     def __init__(
@@ -24,7 +28,10 @@ class Stream:
         connected: socket.socket,
         on_message: Callable[[Message], None],
         on_close: Callable[[str | None], None],
+        *,
+        is_rationed: bool = False,
     ) -> None:
+        self._ration = RateLimit(credit=_CREDIT_SECONDS) if is_rationed else None
         self._connection = Connection(connected)
         self._socket = connected
         self._socket.setblocking(False)
@@ -34,7 +41,7 @@ class Stream:
         self._replies: dict[int, Callable[[Message], None]] = {}
         self._open = True
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self._socket, self._receive)
+        self._read_on()
 
     def send(self, message: Message, on_reply: Callable[[Message], None] | None = None) -> None:
         if not self._open:
@@ -83,6 +90,19 @@ class Stream:
             if not self._open:
                 with suppress(OSError):
                     self._socket.shutdown(socket.SHUT_WR)
+
+    def _read_on(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket, self._receive_rationed if self._ration else self._receive)
+
+    def _receive_rationed(self) -> None:
+        assert self._ration
+        began = time.thread_time()
+        self._receive()
+        self._ration.take_turn((time.thread_time() - began) * _REST_FOR_WORK)
+        if (delay := self._ration.delay()) and self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket)
+            self._loop.call_later(delay, self._read_on)
 
     def _receive(self) -> None:
         try:
