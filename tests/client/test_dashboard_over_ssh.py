@@ -14,10 +14,12 @@ import pytest
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import Scope
 from agentdeck.client.fleet import Fleet
+from agentdeck.link.pacing import LATE_SECONDS
 from agentdeck.machine.local import LocalMachine
 from agentdeck.tui.panes.inbox import DOUBLE_PRESS_SECONDS
+from tests.support.tmux import Tmux
 from tests.support.waiting import DEADLINE, eventually
-from tests.support.world import is_running
+from tests.support.world import AGENTDECK, is_running
 
 pytestmark = pytest.mark.full
 
@@ -132,3 +134,19 @@ def test_a_server_whose_client_has_gone_ends_though_it_was_waiting(world, other)
         assert client.stdout.readline() and is_running(int(pid.read_text()))
         other.cut()
     eventually(lambda: not is_running(int(pid.read_text())))
+
+
+def test_the_shell_command_drops_keys_that_a_stalled_link_held(world, other):
+    with other.logged_in():
+        other.world.idle("a")
+        typed = other.world.worktree("a") / "typed"
+    with Tmux([*AGENTDECK, "shell", "a", "--", "sh", "-c", "echo READY; cat >typed"], world.repo) as tmux:
+        tmux.see("READY")
+        other.flowing.clear()
+        tmux.type("held\r")
+        tmux.type("behind\r")
+        time.sleep(LATE_SECONDS + 1)  # the stall
+        other.flowing.set()
+        tmux.see("so it was dropped")
+        eventually(lambda: tmux.type("after\r") or "after" in typed.read_text())
+    assert set(typed.read_text().split()) == {"after"}

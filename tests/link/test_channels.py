@@ -109,7 +109,9 @@ def test_what_a_stalled_link_held_back_arrives_unless_it_is_perishable(pipe, mon
     keys.sendall(b"in time")
     assert typed.recv(100) == b"in time"
     # To the serving side, these frames seem to have been on their way for 3 s.
-    monkeypatch.setattr(channels, "_now", lambda real=channels._now: real() - 3 * pipe.is_client())
+    monkeypatch.setattr(
+        channels, "since_boot", lambda real=channels.since_boot: real() - 3 * pipe.is_client()
+    )
     keys.sendall(b"y\r")
     calls.sendall(b"late")
     assert (read_all(typed), called.recv(100), read_all(keys)) == (b"", b"late", b"")
@@ -117,6 +119,8 @@ def test_what_a_stalled_link_held_back_arrives_unless_it_is_perishable(pipe, mon
 
 def test_nothing_is_read_after_a_long_sleep(pipe, monkeypatch):
     near, far = pipe.channel()
-    monkeypatch.setattr(channels, "_now", lambda real=channels._now: real() + 3600 * (not pipe.is_client()))
+    monkeypatch.setattr(
+        channels, "since_boot", lambda real=channels.since_boot: real() + 3600 * (not pipe.is_client())
+    )
     near.sendall(b"from before")
     assert read_all(far) == b""

@@ -20,6 +20,6 @@ def shell(name: str, command: tuple[str, ...]) -> None:
     """
     agent = agent_named(name)
     try:
-        sys.exit(execute(connect().connect(agent.key), command))
+        sys.exit(execute(connect().connect(agent.key), command, is_remote=bool(agent.machine)))
     except NotRunning:
         raise NotRunning(f"{agent.record.name} is not running.") from None

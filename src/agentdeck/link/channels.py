@@ -17,18 +17,15 @@ import os
 import selectors
 import socket
 import struct
-import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 from typing import Any
 
-from agentdeck.link.pacing import Lateness, Window
+from agentdeck.link.pacing import LATE_SECONDS, Lateness, Window, since_boot
 
-LATE_SECONDS = 2.0
 OVERDUE_SECONDS = 2.5
 # The opening side must speak more often than this. The other gives up first, so it never acts on a call that
 # its caller has given up on.
@@ -39,7 +36,6 @@ _LIGHT_BYTES = 4096  # that a channel may have on its way, however full the link
 _MAX_UNWRITTEN = 1 << 18
 _CONFIRM_BYTES, _CONFIRM_SECONDS = 2048, 0.25  # less than that waits for a frame to ride on
 _HEADER = struct.Struct(">BIIQQ")  # kind, channel, size, milliseconds when sent, bytes received so far
-_CLOCK = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
 
 
 class _Kind(IntEnum):
@@ -48,11 +44,6 @@ class _Kind(IntEnum):
     CREDIT = 3
     REFUSE = 4  # nobody reads this channel any more
     CONFIRM = 5  # carries only its header, and is not counted
-
-
-def _now() -> float:
-    """Unlike `time.monotonic`, it goes on while the machine sleeps."""
-    return time.clock_gettime(_CLOCK)
 
 
 class _Channel:
@@ -96,7 +87,7 @@ class Channels:
         self._unread, self._unwritten = bytearray(), bytearray()
         self._window, self._lateness = Window(), Lateness()
         self._received = self._told_received = 0
-        self._heard_at = self._progress_at = self._confirm_at = _now()
+        self._heard_at = self._progress_at = self._confirm_at = since_boot()
 
     def open(self, *, perishable: bool = False) -> socket.socket:
         """From any thread. Never waits, even for a pipe that is full."""
@@ -129,7 +120,7 @@ class Channels:
 
     def _turn(self) -> bool:
         ready = self._selector.select(self._prepare())
-        if _now() > self._silent_at():  # before reading: what waits there is from before a sleep
+        if since_boot() > self._silent_at():  # before reading: what waits there is from before a sleep
             self.fell_silent = True
             return False
         for key, _ in ready:
@@ -170,7 +161,7 @@ class Channels:
             due = min(due, self._confirm_at)
         if not self._is_overdue:
             due = min(due, self._overdue_at())
-        return max(due - _now(), 0)
+        return max(due - since_boot(), 0)
 
     def _watch(self, descriptor: int, events: int, data: Any = None) -> None:
         if events != self._watched.get(descriptor, 0):
@@ -190,7 +181,7 @@ class Channels:
         return float("inf") if since is None else max(since, self._progress_at) + OVERDUE_SECONDS
 
     def _keep_time(self) -> None:
-        now, untold = _now(), self._received - self._told_received
+        now, untold = since_boot(), self._received - self._told_received
         if untold and not self._unwritten and (untold >= _CONFIRM_BYTES or now >= self._confirm_at):
             self._send(_Kind.CONFIRM, 0, 0)
         if self._is_overdue != (now >= self._overdue_at()):
@@ -204,7 +195,7 @@ class Channels:
     # Sending.
 
     def _send(self, kind: _Kind, number: int, size: int, data: bytes = b"") -> None:
-        now = _now()
+        now = since_boot()
         self._unwritten += _HEADER.pack(kind, number, size, int(now * 1000), self._received) + data
         self._told_received = self._received
         if kind is not _Kind.CONFIRM:
@@ -252,7 +243,7 @@ class Channels:
         except BlockingIOError:
             return True
         self._unread += more
-        self._heard_at = now = _now()
+        self._heard_at = now = since_boot()
         while len(self._unread) >= _HEADER.size:
             kind, number, size, sent_at, confirmed = _HEADER.unpack_from(self._unread)
             end = _HEADER.size + (size if kind == _Kind.DATA else 0)

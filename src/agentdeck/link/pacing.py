@@ -1,11 +1,20 @@
 """How much may be on its way over a link, and whether what arrives has been held up. There is no I/O here."""
 
+import sys
+import time
 from collections import deque
 from typing import NamedTuple
 
+LATE_SECONDS = 2.0
 _LEAST_WINDOW, _MOST_WINDOW = 16 << 10, 4 << 20
 _QUEUE_SECONDS = 0.025  # that bulk may make a key wait
 _DRIFT = 0.001  # of one clock against another; far more than real ones have
+_CLOCK = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
+
+
+def since_boot() -> float:
+    """Unlike `time.monotonic`, it goes on while the machine sleeps."""
+    return time.clock_gettime(_CLOCK)
 
 
 class _Sent(NamedTuple):

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol import control
+from agentdeck.link.pacing import LATE_SECONDS, Lateness, since_boot
 from agentdeck.link.peer import Peer
 from agentdeck.profiles.catalog import user_shell
 from agentdeck.runner.server import Reply
@@ -23,6 +24,9 @@ class _Execution:
         self._peer = peer
         self._loop = asyncio.get_running_loop()
         self._has_terminal = request.size is not None
+        self._lateness = Lateness()
+        if request.sent_at is not None:
+            self._lateness.of(request.sent_at, since_boot())
         if request.size:
             master, slave = sandbox.open_pty()
             tty.set_size(master, *request.size)
@@ -52,8 +56,10 @@ class _Execution:
             self._read_on(descriptor)
         self._ending = asyncio.create_task(self._report_exit())
 
-    async def write(self, data: bytes) -> None:
+    async def write(self, data: bytes, typed_at: float | None) -> None:
         """Returns once the program has room for it, which paces the client. Empty data ends the input."""
+        if data and typed_at is not None and self._lateness.of(typed_at, since_boot()) > LATE_SECONDS:
+            raise UserError("What you typed was held up on its way, so it was dropped.")
         if not data:
             self._close_input()
         while data and self._input >= 0:
@@ -139,8 +145,8 @@ class Executions:
                 except ProgramNotStarted as error:
                     peer.send(control.Output(2, f"agentdeck: {error}\n".encode()))
                     peer.send(control.Exited(error.exit_code))
-            case control.Input(data) if execution:
-                return execution.write(data)
+            case control.Input(data, typed_at) if execution:
+                return execution.write(data, typed_at)
             case control.Resize(columns, rows) if execution:
                 execution.resize(columns, rows)
             case control.Execute():

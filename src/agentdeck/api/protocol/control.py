@@ -117,12 +117,14 @@ class Execute(ExecutionMessage):
     term: str | None = None
     ask: bool = True  # if not, what it would be held on is denied at once, and only for it
     mounts: CommandMounts | None = None
+    sent_at: float | None = None  # by the clock of `Input.typed_at`
 
 
 class Input(ExecutionMessage):
     """Replied to once it is written; wait for that before sending more. Empty data ends the input."""
 
     data: bytes
+    typed_at: float | None = None  # by the client's clock; with it, keys that were held up are refused
 
 
 class Resize(ExecutionMessage):
