@@ -128,7 +128,7 @@ def test_the_demo_shows_prompts_and_clears_up(world, monkeypatch, ending):
         tmux.see("docs.example.test:80")
         tmux.press("y")
         tmux.see("allowed docs.example.test:80")
-        tmux.command("4")
+        tmux.command("1")
         tmux.see("the very same connection")
         assert pids_running(f"{scratch}/agentdeck-demo") and world.ok("ls", "--json") == "[]\n"
         if ending == "detach":

@@ -47,9 +47,9 @@ def test_review_comment_check_and_land(world, open_dashboard):
     tmux.see("⚑ .envrc: runs on entering", "Gets committed: .envrc")
     (world.worktree("fix") / "unseen").write_text("later\n")
     tmux.see("3 files")
-    tmux.type("Add the total\r")
+    tmux.type(": add the total\r")
     tmux.see("Squashed fix into main", "1 file ")
-    assert subjects(world.repo, "main") == ["Add the total", "Start"]
+    assert subjects(world.repo, "main") == ["a.py: add the total", "Start"]
     assert files_on(world.repo, "main") == [".envrc", "README.md", "a.py"]
 
 
