@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, configuration, settings
@@ -28,8 +29,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def _own_variables():
+    """What a test sets directly must not reach the fixtures of a later module."""
+    with mock.patch.dict(os.environ):
+        yield
+
+
 @pytest.fixture(autouse=True)
-def home(monkeypatch):
+def home(_own_variables, monkeypatch):
     """Every test gets a fake HOME and a cleared environment."""
     root = Path(tempfile.mkdtemp(prefix="deck-")).resolve()
     for name in list(os.environ):

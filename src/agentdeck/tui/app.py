@@ -69,7 +69,7 @@ class Dashboard(Application):
             now=now,
             focused=self._focused_widget,
             update_soon=self.pacer.user_acted,
-            start_task=self.run_worker,
+            start_task=self.start_task,
         )
         self.meter = LoadMeter(machine, ctx.jobs, on_change=lambda: self.pacer.agents_changed(()))
         self.workspace = Workspace(ctx, load_layout(), self._make_pane)

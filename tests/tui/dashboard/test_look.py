@@ -61,7 +61,8 @@ def test_no_color(world, dashboard, monkeypatch, colorless):
 
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 12))])
-def test_no_run_of_keys_clicks_and_resizes_breaks_it(world, dashboard, seed):
+def test_no_run_of_keys_clicks_and_resizes_breaks_it(world, dashboard, monkeypatch, seed):
+    monkeypatch.setenv("EDITOR", "true")  # a real one would keep the terminal
     world.configure("default_agent = 'missing'\n[keys]\ndetach = []\nshell = []")
     for number in range(9):
         world.write(f"lib/{number}/file", "")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sys
+from collections.abc import Coroutine
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,13 @@ class Application(App[None]):
         self.crash: BaseException | None = None
         self.outer: OuterTerminal | None = None  # None while it is closed, and without a real terminal
         self.is_open = False
+
+    def start_task(self, work: Coroutine[Any, Any, None]) -> None:
+        """A timer can still fire while the application closes. What it asks for is then dropped."""
+        if self._loop:
+            self.run_worker(work)
+        else:
+            work.close()
 
     # For the subclass.
 
