@@ -1,5 +1,7 @@
 """Status, usage and the first prompt, with small programs in place of agents."""
 
+import pytest
+
 from tests.support.waiting import eventually
 
 LONG_PROMPT = " ".join(f"word{number}" for number in range(280))
@@ -65,6 +67,7 @@ def test_a_long_prompt_arrives_whole_at_a_program_that_discards_input_while_it_s
     assert (world.worktree("a") / "got").read_text() == LONG_PROMPT
 
 
+@pytest.mark.full
 def test_a_prompt_of_which_a_part_is_lost_is_not_sent_and_shows_as_an_error(world):
     start_typed(
         world,

@@ -145,6 +145,7 @@ def test_a_small_tmpfs_is_not_taken_for_a_full_disk(world):
     assert "less than 75M of disk free" in full.stderr
 
 
+@pytest.mark.full
 def test_the_demo_does_not_warn_of_a_small_tmpfs(world):
     small = world.write("small/.keep", "").parent
     machine = with_mounts("--size", 100 << 20, "--tmpfs", small, "--setenv", "TMPDIR", small)

@@ -156,7 +156,7 @@ def test_a_killed_runner_and_a_damaged_record_hide_no_other_agent(world, dashboa
     terminal.see("╭─ killed", "ready")
     damaged = world.agent("damaged")["runner_pid"]
     os.kill(world.agent("killed")["runner_pid"], signal.SIGKILL)
-    terminal.see("■ stopped", "ended unexpectedly")
+    terminal.see("■ cut off", "ended unexpectedly")
     next(agents_dir().glob("*damaged/agent.json")).write_text("{")
     os.kill(damaged, signal.SIGTERM)
     terminal.see("▲", "2 agents")
