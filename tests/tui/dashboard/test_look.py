@@ -99,5 +99,12 @@ def test_no_run_of_keys_clicks_and_resizes_breaks_it(world, dashboard, monkeypat
         time.sleep(0.008)  # so that most states get drawn
         assert terminal.process.poll() is None
     terminal.resize(100, 30)
-    terminal.command("?")
-    terminal.see("Every key goes to the agent")
+
+    def shows_help():
+        """Asks again, since keys that are typed while the editor has the terminal are the editor's."""
+        if "Every key goes to the agent" in terminal.screen():
+            return True
+        terminal.command("?")
+        time.sleep(0.3)
+
+    terminal.until(shows_help, "the help")
