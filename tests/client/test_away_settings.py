@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -16,8 +17,8 @@ SKILL = "---\nname: {}\ndescription: Knows the sea\n---\nSwim.\n"
 
 
 def found_there(other, text):
-    files = (path for path in other.home.rglob("*") if path.is_file() and not path.is_symlink())
-    return [path for path in files if text.encode() in path.read_bytes()]
+    """With grep, which goes on where a running agent moves a file meanwhile."""
+    return subprocess.run(["grep", "-rlsF", "--", text, other.home], capture_output=True).stdout.splitlines()
 
 
 def install_there(other):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentdeck.api.screen import rows_as_text
+from agentdeck.api.screen import Row, rows_as_text
 from agentdeck.terminal.emulator import Emulator
 from agentdeck.tui.panes.terminal.reflow import reflow
 
@@ -49,3 +49,7 @@ def test_text_is_copied_as_it_was(text):
 
 def test_a_wide_character_is_not_split():
     assert shown("abcあde", 4) == ["abc", "あde"]
+
+
+def test_a_pane_with_no_room_inside_its_border_takes_a_blank_row():
+    assert reflow([Row()], -1) == [Row()]

@@ -106,5 +106,6 @@ def test_no_run_of_keys_clicks_and_resizes_breaks_it(world, dashboard, monkeypat
             return True
         terminal.command("?")
         time.sleep(0.3)
+        return False
 
     terminal.until(shows_help, "the help")

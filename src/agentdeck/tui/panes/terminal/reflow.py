@@ -18,6 +18,7 @@ _SIDES = frozenset("│┃║")
 
 
 def reflow(rows: Iterable[Row], width: int) -> list[Row]:
+    width = max(width, 1)  # a tiny pane's border takes more than it has
     fitted: list[Row] = []
     line: list[Run] = []
     for row in rows:
