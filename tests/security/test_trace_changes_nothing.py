@@ -68,7 +68,8 @@ def test_an_ignored_signal_cuts_no_call_short(world, backend):
 def test_job_control_stops_and_continues(world, backend):
     world.ok("new", "a", "--sandbox", backend, "--", "bash", "--norc")
     count = world.worktree("a") / "count"
-    world.ok("send", "a", "bash -c 'while :; do echo >> count; sleep 0.01; done'", "--enter")
+    # With no child: bash lets a Ctrl-C pass if it comes just as a child ends.
+    world.ok("send", "a", "bash -c 'while :; do echo >> count; read -t 0.01; done'", "--enter")
     eventually(count.exists)
     world.ok("send", "a", "\x1a")
     world.see("a", "Stopped")

@@ -40,6 +40,11 @@ def family_of(world, name):
     return runner, runner.children(recursive=True)
 
 
+def is_sleep(process):
+    with suppress(psutil.NoSuchProcess):  # one of the runner's git commands
+        return process.name() == "sleep"
+
+
 def terminate(processes):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
@@ -48,8 +53,8 @@ def terminate(processes):
 
 def test_an_agent_that_a_shutdown_reaches_before_its_runner_is_stopped(world):
     world.idle("a")
+    agent = eventually(lambda: next((each for each in family_of(world, "a")[1] if is_sleep(each)), None))
     runner, others = family_of(world, "a")
-    (agent,) = [each for each in others if each.name() == "sleep"]
     terminate(others)
     agent.wait(DEADLINE)
     terminate([runner])
