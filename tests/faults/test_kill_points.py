@@ -192,3 +192,13 @@ def test_a_container_whose_start_was_killed_with_all_that_attends_it(world, then
     assert world.store.containers() == [name]
     world.ok(then, "fix")
     assert name not in world.store.containers()
+
+
+@pytest.mark.parametrize("command", [("run", "--", "true"), ("new", "a", "--", "true")])
+def test_the_next_start_clears_a_directory_that_was_killed_while_it_was_made_or_deleted(world, command):
+    agents = paths.state_dir() / "agents"
+    remnant, with_work = agents / "shop-1.run-1", agents / "shop-1.damaged"
+    (remnant / "sandbox").mkdir(parents=True)
+    (with_work / "git").mkdir(parents=True)
+    world.ok(*command)
+    assert not remnant.exists() and with_work.exists()

@@ -11,6 +11,7 @@ from typing import TypeVar
 from agentdeck.api.agent import Agent, AgentRecord, Backend, State, Status
 from agentdeck.config.schema import Config
 from agentdeck.machine.containers import choose_container, with_image
+from agentdeck.machine.incomplete import creating
 from agentdeck.machine.names import agent_dir_for
 from agentdeck.machine.preflight import check_backend
 from agentdeck.runner.session import Hooks, Session
@@ -52,7 +53,9 @@ def with_throwaway_sandbox(repo: Path | None, config: Config, use: Callable[[Age
                 await session.serve()
                 return await asyncio.to_thread(lambda: use(directory.read()))
 
-        with closing_fd(directory.create(record)):
+        with creating():
+            lock = directory.create(record)
+        with closing_fd(lock):
             try:
                 return asyncio.run(run())
             finally:

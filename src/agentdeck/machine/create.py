@@ -17,14 +17,13 @@ from agentdeck.api.text import printable
 from agentdeck.config.load import load_config
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config
-from agentdeck.git.locks import exclusive
 from agentdeck.git.repository import Repository, discover
 from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.machine import branches
 from agentdeck.machine.card.choices import default_mode
 from agentdeck.machine.card.project import Project
 from agentdeck.machine.containers import choose_container, with_image
-from agentdeck.machine.incomplete import is_half_made, mark_of
+from agentdeck.machine.incomplete import creating, is_half_made, mark_of
 from agentdeck.machine.names import agent_dir_for, check_name
 from agentdeck.machine.preflight import check_backend, check_texts, project_warnings
 from agentdeck.machine.starting import StartingRunner
@@ -33,7 +32,6 @@ from agentdeck.profiles.command import InitialInput, Launch, check_choices, laun
 from agentdeck.runner.place import can_be_covered, other_repo_at, subdirectory_of, worktree_for
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.predecessor import write_predecessor
-from agentdeck.system.files import make_private_dir
 from agentdeck.system.nofollow import closing_fd
 
 _LETTING_GO_SECONDS = 5  # the runner of a killed `new` has the lock until it has loaded
@@ -197,9 +195,8 @@ def _take_name(directory: AgentDir, record: AgentRecord) -> int:
     deadline = time.monotonic() + _LETTING_GO_SECONDS
     while is_half_made(directory) and directory.is_locked() and time.monotonic() < deadline:
         time.sleep(0.01)
-    make_private_dir(directory.path.parent)
     try:
-        with exclusive(directory.path.parent):  # a new directory is half made too, and not locked at once
+        with creating():
             if is_half_made(directory):
                 _clear_half_made(directory)
             return directory.create(record)

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +23,6 @@ from agentdeck.system.files import make_private_dir
 
 RECORD_FORMAT = 1
 STATUS_FORMAT = 1
-_ABANDONED_SECONDS = 60
 
 
 def agents_dir() -> Path:
@@ -71,8 +69,6 @@ class AgentDir:
     def create(self, record: AgentRecord) -> int:
         """Raises FileExistsError if the name is taken. Returns the lock's descriptor."""
         make_private_dir(self.path.parent)
-        if self._is_abandoned():
-            self.delete()
         self.path.mkdir(mode=0o700)
         try:
             lock = self.take_lock()
@@ -83,13 +79,9 @@ class AgentDir:
         announce_change()
         return lock
 
-    def _is_abandoned(self) -> bool:
-        """What is left when `create` or `delete` is killed midway."""
-        try:
-            is_old = abs(time.time() - self.path.stat().st_mtime) > _ABANDONED_SECONDS
-        except FileNotFoundError:
-            return False
-        return is_old and not (self.record.exists() or self.git.exists() or self.is_locked())
+    def is_remnant(self) -> bool:
+        """Whether it is what a `create` or a `delete` leaves when it is killed midway."""
+        return self.path.is_dir() and not (self.record.exists() or self.git.exists() or self.is_locked())
 
     def delete(self) -> None:
         """Only for one that holds no work."""
@@ -97,7 +89,8 @@ class AgentDir:
 
         remove_tree(self.git)  # first, since with no record it would pass for work that needs saving
         self.record.unlink(missing_ok=True)
-        remove_tree(self.path)
+        with suppress(FileNotFoundError):  # once its lock has gone, another command may take it for a remnant
+            remove_tree(self.path)
         announce_change()
 
     def take_lock(self, *, wait: bool = True) -> int:

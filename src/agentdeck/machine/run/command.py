@@ -33,6 +33,7 @@ def run_in_sandbox(
             load_asyncio()
             import asyncio
 
+            from agentdeck.machine.incomplete import creating
             from agentdeck.machine.names import agent_dir_for
             from agentdeck.machine.preflight import check_backend, check_texts
             from agentdeck.machine.run.plan import Plan
@@ -69,7 +70,9 @@ def run_in_sandbox(
                 before_start=partial(warden.started, directory),
             )
 
-        with closing_fd(directory.create(record)):
+        with creating():
+            lock = directory.create(record)
+        with closing_fd(lock):
             try:
                 return asyncio.run(run())
             finally:
