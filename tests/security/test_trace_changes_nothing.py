@@ -150,16 +150,17 @@ def test_a_held_call_ends_by_a_fatal_signal_and_not_by_an_ignored_one(world, pre
 
 @both_backends
 def test_programs_go_on_if_the_tracer_dies_and_that_is_said(world, backend):
-    world.new("a", "read; /bin/echo went on; sleep 987654", "--sandbox", backend)
-    children = psutil.Process(world.agent("a")["runner_pid"]).children()
-    (tracer,) = [child for child in children if child.name() == TRACER_NAME.decode()]
+    marker = f"987654.{os.getpid()}"
+    world.new("a", f"read; /bin/echo went on; sleep {marker}", "--sandbox", backend)
+    wanted = {"ppid": world.agent("a")["runner_pid"], "name": TRACER_NAME.decode()}
+    (tracer,) = [each for each in psutil.process_iter(list(wanted)) if each.info == wanted]
     os.kill(tracer.pid, signal.SIGKILL)
     eventually(lambda: "no longer traced" in str(world.agent("a")["notices"]))
     world.ok("send", "a", "", "--enter")
     world.see("a", "went on")
     assert world.inside("a", "echo later").output == "later\n"
     world.ok("stop", "a")
-    assert not any(map(is_running, pids_running("987654")))
+    assert not any(map(is_running, pids_running(marker)))
 
 
 def test_a_command_that_cannot_be_traced_runs_and_that_is_said(world):
