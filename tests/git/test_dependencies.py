@@ -83,13 +83,13 @@ def test_a_submodules_come_along_and_one_that_cannot_be_read_is_named(world):
 @pytest.mark.parametrize("line", ['  "storeDir": "/data/my store/v11",', "storeDir: /data/my store/v10"])
 def test_pnpm_is_told_the_store_that_its_modules_came_from(world, line):
     record = project_for(NewAgent(name="a", directory=world.repo)).record
-    assert package_store_variables(record) == {
-        "pnpm_config_store_dir": f"{world.home}/.local/share/pnpm/store"
-    }
+    before = package_store_variables(record)
+    assert before["pnpm_config_store_dir"] == f"{world.home}/.local/share/pnpm/store"
+    assert "npm_config_store_dir" not in before
     install(world, "pnpm-lock.yaml")
     world.write(world.repo / "node_modules/.modules.yaml", f"{line}\nvirtualStoreDir: .pnpm\n")
     names = ("pnpm_config_store_dir", "npm_config_store_dir")
-    assert package_store_variables(record) == dict.fromkeys(names, "/data/my store")
+    assert package_store_variables(record).items() >= dict.fromkeys(names, "/data/my store").items()
 
 
 def test_many_gigabytes_are_not_copied_unasked(world):

@@ -35,6 +35,7 @@ def package_store_variables(record: AgentRecord) -> dict[str, str]:
 
     No hard link leads from there into the worktree. Left to itself, pnpm would try a write in each
     directory above, then start an empty store, and refuse or discard a `node_modules` made from the old one.
+    uv would try to link from its cache, and print a warning at every install.
     """
     top = Path(record.checkout or record.worktree)
     store = os.path.join(os.environ.get("PNPM_HOME") or paths.home() / ".local/share/pnpm", "store")
@@ -45,8 +46,9 @@ def package_store_variables(record: AgentRecord) -> dict[str, str]:
             store = (
                 used[1] if (used := re.search(r'storeDir"?: "?(/[^"\n\0]+)/v\d+"?,?$', text, re.M)) else store
             )
+    variables = {"pnpm_config_store_dir": store, "UV_LINK_MODE": "copy"}
     # pnpm 10 and earlier read npm's variables. npm warns about this one, so only pnpm's projects get it.
-    return {"pnpm_config_store_dir": store} | ({"npm_config_store_dir": store} if projects else {})
+    return variables | ({"npm_config_store_dir": store} if projects else {})
 
 
 def with_own_environment(variables: Mapping[str, str], record: AgentRecord) -> dict[str, str]:
