@@ -1,10 +1,13 @@
 """What needs no cluster. The rest is in `tests/cluster`."""
 
+from unittest.mock import MagicMock, Mock
+
 import pytest
 
 from agentdeck.api.agent import Agent, AgentRecord, Backend, State, Status
+from agentdeck.api.errors import UserError
 from agentdeck.api.fleet import Cluster
-from agentdeck.client.cluster import manifests
+from agentdeck.client.cluster import manifests, trial
 from agentdeck.client.cluster.kubectl import Kubectl
 from agentdeck.client.cluster.pods import Pod
 from agentdeck.link.values import pack
@@ -81,3 +84,12 @@ def test_a_pod_has_no_token_and_no_privilege():
 def test_options_that_do_not_fit_are_refused(world, options, said):
     done = world.run("machine", "add", "kube", *options)
     assert done.returncode and said in done.stderr
+
+
+def test_a_trial_that_hangs_is_explained(monkeypatch):
+    kubectl = Mock(exec_command=lambda *_: ["sleep", "60"])
+    monkeypatch.setattr(trial, "Pod", MagicMock())
+    monkeypatch.setattr(trial, "_SANDBOX_SECONDS", 0.01)
+    with pytest.raises(UserError, match="could not run in this cluster"):
+        trial.try_out(kubectl, 0, print)
+    trial.Pod().delete.assert_called_once()

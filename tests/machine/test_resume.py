@@ -3,6 +3,10 @@
 import os
 import signal
 
+import pytest
+
+from agentdeck.machine.starting import StartingRunner
+from agentdeck.store.agent_dir import AgentDir
 from tests.support.servers import Site
 from tests.support.waiting import eventually
 
@@ -70,3 +74,11 @@ def test_a_failed_resume_leaves_the_agent_as_it_was(world):
     assert "Move it back" in world.run("resume", "a").stderr
     worktree.with_name("away").rename(worktree)
     assert world.agent("a") == before
+
+
+def test_a_runner_that_cannot_be_launched_leaves_the_lock_free(home):
+    """A dashboard lives on after the failure, and would block `resume`, `stop` and `rm`."""
+    directory = AgentDir(home)  # it has no record to read
+    with pytest.raises(FileNotFoundError):
+        StartingRunner(directory, directory.take_lock())
+    assert not directory.is_locked()

@@ -1,19 +1,21 @@
+import itertools
 import random
 import sqlite3
 
 from agentdeck.store.trace_queries import Search
 
 COUNT = 5
+CLOCK = itertools.count()
 
 
 def new_log():
     database = sqlite3.connect(":memory:")
-    database.execute("CREATE TABLE events (id INTEGER PRIMARY KEY, argv, target)")
+    database.execute("CREATE TABLE events (id INTEGER PRIMARY KEY, time, argv, target)")
     return database
 
 
 def add(database, words):
-    database.executemany("INSERT INTO events (argv) VALUES (?)", ([word] for word in words))
+    database.executemany("INSERT INTO events (time, argv) VALUES (?, ?)", zip(CLOCK, words, strict=False))
 
 
 def test_it_finds_what_a_search_from_scratch_would_while_the_log_grows():
@@ -42,3 +44,11 @@ def test_only_what_is_new_is_searched_again():
     add(database, ["needle"])
     steps.clear()
     assert search.nearest(database, 0, 1 << 62, "DESC") == [20_002, 1] and len(steps) < 2
+
+
+def test_the_longer_log_of_a_later_agent_of_that_name_is_searched_anew():
+    first, second, search = new_log(), new_log(), Search("needle", COUNT)
+    add(first, ["needle", "hay"])
+    add(second, ["hay", "needle", "hay"])
+    assert search.nearest(first, 0, 1 << 62, "DESC") == [1]
+    assert search.nearest(second, 0, 1 << 62, "DESC") == [2]

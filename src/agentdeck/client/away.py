@@ -84,15 +84,23 @@ class Away(Host):
         """The current repository is one of this machine, so the choice is made here."""
         from agentdeck.machine.lookup import choose
 
-        try:
-            found = choose(reference, self.far.list_agents().agents, directory)
-            return found or self.far.find_agent(reference, Path("/"), salvage=salvage)
-        except UserError as error:
+        def kept_here(error: UserError) -> Agent:
             why = str(error) if error.code in _OUT_OF_REACH else f"{self.name} no longer has this agent."
             saved = [self.as_saved(each, why) for each in stand_ins(self.name) if not each.ties().removed]
             if error.code is not ErrorCode.DAMAGED and (found := choose(reference, saved, directory)):
                 return found
-            raise
+            raise error
+
+        try:
+            listed = self.far.list_agents().agents
+        except UserError as error:
+            return kept_here(error)
+        if found := choose(reference, listed, directory):
+            return found
+        try:
+            return self.far.find_agent(reference, Path("/"), salvage=salvage)
+        except UserError as error:
+            return kept_here(error)
 
     def preview(self, request: NewAgent) -> Preview:
         from agentdeck.machine.away.start import preview

@@ -1,11 +1,12 @@
 """Takes the place of a forgotten machine, for as long as stand-ins hold the work of its agents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn, cast
 
 from agentdeck.api.agent import Agent, Listing
 from agentdeck.api.errors import ErrorCode, Problem
-from agentdeck.api.machine import Machine
+from agentdeck.api.machine import Machine, Progress
+from agentdeck.api.tasks import NewAgent
 from agentdeck.api.trash import Trash
 from agentdeck.client.away import Away
 
@@ -31,5 +32,11 @@ class _Nowhere:
         return refuse
 
 
+class _Forgotten(Away):
+    def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
+        """Refuses at once. A start would first move the work of a namesake to the trash."""
+        return self.far.create(requests, progress)
+
+
 def forgotten(name: str) -> Machine:
-    return cast(Machine, Away(name, cast(Machine, _Nowhere(name))))
+    return cast(Machine, _Forgotten(name, cast(Machine, _Nowhere(name))))

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -21,21 +22,13 @@ class StartingRunner:
         self._directory = directory
         self._lock = lock
         self.may_be_running = False  # stays true if we are interrupted while it starts
-        self._channel, theirs = socket.socketpair()
-        record = directory.read_record()
-        sent = carried_variables(Path(record.repo), record.agent) if record.ticket else {}
-        descriptors = (lock, theirs.fileno())
-        with theirs, directory.log.open("ab") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", "-m", "agentdeck.runner", directory.path, *map(str, descriptors)],
-                cwd="/",
-                env={**os.environ, **sent, **CANARY_VARIABLES},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=descriptors,
-                start_new_session=True,
-            )
+        with ExitStack() as on_failure:
+            on_failure.callback(os.close, lock)
+            self._channel, theirs = socket.socketpair()
+            on_failure.enter_context(self._channel)
+            with theirs:
+                self._process = _launch(directory, (lock, theirs.fileno()))
+            on_failure.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -62,3 +55,19 @@ class StartingRunner:
         logged = self._directory.log.read_text(errors="replace").strip()  # a failed `new` deletes the file
         last_words = logged.rpartition("\n")[2]
         return f"The runner died while starting. {last_words}\n{save_crash(logged)}"
+
+
+def _launch(directory: AgentDir, descriptors: tuple[int, int]) -> "subprocess.Popen[bytes]":
+    record = directory.read_record()
+    sent = carried_variables(Path(record.repo), record.agent) if record.ticket else {}
+    with directory.log.open("ab") as log:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-m", "agentdeck.runner", directory.path, *map(str, descriptors)],
+            cwd="/",
+            env={**os.environ, **sent, **CANARY_VARIABLES},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )

@@ -1,7 +1,9 @@
 """The state directory of one agent, and the list of them all."""
 
+import errno
 import fcntl
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +25,7 @@ from agentdeck.system.files import make_private_dir
 
 RECORD_FORMAT = 1
 STATUS_FORMAT = 1
+_LOCK_TRIES = 100
 
 
 def agents_dir() -> Path:
@@ -96,12 +99,15 @@ class AgentDir:
     def take_lock(self, *, wait: bool = True) -> int:
         """Returns its descriptor. Raises BlockingIOError if it would have to wait, but must not."""
         descriptor = os.open(self.lock, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            os.close(descriptor)
-            raise
-        return descriptor
+        for _ in range(_LOCK_TRIES):
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                return descriptor
+            if self.is_locked():
+                break
+            time.sleep(0.01)  # another process is only looking, and has a shared lock for that moment
+        os.close(descriptor)
+        raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
 
     def write_record(self, record: AgentRecord) -> None:
         write_document(self.record, record, version=RECORD_FORMAT)

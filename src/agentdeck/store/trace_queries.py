@@ -51,6 +51,7 @@ class Search:
         self._count = count
         self._low = self._high = 0
         self._ids: list[int] = []
+        self._newest: tuple[int, float] | None = None  # the id and the time of the last event seen
 
     def nearest(self, database: sqlite3.Connection, start: int, end: int, order: str) -> list[int]:
         """The first `count` matches with `start <= id < end`, in that order."""
@@ -69,8 +70,13 @@ class Search:
         return self._ids[bisect_left(self._ids, start) : bisect_left(self._ids, end)]
 
     def _catch_up(self, database: sqlite3.Connection) -> None:
-        end = database.execute("SELECT coalesce(max(id), 0) + 1 FROM events").fetchone()[0]
-        if end < self._high or not self._high:  # a new log
+        last = self._newest
+        self._newest = database.execute("SELECT id, time FROM events ORDER BY id DESC LIMIT 1").fetchone()
+        end = self._newest[0] + 1 if self._newest else 1
+        is_same_log = (
+            last and database.execute("SELECT 1 FROM events WHERE id = ? AND time = ?", last).fetchone()
+        )
+        if not is_same_log:  # a later agent of that name counts its events from 1 again
             self._low = self._high = end
             self._ids = []
             return

@@ -11,6 +11,7 @@ from agentdeck.client.cluster.kubectl import Kubectl, run
 from agentdeck.client.cluster.pods import Pod
 
 _SANDBOX_SECONDS = 120
+_FAILED = "An agent could not run in this cluster."
 
 
 def current_context() -> str:
@@ -29,9 +30,11 @@ def try_out(kubectl: Kubectl, memory: int, progress: Progress) -> None:
             script = f"mkdir {manifests.HOME}/trial && cd {manifests.HOME}/trial && agentdeck run -- true"
             command = kubectl.exec_command(pod.name, "sh", "-c", script)
             done = subprocess.run(command, input=b"", capture_output=True, timeout=_SANDBOX_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise UserError(f"{_FAILED} A trial sandbox had not ended after {_SANDBOX_SECONDS} s.") from None
     finally:
         if pod.volume:
             pod.delete()
     if done.returncode:
         lines = shorten(done.stderr.decode(errors="replace"), 1000).splitlines()[:2]  # the cause and the fix
-        raise UserError("\n".join(["An agent could not run in this cluster.", *map(printable, lines)]))
+        raise UserError("\n".join([_FAILED, *map(printable, lines)]))
