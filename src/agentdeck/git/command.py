@@ -101,7 +101,18 @@ class Git:
         """What it printed, less the last newline."""
         if git_version() == FIRST_WITH_CONFIGURED_HOOKS:
             arguments = (*self._each_hook_off(), *arguments)
-        command, variables = self.prepare(arguments, environment or {})
+        return self.execute(arguments, environment or {}, input, output, timeout, ok)
+
+    def execute(
+        self,
+        arguments: Sequence[str],
+        environment: Mapping[str, str],
+        input: str | BinaryIO,
+        output: BinaryIO | None,
+        timeout: float,
+        ok: Collection[int],
+    ) -> str:
+        command, variables = self.prepare(arguments, environment)
         # A subclass runs confined, where a directory's descriptor would be a way out.
         inherited = locks.held.get() if type(self) is Git else ()
         return run(command, variables, self.work_tree or Path("/"), input, output, timeout, ok, inherited)
@@ -114,8 +125,8 @@ class Git:
 
     def _each_hook_off(self) -> list[str]:
         """That version has no switch for a whole event."""
-        query = self.prepare(("config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$"), {})
-        keys = fields(run(*query, Path("/"), ok=(0, 1)))
+        query = ("config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$")
+        keys = fields(self.execute(query, {}, "", None, TIMEOUT, (0, 1)))
         return repeated("-c", (key.removesuffix("event") + "enabled=false" for key in keys))
 
     def commit_of(self, revision: str) -> str | None:
@@ -230,7 +241,7 @@ def run(
     inherited: Collection[int] = (),
     complaints: io.BytesIO | None = None,
 ) -> str:
-    printed, complaints = io.BytesIO(), complaints or io.BytesIO()
+    printed = Printed(output, complaints)
     with _scratch_file() as text:
         if isinstance(input, str):
             text.write(os.fsencode(input))
@@ -249,14 +260,11 @@ def run(
                 if timeout < LONG_TIMEOUT and sys.platform == "linux":
                     with suppress(OSError):  # it has ended, or has a lower limit already
                         resource.prlimit(process.pid, resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
-                limit = FILE_LIMIT if output else OUTPUT_LIMIT
-                _drain(process, output or printed, complaints, limit, timeout)
+                printed.read_from(process, timeout)
             except BaseException:
-                _stop(process)
+                stop(process)
                 raise
-    if process.returncode not in ok:
-        raise GitError(_complaint(os.fsdecode(complaints.getvalue()), process.returncode), process.returncode)
-    return os.fsdecode(printed.getvalue()).removesuffix("\n")
+    return printed.result(process.returncode, ok)
 
 
 def _scratch_file() -> BinaryIO:
@@ -270,32 +278,49 @@ def _scratch_file() -> BinaryIO:
     return TemporaryFile()
 
 
-def _drain(
-    process: "subprocess.Popen[bytes]", output: BinaryIO, complaints: BinaryIO, limit: int, timeout: float
-) -> None:
-    assert process.stdout
-    assert process.stderr
-    deadline = time.monotonic() + timeout
-    with selectors.PollSelector() as selector:
-        selector.register(process.stdout, selectors.EVENT_READ, output)
-        selector.register(process.stderr, selectors.EVENT_READ, complaints)
-        while selector.get_map():
-            if time.monotonic() > deadline:
-                raise GitError(f"git did not finish within {timeout:.0f} seconds")
-            for key, _ in selector.select(deadline - time.monotonic()):
-                if not (data := os.read(key.fd, 1 << 16)):
-                    selector.unregister(key.fileobj)
-                elif key.data is output or complaints.tell() < 1 << 16:
-                    key.data.write(data)
-            if output.tell() > limit:
-                raise GitError(f"git produced more than {limit >> 20} MiB")
+class Printed:
+    """What one command prints, within the limits."""
+
+    def __init__(self, output: BinaryIO | None = None, complaints: io.BytesIO | None = None) -> None:
+        self._text, self._complaints = io.BytesIO(), complaints or io.BytesIO()
+        self._output, self._limit = (output, FILE_LIMIT) if output else (self._text, OUTPUT_LIMIT)
+
+    def read_from(self, process: "subprocess.Popen[bytes]", timeout: float, until: int | None = None) -> None:
+        """To the end, or for a process that lives on, all that it printed before `until` was readable."""
+        assert process.stdout
+        assert process.stderr
+        deadline, is_over = time.monotonic() + timeout, False
+        with selectors.PollSelector() as selector:
+            selector.register(process.stdout, selectors.EVENT_READ, self._output)
+            selector.register(process.stderr, selectors.EVENT_READ, self._complaints)
+            if until is not None:
+                selector.register(until, selectors.EVENT_READ)
+            while selector.get_map():
+                if time.monotonic() > deadline:
+                    raise GitError(f"git did not finish within {timeout:.0f} seconds")
+                ready = selector.select(0 if is_over else deadline - time.monotonic())
+                if is_over and not ready:
+                    return
+                for key, _ in ready:
+                    is_over |= key.fd == until
+                    if key.fd == until or not (data := os.read(key.fd, 1 << 16)):
+                        selector.unregister(key.fileobj)
+                    elif key.data is self._output or self._complaints.tell() < 1 << 16:
+                        key.data.write(data)
+                if self._output.tell() > self._limit:
+                    raise GitError(f"git produced more than {self._limit >> 20} MiB")
+
+    def result(self, status: int, ok: Collection[int]) -> str:
+        if status not in ok:
+            raise GitError(_complaint(os.fsdecode(self._complaints.getvalue()), status), status)
+        return os.fsdecode(self._text.getvalue()).removesuffix("\n")
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
+def stop(process: "subprocess.Popen[bytes]") -> None:
     """SIGTERM first, on which git removes its lock files."""
-    for stop in (signal.SIGTERM, signal.SIGKILL):
+    for number in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, stop)
+            os.killpg(process.pid, number)
             process.wait(1)
             return
 

@@ -1,6 +1,7 @@
 """Finds the repository that a directory belongs to."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -93,7 +94,11 @@ def _trusted_start(directory: Path) -> Path:
 
 def main_checkout(common_dir: Path) -> Path:
     listing = Git(common_dir)("config", "--get-regexp", r"^core\.(bare|worktree)$", ok=(0, 1))
-    settings = {key: value for key, _, value in (line.partition(" ") for line in listing.split("\n"))}
+    return main_checkout_by(common_dir, dict(line.partition(" ")[::2] for line in listing.split("\n")))
+
+
+def main_checkout_by(common_dir: Path, settings: Mapping[str, str]) -> Path:
+    """For a caller that has read the repository's settings already."""
     if "core.worktree" in settings:  # a submodule
         return (common_dir / settings["core.worktree"]).resolve()
     if common_dir.name == ".git" and settings.get("core.bare") != "true":

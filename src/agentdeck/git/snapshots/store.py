@@ -39,11 +39,11 @@ from agentdeck.git.objects.lent import copy_objects, lend_refs, lent_tips, objec
 from agentdeck.git.objects.packs import objects_beyond
 from agentdeck.git.repository import main_checkout
 from agentdeck.git.settings import Settings, as_options, carried_over, read_settings, render
+from agentdeck.git.shared_sandbox import ConfinedGit, Invocation, sharing_sandboxes
 from agentdeck.git.snapshots import pruning
 from agentdeck.git.sync.mirror import shown_refs
 from agentdeck.git.worktree.guard import hide_submodules
 from agentdeck.git.worktree.private import excludes_of, lent_inside, users_rule_files
-from agentdeck.security.sandbox.confine import confined
 from agentdeck.system.files import write_atomically
 from agentdeck.system.programs import SYSTEM_PATH, find_program
 
@@ -68,35 +68,35 @@ _ALWAYS_ALLOWED = 1 << 20  # so that source files can be reviewed and landed on 
 _COPIES = 2  # a checkpoint stores the snapshot's files once more
 
 
-class SnapshotStore(Git):
+class SnapshotStore(ConfinedGit):
     """Called directly, it sees no file and no attribute of the agent's."""
 
     def __init__(self, checkout: Checkout) -> None:
         super().__init__(checkout.state / "snapshots")
-        self.checkout = checkout
+        self.checkout, self.guarded = checkout, checkout.guarded
         self.settings = read_settings(checkout.repository_git)
         self.filters = filters_in(self.settings)
         self.data = self.git_dir / "data"  # all that git may write
         self._stores = object_stores(checkout)
+        self._borrowed = [*self._stores, *(store.parent / "lfs/objects" for store in self._stores)]
+        self._lfs = _lfs_program(self.settings) if self.guarded else None
         self._set_up()
         self._lease = pruning.Lease(self.git_dir)
 
-    def prepare(
+    def confinement(
         self, arguments: Sequence[str], environment: Mapping[str, str], files: Bind | None = None
-    ) -> tuple[list[str], dict[str, str]]:
+    ) -> Invocation:
         command, binds, variables = self.invocation(arguments, environment, files)
-        if not self.checkout.guarded:
-            return command, users_environment() | variables
-        borrowed = [*self._stores, *(store.parent / "lfs/objects" for store in self._stores)]
-        binds = [*(Bind(path, path) for path in borrowed if path.is_dir()), *binds]
-        if (lfs := _lfs_program(self.settings)) and not lfs.startswith("/usr/"):
-            binds.append(Bind(Path(lfs), Path("/tmp/bin/git-lfs")))
-            variables["PATH"] = f"/tmp/bin:{SYSTEM_PATH}"
-        return confined(command, binds, variables), {}
+        if self.guarded:
+            binds = [*(Bind(path, path) for path in self._borrowed if path.is_dir()), *binds]
+            if self._lfs and not self._lfs.startswith("/usr/"):
+                binds.append(Bind(Path(self._lfs), Path("/tmp/bin/git-lfs")))
+                variables["PATH"] = f"/tmp/bin:{SYSTEM_PATH}"
+        return Invocation(command, binds, variables)
 
     def invocation(
         self, arguments: Sequence[str], environment: Mapping[str, str], files: Bind | None
-    ) -> tuple[list[str], list[Bind], dict[str, str]]:
+    ) -> Invocation:
         """The command, what a sandbox has to show it besides the borrowed objects, and its variables."""
         place = ["-C", str(files.target), "--work-tree=."] if files else []
         command = [find_program("git"), *OPTIONS, f"--git-dir={self.git_dir}", *place, *arguments]
@@ -117,8 +117,9 @@ class SnapshotStore(Git):
             Bind(self.data, self.data, writable=True),
             *filter(None, [files]),
         ]
-        return command, binds, variables
+        return Invocation(command, binds, variables)
 
+    @sharing_sandboxes()
     def take(self, head: str, also: Collection[str] = ()) -> Snapshot:
         """It lasts as long as this object, unless it is held or kept. `also` are ignored paths to take."""
         with exclusive(self.git_dir):
@@ -182,7 +183,8 @@ class SnapshotStore(Git):
             return os.fsencode(f"{head}\n{ignored}")
 
         try:
-            fresh = stamp.read_bytes() == basis()
+            stamped = stamp.read_bytes()
+            fresh = stamped.startswith(head.encode()) and stamped == basis()
         except (FileNotFoundError, GitError):
             fresh = False
             (self.data / "index").unlink(missing_ok=True)
@@ -305,7 +307,7 @@ class SnapshotStore(Git):
             write_atomically(self.git_dir / name, content, durable=False)
 
 
-class _WithFiles(Git):
+class _WithFiles(ConfinedGit):
     def __init__(
         self,
         store: SnapshotStore,
@@ -318,19 +320,17 @@ class _WithFiles(Git):
         super().__init__(store.git_dir)
         optional = (each.with_values(required="false") for each in store.filters if lenient)
         self._options = as_options([entry for entries in optional for entry in entries])
-        self._store = store
+        self._store, self.guarded = store, store.guarded
         files = instead or store.checkout.files
         self._files = Bind(files, files, writable)
 
-    def prepare(
-        self, arguments: Sequence[str], environment: Mapping[str, str]
-    ) -> tuple[list[str], dict[str, str]]:
+    def confinement(self, arguments: Sequence[str], environment: Mapping[str, str]) -> Invocation:
         checkout, arguments = self._store.checkout, [*self._options, *arguments]
         if not checkout.number or not checkout.guarded or self._files.source != checkout.files:
-            return self._store.prepare(arguments, environment, self._files)
+            return self._store.confinement(arguments, environment, self._files)
         # The agent may put a link in a submodule's place. Inside, it leads nowhere.
         top = Bind(checkout.top, checkout.top, self._files.writable)
-        return self._store.prepare(["-C", checkout.record.path, *arguments], environment, top)
+        return self._store.confinement(["-C", checkout.record.path, *arguments], environment, top)
 
 
 class _WithTools(Git):

@@ -126,11 +126,12 @@ def repair_refs(checkout: Checkout, inside: Git, host: dict[str, str]) -> bool:
     }
     tips = set(ours.values()) - {checkout.record.start}
     users = [checkout.record.start, *filter(None, [host.get(checkout.base or "")])]
-    if not _are_whole(checkout, tips, users):
-        for tip in tips:
-            if not _are_whole(checkout, [tip], users):
-                with suppress(GitError):
-                    transfer(checkout, inside, tip, users)
+    if _are_whole(checkout, tips, users):
+        return True
+    for tip in tips:
+        if not _are_whole(checkout, [tip], users):
+            with suppress(GitError):
+                transfer(checkout, inside, tip, users)
     answers = git("cat-file", "--batch-check", input=lines(set(ours.values())))
     dangling = {ref for ref, tip in ours.items() if f"{tip} missing" in answers}
     git.update_refs(f"delete {ref}" for ref in dangling - {checkout.ref})

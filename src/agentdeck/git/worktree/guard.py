@@ -25,7 +25,7 @@ from agentdeck.git.command import Git, GitError, fields, lines
 from agentdeck.git.hooks.discovery import EVENTS
 from agentdeck.git.hooks.filters import filters_in, is_harmless
 from agentdeck.git.layout import Checkout
-from agentdeck.git.repository import GUARDED_PREFIX, main_checkout
+from agentdeck.git.repository import GUARDED_PREFIX, main_checkout_by
 from agentdeck.git.settings import Settings, read_settings, render
 from agentdeck.git.worktree.lfs_server import pinned_servers
 from agentdeck.store.agent_dir import agents_dir
@@ -68,16 +68,17 @@ def replaced_commands(settings: Settings) -> dict[str, str]:
 def is_installed(checkout: Checkout, settings: Settings) -> bool:
     """Whether the overrides are in force and cover the user's settings as they are now."""
     overrides = _overrides(checkout.common_dir, settings)
-    files = _files(checkout, overrides)
+    files = _files(checkout, settings, overrides)
     return all(_holds(path, text) for path, text in files.items()) and _is_last(settings, overrides)
 
 
 def install(checkout: Checkout) -> None:
     """To install or uninstall, hold `exclusive(common_dir)`."""
     common_dir = checkout.common_dir
-    overrides = _overrides(common_dir, read_settings(Git(common_dir)))
+    settings = read_settings(Git(common_dir))
+    overrides = _overrides(common_dir, settings)
     (common_dir / _HOOKS).mkdir(exist_ok=True)
-    for path, text in _files(checkout, overrides).items():
+    for path, text in _files(checkout, settings, overrides).items():
         if not _holds(path, text):
             is_hook = path.parent.name == _HOOKS
             write_atomically(path, os.fsencode(text), mode=0o755 if is_hook else 0o644, durable=not is_hook)
@@ -145,10 +146,11 @@ def _overrides(common_dir: Path, settings: Settings) -> dict[str, str]:
     return overrides
 
 
-def _files(checkout: Checkout, overrides: Mapping[str, str]) -> dict[Path, str]:
+def _files(checkout: Checkout, settings: Settings, overrides: Mapping[str, str]) -> dict[Path, str]:
     """The config comes last, as it puts the others to use."""
     common_dir = checkout.common_dir
-    python, users_files = shlex.quote(sys.executable), shlex.quote(str(main_checkout(common_dir)))
+    python = shlex.quote(sys.executable)
+    users_files = shlex.quote(str(main_checkout_by(common_dir, dict(settings))))
     shim = f"#!/bin/sh\n{_HEADER}python={python}\ncheckout={users_files}\n\n{_SHIM}"
     return {
         checkout.admin / _WORKSPACE: str(checkout.state.parent),

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.git.command import Git, GitError
-from agentdeck.git.repository import main_checkout
+from agentdeck.git.repository import main_checkout_by
 from agentdeck.git.settings import Settings, is_true, read_settings, without_credentials
 
 NO_SERVER = "file:///dev/null"
@@ -18,7 +18,8 @@ NO_SERVER = "file:///dev/null"
 
 def pinned_servers(common_dir: Path, settings: Settings) -> dict[str, str]:
     """A key that the user has set in git's config is left alone."""
-    files, own = main_checkout(common_dir), dict(settings)
+    own = dict(settings)
+    files = main_checkout_by(common_dir, own)
     known = {**_lfsconfig(common_dir, files, is_bare=is_true(own.get("core.bare"))), **own}
     remotes = [key.removesuffix(".url") for key in own if key.startswith("remote.") and key.endswith(".url")]
     remote = remotes[0] if len(remotes) == 1 else f"remote.{own.get('remote.lfsdefault', 'origin')}"

@@ -17,6 +17,7 @@ from agentdeck.git.review.clashes import find_clashes
 from agentdeck.git.review.joint import for_each, joined
 from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.review.target import default_target
+from agentdeck.git.shared_sandbox import sharing_sandboxes
 from agentdeck.git.snapshots.checkpoints import save_checkpoint
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.link.values import pack
@@ -124,6 +125,7 @@ class DiffMonitor:
         self._task.cancel()
         self.work, _ = await asyncio.to_thread(self._look, "end of the run", watching=False)
 
+    @sharing_sandboxes()
     def _look(
         self, label: str | None, *, heard: bool = True, watching: bool = True
     ) -> tuple[Work, list[list[Path]]]:

@@ -28,6 +28,15 @@ def confined(command: Sequence[str], binds: Iterable[Bind], environment: Mapping
     follows the symlinks that it finds there.
     """
     program = os.path.realpath(command[0])
+    return [*_sandbox_for(program, binds, environment), program, *command[1:]]
+
+
+def confined_shell(program: str, binds: Iterable[Bind]) -> list[str]:
+    """A shell in the sandbox that `confined` would give that program."""
+    return [*_sandbox_for(os.path.realpath(program), binds, {}), "/bin/sh"]
+
+
+def _sandbox_for(program: str, binds: Iterable[Bind], environment: Mapping[str, str]) -> list[str]:
     proc = _PODS_PROC if shares_proc() else _OWN_PROC
     line = [find_program("bwrap"), *_ISOLATION, *_SCRATCH, *proc, *_system_mounts(program)]
     writable: list[Path] = []
@@ -39,7 +48,7 @@ def confined(command: Sequence[str], binds: Iterable[Bind], environment: Mapping
         line += ["--bind" if bind.writable else "--ro-bind", str(bind.source), str(bind.target)]
     for name, value in {"PATH": SYSTEM_PATH, "HOME": "/tmp", **environment}.items():
         line += ["--setenv", name, value]
-    return [*line, "--chdir", "/tmp", "--", program, *command[1:]]
+    return [*line, "--chdir", "/tmp", "--"]
 
 
 @cache
