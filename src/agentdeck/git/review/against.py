@@ -16,6 +16,7 @@ from agentdeck.api.text import git_quoted, printable
 from agentdeck.api.work import name_list
 from agentdeck.git.review.joint import joined
 from agentdeck.git.review.reviewer import Reviewer
+from agentdeck.git.shared_sandbox import Invocation
 from agentdeck.git.snapshots.store import SnapshotStore
 
 
@@ -31,12 +32,12 @@ class _JointStore(SnapshotStore):
 
     def invocation(
         self, arguments: Sequence[str], environment: Mapping[str, str], files: Bind | None
-    ) -> tuple[list[str], list[Bind], dict[str, str]]:
+    ) -> Invocation:
         command, binds, variables = super().invocation(arguments, environment, files)
         variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] += "".join(
             f":{git_quoted(str(each))}" for each in self._borrowed
         )
-        return command, binds, variables
+        return Invocation(command, binds, variables)
 
 
 def _same_checkouts(own: Reviewer, other: Reviewer) -> dict[int, int]:

@@ -78,7 +78,6 @@ class SnapshotStore(ConfinedGit):
         self.filters = filters_in(self.settings)
         self.data = self.git_dir / "data"  # all that git may write
         self._stores = object_stores(checkout)
-        self._borrowed = [*self._stores, *(store.parent / "lfs/objects" for store in self._stores)]
         self._lfs = _lfs_program(self.settings) if self.guarded else None
         self._set_up()
         self._lease = pruning.Lease(self.git_dir)
@@ -88,7 +87,8 @@ class SnapshotStore(ConfinedGit):
     ) -> Invocation:
         command, binds, variables = self.invocation(arguments, environment, files)
         if self.guarded:
-            binds = [*(Bind(path, path) for path in self._borrowed if path.is_dir()), *binds]
+            borrowed = [*self._stores, *(store.parent / "lfs/objects" for store in self._stores)]
+            binds = [*(Bind(path, path) for path in borrowed if path.is_dir()), *binds]
             if self._lfs and not self._lfs.startswith("/usr/"):
                 binds.append(Bind(Path(self._lfs), Path("/tmp/bin/git-lfs")))
                 variables["PATH"] = f"/tmp/bin:{SYSTEM_PATH}"
