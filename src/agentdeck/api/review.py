@@ -35,6 +35,7 @@ class Review(Struct, frozen=True, kw_only=True):
     ahead: int = 0
     behind: int = 0
     landed: bool = False
+    reverts: tuple[str, ...] = ()  # the target's commits that undo merged ones of the agent's, newest first
     conflicts: tuple[str, ...] = ()
     unmergeable: str | None = None  # why git could not even try
     carried: tuple[str, ...] = ()  # commits from the agent's base that the target lacks, newest first
@@ -62,6 +63,18 @@ class Review(Struct, frozen=True, kw_only=True):
         past = tuple(storable(change.path) for change in self.files if change.history_risk)
         return ShownChange(self.base, self.origins[0], self.results[0], past)
 
+    @property
+    def revert_warning(self) -> str:
+        return " ".join(
+            about(
+                part.prefix,
+                f"{part.base} has reverted commits of this branch, and no landing brings them back. "
+                f"To do that, run `git revert {' '.join(each[:12] for each in part.reverts)}` on it.",
+            )
+            for part in self.each
+            if part.reverts
+        )
+
     def risky(self, *, squash: bool = False) -> list[FileChange]:
         return [change for change in self.files if change.risks(squash=squash)]
 
@@ -76,6 +89,7 @@ class Review(Struct, frozen=True, kw_only=True):
             ahead=self.ahead,
             behind=self.behind,
             landed=self.landed,
+            reverted=any(part.reverts for part in self.each),
             risky=brief([change.path for change in self.risky()]),
             conflicts=brief(self.conflicts),
             clashes=tuple(clashes),

@@ -85,6 +85,7 @@ class Work(Struct, frozen=True, kw_only=True):
     ahead: int = 0
     behind: int = 0
     landed: bool = False
+    reverted: bool = False  # the base has merged commits of it, and undone them
     risky: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()  # with the base
     clashes: tuple[Clash, ...] = ()
@@ -97,7 +98,7 @@ BRIEF_LIMIT = 20
 
 def describe_work(work: Work | None) -> str:
     if not work or work.problem or work.landed or not work.files:
-        return (work and (work.problem or "landed" * work.landed)) or ""
+        return (work and (work.problem or "landed" * work.landed or "reverted" * work.reverted)) or ""
     flags = ", risky" * bool(work.risky) + ", conflicts" * bool(work.conflicts)
     return f"+{work.added} -{work.removed}{flags}"
 

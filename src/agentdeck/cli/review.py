@@ -70,7 +70,7 @@ def diff(
         review, carried, clashes = machine.review_checkpoint(agent, checkpoint), "", {}
     if review.mid_operation:
         say("The agent is in the middle of a merge or a rebase, so its files may be half done.")
-    for remark in filter(None, (review.problem, carried)):
+    for remark in filter(None, (review.problem, carried, review.revert_warning)):
         say(remark)
     if as_json:
         standing = {

@@ -200,3 +200,18 @@ def test_a_landing_that_fails_after_its_checkout_is_taken_back(world, work, obst
     assert outside(world.repo, state) == before
     outside(world.repo, "rm -f .git/refs/heads/main.lock .git/info/attributes")
     world.ok("merge", "fix", "--squash")
+
+
+@pytest.mark.full
+def test_reverted_work_lands_again_or_the_user_is_told(world, work, diff):
+    worktree = work("save a; save b")
+    world.ok("merge", "fix", "--squash")
+    outside(world.repo, "git revert --no-edit HEAD")
+    outside(worktree, "save c")
+    assert diff()["files"].keys() == {"a", "b", "c"}
+    world.ok("merge", "fix")
+    outside(world.repo, "git revert --no-edit -m 1 HEAD")
+    assert not diff()["landed"]
+    for command in ("diff", "merge"):
+        assert "main has reverted commits of this branch" in world.run(command, "fix").stderr
+    assert "reverted" in world.ok("ls")

@@ -201,7 +201,7 @@ class Landing:
         self, tree: str, parent: str, tip: str, branch: str | None = None, merged: Sequence[str] = ()
     ) -> str:
         """`merged` are further parents."""
-        known = [parent, *merged, *already_landed(self.checkout, parent, tip)]
+        known = [parent, *merged, *already_landed(self.reviewer.store, parent, tip).commits]
         message = self.terms.message or self.summary(tip, known)
         message = self._verified(ProposedCommit(head=parent, tree=tree, ref=branch), message)
         return self.committer.commit(tree, [parent, *merged], message)

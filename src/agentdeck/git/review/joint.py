@@ -71,7 +71,9 @@ def joined(reviewer: Reviewer, reviews: Sequence[Review]) -> Review:
         for number, part in enumerate(parts)
         for change in part.files
     )
-    with_work = [part for part in parts if part.landed or part.files or part.uncommitted or part.ahead]
+    with_work = [
+        part for part in parts if part.landed or part.reverts or part.files or part.uncommitted or part.ahead
+    ]
     return replace(
         parts[0],
         parts=parts,

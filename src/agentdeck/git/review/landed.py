@@ -4,19 +4,65 @@ A squash, a rebase or a reworded message gives the branch the work, but not the 
 then merge from where the agent began. If the agent has since taken back something that had landed, its
 side would look unchanged there, and the removal would be dropped without a word. So the last of the
 agent's commits that the branch has in effect is found here, and merging starts from that.
+
+A squash that was reverted no longer counts, so its work lands again. Merged commits stay in the branch's
+history when they are reverted, and no merge brings them back. The user is told of that.
 """
+
+from typing import NamedTuple
 
 from agentdeck.api.work import FileChange
 from agentdeck.git.command import Git
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review.changes import changed_paths, changes_by_commit, list_changes
+from agentdeck.git.review.progress import moves_along
+from agentdeck.git.snapshots.store import SnapshotStore
+
+_MERGED_LIMIT = 200  # after a rebase, the agent's history holds everyone's commits
 
 
-def already_landed(checkout: Checkout, target: str, head: str) -> list[str]:
-    """Commits of the agent's whose work `target` has, though it may not have them."""
-    recorded = [commit] if (commit := last_landed(checkout, target)) else []
-    found = _last_with_the_same_files(checkout.repository_git, target, head, recorded)
-    return [*recorded, found] if found else recorded
+class Landed(NamedTuple):
+    commits: list[str]  # of the agent's: the target has their work, though it may not have them
+    reverts: list[str]  # of the target's, newest first: they undo commits that it shares with the agent
+
+
+def already_landed(store: SnapshotStore, target: str, head: str) -> Landed:
+    checkout, git = store.checkout, store.checkout.repository_git
+    known = [commit] if (commit := last_landed(checkout, target)) else []
+    if git.is_ancestor(target, head):
+        return Landed(known, [])
+    line = _line_to(git, head, target)
+    if reached := [index for _, index in moves_along(store, line, target, head, is_merged=False)]:
+        undone = line[reached[-1] + 1 : max(reached) + 1]
+        known = [commit for commit in known if commit not in undone]
+        if reached[-1] and line[reached[-1]] not in known:
+            known.append(line[reached[-1]])
+    if len(line) > 1 and (found := _last_with_the_same_files(git, target, head, known)):
+        known.append(found)
+    return Landed(known, _reverts(store, target, head, line[0]))
+
+
+def _line_to(git: Git, tip: str, known: str, *options: str) -> list[str]:
+    """The first parents that lead to `tip`, from the last one that `known` has."""
+    listing = git("rev-list", "--first-parent", "--parents", "--reverse", *options, tip, f"^{known}", "--")
+    rows = [row.split() for row in listing.splitlines()]
+    return [*rows[0][1:2], *(row[0] for row in rows)] if rows else [tip]
+
+
+def _reverts(store: SnapshotStore, target: str, head: str, merged: str) -> list[str]:
+    """Those of `merged` and the commits before it, unless they were reverted in turn."""
+    git, start = store.checkout.repository_git, store.checkout.record.start
+    if merged == start:
+        return []
+    line = _line_to(git, merged, start, f"--max-count={_MERGED_LIMIT}")
+    reverts: dict[str, int] = {}
+    before = len(line) - 1
+    for commit, index in moves_along(store, line, target, head, is_merged=True):
+        if index < before:
+            reverts[commit] = before
+        reverts = {revert: undone for revert, undone in reverts.items() if undone > index}
+        before = index
+    return list(reversed(reverts))
 
 
 def last_landed(checkout: Checkout, target: str) -> str | None:
@@ -33,8 +79,6 @@ def last_landed(checkout: Checkout, target: str) -> str | None:
 
 def _last_with_the_same_files(git: Git, target: str, head: str, known: list[str]) -> str | None:
     """The newest commit at which every file that the agent had touched so far was as it is in `target`."""
-    if git.is_ancestor(target, head):
-        return None
     commits = git("rev-list", "--first-parent", "--reverse", head, "--not", target, *known, "--")
     steps = changes_by_commit(git, commits, "--diff-merges=first-parent")
     if not steps:

@@ -142,7 +142,7 @@ class Reviewer:
         top = snapshots[0]
         start, onto = checkout.record.start, target.commit
         # After a squash, a temporary commit on the target tells git which commits it has in effect.
-        landed = already_landed(checkout, onto, top.head)
+        landed, reverts = already_landed(store, onto, top.head)
         against = store.temporary_commit(f"{onto}^{{tree}}", onto, *landed) if landed else onto
         ahead = int(git("rev-list", "--count", top.head, "--not", onto, *landed, "--"))
         behind = int(git("rev-list", "--count", f"{top.head}..{onto}", "--"))
@@ -168,7 +168,7 @@ class Reviewer:
         masked = tuple(path for path in uncommitted if path in committed)
         has_worked = top.head != start or top.tree != start_tree
         # Commits that were undone again, by others or in the files, have not landed for that.
-        is_whole = not (masked or top.left_out or (ahead and top.tree == fork_tree))
+        is_whole = not (masked or top.left_out or reverts or (ahead and top.tree == fork_tree))
         branch = landing_branch(checkout)
         refs = git.refs(checkout.ref, *filter(None, (checkout.base, branch)))
         return Review(
@@ -184,6 +184,7 @@ class Reviewer:
             ahead=ahead,
             behind=behind,
             landed=has_worked and result == target_tree and not conflicts and is_whole,
+            reverts=tuple(reverts),
             conflicts=tuple(conflicts),
             unmergeable=unmergeable,
             mid_operation=is_amid_operation(checkout),

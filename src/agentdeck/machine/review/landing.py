@@ -112,6 +112,8 @@ def _trees(state: Snapshots) -> list[str]:
 
 
 def _remarks(landing: Landing, review: Review) -> Iterator[str]:
+    if review.reverts:
+        yield review.revert_warning
     if landing.left_behind:
         yield f"Uncommitted, and still in the worktree: {name_list(landing.left_behind)}."
     if moved := [change.path for change in review.changed if change.mode == GITLINK and not change.risk]:

@@ -13,7 +13,6 @@ from agentdeck.api.text import printable
 from agentdeck.api.work import storable
 from agentdeck.git.branch import made_by_agents
 from agentdeck.git.command import explained
-from agentdeck.git.layout import Checkout
 from agentdeck.git.merge import messages
 from agentdeck.git.merge.push import route_of
 from agentdeck.git.review.landed import already_landed
@@ -34,7 +33,7 @@ def ways_to_land(agent: Agent, reviewer: Reviewer, review: Review, into: str | N
     """With several repositories, those that are open to each one that has changes."""
     agent, parts = AgentDir.for_key(agent.key).read(), list(zip(reviewer.parts, review.each, strict=False))
     changed = [(each, part) for each, part in parts if part.changed] or parts[:1]
-    found = [_ways(agent, each.checkout, part, into) for each, part in changed]
+    found = [_ways(agent, each, part, into) for each, part in changed]
 
     def common(names: Iterable[str | None]) -> str | None:
         distinct = dict.fromkeys(names)
@@ -48,7 +47,8 @@ def ways_to_land(agent: Agent, reviewer: Reviewer, review: Review, into: str | N
     )
 
 
-def _ways(agent: Agent, checkout: Checkout, review: Review, into: str | None) -> Ways:
+def _ways(agent: Agent, reviewer: Reviewer, review: Review, into: str | None) -> Ways:
+    checkout = reviewer.checkout
     git, head = checkout.repository_git, review.top.head
     subject, answer = words_of(agent)
     with explained("work out how it can land"):
@@ -75,7 +75,7 @@ def _ways(agent: Agent, checkout: Checkout, review: Review, into: str | None) ->
                 push_to, review_first = None, on_remote.name
             elif on_remote and route.base != route.head and not (request and request.is_open):
                 base, published = on_remote.name, on_remote
-        landed = already_landed(checkout, target.commit, head)
+        landed = already_landed(reviewer.store, target.commit, head).commits
         others = sorted(
             (ref for ref in refs if ref not in (*agents, target.ref)),
             key=lambda ref: not ref.startswith("refs/heads/"),

@@ -26,6 +26,8 @@ def line_counts(added: int, removed: int, styles: Styles) -> list[Span]:
 def summary(work: Work, styles: Styles) -> list[Span]:
     if work.landed:
         return [("✓ landed", styles.done)]
+    if work.reverted and not work.files:
+        return [("reverted", styles.waiting)]
     counts = line_counts(work.added, work.removed, styles)
     if work.files and not counts:
         counts = [("±0", styles.muted)]

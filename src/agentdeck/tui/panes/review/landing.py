@@ -73,7 +73,7 @@ def ask_how_to_land(
             check = shown.check_warning
             if commit is False and shown.evidence.check and not check:
                 check = "Your check passed with the uncommitted work, and has not run without it."
-            warnings = tuple(filter(None, (check, shown.carried)))
+            warnings = tuple(filter(None, (check, shown.carried, shown.review.revert_warning)))
             for way, title, message in _offers(agent, review, ways, commit):
                 plan = _Plan(title, review, way, shown.into, commit, unviewed, warnings, message)
                 items.append(Item(title, aside, partial(ask, plan)))

@@ -176,8 +176,7 @@ class ReviewPane(ListKeys, PaneWidget):
         if self._notes.outbox:
             waits = "A message waits until the agent is surely at rest.  ", styles.accent
             lines.append([waits, *self.hint("take_back", "takes it back, to your clipboard")])
-        if shown.carried:
-            lines.append([(shown.carried, styles.waiting)])
+        lines += [[(text, styles.waiting)] for text in (shown.carried, review.revert_warning) if text]
         if review.conflicts:
             files = name_list(review.conflicts, 3)
             lines.append(
