@@ -127,6 +127,16 @@ def test_git_settings_are_there_with_their_includes_and_no_prompt(world):
     assert done[:2] == (0, "said hello\n")
 
 
+def test_a_secret_in_a_git_alias_is_withheld_and_the_alias_still_runs(world):
+    with (world.home / ".gitconfig").open("a") as file:
+        file.write("[alias]\nwho = !API_TOKEN=canary-0123456789 printenv API_TOKEN && echo ran\n")
+    world.idle("a")
+    script = "git who; cat ~/.gitconfig"
+    inside = world.inside("a", script).output
+    assert inside.startswith("\nran\n") and "canary" not in inside
+    assert world.outside(script).output.startswith("canary-0123456789\nran\n")
+
+
 def test_programs_installed_anywhere_under_the_home_run(world, monkeypatch):
     world.write("tools/kit/lib/data", "kit data\n")
     world.write("tools/kit/bin/kit", '#!/bin/sh\ncat "$(dirname "$0")/../lib/data"\n', 0o755)

@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentdeck.api.text import git_quoted
-from agentdeck.security.credentials.scrubbing import is_secret_key, scrub_urls
+from agentdeck.security.credentials.recognition import Syntax
+from agentdeck.security.credentials.scrubbing import is_secret_key, scrub, scrub_urls
 from agentdeck.security.policy.boundaries import within_any
+from agentdeck.security.sandbox.examined_files import ExaminedFiles
 from agentdeck.security.sandbox.known_paths import SYSTEM
 from agentdeck.security.sandbox.scanning import entries_of
 from agentdeck.security.sandbox.toolchains import needed_by_command
 from agentdeck.system import paths
 from agentdeck.system.programs import find_program, programs_named
 
-# Logins and signing cannot work inside, and includes have already been followed.
+# Logins come in as placeholders, signing cannot work inside, and includes have already been followed.
 _DROPPED = re.compile(
     r"(credential|include|includeif|sendemail|gpg|maintenance|trace2)\..*"
     r"|http\.(.*\.)?(extraheader|cookiefile|proxy|sslkey|sslcert)"
@@ -61,9 +63,9 @@ def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _:
     lines, settings, own = [], {}, []
     first_origins: dict[str, str] = {}
     needs = [Path(command[0]).resolve().parent.parent / "etc/gitconfig"]  # of conda's git, say
-    closed = {
-        each for each in set(fields[1::3]) if is_closed(os.path.realpath(repo / each.removeprefix("file:")))
-    }
+    files = {each: os.path.realpath(repo / each.removeprefix("file:")) for each in set(fields[1::3])}
+    closed = {origin for origin, file in files.items() if is_closed(file)}
+    examined = ExaminedFiles()  # spares searching each value at each start
     for scope, origin, entry in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
         key, has_value, value = entry.partition("\n")
         settings[key] = value
@@ -74,12 +76,16 @@ def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _:
             continue
         if origin in closed:
             continue
+        findings = examined.findings(files[origin])
+        if not findings or findings.removals:  # as in an alias that sets a token
+            value = os.fsdecode(scrub("", os.fsencode(value), Syntax.SHELL).data)
         section, _, rest = key.partition(".")
         subsection, dot, name = rest.rpartition(".")
         lines.append(f"[{section} {git_quoted(subsection)}]" if dot else f"[{section}]")
         lines.append(f"\t{name} = {git_quoted(scrub_urls(value))}" if has_value else f"\t{name}")
         if key in _NAMING_FILES and value.startswith(("/", "~/")):
             needs.append(Path(value).expanduser())
+    examined.save()
     needs += _programs_run_by_git(repo, settings)
     return GitSettings(os.fsencode("".join(f"{line}\n" for line in lines)), tuple(needs), tuple(own))
 
