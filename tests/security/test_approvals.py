@@ -477,3 +477,15 @@ def test_once_stops_counting_the_moment_its_asker_ends(home):
         assert desk.approvals.standing(NETWORK, HOSTS[0]) is None
 
     asyncio.run(story(Desk(make_spec(home))))
+
+
+@pytest.mark.parametrize(("scope", "lasts"), [(Scope.PROJECT, True), (Scope.ALWAYS, True), (None, False)])
+def test_a_stored_answer_ends_an_earlier_revocation_for_good(scope, lasts):
+    kind, host = AccessKind.NETWORK, "example.test:443"
+    configured = [Grant(kind, host, True, Scope.ALWAYS)]
+    grants = GrantStore(BOUNDARIES, configured)
+    grants.revoke(kind, host)
+    if scope:
+        grants.add(Grant(kind, host, True, scope))
+    resumed = GrantStore(BOUNDARIES, configured, earlier=grants.policy.grants, revoked=grants.revoked)
+    assert bool(resumed.policy.ruling(kind, host)) == lasts

@@ -132,6 +132,8 @@ class GrantStore:
     def add(self, grant: Grant) -> None:
         """A new answer replaces the user's earlier, contrary ones for that target and its parts."""
         self._answered = [old for old in self._answered if not _overrules(grant, old)] + [grant]
+        if grant.scope is not Scope.AGENT:  # at the next start it comes from the configuration
+            self._revoked.discard(replace(grant, scope=Scope.ALWAYS))
         self._rebuild()
 
     def add_once(self, once: Once, holders: Iterable[Asker]) -> None:
