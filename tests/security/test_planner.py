@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from agentdeck.security.policy.rules import Rules
 from agentdeck.security.sandbox.known_paths import boundaries_for, configured_grants
 from agentdeck.security.sandbox.layout import MountKind
+from agentdeck.security.sandbox.lent import linked_folders
 from agentdeck.security.sandbox.planner import Planner
+from agentdeck.security.sandbox.toolchains import linked_programs
 from tests.support.security import make_spec
 
 WORKTREE = ".local/share/agentdeck/worktrees/shop/a"
@@ -167,3 +169,13 @@ def test_without_the_gate_a_repository_does_not_show_through_a_cover(home, rule)
 def test_without_the_gate_a_grant_of_the_home_leaves_start_up_files_read_only(home):
     found = writable(plan(home, write=[""], home_mode="bare", gate=False), home)
     assert "docs/a" in found and ".bashrc" not in found
+
+
+def test_a_link_that_leads_to_itself_costs_only_its_own_entry(home):
+    links, tools = home / "docs/notes", [home / f"src/tool{number}" for number in range(20)]
+    for tool in tools:
+        tool.touch(0o755)
+        (links / tool.name).symlink_to(tool)
+        (links / f"loop-{tool.name}").symlink_to(links / f"loop-{tool.name}")
+    assert set(linked_programs(links)) == set(tools)
+    assert linked_folders(make_spec(home, borrowed={links: links})) == []

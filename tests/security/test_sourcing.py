@@ -7,6 +7,7 @@ from agentdeck.security.sandbox.sourcing import Shell, steps_of
     ("script", "expected"),
     [
         ("source ~/a.sh", "a.sh"),
+        ("source /$HOME/a.sh", "a.sh"),
         ('\ufeff. "$HOME/a.sh"\r\n. ${HOME}/b.sh # mine\r\n', "a.sh b.sh"),
         ('[ -s ~/a.sh ] && \\. ~/a.sh; if true; then source "$HOME"/b.sh; fi', "a.sh b.sh"),
         ('D="${XDG_CONFIG_HOME:-$HOME/d}"\nsource $D/c.sh', "d/c.sh"),

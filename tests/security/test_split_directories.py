@@ -130,6 +130,10 @@ def test_a_withheld_line_goes_back_to_its_place(new, expected):
     assert restored(lines("a secret b"), lines(new), {b"secret\n"}, {b"stand-in\n"}) == lines(expected)
 
 
+def test_putting_lines_back_leaves_a_carriage_return_within_a_line():
+    assert split_lines(b"map w :w\r:q\r\nlast") == [b"map w :w\r:q\r\n", b"last\n"]
+
+
 def test_what_the_host_makes_later_appears_and_the_mounts_outlast_its_changes(world):
     world.write(".cache/pip/old", "")
     world.write(".local/bin/tool", "#!/bin/sh\necho tool ran\n", 0o755)

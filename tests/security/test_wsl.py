@@ -63,3 +63,9 @@ def test_windows_stays_out_of_the_environment(on):
     on("wsl2")
     kept = environment.harmless_variables(given)
     assert {name: kept[name] for name in given if name in kept} == {"PATH": "/usr/bin"}
+
+
+def test_an_entry_that_cannot_be_looked_at_hides_no_profile(tmp_path):
+    root = lay_out("wsl2", tmp_path, {f"{PROFILE}/": ""})
+    (root / "mnt/c/Users/Loop").symlink_to("Loop")
+    assert find_windows(root).profiles == (PROFILE,)

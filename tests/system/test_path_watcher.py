@@ -48,3 +48,12 @@ def test_it_hears_of_whatever_changes_the_file_behind_a_link(tmp_path, act, matt
 
 def test_it_hears_of_the_first_step_towards_a_missing_file(tmp_path):
     assert is_heard(tmp_path / "a/b/file", (tmp_path / "a").mkdir)
+
+
+def test_catching_up_reaches_a_change_behind_a_flood_of_others(tmp_path):
+    def act():
+        for number in range(200):
+            (tmp_path / f"{number:0250}").touch()
+        (tmp_path / "file").touch()
+
+    assert is_heard(tmp_path / "file", act)

@@ -27,7 +27,7 @@ def absolute_path(text: str, base: Path) -> str:
     expanded = os.path.expanduser(text)
     if expanded.startswith("~"):
         raise UserError(f'"{text}" names the home of an unknown user. Write ~/ for your own.')
-    return "/" + os.path.normpath(base / expanded).lstrip("/")
+    return paths.normalised(base / expanded)
 
 
 def _closed_path(text: str, base: Path, wildcard: str) -> str:

@@ -27,6 +27,11 @@ def home_relative(path: str) -> str:
     return "~" + path[len(written) :] if written and (path + "/").startswith(written + "/") else path
 
 
+def normalised(path: str | Path) -> str:
+    """Of an absolute path. `normpath` keeps a leading `//`, from which no walk upward ever reaches `/`."""
+    return "/" + os.path.normpath(path).lstrip("/")
+
+
 def named_by(variable: str) -> str:
     """The path in `NAME`, or the one below it for `NAME/below`. Empty if the variable is not set."""
     name, slash, below = variable.partition("/")

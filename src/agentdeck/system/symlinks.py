@@ -10,12 +10,19 @@ def resolve_noting_links(path: str, links: dict[str, None]) -> str:
     real, parts, followed = "/", path.split("/"), 0
     while parts:
         step = os.path.normpath(os.path.join(real, parts.pop(0)))
-        if os.path.islink(step) and followed < _MAX_LINKS:
+        if followed < _MAX_LINKS and (destination := link_text(step)):
             links[step] = None
             followed += 1
-            destination = os.readlink(step)
             parts[:0] = destination.split("/")
             real = "/" if destination.startswith("/") else real
         else:
             real = step
     return real
+
+
+def link_text(path: str) -> str | None:
+    """None if it is no symlink."""
+    try:
+        return os.readlink(path)
+    except (OSError, ValueError):
+        return None

@@ -62,6 +62,6 @@ def find_windows(root: Path = Path("/")) -> Windows | None:
     drives, profiles = windows_drives(os.fsdecode((root / "proc/mounts").read_bytes())), []
     for drive in drives:
         with suppress(OSError), os.scandir(f"{root}/{drive}/Users") as entries:
-            users = [entry.name for entry in entries if entry.is_dir() and entry.name not in _NOBODYS]
+            users = [entry.name for entry in entries if os.path.isdir(entry) and entry.name not in _NOBODYS]
             profiles += [f"{drive}/Users/{user}" for user in sorted(users)]
     return Windows(tuple(drives), tuple(profiles))

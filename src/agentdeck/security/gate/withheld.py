@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from io import BytesIO
 
 from agentdeck.security.gate.disk import by_descriptor
 from agentdeck.system.linux import procfs
@@ -27,7 +28,7 @@ def _lines(path: str) -> Lines | None:
 
 
 def split_lines(data: bytes) -> Lines:
-    return [line if line.endswith(b"\n") else line + b"\n" for line in data.splitlines(keepends=True)]
+    return [line if line.endswith(b"\n") else line + b"\n" for line in BytesIO(data)]
 
 
 def restored(before: Lines, new: Lines, withheld: set[bytes], stand_ins: set[bytes]) -> Lines:

@@ -22,7 +22,7 @@ def linked_folders(spec: SandboxSpec) -> list[str]:
     """Skills and the like that are links to the user's folders. Such a folder is often a whole project."""
     home = paths.home()
     entries = (entry for source in spec.borrowed.values() for entry in entries_of(str(source)))
-    folders = {os.path.realpath(entry) for entry in entries if entry.is_symlink() and entry.is_dir()}
+    folders = {os.path.realpath(entry) for entry in entries if entry.is_symlink() and os.path.isdir(entry)}
     if not folders:
         return []
     wide = (home, spec.repo, "/tmp", "/var/tmp", *(home / name for name in known_paths.home_rules().split))

@@ -14,6 +14,7 @@ from enum import StrEnum, auto
 from msgspec import Struct
 
 from agentdeck.security.credentials.quoting import enclosure_at
+from agentdeck.system.paths import normalised
 
 _MOST_PATHS = 200  # that one word may stand for
 _OWN_DIRECTORY = "__here"
@@ -113,9 +114,9 @@ class Shell:
             values = [value for word in step.words for value in self._expanded(word)]
             if step.action is Action.SOURCE:
                 for pattern in filter(os.path.isabs, values):
-                    yield from self._matches(os.path.normpath(pattern))
+                    yield from self._matches(normalised(pattern))
             elif step.action is Action.LIST_PARENT:
-                found = (os.path.normpath(each) for each in values if os.path.isabs(each))
+                found = (normalised(each) for each in values if os.path.isabs(each))
                 self.listed.update(os.path.dirname(each) for each in found if os.path.isdir(each))
             else:
                 earlier = self._variables.get(step.variable, []) if step.action is Action.MAY_SET else []

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.security.policy.boundaries import within_any
+from agentdeck.security.sandbox.scanning import entries_of
+from agentdeck.system.paths import normalised
 from agentdeck.system.wsl import find_windows
 
 _BESIDE_BIN = ("lib", "lib64", "libexec", "share", "include", "pkg", "pyvenv.cfg", "conda-meta", "ssl")
@@ -17,7 +19,7 @@ _MAX_LINKS = 16
 
 def usable_path(search_path: str) -> list[str]:
     """PATH without its relative entries, and without Windows' directories under WSL."""
-    entries = (os.path.normpath(entry) for entry in search_path.split(":") if os.path.isabs(entry))
+    entries = (normalised(entry) for entry in search_path.split(":") if os.path.isabs(entry))
     drives = windows.drives if (windows := find_windows()) else ()
     return list(
         dict.fromkeys(
@@ -50,8 +52,8 @@ def needed_by_directory(directory: Path, home: Path) -> Iterator[Path]:
 
 def linked_programs(directory: Path) -> Iterator[Path]:
     """The executable files that a directory's symlinks lead to, as installers leave in ~/.local/bin."""
-    with suppress(OSError), os.scandir(directory) as entries:
-        for entry in entries:
+    for entry in entries_of(str(directory)):
+        with suppress(OSError):
             if (
                 entry.is_symlink()
                 and "/" in os.readlink(entry)
@@ -73,7 +75,7 @@ def _needed_by_file(file: Path, home: Path, search_path: str, seen: set[Path]) -
         yield _outermost_node_modules(file) or file
         if not file.is_symlink():
             break
-        file = Path(os.path.normpath(file.parent.resolve() / os.readlink(file)))
+        file = Path(normalised(file.parent.resolve() / os.readlink(file)))
     else:
         return
     if file.parent.name == "bin" and not (

@@ -34,9 +34,9 @@ from agentdeck.security.workdir.search import (
     open_up,
 )
 from agentdeck.system.nofollow import closing_fd, make_dirs, open_nofollow, read_regular
+from agentdeck.system.symlinks import link_text, resolve_noting_links
 
 _LINK_DEPTH = 3  # in a held directory, as in .claude/skills/NAME
-_MOST_LINKS = 40  # as in the kernel
 _MAX_MANIFEST_BYTES = 1 << 20
 _CLOCK_LAG = 10**7  # files get their times from a coarser clock, in nanoseconds
 
@@ -104,8 +104,8 @@ class Guard:
         new = set(self._risky(found, baseline.held))
         new.update(self._installed_repositories(found, baseline))
         for path, text in baseline.unheld.items():
-            if os.path.lexists(path) and (text is None or _link_text(path) != text):
-                new.add(next(_steps_to(path)))
+            if os.path.lexists(path) and (text is None or link_text(path) != text):
+                new.add(_steps_to(path)[0])
         for path in filter(os.path.lexists, sorted(new)):
             place = path.removeprefix(self.root) if within(path, self.root) else path
             if stuck := _move_away(path, destination / place.lstrip("/")):
@@ -194,26 +194,11 @@ def _lies_in(path: str, places: Collection[str]) -> bool:
     return bool(path)
 
 
-def _steps_to(path: str) -> Iterator[str]:
+def _steps_to(path: str) -> list[str]:
     """Each link on the way, and then the end."""
-    here, rest, links = "/", path.split("/"), 0
-    while rest:
-        here = os.path.normpath(os.path.join(here, rest.pop(0)))
-        if links < _MOST_LINKS and (text := _link_text(here)):
-            yield here
-            here, rest, links = (
-                "/" if text[0] == "/" else os.path.dirname(here),
-                text.split("/") + rest,
-                links + 1,
-            )
-    yield here
-
-
-def _link_text(path: str) -> str | None:
-    try:
-        return os.readlink(path)
-    except OSError:
-        return None
+    links: dict[str, None] = {}
+    end = resolve_noting_links(path, links)
+    return [*links, end]
 
 
 def _ctime(path: str) -> int:

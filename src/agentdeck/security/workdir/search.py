@@ -164,7 +164,9 @@ def open_up(directory: int) -> None:
 def is_socket(entry: os.DirEntry[str]) -> bool:
     if entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False):
         return False
-    return stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode)
+    with suppress(OSError):  # it has gone since it was listed
+        return stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode)
+    return False
 
 
 def entries_below(

@@ -6,13 +6,15 @@ A user has 128 inotify instances as a rule, editors included, so all `Watcher`s 
 import asyncio
 import ctypes
 import errno
+import fcntl
 import os
 import struct
+import termios
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from agentdeck.system.linux.libc import syscall
+from agentdeck.system.linux.libc import last_error, syscall
 from agentdeck.system.nofollow import closing_fd, open_nofollow
 
 _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x8, 0x40, 0x80, 0x100, 0x200
@@ -22,6 +24,7 @@ MODES = _ATTRIB | _MOVE_SELF
 _MASK_ADD = 1 << 29
 OVERFLOW = -1  # in place of a watch: the kernel has dropped events
 _HEADER = struct.Struct("iIII")  # watch, mask, cookie, length of the name
+_BATCH_BYTES = 1 << 16
 _STATFS = struct.Struct("l112x")  # the type comes first
 # ext4, XFS, btrfs, ZFS, F2FS, bcachefs, tmpfs, overlay
 _LOCAL = {0xEF53, 0x58465342, 0x9123683E, 0x2FC12FC1, 0xF2F52010, 0xCA451A4E, 0x01021994, 0x794C7630}
@@ -69,9 +72,11 @@ class Inotify:
     def unwatch(self, watch: int) -> None:
         _libc.inotify_rm_watch(self._descriptor, watch)  # fails only for one that has ended already
 
-    def read(self) -> list[Change]:
+    def read(self, *, whole: bool = False) -> list[Change]:
+        """The next batch, or the `whole` queue as it is now."""
+        (queued,) = struct.unpack("i", fcntl.ioctl(self, termios.FIONREAD, bytes(4))) if whole else (0,)
         try:
-            data = os.read(self._descriptor, 65536)
+            data = os.read(self._descriptor, max(queued, _BATCH_BYTES))
         except BlockingIOError:
             return []
         changes, offset = [], 0
@@ -120,7 +125,7 @@ class Watcher:
     def catch_up(self) -> None:
         """Delivers what has happened so far, without waiting for the loop to come round."""
         if self._shared:
-            self._shared.deliver()
+            self._shared.deliver(whole=True)
 
     def close(self) -> None:
         self.keep_only(set())
@@ -156,8 +161,8 @@ class _Shared:
             self._loop.remove_reader(self.inotify)
             self.inotify.close()
 
-    def deliver(self) -> None:
-        for change in self.inotify.read():
+    def deliver(self, *, whole: bool = False) -> None:
+        for change in self.inotify.read(whole=whole):
             for watcher in self._watchers:
                 if change.watch == OVERFLOW or change.watch in watcher.watches:
                     watcher.on_change(change)
@@ -175,6 +180,5 @@ def reports_changes(descriptor: int) -> bool:
 
 def _checked(result: int) -> int:
     if result < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
+        raise last_error()
     return result

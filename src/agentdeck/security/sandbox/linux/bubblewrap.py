@@ -21,6 +21,7 @@ from agentdeck.security.sandbox.linux.launch import Child, Program, launch
 from agentdeck.security.sandbox.linux.namespaced import Namespaced
 from agentdeck.security.sandbox.linux.syscall_filter import filter_for_bubblewrap
 from agentdeck.security.sandbox.planner import Planner
+from agentdeck.security.sandbox.scanning import entries_of
 from agentdeck.system.accounts import completed_account_files
 from agentdeck.system.linux import procfs
 from agentdeck.system.linux.libc import pidfd_open
@@ -139,8 +140,8 @@ def _system_secrets(directory: str = "/etc") -> Iterator[str]:
     """What only root may read. Even with no capabilities, root inside would still own these."""
     if os.getuid() != 0:
         return
-    with suppress(OSError), os.scandir(directory) as entries:
-        for entry in entries:
+    for entry in entries_of(directory):
+        with suppress(OSError):
             if entry.is_symlink():
                 continue
             if not entry.stat().st_mode & stat.S_IROTH:
