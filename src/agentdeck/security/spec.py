@@ -68,9 +68,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
     # Files
     directory: Path  # its private files: home, /tmp and the changes to copy-on-write directories
     workdir: Path
-    workdir_is_writable: bool = (
-        True  # or else it is like any directory of the user's, and programs start there
-    )
+    workdir_is_writable: bool = True  # or else it is like any directory of the user's
     has_private_tmp: bool = True  # or else /tmp and /var/tmp are like any directory of the user's
     copies_are_writable: bool = True  # or else a change to the copy of `~/.bashrc` is one to the real file
     mounted_at: Path | None = None  # the user's checkout, if `workdir` appears there and not at its own path
@@ -166,4 +164,4 @@ class Observer(Protocol):
         """The cause of a notice has passed."""
 
     def stop(self, reason: str) -> None:
-        """The sandbox has passed a limit, and has to be stopped."""
+        """The sandbox has to be stopped: it has passed a limit, or its mounts cannot follow the rules."""

@@ -33,7 +33,7 @@ class FileSecrets:
         self._opened: Counter[int] = Counter()
         self._masked = 0
 
-    def is_worth_searching(self, path: str, thread: int) -> bool:
+    def is_worth_searching(self, thread: int) -> bool:
         """For a file that a grant opens with no prompt."""
         if len(self._opened) >= _MOST_REMEMBERED:
             self._opened.clear()

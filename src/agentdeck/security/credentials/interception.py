@@ -172,7 +172,7 @@ class _Conversation:
                 forward = partial(self._ask_for_tokens, request, target, headers)
                 await self._say(await _to_the_end(logins.answer(address, fields, forward)))
                 return
-        await self._exchange(await self._send_head(request, target, headers), request, body)
+        await self._exchange(await self._send_head(request, target, headers), body)
 
     async def _is_public(self, request: h11.Request, path: str, body: _Body) -> bool:
         """Tries a read with no login, and passes the answer on unless it is a refusal."""
@@ -280,7 +280,7 @@ class _Conversation:
 
     # Back into the sandbox
 
-    async def _exchange(self, server: Side, request: h11.Request, body: _Body) -> None:
+    async def _exchange(self, server: Side, body: _Body) -> None:
         # Both at once: a server may answer before it has read the whole request.
         async with alongside(self._pass_body(server, body)):
             head = await _final_head(server)

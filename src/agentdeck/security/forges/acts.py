@@ -122,7 +122,8 @@ def _act_of(call: Call, own_branch: str | None, is_forge: bool) -> Act:
 
 
 def _line(call: Call) -> str:
-    return shorten(f"{call.method} {call.path}{'?' * bool(call.query)}{call.query}", 300)
+    target = f"{call.path}?{call.query}" if call.query else call.path
+    return shorten(f"{call.method} {target}", 300)
 
 
 def _write(call: Call, warning: str | None = None) -> Act:

@@ -1,5 +1,6 @@
 """Reads the files in which tools keep their logins. No I/O. What cannot be read is left out."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,11 @@ _NETRC_IGNORED = re.compile(r"(?m)^[ \t]*(#.*|macdef\b.*(\n.+)*)")
 _YAML_LINE = re.compile(
     r"""( *)["']?([^\s#"'][^\s"']*?)["']?:(?: +(?:!!\w+ *)?("[^"]*"|'[^']*'|[^#]*))?(?:\s*#.*)?"""
 )
+
+
+def text_of(data: bytes) -> str:
+    """Also of a file that was saved on Windows."""
+    return data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n")
 
 
 def netrc_logins(text: str) -> Iterator[tuple[str, str, str]]:

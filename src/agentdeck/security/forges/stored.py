@@ -29,6 +29,7 @@ from agentdeck.security.forges.formats import (
     maven_logins,
     netrc_logins,
     npm_settings,
+    text_of,
     xml_text,
     xml_tree,
     yaml_tables,
@@ -85,8 +86,7 @@ class StoredLogins:
     def _text(self, path: Path | str) -> str:
         with suppress(OSError, ValueError):
             if os.path.isfile(path) and not self._is_closed(os.path.realpath(path)):
-                data = Path(path).read_bytes()
-                return data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n")
+                return text_of(Path(path).read_bytes())
         return ""
 
     def _toml(self, path: Path | str) -> dict[str, Any]:

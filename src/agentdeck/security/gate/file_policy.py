@@ -91,7 +91,7 @@ class FilePolicy:
 
     def _learn_secrets(self, access: Access) -> None:
         """But not those of every file that a search or a copy of a tree passes."""
-        if self._secrets.is_worth_searching(access.path, access.thread):
+        if self._secrets.is_worth_searching(access.thread):
             asker = self._sandbox.processes.by_host_pid(access.thread)
             is_passing = (
                 asker
@@ -102,8 +102,7 @@ class FilePolicy:
                 self._secrets.learn(access.path)
 
     def _is_writable(self, path: str) -> bool:
-        ruling = self.current.ruling(AccessKind.WRITE, path)
-        return bool(ruling and ruling.allowed)
+        return self.current.allows(AccessKind.WRITE, path)
 
     def hold(self, access: Access, done: Callable[[Ruling], None]) -> Callable[[], object]:
         async def ask() -> None:

@@ -553,7 +553,7 @@ class Mirror:
             return
         original = os.path.realpath(place.path) if os.path.islink(place.path) else place.path
         # The agent may have made that link, and must not get lines of a file that it cannot read.
-        if original == place.path or ((ruling := self._policy.ruling(READ, original)) and ruling.allowed):
+        if original == place.path or self._policy.allows(READ, original):
             self._withheld.replacing(place.path, original)
 
     def _move(self, old: str, new: str, flags: int) -> None:

@@ -162,10 +162,8 @@ class OpenFiles:
             self._unlock(handle, file)
         if self._shared and not file.node.handles:
             self._shared.pop(file.node, None)
-        try:
+        with suppress(OSError):  # a network file system reports a failed write here, which nobody waits for
             os.close(file.descriptor)
-        except OSError:  # a network file system reports a failed write here, and nobody waits for this reply
-            return
 
     def _set_appending(self, file: OpenFile, appending: bool) -> None:
         """The host's kernel has to find the end, since others may be appending too."""

@@ -203,7 +203,7 @@ class Places:
         is_state = self._is_state(entry)
         is_kept = entry in split.kept or any(fnmatchcase(entry, each) for each in split.kept_patterns)
         if split.is_bare:
-            if not is_state and os.path.lexists(their_entry) and _may_read(their_entry, policy):
+            if not is_state and os.path.lexists(their_entry) and policy.allows(AccessKind.READ, their_entry):
                 return False
         elif not is_state and not is_kept:
             has_ours, has_theirs = bool(disk.find(self._in_private_home(entry))), os.path.lexists(their_entry)
@@ -235,10 +235,4 @@ def _granted(policy: Policy) -> Iterator[str]:
 
 
 def _may_write(path: str, policy: Policy) -> bool:
-    ruling = policy.ruling(AccessKind.WRITE, path, directory=os.path.isdir(path))
-    return bool(ruling and ruling.allowed)
-
-
-def _may_read(path: str, policy: Policy) -> bool:
-    ruling = policy.ruling(AccessKind.READ, path)
-    return bool(ruling and ruling.allowed)
+    return policy.allows(AccessKind.WRITE, path, directory=os.path.isdir(path))

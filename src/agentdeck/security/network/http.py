@@ -85,14 +85,14 @@ async def _serve(gateway: Gateway, client: Side, request: h11.Request) -> None:
         if plain:
             server = Side(Stream(outbound.socket), h11.CLIENT)
             await server.send(wire.request_for(request, destination, outbound.http_proxy))
-            await exchange(client, server, request)
+            await _exchange(client, server, request)
         else:
             await send(client.socket, b"HTTP/1.1 200 Connection established\r\n\r\n")
             await send(outbound.socket, client.unparsed)
             await relay(client.socket, outbound.socket)
 
 
-async def exchange(client: Side, server: Side, request: h11.Request) -> None:
+async def _exchange(client: Side, server: Side, request: h11.Request) -> None:
     # Both at once: a server may answer before it has read the whole request.
     async with alongside(_pass_request_body(client, server)) as upload:
         try:

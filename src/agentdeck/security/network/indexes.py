@@ -4,7 +4,6 @@ Only the user's own files count. Were a worktree's read too, an agent could have
 """
 
 import fnmatch
-import json
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
@@ -14,7 +13,7 @@ from string import Template
 
 import msgspec
 
-from agentdeck.security.forges.formats import xml_tree
+from agentdeck.security.forges.formats import text_of, xml_tree
 from agentdeck.security.policy.hosts import join_target, normalise_host, split_target
 
 _URL = re.compile(r"""(https?)://(?:[^/\s"']*@)?([^/\s"',|?#]+)""")
@@ -92,8 +91,8 @@ def _settings_of(manager: _Manager, environ: Mapping[str, str], home: Path) -> s
     """The text of all its files, without comments."""
     texts = []
     for name in manager.files:
-        with suppress(OSError, KeyError, UnicodeError):
-            texts.append(_text_of(_locate(name, environ, home)))
+        with suppress(OSError, KeyError):
+            texts.append(_settings_in(_locate(name, environ, home)))
     return re.sub(r"(?m)(^|[ \t])[#;].*", "", "\n\n".join(texts))
 
 
@@ -112,9 +111,8 @@ def _configured(manager: _Manager, environ: Mapping[str, str], settings: str) ->
                 yield name, join_target(normalise_host(host), port or (443 if scheme == "https" else 80))
 
 
-def _text_of(path: Path) -> str:
-    data = path.read_bytes() if path.is_file() else b""  # reading a FIFO would wait for a writer
-    text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+def _settings_in(path: Path) -> str:
+    text = text_of(path.read_bytes()) if path.is_file() else ""  # reading a FIFO would wait for a writer
     if path.suffix == ".xml" and (top := xml_tree(text)) is not None:
         return "".join(
             f"{parent.tag}.{each.tag} = {(each.text or '').strip()}\n"

@@ -126,8 +126,7 @@ class NetworkPolicy:
         return not is_engine_socket(path) and not self._approvals.policy.prohibition(AccessKind.WRITE, path)
 
     def is_socket_allowed(self, path: str) -> bool:
-        ruling = self._approvals.policy.by_name(path).ruling(AccessKind.WRITE, path)
-        return bool(ruling and ruling.allowed)
+        return self._approvals.policy.by_name(path).allows(AccessKind.WRITE, path)
 
     async def decide_socket(self, path: str, service: str | None, client: socket.socket) -> Ruling:
         question = Question(

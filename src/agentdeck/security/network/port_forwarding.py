@@ -114,14 +114,12 @@ class ForwardedPorts:
         ]
 
     def _tell_of_taken_ports(self) -> None:
-        told, self._told = (
-            self._told,
-            [
-                f"Port {each.inside} is taken on this machine, so a browser login that goes there does not"
-                f" reach {self._spec.name}. End what uses it, or put port {each.host} in the address."
-                for each in self._displaced()
-            ],
-        )
+        told = self._told
+        self._told = [
+            f"Port {each.inside} is taken on this machine, so a browser login that goes there does not"
+            f" reach {self._spec.name}. End what uses it, or put port {each.host} in the address."
+            for each in self._displaced()
+        ]
         for sentence in told:
             if sentence not in self._told:
                 self._observer.retract(sentence)

@@ -95,6 +95,11 @@ class Policy(Struct, frozen=True):
         inherited = self.ruling(kind, covered_by, with_once=with_once)
         return inherited if inherited and inherited.allowed else None
 
+    def allows(self, kind: AccessKind, target: str, *, directory: bool = False) -> bool:
+        """Without asking."""
+        ruling = self.ruling(kind, target, directory=directory)
+        return bool(ruling and ruling.allowed)
+
     def by_name(self, target: str) -> "Policy":
         """Without the allowances for anything else, such as a directory around it."""
         return replace(
@@ -159,8 +164,9 @@ class Policy(Struct, frozen=True):
             if self.covers(grant, kind, target, directory=directory)
             and (with_once or grant.scope is not Scope.ONCE)
         ]
-        by_depth = kind.is_file
         deciding = max(
-            matching, key=lambda grant: (by_depth * len(grant.target), not grant.allowed), default=None
+            matching,
+            key=lambda grant: (len(grant.target) if kind.is_file else 0, not grant.allowed),
+            default=None,
         )
         return ruling_of(deciding) if deciding else None

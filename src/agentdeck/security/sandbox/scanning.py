@@ -1,14 +1,11 @@
 """Looks through the host's directories, for what a real mount of them would lay open."""
 
-import itertools
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 
 from agentdeck.security.policy.boundaries import in_git_directory, named_like_credentials
 from agentdeck.security.sandbox.git_directories import is_git_directory
-
-MAX_SCANNED_ENTRIES = 20_000
 
 
 def entries_of(directory: str) -> list[os.DirEntry[str]]:
@@ -31,9 +28,9 @@ def walk(directory: str) -> Iterator[os.DirEntry[str]]:
             pending += [entry.path for entry in below if not in_git_directory(entry.name)]
 
 
-def git_directories(directory: str, *, bounded: bool = False) -> Iterable[str]:
+def git_directories(directory: str) -> Iterable[str]:
     """Whatever is named `.git`, and the directories that git would take for its own."""
-    for entry in itertools.islice(walk(directory), MAX_SCANNED_ENTRIES if bounded else None):
+    for entry in walk(directory):
         if found := entry.path if in_git_directory(entry.name) else _git_directory_of(entry):
             yield found
 

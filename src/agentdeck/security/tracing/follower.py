@@ -30,6 +30,7 @@ from agentdeck.security.tracing.doorbell import Doorbell
 from agentdeck.security.tracing.interruptions import Interruptions
 from agentdeck.security.tracing.news import Debugged, Ended, News, TriedNamespace, Unfollowed, pack
 from agentdeck.security.tracing.programs import Programs
+from agentdeck.system.files import write_all
 from agentdeck.system.linux import namespaces, procfs, ptrace
 from agentdeck.system.linux.libc import NUMBER, pidfd_open
 from agentdeck.system.linux.seccomp import Listener
@@ -199,9 +200,7 @@ class Follower:
             self._listeners.pop(listener.descriptor).close()
 
     def _tell(self, news: News) -> None:
-        data = pack(news)
-        while data:
-            data = data[os.write(self._news, data) :]
+        write_all(self._news, pack(news))
 
 
 def _continue_if_no_shell_can(thread: int) -> None:

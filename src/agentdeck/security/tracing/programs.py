@@ -25,9 +25,6 @@ class Programs:
         self._pid_depth = pid_depth
         self._inner_pids: dict[int, int] = {}
 
-    def __contains__(self, pid: int) -> bool:
-        return pid in self._inner_pids
-
     def begin(self, pid: int) -> Started:
         identity = procfs.identity(pid)
         arguments = _as_called(pid, identity.name, procfs.read(pid, "cmdline", MAX_ARGUMENT_BYTES + 1))

@@ -60,7 +60,7 @@ class Tracer:
     ) -> None:
         """`on_host` turns a program's directory into a path that works outside."""
         self._on_host = on_host
-        self.redactor = redactor
+        self._redactor = redactor
         self._record = record
         self._warn = warn
         self._pid_depth = pid_depth
@@ -211,4 +211,4 @@ class Tracer:
         self._record(event)
 
     def _as_text(self, data: bytes) -> str:
-        return self.redactor.redact(data.decode(errors="backslashreplace"))
+        return self._redactor.redact(data.decode(errors="backslashreplace"))

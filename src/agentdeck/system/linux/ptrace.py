@@ -7,6 +7,8 @@ import struct
 from contextlib import suppress
 from functools import partial
 
+from agentdeck.system.linux.libc import last_error
+
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_STOP = 1, 2, 3, 4, 128
 SYSCALL_STOP = 0x85  # the stop signal of a thread that enters or leaves a syscall
 
@@ -42,8 +44,7 @@ class Registers(ctypes.Structure):
 
 def _request(request: int, thread: int, data: int = 0) -> None:
     if _ptrace(request, thread, 0, data) < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
+        raise last_error()
 
 
 def wait(which: int = -1) -> list[tuple[int, int]]:

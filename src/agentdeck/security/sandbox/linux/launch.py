@@ -10,6 +10,7 @@ is hidden from other processes before either can be seen from inside.
 """
 
 import asyncio
+import errno
 import fcntl
 import os
 import resource
@@ -159,4 +160,4 @@ def _find(name: str, search_path: str) -> str:
         candidate = os.path.join(directory, name)
         if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
             return candidate
-    raise FileNotFoundError(2, "No such file or directory", name)
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)

@@ -60,9 +60,8 @@ def filter_for_pod(*, nested: bool, spared: Iterable[int]) -> bytes:
         rules += [
             Rule(name, refuse(errno.EPERM), (0, HAS_BITS, CLONE_NEWUSER)) for name in ("clone", "unshare")
         ]
-        rules.append(
-            Rule("clone3", refuse(errno.ENOSYS))
-        )  # its flags lie in memory, where no filter sees them
+        # Its flags lie in memory, where no filter sees them.
+        rules.append(Rule("clone3", refuse(errno.ENOSYS)))
     return compile_filter(rules, foreign_abi=ALLOW)
 
 
