@@ -31,6 +31,7 @@ from agentdeck.security.sandbox.lent import lent_grants
 from agentdeck.security.sandbox.linux.bubblewrap import Bubblewrap
 from agentdeck.security.sandbox.linux.unconfined import Unconfined
 from agentdeck.security.sandbox.restrictions import Restrictions
+from agentdeck.security.sandbox.secret_watch import SecretWatch
 from agentdeck.security.spec import Observer, RuleSource, SandboxSpec, Worktree
 from agentdeck.system.linux.path_watcher import PathWatcher
 from agentdeck.system.pod import shares_proc
@@ -98,6 +99,7 @@ class Enforcer:
             on_grants_changed=self._grants_changed,
         )
         self.network = Network(self.sandbox, self.approvals, observer)
+        self._secret_watch = SecretWatch(self.sandbox, observer, self._withhold_secrets)
 
     @property
     def grants(self) -> tuple[Grant, ...]:
@@ -115,12 +117,14 @@ class Enforcer:
         await self._bring_mounts_into_line(at_start=True)  # it was laid out by the configuration alone
         await self.network.show_sockets()
         self._next_look.request(_POLL_SECONDS)  # ending a watch takes time, which a short command would feel
+        self._secret_watch.start(_POLL_SECONDS)
 
     async def stop(self, *, asked_already: bool = False) -> None:
         if not self.sandbox.ended:
             self._next_look.cancel()
             self._watcher.close()
             self.approvals.close()
+            await self._secret_watch.close()
             await self.sandbox.stop(asked_already=asked_already)
             await self.network.close()
 
@@ -178,6 +182,10 @@ class Enforcer:
         self.approvals.refresh()
         if not (self.sandbox.catch_up() and is_watched and closed.issuperset(self.sandbox.closed_paths())):
             self._next_look.request(_POLL_SECONDS)
+
+    async def _withhold_secrets(self) -> None:
+        async with self._mounting:
+            await asyncio.to_thread(self.sandbox.withhold_secrets, _by_path(self._shown))
 
     async def _allow_socket(self, kind: AccessKind, path: str, scope: Scope) -> None:
         if is_engine_socket(path):

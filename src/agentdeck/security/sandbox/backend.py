@@ -27,6 +27,14 @@ class SocketKind(NamedTuple):
     protocol: int = 0
 
 
+class Searched(NamedTuple):
+    """Where the user's own files lie in real mounts, and so have to be searched again when they change."""
+
+    paths: frozenset[str] = frozenset()  # some do not exist yet
+    folders: frozenset[str] = frozenset()  # each of their entries counts
+    gaps: tuple[str, ...] = ()  # sentences on what has been left out
+
+
 class Process(Protocol):
     """A program that was started in a sandbox."""
 
@@ -150,6 +158,12 @@ class Sandbox(ABC):
     def closed_paths(self) -> Sequence[str]:
         """Those that a real mount would show, once the host makes or replaces them."""
         return ()
+
+    def searched(self) -> Searched:
+        return Searched()
+
+    def withhold_secrets(self, allowed: Sequence[Grant]) -> None:  # noqa: B027
+        """Searches those files again, but for the `allowed` ones, and covers what it finds. May block."""
 
     @abstractmethod
     def exceeded_limit(self) -> str | None:

@@ -17,6 +17,7 @@ from agentdeck.security.credentials.scrubbing import Removal, Scrubbed, removals
 from agentdeck.security.sandbox import sourcing
 from agentdeck.system import paths
 from agentdeck.system.documents import read_cache, write_cache
+from agentdeck.system.nofollow import read_regular
 
 MAX_BYTES = 1 << 20
 _FORMAT = 1
@@ -54,9 +55,10 @@ class ExaminedFiles:
             return self._read(path, is_script)[0]
         return None
 
-    def scrubbed(self, path: str, *, is_script: bool = False) -> Scrubbed | None:
+    def scrubbed(self, path: str, *, is_script: bool = False, source: str | None = None) -> Scrubbed | None:
+        """`source` is its real path, if no link may be followed."""
         with suppress(OSError):
-            findings, data = self._read(path, is_script)
+            findings, data = self._read(path, is_script, source)
             return without(findings.removals, path, data)
         return None
 
@@ -66,16 +68,18 @@ class ExaminedFiles:
                 for path in [path for path in table if not os.path.exists(path)]:
                     del table[path]
             write_cache(self._path, self._record, version=_FORMAT)
+            self._changed = False
 
     def _table(self, is_script: bool) -> dict[str, Findings]:
         return self._record.scripts if is_script else self._record.files
 
-    def _read(self, path: str, is_script: bool) -> tuple[Findings, bytes]:
+    def _read(self, path: str, is_script: bool, source: str | None = None) -> tuple[Findings, bytes]:
         """The findings are for exactly the bytes that come with them."""
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
             raise OSError(f"{path} is not a small file")
-        data, version = Path(path).read_bytes(), _version(status)
+        data = read_regular(source, MAX_BYTES + 1) if source else Path(path).read_bytes()
+        version = _version(status)
         known = self._table(is_script).get(path)
         if not known or not known.version == version == _version(os.stat(path)):
             known = self._table(is_script)[path] = _examine(path, data, version, is_script)

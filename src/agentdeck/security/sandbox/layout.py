@@ -39,6 +39,7 @@ class Mount(Struct, frozen=True):
     kind: MountKind
     target: str
     source: str
+    copy: str = ""  # if given, this is mounted in the place of the source: see `folder_copy.py`
 
 
 class Layout(Struct):

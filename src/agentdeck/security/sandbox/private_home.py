@@ -2,30 +2,21 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from copy import deepcopy
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from agentdeck.api.home import HomeChange, Withheld
-from agentdeck.api.requests import Grant
 from agentdeck.security.credentials.tokens import PLACEHOLDER
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox.known_paths import originals_of
-from agentdeck.security.sandbox.layout import (
-    HOST_CONTENT,
-    PLACEHOLDER_MODE,
-    Layout,
-    Mount,
-    MountKind,
-    overlay_dir,
-)
+from agentdeck.security.sandbox.layout import PLACEHOLDER_MODE, Layout, MountKind, overlay_dir
+from agentdeck.security.sandbox.mounted_files import MountedFiles, is_text
 from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.sandbox.scanning import entries_of
-from agentdeck.security.sandbox.users_files import UsersFiles, is_text
+from agentdeck.security.sandbox.users_files import UsersFiles
 from agentdeck.security.spec import SandboxSpec
 from agentdeck.system import paths
 from agentdeck.system.documents import NewerDocument, UnreadableDocument, read_document, write_document
@@ -56,11 +47,11 @@ def read_manifest(directory: Path) -> Manifest | None:
         ) from None
 
 
-def fill(spec: SandboxSpec, layout: Layout) -> list[str]:
+def fill(spec: SandboxSpec, layout: Layout) -> tuple[list[str], MountedFiles]:
     """Each file is put there once: on a later start, what the agent made of it stays.
 
     This adds to the layout what the user's start-up files source, and the covers for secrets in toolchains.
-    Returns the paths of all the copies that are there.
+    Returns the paths of all the copies that are there, and what keeps those covers up to date.
     """
     home = str(paths.home())
     manifest = read_manifest(spec.directory) or Manifest(home)
@@ -92,23 +83,20 @@ def fill(spec: SandboxSpec, layout: Layout) -> list[str]:
     manifest.absent = sorted(
         shown_as(MountKind.ABSENT, MountKind.COVER) - manifest.seeded.keys() - set(map(str, spec.agent_state))
     )
-    manifest.withheld = sorted(users_files.withheld, key=lambda each: (each.path, each.line, each.name))
-    write_document(spec.directory / "home.json", manifest, version=MANIFEST_FORMAT, durable=False)
-    return list(manifest.seeded)
+    _write_manifest(spec.directory, manifest, users_files.mounted.withheld)
+    return list(manifest.seeded), users_files.mounted
 
 
-def withhold_again(spec: SandboxSpec, layout: Layout, granted: Sequence[Grant]) -> list[Mount]:
-    """Adds the covers for secrets in toolchains that `fill` left out for a grant, now that it is revoked."""
-    trial = deepcopy(layout)
-    UsersFiles(replace(spec, granted=tuple(granted)), trial).arrange()
-    covers = [
-        mount
-        for mount in trial.ordered()
-        if mount.kind in (MountKind.SCRUBBED, MountKind.COVER)
-        and layout.kind_at(mount.target) in HOST_CONTENT
-    ]
-    layout.mounts.update({mount.target: mount for mount in covers})
-    return covers
+def note_withheld(directory: Path, withheld: Iterable[Withheld]) -> None:
+    """While the agent runs."""
+    with suppress(OSError, UnreadableDocument):
+        if manifest := read_manifest(directory):
+            _write_manifest(directory, manifest, withheld)
+
+
+def _write_manifest(directory: Path, manifest: Manifest, withheld: Iterable[Withheld]) -> None:
+    manifest.withheld = sorted(withheld, key=lambda each: (each.path, each.line, each.name))
+    write_document(directory / "home.json", manifest, version=MANIFEST_FORMAT, durable=False)
 
 
 def _mend_links(spec: SandboxSpec) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
-from agentdeck.system.linux.inotify import OVERFLOW, Change, Watcher, reports_changes
+from agentdeck.system.linux.inotify import ENTRIES, OVERFLOW, Change, Watcher, reports_changes
 from agentdeck.system.nofollow import closing_fd
 from agentdeck.system.symlinks import resolve_noting_links
 
@@ -12,7 +12,8 @@ from agentdeck.system.symlinks import resolve_noting_links
 class PathWatcher:
     """It watches each directory on the way for the next name, so a replaced symlink counts too."""
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
+    def __init__(self, on_change: Callable[[], None], events: int = ENTRIES) -> None:
+        self._events = events
         self._on_change = on_change
         self._watcher = Watcher(self._heard)
         self._names: dict[int, set[str] | None] = {}  # by watch; None stands for every name
@@ -27,7 +28,7 @@ class PathWatcher:
         for place, wanted in (_on_the_way(paths) | dict.fromkeys(directories)).items():
             try:
                 with closing_fd(os.open(place, os.O_PATH)) as descriptor:
-                    watch = self._watcher.watch(descriptor)
+                    watch = self._watcher.watch(descriptor, self._events)
                     is_complete &= reports_changes(descriptor)
             except (FileNotFoundError, NotADirectoryError, PermissionError):  # as for a closed /home
                 continue

@@ -165,7 +165,8 @@ class Mounter:
                     degraded.append(mount.target)
             if mount.kind is MountKind.CACHE:
                 return None
-            return _clone(mount.source, writable=mount.kind in (MountKind.WRITE, MountKind.PRIVATE))
+            is_writable = mount.kind in (MountKind.WRITE, MountKind.PRIVATE)
+            return _clone(mount.copy or mount.source, writable=is_writable)
         except (FileNotFoundError, PermissionError):
             if mount.kind in (MountKind.ASK, MountKind.TOOLCHAIN) and not os.access(mount.source, os.F_OK):
                 return None  # gone since it was planned, or closed to the user too
@@ -179,7 +180,8 @@ class Mounter:
         return _clone(str(empty), writable=False)
 
     def _overlay(self, mount: Mount) -> int:
-        lower = f"/proc/self/fd/{open_nofollow(mount.source, os.O_PATH)}"  # spares escaping `:` and `,`
+        source = mount.copy or mount.source
+        lower = f"/proc/self/fd/{open_nofollow(source, os.O_PATH)}"  # spares escaping `:` and `,`
         if mount.kind is MountKind.SEALED:  # with no upper layer, there have to be two lower ones
             layers = {"lowerdir": f"{lower}:{_make_layer(self._directory / 'no-files')}"}
         else:

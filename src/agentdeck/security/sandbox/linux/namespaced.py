@@ -25,11 +25,12 @@ from agentdeck.security.policy.boundaries import within
 from agentdeck.security.policy.hosts import OWN_ADDRESS
 from agentdeck.security.policy.rules import Policy
 from agentdeck.security.sandbox import known_paths, private_home
-from agentdeck.security.sandbox.backend import SocketKind
+from agentdeck.security.sandbox.backend import Searched, SocketKind
 from agentdeck.security.sandbox.layout import HOST_CONTENT, Mount, MountKind
 from agentdeck.security.sandbox.linux.base import LinuxSandbox
 from agentdeck.security.sandbox.linux.diagnosis import explain_setup_failure
 from agentdeck.security.sandbox.linux.mounter import FUSE_DEVICE, Mounter
+from agentdeck.security.sandbox.mounted_files import delete_copies
 from agentdeck.security.sandbox.planner import Planner
 from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.sandbox.split_directories import GatedMounts
@@ -109,7 +110,7 @@ class Namespaced(LinuxSandbox):
                     )
             self._plan(gate=False)
         layout = self._planner.layout
-        self._copies = private_home.fill(spec, layout)
+        self._copies, self._mounted_files = private_home.fill(spec, layout)
         self._gated = GatedMounts(spec, self._planner, self._copies)
         self._gated.clear_mount_points()
         if self._mounter.fuse:
@@ -198,6 +199,7 @@ class Namespaced(LinuxSandbox):
             if not os.path.lexists(path) and not self._gated.is_gated(path):
                 raise UserError(f"{path} does not exist. Create it first, or grant its directory.")
             if mounts := self._gated.to_make(self._planner.grant(path, writable=kind is AccessKind.WRITE)):
+                self._mounted_files.refresh_copies()
                 self._mounter.change(mounts)
 
     def add_worktree(self, worktree: Worktree, binds: Sequence[Bind]) -> None:
@@ -219,6 +221,7 @@ class Namespaced(LinuxSandbox):
                 if mounts := self._gated.to_make(self._planner.newcomers()):
                     self._mounter.mount(mounts)
             if covers := self._planner.fallen_covers():
+                self._mounted_files.refresh_copies()
                 self._mounter.change(self._gated.to_make(covers, covers=True))
         except OSError as error:
             log.warning("could not follow a change among the host's files: %s", error)
@@ -239,19 +242,29 @@ class Namespaced(LinuxSandbox):
             else:
                 for target in targets:
                     self._mounter.unmount(target)
-            was_planned = any(grant.target == path for grant in self.spec.granted)
-            if was_planned and (
-                covers := private_home.withhold_again(self.spec, self._planner.layout, allowed)
-            ):
-                self._mounter.change(self._gated.to_make(covers, covers=True))
+        self.withhold_secrets(allowed)
         for grant in allowed:
             if within(grant.target, path):
                 with suppress(UserError):
                     self.expose(grant.kind, grant.target)
 
+    def searched(self) -> Searched:
+        return self._mounted_files.searched
+
+    def withhold_secrets(self, allowed: Sequence[Grant]) -> None:
+        with self._layout_lock:
+            files, known = self._mounted_files, len(self._mounted_files.withheld)
+            files.cover_again(
+                allowed, lambda cover: self._mounter.change(self._gated.to_make([cover], covers=True))
+            )
+            if len(files.withheld) != known:
+                private_home.note_withheld(self.spec.directory, files.withheld)
+
     def restrict(self, policy: Policy) -> None:
         with self._layout_lock:
-            if mounts := self._planner.restrict(Restrictions.of(policy), self._copies):
+            self._mounted_files.restrictions = restrictions = Restrictions.of(policy)
+            self._mounted_files.refresh_copies()
+            if mounts := self._planner.restrict(restrictions, self._copies):
                 self._mounter.change(self._gated.to_make(mounts, covers=True))
 
     def is_split(self, directory: str) -> bool:
@@ -267,6 +280,7 @@ class Namespaced(LinuxSandbox):
             with suppress(ProcessLookupError):
                 pidfd_send_signal(self._init_pidfd, signal.SIGKILL)
         await self._release()
+        delete_copies(self.spec)
 
     def _mount_for(self, bind: Bind) -> Mount:
         kind = MountKind.WRITE if bind.writable else MountKind.READ
