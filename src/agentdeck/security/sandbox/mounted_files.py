@@ -302,7 +302,7 @@ def mode_of(path: str) -> int:
 
 
 def _name_for(path: str) -> str:
-    return paths.sha256(os.fsencode(path)).hexdigest()[:16]
+    return str(paths.sha256(os.fsencode(path)).hexdigest()[:16])
 
 
 def _holds_old_text(name: str) -> bool:
