@@ -246,6 +246,24 @@ def test_what_the_kernel_has_cached_follows_the_host_and_ends_with_the_grant(wor
     assert inside.result() == "EACCES"
 
 
+def test_a_cached_file_follows_changes_made_through_its_other_name(world, granted, start):
+    names = ("grown", "replaced", "deleted")
+    for name in names:
+        (granted / name).hardlink_to(world.write(f"store/{name}", "old"))
+    inside = start("a")
+    let_the_kernel_cache(inside, granted)
+    inside("f = open('grown')")
+    assert inside("f.read()") == "old"
+
+    world.write("store/grown", "older")
+    world.write(granted / "draft", "newest").replace(granted / "replaced")
+    (granted / "deleted").unlink()
+    assert inside("open('replaced').read()") == "newest" and inside("open('deleted')") == "ENOENT"
+    sizes = f"[os.path.exists(name) and os.path.getsize(name) for name in {names}]"
+    eventually(lambda: inside(sizes) == [5, 6, False], lambda: inside(sizes))
+    assert inside("f.read()") == "er"
+
+
 CPYTHON_TESTS = "test_os test_posix test_shutil test_fileio test_file test_mmap test_fcntl test_tempfile"
 CPYTHON_TESTS += " test_pathlib test_glob test_stat test_posixpath test_filecmp"
 RUN_THEM = """

@@ -1,14 +1,15 @@
 """Lets the kernel remember names, attributes and contents, and tells it when they are out of date.
 
 A round trip to the gate costs more than a search spends on a whole file. So once the gate is busy, it
-watches the directories in use with inotify, and the kernel may keep what lies in a watched one.
+watches the directories in use with inotify, and the kernel may keep what lies in a watched one. A file with
+several names, as uv, pnpm and conda make them, needs its own watch: it can change through another directory.
 
 What it must keep true:
 
 - Every open still reaches the gate, and compares the file with what the kernel has. Only `stat`, and
   reading a file that is open already, can lag behind the host, by as long as an event takes to arrive.
-- Nothing is kept where events may be missing: on a network file system, of a file with several names,
-  or of one that has just changed.
+- Nothing is kept where events may be missing: on a network file system, without the watch that it needs,
+  or of a file that has just changed.
 - The gate's thread never waits for the kernel. Dropping pages or names takes locks that a request in
   the gate's queue may hold, so other threads send those notices.
 """
@@ -29,6 +30,7 @@ from agentdeck.system.nofollow import closing_fd, open_nofollow
 CACHE_SECONDS = 600
 _LOOKUPS_BEFORE_WATCHING = 256  # ending a watch takes milliseconds, which a short command would feel
 _MAX_WATCHES = 16_384  # they count against the user's quota
+_MAX_WATCHES_FOR_FILES = _MAX_WATCHES // 4  # one of a directory is worth more
 _SETTLED_NS = 10**9  # two changes in quick succession can have one timestamp
 _MODIFY = 0x2
 _EVENTS = inotify.ENTRIES | inotify.MODES | _MODIFY
@@ -88,13 +90,16 @@ class KernelCache:
             with suppress(OSError):  # the user's quota is used up
                 self.events = inotify.Inotify()
 
-    def watch(self, node: Node, directories: Iterable[str]) -> None:
+    def watch(self, node: Node, paths: Iterable[str]) -> None:
         """All of them, or none."""
-        if not self.events or node.is_unwatchable or len(self._watched) >= _MAX_WATCHES:
+        is_directory = node.file_type == stat.S_IFDIR
+        limit = _MAX_WATCHES if is_directory else _MAX_WATCHES_FOR_FILES
+        if not self.events or node.is_unwatchable or len(self._watched) >= limit:
             return
+        flags = os.O_PATH | (os.O_DIRECTORY if is_directory else 0)
         try:
-            for directory in directories:
-                with closing_fd(open_nofollow(directory, os.O_PATH | os.O_DIRECTORY)) as descriptor:
+            for path in paths:
+                with closing_fd(open_nofollow(path, flags)) as descriptor:
                     if not self._reports_changes(descriptor):
                         raise OSError("not local")
                     watch = self.events.watch(descriptor, _EVENTS)
@@ -115,7 +120,7 @@ class KernelCache:
     def may_keep(self, node: Node, status: os.stat_result) -> bool:
         if not (node.path and node.parent and node.parent.watches):
             return False
-        reported = node.watches if stat.S_ISDIR(status.st_mode) else status.st_nlink == 1
+        reported = node.watches or (status.st_nlink == 1 and not stat.S_ISDIR(status.st_mode))
         settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
         return bool(reported) and settled and not stat.S_ISLNK(status.st_mode)
 
@@ -125,7 +130,7 @@ class KernelCache:
         return CACHE_SECONDS if node.told else 0
 
     def changes(self) -> list[tuple[Node, inotify.Change]] | None:
-        """What has happened in each watched directory. None if events have been lost."""
+        """What has happened to each watched node, or in it. None if events have been lost."""
         found = []
         while self.events and (batch := self.events.read()):
             if any(change.watch == inotify.OVERFLOW for change in batch):

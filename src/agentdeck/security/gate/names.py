@@ -76,7 +76,7 @@ class Names:
         node = self.nodes.look_up(parent, name, status.st_mode)
         node.identity = identity_of(status)
         path = path_of(node)
-        if node.file_type == stat.S_IFDIR and parent.watches and self._watch(node):
+        if parent.watches and self._is_worth_a_watch(node, status) and self._watch(node):
             with suppress(OSError):  # it may have changed before the watch began
                 status = self.status(path) if identity_of(self.status(path)) == node.identity else status
         seconds = self._seconds_for(node, status)
@@ -188,6 +188,12 @@ class Names:
         for each in node.and_below() if node else ():
             self._cache.drop_attributes(each)
         self.nodes.remove(node)
+
+    def _is_worth_a_watch(self, node: Node, status: os.stat_result) -> bool:
+        """A directory, or a file with several names that is wanted again. A fixed node may change files."""
+        if node.file_type == stat.S_IFREG:
+            return status.st_nlink > 1 and node.lookups > 1 and not self._is_fixed(node)
+        return node.file_type == stat.S_IFDIR
 
     def _watch(self, node: Node) -> bool:
         """Returns whether the watch is new."""

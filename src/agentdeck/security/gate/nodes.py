@@ -31,7 +31,7 @@ class Node:
     is_remembered = False  # its name
     told: Version | None = None  # its attributes
     content: Version | None = None  # its pages, or its listing
-    watches: tuple[int, ...] = ()  # of a directory
+    watches: tuple[int, ...] = ()  # of a directory, or of a file with several names
     is_unwatchable = False
     missing: frozenset[str] = frozenset()  # names that it is known to lack
 
