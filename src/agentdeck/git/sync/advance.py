@@ -9,7 +9,6 @@ import io
 import os
 import shutil
 import stat
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,13 +16,13 @@ from typing import Any, BinaryIO
 
 from agentdeck.git.command import FILE_LIMIT, OWN_IDENTITY, Git, GitError, fields, lines
 from agentdeck.git.layout import Checkout
+from agentdeck.git.sync.open_commands import open_commands, outlast_open_commands
 from agentdeck.git.worktree.guard import hide_submodules
 from agentdeck.git.worktree.private import PrivateGit
 from agentdeck.system.nofollow import PATH_ONLY, closing_fd, open_nofollow, read_regular
 
 _COPY = "index.agentdeck"
 _LOCK_MARK = b"agentdeck\n"
-_LINGER, _LINGER_PER_BYTE, _LINGER_LIMIT = 0.015, 3e-8, 0.4
 OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
@@ -36,8 +35,8 @@ class OffBranch(Exception):
 
 
 class _IndexLock:
-    def __init__(self, directory: int) -> None:
-        self.directory = directory
+    def __init__(self, directory: int, pointer: Path) -> None:
+        self.directory, self.pointer = directory, pointer
         self._held = True
 
     def release(self) -> None:
@@ -51,7 +50,7 @@ def advance_host(checkout: Checkout, inside: PrivateGit, old: str, new: str, syn
     git, saved = checkout.worktree_git, None
     if not checkout.admin.is_dir():
         raise OffBranch
-    with _locked_index(git) as lock:
+    with _locked_index(git, checkout.files / ".git") as lock:
         if git("symbolic-ref", "-q", "HEAD", ok=(0, 1)) != checkout.ref or is_mid_operation(checkout.admin):
             raise OffBranch
         copy = {"GIT_INDEX_FILE": str(checkout.admin / _COPY)}
@@ -68,7 +67,7 @@ def advance_host(checkout: Checkout, inside: PrivateGit, old: str, new: str, syn
 
 
 def advance_private(checkout: Checkout, inside: PrivateGit, old: str, new: str) -> None:
-    with _locked_index(inside) as lock:
+    with _locked_index(inside, checkout.pointer) as lock:
         if inside.head() != checkout.ref or is_mid_operation(checkout.private):
             raise OffBranch
         copy = {"GIT_INDEX_FILE": str(checkout.inside / _COPY)}
@@ -127,10 +126,7 @@ def _switch(git: Git, lock: _IndexLock, ref: str, old: str, new: str, also: Sequ
 
     def replace_index() -> None:
         os.replace(_COPY, "index", src_dir_fd=lock.directory, dst_dir_fd=lock.directory)
-        # `git commit` reads the index and looks at every file before it takes the lock. One that read
-        # the old index has to find the lock still held, or it writes that index back.
-        size = os.stat("index", dir_fd=lock.directory, follow_symlinks=False).st_size
-        time.sleep(min(_LINGER + size * _LINGER_PER_BYTE, _LINGER_LIMIT))
+        outlast_open_commands(lock.pointer)  # one that began meanwhile may have read the old index
         lock.release()
 
     try:
@@ -157,7 +153,10 @@ def _copy_skip_marks(source: Git, target: Git, copy: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def _locked_index(git: Git) -> Iterator[_IndexLock]:
+def _locked_index(git: Git, pointer: Path) -> Iterator[_IndexLock]:
+    """`pointer` is the worktree's `.git` on that side."""
+    if open_commands(pointer):
+        raise GitBusy
     git_dir = git.path_of("index").parent
     with (
         git.claiming("index.lock"),
@@ -171,7 +170,7 @@ def _locked_index(git: Git) -> Iterator[_IndexLock]:
                 file.write(_LOCK_MARK)
         except FileExistsError:
             raise GitBusy from None
-        lock = _IndexLock(directory)
+        lock = _IndexLock(directory, pointer)
         try:
             yield lock
         finally:

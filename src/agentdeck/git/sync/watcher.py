@@ -61,7 +61,7 @@ async def keep_in_sync(
                     troubles = outcome.failures + workspace.stalled(outcome)
                 if retry < _LAST_RETRY:
                     timeout, retry = min(retry, timeout or retry), retry * 2
-                elif outcome.failures:  # no ref changes when a full disk has room again
+                else:  # no ref changes when a full disk has room again, or when a commit is given up
                     timeout = timeout or max(_LAST_RETRY, _REST_FACTOR * (time.monotonic() - began))
             else:
                 retry, troubled_since = _FIRST_RETRY, None
