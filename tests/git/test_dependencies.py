@@ -124,3 +124,16 @@ def test_an_install_is_offered_where_nothing_is_installed_or_the_lockfile_differ
     assert entry.target == "npm ci" and "package-lock.json differs" in entry.reason
     world.configure('[worktree]\nsetup = "make"')
     assert commands(world, base="HEAD^") == []
+
+
+def test_files_that_could_not_be_copied_are_counted_beyond_the_first_ten(world):
+    world.write(world.repo / "notes", "a file in the commit\n")
+    git(world.repo, "add", "notes")
+    git(world.repo, "commit", "-qm", "Add notes")
+    (world.repo / "notes").unlink()
+    for number in range(12):
+        world.write(world.repo / f"notes/{number}", "mine\n")
+    world.configure('[worktree]\ncopy = ["notes"]')
+    said = world.run("new", "a", "--sandbox", "none", "--", "true").stderr
+    assert said.count("Could not copy notes/") == 10
+    assert "2 more were not copied whole either." in said

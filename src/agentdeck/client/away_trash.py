@@ -10,15 +10,12 @@ from pathlib import Path
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
-from agentdeck.api.text import printable
 from agentdeck.api.trash import Removed, Trash, Trashed, require_accepted
 from agentdeck.client.host import Host, is_only_saved
-from agentdeck.config.load import load_config
 from agentdeck.machine.away import trash
-from agentdeck.machine.lookup import choose
+from agentdeck.machine.lookup import choose, choose_trashed
+from agentdeck.machine.trash.places import expiry_of, trash_days
 from agentdeck.store.stand_ins import StandIn, stand_ins
-
-_DAY = 86400
 
 
 class AwayTrash(Host):
@@ -29,7 +26,7 @@ class AwayTrash(Host):
             if any(each.record.ticket == stand_in.ticket for each in self.far.list_agents().agents):
                 raise UserError(f"{agent.label} can be reached again. Repeat the command.")
             has_work = bool(stand_in.ties().imported)
-            trash.put_away(stand_in)
+            trash.remove(stand_in)
             return Removed(has_work, False)
         self.far.stop(agent)
         if not stand_in.ties().removed:  # or else an earlier try has saved it
@@ -43,7 +40,7 @@ class AwayTrash(Host):
                 )
                 raise
         removed = self.far.remove(agent)
-        trash.put_away(stand_in)
+        trash.remove(stand_in)
         return removed._replace(trashed=True)
 
     def list_trashed(self) -> list[Agent]:
@@ -68,7 +65,7 @@ class AwayTrash(Host):
         for agent in self._only_here([each.agent for each in kept]):
             stand_in = self._stand_in(agent)
             landed, losses = trash.assess(stand_in)
-            expires = None if losses else _expiry_of(agent)
+            expires = None if losses else expiry_of(agent, trash_days(agent.record.repo))
             if not losses and (early or stand_in.ticket in gone or (expires and expires <= time.time())):
                 trash.delete(stand_in)
                 deleted += [] if stand_in.ticket in gone else [agent]
@@ -94,37 +91,27 @@ class AwayTrash(Host):
         return entry._replace(landed=landed, losses=losses, expires=None if losses else entry.expires)
 
     def find_trashed(self, reference: str, directory: Path, older: int = 0) -> Agent:
-        trashed = self.list_trashed()
-        latest = {(agent.record.repo, agent.record.name): agent for agent in trashed}
-        if not (found := choose(reference, list(latest.values()), directory)):
-            return self.far.find_trashed(reference, Path("/"), older)
-        record = found.record
-        namesakes = [
-            each for each in trashed if (each.record.repo, each.record.name) == (record.repo, record.name)
-        ]
-        if older >= len(namesakes):
-            name = printable(record.name)
-            raise UserError(f"The trash has no {name} that old: it holds {len(namesakes)} of that name.")
-        return namesakes[-1 - older]
+        found = choose_trashed(reference, self.list_trashed(), directory, older)
+        return found or self.far.find_trashed(reference, Path("/"), older)
 
     def restore(self, reference: str, directory: Path, older: int = 0) -> Agent:
         """An agent that is back there already may have been cut off before its branch came back here."""
         listed = choose(reference, self.far.list_agents().agents, directory)
         if listed and (stand_in := self.stand_in(listed)) and stand_in.ties().removed:
-            trash.bring_back(stand_in)
+            trash.restore(stand_in)
             return listed
         return self.restore_trashed(self.find_trashed(reference, directory, older))
 
     def restore_trashed(self, agent: Agent) -> Agent:
         if not (stand_in := self.stand_in(agent)):
             return self.far.restore_trashed(agent)
-        trash.bring_back(stand_in)
+        trash.restore(stand_in)
         if is_only_saved(agent):
             return self.as_saved(stand_in, "only its work was kept")
         try:
             restored = self.far.restore_trashed(agent)
         except UserError:
-            trash.put_away(stand_in)
+            trash.remove(stand_in)
             raise
         with suppress(UserError):
             self.exchange(restored, stand_in).sync()
@@ -135,7 +122,7 @@ class AwayTrash(Host):
             return self.far.delete_trashed(agent, accepted)
         self._tell_landed(agent)
         lost = [] if is_only_saved(agent) else self.far.delete_trashed(agent, accepted)
-        trash.put_away(stand_in)  # if it was removed there, and not from here
+        trash.remove(stand_in)  # if it was removed there, and not from here
         if not stand_in.directory.path.exists():
             return lost
         losses = trash.assess(stand_in)[1]
@@ -147,10 +134,3 @@ class AwayTrash(Host):
         stand_in = self.stand_in(agent)
         assert stand_in
         return stand_in
-
-
-def _expiry_of(agent: Agent) -> float | None:
-    with suppress(UserError):
-        if days := load_config(Path(agent.record.repo)).worktree.trash_days:
-            return agent.status.since + days * _DAY
-    return None

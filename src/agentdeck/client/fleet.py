@@ -278,12 +278,7 @@ def _together(asked: Mapping[RemoteMachine, Callable[[Machine], T]], patient: bo
 
 def _look_in_background(name: str) -> None:
     """So that a later command knows when the machine is back, though none waits for it."""
-    import subprocess
-    import sys
+    from agentdeck.machine.own_process import start_in_background
 
-    quiet, command = subprocess.DEVNULL, [sys.executable, "-I", "-m", "agentdeck.client", name]
     with suppress(OSError):
-        process = subprocess.Popen(
-            command, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
-        )
-        threading.Thread(target=process.wait, daemon=True).start()
+        start_in_background("agentdeck.client", name)

@@ -36,6 +36,12 @@ def read_settings(git: Git, *scope: str) -> Settings:
     return [(key, value if separator else "true") for key, separator, value in entries]
 
 
+def guessed_identity(git: Git) -> Settings:
+    """The name and the address that git would commit with here, however it comes by them."""
+    match = re.match(r"(.+) <(.*)>", git("var", "GIT_AUTHOR_IDENT", ok=(0, 128)))
+    return [("user.name", match[1]), ("user.email", match[2])] if match else []
+
+
 def is_true(value: str | None) -> bool:
     return value is not None and value.lower() not in ("", "0", "false", "no", "off")
 

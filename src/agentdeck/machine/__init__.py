@@ -1,1 +1,1 @@
-"""This machine. `local.py` lists all that can be done with its agents; the other modules do it."""
+"""This machine. `LocalMachine` in `local.py` takes each call, and the other modules carry it out."""

@@ -68,6 +68,20 @@ def choose(reference: str, agents: Sequence[Agent], directory: Path) -> Agent | 
     raise UserError(f"Several agents are called {name}. Say which: {printable(', '.join(options))}.")
 
 
+def choose_trashed(reference: str, trashed: Sequence[Agent], directory: Path, older: int) -> Agent | None:
+    """The last one of that name in `trashed`, or the one `older` places before it."""
+    by_name: dict[tuple[str, str], list[Agent]] = {}
+    for agent in trashed:
+        by_name.setdefault((agent.record.repo, agent.record.name), []).append(agent)
+    if not (latest := choose(reference, [agents[-1] for agents in by_name.values()], directory)):
+        return None
+    namesakes = by_name[latest.record.repo, latest.record.name]
+    if older >= len(namesakes):
+        name = printable(latest.record.name)
+        raise UserError(f"The trash has no {name} that old: it holds {len(namesakes)} of that name.")
+    return namesakes[-1 - older]
+
+
 def project_of(directory: Path) -> Path:
     """The main checkout of the repository around it, or else the directory itself."""
     from agentdeck.git.repository import discover  # runs git, which an unambiguous name spares

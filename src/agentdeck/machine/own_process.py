@@ -1,4 +1,4 @@
-"""Makes one `Machine` call in a detached process.
+"""Does work in a detached process, such as one `Machine` call.
 
 Only a main thread can build a sandbox. And what takes long, such as the project's check, should be
 finished even if the dashboard that asked for it is closed.
@@ -21,12 +21,17 @@ def call(method: str, *arguments: object) -> Any:
 
     ours, theirs = socket.socketpair()
     with theirs:
-        process = detach("agentdeck.machine", str(theirs.fileno()), pass_fds=[theirs.fileno()])
+        process = _detach("agentdeck.machine", str(theirs.fileno()), pass_fds=[theirs.fileno()])
     with process:
         return calls.call(ours, method, *arguments)
 
 
-def detach(module: str, *arguments: str, pass_fds: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
+def start_in_background(module: str, *arguments: str) -> None:
+    """It may outlive this process, which does not wait for it."""
+    threading.Thread(target=_detach(module, *arguments).wait, daemon=True).start()
+
+
+def _detach(module: str, *arguments: str, pass_fds: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
         [sys.executable, "-I", "-m", module, *arguments],
         cwd="/",

@@ -38,7 +38,7 @@ class _Subscription:
         self._pods = pods
         self._loop = asyncio.get_running_loop()
         self._feeds: dict[Pod, _Feed] = {}
-        self._wishes: dict[type, Message] = {}  # what the subscriber has asked of every pod
+        self._requests: dict[type, Message] = {}  # what the subscriber has asked of every pod
         self._owed: list[int] = []  # replies, after the next survey
         self._changed, self._closed = threading.Event(), threading.Event()
         self._watch: subprocess.Popen[bytes] | None = None
@@ -122,8 +122,8 @@ class _Subscription:
             feed.stream = Stream(connected, partial(self._heard, pod, feed), partial(self._lost, pod))
         except UserError as error:
             return self._lost(pod, str(error))
-        for wish in self._wishes.values():
-            self._pass_on(pod, feed, wish)
+        for request in self._requests.values():
+            self._pass_on(pod, feed, request)
         return None
 
     def _lost(self, pod: Pod, reason: str | None) -> None:
@@ -166,14 +166,14 @@ class _Subscription:
             self._changed.set()
             return
         if isinstance(message, events.ClaimAlerts | events.WatchWork):
-            self._wishes[type(message)] = message
+            self._requests[type(message)] = message
             for pod, feed in self._feeds.items():
                 self._pass_on(pod, feed, message)
         if call:
             peer.send(control.Ok(), call)
 
-    def _pass_on(self, pod: Pod, feed: _Feed, wish: Message) -> None:
-        if isinstance(wish, events.WatchWork):
-            wish = events.WatchWork([key for key in wish.keys if ticket_of(key) == pod.ticket])
+    def _pass_on(self, pod: Pod, feed: _Feed, request: Message) -> None:
+        if isinstance(request, events.WatchWork):
+            request = events.WatchWork([key for key in request.keys if ticket_of(key) == pod.ticket])
         if feed.stream:
-            feed.stream.send(pod.outward(wish, type(wish)))
+            feed.stream.send(pod.outward(request, type(request)))

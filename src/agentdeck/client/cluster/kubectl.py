@@ -40,8 +40,8 @@ class Kubectl:
     def exec_command(self, pod: str, *program: str) -> list[str]:
         return self.command("exec", "--stdin", "--container=agent", pod, "--", *program)
 
-    def run(self, *arguments: str, send: object = None, seconds: float = _REQUEST_SECONDS) -> str:
-        return run(self.command(*arguments), None if send is None else json.dumps(send), seconds)
+    def run(self, *arguments: str, send: object = None) -> str:
+        return run(self.command(*arguments), None if send is None else json.dumps(send))
 
     def get(self, *arguments: str) -> Any:
         """None if it is not there."""
@@ -56,17 +56,22 @@ class Kubectl:
                 raise
 
 
-def run(command: list[str], text: str | None = None, seconds: float = _REQUEST_SECONDS) -> str:
+def run(command: list[str], text: str | None = None) -> str:
     try:
         done = subprocess.run(
-            command, input=text or "", capture_output=True, text=True, errors="replace", timeout=seconds
+            command,
+            input=text or "",
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_REQUEST_SECONDS,
         )
     except OSError as error:
         raise _unreachable(
             f"kubectl cannot be run: {error.strerror}. Install it, or put it on PATH."
         ) from None
     except subprocess.TimeoutExpired:
-        raise _unreachable(f"The cluster has not answered for {seconds:.0f} s.") from None
+        raise _unreachable(f"The cluster has not answered for {_REQUEST_SECONDS} s.") from None
     if done.returncode:
         raise failure(done.stderr)
     return done.stdout

@@ -248,10 +248,10 @@ class ClusterMachine:
         return sorted((entry for window in windows for entry in window), key=lambda entry: entry.event.time)
 
     def namespaces(self, agent: Agent) -> list[Namespace]:
-        found: list[Namespace] = self._ask_running([agent], lambda machine, _: machine.namespaces(agent), [])[
-            0
-        ]
-        return found
+        found: list[list[Namespace]] = self._ask_running(
+            [agent], lambda machine, _: machine.namespaces(agent), []
+        )
+        return found[0]
 
     def update_ended(self, agents: list[Agent]) -> None:
         self._ask_running(agents, lambda machine, one: machine.update_ended([one]), None)

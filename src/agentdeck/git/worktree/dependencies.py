@@ -11,7 +11,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -22,10 +22,10 @@ from agentdeck.api.text import format_size, printable
 from agentdeck.api.work import name_list, storable
 from agentdeck.git.command import LONG_TIMEOUT, Git, fields, lines
 from agentdeck.git.layout import Checkout
-from agentdeck.git.worktree.ignored_files import matches
+from agentdeck.git.worktree.ignored_files import UsersCheckout, matches
 from agentdeck.git.worktree.relocation import relocate
 from agentdeck.security.credentials.scrubbing import scrub
-from agentdeck.security.policy.boundaries import within
+from agentdeck.security.policy.boundaries import within, within_any
 from agentdeck.system import paths
 from agentdeck.system.documents import read_cache, write_cache
 from agentdeck.system.nofollow import make_dirs, read_regular, replace_file
@@ -71,17 +71,16 @@ def is_dependency(path: Path) -> bool:
 
 
 def select(
-    users: Git, reuse: Sequence[str], is_withheld: Callable[[str], bool], *, same_path: bool
+    users: UsersCheckout, reuse: Sequence[str], withheld: Sequence[str], *, same_path: bool
 ) -> Selection:
-    """`users` is git in the user's checkout. `same_path` says that the agent sees its worktree there."""
-    assert users.work_tree
-    source = users.work_tree
+    """`same_path` says that the agent sees its worktree at the path of the user's checkout."""
+    source = users.files
     named = [name for pattern in reuse for name in matches(source, pattern)]
-    asked = _ignored(users, named)
+    asked = _ignored(users.git, named)
     found = [
         name
-        for name in _outermost([*asked, *_installed(users, source)])
-        if not is_withheld(str(source / name))
+        for name in _outermost([*asked, *_installed(users.git, source)])
+        if not within_any(str(source / name), withheld)
     ]
     environments = []
     if not same_path:  # a link would lead to the user's own
@@ -99,8 +98,7 @@ def select(
 
 def copy_dependencies(
     checkouts: Sequence[Checkout],
-    source: Path,
-    git_dir: Path,
+    top: UsersCheckout,
     reuse: Sequence[str],
     *,
     withheld: Sequence[str],
@@ -109,14 +107,12 @@ def copy_dependencies(
     """No agent has been in the worktree yet. Yields a sentence on each thing that it is not given."""
     copied = []
     for checkout in checkouts:
-        files, prefix = source / checkout.record.path, checkout.prefix
-        users = Git(checkout.common_dir if checkout.number else git_dir, files)
+        files, prefix = top.files / checkout.record.path, checkout.prefix
+        users = UsersCheckout(files, checkout.common_dir) if checkout.number else top
         if not files.is_dir():
             continue
         own = [pattern.removeprefix(prefix) for pattern in reuse if pattern.startswith(prefix)]
-        chosen = select(
-            users, own, lambda path: any(within(path, each) for each in withheld), same_path=same_path
-        )
+        chosen = select(users, own, withheld, same_path=same_path)
         names = [name for name in chosen.taken if not os.path.lexists(checkout.files / name)]
         failures = _copy_all(files, checkout.files, names)
         for name, failure in zip(names, failures, strict=True):

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
@@ -17,33 +18,37 @@ from agentdeck.system.nofollow import make_dirs
 INCLUDE_FILE = ".worktreeinclude"
 
 
-def users_checkout(repository: Repository) -> tuple[Path, Path] | None:
-    """Where the user's own files are, and the git directory of that. None for a bare repository."""
+class UsersCheckout(NamedTuple):
+    files: Path
+    git_dir: Path
+
+    @property
+    def git(self) -> Git:
+        return Git(self.git_dir, self.files)
+
+
+def users_checkout(repository: Repository) -> UsersCheckout | None:
+    """Where the user's own files are. None for a bare repository."""
     source, git_dir = repository.checkout, repository.git_dir
     if not source or git_dir.name.startswith(GUARDED_PREFIX):  # an agent's files are not the user's
         source, git_dir = repository.root, repository.common_dir
-    return None if source == repository.common_dir else (source, git_dir)
+    return None if source == repository.common_dir else UsersCheckout(source, git_dir)
 
 
-def copied_names(source: Path, git_dir: Path, patterns: Sequence[str]) -> list[str]:
+def copied_names(users: UsersCheckout, patterns: Sequence[str]) -> list[str]:
     """The files and directories that `copy_ignored` brings."""
-    return [
-        *(name for pattern in patterns for name in matches(source, pattern)),
-        *_included(source, git_dir),
-    ]
+    return [*(name for pattern in patterns for name in matches(users.files, pattern)), *_included(users)]
 
 
 def copy_ignored(
-    repository: Repository, worktree: Path, patterns: Sequence[str], is_withheld: Callable[[str], bool]
+    users: UsersCheckout, worktree: Path, patterns: Sequence[str], is_withheld: Callable[[str], bool]
 ) -> list[str]:
     """No agent has been in `worktree` yet. Nothing there is replaced. Returns a sentence on each failure."""
-    if not (checkout := users_checkout(repository)):
-        return []
-    source, git_dir = checkout
+    source = users.files
     named = [name for pattern in patterns for name in matches(source, pattern)]
     problems, included = [], []
     try:
-        included = _included(source, git_dir)
+        included = _included(users)
     except UserError as error:
         problems.append(str(error))
     for name in dict.fromkeys((*files_below(source, named), *included)):
@@ -78,11 +83,11 @@ def files_below(source: Path, names: Sequence[str]) -> Iterator[str]:
                     yield os.path.relpath(f"{directory}/{each}", source)
 
 
-def _included(source: Path, git_dir: Path) -> list[str]:
+def _included(users: UsersCheckout) -> list[str]:
     """What matches the include file's patterns, and is ignored as well."""
-    if not (path := source / INCLUDE_FILE).is_file():
+    if not (path := users.files / INCLUDE_FILE).is_file():
         return []
-    git = Git(git_dir, source)
+    git = users.git
     with tempfile.NamedTemporaryFile(buffering=0) as patterns:  # git cannot read all that editors save
         patterns.write(decode(path, read_bytes(path) or b"").encode())
         listing = git(

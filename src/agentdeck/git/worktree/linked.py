@@ -21,6 +21,7 @@ from agentdeck.git.layout import AGENTS_BRANCHES, Checkout
 from agentdeck.git.locks import exclusive
 from agentdeck.git.settings import Settings, as_options
 from agentdeck.git.worktree import guard
+from agentdeck.git.worktree.lfs_server import NO_SERVER
 from agentdeck.system.files import make_private_dir, write_atomically
 from agentdeck.system.nofollow import read_regular, replace_file
 from agentdeck.system.trees import move_tree
@@ -71,7 +72,7 @@ def check_out(checkout: Checkout, settings: Settings, directory: Path) -> None:
     if not checkout.guarded:
         overrides += [entry for each in filters for entry in each.required()]
     if filters and not _is_users_commit(checkout):  # its `.lfsconfig` would choose a host for us to contact
-        overrides += [("lfs.url", "file:///dev/null"), ("lfs.skipDownloadErrors", "true")]
+        overrides += [("lfs.url", NO_SERVER), ("lfs.skipDownloadErrors", "true")]
     elif checkout.guarded:  # with only the user's files to run, a filter may reach the user's keys
         server = [sys.executable, "-I", "-m", "agentdeck.git.filter_server"]
         for each in filters:

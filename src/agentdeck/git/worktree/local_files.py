@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path, PurePath
 
 from agentdeck.api.text import printable
-from agentdeck.git.command import LONG_TIMEOUT, Git, fields
+from agentdeck.git.command import LONG_TIMEOUT, fields
 from agentdeck.git.layout import Checkout
 from agentdeck.git.worktree.granted_files import keep_out_of_git
-from agentdeck.git.worktree.ignored_files import files_below
+from agentdeck.git.worktree.ignored_files import UsersCheckout, files_below
 from agentdeck.security.credentials.scrubbing import Scrubbed
 from agentdeck.system.nofollow import make_dirs, read_regular, replace_file
 
@@ -21,12 +21,13 @@ _INSTALLED = ("node_modules", ".venv", "__pycache__", ".git")
 MAX_BYTES = 8 << 20
 
 
-def local_files(source: Path, git_dir: Path, patterns: Sequence[str]) -> list[str]:
+def local_files(users: UsersCheckout, patterns: Sequence[str]) -> list[str]:
     """The patterns count in the top directory, and in each one that git has."""
     if not patterns:
         return []
+    source = users.files
     # A directory with nothing tracked in it is one entry here, so that git does not go through it.
-    listing = Git(git_dir, source)("ls-files", "-z", "--others", "--directory", timeout=LONG_TIMEOUT)
+    listing = users.git("ls-files", "-z", "--others", "--directory", timeout=LONG_TIMEOUT)
     untracked = set(map(PurePath, fields(listing)))
     heads = {PurePath(pattern).parts[0] for pattern in patterns}
     places = (place for name in untracked for place in (name, *name.parents))

@@ -14,7 +14,7 @@ from agentdeck.git.hooks.discovery import UsersHooks
 from agentdeck.git.hooks.filters import filters_in
 from agentdeck.git.layout import INSIDE, Checkout
 from agentdeck.git.objects.lent import object_stores
-from agentdeck.git.settings import Settings, carried_over, read_settings, render
+from agentdeck.git.settings import Settings, carried_over, guessed_identity, read_settings, render
 from agentdeck.security.sandbox.confine import confined
 from agentdeck.system.nofollow import read_regular, replace_file
 from agentdeck.system.programs import find_program
@@ -167,9 +167,7 @@ def _config(checkout: Checkout, settings: Settings, hooks: str) -> Settings:
                 config.append((f"{role}.{field}", value))
     known = dict(config)
     if not {"user.name", "user.email"} <= known.keys():
-        guess = checkout.repository_git("var", "GIT_AUTHOR_IDENT", ok=(0, 128))
-        if match := re.match(r"(.+) <(.*)>", guess):
-            config += [("user.name", match[1]), ("user.email", match[2])]
+        config += guessed_identity(checkout.repository_git)
     # Some libraries refuse version 1 with an extension they do not know, so use it only where needed.
     version = "1" if "extensions.objectformat" in known else "0"
     own = [*_FIXED, ("core.hookspath", hooks), ("include.path", _FILTERS)]

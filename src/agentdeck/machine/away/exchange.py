@@ -111,8 +111,8 @@ class Exchange:
         with self._turn():
             store, known = SnapshotStore(self._checkout), list_checkpoints(self._workspace)
             found = [known[0], *(_checked(each, number) for number, each in enumerate(theirs) if number)]
-            trees = ({each.trees[0] for each in side} for side in (found, known))
-            arrivals.import_objects(self._checkout, store, "tree", next(trees), next(trees), self._fetch)
+            wanted, present = ({each.trees[0] for each in side} for side in (found, known))
+            arrivals.import_objects(self._checkout, store, "tree", wanted, present, self._fetch)
             write_checkpoints(self._workspace, found)
 
     def observed(self, review: Review) -> Evidence:

@@ -36,7 +36,7 @@ def with_dependencies(stand_in: StandIn) -> Iterator[None]:
             if source:
                 with explained("copy the dependencies for your hooks"):
                     reuse, same_path = config.worktree.reuse, record.at_checkout
-                    list(copy_dependencies([top], *source, reuse, withheld=withheld, same_path=same_path))
+                    list(copy_dependencies([top], source, reuse, withheld=withheld, same_path=same_path))
             yield
         finally:
             _empty(top.files)

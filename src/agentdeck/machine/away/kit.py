@@ -19,7 +19,7 @@ from agentdeck.git.checkout_state import left_behind
 from agentdeck.git.command import Git
 from agentdeck.git.hooks.discovery import EVENTS, configured_hooks
 from agentdeck.git.repository import Repository
-from agentdeck.git.settings import Settings, carried_over, read_settings
+from agentdeck.git.settings import Settings, carried_over, guessed_identity, read_settings
 from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.git.worktree.private import users_rule_files
 from agentdeck.security.credentials.recognition import find_secrets, is_secret
@@ -65,8 +65,7 @@ def kit_for(repository: Repository) -> tuple[Kit, list[str]]:
 
 
 def _git_settings(git: Git, settings: Settings) -> Iterator[tuple[str, str]]:
-    if match := re.match(r"(.+) <(.*)>", git("var", "GIT_AUTHOR_IDENT", ok=(0, 128))):
-        yield from (("user.name", match[1]), ("user.email", match[2]))
+    yield from guessed_identity(git)
     for key, value in carried_over(settings):
         if _GIT_SETTINGS.fullmatch(key):
             yield key, value
@@ -107,7 +106,7 @@ def what_stays(
         with suppress(UserError):
             uncommitted, ignored = (
                 [name for name in names if not any(within(each, name.rstrip("/")) for each in sent)]
-                for names in left_behind(Git(checkout[1], checkout[0]))
+                for names in left_behind(checkout.git)
             )
             if uncommitted and from_head:
                 stays.append(f"uncommitted changes ({name_list(uncommitted, 5)})")

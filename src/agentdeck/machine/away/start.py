@@ -21,7 +21,6 @@ from agentdeck.config.load import load_config
 from agentdeck.config.profile import Profile
 from agentdeck.git.command import Git, explained
 from agentdeck.git.hooks.filters import filters_in
-from agentdeck.git.layout import Checkout
 from agentdeck.git.repository import Repository, discover, resolve_base
 from agentdeck.git.settings import read_settings
 from agentdeck.git.sync.mirror import SHOWN
@@ -80,8 +79,8 @@ def plan_start(request: NewAgent) -> Plan:
         sandbox=request.sandbox or config.sandbox.backend,
         created=time.time(),
         prompt=request.prompt or None,
-        checkout=str(checkout[0]) if checkout else None,
-        at_checkout=bool(checkout and can_be_covered(checkout[0], Profile())),  # for the user's hooks
+        checkout=str(checkout.files) if checkout else None,
+        at_checkout=bool(checkout and can_be_covered(checkout.files, Profile())),  # for the user's hooks
         subdirectory=subdirectory_of(directory, repository),
         ticket=ticket,
     )
@@ -92,7 +91,7 @@ def plan_start(request: NewAgent) -> Plan:
         if record.agent:
             profile, files = find_profile(record.agent, repository.root), config.sandbox.files
             survey = Survey(profile, record, config, boundaries_for((*files.hide, *files.deny)))
-            in_project = local_files(*checkout, profile.local) if checkout else []
+            in_project = local_files(checkout, profile.local) if checkout else []
             agents, own = Packer(record.agent, survey, with_keys=bool(request.send_keys)).pack(in_project)
             kit = replace(kit, agent=agents)
         from_head = request.base is None and not branches.continues(request)
@@ -152,7 +151,7 @@ def clear_the_way(far: Machine, plan: Plan) -> None:
                     f"{printable(record.repo_name)} already has an agent {record.name} on {machine}."
                     f" Choose another name, or run `agentdeck rm {record.name}@{machine}`."
                 )
-            trash.put_away(each)
+            trash.remove(each)
 
 
 def _is_there(far: Machine, stand_in: StandIn) -> bool:
@@ -166,10 +165,9 @@ def start(far: Machine, plan: Plan, progress: Progress) -> Agent:
     try:
         memory = load_config(plan.repository.root).sandbox.limits.memory_bytes
         far.reserve(place, plan.record.name, memory, progress)
-        checkout = Workspace.open(stand_in.directory.git).checkouts[0]
-        request = furnish(far, stand_in, checkout, plan.kit, plan.request, checkout.record.start, progress)
+        request = _send_project(far, stand_in, plan, progress)
         asked = True
-        return started_by(far, request, stand_in, progress)
+        return _create_there(far, request, stand_in, progress)
     except BaseException:
         with suppress(UserError, OSError):
             if not (asked and _is_there(far, stand_in)):
@@ -178,16 +176,10 @@ def start(far: Machine, plan: Plan, progress: Progress) -> Agent:
         raise
 
 
-def furnish(
-    far: Machine,
-    stand_in: StandIn,
-    checkout: Checkout,
-    kit: Kit,
-    request: NewAgent,
-    commit: str,
-    progress: Progress,
-) -> NewAgent:
-    """Sends what the agent needs to start at `commit`. Returns the request as that machine has to get it."""
+def _send_project(far: Machine, stand_in: StandIn, plan: Plan, progress: Progress) -> NewAgent:
+    """Sends the commits and the settings. Returns the request as that machine has to get it."""
+    checkout = Workspace.open(stand_in.directory.git).checkouts[0]
+    kit, request, commit = plan.kit, plan.request, checkout.record.start
     place, ties = place_of(stand_in), stand_in.ties()
     directory = far.open_project(place, kit)
     ref = checkout.base if checkout.base and checkout.base.startswith(SHOWN) else None
@@ -198,14 +190,14 @@ def furnish(
     if ref and base:
         far.set_ref(place, ref, base)
         ties.sent[ref] = base
-    far.check_out(place, base or checkout.record.start, kit.trusted)
+    far.check_out(place, base or commit, kit.trusted)
     stand_in.write_ties(ties)
     record = stand_in.record
     return dataclasses.replace(
         request,
         directory=directory,
         agent=record.agent,
-        base=None if request.after else ref if base else checkout.record.start,
+        base=None if request.after else ref if base else commit,
         branch=None,
         pull_request=None,
         carried=Carried(
@@ -214,7 +206,7 @@ def furnish(
     )
 
 
-def started_by(far: Machine, request: NewAgent, stand_in: StandIn, progress: Progress) -> Agent:
+def _create_there(far: Machine, request: NewAgent, stand_in: StandIn, progress: Progress) -> Agent:
     def tell(sentence: str) -> None:
         progress(f"On {stand_in.machine}: {printable(sentence)}")
 

@@ -29,7 +29,7 @@ def saved_ref(checkout: Checkout) -> str:
     return checkout.namespace + "saved/work"
 
 
-def put_away(stand_in: StandIn) -> None:
+def remove(stand_in: StandIn) -> None:
     """Frees its branch. One to which no work has ever come is deleted."""
     with exclusive(stand_in.directory.path):
         ties = stand_in.ties()
@@ -63,7 +63,7 @@ def _pin(workspace: Workspace) -> None:
         git.update_refs(f"update {ref} {tip}" for ref, tip in {**pins, saved_ref(checkout): commit}.items())
 
 
-def bring_back(stand_in: StandIn) -> None:
+def restore(stand_in: StandIn) -> None:
     """Changes nothing if its branch is taken."""
     with exclusive(stand_in.directory.path):
         ties = stand_in.ties()

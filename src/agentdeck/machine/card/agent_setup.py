@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from agentdeck.api.card import Change, Effect, Entry, EntryKind, host_entry, note_entry, path_entry
 from agentdeck.api.work import name_list
-from agentdeck.git.command import Git
 from agentdeck.git.worktree.dependencies import is_dependency
-from agentdeck.git.worktree.ignored_files import users_checkout
+from agentdeck.git.worktree.ignored_files import UsersCheckout, users_checkout
 from agentdeck.git.worktree.local_files import MAX_BYTES, local_files
 from agentdeck.machine.card.project import Project
 from agentdeck.profiles.needs import Need, NeedKind
@@ -24,11 +23,11 @@ def agent_setup(project: Project) -> Iterator[Entry]:
     if not (project.confined and project.record.agent):
         return
     checkout = users_checkout(project.repository)
-    local = local_files(*checkout, project.profile.local) if checkout else []
+    local = local_files(checkout, project.profile.local) if checkout else []
     if checkout:
-        yield from _for_local_files(project, checkout[0], local)
+        yield from _for_local_files(project, checkout.files, local)
     for need in project.survey.needs:
-        if not need.given and not (checkout and _arrives_with_worktree(need, *checkout, local)):
+        if not need.given and not (checkout and _arrives_with_worktree(need, checkout, local)):
             # A stranger's repository can name anything, so Enter alone must not allow it.
             yield replace(_entry_for(need), suggested=need.trusted)
 
@@ -84,10 +83,11 @@ def _for_secrets(project: Project, name: str, path: Path) -> Iterator[Entry]:
         )
 
 
-def _arrives_with_worktree(need: Need, source: Path, git_dir: Path, local: Sequence[str]) -> bool:
+def _arrives_with_worktree(need: Need, users: UsersCheckout, local: Sequence[str]) -> bool:
+    source = users.files
     if need.kind is not NeedKind.PATH or not within(os.path.realpath(need.target), str(source)):
         return False
     name = os.path.relpath(os.path.realpath(need.target), source)
     if name in local or any(is_dependency(source / part) for part in (Path(name), *Path(name).parents[:-1])):
         return True
-    return bool(Git(git_dir, source)("ls-files", "-z", "--", f":(literal){name}"))
+    return bool(users.git("ls-files", "-z", "--", f":(literal){name}"))

@@ -7,7 +7,6 @@ from pathlib import PurePath
 from agentdeck.api.card import Change, Effect, Entry, EntryKind, note_entry, path_entry
 from agentdeck.api.work import name_list
 from agentdeck.git.checkout_state import left_behind
-from agentdeck.git.command import Git
 from agentdeck.git.worktree.ignored_files import copied_names, users_checkout
 from agentdeck.git.worktree.local_files import local_files
 from agentdeck.machine.card.project import Project
@@ -30,10 +29,13 @@ _MAX_FILES = 8
 def find_left_behind(project: Project) -> Iterator[Entry]:
     if not (checkout := users_checkout(project.repository)):
         return
-    source, git_dir = checkout
-    uncommitted, ignored = left_behind(Git(git_dir, source))
-    copied = copied_names(source, git_dir, project.config.worktree.copy) if uncommitted or ignored else []
-    copied += local_files(source, git_dir, project.profile.local) if uncommitted or ignored else []
+    source = checkout.files
+    uncommitted, ignored = left_behind(checkout.git)
+    if not (uncommitted or ignored):
+        return
+    copied = copied_names(checkout, project.config.worktree.copy) + local_files(
+        checkout, project.profile.local
+    )
     if not project.base and (changed := [name for name in uncommitted if not within_any(name, copied)]):
         yield note_entry(UNCOMMITTED, f"left behind in your checkout: {name_list(changed)}")
     files = [

@@ -12,7 +12,7 @@ from agentdeck.api.work import name_list, storable
 from agentdeck.git.command import Git, fields
 from agentdeck.git.repository import resolve_base
 from agentdeck.git.worktree.dependencies import UNASKED_BYTES, select
-from agentdeck.git.worktree.ignored_files import users_checkout
+from agentdeck.git.worktree.ignored_files import UsersCheckout, users_checkout
 from agentdeck.machine.card.project import Project
 from agentdeck.security.policy.boundaries import within_any
 from agentdeck.system.programs import is_environment
@@ -52,14 +52,10 @@ _INSTALLERS = (
 
 def find_dependencies(project: Project) -> Iterator[Entry]:
     settings, files = project.config.worktree, project.config.sandbox.files
-    users, taken = None, []
-    if checkout := users_checkout(project.repository):
-        users = Git(checkout[1], checkout[0])
+    taken: list[str] = []
+    if users := users_checkout(project.repository):
         chosen = select(
-            users,
-            settings.reuse,
-            lambda path: within_any(path, (*files.hide, *files.deny)),
-            same_path=project.record.at_checkout,
+            users, settings.reuse, (*files.hide, *files.deny), same_path=project.record.at_checkout
         )
         taken = chosen.taken
         for name in map(storable, chosen.too_large):
@@ -84,7 +80,9 @@ def find_dependencies(project: Project) -> Iterator[Entry]:
         )
 
 
-def _needs(project: Project, users: Git | None, taken: Collection[str]) -> Iterator[tuple[str, str]]:
+def _needs(
+    project: Project, users: UsersCheckout | None, taken: Collection[str]
+) -> Iterator[tuple[str, str]]:
     """Each install command, and why it is needed."""
     git, (commit, _) = Git(project.repository.git_dir), resolve_base(project.repository, project.base)
     start = PurePath(project.record.subdirectory)
@@ -92,7 +90,6 @@ def _needs(project: Project, users: Git | None, taken: Collection[str]) -> Itera
     blobs = _blobs(git, commit, on_the_way)
     children = [PurePath(name) for name, (kind, _) in blobs.items() if kind == "tree" and "/" not in name]
     blobs |= _blobs(git, commit, children)
-    source = users.work_tree if users else None
     for group in _INSTALLERS:
         is_covered = False  # by a lockfile on the way. Others are then mostly examples and fixtures.
         for directory in dict.fromkeys((*on_the_way, *children)):
@@ -100,7 +97,7 @@ def _needs(project: Project, users: Git | None, taken: Collection[str]) -> Itera
             if not installer or storable(str(directory)) != str(directory):
                 continue
             lockfile = str(directory / installer.lockfile)
-            is_there = bool(source and _is_installed(installer, source, directory, taken))
+            is_there = bool(users and _is_installed(installer, users.files, directory, taken))
             if not is_there and installer.makes and not (is_covered and directory not in on_the_way):
                 yield (
                     _in(directory, installer.command),
@@ -139,10 +136,10 @@ def _is_installed(installer: _Installer, source: Path, directory: PurePath, take
     return any(within_any(f"/{name}", [f"/{directory / made}"]) for name in taken for made in installer.makes)
 
 
-def _differs(users: Git | None, lockfile: str, blob: str) -> bool:
-    if not users or not users.work_tree or not (users.work_tree / lockfile).is_file():
+def _differs(users: UsersCheckout | None, lockfile: str, blob: str) -> bool:
+    if not users or not (users.files / lockfile).is_file():
         return True
-    return users("hash-object", "--", lockfile) != blob
+    return users.git("hash-object", "--", lockfile) != blob
 
 
 def _in(directory: PurePath, command: str) -> str:

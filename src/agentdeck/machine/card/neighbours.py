@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from agentdeck.api.card import Entry, path_entry
-from agentdeck.git.command import Git, fields
+from agentdeck.git.command import fields
 from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.machine.card.project import Project
 from agentdeck.security.policy.boundaries import within, within_any
@@ -30,11 +30,9 @@ _MAX_MANIFESTS = 200
 def find_neighbours(project: Project) -> Iterator[Entry]:
     if not (project.record.at_checkout and (checkout := users_checkout(project.repository))):
         return
-    source, git_dir = checkout
+    source = checkout.files
     own = [str(source), *(each.checkout for each in project.record.others)]
-    manifests = fields(
-        Git(git_dir, source)("ls-files", "-z", "--", *(f":(glob)**/{name}" for name in _PATHS_IN))
-    )
+    manifests = fields(checkout.git("ls-files", "-z", "--", *(f":(glob)**/{name}" for name in _PATHS_IN)))
     for name in sorted(manifests, key=lambda name: name.count("/"))[:_MAX_MANIFESTS]:
         file = source / name
         with suppress(OSError, ValueError):

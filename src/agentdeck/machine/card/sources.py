@@ -24,8 +24,7 @@ _SCP_FORM = re.compile(r"[^/]+?:(?!//)")
 
 def find_indexes(project: Project) -> Iterator[Entry]:
     if project.confined and (checkout := users_checkout(project.repository)):
-        source, git_dir = checkout
-        names = tracked_names(Git(git_dir, source), _MANIFEST_DEPTH)
+        names = tracked_names(checkout.git, _MANIFEST_DEPTH)
         for host, tools in Indexes(os.environ, paths.home()).needed_for(names).items():
             yield host_entry(host, f"the package index of {' and '.join(tools)}")
 

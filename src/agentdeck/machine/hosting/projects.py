@@ -25,7 +25,8 @@ _SETTINGS = "carried.config"
 
 
 def directory_of(place: Place) -> Path:
-    if not re.fullmatch(r"\w+/[^/\0]+", f"{place.project}/{place.repo_name}") or place.repo_name in "..":
+    is_plain = re.fullmatch(r"\w+/[^/\0]+", f"{place.project}/{place.repo_name}")
+    if not is_plain or place.repo_name in (".", ".."):
         raise UserError("That cannot name a repository.")
     return paths.data_dir() / "projects" / place.project / place.repo_name
 

@@ -109,9 +109,9 @@ def comments_message(comments: Sequence[Comment]) -> str:
     """The quotes are the agent's text, so they are made printable: none may end the paste or press a key."""
     parts = ["Please address these review comments."]
     for comment in sorted(comments, key=lambda comment: (comment.path, comment.line)):
-        place = (
-            comment.path + (f":{comment.line}" if comment.line else "") + " (removed line)" * comment.removed
-        )
+        place = f"{comment.path}:{comment.line}" if comment.line else comment.path
+        if comment.removed:
+            place += " (removed line)"
         quote = [f"> {shorten(comment.quote.strip(), 200)}", ""] if comment.quote.strip() else []
         parts.append("\n".join(map(printable, (place, *quote, comment.text))))
     return "\n\n".join(parts)

@@ -39,7 +39,7 @@ def publish(agent: Agent, landings: Sequence[Landing], *, pull_request: bool) ->
     for number, publication in enumerate(ready):
         try:
             with publication.landing.explaining():
-                outcomes[publication] = publication.carry_out()
+                outcomes[publication] = publication.send()
         except UserError as error:
             done = [about(each.landing.reviewer.workspace.prefix, outcomes[each]) for each in ready[:number]]
             error.args = ("\n".join([*done, str(error)]),)
@@ -66,7 +66,7 @@ class _Publication:
             )
         return self.push.examine()
 
-    def carry_out(self) -> str:
+    def send(self) -> str:
         push, head = self.push, self.push.route.head
         push.send()
         name = printable(head.name)

@@ -17,7 +17,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.pull_requests import Checks, PullRequest
 from agentdeck.git.hosting.forge import Project
 from agentdeck.git.hosting.projects import forge_of
-from agentdeck.machine.own_process import detach
+from agentdeck.machine.own_process import start_in_background
 from agentdeck.store.agent_dir import AgentDir, announce_change
 from agentdeck.store.pull_request import Followed, editing_followed, read_followed
 
@@ -59,8 +59,7 @@ def update_in_background(agents: Iterable[Agent]) -> None:
             if request and not request.problem and now - max(followed.asked, followed.changed) > _OLD:
                 followed.request = replace(request, problem=NOT_ASKED_LATELY)
     if due:
-        process = detach(__name__, *(directory.key for directory in due))
-        threading.Thread(target=process.wait, daemon=True).start()
+        start_in_background(__name__, *(directory.key for directory in due))
 
 
 def update_due(agents: Iterable[Agent]) -> None:

@@ -10,11 +10,13 @@ from pathlib import Path
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.trash import Trash, Trashed, require_accepted
-from agentdeck.config.load import load_config
 from agentdeck.git.command import explained
 from agentdeck.machine.trash.losses import assess
 from agentdeck.machine.trash.places import (
+    DAY,
+    expiry_of,
     repository_numbers,
+    trash_days,
     trash_dir,
     trashed_agents,
     trashed_worktree,
@@ -25,7 +27,6 @@ from agentdeck.system.nofollow import closing_fd
 from agentdeck.system.programs import find_program
 from agentdeck.system.trees import remove_tree
 
-_DAY = 86400
 _EXPIRED = ".expired."  # before the key of one that is being deleted, which hides it from the list
 _PASSING_SECONDS = 0.25  # after these, `rm` begins on no further agent
 
@@ -35,7 +36,7 @@ def tidy_trash(*, early: bool = False) -> Trash:
     deleted, kept = [], []
     for agent in trashed_agents():
         landed, losses = assess(agent)
-        expires = None if losses else _expiry_of(agent, _trash_days(agent.record.repo))
+        expires = None if losses else expiry_of(agent, trash_days(agent.record.repo))
         may_go_early = early and agent.record.branch is not None  # nothing that a run left has landed
         is_due = not losses and (may_go_early or (expires is not None and expires <= time.time()))
         if is_due and _hide(agent):
@@ -48,9 +49,9 @@ def tidy_trash(*, early: bool = False) -> Trash:
 
 def expire_in_passing() -> None:
     """For `rm`, which must not slow down as the trash grows. One that has to stay is let be for a day."""
-    days_in, deadline = cache(_trash_days), None
+    days_in, deadline = cache(trash_days), None
     for agent in trashed_agents():
-        expires = _expiry_of(agent, days_in(agent.record.repo))
+        expires = expiry_of(agent, days_in(agent.record.repo))
         stamp = trash_dir() / agent.key / "assessed"
         if expires is None or expires > time.time() or _is_from_today(stamp):
             continue
@@ -74,20 +75,9 @@ def delete_trashed(agent: Agent, accepted: Collection[str] | None) -> list[str]:
     return losses
 
 
-def _trash_days(repo: str) -> float:
-    try:
-        return load_config(Path(repo)).worktree.trash_days
-    except UserError:
-        return 0
-
-
-def _expiry_of(agent: Agent, days: float) -> float | None:
-    return agent.status.since + days * _DAY if days else None
-
-
 def _is_from_today(stamp: Path) -> bool:
     with suppress(OSError):
-        return abs(time.time() - stamp.stat().st_mtime) < _DAY
+        return abs(time.time() - stamp.stat().st_mtime) < DAY
     return False
 
 

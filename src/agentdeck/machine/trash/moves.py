@@ -14,7 +14,7 @@ from agentdeck.git.review.joint import in_repository
 from agentdeck.git.worktree.linked import move_back
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.incomplete import is_half_made
-from agentdeck.machine.lookup import choose, damaged_named
+from agentdeck.machine.lookup import choose, choose_trashed, damaged_named
 from agentdeck.machine.repositories import discard_half_added
 from agentdeck.machine.review.unfinished import conclude_in_passing
 from agentdeck.machine.run.ending import clear_up_killed
@@ -105,21 +105,13 @@ def restore_agent(reference: str, current_directory: Path, older: int = 0) -> Ag
 
 
 def find_trashed(reference: str, current_directory: Path, older: int = 0) -> Agent:
-    """The one of that name that was removed last, or `older` places before it."""
     for directory, _ in damaged_named(reference, list_agents(trash_dir())[1], trash_dir()):
         salvage(directory)
     trashed = trashed_agents()
-    latest = {(agent.record.repo, agent.record.name): agent for agent in trashed}
-    agent = choose(reference, list(latest.values()), current_directory)
-    if not agent:
-        names = ", ".join(sorted({agent.record.name for agent in trashed})) or "nothing"
-        raise UserError(f'The trash has no agent "{printable(reference)}". It holds {names}.')
-    namesakes = [each for each in trashed if _live_key(each) == _live_key(agent)]
-    if older >= len(namesakes):
-        raise UserError(
-            f"The trash has no {agent.record.name} that old: it holds {len(namesakes)} of that name."
-        )
-    return namesakes[-1 - older]
+    if agent := choose_trashed(reference, trashed, current_directory, older):
+        return agent
+    names = ", ".join(sorted({each.record.name for each in trashed})) or "nothing"
+    raise UserError(f'The trash has no agent "{printable(reference)}". It holds {names}.')
 
 
 def restore_trashed(agent: Agent) -> Agent:

@@ -1,13 +1,17 @@
-"""Where removed agents are kept."""
+"""Where removed agents are kept, and for how long."""
 
 from itertools import count
 from pathlib import Path
 
 from agentdeck.api.agent import Agent
+from agentdeck.api.errors import UserError
+from agentdeck.config.load import load_config
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system import paths
 from agentdeck.system.documents import NewerDocument, UnreadableDocument
+
+DAY = 86400
 
 
 def trash_dir() -> Path:
@@ -32,6 +36,17 @@ def trash_key(agent: Agent) -> str:
 def trashed_agents() -> list[Agent]:
     """Oldest first."""
     return sorted(list_agents(trash_dir())[0], key=lambda agent: agent.status.since)
+
+
+def trash_days(repo: str) -> float:
+    try:
+        return load_config(Path(repo)).worktree.trash_days
+    except UserError:
+        return 0
+
+
+def expiry_of(agent: Agent, days: float) -> float | None:
+    return agent.status.since + days * DAY if days else None
 
 
 def workspace_of(directory: AgentDir, number: int = 0) -> Workspace | None:
