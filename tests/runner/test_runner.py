@@ -1,6 +1,7 @@
 import os
 import socket
 import subprocess
+import time
 import uuid
 
 import pytest
@@ -84,6 +85,23 @@ def test_shell_passes_streams_and_status_and_is_traced(world):
     assert (done.returncode, done.stdout == data, done.stderr) == (4, True, b"complaint\n")
     eventually(lambda: ["cat"] in [line.get("argv") for line in world.trace("a")])
     assert world.run("shell", "a", "--", "no-such-program").returncode == 127
+
+
+def test_shell_takes_input_while_its_output_never_pauses(world):
+    """As ctrl+c needs, on a terminal that is slower than the program."""
+    world.idle("a")
+    command = [*AGENTDECK, "shell", "a", "--", "sh", "-c", "yes & read -r line; kill $!; exit 4"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as shell:
+        try:
+            shell.stdout.read(1)
+            for _ in range(5):  # until the output has backed up all the way
+                time.sleep(0.02)
+                shell.stdout.read(1 << 16)
+            shell.stdin.write(b"stop\n")
+            eventually(lambda: not shell.stdout.read(1 << 16), "the end of the output")
+            assert shell.wait() == 4
+        finally:
+            shell.kill()
 
 
 def test_an_interactive_shell_has_job_control_and_follows_the_window(world):

@@ -52,11 +52,11 @@ def execute(runner: socket.socket, argv: Sequence[str], *, is_remote: bool = Fal
             if input_open and (not input_unconfirmed or typed_at is None):
                 sources.append(0)
             ready, _, _ = select.select(sources, [], [])
-            if sources[0] in ready:
-                connection.read()
-            elif sources[1] in ready:
+            if sources[1] in ready:
                 resized.recv(64)
                 connection.send(control.Resize(*tty.get_size(1)))
+            elif 0 not in ready:  # input goes first, or a flood of output would keep ctrl+c from ending it
+                connection.read()
             elif input_unconfirmed:
                 typed_at = since_boot()
             else:
