@@ -7,10 +7,9 @@ from pathlib import Path
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.recap import describe_news, was_interrupted
-from agentdeck.api.text import printable
 from agentdeck.system.paths import state_dir
 from agentdeck.tui.context import Context
-from agentdeck.tui.dialogs.questions import Confirmation
+from agentdeck.tui.dialogs.questions import Confirmation, Consent
 from agentdeck.tui.navigator import Navigator
 from agentdeck.tui.state.layout import PaneKind
 from agentdeck.tui.theme import labels
@@ -92,8 +91,7 @@ class ReturningCommands:
             self._unblock(agent)
             return
         heading, then = f"Allow this for {agent.label}?", partial(self._unblock, agent)
-        text, quote = "It is then told to try again.", "\n".join(map(printable, marks))
-        self._ctx.open_dialog(Confirmation(self._ctx, heading, text, "allow", then, quote))
+        self._ctx.open_dialog(Consent(self._ctx, heading, "It is then told to try again.", marks, then))
 
     def do_resume_all(self) -> None:
         ctx = self._ctx

@@ -69,15 +69,31 @@ class ReadingDialog(ListKeys, Dialog):
     def __init__(self, ctx: Context, heading: str) -> None:
         super().__init__(ctx, heading)
         self._top = self._hidden = 0
+        self._unread = 0  # the first line that has not been on the screen
+        self._length = 1
 
     def text(self, width: int) -> Sequence[Line]:
         raise NotImplementedError
 
     def body(self, width: int, height: int) -> Sequence[Line]:
         lines = self.text(width - 2)
-        self._hidden = max(len(lines) - height, 0)
+        self._length, self._hidden = len(lines), max(len(lines) - height, 0)
         self._top = min(self._top, self._hidden)
-        return [[(" ", self.styles.text), *line] for line in lines[self._top : self._top + height]]
+        shown = lines[self._top : self._top + height]
+        if self._top <= self._unread:
+            self._unread = max(self._unread, self._top + len(shown))
+        return [[(" ", self.styles.text), *line] for line in shown]
+
+    @property
+    def has_unread(self) -> bool:
+        """Consent covers only what has been on the screen. Until then, Enter has to `read_on`."""
+        return self._unread < self._length
+
+    def read_on(self) -> None:
+        self._top = self._unread
+
+    def accept_hint(self, verb: str) -> Line:
+        return self.hint("accept", "read on" if self.has_unread else verb)
 
     def corner_label(self) -> Line:
         below = self._hidden - self._top

@@ -25,8 +25,6 @@ class FeedbackDialog(ReadingDialog):
         self._selected = 0
         self._skipped: set[int] = set()
         self._starts: list[int] = []  # the first line of each remark
-        self._unread = 0  # the first line that has not been on the screen
-        self._length = 1
         ctx.jobs.run(partial(ctx.machine.show_feedback, agent), self._take, self._failed, may_abandon=True)
 
     def _take(self, found: Feedback) -> None:
@@ -62,21 +60,13 @@ class FeedbackDialog(ReadingDialog):
                 lines += [[("  │ ", styles.border), *line] for line in wrapped]
         if found.more:
             lines += [(), [(f"{found.more} more come after these.", styles.muted)]]
-        self._length = len(lines)
-        return lines
-
-    def body(self, width: int, height: int) -> Sequence[Line]:
-        lines = super().body(width, height)
-        if self._found and self._top <= self._unread:
-            self._unread = max(self._unread, self._top + len(lines))
         return lines
 
     def key_hints(self) -> Sequence[Line]:
         if not self._count:
             return super().key_hints()
-        verb = "read on" if self._unread < self._length else f"send {self._count - len(self._skipped)}"
         return [
-            self.hint("accept", verb),
+            self.accept_hint(f"send {self._count - len(self._skipped)}"),
             self.hint("next_item"),
             self.hint("leave_out"),
             self.hint("cancel"),
@@ -109,8 +99,8 @@ class FeedbackDialog(ReadingDialog):
         if not self._found or not self._count:
             if self._found or self._problem:
                 self.do_cancel()
-        elif self._unread < self._length:  # nothing is sent that was not on the screen
-            self._top = self._unread
+        elif self.has_unread:
+            self.read_on()
         else:
             skipped = [number + 1 for number in self._skipped]
             ctx.close_dialog()

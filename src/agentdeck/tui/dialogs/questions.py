@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from agentdeck.tui.context import Context
-from agentdeck.tui.dialogs.base import Dialog
+from agentdeck.tui.dialogs.base import Dialog, ReadingDialog
 from agentdeck.tui.engine.drawing import Line, tint, wrap
 from agentdeck.tui.engine.line_editor import LineEditor
 
@@ -35,6 +35,31 @@ class Confirmation(Dialog):
     def do_accept(self) -> None:
         self.ctx.close_dialog()
         self._then()
+
+
+class Consent(ReadingDialog):
+    """Asks to allow a list of things. Unlike a `Confirmation`, it shows all of them first."""
+
+    def __init__(
+        self, ctx: Context, heading: str, text: str, items: Sequence[str], then: Callable[[], None]
+    ) -> None:
+        super().__init__(ctx, heading)
+        self._text, self._items, self._then = text, items, then
+
+    def key_hints(self) -> Sequence[Line]:
+        return [self.accept_hint("allow"), self.hint("cancel")]
+
+    def text(self, width: int) -> Sequence[Line]:
+        styles = self.styles
+        quoted = (line for item in self._items for line in wrap(item, styles.waiting, width - 2))
+        return [*wrap(self._text, styles.text, width), *([("│ ", styles.border), *line] for line in quoted)]
+
+    def do_accept(self) -> None:
+        if self.has_unread:
+            self.read_on()
+        else:
+            self.ctx.close_dialog()
+            self._then()
 
 
 class TextQuestion(Dialog):

@@ -98,15 +98,15 @@ class ReviewActions:
         self.ctx.open_dialog(FactsDialog(self.ctx, "Evidence", facts))
 
     def do_memory(self) -> None:
-        def show(learned: list[Learned]) -> None:
-            if learned:
-                self.ctx.open_dialog(
-                    MemoryDialog(self.ctx, self._agent, learned, self.session.reload_evidence)
-                )
-            else:
-                self.ctx.inform("It has added nothing to its memory.")
+        ctx, key_count = self.ctx, self.ctx.input.key_count
 
-        self.ctx.jobs.run(partial(self.ctx.machine.show_memory, self._agent), show)
+        def show(learned: list[Learned]) -> None:
+            if not learned:
+                ctx.inform("It has added nothing to its memory.")
+            elif ctx.input.key_count == key_count:  # never take the keyboard from one who types
+                ctx.open_dialog(MemoryDialog(ctx, self._agent, learned, self.session.reload_evidence))
+
+        ctx.jobs.run(partial(ctx.machine.show_memory, self._agent), show)
 
     def do_all_changes(self) -> None:
         self.session.show_checkpoint(None)

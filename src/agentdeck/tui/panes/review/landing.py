@@ -131,7 +131,7 @@ class _Landing(WritingDialog, ReadingDialog):
 
     def key_hints(self) -> Sequence[Line]:
         verb = "push" if self._plan.way in (_Way.PUSH, _Way.PULL_REQUEST) else "land"
-        accept = self.hint("accept", f"accept these and {verb}" if self._risky else verb)
+        accept = self.accept_hint(f"accept these and {verb}" if self._risky else verb)
         return [accept, *self.writing_hints(), self.hint("cancel")]
 
     def footer_actions(self) -> Sequence[str]:
@@ -184,15 +184,14 @@ class _Landing(WritingDialog, ReadingDialog):
             self._session,
             replace(self._plan, message=self._message.text.strip()),
         )
-        if self.corner_label():  # consent covers only names that were shown
-            self.do_page_down()
+        if self.has_unread and (self.on_screen or self._risky):  # with no risk, Enter may be typed ahead
+            self.read_on()
             return
         if plan.message and plan.message != plan.proposed:  # a refusal must not cost it
             self.remember(plan.message)
         opens = plan.way is _Way.PULL_REQUEST
-        is_own = (
-            plan.way is _Way.SQUASH or plan.message != plan.proposed
-        )  # or a merge commit would get it too
+        # The proposed message is for the uncommitted work, and a merge commit must not get it too.
+        is_own = plan.way is _Way.SQUASH or plan.message != plan.proposed
         terms = Terms(
             squash=plan.way is _Way.SQUASH,
             into=plan.into,

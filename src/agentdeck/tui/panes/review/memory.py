@@ -21,7 +21,7 @@ class MemoryDialog(ReadingDialog):
         self._changes = [(each.path, each.changed_lines()) for each in learned]
 
     def key_hints(self) -> Sequence[Line]:
-        return [self.hint("accept", "keep or drop"), self.hint("cancel")]
+        return [self.accept_hint("keep or drop"), self.hint("cancel")]
 
     def text(self, width: int) -> Sequence[Line]:
         styles = self.styles
@@ -31,9 +31,12 @@ class MemoryDialog(ReadingDialog):
             for line in changed:
                 lines += wrap(line, styles.done if line.startswith("+") else styles.error, width)
             lines.append(())
-        return lines
+        return lines[:-1]
 
     def do_accept(self) -> None:
+        if self.has_unread:
+            self.read_on()
+            return
         items = [
             Item("Keep it", "your own agent follows it in later tasks", partial(self._settle, keep=True)),
             Item("Drop it", "only this agent remembers it", partial(self._settle, keep=False)),
