@@ -92,11 +92,12 @@ def with_defaults(entries: Iterable[Entry]) -> list[Entry]:
     return [entry.answered(entry.on) for entry in entries if entry.is_question]
 
 
-def path_entry(path: str, reason: str, *, write: bool = False, secret: bool = False) -> Entry:
-    """For an absolute path."""
-    kind = EntryKind.WRITE if write else EntryKind.READ
-    change = Change(("sandbox", "files", kind.value), (path,))
-    return Entry(kind=kind, target=path, reason=reason, changes=(change,), effect=Effect.NOW, secret=secret)
+def path_entry(path: str, reason: str, *, secret: bool = False) -> Entry:
+    """For reading an absolute path."""
+    change = Change(("sandbox", "files", "read"), (path,))
+    return Entry(
+        kind=EntryKind.READ, target=path, reason=reason, changes=(change,), effect=Effect.NOW, secret=secret
+    )
 
 
 def host_entry(host: str, reason: str) -> Entry:

@@ -36,6 +36,9 @@ class Outcome(StrEnum):
         return self.replace("-", " ")
 
 
+ENDINGS = (Outcome.BLOCKED, Outcome.CUT_OFF, Outcome.FAILED, Outcome.FINISHED)  # of a turn
+
+
 def outcome_of(status: Status) -> Outcome:
     state = status.state
     if state is State.WAITING:
@@ -78,8 +81,7 @@ def describe_news(agents: Iterable[Agent], since: float) -> str:
         for agent in agents
         if agent.status.blocked or agent.status.cut_off or agent.status.since > since
     )
-    told = (Outcome.BLOCKED, Outcome.CUT_OFF, Outcome.FAILED, Outcome.FINISHED)
-    return ", ".join(f"{counts[outcome]} {outcome.words}" for outcome in told if counts[outcome])
+    return ", ".join(f"{counts[outcome]} {outcome.words}" for outcome in ENDINGS if counts[outcome])
 
 
 def describe_blocked(mark: Blocked) -> str:

@@ -1,4 +1,4 @@
-"""Parameters that several commands share."""
+"""Parameters that several commands share, and the agents that they stand for."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -9,11 +9,19 @@ import click
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.fleet import THIS_MACHINE
+from agentdeck.cli.output import say
 from agentdeck.client import connect
 
 
 def agent_named(name: str) -> Agent:
     return connect().find_agent(name, Path(os.curdir))
+
+
+def all_agents() -> list[Agent]:
+    agents, problems = connect().list_agents()
+    for problem in problems:
+        say(problem.text)
+    return agents
 
 
 def for_each_agent(agents: Iterable[Agent], act: Callable[[Agent], object]) -> None:

@@ -10,7 +10,13 @@ from agentdeck.api.review import Review
 from agentdeck.api.text import shorten
 from agentdeck.api.usage import Usage, describe_figures
 from agentdeck.api.work import FileChange, describe_work, storable
-from agentdeck.cli.arguments import agent_named, complete_name, for_each_agent, json_option, name_argument
+from agentdeck.cli.arguments import (
+    agent_named,
+    for_each_agent,
+    json_option,
+    name_argument,
+    names_argument,
+)
 from agentdeck.cli.output import print_json, print_table, say
 from agentdeck.cli.review import files_fields
 from agentdeck.cli.trash import remove_and_say
@@ -27,7 +33,7 @@ def _group(agent: Agent, advice: str) -> list[Agent]:
 
 
 @click.command()
-@click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=complete_name)
+@names_argument
 @click.option("--check", "run_first", is_flag=True, help="First run `worktree.check` on the work of each.")
 @json_option
 def compare(names: tuple[str, ...], run_first: bool, as_json: bool) -> None:

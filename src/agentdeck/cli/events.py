@@ -10,7 +10,8 @@ from msgspec.structs import asdict
 from agentdeck.api.agent import Agent
 from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.protocol.events import AgentChanged, AgentsListed
-from agentdeck.cli.output import print_json, say
+from agentdeck.cli.arguments import all_agents
+from agentdeck.cli.output import print_json
 from agentdeck.client import connect
 from agentdeck.link.connection import Connection
 
@@ -31,7 +32,7 @@ def events(follow: bool) -> None:
       agentdeck events --follow | jq -r 'select(.type == "request") | .target'
     """
     known: dict[str, Agent] = {}
-    for agents in _followed() if follow else [_listed()]:
+    for agents in _followed() if follow else [{agent.key: agent for agent in all_agents()}]:
         for key in dict.fromkeys((*known, *agents)):
             before, now = known.get(key), agents.get(key)
             if before and (not now or now.record.created != before.record.created):
@@ -41,13 +42,6 @@ def events(follow: bool) -> None:
                 _print(agents[key], event)
         known = agents
         sys.stdout.flush()
-
-
-def _listed() -> dict[str, Agent]:
-    agents, problems = connect().list_agents()
-    for problem in problems:
-        say(problem.text)
-    return {agent.key: agent for agent in agents}
 
 
 def _followed() -> Iterator[dict[str, Agent]]:

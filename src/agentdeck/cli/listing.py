@@ -13,17 +13,10 @@ from agentdeck.api.requests import AccessKind
 from agentdeck.api.text import format_duration, printable, shorten
 from agentdeck.api.usage import describe_total
 from agentdeck.api.work import describe_work
-from agentdeck.cli.arguments import agent_named, json_option, name_argument
+from agentdeck.cli.arguments import agent_named, all_agents, json_option, name_argument
 from agentdeck.cli.card import entry_fields, print_card
 from agentdeck.cli.output import print_json, print_table, say
 from agentdeck.client import connect
-
-
-def all_agents() -> list[Agent]:
-    agents, problems = connect().list_agents()
-    for problem in problems:
-        say(problem.text)
-    return agents
 
 
 @click.command()
@@ -118,12 +111,7 @@ def _agent_row(agent: Agent) -> tuple[str, ...]:
         "none (UNSANDBOXED)" if record.sandbox is Backend.NONE else record.sandbox,
         record.branch or "-",
         " ".join(f"{port.inside}→{port.host}" for port in status.ports),
-        "; ".join(
-            filter(
-                None,
-                (request, remark or describe_work(status.work)),
-            )
-        ),
+        "; ".join(filter(None, (request, remark or describe_work(status.work)))),
     )
 
 

@@ -9,9 +9,9 @@ from agentdeck.api.fleet import THIS_MACHINE
 from agentdeck.api.tasks import MAX_PROMPT_BYTES, Completing, NewAgent, name_source
 from agentdeck.api.text import printable
 from agentdeck.cli.arguments import complete_list, complete_name
+from agentdeck.cli.machines import complete_machine
 from agentdeck.cli.output import here, say
 from agentdeck.client import connect
-from agentdeck.client.registry import read_machines
 from agentdeck.system.loading import loading
 
 
@@ -24,10 +24,6 @@ class _New(click.Command):
 
 def _complete_profiles(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     return complete_list(typed, connect().offer(here()).agents)
-
-
-def _complete_machines(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    return [name for name in read_machines() if name.startswith(typed)]
 
 
 def _complete_ref(
@@ -76,7 +72,7 @@ def _complete_ref(
     type=click.Path(readable=False, path_type=Path),
     help="Also work in this repository. It can be repeated.",
 )
-@click.option("--on", "machine", shell_complete=_complete_machines, help="Run it on that machine of yours.")
+@click.option("--on", "machine", shell_complete=complete_machine, help="Run it on that machine of yours.")
 @click.option(
     "--send-keys/--keep-keys",
     default=None,

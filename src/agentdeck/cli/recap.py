@@ -7,6 +7,7 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.evidence import Evidence
 from agentdeck.api.recap import (
+    ENDINGS,
     Outcome,
     describe_blocked,
     describe_evidence,
@@ -17,8 +18,8 @@ from agentdeck.api.recap import (
 )
 from agentdeck.api.text import format_duration, printable
 from agentdeck.api.work import describe_work
-from agentdeck.cli.arguments import agent_named, json_option, name_argument
-from agentdeck.cli.listing import all_agents, blocked_fields
+from agentdeck.cli.arguments import agent_named, all_agents, json_option, name_argument
+from agentdeck.cli.listing import blocked_fields
 from agentdeck.cli.output import print_json, say
 from agentdeck.client import connect
 
@@ -102,7 +103,7 @@ def _print(agent: Agent) -> None:
     work = "" if outcome is Outcome.LANDED else describe_work(status.work)
     print(printable(f"{agent.label}: {outcome.words} ({', '.join(filter(None, (*facts, work)))})"))
     lines = describe_outcome(status)
-    if status.last_answer and outcome in (Outcome.FINISHED, Outcome.BLOCKED, Outcome.CUT_OFF, Outcome.FAILED):
+    if status.last_answer and outcome in ENDINGS:
         said = [row for line in status.last_answer.split("\n") for row in textwrap.wrap(line, 100)]
         lines += [f"> {row}" for row in said[:_ANSWER_LINES]] + (["> …"] if said[_ANSWER_LINES:] else [])
     if evidence := _evidence(agent):

@@ -158,9 +158,8 @@ class Login(_Table, frozen=True, kw_only=True):
     hosts: tuple[str, ...] = ()  # where it is refreshed
     hosts_from: tuple[str, ...] = ()  # keys with the URLs of further such hosts
     paths: tuple[str, ...] = ()  # on those hosts; with none, any
-    tokens: Annotated[
-        tuple[str, ...], Meta(min_length=1)
-    ]  # all that a refresh changes; first the refresh token
+    # All that a refresh changes; first the refresh token.
+    tokens: Annotated[tuple[str, ...], Meta(min_length=1)]
     # Lasting tokens that are sent in a header: where each goes, as URLs or as keys that hold one.
     sent_to: dict[str, tuple[str, ...]] = field(default_factory=dict)
     details: tuple[str, ...] = ()  # passed out with a new login, once the user has confirmed it

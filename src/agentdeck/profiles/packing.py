@@ -20,6 +20,7 @@ from agentdeck.profiles.needs import NeedKind
 from agentdeck.profiles.settings_files import KeyPath, at, dump, get, host_path, parse, paths_in, remove_at
 from agentdeck.profiles.state import copy_of_settings
 from agentdeck.profiles.survey import Survey
+from agentdeck.profiles.token_search import texts_in
 from agentdeck.security.credentials.recognition import is_secret
 from agentdeck.security.credentials.scrubbing import scrub
 from agentdeck.security.policy.boundaries import within_any
@@ -183,8 +184,9 @@ class Packer:
         gone: list[KeyPath] = [(each.key.split(".")[0],) for each in accounts if each and each.file == name]
         places = (place for key in self._profile.api_keys for place in key.places if place.file == name)
         keys = {path for place in places for path in paths_in(document, place.key.split("."))}
-        for path, value in _texts(document, ()):
-            key = str(path[-1])
+        for path, value in texts_in(document):
+            if not isinstance(key := path[-1], str):  # a secret that is an item of a list is left to `scrub`
+                continue
             is_key = path in keys or is_secret(key, value) or _FETCHES_A_LOGIN.search(key)
             if _REFRESH_TOKEN.search(key) or (is_key and not self._with_keys):
                 self._secrets.append(key)
@@ -209,12 +211,3 @@ class Packer:
                 if isinstance(value := get(parse(place.file, text.encode()), place.key), str) and value:
                     found.setdefault(key.variables[0], value)
         return {name: value for name, value in found.items() if not _REFRESH_TOKEN.search(name)}
-
-
-def _texts(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    """Those that have a name. A secret that is an item of a list is left to `scrub`."""
-    if isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts(inner, (*path, key))
-    elif isinstance(value, str) and isinstance(path[-1], str):
-        yield path, value

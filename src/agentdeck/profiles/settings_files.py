@@ -78,13 +78,13 @@ def dump(name: str, document: Any) -> bytes:
     return tomlkit.dumps(document).encode()
 
 
-def select(value: Any, key: Sequence[str]) -> Iterator[Any]:
-    """`*` stands for any name, and for each item of a list."""
-    return (at(value, path) for path in paths_in(value, key))
+def select(document: Any, key: str) -> Iterator[Any]:
+    """`key` is dotted, or empty for the whole. `*` stands for any name, and for each item of a list."""
+    return (at(document, path) for path in paths_in(document, key.split(".") if key else ()))
 
 
 def get(document: Any, key: str) -> Any:
-    return next(select(document, key.split(".")), None)
+    return next(select(document, key), None)
 
 
 def paths_in(value: Any, key: Sequence[str], path: KeyPath = ()) -> Iterator[KeyPath]:

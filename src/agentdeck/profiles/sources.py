@@ -138,7 +138,7 @@ class Sources:
 
 def keep_projects(projects: Projects, document: Any, places: Mapping[Path, Path]) -> bool:
     """Drops other projects. Each repository's place in the sandbox gets its entry, with the user's trust."""
-    for table in select(document, projects.key.split(".") if projects.key else ()):
+    for table in select(document, projects.key):
         if isinstance(table, dict):
             kept: dict[str, Any] = {}
             for repo, inside in places.items():

@@ -101,9 +101,9 @@ def users_status_line(
     if copies is None:
         found = _values_of(profile, Setting(rule.file, rule.key))
     else:
-        found = list(_at(parse(rule.file, copies.get(paths.home() / rule.file, b"")), rule.key))
+        found = list(select(parse(rule.file, copies.get(paths.home() / rule.file, b"")), rule.key))
     for name in rule.project_files:
-        found += _at(worktree_document(worktree, name), rule.key)
+        found += select(worktree_document(worktree, name), rule.key)
     usable = [each for each in found if isinstance(each, dict) and isinstance(each.get("command"), str)]
     return usable[-1] if usable and "\0" not in usable[-1]["command"] else {}
 
@@ -115,7 +115,7 @@ def proxies_in_project(profile: Profile, worktree: Path) -> list[str]:
         for group in profile.settings
         for name in group.files
         if group.env and name.startswith("./")
-        for table in _at(worktree_document(worktree, name), group.env)
+        for table in select(worktree_document(worktree, name), group.env)
     )
     return [name for table in tables if isinstance(table, dict) for name in table if is_proxy_variable(name)]
 
@@ -145,7 +145,7 @@ def _adapted(sources: Sources, name: str, content: bytes, places: Mapping[Path, 
         if preset.file == name and isinstance(document, dict):
             document, changed = {preset.key: preset.value} | document, True
     for group in profile.settings:
-        for table in _at(document, group.env) if group.env and name in group.files else ():
+        for table in select(document, group.env) if group.env and name in group.files else ():
             for variable in list(filter(is_proxy_variable, table)) if isinstance(table, dict) else ():
                 del table[variable]
                 changed = True
@@ -165,12 +165,8 @@ def _expanded(profile: Profile) -> Iterator[str]:
 def _values_of(profile: Profile, setting: Setting) -> list[Any]:
     with suppress(OSError):
         document = parse(setting.file, host_path(profile, setting.file).read_bytes())
-        return list(_at(document, setting.key))
+        return list(select(document, setting.key))
     return []
-
-
-def _at(document: Any, key: str) -> Iterator[Any]:
-    return select(document, key.split(".") if key else ())
 
 
 def _secrets_in(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -28,24 +28,11 @@ from agentdeck.system import paths
 
 # What any program keeps for itself.
 _OWN_STATE = (
-    *(
-        "*.jsonl",
-        "*.log",
-        "log",
-        "logs",
-        "*cache*",
-        "tmp",
-        "*.tmp*",
-        "*.lock",
-        "*.pid",
-        "*.sock",
-        "*.sqlite*",
-    ),
-    *("*.db", "*.db-*", "*.bak*", "*.backup*", ".*"),
+    *("*.jsonl", "*.log", "log", "logs", "*cache*", "tmp", "*.tmp*", "*.lock", "*.pid", "*.sock"),
+    *("*.sqlite*", "*.db", "*.db-*", "*.bak*", "*.backup*", ".*"),
 )
-_GENERATED = re.compile(
-    r"[0-9a-f]{8}-[0-9a-f]{4}|[0-9a-f]{12}|\d{10}|^\d+(\.json)?$"
-)  # an id, a time or a pid
+# An id, a time or a pid.
+_GENERATED = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}|[0-9a-f]{12}|\d{10}|^\d+(\.json)?$")
 _LOGS = ("*.log", "*.jsonl", "*cache*")
 _MAX_SAMPLE = 100
 _MAX_LINKS = 500

@@ -29,10 +29,12 @@ from agentdeck.runner.server import Reply
 from agentdeck.runner.session import Hooks, Session
 from agentdeck.runner.spec import build_spec
 from agentdeck.runner.status.activity import Activity
+from agentdeck.runner.status.feed import Feed
 from agentdeck.runner.status.notifier import Notifier
-from agentdeck.runner.status.usage import Feed, UsageMeter
+from agentdeck.runner.status.usage import UsageMeter
 from agentdeck.runner.terminal.messenger import Messenger, is_one_key
-from agentdeck.runner.terminal.session import ScreenSnapshots, TerminalSession
+from agentdeck.runner.terminal.session import TerminalSession
+from agentdeck.runner.terminal.snapshots import ScreenSnapshots
 from agentdeck.runner.work.after import After
 from agentdeck.runner.work.diff_monitor import DiffMonitor
 from agentdeck.runner.work.outbox import Outbox

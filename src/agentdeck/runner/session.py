@@ -30,10 +30,10 @@ from agentdeck.api.requests import AccessKind, Request, Verdict
 from agentdeck.api.trace import Event, EventType
 from agentdeck.config.schema import Config
 from agentdeck.link.peer import Peer
+from agentdeck.runner.configured_rules import ConfiguredRules
 from agentdeck.runner.executions import Executions
 from agentdeck.runner.recorder import Recorder
 from agentdeck.runner.server import Handler, Reply, Server
-from agentdeck.runner.spec import ConfiguredRules
 from agentdeck.runner.status.blocked import after_event
 from agentdeck.runner.status.writer import StatusWriter
 from agentdeck.security.enforcer import Enforcer

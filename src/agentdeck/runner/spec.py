@@ -3,8 +3,7 @@
 import os
 import shutil
 import sys
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,20 +12,19 @@ from msgspec.structs import replace
 from agentdeck.api.agent import AgentRecord, Backend
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
-from agentdeck.api.requests import Grant, Scope
 from agentdeck.config.env_files import read_env_files
-from agentdeck.config.load import answers_path, config_path, untrusted_project_file
 from agentdeck.config.profile import Profile
 from agentdeck.config.schema import Config, SandboxConfig
-from agentdeck.config.trust import PROJECT_FILE, record_path, trusted_content
+from agentdeck.config.trust import PROJECT_FILE, trusted_content
 from agentdeck.profiles.state import AgentState
 from agentdeck.runner.checkout import inherited_files, package_store_variables, with_own_environment
+from agentdeck.runner.configured_rules import rules_in
 from agentdeck.runner.tokens import keep_tokens_outside
 from agentdeck.security.credentials.secrets import Redactor, secrets_in
 from agentdeck.security.network.access import sandbox_additions
 from agentdeck.security.policy.approvals import ApprovalOptions
 from agentdeck.security.policy.hosts import normalise_target
-from agentdeck.security.policy.rules import Rules, opens_files
+from agentdeck.security.policy.rules import opens_files
 from agentdeck.security.sandbox import environment
 from agentdeck.security.sandbox.git_settings import global_git_settings
 from agentdeck.security.sandbox.known_paths import boundaries_for, configured_grants
@@ -38,51 +36,6 @@ from agentdeck.system.files import make_private_dir
 
 _INSIDE = Path("/run/agentdeck")
 _MAX_SECRET_BYTES = 1 << 16
-_START_SECONDS = 60
-
-
-class ConfiguredRules:
-    """Keeps a sandbox's rules in step with the user's configuration files."""
-
-    def __init__(self, repo: Path, reload: Callable[[], Config] | None) -> None:
-        self._repo = repo
-        self._reload = reload
-        self.files = tuple(
-            map(str, (config_path(), answers_path(repo), repo / PROJECT_FILE, record_path(repo)))
-        )
-        # A recent edit may have come after the configuration was read for the start.
-        long_ago = time.time_ns() - _START_SECONDS * 10**9
-        self._stamp = [each for each in self._current_stamp() if each[1] < long_ago]
-        self._had_project_file = trusted_content(repo) is not None
-
-    def is_edited(self) -> bool:
-        return self._reload is not None and self._current_stamp() != self._stamp
-
-    def changed(self) -> Rules | None:
-        if not self._reload or not self.is_edited():
-            return None
-        self._stamp = self._current_stamp()
-        rules = _rules_in(self._reload().sandbox)
-        ignored = untrusted_project_file(self._repo)
-        if ignored and self._had_project_file:
-            gap = f"{ignored} has changed, so it grants nothing until you run `agentdeck trust`."
-            return replace(rules, gap=gap)
-        self._had_project_file = trusted_content(self._repo) is not None
-        return rules
-
-    def remember(self, grant: Grant) -> None:
-        from agentdeck.config.edit import remember_answer  # tomlkit is slow to import
-
-        repo = self._repo if grant.scope is Scope.PROJECT else None
-        remember_answer(grant.kind, grant.target, grant.allowed, repo, listing=grant.listing)
-
-    def _current_stamp(self) -> list[tuple[int, int]]:
-        found = []
-        for path in self.files:
-            with suppress(OSError):
-                status = os.stat(path)
-                found.append((status.st_ino, status.st_ctime_ns))
-        return found
 
 
 def build_spec(
@@ -123,7 +76,7 @@ def build_spec(
         program=record.command[0],
         is_agent_cli=record.agent is not None,
         boundaries=boundaries,
-        rules=_rules_in(settings),
+        rules=rules_in(settings),
         approvals=ApprovalOptions(
             ask=ask,
             timeout=settings.ask_timeout,
@@ -203,21 +156,6 @@ def other_worktrees(record: AgentRecord) -> list[Worktree]:
         Worktree(Path(each.worktree), Path(each.checkout), number)
         for number, each in enumerate(record.others, 1)
     ]
-
-
-def _rules_in(settings: SandboxConfig) -> Rules:
-    return Rules(
-        allowed_hosts=settings.network.allow,
-        denied_hosts=settings.network.deny,
-        allowed_logins=settings.logins.allow,
-        denied_logins=settings.logins.deny,
-        listed=settings.files.listed,
-        read=settings.files.read,
-        write=settings.files.write,
-        hide=settings.files.hide,
-        deny=settings.files.deny,
-        read_only=settings.files.read_only,
-    )
 
 
 def _limits_for(settings: SandboxConfig, written_to: Iterable[Path]) -> Limits:

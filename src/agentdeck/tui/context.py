@@ -160,8 +160,11 @@ class Widget(Canvas):
     def hint(self, action: str, label: str | None = None, *, with_prefix: bool = True) -> list[Span]:
         """A key and what it does; nothing if the user has unbound it."""
         key = self.ctx.settings.keymap.show(action, with_prefix=with_prefix)
-        words = ACTIONS[action].label if label is None else label
-        return [(key, bold(self.styles.accent)), (f" {words}", self.styles.muted)] if key else []
+        return self.fixed_hint(key, ACTIONS[action].label if label is None else label) if key else []
+
+    def fixed_hint(self, key: str, label: str) -> list[Span]:
+        """For a key that is not in the keymap."""
+        return [(key, bold(self.styles.accent)), (f" {label}", self.styles.muted)]
 
     def field(self, editor: LineEditor, x: int, y: int, width: int, placeholder: str = "") -> list[Span]:
         """Draws an editor whose text begins at `x`, `y`, and puts the cursor there if it is in use."""

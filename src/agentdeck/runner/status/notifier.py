@@ -11,10 +11,10 @@ SETTLE_SECONDS = 0.5  # agents pass through states that are gone before anyone c
 
 
 class Notifier:
-    def __init__(self, record: AgentRecord, settings: Notify, session: TerminalSession) -> None:
+    def __init__(self, record: AgentRecord, settings: Notify, terminal: TerminalSession) -> None:
         self._record = record
         self._settings = settings
-        self._session = session
+        self._terminal = terminal
         self._need: State | None = None
         self._notified: State | None = None
         # If the agent still needs the user when the limit lifts, they are notified then.
@@ -35,8 +35,8 @@ class Notifier:
 
     def _notify(self) -> None:
         self._notified = self._need
-        if self._session.watched:
+        if self._terminal.watched:
             return
         self._notifying.limit.take_turn()
         agent = Agent("", self._record, self._status)
-        notify(agent, self._settings, attached=self._session.alert(*describe(agent)))
+        notify(agent, self._settings, attached=self._terminal.alert(*describe(agent)))

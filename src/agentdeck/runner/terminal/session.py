@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -27,9 +26,6 @@ from agentdeck.terminal.encoding import encode_mouse, encode_paste
 MAX_COLS, MAX_ROWS = 1000, 500
 _MAX_HOLD_SECONDS = 1.0
 _PAGE_ROWS = 500
-
-_SNAPSHOT_DELAY = 1.0
-_SNAPSHOT_GAP = 5.0
 
 
 class TerminalObserver(Protocol):
@@ -306,30 +302,3 @@ class TerminalSession:
                 if self._emulator.held:
                     self._emulator.release_hold()
                 viewer.send_frame()
-
-
-class ScreenSnapshots:
-    """Saves the screen now and then, for after a crash or a reboot."""
-
-    def __init__(self, save: Callable[[], None]) -> None:
-        self._save = save
-        self._saving = Throttle(self._save_now, RateLimit(gap=_SNAPSHOT_GAP))
-        self._closed = False
-
-    def on_output(self) -> None:
-        if not self._closed:
-            self._saving.request(_SNAPSHOT_DELAY)
-
-    def close(self, save_last: Callable[[], None]) -> None:
-        """Only the first call counts."""
-        if self._closed:
-            return
-        self._closed = True
-        self._saving.cancel()
-        with suppress(OSError):
-            save_last()
-
-    def _save_now(self) -> None:
-        self._saving.limit.take_turn()
-        with suppress(OSError):
-            self._save()

@@ -11,6 +11,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable, shorten
 from agentdeck.api.trace import Event
 from agentdeck.runner.session import Session
+from agentdeck.system.nofollow import closing_fd
 
 _INSTALLS = re.compile(
     r"(?:^|[ /])(?:npm|pnpm|yarn|bun|uv|pdm|poetry|pipenv|pip|composer|bundle|mix)(?:-cli)?[\d.]*(?:\.\w+)?"
@@ -65,8 +66,7 @@ class LateInstall:
             session.notice(NoticeCode.SET_UP, f"{failure} ({last or 'no output'}). {self._how}")
 
     async def _run(self, session: Session) -> tuple[int, str]:
-        (no_input, closed), (ours, theirs) = os.pipe(), os.pipe()
-        os.close(closed)
+        ours, theirs = os.pipe()
         loop, tail = asyncio.get_running_loop(), b""
 
         def read() -> None:
@@ -77,12 +77,9 @@ class LateInstall:
                 loop.remove_reader(ours)
 
         try:
-            try:
-                argv, stdio = ("/bin/sh", "-c", self._command), (no_input, theirs, theirs)
+            with closing_fd(theirs), closing_fd(os.open(os.devnull, os.O_RDONLY)) as nothing:
+                argv, stdio = ("/bin/sh", "-c", self._command), (nothing, theirs, theirs)
                 process = session.sandbox.spawn(argv, stdio, terminal=None, at_top=True)
-            finally:
-                os.close(no_input)
-                os.close(theirs)
             loop.add_reader(ours, read)
             return await process.wait(), tail.decode(errors="replace")
         finally:

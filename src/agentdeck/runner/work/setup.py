@@ -26,7 +26,7 @@ class Setup:
         self,
         steps: Sequence[tuple[AgentRecord, Path]],
         sandbox: Sandbox,
-        session: TerminalSession,
+        terminal: TerminalSession,
         slave: int,
         spawn: Callable[[int, Sequence[str]], Process],
         start_agent: Callable[[int], Process],
@@ -35,7 +35,7 @@ class Setup:
         """Each step is a repository, and the file that exists until it is set up."""
         self._steps = steps
         self._sandbox = sandbox
-        self._session = session
+        self._terminal = terminal
         self._slave = slave
         self._spawn = spawn
         self._start_agent = start_agent
@@ -58,7 +58,7 @@ class Setup:
                     due.unlink()
             agent = self._start_agent(self._slave)
         except ProgramNotStarted as error:
-            self._session.show(f"{error}\n")
+            self._terminal.show(f"{error}\n")
             return error.exit_code
         self._changed()
         return await agent.wait()
@@ -69,19 +69,19 @@ class Setup:
             try:  # read anew each time, as the user may have mended it
                 command = load_config(Path(part.repo)).worktree.setup
             except UserError as error:
-                self._session.show(f"{printable(str(error))}\n")
+                self._terminal.show(f"{printable(str(error))}\n")
                 self._failure = "the configuration is broken"
             else:
                 if not command:
                     return 0
-                self._session.show(f"\x1b[2mSetting up{where}: {printable(command)}\x1b[0m\n")
+                self._terminal.show(f"\x1b[2mSetting up{where}: {printable(command)}\x1b[0m\n")
                 if Path(part.worktree) != self._sandbox.spec.workdir:
                     command = f"cd {shlex.quote(part.inside)} || exit\n{command}"
                 code = await self._run(("/bin/sh", "-c", command))
                 if not code or self._sandbox.ended:
                     return code
                 self._failure = f"set-up exited with status {code}"
-            self._session.show(
+            self._terminal.show(
                 f"\n\x1b[0;1;31mNot started: {self._failure}.\x1b[0m\n"
                 "Press Enter to try again, or type skip to start the agent anyway: "
             )
@@ -95,7 +95,7 @@ class Setup:
     async def _run(self, command: Sequence[str]) -> int:
         code = await self._spawn(os.dup(self._slave), command).wait()
         if not self._sandbox.ended:
-            self._session.drain()
+            self._terminal.drain()
             termios.tcsetattr(self._slave, termios.TCSANOW, self._modes)
             termios.tcflush(self._slave, termios.TCIFLUSH)  # what was typed at it is for no one else
         return code

@@ -122,7 +122,7 @@ class CardDialog(ListKeys, Dialog):
         return [(f"↓ {self._below} more", self.styles.muted)] if self._below else []
 
     def key_hints(self) -> Sequence[Line]:
-        switch = [("space", bold(self.styles.accent)), (" on or off", self.styles.muted)]
+        switch = self.fixed_hint("space", "on or off")
         return [switch, self.hint("accept", "read on" if self._unseen else "save"), self.hint("cancel")]
 
     def move_by(self, count: int) -> None:

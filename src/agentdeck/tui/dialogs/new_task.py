@@ -12,12 +12,13 @@ from agentdeck.api.tasks import SANDBOX_ONLY, Completing, NewAgent, Offer, Versi
 from agentdeck.tui.context import WHEEL_LINES, Context
 from agentdeck.tui.dialogs.card import entry_lines
 from agentdeck.tui.dialogs.completion import Completer
+from agentdeck.tui.dialogs.new_task_lines import MARGIN, option_line, preview_lines
 from agentdeck.tui.dialogs.writing import WritingDialog
-from agentdeck.tui.engine.drawing import Line, Span, clip, fit, joined, scrolled, tint, width_of, wrap
+from agentdeck.tui.engine.drawing import Line, Span, fit, joined, scrolled, tint, wrap
 from agentdeck.tui.engine.events import Key, Pointer
-from agentdeck.tui.engine.pens import bold, pill
+from agentdeck.tui.engine.pens import bold
 from agentdeck.tui.engine.text_editor import TextEditor
-from agentdeck.tui.state.draft import Choices, Draft, Option, Preview, load_choices, read_preview
+from agentdeck.tui.state.draft import Choices, Draft, Preview, load_choices, read_preview
 
 _PLACEHOLDERS = {
     "task": "What should the agent do?",
@@ -39,14 +40,13 @@ _COMPLETING = {
 _AFTER_A_GAP = ("name", "agent", "base")
 _PAGES = {"pageup": -1, "pagedown": 1}
 _CARD_HEADING = "asked once for this project; starting the task answers it"
-_MARGIN, _SHORT_MARGIN = 14, 9
+_SHORT_MARGIN = 9
 _LEAST_WIDTH_FOR_PAIRS = 70
 _LEAST_TASK_ROWS, _MOST_TASK_ROWS = 2, 12
 _PREVIEW_ROWS = 7  # what a growing task leaves for it
 _BRIEF_PREVIEW_ROWS = 3  # what it writes, reads and reaches
 _LEAST_FIELD_ROWS = 5  # that the brief preview leaves
 _MAX_NOTE_LINES = 5
-_MAX_PREVIEW_CHARACTERS = 4000  # of one line, which may hold a long task
 
 
 class _Row(NamedTuple):
@@ -176,40 +176,11 @@ class NewTaskDialog(WritingDialog):
 
     # Drawing.
 
-    def _option(self, name: str, option: Option, picked: bool, *, brief: bool) -> Span:
-        styles, label = self.styles, option.label
-        pen = styles.text if option.available else styles.muted
-        version = self._versions.get(option.value) if name == "agent" and self._uses_own_agents() else None
-        if version and version.number and (picked or not brief):
-            label += f" {version.number}!" if version.warning else f" {version.number}"
-        if name == "agent" and option.value in self._draft.more_agents:
-            label, pen = f"✓ {label}", bold(styles.accent)
-        if picked:
-            pen = pill(
-                styles.error if option.value == Backend.NONE or not option.available else styles.accent
-            )
-        if picked and not option.available:
-            label += " (not installed)"
-        return f" {label} ", pen
-
-    def _uses_own_agents(self) -> bool:
-        return self._draft.value("sandbox") != Backend.PODMAN and not self._draft.machine
-
-    def _option_line(self, name: str, width: int) -> Line:
-        options, picked = self._draft.options(name), self._draft.value(name)
-        for brief in (False, True):
-            spans = [self._option(name, option, option.value == picked, brief=brief) for option in options]
-            if width_of(spans) <= width + 1:
-                return spans
-        chosen = next((number for number, option in enumerate(options) if option.value == picked), 0)
-        room = width - len(" +9 ")
-        start = next(
-            (start for start in range(chosen) if width_of(spans[start : chosen + 1]) <= room), chosen
-        )
-        end = next(
-            (end for end in range(len(spans), chosen, -1) if width_of(spans[start:end]) <= room), chosen + 1
-        )
-        return [*spans[start:end], (f" +{len(spans) - end + start}", self.styles.muted)]
+    @property
+    def _own_versions(self) -> dict[str, Version | None]:
+        """Those that are installed here say nothing of an image, or of another machine."""
+        is_elsewhere = self._draft.value("sandbox") == Backend.PODMAN or self._draft.machine
+        return {} if is_elsewhere else self._versions
 
     def _label(self, name: str, margin: int, title: str) -> Span:
         styles, active = self.styles, name == self._field
@@ -220,7 +191,7 @@ class NewTaskDialog(WritingDialog):
         styles, room = self.styles, width - margin - 2
         label, editor = self._label(name, margin, name.capitalize()), self._draft.editor(name)
         if not editor:
-            return [label, *self._option_line(name, room)]
+            return [label, *option_line(self._draft, name, self._own_versions, styles, room)]
         derived = ", ".join(self._preview.names) if name == "name" and self._draft.value("task") else ""
         entry = self.field(editor, x + margin + 2, y, room - 1, derived or _PLACEHOLDERS.get(name, ""))
         return [label, *tint([(" ", styles.text), *entry], styles.selection)]
@@ -260,7 +231,7 @@ class NewTaskDialog(WritingDialog):
         return [(" " * (margin + 1), styles.text), *joined(shown, ("  ", styles.text))]
 
     def _field_rows(self, width: int, height: int, wanted_below: int, needed_below: int) -> list[_Row]:
-        margin = _MARGIN if width > 40 else 6
+        margin = MARGIN if width > 40 else 6
         beside = _BESIDE if width >= _LEAST_WIDTH_FOR_PAIRS else {}
         own = {entry.key for entry in self._draft.card} | {"task", *beside.values()}
         names = [name for name in self._draft.fields() if name not in own]
@@ -282,7 +253,7 @@ class NewTaskDialog(WritingDialog):
 
     def _notes(self, width: int) -> list[Line]:
         styles, draft = self.styles, self._draft
-        versions = map(self._versions.get, draft.agents if self._uses_own_agents() else ())
+        versions = map(self._own_versions.get, draft.agents)
         asks_for_trust = any(entry.kind is EntryKind.TRUST for entry in draft.card)
         is_half_typed = self._completer and self._completer.best
         refusals = () if is_half_typed else self._preview.warnings
@@ -312,30 +283,13 @@ class NewTaskDialog(WritingDialog):
             for line in wrap(text.replace("\n", " "), pen, width - 4)[:_MAX_NOTE_LINES]
         ]
 
-    def _preview_lines(self, width: int, entries: int | None = None, *, wrapped: bool = True) -> list[Line]:
-        """Below a rule. There are none if the form is too narrow."""
-        if width <= 40 or not self._preview.lines:
-            return []
-        styles, room = self.styles, width - _MARGIN - 3
-        lines: list[Line] = [[(f"  {'─' * (width - 4)}", styles.border)]]
-        for label, text in self._preview.lines[:entries]:
-            shown = self._draft.shortened(text[:_MAX_PREVIEW_CHARACTERS])
-            if len(text) > _MAX_PREVIEW_CHARACTERS:
-                shown += "…"
-            parts = wrap(shown, styles.text, room)
-            if len(parts) > 1 and not wrapped:
-                parts = [clip([*parts[0], (" …", styles.text)], room)]
-            for number, line in enumerate(parts):
-                lines.append([(f"  {'' if number else label:<{_MARGIN - 1}}", styles.muted), *line])
-        return lines
-
     def _card_rows(self, width: int) -> list[_Row]:
         styles, draft = self.styles, self._draft
         if not (card := draft.card) or not draft.offer:
             return []
         rows = []
         if any(entry.is_question for entry in card):
-            rows.append(_Row([(f"  {'Set-up':<{_MARGIN - 1}}", styles.muted), (_CARD_HEADING, styles.muted)]))
+            rows.append(_Row([(f"  {'Set-up':<{MARGIN - 1}}", styles.muted), (_CARD_HEADING, styles.muted)]))
         shown = [draft.as_switched(entry) for entry in card]
         for entry, block in zip(card, entry_lines(shown, draft.offer.repo, styles, width - 6), strict=True):
             bar = "▌   " if entry.key == self._field else "    ", bold(styles.accent)
@@ -344,7 +298,8 @@ class NewTaskDialog(WritingDialog):
 
     def body(self, width: int, height: int) -> Sequence[Line]:
         self.caret = None
-        notes, preview = self._notes(width), self._preview_lines(width)
+        previewed = partial(preview_lines, self._draft, self._preview, self.styles, width)
+        notes, preview = self._notes(width), previewed()
         card = self._card_rows(width)
         needed = len(card) + len(notes)
         rows = self._field_rows(width, height, needed + bool(card) + len(preview), needed)
@@ -356,8 +311,8 @@ class NewTaskDialog(WritingDialog):
             top = self._scrolled_by = min(self._scrolled_by, max(len(whole) - height, 0))
             shown, hidden = whole[top : top + height], whole[top + height :]
         else:  # the active field is in view, and so are the warnings and the preview's beginning
-            brief = self._preview_lines(width, _BRIEF_PREVIEW_ROWS, wrapped=False)
-            fits = len(rows) + len(notes) + len(self._preview_lines(width, _BRIEF_PREVIEW_ROWS)) <= height
+            brief = previewed(_BRIEF_PREVIEW_ROWS, wrapped=False)
+            fits = len(rows) + len(notes) + len(previewed(_BRIEF_PREVIEW_ROWS)) <= height
             if fits or len(notes) + len(brief) + _LEAST_FIELD_ROWS > height:
                 brief = []
             room = min(len(rows), max(height - len(notes) - len(brief), min(height, _LEAST_TASK_ROWS)))
@@ -378,13 +333,10 @@ class NewTaskDialog(WritingDialog):
     def corner_label(self) -> Line:
         if self.held_keys:
             return [("reading the repository…", self.styles.muted)]
-        below = [("pgdn", bold(self.styles.accent)), (f" {self._rows_below} more", self.styles.muted)]
-        return below if self._rows_below else []
+        return self.fixed_hint("pgdn", f"{self._rows_below} more") if self._rows_below else []
 
     def key_hints(self) -> Sequence[Line]:
-        def hint(key: str, words: str) -> Line:
-            return [(key, bold(self.styles.accent)), (f" {words}", self.styles.muted)]
-
+        hint = self.fixed_hint
         on_card = any(entry.key == self._field for entry in self._draft.card)
         completes = self._completer and self._completer.best
         return [

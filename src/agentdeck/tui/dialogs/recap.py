@@ -5,7 +5,7 @@ from functools import partial
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.evidence import Evidence
-from agentdeck.api.recap import Outcome, describe_evidence, describe_outcome, in_order, outcome_of
+from agentdeck.api.recap import ENDINGS, Outcome, describe_evidence, describe_outcome, in_order, outcome_of
 from agentdeck.api.screen import Pen
 from agentdeck.api.text import format_duration
 from agentdeck.tui.context import Context, ListKeys
@@ -17,7 +17,6 @@ from agentdeck.tui.state.jobs import ignore
 from agentdeck.tui.theme import badges, labels
 
 _ANSWER_LINES, _SELECTED_ANSWER_LINES = 2, 12
-_WITH_ANSWER = (Outcome.FINISHED, Outcome.BLOCKED, Outcome.CUT_OFF, Outcome.FAILED)
 
 
 class RecapDialog(ListKeys, Dialog):
@@ -108,7 +107,7 @@ class RecapDialog(ListKeys, Dialog):
         details: list[Line] = [
             line for text in describe_outcome(status, labels.blocked_words) for line in wrap(text, pen, room)
         ]
-        if status.last_answer and (selected or outcome in _WITH_ANSWER):
+        if status.last_answer and (selected or outcome in ENDINGS):
             details += self._answer(
                 status.last_answer, room, _SELECTED_ANSWER_LINES if selected else _ANSWER_LINES
             )

@@ -119,14 +119,13 @@ class TextDialog(WritingDialog):
         heading: str,
         then: Callable[[str], None],
         *,
-        text: str = "",
         note: str = "",
         verb: str = "accept",
         history: str | None = None,
     ) -> None:
         super().__init__(ctx, heading, history)
         self._then, self._note, self._verb = then, note, verb
-        self.editor = self._text = TextEditor(text)
+        self.editor = self._text = TextEditor()
 
     def key_hints(self) -> Sequence[Line]:
         return [self.hint("accept", self._verb), *self.writing_hints(), self.hint("cancel")]

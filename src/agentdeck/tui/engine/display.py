@@ -3,7 +3,6 @@
 import base64
 import os
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path
 
 from agentdeck.api.errors import UserError
 from agentdeck.api.screen import Cursor, Modes
@@ -69,11 +68,11 @@ class Display:
         if self._app.outer:
             self._app.outer.put(sequence)
 
-    async def lend(self, command: Sequence[str], directory: Path | None = None) -> int:
+    async def lend(self, command: Sequence[str]) -> int:
         """Gives the terminal to a program until it ends, and returns its exit code."""
         if not self._app.outer:
             raise UserError("There is no terminal to run it in.")
-        return await self._app.outer.lend(command, directory)
+        return await self._app.outer.lend(command)
 
     # The fast path: a terminal's rows go around Textual.
 

@@ -130,7 +130,7 @@ class OuterTerminal(Driver):
     def close(self) -> None:
         self.stop_application_mode()
 
-    async def lend(self, command: Sequence[str], directory: Path | None) -> int:
+    async def lend(self, command: Sequence[str]) -> int:
         """Nothing is read or drawn while the program runs, but the event loop goes on."""
         if not self._original:
             raise UserError("Another program has the terminal.")
@@ -139,7 +139,7 @@ class OuterTerminal(Driver):
             self._loop.add_signal_handler(number, lambda: None)
         self._loop.remove_signal_handler(signal.SIGTSTP)
         try:
-            program = await asyncio.create_subprocess_exec(*command, cwd=directory, stderr=STDOUT)
+            program = await asyncio.create_subprocess_exec(*command, stderr=STDOUT)
             return await program.wait()
         finally:
             if self._app.is_running:

@@ -14,11 +14,8 @@ _BY_NUMBER = {
     **{number: f"f{n}" for n, number in enumerate((11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 23, 24), 1)},
 }  # fmt: skip
 NAMED_KEYS = frozenset({*_BY_CODE.values(), *_BY_LETTER.values(), *_BY_NUMBER.values()})
-_NOT_TEXT = (
-    range(0x80, 0xA0),
-    range(0xD800, 0xE000),
-    range(57344, 63744),
-)  # controls, surrogates, kitty's keys
+# Controls, surrogates, and kitty's keys.
+_NOT_TEXT = (range(0x80, 0xA0), range(0xD800, 0xE000), range(57344, 63744))
 _KITTY_RELEASE = 3
 _PARAMETERS = re.compile(r"[0-9:;]{0,64}")
 

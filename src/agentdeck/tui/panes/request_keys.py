@@ -9,7 +9,7 @@ from agentdeck.api.requests import AccessKind, Choice, Scope
 from agentdeck.api.text import printable
 from agentdeck.tui.context import Widget
 from agentdeck.tui.engine.drawing import Line, flow
-from agentdeck.tui.engine.pens import bold, pill
+from agentdeck.tui.engine.pens import pill
 from agentdeck.tui.panes import request_card
 
 _ALLOW_ACTIONS = {
@@ -23,7 +23,7 @@ _ALLOW_ACTIONS = {
 def prompt_keys(inbox: Widget, width: int, *, numbered: bool, passing: bool) -> list[tuple[int, Line]]:
     """For an agent's own prompt, which may have `numbered` choices."""
     styles = inbox.styles
-    keys = [[("1-9", bold(styles.accent)), (" choose", styles.muted)]] if numbered else []
+    keys = [inbox.fixed_hint("1-9", "choose")] if numbered else []
     keys.append(inbox.hint("answer_prompt"))
     if passing:
         keys = [[(" Your keys go to the agent ", pill(styles.waiting))], inbox.hint("inbox", "back")]

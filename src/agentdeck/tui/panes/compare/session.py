@@ -4,7 +4,7 @@ It never counts as the review that a landing goes by: the user may have seen onl
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,13 +17,12 @@ from agentdeck.api.review import Review
 from agentdeck.api.work import FileChange
 from agentdeck.system.throttle import Throttle
 from agentdeck.tui.context import Context
-from agentdeck.tui.panes.review.read_diff import note, read_diff
+from agentdeck.tui.panes.review.read_diff import DiffCache, note, read_diff
 
 if TYPE_CHECKING:
     from agentdeck.tui.panes.review.syntax import Highlighted
 
 _REST_FACTOR, _LEAST_REST = 2, 0.2
-_MAX_CACHED = 32
 
 
 @dataclass
@@ -42,9 +41,9 @@ class CompareSession:
         self.columns: list[Column] = []
         self.files: list[ComparedFile] = []
         self._ctx = ctx
-        self._loading = self._reading = False
+        self._loading = False
         self._rest = Throttle(ctx.update_soon)
-        self._diffs: dict[tuple[object, ...], Highlighted] = {}
+        self._diffs = DiffCache(ctx)
 
     def close(self) -> None:
         self.follow(())
@@ -98,10 +97,8 @@ class CompareSession:
 
     def diff_of(self, column: Column, change: FileChange) -> "Highlighted | None":
         """Against the base. None until it has been read."""
-        machine, agent, review = self._ctx.machine, column.agent, column.review
-        assert review
-        key = change.path, change.old_blob, change.blob, change.old_mode, change.mode
-        return self._cached(key, partial(read_diff, change, partial(machine.patch, agent, review, change)))
+        assert column.review
+        return self._diffs.of_change(column.agent, column.review, change)
 
     def diff_against(self, column: Column, other: Column, path: str) -> "Highlighted | None":
         """From the other's version to this one's."""
@@ -109,18 +106,9 @@ class CompareSession:
             path,
             *(tuple(part.results for part in each.review.each) for each in (column, other) if each.review),
         )
-        return self._cached(key, partial(_read_against, self._ctx.machine, column.agent, other.agent, path))
-
-    def _cached(self, key: tuple[object, ...], read: Callable[[], "Highlighted"]) -> "Highlighted | None":
-        def keep(diff: "Highlighted") -> None:
-            self._reading, self._diffs[key] = False, diff
-            if len(self._diffs) > _MAX_CACHED:
-                del self._diffs[next(iter(self._diffs))]
-
-        if key not in self._diffs and not self._reading:
-            self._reading = True
-            self._ctx.jobs.run(read, keep, lambda problem: keep(note(problem)))
-        return self._diffs.get(key)
+        return self._diffs.get(
+            key, partial(_read_against, self._ctx.machine, column.agent, other.agent, path)
+        )
 
 
 # These block.

@@ -21,7 +21,7 @@ from agentdeck.api.review import Comment, Notes, Review
 from agentdeck.api.work import FileChange
 from agentdeck.system.throttle import Throttle
 from agentdeck.tui.context import Context
-from agentdeck.tui.panes.review.read_diff import read_diff
+from agentdeck.tui.panes.review.read_diff import DiffCache
 
 if TYPE_CHECKING:
     from agentdeck.tui.panes.review.syntax import Highlighted
@@ -30,7 +30,6 @@ T = TypeVar("T")
 
 _REST_FACTOR, _LEAST_REST = 2, 0.2
 _REST_AFTER_FAILURE = 1.0
-_MAX_CACHED = 16
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,11 @@ class ReviewSession:
         self._into: str | None = None
         self._files_stale = self._evidence_stale = True
         self._needs_fresh_look = True  # the runner's last look may be from before something that we did
-        self._loading = self._reading = self._closed = False
+        self._loading = self._closed = False
         self._rest = Throttle(ctx.update_soon)
         self._notes_asked = self._notes_answered = 0
         self._unfolded: set[str] = set()  # large files that the user has asked to see
-        self._diffs: dict[tuple[object, ...], Highlighted] = {}
+        self._diffs = DiffCache(ctx)
         ctx.roster.watch_work(agent.key)
 
     def close(self) -> None:
@@ -151,21 +150,9 @@ class ReviewSession:
 
     def diff_of(self, change: FileChange) -> "Highlighted | None":
         """None until it has been read, and while it is folded."""
-        if self.is_folded(change):
+        if self.is_folded(change) or not self.shown:
             return None
-        key = change.path, change.old_blob, change.blob, change.old_mode, change.mode
-
-        def keep(diff: "Highlighted") -> None:
-            self._reading = False
-            self._diffs[key] = diff
-            if len(self._diffs) > _MAX_CACHED:
-                del self._diffs[next(iter(self._diffs))]
-
-        if key not in self._diffs and self.shown and not self._reading:
-            self._reading = True
-            patch = partial(self._ctx.machine.patch, self.agent, self.shown.review, change)
-            self._ctx.jobs.run(partial(read_diff, change, patch), keep)
-        return self._diffs.get(key)
+        return self._diffs.of_change(self.agent, self.shown.review, change)
 
     # Notes.
 
