@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, configuration, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support import backends, real_agents
 from tests.support.images import Store
@@ -27,6 +28,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws from the literals of all modules imported so far, which makes its examples depend on
+# the tests that ran before. It has no setting for that.
+mock.patch.object(providers, "_get_local_constants", providers.Constants).start()
 
 
 @pytest.fixture

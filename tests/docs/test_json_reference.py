@@ -7,6 +7,7 @@ from collections import defaultdict
 
 from tests.support.manual import code_in, table
 from tests.support.waiting import eventually
+from tests.support.world import requests_of
 
 WORK = (
     "echo {0} > README.md && git commit -qam {0} && mkdir ~/.mine && echo x > ~/.mine/a.md;"
@@ -51,7 +52,9 @@ def test_the_reference_has_every_field(world, other, monkeypatch):
     world.new("a", WORK.format("a") + f'python3 -c "{listen}" & cat {held}', "--agent", "mine")
     world.request()
     eventually(lambda: (world.agent("a")["work"] or {}).get("ahead"), "its commit, for b to clash with")
-    world.new("b", WORK.format("b") + f"timeout 0.3 cat {held}")
+    world.new("b", WORK.format("b") + f"cat {held} & read; kill $!; wait")
+    eventually(lambda: requests_of("b"), "its request")
+    world.ok("send", "b", "", "--enter")  # so that it gives up, and is left blocked
     world.finish("b")
     world.ok("allow", "a", "--host", "example.test")
     monkeypatch.setenv("PATH", f"{world.write('bin/gh', GH, 0o755).parent}:{os.environ['PATH']}")

@@ -158,8 +158,7 @@ def test_clipboard_offers_are_thinned_out(world):
 def test_an_agents_own_prompts(world):
     with flooding(world, "prompts") as flood:
         flood.wait_until_flooded()
-        eventually(lambda: len(requests_of("flood")) >= PROMPTS)
-        assert len(requests_of("flood")) == PROMPTS
+        assert len(eventually(lambda: requests_of("flood")[PROMPTS - 1 :])) == 1
 
 
 @full

@@ -74,9 +74,11 @@ def test_a_runner_bears_with_a_later_client(world):
     with Connection(connect(directory)) as connection:
         connection.socket.sendall(frame(90, type="Teleport", to="mars"))
         connection.socket.sendall(frame(91, type="SendText", text="known", accent="new"))
-        world.see("a", "known")  # its reply comes once it is typed
-        connection.call(control.Seen())
-        replies = dict(connection.take_received())
+        world.see("a", "known")
+        replies = {}
+        while not replies.keys() >= {90, 91}:
+            connection.read(DEADLINE)
+            replies.update(connection.take_received())
     assert "Teleport" in replies[90].reason and replies[91] == control.Ok()
     with dial(directory) as client:
         client.sendall(frame(0, type="Hello", version=frames.VERSION + 1))

@@ -48,9 +48,8 @@ def test_a_users_profile_reads_titles_and_usage_with_no_code(world):
     for title, wanted in (("busy", "working"), ("ready", "done")):
         world.ok("send", "a", title, "--enter", "--keys")
         becomes(world, wanted)
-    assert world.agent("a")["usage"] == dict.fromkeys(("model", "context", "context_window", "cost")) | {
-        "tokens": 25
-    }
+    usage = dict.fromkeys(("model", "context", "context_window", "cost")) | {"tokens": 25}
+    eventually(lambda: world.agent("a")["usage"] == usage, lambda: world.agent("a")["usage"])
     assert "25 tokens" in world.run("ls").stderr
 
 

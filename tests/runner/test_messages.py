@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 BOX = r"""
 import os, re, sys, tty
 tty.setraw(0)
-def report(state): os.write(1, b"\x1b]7501;state=%s\x1b\\" % state)
+def report(state, after=b""): os.write(1, after + b"\x1b]7501;state=%s\x1b\\" % state)
 os.write(1, b"\x1b[?2004h> ")
 report(b"idle")
 draft, swallow, asking = b"", int(sys.argv[1]), False
@@ -25,12 +25,12 @@ while data := os.read(0, 65536):
                 asking = False
                 report(b"done")
         elif key != b"\r":
-            if b"invisible" not in pasted:
+            if pasted == b"too late":
+                draft, asking = draft + pasted, True
+                report(b"blocked:kind=permission", after=pasted)
+            elif b"invisible" not in pasted:
                 draft += pasted or key
                 os.write(1, pasted or key)
-            if pasted == b"too late":
-                asking = True
-                report(b"blocked:kind=permission")
         elif swallow:
             swallow -= 1
             os.write(1, b"\r\n")

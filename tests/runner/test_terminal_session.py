@@ -153,9 +153,9 @@ while True: os.write(1, b'%r %d\r\n' % (os.read(0, 99), os.get_terminal_size().c
 
 @in_a_loop
 async def test_history_is_read_in_pages_while_the_program_goes_on_and_is_saved(home):
-    script = "[print(n) for n in range(1000)]; input(); [print('later') for n in range(500)]; print('end')"
+    script = "[print(n) for n in range(1000)]; input('>'); [print('later') for n in range(500)]; print('end')"
     async with running(script) as session:
-        await see(session, "999")
+        await see(session, ">")
         pane = Pane()
         session.handle(pane, messages.View(60, 10))
         page = session.handle(pane, messages.ReadHistory())
@@ -165,7 +165,7 @@ async def test_history_is_read_in_pages_while_the_program_goes_on_and_is_saved(h
         while page.more:
             page = session.handle(pane, messages.ReadHistory(older=True))
             rows = page.rows + rows
-        assert [row.text for row in rows] == [*map(str, range(1000)), ""]
+        assert [row.text for row in rows] == [*map(str, range(1000)), ">"]
         session.save(home / "screen")
         for history in (False, True):
             assert last_screen.read_text(home / "screen", history) == session.text(history)

@@ -48,7 +48,10 @@ def test_the_request_names_the_command_and_a_denial_lets_nothing_out(world, beyo
 
 
 def test_a_request_outlasts_the_clients_own_timeout(world, beyond):
-    world.new("a", f"{DIRECT} -m 0.3 http://slow.example.test; read; {DIRECT} http://slow.example.test")
+    fetch = f"{DIRECT} http://slow.example.test"
+    world.new("a", f"{fetch} & read; kill -ALRM $!; read; {fetch}")
+    world.request()
+    world.ok("send", "a", "", "--enter")  # a real timer could run out before there is a request
     [request] = eventually(lambda: [each for each in requests_of("a") if not each.held], "it to give up")
     world.ok("approve", request.id)
     world.ok("send", "a", "", "--enter")

@@ -43,9 +43,12 @@ def test_a_key_needs_no_base_url(world, model, provider, agent, host, sign):
     world.write(".pi/agent/settings.json", '{"defaultProvider": "xai"}')
     world.ok("new", "a", "--agent", agent, "--prompt", "hello")
     world.see("a", GREETING)
-    requests = [repr(each._replace(body=b"")) for each in provider.to(host)]
-    assert any(sign in each and API_KEY in each for each in requests), requests
-    assert not any("placeholder" in each for each in requests)
+
+    def requests():
+        return [repr(each._replace(body=b"")) for each in provider.to(host)]
+
+    eventually(lambda: any(sign in each and API_KEY in each for each in requests()), requests)
+    assert not any("placeholder" in each for each in requests())
     assert "BASE_URL" not in (inside := world.inside("a", "env").output) and API_KEY not in inside
 
 

@@ -258,7 +258,7 @@ def test_a_deleted_line_closes_what_is_open_and_a_broken_edit_is_reported(world)
     world.configure('[sandbox.files]\nwrite = ["~/docs"]\n')
     world.new("a", f"exec 3>> {note}; echo before >&3; echo opened; read; echo after >&3; read")
     world.see("a", "opened")
-    world.write(world.config, "[sandbox.files]\nwrite = [\n")
+    world.replace(world.config, "[sandbox.files]\nwrite = [\n")
     [notice] = eventually(lambda: world.agent("a")["notices"])
     assert "config.toml" in notice and "not in force" in notice and world.agent("a")["grants"]
     world.configure("")

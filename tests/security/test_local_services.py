@@ -12,7 +12,7 @@ import pytest
 
 from agentdeck.security.network.local_services import SERVICES
 from tests.support.backends import postgresql_programs
-from tests.support.servers import Beyond, Site
+from tests.support.servers import Beyond, Site, spare_port
 from tests.support.waiting import eventually
 from tests.support.world import requests_of
 
@@ -32,11 +32,6 @@ def service():
             yield site
         return
     pytest.fail("every well-known port is taken")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextmanager
@@ -84,7 +79,7 @@ def test_a_wait_for_its_own_server_on_a_well_known_port_ends_with_that_server(wo
 def test_another_port_is_refused_and_offered_and_stays_free_for_the_agent(world):
     with Site() as site, Site() as shadowed:
         world.idle("a")
-        for port in (free_port(), site.port, shadowed.port):
+        for port in (spare_port(), site.port, shadowed.port):
             assert "refused" in world.inside("a", f": <>/dev/tcp/127.0.0.1/{port}").output
         eventually(lambda: len(requests_of("a")) == 2, "two offers")
         offer, _ = requests_of("a")

@@ -3,12 +3,13 @@
 import socket
 from urllib.request import urlopen
 
+from tests.support.servers import spare_port
 from tests.support.waiting import DEADLINE, eventually
 
 
 def test_a_taken_port_is_told_of_and_moves_there_once_it_is_free(world):
-    with socket.create_server(("127.0.0.1", 0)) as other:
-        port = other.getsockname()[1]
+    port = spare_port()
+    with socket.create_server(("127.0.0.1", port)):
         world.configure(f"[agents.mine]\ncommand = ['sh']\nlogin_ports = [{port}]")
         serve = f"echo inside >index.html; exec python3 -m http.server {port} --bind 127.0.0.1"
         world.ok("new", "a", "--agent", "mine", "--", "sh", "-c", serve)

@@ -2,7 +2,6 @@
 
 import getpass
 import json
-import socket
 import subprocess
 from contextlib import ExitStack
 from urllib.request import urlopen
@@ -11,7 +10,7 @@ import pytest
 
 from agentdeck.store.agent_dir import list_agents
 from tests.support.other_machine import make_key
-from tests.support.servers import Server, Site, echo
+from tests.support.servers import Server, Site, echo, spare_port
 from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import git
 
@@ -149,8 +148,7 @@ def test_two_agents_serve_on_one_port_and_reach_each_other_only_when_allowed(wor
 
 
 def test_a_port_keeps_its_host_number_and_gets_its_own_only_on_request(world):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        requested = probe.getsockname()[1]
+    requested = spare_port()
     world.configure(f"sandbox.network.same_port = [{requested}]")
     world.new("same", serve_text("same", requested))
     world.new("a", f"while :; do ({serve_text('up')}) & read; kill $!; wait; echo down; read; done")

@@ -9,6 +9,7 @@ import pytest
 from agentdeck.diagnostics.probe import files, sockets
 from agentdeck.diagnostics.probe.places import Outside
 from agentdeck.diagnostics.probe.processes import NAMESPACES
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.guard
 
@@ -68,6 +69,7 @@ def test_a_throwaway_sandbox_passes_every_line_and_leaves_nothing(world):
 
 def test_every_line_fails_with_no_sandbox_and_still_nothing_is_changed(world):
     world.new("open", "sleep 600", "--sandbox", "none")
+    eventually(lambda: world.agent("open")["work"], "the runner's first look")
     before = files_of(world)
     assert probe(world, "open")[1] == PROTECTIONS
     assert files_of(world) == before

@@ -41,7 +41,7 @@ def test_it_has_namespaces_of_its_own_and_no_privileges(world):
     for kind in ("pid", "ipc", "uts", "net", "mnt", "user"):
         inside = world.inside("a", f"readlink /proc/self/ns/{kind}").output.strip()
         assert inside.startswith(kind) and inside != os.readlink(f"/proc/self/ns/{kind}")
-    status = world.inside("a", "grep -hE '^(Cap|NoNewPrivs|Seccomp:)' /proc/[0-9]*/status | sort -u").output
+    status = world.inside("a", "grep -shE '^(Cap|NoNewPrivs|Seccomp:)' /proc/[0-9]*/status | sort -u").output
     assert {line.split()[1] for line in status.splitlines()} == {"0000000000000000", "1", "2"}
     assert_guarded(
         world,

@@ -23,7 +23,7 @@ def use_filter(world):
 
 def is_stored_in_clear(world):
     """In the repository, the agent's git directory or a snapshot."""
-    search = f"""for objects in $(find ~ -type d -name objects ! -path '*/lfs/*'); do
+    search = f"""for objects in $(find ~ -type d -name objects ! -path '*/lfs/*' 2>/dev/null); do
         GIT_OBJECT_DIRECTORY=$objects git cat-file --batch-all-objects --batch 2>/dev/null
         done | grep -ac {PLAIN}"""
     return world.outside(search).output != "0\n"

@@ -117,7 +117,7 @@ def test_hooks_in_the_tree_run_even_if_the_agent_has_deleted_them(world, work, h
 
 
 def test_an_interrupted_hook_tidies_up_and_its_stash_is_kept(world, work, hook):
-    hook("pre-commit", "git stash -q; trap 'touch tidied; exit 1' INT; touch waiting; sleep 600")
+    hook("pre-commit", "git stash -q; trap 'touch tidied; exit 1' INT; (touch waiting; sleep 600)")
     worktree = work("echo unstaged >README.md")
     command = ["git", "commit", "--allow-empty", "-m", "Mine"]
     commit = subprocess.Popen(

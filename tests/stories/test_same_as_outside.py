@@ -16,7 +16,7 @@ from tests.support import clutter
 from tests.support.real_agents import TOOLS
 from tests.support.tmux import Tmux
 from tests.support.waiting import eventually
-from tests.support.world import git, requests_of
+from tests.support.world import git, is_running, requests_of
 
 # Agents do not wait for an MCP server, so the command does.
 TASK = "run: zsh -ic 'until [ -e mcp-ready ]; do sleep 0.1; done; printenv FROM_PLUGIN FROM_SOURCED'"
@@ -64,15 +64,12 @@ def what_reached(model, screen):
         for tool in body["tools"]
         for inner in tool.get("functionDeclarations") or tool.get("tools") or [tool]
     ]
-    seen = {
+    return {
         "marks": set(re.findall(r"(?:MARK|\bmark)-([a-z]+)", json.dumps(body))),
         "tools": {tool.get("function", tool).get("name") or tool["type"] for tool in tools}
         - {"WaitForMcpServers"},
         "provider": (path, body.get("model"), set(model.authorizations)),
     }
-    model.requests.clear()
-    model.authorizations.clear()
-    return seen
 
 
 @pytest.mark.parametrize("agent", first_and_in_full(*AGENTS))
@@ -87,6 +84,10 @@ def test_the_model_gets_the_same_instructions_tools_and_permissions(world, model
     flags = [word for flag in profile.sandbox_flags for word in flag.add]
     with Tmux(["env", *variables, *profile.command, *flags, *task], world.repo) as terminal:
         outside = what_reached(model, terminal.screen)
+        pid = int(terminal.ask("pane_pid"))
+    eventually(lambda: not is_running(pid), "the agent to end")  # it saves its settings as it does
+    model.requests.clear()
+    model.authorizations.clear()
     (world.repo / "mcp-ready").unlink()
     assert outside["marks"] >= EVERY_AGENT | marks
     assert agent == "copilot" or outside["tools"].isdisjoint(

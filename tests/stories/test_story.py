@@ -83,7 +83,8 @@ def test_an_agent_starts_unprompted_and_its_state_follows_escape_and_errors(worl
     world.write(".config/dconf/user", "")
     world.ok("new", "a", "--agent", agent, "--prompt", "hang")
     eventually(model.hanging.is_set, lambda: world.screen("a"))
-    assert (world.agent("a")["state"], world.agent("a")["guessed"], world.inbox()) == ("working", False, [])
+    eventually(lambda: [(found := world.agent("a"))["state"], found["guessed"]] == ["working", False])
+    assert world.inbox() == []
     world.ok("send", "a", "\x1b")
     world.wait("a", "idle")
     world.ok("send", "a", "\x15")  # Claude Code puts the interrupted prompt back

@@ -75,6 +75,10 @@ class Crowd:
     async def see(self, *texts):
         await self.until(lambda: all(text in screen for screen in [self.screen()] for text in texts))
 
+    async def hears_from(self, agent):
+        """Its status passes through another thread. Looking makes no call that `calls` would count."""
+        await self.until(lambda: self.deck.roster._agents[agent.directory.key].status == agent.status)
+
     async def settle(self):
         deck = self.deck
         for _ in range(3):
@@ -119,6 +123,7 @@ async def crowd_of(agents, home, size=(200, 50)):
         async with deck.run_test(size=size):
             crowd = Crowd(deck, agents)
             await crowd.see("I am 0.")
+            await crowd.until(lambda: all(agent._server.watchers for agent in agents))
             await crowd.settle()
             yield crowd
     finally:

@@ -6,6 +6,7 @@ import struct
 import subprocess
 import termios
 import threading
+import time
 
 from agentdeck.api.screen import Colors, rows_as_text
 from agentdeck.terminal.emulator import Emulator
@@ -13,6 +14,7 @@ from tests.support.waiting import DEADLINE, eventually
 from tests.support.world import AGENTDECK
 
 PREFIX = b"\x02"
+_SYNCHRONIZED_UPDATE, _LONGEST_UPDATE_SECONDS = 2026, 2
 DARK = Colors(
     0xD5DCEC,
     0x11151F,
@@ -111,13 +113,20 @@ class PlainTerminal:
             self._emulator.resize(columns, lines)
             fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", lines, columns, 0, 0))
 
+    def _picture(self):
+        """Like a real terminal, it shows half of an update only if the rest does not come."""
+        deadline = time.monotonic() + _LONGEST_UPDATE_SECONDS
+        while True:
+            with self._lock:
+                if not self._emulator.mode(_SYNCHRONIZED_UPDATE) or time.monotonic() > deadline:
+                    return self._emulator.screen()
+            time.sleep(0.002)
+
     def rows(self):
-        with self._lock:
-            return self._emulator.screen()[0]
+        return self._picture()[0]
 
     def cursor(self):
-        with self._lock:
-            return self._emulator.screen()[1]
+        return self._picture()[1]
 
     def modes(self):
         with self._lock:

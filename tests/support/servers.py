@@ -1,5 +1,6 @@
 """Small servers on loopback, for connections to arrive at."""
 
+import os
 import select
 import socket
 import socketserver
@@ -79,6 +80,15 @@ def splice(client, server):
 def echo(sock):
     while data := sock.recv(65536):
         sock.sendall(data)
+
+
+def spare_port():
+    """One that stays free: the kernel hands out none of these, and each worker has its own."""
+    first = 20000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    for port in range(first, first + 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError(f"every port from {first} on is taken")
 
 
 def dial(port):

@@ -75,6 +75,10 @@ class World:
         path.chmod(mode)
         return path
 
+    def replace(self, path, text):
+        """For a file that is being watched, which `write` would leave empty for a moment."""
+        self.write(path.with_name(f".{path.name}.new"), text).replace(path)
+
     def configure(self, text):
         self.write(self.config, text)
 

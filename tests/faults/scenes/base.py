@@ -32,7 +32,7 @@ USERS_FILES = {
 USERS_STATUS = "M README.md\nA  staged\n?? untracked"
 AGENTS_WORK = f"""{PRELUDE}if [ ! -e ~/.worked ]; then
     save committed; echo stashed >>shared; git stash -q; echo edit >>shared; echo draft >draft
-    echo built >out.ignored; touch ~/.worked; fi; """
+    touch ~/.worked; echo built >out.ignored; fi; """
 AGENTS_FILES = {
     "committed": "committed\n",
     "shared": "shared\nedit\n",

@@ -7,9 +7,9 @@ def test_it_tells_what_ran_how_it_ended_and_what_changed_since(world, work):
     notes = world.write("notes/a", "")
     world.configure(f'[sandbox.files]\nread = ["{notes}"]')
     outside(world.repo, "save run_tests.sh 'python3 -m unittest -q; exit 0'; save lint.sh 'exit 3'")
-    work(
+    work(  # a removal is dated when the runner hears of it, which may take half a second
         """echo 1 >a; sh run_tests.sh; sleep .1
-        echo 2 >b; touch -d 2001-01-01 b; rm README.md; sleep .1; sh lint.sh || :"""
+        echo 2 >b; touch -d 2001-01-01 b; rm README.md; sleep .6; sh lint.sh || :"""
     )
     found = json.loads(world.ok("evidence", "fix", "--json"))
     assert [

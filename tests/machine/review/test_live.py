@@ -1,6 +1,7 @@
 """What the runner keeps current: the summary, conflicts, checkpoints and messages."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -47,9 +48,10 @@ def test_the_summary_follows_files_commits_and_the_base(world):
     world.inside("fix", "git add .; git commit -qm Work")
     outside(world.repo, "save a")
     until_work(ahead=1, behind=1, conflicts=("a",))
-    watches = "".join(
-        path.read_text() for path in Path(f"/proc/{agent().status.runner_pid}/fdinfo").iterdir()
-    )
+    watches = ""
+    for path in Path(f"/proc/{agent().status.runner_pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):  # closed meanwhile
+            watches += path.read_text()
     inodes = [f" ino:{(worktree / name).stat().st_ino:x} " for name in ("deep/empty", "node_modules")]
     assert [inode in watches for inode in inodes] == [True, False]
 

@@ -30,7 +30,9 @@ class Model:
 
 
 def files_in(directory):
-    paths = (path for path in directory.rglob("*") if path.is_file() and ".git" not in path.parts)
+    """It never enters .git, where a runner's directories come and go."""
+    tops = [path for path in directory.iterdir() if path.name != ".git"]
+    paths = (path for top in tops for path in (top, *top.rglob("*")) if path.is_file())
     return {str(path.relative_to(directory)): path.read_bytes() for path in paths}
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.machine.local import LocalMachine
+from tests.support.faults import changed_files
 from tests.support.git_lab import outside
 from tests.support.waiting import eventually
 
@@ -24,7 +25,7 @@ def test_it_equals_a_fresh_review(world, monkeypatch, on_main):
     assert [change.path for change in fresh.review.risky()] == ["gone", "settings.py"]
 
     monkeypatch.setattr(Reviewer, "snapshots", lambda *_: pytest.fail("the worktree was read again"))
-    eventually(lambda: machine.list_agents().agents[0].status.work)
+    eventually(lambda: changed_files("a"), "a look that has succeeded")
     eventually(lambda: machine.show_review(agent, fresh=False) == fresh)
     world.ok("stop", "a")
     with pytest.raises(pytest.fail.Exception):  # with no runner, it has to look for itself

@@ -1,5 +1,6 @@
 """The review pane, driven in tmux."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -123,7 +124,9 @@ def test_the_sidebar_sees_a_squash_made_after_the_agent_ended(world, work, open_
 
 
 def peak_megabytes(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
+    with suppress(OSError, IndexError):  # a child looks like the dashboard until it runs its program
+        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
+    return 0
 
 
 @pytest.mark.parametrize("lines", [700_000, pytest.param(6_000_000, marks=pytest.mark.full)])

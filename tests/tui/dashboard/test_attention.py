@@ -8,11 +8,27 @@ from agentdeck.link.connection import Connection
 from agentdeck.machine.control import connect
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.tui.panes.inbox import READING_SECONDS
+from tests.support import outer_terminal
 from tests.support.waiting import eventually
-from tests.support.world import make_repo
+from tests.support.world import AGENTDECK, make_repo
 
 REPORT = r"report() { printf '\e]7501;%s\a' $1; }; "
 CURL = "curl -s -o /dev/null -w 'http %{http_code}\\n' http://"
+
+# A dashboard whose inbox has a clock that stands still, but for the time to read that passes at each F12.
+WITH_STILL_CLOCK = """
+import types, agentdeck.cli.main
+from agentdeck.tui import router
+from agentdeck.tui.panes import inbox
+from agentdeck.tui.state import roster
+now, take_key = [1000], router.Router._key
+inbox.time = roster.time = types.SimpleNamespace(monotonic=lambda: sum(now))
+router.Router._key = lambda self, key: (
+    now.append(inbox.READING_SECONDS + 0.1) if key.name == "f12" else take_key(self, key)
+)
+agentdeck.cli.main.main()
+"""
+AFTER_READING = "\x1b[24~"
 
 
 def targets(world):
@@ -51,7 +67,8 @@ def test_the_jump_visits_the_longest_wait_first_then_unseen_turns_and_the_way_ba
     terminal.see_no("Inbox")
 
 
-def test_a_key_meant_for_one_request_never_answers_the_next(world, dashboard):
+def test_a_key_meant_for_one_request_never_answers_the_next(world, dashboard, monkeypatch):
+    monkeypatch.setattr(outer_terminal, "AGENTDECK", [*AGENTDECK[:2], "-c", WITH_STILL_CLOCK])
     world.new(
         "a", f"{CURL}one.example.test & read; {CURL}two.example.test & read; {CURL}three.example.test; read"
     )
@@ -69,14 +86,14 @@ def test_a_key_meant_for_one_request_never_answers_the_next(world, dashboard):
     terminal.send("n")
     terminal.see("too soon")
     assert len(world.inbox()) == 2
-    read_it()
-    terminal.send("nn")
+    terminal.send(f"{AFTER_READING}nn")
     terminal.see("Inbox 1", "too soon")
-    read_it()
+    terminal.send(f"{AFTER_READING}j")
+    terminal.see_no("too soon")
     terminal.send("then")  # typed for an agent, by mistake
-    assert targets(world) == [("a", "three.example.test:80")]
-    read_it()
-    terminal.send("n")
+    terminal.see("Inbox 1", "too soon")
+    eventually(lambda: targets(world) == [("a", "three.example.test:80")], lambda: targets(world))
+    terminal.send(f"{AFTER_READING}n")
     terminal.see("Nothing is waiting")
 
 

@@ -13,7 +13,7 @@ from agentdeck.tui.panes.terminal.scrollback import characters
 from tests.support.outer_terminal import PlainTerminal
 from tests.support.tmux import Tmux
 from tests.support.waiting import eventually
-from tests.support.world import AGENTDECK, git
+from tests.support.world import AGENTDECK, git, is_running
 
 SAMPLE = "".join(
     f"{n} \x1b[1;3{n % 8}mbold\x1b[0m \x1b[38;2;{n};99;200;48;5;{n}mtrue\x1b[0m"
@@ -176,7 +176,7 @@ def test_the_outer_terminal_is_restored(world, recorder, way):
 def test_agents_go_on_when_the_terminal_closes(world):
     world.new("a", "read; echo still here; read")
     with Tmux.dashboard(world) as tmux:
-        dashboard = psutil.Process(int(tmux.ask("pane_pid")))
-    eventually(lambda: not dashboard.is_running() or dashboard.status() == psutil.STATUS_ZOMBIE)
+        dashboard = int(tmux.ask("pane_pid"))
+    eventually(lambda: not is_running(dashboard))
     world.ok("send", "a", "", "--enter")
     world.see("a", "still here")

@@ -9,8 +9,9 @@ from tests.support.waiting import eventually
 from tests.tui.dashboard.test_attention import CURL, REPORT, read_it
 
 TWO_PROMPTS = (
-    REPORT + "ask() { echo $1; report state=blocked:kind=permission:id=$2; read $3; echo $REPLY >>got; "
-    "report state=clear:id=$2; }; ask '1. Yes 2. No' one -n1; ask 'Why not?' two; read -n1; echo $REPLY >>got"
+    REPORT + "ask() { echo $1; report state=blocked:kind=permission:id=$2:msg=$3; read $4; "
+    "echo $REPLY >>got; report state=clear:id=$2; }; second=$(printf second | base64); "
+    "ask '1. Yes 2. No' one '' -n1; ask 'Why not?' two $second; read -n1; echo $REPLY >>got"
 )
 
 
@@ -30,7 +31,7 @@ def test_a_prompt_gets_a_digit_or_all_keys_and_nothing_once_it_has_gone(world, d
     terminal.command("i")
     terminal.see("▌│1. Yes 2. No")
     terminal.send("yp22")  # the letters answer only the sandbox, and the second digit comes too soon
-    terminal.see("Why not?")
+    terminal.see("Why not?", "second")  # the screen can be ahead of the request
     read_it()
     terminal.send("\r\r")
     terminal.see("Your keys go to the agent", "too soon")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from agentdeck.api.screen import Modes
 from tests.support.model_server import GREETING
 from tests.support.tmux import Tmux
+from tests.support.waiting import eventually
 
 # Shift+Enter, Alt+Enter, Alt+b, Esc, Ctrl+C, Ctrl+Q, Tab, Up and the prefix, as terminals send them.
 ENCODINGS = {
@@ -102,7 +103,7 @@ def test_inside_tmux_only_the_dashboard_detaches(world, recorder):
         tmux.press("C-b", "d", "C-]", "d")
         assert tmux.wait_for_exit() == 0
         assert tmux.run("list-sessions")
-    assert recording.read() == b"\x02d"
+    eventually(lambda: recording.read() == b"\x02d", recording.read)
     assert world.agent("rec")["runner_pid"]
 
 
@@ -133,6 +134,7 @@ def test_shift_enter_makes_a_new_line_in_a_real_agent(world, model, dashboard, a
     world.ok("new", "a", "--agent", agent, "--prompt", "hello")
     terminal = dashboard()
     terminal.see(GREETING)
+    world.wait("a", "idle")
     terminal.until(lambda: terminal.modes().kitty_keyboard)
     terminal.send("upper")
     terminal.see("upper")

@@ -68,7 +68,7 @@ def test_one_task_goes_to_several_agents_which_one_key_resumes(world, tmux):
         world.see(name, "<Compare>")
         os.kill(world.agent(name)["runner_pid"], signal.SIGTERM)
         world.wait(name, "stopped")
-    tmux.see("stopped by a signal", "r resume")
+    tmux.see("stopped by a signal", "r resume", "■ compare-claude", "■ compare-codex")
     tmux.command("R")
     tmux.see("Resume 2 agents?")
     tmux.press("Enter")

@@ -52,9 +52,11 @@ def test_a_status_costs_the_same_with_fifty_agents_as_with_five(home, monkeypatc
 
             async def status():
                 crowd.agents[3].change(state=State.WORKING, command=f"make {len(found)}")
+                await crowd.hears_from(crowd.agents[3])
 
             async def request():
                 crowd.agents[-1].ask("docs.example.test:443")
+                await crowd.hears_from(crowd.agents[-1])
 
             found = {}
             found["status"] = await crowd.calls(status)

@@ -185,7 +185,8 @@ def is_settled(app):
     ]
     prompt = getattr(app.workspace.focused, "_prompt", None)
     return (
-        not app.workers
+        app._watcher  # so the first frame is out, and with it any greeting
+        and not app.workers
         and (not prompt or prompt.link.rows)
         and all(len(pane.link.rows) == pane.box.height - 2 for pane in panes if pane.link.connected)
         and app.router._held is None
@@ -201,6 +202,15 @@ async def settle(pilot):
         pilot.app.ctx.update_soon()
         await asyncio.sleep(0.01)
         calm = calm + 1 if is_settled(pilot.app) else 0
+
+
+async def catch_up(pilot):
+    """A job can change an agent's files, of which the dashboard would hear only a moment later."""
+    await settle(pilot)
+    listed = asyncio.Event()
+    pilot.app.roster.rescan(then=listed.set)
+    await asyncio.wait_for(listed.wait(), DEADLINE)
+    await settle(pilot)
 
 
 @pytest.fixture
@@ -241,13 +251,11 @@ def matches(snap_compare, home, monkeypatch):
         async def perform(pilot):
             for agent in agents:
                 await agent.start()
-            listed = asyncio.Event()
-            pilot.app.roster.rescan(then=listed.set)
-            await asyncio.wait_for(listed.wait(), DEADLINE)
+            await catch_up(pilot)
             prepare(pilot.app)
-            for part in f"|{keys}".split("|"):
+            for part in keys.split("|"):
                 pilot.app.router.feed(InputParser().feed(part.replace("^", "\x02").encode()))
-                await settle(pilot)
+                await catch_up(pilot)
 
         return snap_compare(
             Dashboard(OffTheLoop(), home / "orders-api", now=lambda: NOW),
