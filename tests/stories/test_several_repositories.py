@@ -159,6 +159,21 @@ def test_a_held_write_goes_on_in_a_new_worktree(world, lib, write):
 
 
 @pytest.mark.full
+def test_agents_are_warned_of_conflicts_in_any_repository(world, lib):
+    def clashes():
+        shown = (json.loads(world.ok("diff", name, "--json", cwd=repo)) for name, repo in agents.items())
+        return [[(each["name"], *each["files"]) for each in one["clashes"]] for one in shown]
+
+    agents = {"both": world.repo, "one": lib}
+    world.idle("both", "--with", lib)
+    world.ok("new", "one", "--", "sleep", "infinity", cwd=lib)
+    eventually(lambda: all(each["work"] for each in json.loads(world.ok("ls", "--json"))), "a first look")
+    for name in agents:
+        assert world.inside(name, f"{PRELUDE}cd {lib}; save README.md {name}").code == 0
+    eventually(lambda: clashes() == [[("one", "../lib/README.md")], [("both", "README.md")]], clashes)
+
+
+@pytest.mark.full
 def test_a_program_that_stands_in_the_checkout_fails_and_changes_nothing(world, lib):
     world.idle("fix")
     world.ok("allow", "fix", "--read", lib)

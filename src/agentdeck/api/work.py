@@ -63,6 +63,7 @@ class Clash(Struct, frozen=True):
     name: str
     head: str  # the other's; the clash is old news once that has moved
     files: tuple[str, ...]
+    repo: str = ""  # that they are in, unless it is the task's first
 
 
 class WorkState(Struct, frozen=True):
@@ -91,6 +92,10 @@ class Work(Struct, frozen=True, kw_only=True):
     clashes: tuple[Clash, ...] = ()
     problem: str | None = None
     others: tuple[WorkState, ...] = ()  # in its other repositories, which the counts and the lists include
+
+    @property
+    def heads(self) -> tuple[str, ...]:
+        return self.head, *(each.head for each in self.others)
 
 
 BRIEF_LIMIT = 20

@@ -15,7 +15,7 @@ def configure(world, command):
 
 @pytest.mark.parametrize("sandbox", ["bwrap", pytest.param("none", marks=pytest.mark.full)])
 def test_it_sees_the_work_merged_with_the_target_and_changes_nothing(world, work, sandbox):
-    outside(world.repo, "save .gitignore 'deps\n.env'; save old")
+    outside(world.repo, "save .gitignore 'deps\n.env'; save old; touch .env; mkdir deps")
     worktree = work(
         "save a; echo draft >b; echo env >.env; mkdir deps; touch deps/{1..600}; echo dep >deps/1",
         *("fix", "--sandbox", sandbox),
@@ -28,6 +28,18 @@ def test_it_sees_the_work_merged_with_the_target_and_changes_nothing(world, work
     assert "No such file" in printed[5]
     assert printed[6:] == ["x"]
     assert outside(worktree, "git status --porcelain --ignored; cat a .env deps/1") == before
+
+
+@pytest.mark.full
+def test_it_lacks_the_ignored_files_that_only_the_agent_has(world, work):
+    outside(world.repo, "save .gitignore 'lib\nmade\nnode_modules\nlisted'")
+    check = "cat node_modules/dep made listed/a lib/tax"
+    world.configure(f'[worktree]\nsetup = "echo made >made"\nreuse = ["list*/a"]\ncheck = "{check}"')
+    worktree = work("for f in node_modules/dep lib/tax listed/a; do mkdir ${f%/*}; echo $f >$f; done; save b")
+    assert world.outside(check, cwd=worktree).code == 0
+    printed = world.run("evidence", "fix", "--check").stderr.splitlines()
+    assert printed[:3] == ["node_modules/dep", "made", "listed/a"] and "No such file" in printed[3]
+    assert "without these, which git ignores: lib. " in printed[4]
 
 
 def test_the_agent_works_on_while_it_runs(world):

@@ -3,9 +3,9 @@
 The check's command alone sees it, where the agent sees its worktree, so that paths which a virtualenv or a
 build has recorded lead into the copy. The agent works on undisturbed, and nothing flows back.
 
-The copy has a git directory of its own, with the agent's refs and the result as HEAD. Ignored files come
-along, since few checks run without `.venv` or `node_modules`: small ones are copied, and large
-directories are mounted copy-on-write. The host only lists names. A script does the copying and the
+The copy has a git directory of its own, with the agent's refs and the result as HEAD. Some ignored
+files come along, since few checks run without `.venv` or `node_modules`: small ones are copied, and
+large directories are mounted copy-on-write. The host only lists names. A script does the copying and the
 checkout inside the sandbox, because it reads what the agent wrote, and may run the user's filters.
 
 Each repository of a task gets such a copy, so the check sees them as they would land together.
@@ -15,7 +15,7 @@ With no sandbox there are no mounts, so the copy is complete, and is used where 
 
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from agentdeck.git.objects.packs import objects_beyond
 from agentdeck.git.review.joint import pairs
 from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.snapshots.store import SnapshotStore
+from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.security.policy.boundaries import within_any
 
 _COPIED_FILES, _COPIED_BYTES = 500, 100 << 20  # for one ignored entry; a larger one is mounted
@@ -42,17 +43,25 @@ def is_check(argv: Sequence[str]) -> bool:
 
 
 class ResultCopy:
-    def __init__(self, reviewer: Reviewer, review: Review, scratch: Path, insides: Sequence[Path]) -> None:
-        """`insides` are the worktrees' paths as the agent sees them."""
+    def __init__(
+        self,
+        reviewer: Reviewer,
+        review: Review,
+        scratch: Path,
+        insides: Sequence[Path],
+        belongs: Callable[[Workspace, str], bool],
+    ) -> None:
+        """`insides` are the worktrees' paths as the agent sees them. `belongs` picks the ignored entries."""
         self._scratch = scratch
         with explained("copy the work for the check"):
             copies = [
-                _Copy(each, part, scratch / str(number), inside, INSIDE / f"check/{number}")
+                _Copy(each, part, scratch / str(number), inside, INSIDE / f"check/{number}", belongs)
                 for number, ((each, part), inside) in enumerate(
                     zip(pairs(reviewer, review), insides, strict=False)
                 )
             ]
         self._binds = [bind for copy in copies for bind in copy.binds]
+        self.left_out = [path for copy in copies for path in copy.left_out]
         self._notes, top = copies[0].notes, shlex.quote(str(copies[0].top))
         steps = [step for copy in copies for step in copy.steps]
         self._script = "\n".join([*steps, f": >{shlex.quote(str(self._notes))}/ready", f"cd {top}"])
@@ -76,15 +85,24 @@ class ResultCopy:
 class _Copy:
     """Of one repository. What the script needs of it is shown below `place`."""
 
-    def __init__(self, reviewer: Reviewer, review: Review, scratch: Path, inside: Path, place: Path) -> None:
+    def __init__(
+        self,
+        reviewer: Reviewer,
+        review: Review,
+        scratch: Path,
+        inside: Path,
+        place: Path,
+        belongs: Callable[[Workspace, str], bool],
+    ) -> None:
         self._reviewer, self._review, self._scratch, self._place = reviewer, review, scratch, place
         self.binds: list[Bind] = []
+        self.left_out: list[str] = []
         for name in ("files", "notes"):
             (scratch / name).mkdir(parents=True)
         self.notes = self._show(scratch / "notes", place / "notes", writable=True)
         self._live = self._show(reviewer.workspace.worktree, place / "live")
         self.top = self._show(scratch / "files", inside, writable=True)
-        self.steps = ["set +e", self._bring_ignored(), "set -e"]
+        self.steps = ["set +e", self._bring_ignored(belongs), "set -e"]
         for number, store in reviewer.stores.items():
             if review.results[number]:
                 self.steps += self._check_out(store)
@@ -96,13 +114,15 @@ class _Copy:
         self.binds.append(Bind(source, target, writable))
         return target
 
-    def _bring_ignored(self) -> str:
-        worktree, copied = self._reviewer.workspace.worktree, []
+    def _bring_ignored(self, belongs: Callable[[Workspace, str], bool]) -> str:
+        workspace, copied = self._reviewer.workspace, []
         tracked = self._reviewer.store("ls-tree", "-r", "-t", "-z", "--name-only", self._review.results[0])
         in_result = set(fields(tracked))
-        for path in _beyond_snapshots(self._reviewer, self._review):
-            source = worktree / path
-            if self.binds and path not in in_result and _is_large(source):
+        for path, is_ignored in sorted(_beyond_snapshots(self._reviewer, self._review)):
+            source = workspace.worktree / path
+            if is_ignored and not belongs(workspace, path):
+                self.left_out.append(workspace.prefix + path)
+            elif self.binds and path not in in_result and _is_large(source):
                 self.binds.append(Bind(source, source, copy_on_write=source.is_dir()))
             else:
                 copied.append(f"./{path}")
@@ -150,8 +170,8 @@ class _Copy:
         return head if store.tree_of(head) == tree else store.temporary_commit(tree, head)
 
 
-def _beyond_snapshots(reviewer: Reviewer, review: Review) -> Iterator[str]:
-    """What the worktree has that no tree holds: ignored entries, nested repositories and oversized files."""
+def _beyond_snapshots(reviewer: Reviewer, review: Review) -> Iterator[tuple[str, bool]]:
+    """What no tree holds, and whether it is ignored. If not, it is a nested repository or oversized."""
     top, submodules = reviewer.workspace.worktree, reviewer.submodule_paths()
     directories = unignored_directories(reviewer, review.snapshots)
     entries = set()
@@ -160,14 +180,16 @@ def _beyond_snapshots(reviewer: Reviewer, review: Review) -> Iterator[str]:
             entries |= {os.path.relpath(directory / name, top) for name in os.listdir(directory)}
     entries -= {*reviewer.paths(review.snapshots), *(os.path.relpath(each, top) for each in directories)}
     nested = [each.path for each in review.changed if each.mode == GITLINK and each.path not in submodules]
-    yield from nested
+    yield from ((path, False) for path in nested)
     for number, store in sorted(reviewer.stores.items(), key=lambda item: -len(item[1].checkout.prefix)):
         prefix = store.checkout.prefix
         own = {path for path in entries if path.startswith(prefix)}
         entries -= own
         names = [path.removeprefix(prefix) for path in own if os.path.basename(path) != ".git"]
-        beyond = {*store.ignored(names), *review.snapshots[number].left_out}
-        yield from (prefix + name for name in beyond if not within_any(prefix + name.rstrip("/"), nested))
+        ignored = store.ignored(names)
+        for name in ignored.union(review.snapshots[number].left_out):
+            if not within_any(prefix + name.rstrip("/"), nested):
+                yield prefix + name, name in ignored
 
 
 def _is_large(path: Path) -> bool:

@@ -2,11 +2,13 @@
 
 Its scripts name their interpreter by its full path, and `activate` names the environment. Inside, that path
 leads to the copy. Outside it leads to the user's own, which the copy's `pip` would then change.
+An editable install names the user's sources in the same way, so a hook in the environment redirects those.
 """
 
 import os
 import re
 import shlex
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from agentdeck.system.nofollow import read_regular, replace_file
 from agentdeck.system.programs import is_environment
 
 _MAX_SCRIPT_BYTES = 1 << 20
+_HOOK = "zzz_agentdeck"  # Python reads `.pth` files in the order of their names
 # Installers write the second form if the path is long, or has a space.
 _STARTS = (
     re.compile(r"""#!/bin/sh\n'''exec' ["']?(/.+?)/(p[\w.]+)["']?((?: -\w+)*) "\$0" "\$@"\n' '''\n"""),
@@ -33,14 +36,34 @@ _IF_OUTSIDE = {
 }
 
 
+def environments_in(directory: Path) -> Iterator[Path]:
+    """It may be one, or keep several, as tox, nox and pixi do."""
+    return filter(is_environment, (directory, *directory.glob("*"), *directory.glob("envs/*")))
+
+
 def relocate(origin: Path, copy: Path) -> None:
-    """For one environment, or for a directory of them as tox, nox and pixi keep."""
-    for environment in (copy, *copy.glob("*"), *copy.glob("envs/*")):
-        if is_environment(environment):
-            users_bin = os.path.realpath(origin / environment.relative_to(copy) / "bin")
-            for script in list(environment.glob("bin/*")):
-                with suppress(OSError):  # a link is not followed
-                    _rewrite(script, users_bin)
+    for environment in environments_in(copy):
+        users_bin = os.path.realpath(origin / environment.relative_to(copy) / "bin")
+        for script in list(environment.glob("bin/*")):
+            with suppress(OSError):  # a link is not followed
+                _rewrite(script, users_bin)
+
+
+def redirect_editables(environment: Path, worktrees: Mapping[str, str]) -> None:
+    """`worktrees` are by the paths of their checkouts."""
+    hook = Path(__file__).with_name("editable_hook.py.txt").read_text()
+    # Python may read a virtualenv's `.pth` files twice, so the hook is run anew each time.
+    files = {
+        f"{_HOOK}.py": hook.replace("WORKTREES = {}", f"WORKTREES = {dict(worktrees)!a}"),
+        f"{_HOOK}.pth": f"import sys, {_HOOK}; del sys.modules[{_HOOK!r}]\n",
+    }
+    for packages in environment.glob("lib/*/site-packages"):
+        for name, text in files.items():
+            with suppress(OSError):
+                if read_regular(packages / name, _MAX_SCRIPT_BYTES) == text.encode():
+                    continue
+            with suppress(OSError):
+                replace_file(packages / name, text.encode(), 0o644)
 
 
 def _rewrite(script: Path, users_bin: str) -> None:
@@ -50,7 +73,7 @@ def _rewrite(script: Path, users_bin: str) -> None:
     old = new = os.fsdecode(read_regular(script, _MAX_SCRIPT_BYTES))
     if script.name in _IF_OUTSIDE:
         line = _IF_OUTSIDE[script.name].format(shlex.quote(str(script.parents[1])))
-        new = _NAMES_ITSELF.sub(lambda match: match[0] + line, old)
+        new = old if line in old else _NAMES_ITSELF.sub(lambda match: match[0] + line, old)
     for pattern in _STARTS:
         if (start := pattern.match(old)) and os.path.realpath(start[1]) == users_bin:
             new = _BESIDE_ITSELF % (start[2], start[3]) + old[start.end() :]

@@ -39,6 +39,7 @@ class Workspace:
         self.private = record.private
         self.position, self.prefix = record.position, record.prefix
         self.setup_due = state / "setup-due"  # exists until the set-up command has succeeded or been skipped
+        self.setup_done = state / "setup-done"  # from then on
 
     @classmethod
     def create(

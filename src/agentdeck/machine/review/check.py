@@ -5,15 +5,18 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
-from agentdeck.api.agent import Agent
+from agentdeck.api.agent import Agent, AgentRecord
 from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.evidence import Check
 from agentdeck.api.mounts import CommandMounts
 from agentdeck.api.protocol import control
 from agentdeck.api.review import Review
 from agentdeck.api.text import printable
+from agentdeck.api.work import name_list
 from agentdeck.config.load import load_config
 from agentdeck.git.command import GitError
 from agentdeck.git.hooks.sandboxed import scratch_directory
@@ -22,8 +25,11 @@ from agentdeck.git.review.changes import changed_paths
 from agentdeck.git.review.joint import pairs
 from agentdeck.git.review.result_copy import ResultCopy
 from agentdeck.git.review.reviewer import Reviewer
+from agentdeck.git.worktree.dependencies import is_dependency
+from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.link.connection import Connection
 from agentdeck.machine.control import connect
+from agentdeck.machine.trash.regenerable import is_regenerable_directory, is_regenerable_file
 from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes, read_notes
 from agentdeck.system.nofollow import closing_fd
@@ -53,6 +59,28 @@ def check_command(agent: Agent) -> str:
     )
 
 
+def _belongs_in_the_check(parts: Sequence[AgentRecord], workspace: Workspace, name: str) -> bool:
+    """Whether an ignored entry would be there after the landing too: the user has it, or a tool makes it.
+
+    A source file that git happens to ignore would let the check pass on work that is broken once it lands.
+    """
+    part, path = parts[workspace.position], workspace.worktree / name
+    if is_dependency(path) or (part.checkout and os.path.lexists(Path(part.checkout, name))):
+        return True
+    settings = load_config(Path(part.repo)).worktree
+    patterns = (os.path.normpath(each).split("/") for each in (*settings.reuse, *settings.copy))
+    if any(all(map(fnmatchcase, name.split("/"), pattern)) for pattern in patterns):
+        return True
+    with suppress(OSError):
+        siblings = os.listdir(path.parent)
+        if is_regenerable_file(path.name, siblings) or (
+            path.is_dir() and is_regenerable_directory(path.name, os.listdir(path), siblings)
+        ):
+            return True
+        return path.lstat().st_mtime <= workspace.setup_done.stat().st_mtime
+    return False
+
+
 def run_check(
     agent: Agent,
     reviewer: Reviewer,
@@ -73,10 +101,15 @@ def run_check(
             on_line(line.decode(errors="replace").removesuffix("\r"))
 
     with scratch_directory() as scratch:
-        insides = [Path(part.inside) for part in directory.read_record().parts]
-        copy = ResultCopy(reviewer, review, scratch, insides)
+        parts = directory.read_record().parts
+        insides = [Path(part.inside) for part in parts]
+        copy = ResultCopy(reviewer, review, scratch, insides, partial(_belongs_in_the_check, parts))
         run = _run_afresh if directory.read_status().state.ended else _run_beside_agent
         code = run(directory, copy.command_line(command), copy.mounts, collect)
+        if code and copy.left_out:
+            said = f"The check ran without these, which git ignores: {name_list(copy.left_out)}."
+            advice = "If it needs one, have the agent commit it, or list it in `reuse` under [worktree]."
+            collect(b"\n" * bool(pending) + f"{said} {advice}\n".encode())
         if pending:
             on_line(pending.decode(errors="replace"))
         if not copy.was_made:

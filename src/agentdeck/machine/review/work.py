@@ -134,7 +134,7 @@ def update_summary(agent: Agent, review: Review | None = None) -> None:
             review = joined(reviewer, for_each(reviewer, Reviewer.review))
         status = directory.read_status()
         old = status.work
-        work = review.in_brief(old.clashes if old and old.head == review.top.head else ())
+        work = review.in_brief(old.clashes if old and old.heads == review.in_brief().heads else ())
         if work != old:
             with closing_fd(directory.take_lock(wait=False)):
                 directory.write_status(replace(status, work=work))

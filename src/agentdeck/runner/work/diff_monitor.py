@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agentdeck.api.agent import State, Status
 from agentdeck.api.clashes import rivals_of
 from agentdeck.api.errors import UserError
@@ -14,13 +16,14 @@ from agentdeck.api.protocol.control import LastReview
 from agentdeck.api.review import Review, Snapshots
 from agentdeck.api.work import Clash, Work
 from agentdeck.git.review.clashes import find_clashes
-from agentdeck.git.review.joint import for_each, joined
+from agentdeck.git.review.joint import for_each, joined, pairs
 from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.review.target import default_target
 from agentdeck.git.shared_sandbox import sharing_sandboxes
 from agentdeck.git.snapshots.checkpoints import save_checkpoint
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.link.values import pack
+from agentdeck.runner.work.environments import relocate_environments
 from agentdeck.runner.work.watch import WorktreeWatch
 from agentdeck.store.agent_dir import AgentDir, list_agents
 from agentdeck.system.causes import cause_of
@@ -135,6 +138,8 @@ class DiffMonitor:
         """
         try:
             reviewer = Reviewer(*self.workspaces)
+            if label or not self.work:
+                relocate_environments(self._directory.read_record(), reviewer)
             states = dict(zip(reviewer.parts, for_each(reviewer, Reviewer.snapshots), strict=True))
             if label:
                 first, *others = states.values()
@@ -145,7 +150,7 @@ class DiffMonitor:
                 reviewer, for_each(reviewer, lambda each: each.review(states[each]))
             )
             self._directories = [unignored_directories(*each) for each in states.items()] if watching else []
-            return review.in_brief(self._find_clashes(reviewer, review.each[0])), self._directories
+            return review.in_brief(self._find_clashes(reviewer, review)), self._directories
         except Exception as error:  # nothing here is worth the agent's life
             self._review = None
             if not isinstance(error, UserError | OSError):
@@ -157,18 +162,23 @@ class DiffMonitor:
         known, self._clashes = self._clashes, {}
         if not review.ahead or review.landed:
             return []
-        rivals = rivals_of(self._directory.read(), list_agents()[0])
-        # Their branches, since a status lags: of two agents that commit at once, one has to see both.
-        branches = [f"refs/heads/{rival.record.branch}" for rival in rivals]
-        tips = reviewer.checkout.repository_git.refs(*branches) if rivals else {}
-        pairs = [
-            (review.top.head, rival.record.name, tips[branch])
-            for rival, branch in zip(rivals, branches, strict=True)
-            if branch in tips
-        ]
-        unknown = {name: tip for head, name, tip in pairs if (head, name, tip) not in known}
-        found = {clash.name: clash for clash in find_clashes(reviewer.store, review, unknown)}
-        self._clashes = {pair: known[pair] if pair in known else found.get(pair[1]) for pair in pairs}
+        agent = self._directory.read()
+        rivals = [part for rival in rivals_of(agent, list_agents()[0]) for part in rival.record.parts]
+        for record, (each, part) in zip(agent.record.parts, pairs(reviewer, review), strict=False):
+            if not part.ahead or part.landed:
+                continue
+            # Their branches, since a status lags: of two agents that commit at once, one has to see both.
+            names = {
+                f"refs/heads/{rival.branch}": rival.name for rival in rivals if rival.repo == record.repo
+            }
+            tips = each.checkout.repository_git.refs(*names) if names else {}
+            keys = [(part.top.head, name, tips[branch]) for branch, name in names.items() if branch in tips]
+            unknown = {name: tip for head, name, tip in keys if (head, name, tip) not in known}
+            found = {
+                clash.name: replace(clash, repo=record.repo if part.prefix else "")
+                for clash in find_clashes(each.store, part, unknown)
+            }
+            self._clashes |= {key: known[key] if key in known else found.get(key[1]) for key in keys}
         return list(filter(None, self._clashes.values()))
 
 

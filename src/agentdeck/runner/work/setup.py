@@ -55,7 +55,7 @@ class Setup:
                     os.close(self._slave)
                     return code
                 with suppress(OSError):  # then it is set up once more at its next start
-                    due.unlink()
+                    due.replace(due.with_name("setup-done")).touch()
             agent = self._start_agent(self._slave)
         except ProgramNotStarted as error:
             self._terminal.show(f"{error}\n")

@@ -32,7 +32,7 @@ class _ClashCache:
 
     def follow(self, agents: Sequence[Agent]) -> None:
         commits: list[object] = [
-            (agent.key, work.head, work.landed, work.clashes)
+            (agent.key, work.heads, work.landed, work.clashes)
             for agent in agents
             if (work := agent.status.work)
         ]
