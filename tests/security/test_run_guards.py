@@ -5,6 +5,7 @@ import shlex
 import shutil
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -51,6 +52,36 @@ def test_in_a_subdirectory_git_finds_its_way_but_reads_no_stash_unasked(world, c
     assert done.stdout.split() == world.outside(script, sub).output.split()[:2]
     world.configure(f'[sandbox.files]\nread = ["{world.repo}"]\n')
     assert "CANARY" in world.ok("run", "--no-ask", "-c", script, cwd=sub)
+
+
+@pytest.mark.parametrize("checkout", ["main", pytest.param("linked", marks=pytest.mark.full)])
+def test_at_the_top_git_works_but_has_no_content_of_a_stash(world, checkout):
+    top = world.repo if checkout == "main" else world.home / "linked"
+    git(world.repo, "worktree", "add", "--detach", world.home / "linked")
+    world.outside(
+        """git commit -q --allow-empty -m Own; git notes add -m note
+        echo CANARY-a >.env; git stash -qu; git gc -q; echo CANARY-b >README.md; git stash -q
+        echo staged >new; git add new""",
+        top,
+    )
+    ordinary = "git status -s && git diff --cached && git log --all --format='%H %N' && git stash list"
+    assert world.ok("run", "-c", ordinary, cwd=top) == world.outside(ordinary, top).output
+    search = "git cat-file --batch-all-objects --batch | grep -ac CANARY || :"
+    assert world.ok("run", "-c", search, cwd=top) == "0\n"
+    assert world.outside(search, top).output == "2\n"
+
+
+@pytest.mark.full
+def test_with_a_stash_a_commit_during_the_run_arrives_and_a_grant_opens_the_stash(world):
+    world.outside("echo CANARY >README.md; git stash -q")
+    script = "touch started; until git log -1 2>/dev/null | grep Later; do sleep 0.1; done"
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(world.ok, "run", "-c", script)
+        eventually((world.repo / "started").exists)
+        git(world.repo, "commit", "--allow-empty", "-m", "Later")
+        assert "Later" in running.result()
+    world.configure(f'[sandbox.files]\nread = ["{world.repo}/.git"]\n')
+    assert "CANARY" in world.ok("run", "git", "show", "stash:README.md")
 
 
 def test_a_file_given_as_input_cannot_be_opened_for_writing(world):

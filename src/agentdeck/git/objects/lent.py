@@ -36,8 +36,8 @@ def lend_refs(checkout: Checkout, refs: Mapping[str, str]) -> None:
     _lend(checkout, {checkout.record.start, *refs.values()}, shared)
 
 
-def lend_commit(checkout: Checkout, commit: str) -> None:
-    _lend(checkout, {commit}, None)
+def lend_commit(checkout: Checkout, *commits: str) -> None:
+    _lend(checkout, set(commits), None)
 
 
 def lent_tips(checkout: Checkout) -> set[str]:

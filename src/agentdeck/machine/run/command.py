@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from agentdeck.api.agent import AgentRecord, Backend
+from agentdeck.api.mounts import Bind
 from agentdeck.machine.run.ending import clear_up, clear_up_killed, save_baselines
 from agentdeck.machine.run.warden import Warden
 from agentdeck.security.workdir.guard import make_placeholders
@@ -56,8 +57,16 @@ def run_in_sandbox(
         directory = agent_dir_for(plan.repo, record.name)
 
         async def run() -> int:
+            if not (repository := plan.repository_with_stashes()):
+                return await run_with([])
+            from agentdeck.machine.run.stashes import without_stashes
+
+            with without_stashes(repository, directory.path / "unstashed") as binds:
+                return await run_with(binds)
+
+        async def run_with(over_git: Sequence[Bind]) -> int:
             surveys = [warden.survey(root) for root in plan.guarded]
-            spec = plan.spec(directory, record, surveys, ask=ask)
+            spec = plan.spec(directory, record, surveys, over_git, ask=ask)
             save_baselines(directory, [baseline for baseline, _ in surveys])
             for baseline, _ in surveys:
                 make_placeholders(baseline)

@@ -12,6 +12,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.config.load import load_config
 from agentdeck.config.schema import Config
+from agentdeck.git.command import Git
 from agentdeck.git.repository import Repository
 from agentdeck.machine.preflight import project_warnings
 from agentdeck.runner.spec import build_spec
@@ -94,11 +95,29 @@ class Plan:
         }
         return [path for path in projects if not is_too_wide(path) and projects.isdisjoint(path.parents)]
 
+    def repository_with_stashes(self) -> Repository | None:
+        """If the command could otherwise read them unasked. An srt policy means it to read all files."""
+        repository, files = self._repository, self._config.sandbox.files
+        if not repository or repository.checkout != self._top or self._has_policy:
+            return None
+        git_dir = repository.common_dir
+        granted = set(files.read + files.write).difference(self._read_only_workdir(self._config))
+        if within_any(str(git_dir), granted) or within_any(
+            f"{git_dir}/objects", spellings(files.hide + files.deny)
+        ):
+            return None
+        # Without a trace of one, git need not be asked.
+        may_have = any(
+            os.path.exists(git_dir / name) for name in ("refs/stash", "logs/refs/stash", "reftable")
+        )
+        return repository if may_have and Git(git_dir).commit_of("refs/stash") else None
+
     def spec(
         self,
         directory: AgentDir,
         record: AgentRecord,
         surveys: list[tuple[Baseline, list[str]]],
+        over_git: Sequence[Bind],
         *,
         ask: bool,
     ) -> SandboxSpec:
@@ -109,6 +128,7 @@ class Plan:
         held += map(Path, hard_links_to_configuration(str(self._top)) if self._writable else ())
         git_dirs = self._git_directories_outside()
         binds = [Bind(place, place) for git_dir in git_dirs for place in self._shown_of(git_dir)]
+        binds += over_git
         for baseline, _ in surveys:
             if self._writable:
                 for path in filter(None, [*files.read_only, self._policy_file]):
