@@ -1,6 +1,7 @@
 """A prompt says that a file holds secrets, and they are masked once the agent has them."""
 
 import json
+import time
 
 import pytest
 
@@ -35,6 +36,33 @@ def test_a_file_under_a_grant_for_its_directory_is_masked_too(world):
     assert request["command"].endswith("password: '[secret password]'")
     world.ok("deny", request["id"])
     assert "CANARY" in asking.communicate()[0]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("reader", ["grep -r password .", "cat */*"])
+def test_the_secrets_of_many_files_that_one_program_opens_are_masked(world, reader):
+    for number in range(400):
+        file = world.write(f"notes/many/{number}.yml", f"password: CANARY-{number:03}x\n")
+    world.idle("a")
+    world.ok("allow", "a", "--read", world.home / "notes")
+    eventually(lambda: time.time() - file.stat().st_ctime > 1.1, "the gate to take its shortcuts")
+    assert world.inside("a", f"cd ~/notes; {reader} >/tmp/found").output == ""
+
+    def last_command():
+        assert world.inside("a", "env true $(cut -d' ' -f2 /tmp/found)").code == 0
+        return [each["argv"] for each in world.trace("a") if each.get("argv", [""])[0] == "true"][-1]
+
+    eventually(lambda: last_command()[1:] == ["[secret password]"] * 400, "all to be masked")
+
+
+def test_a_later_search_masks_no_plain_word_and_sees_a_change(tmp_path):
+    path, redactor = tmp_path / "db.yml", Redactor()
+    secrets = FileSecrets(redactor, lambda _: False)
+    for value in ("CANARY-one1", "CANARY-two2"):
+        path.write_text(f"db_password: postgres\napi_token: {value}\n")
+        assert redactor.redact(value) == value
+        secrets.learn_later(str(path))
+        eventually(lambda value=value: redactor.redact(f"postgres {value}") == "postgres [secret api_token]")
 
 
 def test_the_agent_cannot_have_words_of_its_choice_masked(tmp_path):

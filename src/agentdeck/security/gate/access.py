@@ -29,6 +29,9 @@ class GatePolicy(Protocol):
     def check(self, access: Access) -> Ruling | None:
         """The standing answer, if there is one."""
 
+    def opened_unchecked(self, path: str) -> None:
+        """A file has been opened for reading by a shortcut, under an earlier ruling."""
+
     def hold(self, access: Access, done: Callable[[Ruling], None]) -> Callable[[], object]:
         """Asks the user. Returns a function that withdraws the question."""
 

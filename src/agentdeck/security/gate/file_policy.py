@@ -90,7 +90,7 @@ class FilePolicy:
         return _program(self._sandbox.processes.by_host_pid(thread)) in (*_LISTERS, *_SEARCHERS, *_COPIERS)
 
     def _learn_secrets(self, access: Access) -> None:
-        """But not those of every file that a search or a copy of a tree passes."""
+        """A search, a copy of a tree and a large build do not wait for that."""
         if self._secrets.is_worth_searching(access.thread):
             asker = self._sandbox.processes.by_host_pid(access.thread)
             is_passing = (
@@ -100,6 +100,11 @@ class FilePolicy:
             )
             if not is_passing:
                 self._secrets.learn(access.path)
+                return
+        self._secrets.learn_later(access.path)
+
+    def opened_unchecked(self, path: str) -> None:
+        self._secrets.learn_later(path)
 
     def _is_writable(self, path: str) -> bool:
         return self.current.allows(AccessKind.WRITE, path)

@@ -90,6 +90,8 @@ class Shortcuts:
                 os.close(descriptor)
                 return None
             node.content = version
+            if node.checked_as:
+                self._gate_policy.opened_unchecked(node.checked_as)
             if status.st_size > _MAX_SENT_AHEAD or not self._cache.fill(node, descriptor, status.st_size):
                 how = wire.NO_FLUSH
         return files.add(descriptor, node, _READ, node.checked_as, self._policy), how
