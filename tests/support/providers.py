@@ -24,7 +24,7 @@ from tests.support import model_server
 HOSTS = (
     *("localhost", "*.example.test", "*.anthropic.com", "*.claude.com", "*.openai.com", "chatgpt.com"),
     *("*.googleapis.com", "*.x.ai", "openrouter.ai", "api.github.com", "*.githubcopilot.com"),
-    *("github.com", "*.kimi.com", "*.pi.dev"),
+    *("github.com", "*.kimi.com", "*.pi.dev", "opencode.ai"),
 )
 GITHUB_TOKEN = "gho_CANARY0123456789"
 _WEBSOCKET_SALT = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
@@ -158,6 +158,7 @@ class _Handler(model_server.ModelHandler):
             if "refresh_token" in fields:
                 server.refreshes.append(fields["refresh_token"])
             is_valid = fields.get("refresh_token") == server.refresh_token or fields.get("code") == "good"
+            is_valid |= fields.get("device_code") == "d"
             scope = "user:inference chatgpt.tokens.use.direct"
             answer = server.issue(scope) if is_valid else {"error": "invalid_grant"}
         server.may_answer.wait()
@@ -171,14 +172,18 @@ class _Handler(model_server.ModelHandler):
         """The start of GitHub's device flow."""
         codes = {"device_code": "d", "user_code": "ABCD-1234", "expires_in": 900, "interval": 1}
         page = "https://github.com/login/device"
-        self._send(200, "application/json", json.dumps(codes | {"verification_uri": page}))
+        pages = {"verification_uri": page, "verification_uri_complete": page}
+        self._send(200, "application/json", json.dumps(codes | pages))
 
     def _at_access_token(self, _):
         answer = {"access_token": GITHUB_TOKEN, "token_type": "bearer", "scope": "read:user"}
         self._send(200, "application/json", json.dumps(answer))
 
     def _at_user(self, _):
-        self._send(200, "application/json", '{"login": "me"}')
+        self._send(200, "application/json", '{"login": "me", "id": "me", "email": "me@example.test"}')
+
+    def _at_orgs(self, _):
+        self._send(200, "application/json", '[{"id": "shop", "name": "Shop"}]')
 
     def _at_echo(self, _):
         """Repeats the request's headers in one of its own, and in its body, a few bytes to a chunk."""

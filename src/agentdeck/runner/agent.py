@@ -145,12 +145,12 @@ class AgentRunner:
 
     def _logins_in_step(self) -> AbstractContextManager[object]:
         """Once the private home is filled, and before the agent runs."""
-        enforcer, home = self._session.enforcer, self._sandbox.spec.private_home
+        enforcer, spec = self._session.enforcer, self._sandbox.spec
         keyring = enforcer.network.keyring
         if not keyring or not (self._profile.logins or keyring.tokens.issuers):
             return nullcontext()
         own_file = self._directory.path / "logins.json"
-        watcher = LoginWatcher(self._profile, home, own_file, keyring, enforcer.approvals)
+        watcher = LoginWatcher(self._profile, spec, own_file, keyring, enforcer.approvals, self._session)
         return closing(watcher)
 
     def _describe(self, request: Request) -> Request:

@@ -11,15 +11,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from agentdeck.api.agent import NoticeCode
 from agentdeck.api.requests import AccessKind, Ruling, Verdict
 from agentdeck.config.profile import Profile
 from agentdeck.profiles.login_files import LoginFiles, StoredLogin, is_plain, logins_of
+from agentdeck.runner.tokens_inside import TokensInside
 from agentdeck.security.approvals import Approvals
 from agentdeck.security.credentials.keyring import Keyring
 from agentdeck.security.credentials.refresh import OwnLogin, Refresher, turn_at
 from agentdeck.security.credentials.tokens import PLACEHOLDER
 from agentdeck.security.network.gateway import Unreachable
 from agentdeck.security.policy.events import Question
+from agentdeck.security.spec import Observer, SandboxSpec
 from agentdeck.system.linux.inotify import Change, Watcher
 from agentdeck.system.nofollow import closing_fd, make_dirs
 from agentdeck.system.throttle import Throttle
@@ -116,22 +119,35 @@ class LoginSync:
 
 
 class LoginWatcher:
-    """Gives the keyring its logins, and syncs each when one of its two files changes."""
+    """Gives the keyring its logins, and syncs each when one of its two files changes.
+
+    It also tells the user of a lasting token that has got inside.
+    """
 
     def __init__(
-        self, profile: Profile, private_home: Path, own_file: Path, keyring: Keyring, approvals: Approvals
+        self,
+        profile: Profile,
+        spec: SandboxSpec,
+        own_file: Path,
+        keyring: Keyring,
+        approvals: Approvals,
+        observer: Observer,
     ) -> None:
         def record(file: Path, allowed: bool, reason: str) -> None:
             _record(approvals, file, allowed, reason)
             self._next_sync.request()  # in case it could not be saved
 
-        logins = logins_of(profile, private_home)
+        logins = logins_of(profile, spec.private_home)
         keyring.logins = refresher = Refresher(logins, keyring.tokens.issuers, own_file, record)
         self._logins = [LoginSync(files, refresher, approvals) for files in logins]
-        self._names = {path.name for files in logins for path in (files.inside, files.outside)}
+        self._inside = TokensInside(profile, spec.private_home, spec.seeds)
+        self._observer = observer
+        self._told: str | None = None
+        self._names = {path.name for path in (*self._inside.files, *(files.outside for files in logins))}
         self._next_sync = Throttle(self._sync)
         self._watcher = Watcher(self._on_change)
         self._watch()
+        self._tell_of_tokens_inside()
 
     def close(self) -> None:
         self._next_sync.cancel()
@@ -142,9 +158,10 @@ class LoginWatcher:
 
     def _watch(self) -> None:
         try:
-            for login in self._logins:
-                with closing_fd(make_dirs(login.files.inside.parent)) as inside:
+            for directory in {file.parent for file in self._inside.files}:
+                with closing_fd(make_dirs(directory)) as inside:
                     self._watcher.watch(inside)
+            for login in self._logins:
                 with (
                     suppress(FileNotFoundError),
                     closing_fd(os.open(login.files.outside.parent, os.O_PATH)) as outside,
@@ -161,5 +178,13 @@ class LoginWatcher:
         for login in self._logins:
             login.sync()
         self._watch()  # a directory may have been replaced
+        self._tell_of_tokens_inside()
         if any(login.failure for login in self._logins):
             self._next_sync.request(_POLL_SECONDS)
+
+    def _tell_of_tokens_inside(self) -> None:
+        """The notice stays if the token is deleted, since the agent may have kept it."""
+        if (notice := self._inside.notice()) and notice != self._told:
+            self._observer.retract(self._told or "")
+            self._observer.notice(NoticeCode.CREDENTIALS, notice)
+            self._told = notice
