@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentdeck.api.requests import AccessKind, Grant, Scope
-from agentdeck.security.gate.mirror import Held, Mirror
+from agentdeck.security.gate.checks import Held
+from agentdeck.security.gate.mirror import Mirror
 from agentdeck.security.gate.wire import ROOT_NODE, SET_MODE, Op, Request
 from agentdeck.security.policy.boundaries import Boundaries
 from agentdeck.security.policy.rules import Policy

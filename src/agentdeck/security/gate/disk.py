@@ -9,6 +9,7 @@ from agentdeck.system.linux.libc import last_error
 from agentdeck.system.linux.openat2 import nofollow_opener
 from agentdeck.system.nofollow import closing_fd, open_nofollow
 
+PERMISSION_BITS = 0o1777  # never setuid or setgid
 CAUTIOUS = os.O_NONBLOCK | os.O_NOCTTY  # a file may have become a FIFO or a device since it was looked up
 
 _open_itself = nofollow_opener(os.O_PATH | os.O_NOFOLLOW)
@@ -67,11 +68,11 @@ def unlink(path: str) -> None:
         os.unlink(name, dir_fd=parent)
 
 
-def copy(source: int, destination: int, permitted_mode: int) -> None:
+def copy(source: int, destination: int) -> None:
     while os.sendfile(destination, source, None, 1 << 30):
         pass
     status = os.fstat(source)
-    os.chmod(destination, status.st_mode & permitted_mode)
+    os.chmod(destination, status.st_mode & PERMISSION_BITS)
     os.utime(destination, ns=(status.st_atime_ns, status.st_mtime_ns))
     os.fsync(destination)
 

@@ -7,6 +7,7 @@ import errno
 import fcntl
 import itertools
 import os
+import stat
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -20,6 +21,7 @@ from agentdeck.security.gate.nodes import Identity, Node, identity_of
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.policy.rules import Policy
 from agentdeck.system.linux.libc import syscall
+from agentdeck.system.nofollow import open_nofollow
 
 MAX_OPEN_FILES = 4096  # they are the runner's descriptors
 
@@ -54,6 +56,15 @@ class OpenFiles:
         self._unwritten: dict[Node, list[tuple[int, int, bytes]]] = {}  # while pages are being written out
         self.handles = itertools.count(1)
         self.by_handle: dict[int, OpenFile] = {}
+
+    def open_regular(self, path: str, flags: int, mode: int = 0) -> int:
+        if len(self.by_handle) >= MAX_OPEN_FILES:
+            raise disk.error(errno.ENFILE)
+        descriptor = open_nofollow(path, flags | disk.CAUTIOUS, mode & disk.PERMISSION_BITS)
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise disk.error(errno.ESTALE)
+        return descriptor
 
     def add(self, descriptor: int, node: Node, kind: AccessKind, path: str | None, policy: Policy) -> int:
         handle = next(self.handles)

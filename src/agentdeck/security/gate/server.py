@@ -25,8 +25,9 @@ from agentdeck.api.requests import Ruling
 from agentdeck.security.gate import wire
 from agentdeck.security.gate.access import Access, GatePolicy
 from agentdeck.security.gate.cache import KernelCache
+from agentdeck.security.gate.checks import Held
 from agentdeck.security.gate.detours import LOCKING, Detour, Detours
-from agentdeck.security.gate.mirror import Held, Mirror
+from agentdeck.security.gate.mirror import Mirror
 from agentdeck.security.gate.open_files import Later
 from agentdeck.security.gate.places import Places
 from agentdeck.security.gate.wire import Op
