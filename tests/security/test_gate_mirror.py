@@ -230,3 +230,20 @@ def test_no_file_becomes_setuid(home):
     with gate_with(home, [(WRITE, "docs")]) as gate:
         gate.chmod("docs/a", 0o6755)
         assert (gate.root / "docs/a").stat().st_mode & 0o7777 == 0o755
+
+
+def test_opening_a_deleted_file_again_counts_among_the_open_files(home, monkeypatch):
+    with gate_with(home, [(READ, "docs")]) as gate:
+        node = gate.node("docs/a")
+        gate.call(Op.OPEN, node, os.O_RDONLY)
+        (gate.root / "docs/a").unlink()
+
+        def reopen():
+            with suppress(OSError):  # the kernel is first sent to look for its name
+                gate.call(Op.OPEN, node, os.O_RDONLY)
+            return gate.call(Op.OPEN, node, os.O_RDONLY)
+
+        assert reopen()
+        monkeypatch.setattr("agentdeck.security.gate.open_files.MAX_OPEN_FILES", 2)
+        with pytest.raises(OSError, match="Too many open files"):
+            reopen()

@@ -314,7 +314,7 @@ class Mirror:
         place = Place(file.path or "", None if file.path else "")
         self._checks.need(kind, place, "change" if kind is WRITE else "read")
         self._told_stale = None
-        descriptor = os.open(by_descriptor(file.descriptor), flags & _PASSED_FLAGS)
+        descriptor = self._files.open_again(file, flags & _PASSED_FLAGS)
         return self._keep_open(descriptor, node, kind, place, 0)
 
     def _keeps_content(self, node: Node, status: os.stat_result) -> bool:

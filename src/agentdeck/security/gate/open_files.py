@@ -58,13 +58,20 @@ class OpenFiles:
         self.by_handle: dict[int, OpenFile] = {}
 
     def open_regular(self, path: str, flags: int, mode: int = 0) -> int:
-        if len(self.by_handle) >= MAX_OPEN_FILES:
-            raise disk.error(errno.ENFILE)
+        self._need_room()
         descriptor = open_nofollow(path, flags | disk.CAUTIOUS, mode & disk.PERMISSION_BITS)
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)
             raise disk.error(errno.ESTALE)
         return descriptor
+
+    def open_again(self, file: OpenFile, flags: int) -> int:
+        self._need_room()
+        return os.open(disk.by_descriptor(file.descriptor), flags)
+
+    def _need_room(self) -> None:
+        if len(self.by_handle) >= MAX_OPEN_FILES:
+            raise disk.error(errno.ENFILE)
 
     def add(self, descriptor: int, node: Node, kind: AccessKind, path: str | None, policy: Policy) -> int:
         handle = next(self.handles)
