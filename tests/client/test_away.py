@@ -141,14 +141,16 @@ def test_a_shallow_clone_and_a_subdirectory(world, other):
 def test_the_form_starts_an_agent_there_and_its_card_is_answered_there(world, other):
     commit(world.repo, "requirements.txt", "requests\n")
     world.configure('default_agent = "shell"\n')
+    other.flowing.clear()
     with Tmux.dashboard(world, size=(150, 44)) as tmux:
         tmux.command("c")
         tmux.type("echo hello >a.txt")
         tmux.see("Machine", "branch")
         tmux.press("Tab", "Tab", "Tab", "Right")
         tmux.see("big, with its own agents", "Keys")
-        world.ok("machine", "ls")  # by then, the dashboard has connected too
         tmux.press("Enter")
+        tmux.see("Connecting to big")
+        other.flowing.set()
         (card,) = eventually(world.cards, tmux.screen)
         eventually(lambda: "+hello" in world.run("diff", card["name"]).stdout)
         tmux.command("i")

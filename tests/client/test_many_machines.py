@@ -2,15 +2,19 @@
 
 import json
 import threading
+import time
 
 import pytest
+from msgspec.structs import replace
 
 from agentdeck.api import attention
 from agentdeck.api.agent import State
+from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind, Request
 from agentdeck.cli.arguments import names_starting
-from agentdeck.client import registry, remote
+from agentdeck.client import fleet, registry, remote
 from agentdeck.client.fleet import Fleet
+from agentdeck.link.channels import SILENT_SECONDS
 from agentdeck.machine.local import LocalMachine
 from tests.support.mock_machine import agent
 from tests.support.servers import read_all
@@ -84,3 +88,43 @@ def test_completion_and_local_commands_ask_no_other_machine(world, mock_machine,
         assert world.ok() == "plain,remote\n"
     assert not asked
     assert json.loads(world.ok("machine", "ls", "--json"))[0]["state"] == "slow" and asked
+
+
+def test_a_person_waits_for_a_silent_machine_only_as_long_as_it_usually_takes(
+    home, mock_machine, monkeypatch
+):
+    def stale():
+        return [each.stale for each in Fleet(LocalMachine()).list_promptly().agents]
+
+    monkeypatch.setattr(remote, "_LEAST_PATIENCE", 3600)
+    monkeypatch.setattr(remote, "_MOST_PATIENCE", 3600)
+    monkeypatch.setattr(fleet, "_look_in_background", lambda _: None)
+    big = mock_machine()
+    big.agents = [agent()]
+    registry.remember("big", registry.LastHeard(connecting_seconds=60))
+    assert stale() == [False]
+    registry.remember("big", replace(registry.recall("big"), connecting_seconds=0.01))
+    big.raw = read_all
+    began = time.monotonic()
+    assert stale() == [True]
+    assert time.monotonic() - began < SILENT_SECONDS  # it did not wait for the link to give up
+
+
+def test_a_queued_message_that_is_cut_off_and_repeated_arrives_once(world, mock_machine):
+    def queue_message(text, message_id, **_):
+        is_new = message_id not in arrived
+        arrived[message_id] = text
+        if is_new and len(arrived) == 1:
+            big.cut()
+        return is_new
+
+    def send():
+        client = Fleet(LocalMachine())
+        return client.queue_message(client.find_agent("a@big", world.repo), "Go on", own_words=True)
+
+    big, arrived = mock_machine(), {}
+    big.agents, big.queue_message = [agent()], queue_message
+    with pytest.raises(UserError, match="cannot arrive twice"):
+        send()
+    assert not send() and len(arrived) == 1
+    assert send() and len(arrived) == 2  # once it is confirmed, the same words are another message

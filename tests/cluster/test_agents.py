@@ -75,6 +75,38 @@ def test_from_new_to_rm_and_back(world, cluster):
     assert inside(world, "a", "cat notes.local") == "kept\n"
 
 
+def test_lasting_answers_reach_running_stopped_and_new_agents(world, cluster):
+    def asked(name):
+        return eventually(lambda: [each for each in world.inbox() if each["name"] == name])[0]
+
+    cluster.added()
+    (world.repo / "requirements.txt").write_text("requests\n")
+    git(world.repo, "add", ".")
+    git(world.repo, "commit", "-qm", "Add a dependency")
+    with Site("one", address=cluster.node_address) as one, Site("two", address=cluster.node_address) as two:
+        hosts = [f"{cluster.node_address}:{site.port}" for site in (one, two)]
+        script = f"curl -s {hosts[0]}; curl -s {hosts[1]}; echo READY; sleep infinity"
+        for name in ("asked", "running", "stopped"):
+            world.new(name, script, *ON)
+        world.ok("stop", "stopped")
+        world.ok("approve", eventually(world.cards)[0]["id"], "--off", "pypi.org:443")
+        asked("running")
+        world.ok("approve", asked("asked")["id"], "--scope", "always")
+        eventually(lambda: asked("asked")["target"] == hosts[1])
+        world.ok("approve", asked("asked")["id"], "--scope", "project")
+        world.ok("resume", "stopped")
+        world.new("new", script, *ON)
+        for name in ("asked", "running", "stopped", "new"):
+            world.see(name, "onetwoREADY")
+        assert not world.cards() and hosts[0] not in world.config.read_text()
+
+        (always,) = world.config.parent.glob("clusters/*/always.toml")
+        always.unlink()
+        world.ok("stop", "asked")
+        world.ok("resume", "asked")
+        assert asked("asked")["target"] == hosts[0]
+
+
 def test_rm_deletes_nothing_that_it_could_not_save(world, cluster):
     cluster.added()
     world.new("a", COMMIT, *ON)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from agentdeck.api.card import Entry
 from agentdeck.api.relative import Where
 
 TICKET = r"[0-9a-f]{16}"
@@ -43,6 +44,13 @@ class Kit(Struct, frozen=True, kw_only=True):
     settings: str = ""  # in the form of `config.toml`
     trusted: str | None = None  # the digest of the project's settings file, if the user trusts it
     agent: AgentSettings | None = None
+
+
+class Answers(Struct, frozen=True):
+    """The user's lasting answers for a project, which a pod cannot keep for the next one."""
+
+    settings: str  # in the form of `config.toml`
+    card: tuple[Entry, ...]
 
 
 class Carried(Struct, frozen=True, kw_only=True):

@@ -14,7 +14,7 @@ from typing import Protocol
 
 from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
 from agentdeck.api.card import Entry as CardEntry
-from agentdeck.api.carrying import Kit, Place, WorkThere
+from agentdeck.api.carrying import Answers, Kit, Place, WorkThere
 from agentdeck.api.evidence import Check, Evidence
 from agentdeck.api.fleet import Clock, MachineState
 from agentdeck.api.home import Home, Learned
@@ -149,11 +149,11 @@ class Machine(Protocol):
 
     def queue_message(
         self, agent: Agent, text: str, *, own_words: bool = False, message_id: str | None = None
-    ) -> None:
+    ) -> bool:
         """It is sent once the agent is at rest; if that is stopped, after it is resumed.
 
         Only the user's `own_words` may go to a shell, or to a program whose state is a guess.
-        A call that was cut off can be repeated with the same `message_id`, and counts once.
+        A call that was cut off can be repeated with the same `message_id`. Returns False if that had arrived.
         """
 
     def mark_seen(self, agent: Agent) -> None:
@@ -292,6 +292,9 @@ class Machine(Protocol):
     def open_project(self, place: Place, kit: Kit) -> Path:
         """Makes an empty copy of the repository unless there is one. Returns its directory."""
 
+    def take_answers(self, directory: Path, answers: Answers) -> None:
+        """In place of those that a pod has for that copy."""
+
     def known_commits(self, place: Place, commits: list[str]) -> list[str]: ...
 
     def open_intake(self, place: Place, shallow: list[str]) -> socket.socket:
@@ -319,6 +322,9 @@ class Machines(Machine, Protocol):
 
     def on(self, machine: str | None) -> Machine:
         """For a call that names no agent, such as one about a path."""
+
+    def list_promptly(self) -> Listing:
+        """For a person's eyes. A machine that is slower to connect than usual is shown as last heard."""
 
     def recall_agents(self) -> list[Agent]:
         """Asks no other machine: their agents are as they were last heard."""

@@ -43,7 +43,9 @@ def send(name: str, text: str, enter: bool, queue: bool, keys: bool) -> None:
     if not queue:
         connect().send_text(agent, text, enter=enter, keys=keys)
         return
-    connect().queue_message(agent, text, own_words=True)
+    if not connect().queue_message(agent, text, own_words=True):
+        say(f"{agent.record.name} got this message from the try that was cut off. It is not queued again.")
+        return
     when = "resumed and at rest" if agent.status.state.ended else "at rest"
     say(f"Queued. {agent.record.name} gets it once it is {when}.")
 

@@ -45,6 +45,12 @@ _OUT_OF_REACH = (ErrorCode.UNREACHABLE, ErrorCode.NOT_INSTALLED, ErrorCode.NOT_R
 
 
 class Away(Host):
+    def __init__(
+        self, name: str, far: Machine, await_link: Callable[[Progress], None] = lambda _: None
+    ) -> None:
+        super().__init__(name, far)
+        self._await_link = await_link
+
     @cached_property
     def _here(self) -> Machine:
         from agentdeck.machine.local import LocalMachine
@@ -113,6 +119,7 @@ class Away(Host):
 
         check_branches(requests)
         plans = [start.plan_start(_answered(request)) for request in requests]
+        self._await_link(progress)
         for request, plan in zip(requests, plans, strict=True):
             start.clear_the_way(self.far, plan)
             key_answers.remember_answer(request, plan.record.agent)
@@ -240,6 +247,14 @@ class Away(Host):
         self.exchange(agent, stand_in).send_target(review)
         self._here.ask_to_rebase(stand_in.directory.read(), review)
         return self._deliver(agent, stand_in)
+
+    def queue_message(self, agent: Agent, text: str, *, own_words: bool = False) -> bool:
+        from agentdeck.client.unconfirmed import queue_once
+
+        require_there(agent)
+        return queue_once(
+            agent, text, lambda its: self.far.queue_message(agent, text, own_words=own_words, message_id=its)
+        )
 
     def take_back_messages(self, agent: Agent) -> str:
         texts = [self.far.take_back_messages(agent)]

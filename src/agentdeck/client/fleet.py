@@ -1,6 +1,6 @@
 """All machines as one. A call goes to the machine that its agent is on, and a list joins those of all.
 
-A machine that has fallen silent costs one list a few seconds, and later ones nothing until it is back.
+A machine that has fallen silent costs one list a short wait, and later ones nothing until it is back.
 """
 
 from __future__ import annotations
@@ -158,6 +158,9 @@ class Fleet:
     def list_agents(self) -> Listing:
         return self._join(self._ask_others(lambda machine: machine.list_agents()))
 
+    def list_promptly(self) -> Listing:
+        return self._join(self._ask_others(lambda machine: machine.list_agents(), hurried=True))
+
     def recall_agents(self) -> list[Agent]:
         self.others.read()
         return self._join({}).agents
@@ -239,10 +242,17 @@ class Fleet:
         return [*([ask(self.here, ours)] if ours else []), *_together(asked).values()]
 
     def _ask_others(
-        self, ask: Callable[[Machine], T], *, patient: bool = False, even_silent: bool = False
+        self,
+        ask: Callable[[Machine], T],
+        *,
+        patient: bool = False,
+        hurried: bool = False,
+        even_silent: bool = False,
     ) -> dict[str, T]:
         others = self.others.read().values()
-        answers = _together({other: ask for other in others if even_silent or not other.is_silent}, patient)
+        answers = _together(
+            {other: ask for other in others if even_silent or not other.is_silent}, patient, hurried
+        )
         for other in others:
             if other.line.listeners:  # whoever keeps it connected knows better
                 continue
@@ -263,14 +273,18 @@ def _start(other: RemoteMachine, ask: Callable[[Machine], T], results: dict[str,
     return thread
 
 
-def _together(asked: Mapping[RemoteMachine, Callable[[Machine], T]], patient: bool = False) -> dict[str, T]:
+def _together(
+    asked: Mapping[RemoteMachine, Callable[[Machine], T]], patient: bool = False, hurried: bool = False
+) -> dict[str, T]:
     """The results of those that succeed in time. If `patient`, that is for as long as the link is good."""
     results: dict[str, T] = {}
     threads = {other: _start(other, ask, results) for other, ask in asked.items()}
     started = time.monotonic()
     for other, thread in threads.items():
         while thread.is_alive() and other.line.reach is not Reach.SLOW:
-            if time.monotonic() > started + other.patience and not (patient and other.line.reach is Reach.UP):
+            is_up = other.line.reach is Reach.UP
+            limit = other.usual_connecting if hurried and not is_up else other.patience
+            if time.monotonic() > started + limit and not (patient and is_up):
                 break
             thread.join(_LOOK_SECONDS)
     return {other.name: results[other.name] for other in asked if other.name in results}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agentdeck.api.agent import Agent, Listing
 from agentdeck.api.errors import ErrorCode, Problem, UserError
 from agentdeck.api.fleet import Address, MachineState, Reach
-from agentdeck.api.machine import Machine
+from agentdeck.api.machine import Machine, Progress
 from agentdeck.api.vetting import check_room, size_of, vetted
 from agentdeck.client import cluster, registry, translation
 from agentdeck.client.away import Away
@@ -19,6 +19,7 @@ from agentdeck.client.ssh import serve_command
 from agentdeck.link import calls
 
 _LEAST_PATIENCE, _MOST_PATIENCE = 2.0, 10.0
+_SLACK_SECONDS = 0.3
 
 
 class RemoteMachine:
@@ -34,7 +35,14 @@ class RemoteMachine:
 
     @cached_property
     def machine(self) -> Machine:
-        return cast(Machine, Away(self.name, cast(Machine, self)))
+        return cast(Machine, Away(self.name, cast(Machine, self), self._await_link))
+
+    def _await_link(self, progress: Progress) -> None:
+        """In a dashboard, a call fails at once without a link. A new task is worth the wait."""
+        if self.line.listeners and self.line.reach in (Reach.CONNECTING, Reach.DOWN):
+            progress(f"Connecting to {self.name}.")
+            with suppress(UserError):  # the next call says why
+                self.line.connect()
 
     @property
     def state(self) -> MachineState:
@@ -69,6 +77,11 @@ class RemoteMachine:
     def patience(self) -> float:
         """For how long a list waits for it."""
         return min(_LEAST_PATIENCE + 3 * self._heard.connecting_seconds, _MOST_PATIENCE)
+
+    @property
+    def usual_connecting(self) -> float:
+        """The seconds within which it connects, if it is as quick as the last time."""
+        return min(_SLACK_SECONDS + 1.5 * self._heard.connecting_seconds, self.patience)
 
     @property
     def is_silent(self) -> bool:

@@ -35,9 +35,15 @@ _ANSWER_LISTS = {
 
 
 def remember_answer(
-    kind: AccessKind, target: str, allowed: bool, repo: Path | None, *, listing: bool = False
+    kind: AccessKind,
+    target: str,
+    allowed: bool,
+    repo: Path | None,
+    *,
+    listing: bool = False,
+    file: Path | None = None,
 ) -> None:
-    """Stores an answer for one project or, with no `repo`, for all. It replaces the opposite answer."""
+    """Stores an answer for one project, or else in `file`, or else for all. It replaces the opposite one."""
     section, allow, deny = _ANSWER_LISTS[kind]
     allow = "list" if listing else allow
     wanted, opposite = (allow, deny) if allowed else (deny, allow)
@@ -64,7 +70,7 @@ def remember_answer(
 
     changes = [(("sandbox", section, wanted), add), (("sandbox", section, opposite), remove)]
     if repo is None:
-        _edit(config_path(), base, changes)
+        _edit(file or config_path(), base, changes)
     else:
         _edit_answers(repo, changes)
 

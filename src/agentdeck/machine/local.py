@@ -285,10 +285,10 @@ class LocalMachine(Reviewing, Hosting):
 
     def queue_message(
         self, agent: Agent, text: str, *, own_words: bool = False, message_id: str | None = None
-    ) -> None:
+    ) -> bool:
         from agentdeck.machine.review.notes import queue_message
 
-        queue_message(agent, text, own_words=own_words, message_id=message_id)
+        return queue_message(agent, text, own_words=own_words, message_id=message_id)
 
     def mark_seen(self, agent: Agent) -> None:
         from agentdeck.api.protocol.control import Seen

@@ -81,7 +81,9 @@ def failure(errors: str) -> UserError:
     lines = [
         line for line in errors.splitlines() if line.strip() and not line.startswith(("E0", "E1", "Warning:"))
     ]
-    said = printable(shorten(" ".join(lines) or "kubectl failed without a word", 700)).rstrip(".")
+    said = printable(shorten(" ".join(dict.fromkeys(lines)) or "kubectl failed without a word", 700)).rstrip(
+        "."
+    )
     if "(Forbidden)" in said or " is forbidden" in said:
         advice = next((text for sign, text in _ADVICE.items() if sign in said), "")
         return UserError(f"The cluster refuses. {said}.\n{advice}".strip())

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -15,12 +16,15 @@ from agentdeck.api.card import Entry as CardEntry
 from agentdeck.api.carrying import Place
 from agentdeck.api.errors import NotRunning, Problem, UserError
 from agentdeck.api.fleet import Clock
+from agentdeck.api.home import Learned
 from agentdeck.api.machine import Machine, Progress
+from agentdeck.api.requests import AccessKind, Grant, Scope
 from agentdeck.api.screen import Colors, LastScreen
 from agentdeck.api.tasks import NewAgent, Offer
 from agentdeck.api.text import printable
 from agentdeck.api.trace import Entry, Namespace, Query
 from agentdeck.client.cluster import events
+from agentdeck.client.cluster.answers import ClusterAnswers
 from agentdeck.client.cluster.kubectl import Kubectl
 from agentdeck.client.cluster.pods import Pod, Pods, each, ticket_of
 from agentdeck.client.cluster.trash import Archives
@@ -33,8 +37,6 @@ _LEAST_PATIENCE = 1.8  # under that of the client, which waits for the whole lis
 # These speak to a runner, so a pod that is started for them would only refuse.
 _NEED_A_RUNNER = (
     "resolve_target",
-    "answer",
-    "allow",
     "revoke",
     "send_text",
     "mark_seen",
@@ -58,6 +60,7 @@ class ClusterMachine:
     def __init__(self, kubectl: Kubectl) -> None:
         self.pods = Pods(kubectl)
         self._archives = Archives(self.pods)
+        self._answers = ClusterAnswers(self.pods)
         self._reserved: dict[str, ExitStack] = {}
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
@@ -126,18 +129,15 @@ class ClusterMachine:
         return events.subscribe(self.pods)
 
     def offer(self, directory: Path) -> Offer:
-        return self._working_in(directory)[0].offer(directory)
+        return self._working_in(directory)[0].machine.offer(directory)
 
     def card(self, requests: list[NewAgent]) -> list[CardEntry]:
-        return self._working_in(requests[0].directory)[0].card(requests)
+        return self._working_in(requests[0].directory)[0].machine.card(requests)
 
-    def answer_card(self, directory: Path, entries: list[CardEntry]) -> list[str]:
-        return [line for pod in self._working_in(directory) for line in pod.answer_card(directory, entries)]
-
-    def _working_in(self, directory: Path) -> list[Machine]:
+    def _working_in(self, directory: Path) -> list[Pod]:
         """Each pod has its copy of a repository at the same path."""
         found = [
-            pod.machine
+            pod
             for pod in self.pods.running()
             if (agent := pod.last_heard()) and agent.record.repo == str(directory)
         ]
@@ -147,6 +147,50 @@ class ClusterMachine:
 
     def set_colors(self, colors: Colors) -> None:
         each(self.pods.running(), lambda pod: pod.machine.set_colors(colors))
+
+    # What would outlast the agent on any other machine.
+
+    def answer(
+        self, agent: Agent, request_id: str, allow: bool, scope: Scope, target: str | None = None
+    ) -> None:
+        """What is stored is the request as the user saw it, whatever the pod says of it now."""
+        pod = self._pod_of(agent)
+        tell = partial(self._running(pod).answer, agent, request_id, allow=allow, scope=scope, target=target)
+        if scope in (Scope.ONCE, Scope.AGENT):
+            return tell()
+        if not (seen := next((each for each in agent.status.requests if each.id == request_id), None)):
+            raise UserError(
+                f"Request {printable(request_id)} is not waiting; it may have been answered already."
+            )
+        grant = Grant(seen.kind, target or seen.target, allow, scope, seen.listing and allow)
+        return self._answers.answer(pod, grant, tell)
+
+    def allow(self, agent: Agent, kind: AccessKind, target: str, scope: Scope) -> None:
+        pod = self._pod_of(agent)
+        tell = partial(self._running(pod).allow, agent, kind, target, scope)
+        if scope is Scope.AGENT:
+            return tell()
+        return self._answers.answer(pod, Grant(kind, target, True, scope), tell)
+
+    def answer_card(self, directory: Path, entries: list[CardEntry]) -> list[str]:
+        remarks = []
+        for pod in self._working_in(directory):
+            remarks += pod.machine.answer_card(directory, entries)
+            self._answers.remember_card(pod, entries)
+        return remarks
+
+    def memory_additions(self, agent: Agent) -> tuple[str, ...]:
+        """None are offered, since none can be kept."""
+        return ()
+
+    def settle_memory(self, agent: Agent, keep: bool, seen: list[Learned] | None = None) -> list[Learned]:
+        if keep:
+            raise UserError(
+                "Memory cannot be kept in a cluster, where it ends with the agent's volume."
+                " Copy what you want of it into the project's instructions."
+            )
+        with self._pod_of(agent).awake() as machine:
+            return machine.settle_memory(agent, keep=False, seen=seen)
 
     # Starting and stopping.
 
@@ -166,6 +210,7 @@ class ClusterMachine:
             self._reserved.pop(pod.ticket, ExitStack()).close()  # from here on, it may have work
             with pod.awake() as machine:
                 try:
+                    self._answers.give(pod, request.directory)
                     agents = list(machine.create([request], progress))
                 except UserError:
                     with suppress(UserError):
@@ -203,6 +248,7 @@ class ClusterMachine:
     def resume(self, agent: Agent) -> Agent:
         pod = self._pod_of(agent)
         with pod.awake() as machine:
+            self._answers.give(pod, Path(agent.record.repo))
             resumed = machine.resume(agent)
             pod.heard([resumed])
             return resumed

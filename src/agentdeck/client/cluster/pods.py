@@ -22,7 +22,7 @@ from agentdeck.api.carrying import TICKET
 from agentdeck.api.errors import ErrorCode, NotRunning, Problem, UserError
 from agentdeck.api.machine import Machine, Progress
 from agentdeck.api.relative import Relative
-from agentdeck.api.text import printable
+from agentdeck.api.text import format_size, printable
 from agentdeck.api.vetting import vetted
 from agentdeck.client import translation
 from agentdeck.client.cluster import manifests
@@ -39,6 +39,8 @@ _MAX_NOTE_BYTES = 200_000  # Kubernetes allows 256 KiB of annotations
 _CUT_OFF_SECONDS = 60
 _AT_ONCE = 16
 _FRESH_SECONDS = 0.5
+TRIAL = "a trial"  # in place of an agent's name, which has no space
+_TRIAL_SECONDS = 1800  # longer than any lasts
 
 
 def ticket_of(key: str) -> str:
@@ -172,9 +174,19 @@ class Pod:
                     f"after {_START_SECONDS // 60} minutes, {why or 'it is still pending'}"
                 )
             if why and why != said:
-                progress(f"The pod of {self.label} is pending: {why}.")
+                progress(self._pending(why))
                 said = why
             time.sleep(0.5)
+
+    def _pending(self, why: str) -> str:
+        advice = ""
+        if "Insufficient memory" in why and self.memory:
+            advice = (
+                f" It asks for {format_size(self.memory)}. Stop an agent, or lower sandbox.limits.memory."
+            )
+        elif "unbound" in why and self.volume and not self.volume["spec"].get("storageClassName"):
+            advice = " The cluster has no default storage class. Name one with `machine add --storage-class`."
+        return f"The pod of {self.label} is pending: {why}.{advice}"
 
     def _create_pod(self) -> None:
         self.volume = self._kubectl.get("persistentvolumeclaim", self.name)
@@ -199,7 +211,13 @@ class Pod:
         self._kubectl.run("delete", kinds, self.name, "--ignore-not-found", "--wait=false")
 
     def settle(self) -> None:
-        """Notes how a pod that has ended did so, and clears it away."""
+        """Notes how a pod that has ended did so, and clears it away. So goes a trial that was killed."""
+        if (
+            self.volume
+            and self.label == TRIAL
+            and time.time() - manifests.created(self.volume) > _TRIAL_SECONDS
+        ):
+            self.delete()
         if not self.pod or not manifests.has_ended(self.pod):
             return
         if agent := self.last_heard():
@@ -265,10 +283,10 @@ class Pod:
 
     def problem(self) -> Problem | None:
         """If it has no agent to show for itself, and is not simply on its way."""
-        if not self.volume or self._noted() or self.is_running:
+        if not self.volume or self._noted() or self.is_running or self.label == TRIAL:
             return None
         if self.pod and not manifests.is_over(self.pod):
-            text = f"The pod of {self.label} is pending: {manifests.reason(self.pod)}."
+            text = self._pending(manifests.reason(self.pod))
             return Problem(ErrorCode.NOT_RUNNING, text) if manifests.is_unschedulable(self.pod) else None
         if time.time() - manifests.created(self.volume) < _CUT_OFF_SECONDS:
             return None

@@ -8,7 +8,7 @@ from agentdeck.api.machine import Progress
 from agentdeck.api.text import printable, shorten
 from agentdeck.client.cluster import manifests
 from agentdeck.client.cluster.kubectl import Kubectl, run
-from agentdeck.client.cluster.pods import Pod
+from agentdeck.client.cluster.pods import TRIAL, Pod
 
 _SANDBOX_SECONDS = 120
 _FAILED = "An agent could not run in this cluster."
@@ -25,7 +25,7 @@ def try_out(kubectl: Kubectl, memory: int, progress: Progress) -> None:
     kubectl.run("get", "pods,persistentvolumeclaims", kubectl.selector)
     pod = Pod(kubectl, os.urandom(8).hex())
     try:
-        pod.create_volume("a trial", memory)
+        pod.create_volume(TRIAL, memory)
         with pod.awake(progress):
             script = f"mkdir {manifests.HOME}/trial && cd {manifests.HOME}/trial && agentdeck run -- true"
             command = kubectl.exec_command(pod.name, "sh", "-c", script)

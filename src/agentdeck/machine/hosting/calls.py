@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from agentdeck.api.agent import Agent
-    from agentdeck.api.carrying import Kit, Place, WorkThere
+    from agentdeck.api.carrying import Answers, Kit, Place, WorkThere
     from agentdeck.api.machine import Progress
 
 
@@ -30,6 +30,11 @@ class Hosting:
         from agentdeck.machine.hosting.projects import open_project
 
         return open_project(place, kit)
+
+    def take_answers(self, directory: Path, answers: Answers) -> None:
+        from agentdeck.machine.hosting.answers import take_answers
+
+        take_answers(directory, answers)
 
     def known_commits(self, place: Place, commits: list[str]) -> list[str]:
         from agentdeck.machine.hosting.projects import known_commits

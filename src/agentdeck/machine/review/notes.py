@@ -12,7 +12,7 @@ from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.review_notes import editing_notes
 
 _MAX_MESSAGE = 1 << 20
-_KEPT_IDS = 20
+_KEPT_IDS = 200
 
 
 def mark_viewed(agent: Agent, path: str, version: str) -> Notes:
@@ -73,7 +73,7 @@ def ask_to_rebase(agent: Agent, review: Review) -> None:
     tell_work_changed(directory)
 
 
-def queue_message(agent: Agent, text: str, *, own_words: bool, message_id: str | None = None) -> None:
+def queue_message(agent: Agent, text: str, *, own_words: bool, message_id: str | None = None) -> bool:
     """Control characters are spelled out: none may end the paste or press a key."""
     if agent.record.branch is None:
         raise UserError(f"{agent.record.name} belongs to `agentdeck run`. Type in its own terminal.")
@@ -86,13 +86,14 @@ def queue_message(agent: Agent, text: str, *, own_words: bool, message_id: str |
     directory = AgentDir.for_key(agent.key)
     with editing_notes(directory) as notes:
         if message_id in notes.received:
-            return
+            return False
         if message_id:
             notes.received = [*notes.received, message_id][-_KEPT_IDS:]
         notes.outbox.append(message)
         if own_words:
             notes.own_words.append(message)
     tell_work_changed(directory)
+    return True
 
 
 def take_back_messages(agent: Agent) -> str:
