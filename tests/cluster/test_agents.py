@@ -7,6 +7,10 @@ from functools import partial
 
 import pytest
 
+from agentdeck.client.cluster.kubectl import Kubectl
+from agentdeck.client.cluster.machine import ClusterMachine
+from agentdeck.client.registry import read_machines
+from agentdeck.link import calls
 from tests.support import real_agents
 from tests.support.model_server import FINISHED, GREETING
 from tests.support.servers import Server, Site, splice
@@ -95,8 +99,8 @@ def test_lasting_answers_reach_running_stopped_and_new_agents(world, cluster):
         eventually(lambda: asked("asked")["target"] == hosts[1])
         world.ok("approve", asked("asked")["id"], "--scope", "project")
         world.ok("resume", "stopped")
-        world.new("new", script, *ON)
-        for name in ("asked", "running", "stopped", "new"):
+        world.new("later", script, *ON)
+        for name in ("asked", "running", "stopped", "later"):
             world.see(name, "onetwoREADY")
         assert not world.cards() and hosts[0] not in world.config.read_text()
 
@@ -121,6 +125,44 @@ def test_rm_deletes_nothing_that_it_could_not_save(world, cluster):
     assert git(world.repo, "log", "-1", "--format=%s", "agentdeck/a") == "Add a"
     obstacle.rmdir()
     world.ok("rm", "a")
+    cluster.await_empty()
+
+
+def test_an_rm_that_is_cut_off_after_the_archive_leaves_an_agent_to_restore(world, cluster, monkeypatch):
+    def cut_off(channel, method, **named):
+        result = call(channel, method, **named)
+        if method == "remove":
+            raise KeyboardInterrupt
+        return result
+
+    cluster.added()
+    world.idle("a", *ON)
+    inside(world, "a", "echo kept >notes.txt")
+    machine, call = ClusterMachine(Kubectl("kube", read_machines()["kube"].cluster)), calls.call
+    (agent,) = machine.list_agents().agents
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(calls, "call", cut_off)
+        machine.remove(agent)
+    eventually(lambda: json.loads(world.ok("ls", "--json")) == [] and not cluster.get("pods,pvc"))
+    world.ok("restore", "a")
+    assert "+kept" in world.ok("diff", "a")
+
+
+def test_a_trial_that_is_ended_leaves_nothing(world, cluster):
+    command = [
+        *AGENTDECK,
+        "machine",
+        "add",
+        "kube",
+        "--kubernetes",
+        cluster.namespace,
+        "--image",
+        cluster.image,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as add:
+        assert any("--storage-class" in line for line in add.stderr)
+        add.terminate()
+        add.stderr.read()
     cluster.await_empty()
 
 
@@ -186,7 +228,7 @@ def test_a_pending_pod_shows_the_schedulers_reason(world, cluster):
     command = [*AGENTDECK, "new", "a", *ON, "--", "true"]
     with subprocess.Popen(command, cwd=world.repo, stderr=subprocess.PIPE, text=True) as new:
         assert any("Insufficient memory" in line for line in new.stderr)
-        eventually(lambda: "Insufficient memory" in world.run("ls").stderr)
+        eventually(lambda: "lower sandbox.limits.memory" in world.run("ls").stderr)
         new.kill()
     cluster.await_empty()
 

@@ -1,6 +1,7 @@
 """Parameters that several commands share, and the agents that they stand for."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -18,7 +19,8 @@ def agent_named(name: str) -> Agent:
 
 
 def all_agents() -> list[Agent]:
-    agents, problems = connect().list_agents()
+    """A script would rather wait for a slow machine than act on its last states."""
+    agents, problems = connect().list_promptly() if sys.stdout.isatty() else connect().list_agents()
     for problem in problems:
         say(problem.text)
     return agents

@@ -202,6 +202,11 @@ class Pod:
         self._delete("pod,persistentvolumeclaim")
         self.volume = self.pod = None
 
+    def delete_volume(self) -> None:
+        """A pod that runs has the use of it until it ends."""
+        self._delete("persistentvolumeclaim")
+        self.volume = None
+
     def give_up(self) -> None:
         """On a pod that is still pending."""
         if self.pod and not self.is_running and not manifests.is_over(self.pod):
@@ -367,7 +372,7 @@ class Pods:
                 pod = self[ticket]
                 pod.volume, pod.pod = items.get(("PersistentVolumeClaim", ticket)), items.get(("Pod", ticket))
             self._fresh_until = time.monotonic() + _FRESH_SECONDS
-        for pod in self.present():
+        for pod in list(self._known.values()):  # a pod that has ended still holds up its volume's deletion
             with suppress(UserError):
                 pod.settle()
         return self.present()

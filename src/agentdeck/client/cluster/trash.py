@@ -50,16 +50,26 @@ class Archives:
         return self.directory / f"{self._pods[agent.record.ticket].ticket}{suffix}"
 
     def remove(self, agent: Agent) -> Removed:
+        def write_label(entry: Trashed) -> None:
+            documents.write_document(
+                self._path(agent, ".json"), _Label(agent, entry, memory), version=_FORMAT
+            )
+
         pod = self._pods[agent.record.ticket]
         with pod.awake() as machine:
+            memory = pod.memory
             machine.stop(agent)
             size = self._save(pod, self._path(agent, ".tar.gz"))
-            machine.remove(agent)  # only to hear what would be lost with it
-            kept = [entry for entry in machine.tidy_trash().kept if pod.own([entry.agent])]
-            entry = kept[0] if kept else Trashed(agent, 0, False, [], time.time())
-            label = _Label(agent, entry._replace(size=size), pod.memory)
-            documents.write_document(self._path(agent, ".json"), label, version=_FORMAT)
-            pod.delete()
+            # From here on the archive is the agent, so a removal that is cut off leaves no half of one.
+            write_label(Trashed(agent, size, False, ["its files (not inspected)"], None))
+            pod.delete_volume()
+            with suppress(UserError):
+                machine.remove(agent)  # only to hear what would be lost with it
+                kept = [entry for entry in machine.tidy_trash().kept if pod.own([entry.agent])]
+                write_label(
+                    kept[0]._replace(size=size) if kept else Trashed(agent, size, False, [], time.time())
+                )
+                pod.delete()
         return Removed(True, False)
 
     def _save(self, pod: Pod, path: Path) -> int:

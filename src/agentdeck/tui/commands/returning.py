@@ -64,8 +64,8 @@ class ReturningCommands:
             return
         name, when = agent.label, "resumed and at rest" if agent.status.state.ended else "at rest"
 
-        def queued(_: None) -> None:
-            ctx.inform(f"Queued for {name}.")
+        def queued(is_new: bool) -> None:
+            ctx.inform(f"Queued for {name}." if is_new else f"{name} got it from the try that was cut off.")
 
         def queue(text: str) -> None:
             ctx.jobs.run(
