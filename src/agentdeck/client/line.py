@@ -18,7 +18,7 @@ from agentdeck.link import calls
 from agentdeck.link.channels import SILENT_SECONDS, Channels
 
 # The serving side speaks first. The number rises when a frame or a call changes its meaning.
-GREETING = b"agentdeck serve 4\n"
+GREETING = b"agentdeck serve 5\n"
 _ANY_GREETING = b"agentdeck serve "
 _MAX_CHATTER_LINES = 1000  # that a shell's start-up files may print before it
 _SSH_FAILED = 255

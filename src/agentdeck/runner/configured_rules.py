@@ -13,6 +13,7 @@ from agentdeck.config.load import answers_path, config_path, untrusted_project_f
 from agentdeck.config.schema import Config, SandboxConfig
 from agentdeck.config.trust import PROJECT_FILE, record_path, trusted_content
 from agentdeck.security.policy.rules import Rules
+from agentdeck.system.pod import in_pod
 
 _START_SECONDS = 60
 
@@ -47,7 +48,8 @@ class ConfiguredRules:
     def remember(self, grant: Grant) -> None:
         from agentdeck.config.edit import remember_answer  # tomlkit is slow to import
 
-        repo = self._repo if grant.scope is Scope.PROJECT else None
+        # A pod has one project, and the client keeps that one's file in step with the cluster's answers.
+        repo = self._repo if grant.scope is Scope.PROJECT or in_pod() else None
         remember_answer(grant.kind, grant.target, grant.allowed, repo, listing=grant.listing)
 
     def _current_stamp(self) -> list[tuple[int, int]]:
