@@ -183,6 +183,25 @@ def test_a_program_that_stands_in_the_checkout_fails_and_changes_nothing(world, 
     world.inside("fix", "touch /tmp/added")
     assert writer.communicate(timeout=DEADLINE)[0].count("Stale file handle") == 2
     assert changed(world) == [("lib", "c")] and git(lib, "status", "--porcelain") == ""
+    eventually(lambda: "bash, touch had changed into your" in str(world.agent("fix")["notices"]), "a notice")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("added", ["at the start", "later"])
+def test_the_card_has_the_needs_of_each_repository(world, lib, added):
+    outside(lib, "save .gitignore .env; echo KEY=1 >.env")
+    world.write(lib / ".agentdeck.toml", '[worktree]\ncheck = "echo checked"')
+    world.idle("fix", *(("--with", lib) if added == "at the start" else ()))
+    if added == "later":
+        world.ok("allow", "fix", "--with", lib)
+    wanted = (lib / ".agentdeck.toml", lib / ".env")
+    (card,) = eventually(world.inbox, "the card")
+    assert world.inside("fix", f"cat {lib}/.env").code == 1
+    world.ok("approve", card["id"], "--on", wanted[0], "--on", wanted[1])
+    eventually(lambda: not world.inbox(), "the card to go")
+    eventually(lambda: world.inside("fix", f"cat {lib}/.env").output == "KEY=1\n", "the file")
+    assert "checked" in world.run("evidence", "fix", "--check").stderr
+    assert "may need" not in world.run("new", "next", "--with", lib, "--", "true").stderr
 
 
 @pytest.mark.full

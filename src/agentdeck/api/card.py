@@ -47,6 +47,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     suggested: bool = True  # on until the user says otherwise, unless it is a secret
     needed: bool = True  # if not, it is a mere offer, and alone brings no card to the inbox
     version: str = ""  # an answer holds only for as long as this stays the same
+    repo: str = ""  # whose settings a yes changes, if that is a further repository of the task
     answer: bool | None = None  # None until the user has given one
 
     @property

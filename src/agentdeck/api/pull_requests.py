@@ -43,6 +43,10 @@ class PullRequest(Struct, frozen=True, kw_only=True):
         return self.state is PullState.OPEN
 
     @property
+    def needs_work(self) -> bool:
+        return self.is_open and (self.checks is Checks.FAILED or self.review is Approval.CHANGES_REQUESTED)
+
+    @property
     def label(self) -> str:
         return f"{'!' if '/merge_requests/' in self.url else '#'}{self.number}"
 

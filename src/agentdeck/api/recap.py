@@ -102,6 +102,12 @@ def describe_outcome(status: Status, blocked: Callable[[Blocked], str] = describ
     return reasons
 
 
+def describe_setbacks(agent: Agent) -> list[str]:
+    """What stands against its pull request."""
+    request = agent.pull_request
+    return [request.describe()] if request and request.needs_work else []
+
+
 def describe_evidence(evidence: Evidence) -> list[tuple[str, int | None]]:
     """The project's check and the latest runs, each with its exit status."""
 

@@ -12,6 +12,7 @@ from agentdeck.api.recap import (
     describe_blocked,
     describe_evidence,
     describe_outcome,
+    describe_setbacks,
     in_order,
     outcome_of,
     was_interrupted,
@@ -88,7 +89,7 @@ def _fields(agent: Agent) -> dict[str, object]:
         "repo": agent.record.repo,
         "outcome": outcome_of(status),
         "since": status.since,
-        "reasons": describe_outcome(status),
+        "reasons": describe_outcome(status) + describe_setbacks(agent),
         "blocked": blocked_fields(status),
         "last_answer": status.last_answer,
         "evidence": [text for text, _ in describe_evidence(evidence)] if evidence else [],
@@ -102,7 +103,7 @@ def _print(agent: Agent) -> None:
         facts += ("as last heard",)
     work = "" if outcome is Outcome.LANDED else describe_work(status.work)
     print(printable(f"{agent.label}: {outcome.words} ({', '.join(filter(None, (*facts, work)))})"))
-    lines = describe_outcome(status)
+    lines = describe_outcome(status) + describe_setbacks(agent)
     if status.last_answer and outcome in ENDINGS:
         said = [row for line in status.last_answer.split("\n") for row in textwrap.wrap(line, 100)]
         lines += [f"> {row}" for row in said[:_ANSWER_LINES]] + (["> …"] if said[_ANSWER_LINES:] else [])

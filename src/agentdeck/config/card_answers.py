@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from agentdeck.api.card import Entry, EntryKind
 from agentdeck.config.load import answers_path
+from agentdeck.config.trust import trusted_content
 from agentdeck.system.documents import read_optional, write_document
 
 FORMAT = 1
@@ -32,6 +33,11 @@ def read_answers(repo: Path) -> dict[str, Entry]:
 
 def write_answers(repo: Path, entries: dict[str, Entry]) -> None:
     write_document(card_path(repo), _Answers(tuple(entries.values())), version=FORMAT)
+
+
+def is_trusted(entry: Entry, repo: Path) -> bool:
+    """Whether it asks about a project file that is trusted by now."""
+    return entry.kind is EntryKind.TRUST and trusted_content(Path(entry.repo or repo)) is not None
 
 
 def accepted(repo: Path, kind: EntryKind) -> set[str]:

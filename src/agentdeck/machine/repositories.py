@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent, AgentRecord
 from agentdeck.api.errors import NotRunning, UserError
-from agentdeck.api.protocol.control import RepositoryAdded
+from agentdeck.api.protocol.control import CardAnswered, RepositoryAdded
 from agentdeck.api.review import about
 from agentdeck.api.tasks import NewAgent
 from agentdeck.api.text import printable
@@ -23,6 +23,7 @@ from agentdeck.git.repository import discover
 from agentdeck.git.review.joint import in_repository
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.branches import find_start
+from agentdeck.machine.card.build import extend_card
 from agentdeck.machine.control import call
 from agentdeck.machine.incomplete import require_whole
 from agentdeck.machine.preflight import project_warnings
@@ -114,12 +115,14 @@ def add_repository(agent: Agent, place: Path, progress: Callable[[str], None]) -
             continues = Workspace.open(directory.git).checkouts[0].record.continued
             _create(directory, wider, len(wider.others), progress, continues)
             directory.write_record(wider)
+            extend_card(wider, directory)
         finally:
             discard_half_added(directory, directory.read_record())
     announce_change()
     try:
         with suppress(NotRunning):
             call(agent, RepositoryAdded())
+            call(agent, CardAnswered())  # so that it reads its card anew
     except UserError as error:
         raise UserError(
             f"{name} has a worktree of {printable(other.checkout)} now, but does not see it yet: {error}"

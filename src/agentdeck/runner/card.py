@@ -19,8 +19,7 @@ from agentdeck.api.protocol.control import Remarks
 from agentdeck.api.requests import AccessKind, Request, Scope
 from agentdeck.api.tasks import SANDBOX_ONLY
 from agentdeck.api.trace import Event
-from agentdeck.config.card_answers import read_answers
-from agentdeck.config.trust import trusted_content
+from agentdeck.config.card_answers import is_trusted, read_answers
 from agentdeck.runner.session import Session
 from agentdeck.runner.work.late_install import LateInstall
 from agentdeck.security.approvals import new_request_id
@@ -30,17 +29,26 @@ from agentdeck.store.agent_dir import AgentDir
 
 class AgentCard:
     def __init__(self, directory: AgentDir, record: AgentRecord) -> None:
-        self._record = record
-        self._found = self._entries = read_card(directory)
+        self._directory, self._record = directory, record
+        self._found: tuple[Entry, ...] = ()
+        self._entries: tuple[Entry, ...] = ()
+        self._at_start: tuple[Entry, ...] = ()  # each as it stood when the agent first had it
+        self._installs: dict[str, LateInstall] = {}
         self._notices: list[str] = []
         self.request: Request | None = None
+        self._take_new_entries()
+
+    def _take_new_entries(self) -> None:
+        """A repository that joins the task brings some."""
+        known = {entry.key for entry in self._found}
+        new = [entry for entry in read_card(self._directory) if entry.key not in known]
+        self._found += tuple(new)
         self._read()
-        self._at_start = self._entries
-        self._installs = {
-            entry.key: LateInstall(record.name, entry.target, partial(self._settle, directory, entry))
-            for entry in self._found
-            if entry.kind is EntryKind.RUN and not entry.answer
-        }
+        self._at_start += self._entries[len(self._at_start) :]
+        for entry in new:
+            if entry.kind is EntryKind.RUN and not entry.answer:
+                settle = partial(self._settle, entry)
+                self._installs[entry.key] = LateInstall(self._record.name, entry.target, settle)
 
     @property
     def record(self) -> AgentRecord:
@@ -52,9 +60,9 @@ class AgentCard:
 
     async def take_answer(self, session: Session) -> Remarks:
         before = self._entries
-        self._read()
+        self._take_new_entries()
         session.enforcer.approvals.refresh()
-        for old, entry in zip(before, self._entries, strict=True):
+        for old, entry in zip(before, self._entries, strict=False):
             if entry.answer and not old.answer and entry.kind in (EntryKind.READ, EntryKind.WRITE):
                 with suppress(UserError):  # it no longer exists
                     await asyncio.to_thread(session.sandbox.expose, AccessKind.READ, entry.target)
@@ -76,17 +84,17 @@ class AgentCard:
         for install in list(self._installs.values()):
             install.on_event(event)
 
-    def _settle(self, directory: AgentDir, entry: Entry) -> None:
+    def _settle(self, entry: Entry) -> None:
         del self._installs[entry.key]
         self._found = tuple(each.answered(True) if each.key == entry.key else each for each in self._found)
-        write_card(directory, self._found)
+        write_card(self._directory, self._found)
 
     def _read(self) -> None:
         repo = Path(self._record.repo)
         answers = read_answers(repo) if self._found else {}
 
         def as_it_stands(entry: Entry) -> Entry:
-            if entry.kind is EntryKind.TRUST and trusted_content(repo) is not None:
+            if is_trusted(entry, repo):
                 return entry.answered(True)
             given = answers.get(entry.key)
             return replace(entry, answer=given.answer if given and given.version == entry.version else None)

@@ -55,11 +55,11 @@ def read_runs(
     return runs
 
 
-def read_allowed(log: Path) -> list[tuple[str, str]]:
-    """Each kind and target that the sandbox let through."""
+def read_allowed(log: Path) -> list[tuple[str, str, bool]]:
+    """Each kind and target that the sandbox let through, and whether it was held for an answer."""
     with reading(log) as database:
         return database.execute(
-            "SELECT DISTINCT type, target FROM events INDEXED BY decisions"
+            "SELECT DISTINCT type, target, ifnull(duration, 0) > 0 FROM events INDEXED BY decisions"
             f" WHERE type != 'exec' AND verdict = 'allowed' LIMIT {_MAX_TARGETS}"
         ).fetchall()
 

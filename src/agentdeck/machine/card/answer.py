@@ -1,10 +1,10 @@
 """Carries out an answer to a project's card."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from agentdeck.api.card import Entry, EntryKind
+from agentdeck.api.card import Change, Entry, EntryKind
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.control import CardAnswered, Remarks
 from agentdeck.config.card_answers import card_path, read_answers, write_answers
@@ -37,15 +37,21 @@ def _remember(repo: Path, entries: Sequence[Entry]) -> None:
     earlier = read_answers(repo)
     for entry in entries:
         if entry.kind is EntryKind.TRUST and entry.answer:
-            trust(repo, entry.version)
+            trust(Path(entry.repo or repo), entry.version)
         elif entry.kind is EntryKind.TRUST and entry.key in earlier:
-            distrust(repo)
+            distrust(Path(entry.repo or repo))
     answers = earlier | {entry.key: entry for entry in entries}
-    undone = [old for entry in entries if (old := earlier.get(entry.key)) and old.answer]
-    shared = {change for entry in answers.values() if entry.answer for change in entry.changes}
-    change_project(
-        repo,
-        undo=[change for entry in undone for change in entry.changes if change not in shared],
-        make=[change for entry in entries if entry.answer for change in entry.changes],
-    )
+    for place in {"", *(entry.repo for entry in entries)}:
+        undone = _changes((earlier[entry.key] for entry in entries if entry.key in earlier), place)
+        shared = _changes(answers.values(), place)
+        change_project(
+            Path(place or repo),
+            undo=[change for change in undone if change not in shared],
+            make=_changes(entries, place),
+        )
     write_answers(repo, answers)
+
+
+def _changes(entries: Iterable[Entry], place: str) -> list[Change]:
+    """Those that the accepted entries make in one repository's settings."""
+    return [change for entry in entries if entry.answer and entry.repo == place for change in entry.changes]

@@ -5,19 +5,23 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from agentdeck.api.agent import AgentRecord
 from agentdeck.api.card import Entry, EntryKind, is_due, note_entry
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind
 from agentdeck.api.work import name_list
-from agentdeck.config.card_answers import read_answers
-from agentdeck.config.trust import trusted_content
+from agentdeck.config.card_answers import is_trusted, read_answers
+from agentdeck.config.load import load_config
+from agentdeck.git.repository import discover
 from agentdeck.machine.card.checkout import UNCOMMITTED
 from agentdeck.machine.card.choices import yield_to_project_file
 from agentdeck.machine.card.finders import FINDERS
-from agentdeck.machine.card.project import Project
+from agentdeck.machine.card.other_repos import find_in_other_repos
+from agentdeck.machine.card.project import Finder, Project
+from agentdeck.profiles.catalog import find_profile
 from agentdeck.security.policy.rules import Policy, Rules
 from agentdeck.security.sandbox.known_paths import boundaries_for, configured_grants
-from agentdeck.store.agent_card import write_card
+from agentdeck.store.agent_card import read_card, write_card
 from agentdeck.store.agent_dir import AgentDir
 
 _ACCESS = {
@@ -42,21 +46,27 @@ def leave_card(project: Project, directory: AgentDir, progress: Callable[[str], 
         needs = [entry.name_in(project.record.repo) for entry in entries if entry.is_open and entry.needed]
         progress(f"This project may need {name_list(needs)}. Answer once: see `agentdeck inbox`.")
     for note in entries:
-        if not note.is_question and (is_due(entries) or note.target == UNCOMMITTED):
+        if not note.is_question and (is_due(entries) or note.target.startswith(UNCOMMITTED)):
             progress(f"{note.target}: {note.reason}.")
 
 
-def build_card(project: Project) -> tuple[Entry, ...]:
+def extend_card(record: AgentRecord, directory: AgentDir) -> None:
+    """With the needs of a repository that its task has gained."""
+    repo = Path(record.repo)
+    project = Project(discover(repo), load_config(repo), find_profile(record.agent, repo), record)
+    added = build_card(project, [find_in_other_repos])
+    write_card(directory, _in_order({entry.key: entry for entry in (*added, *read_card(directory))}.values()))
+
+
+def build_card(project: Project, finders: Iterable[Finder] = FINDERS) -> tuple[Entry, ...]:
     """The entries that are open, those that have been answered, and the notes."""
     repo = project.repository.root
     found: dict[str, Entry] = {}
-    for entry in _find(project):
-        found.setdefault(entry.key, yield_to_project_file(entry, repo))
-    earlier = read_answers(repo)
-    if trusted_content(repo) is not None:  # perhaps by `agentdeck trust`, after a no
-        earlier = {
-            key: old.answered(True) if old.kind is EntryKind.TRUST else old for key, old in earlier.items()
-        }
+    for entry in _find(project, finders):
+        found.setdefault(entry.key, yield_to_project_file(entry, Path(entry.repo or repo)))
+    earlier = {  # a file may have been trusted by `agentdeck trust`, after a no
+        key: old.answered(True) if is_trusted(old, repo) else old for key, old in read_answers(repo).items()
+    }
     entries = {key: _with_answer(entry, earlier.get(key)) for key, entry in found.items()}
     for key, old in earlier.items():
         if old.answer and old.kind is not EntryKind.SKIP:  # still in force, so it can still be taken back
@@ -70,8 +80,8 @@ def _in_order(entries: Iterable[Entry]) -> tuple[Entry, ...]:
     return tuple(sorted(entries, key=lambda entry: list(EntryKind).index(entry.kind)))
 
 
-def _find(project: Project) -> Iterator[Entry]:
-    for finder in FINDERS:
+def _find(project: Project, finders: Iterable[Finder]) -> Iterator[Entry]:
+    for finder in finders:
         try:
             for entry in finder(project):
                 if entry.target == _as_text(entry.target):  # settings cannot hold a name that is not UTF-8

@@ -12,6 +12,7 @@ from agentdeck.api.agent import AgentRecord, NoticeCode
 from agentdeck.api.errors import UserError
 from agentdeck.api.requests import AccessKind, Request
 from agentdeck.api.review import about
+from agentdeck.api.work import name_list
 from agentdeck.config.load import load_config
 from agentdeck.config.profile import Profile
 from agentdeck.git.sync.watcher import keep_in_sync
@@ -21,6 +22,7 @@ from agentdeck.runner.session import Session
 from agentdeck.runner.spec import other_worktrees
 from agentdeck.runner.work.diff_monitor import DiffMonitor
 from agentdeck.runner.work.grant_follower import GrantFollower
+from agentdeck.security.policy.boundaries import within
 from agentdeck.store.agent_dir import AgentDir
 
 
@@ -76,6 +78,7 @@ class Repositories:
             for worktree in other_worktrees(record)[len(self._work.workspaces) - 1 :]:
                 part = record.parts[worktree.number]
                 workspace = Workspace.open(self._directory.git_of(worktree.number))
+                self._tell_of_those_left_behind(part)
                 await self._session.enforcer.add_worktree(worktree, workspace.binds())
                 self._work.add(workspace)
                 self._followers.append(GrantFollower(part, workspace, self._session))
@@ -99,6 +102,21 @@ class Repositories:
             self._session.retract(about(workspace.prefix, sentence))
 
         await keep_in_sync(workspace, tell, self._work.look_again, retract, self._work.wait_for_a_sync())
+
+    def _tell_of_those_left_behind(self, part: AgentRecord) -> None:
+        """A mount does not move a program that stands beneath it."""
+        processes, names = self._session.sandbox.processes, set()
+        for asker in filter(None, map(processes.by_host_pid, processes.pids())):
+            with suppress(OSError):
+                if within(processes.directory_of(asker), part.inside):
+                    names.add(asker.chain[-1] if asker.chain else "a program")
+        if names:
+            self._session.notice(
+                NoticeCode.GRANT,
+                f"{name_list(sorted(names))} had changed into your checkout of {part.repo_name} before "
+                f'{part.name} got a worktree of it. Writes from there fail with "Stale file handle". '
+                "Have the agent run that command again.",
+            )
 
     def _tell_of_setup(self, part: AgentRecord) -> None:
         script = f"cd {shlex.quote(part.inside)} && {load_config(Path(part.repo)).worktree.setup}"

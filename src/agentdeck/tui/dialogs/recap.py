@@ -5,7 +5,15 @@ from functools import partial
 
 from agentdeck.api.agent import Agent
 from agentdeck.api.evidence import Evidence
-from agentdeck.api.recap import ENDINGS, Outcome, describe_evidence, describe_outcome, in_order, outcome_of
+from agentdeck.api.recap import (
+    ENDINGS,
+    Outcome,
+    describe_evidence,
+    describe_outcome,
+    describe_setbacks,
+    in_order,
+    outcome_of,
+)
 from agentdeck.api.screen import Pen
 from agentdeck.api.text import format_duration
 from agentdeck.tui.context import Context, ListKeys
@@ -107,6 +115,7 @@ class RecapDialog(ListKeys, Dialog):
         details: list[Line] = [
             line for text in describe_outcome(status, labels.blocked_words) for line in wrap(text, pen, room)
         ]
+        details += [line for text in describe_setbacks(agent) for line in wrap(text, styles.error, room)]
         if status.last_answer and (selected or outcome in ENDINGS):
             details += self._answer(
                 status.last_answer, room, _SELECTED_ANSWER_LINES if selected else _ANSWER_LINES

@@ -39,11 +39,7 @@ def flags(agent: Agent, clashes: Clashes, styles: Styles) -> list[Span]:
     """For the line that shows however little room there is. Each begins with a space."""
     work, request = agent.status.work, agent.pull_request
     shown = []
-    if (
-        request
-        and request.is_open
-        and (request.checks is Checks.FAILED or request.review is Approval.CHANGES_REQUESTED)
-    ):
+    if request and request.needs_work:
         shown.append((f" {request.label[0]}✗", bold(styles.error)))
     if not work or work.landed:
         return shown
