@@ -195,10 +195,10 @@ def test_the_card_has_the_needs_of_each_repository(world, lib, added):
     if added == "later":
         world.ok("allow", "fix", "--with", lib)
     wanted = (lib / ".agentdeck.toml", lib / ".env")
-    (card,) = eventually(world.inbox, "the card")
+    (card,) = eventually(world.cards, "the card")
     assert world.inside("fix", f"cat {lib}/.env").code == 1
     world.ok("approve", card["id"], "--on", wanted[0], "--on", wanted[1])
-    eventually(lambda: not world.inbox(), "the card to go")
+    eventually(lambda: not world.cards(), "the card to go")
     eventually(lambda: world.inside("fix", f"cat {lib}/.env").output == "KEY=1\n", "the file")
     assert "checked" in world.run("evidence", "fix", "--check").stderr
     assert "may need" not in world.run("new", "next", "--with", lib, "--", "true").stderr

@@ -11,6 +11,7 @@ class ErrorCode(StrEnum):
     REFUSED = "refused"  # any that no caller has to tell from the rest
     NOT_RUNNING = "not-running"
     HOOK_REFUSED = "hook-refused"
+    REMOTE_MOVED = "remote-moved"
     DAMAGED = "damaged"
     UNREADABLE = "unreadable"
     NEWER_FORMAT = "newer-format"
@@ -28,6 +29,12 @@ class HookRefused(UserError):
     """`--no-verify` would get past it."""
 
     code = ErrorCode.HOOK_REFUSED
+
+
+class RemoteMoved(UserError):
+    """A push needs the agent to merge other people's commits first. `ask_to_rebase` asks for that."""
+
+    code = ErrorCode.REMOTE_MOVED
 
 
 class NotRunning(UserError):
@@ -51,7 +58,7 @@ class Problem(Struct, frozen=True):
     key: Key | None = None  # of the agent that it is about
 
     def as_error(self) -> UserError:
-        kinds = {kind.code: kind for kind in (HookRefused, NotRunning, DamagedAgent)}
+        kinds = {kind.code: kind for kind in (HookRefused, RemoteMoved, NotRunning, DamagedAgent)}
         error = kinds.get(self.code, UserError)(self.text)
         error.code = self.code
         return error

@@ -215,3 +215,14 @@ def test_reverted_work_lands_again_or_the_user_is_told(world, work, diff):
     for command in ("diff", "merge"):
         assert "main has reverted commits of this branch" in world.run(command, "fix").stderr
     assert "reverted" in world.ok("ls")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("landing", ["--squash", "--commit"])
+def test_what_the_agent_amends_away_after_a_landing_is_removed(world, work, diff, landing):
+    worktree = work("touch a scratch; git add .; git commit -qm Both --date=2001-01-01T00:00")
+    world.ok("merge", "fix", landing)
+    outside(worktree, "git rm -q scratch; git commit -q --amend --no-edit")
+    assert {path: each["status"] for path, each in diff()["files"].items()} == {"scratch": "deleted"}
+    outside(worktree, "git reset -q --hard HEAD~; save b")  # a fresh start takes nothing back
+    assert diff()["files"].keys() == {"b"}

@@ -1,6 +1,9 @@
 import json
 
+import pytest
+
 from tests.support.git_lab import outside
+from tests.support.waiting import DEADLINE, eventually
 
 
 def test_it_tells_what_ran_how_it_ended_and_what_changed_since(world, work):
@@ -37,3 +40,18 @@ def test_the_check_runs_in_the_sandbox_whether_or_not_the_agent_does(world, refu
     assert "; nothing changed since" in done.stdout
     assert not (world.home / ".mark").exists()
     assert world.agent("fix")["message"] == "stopped by the user"
+
+
+@pytest.mark.full
+def test_only_what_the_user_allowed_counts_as_granted(world):
+    world.write("shell/one.sh", "true")
+    world.write(".bashrc", 'for file in ~/shell/*.sh; do . "$file"; done')
+    note = world.write("notes/a", "")
+    world.idle("fix")
+    world.inside("fix", "ls ~/shell")
+    reader = world.start_in("fix", f"cat {note}")
+    world.ok("approve", world.request()["id"], "--scope", "once")
+    reader.communicate(timeout=DEADLINE)
+    eventually(lambda: f"read {note}" in world.ok("evidence", "fix", "--json"), "the answer to be logged")
+    assert "a start-up file looks through" in world.ok("trace", "fix", "--json")
+    assert json.loads(world.ok("evidence", "fix", "--json"))["paths"] == [f"read {note}"]

@@ -55,6 +55,7 @@ def test_a_forks_pull_request_is_opened_followed_and_answered(world, work, forge
     assert shown.items() >= wanted.items()
     asked = len(forge.asked)
     assert f"{forge.SIGN}1 open, checks failed, changes requested" in world.ok("ls")
+    assert "checks failed, changes requested" in world.ok("recap")
     assert len(forge.asked) == asked
 
     assert "Read it first" in refused("feedback", "fix", "--send")

@@ -40,8 +40,9 @@ def test_a_push_replaces_the_agents_commits_and_nobody_elses(world, work, origin
     colleague(world, "agentdeck/fix", "colleague")
     outside(worktree, "save c")
     assert "git merge origin/agentdeck/fix" in refused("push", "fix")
-    assert "then merge main" in advice_on_catching_up()
+    assert "then run `git merge origin/agentdeck/fix`" in advice_on_catching_up()
     outside(worktree, "git merge -q --no-edit origin/agentdeck/fix")
+    assert "then merge main" in advice_on_catching_up()
     world.ok("push", "fix")
     merged = git(origin, "rev-parse", "agentdeck/fix")
     assert merged == git(worktree, "rev-parse", "HEAD")
@@ -71,6 +72,25 @@ def test_commits_that_are_made_anew_go_on_top_of_a_colleagues(world, work, origi
         world.ok("push", "fix", *options)
         git(origin, "merge-base", "--is-ancestor", before, "agentdeck/fix")
         assert git(origin, "rev-parse", "agentdeck/fix:") == git(worktree, "rev-parse", "HEAD:")
+
+
+@pytest.mark.full
+def test_a_key_asks_the_agent_to_merge_what_the_push_lacks(world, work, origin, dashboard):
+    work("save a")
+    colleague(world, "agentdeck/fix", "colleague", "main")
+    terminal = dashboard(size=(130, 40))
+    terminal.command("g")
+    terminal.see("1 file")
+    terminal.send("m")
+    terminal.see("Push")
+    terminal.send("push to\r")
+    terminal.see("Push to origin/agentdeck/fix?")
+    terminal.send("\r")
+    terminal.see("Not landed", "ask the agent to merge")
+    terminal.send("\r")
+    terminal.see("is asked to merge")
+    machine = LocalMachine()
+    assert "`git merge origin/agentdeck/fix`" in machine.take_back_messages(machine.list_agents().agents[0])
 
 
 @pytest.mark.full

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from agentdeck.api.errors import UserError
+from agentdeck.api.errors import RemoteMoved, UserError
 from agentdeck.api.review import Review
 from agentdeck.api.text import printable, shorten
 from agentdeck.git.command import LONG_TIMEOUT, GitError, explained, revision_range, run
@@ -24,9 +24,10 @@ from agentdeck.git.locks import exclusive, held
 from agentdeck.git.merge.commits import verify_push
 from agentdeck.git.merge.landing import Landing
 from agentdeck.git.review.target import Target, default_target, describe_commits, named_target, target_at
-from agentdeck.system.documents import read_cache, write_document
+from agentdeck.system.documents import read_cache, write_cache, write_document
 
 _OWN, _OWN_FORMAT = "pushed.json", 1
+_DUE, _DUE_FORMAT = "merge-due.json", 1
 _SHOWN_LINES = 20
 
 
@@ -72,6 +73,7 @@ class Push:
             self.review: Review
             self.review, incoming = landing.examine(self._target, may_conflict=not landing.terms.squash)
             if incoming:
+                (self._checkout.state / _DUE).unlink(missing_ok=True)
                 self._theirs = self._fetch_theirs()
                 self._others = self._commits_of_others()
             return bool(incoming)
@@ -131,10 +133,12 @@ class Push:
             merge = ["git", "merge", f"{head.remote}/{head.name}"]
             if head.remote not in self.route.remotes.names:
                 merge = ["git", "pull", "--no-rebase", head.place, head.name]
-            raise UserError(
+            command = printable(shlex.join(merge))
+            write_cache(self._checkout.state / _DUE, {missing[0]: command}, version=_DUE_FORMAT)
+            raise RemoteMoved(
                 f"Nothing was pushed: {printable(head.name)} on {head.place} has commits that the work "
                 f"lacks: {describe_commits(self._checkout, missing)}. "
-                f"Have the agent run `{printable(shlex.join(merge))}`, then push again."
+                f"Have the agent run `{command}`, then push again."
             )
 
     def _squashed(self, tip: str) -> str:
@@ -179,6 +183,12 @@ class Push:
         self.moved = True
         said = "\n".join(_remotes_words(os.fsdecode(complaints.getvalue())))
         self.links = list(dict.fromkeys(re.findall(r"https?://\S+", said)))[:3]
+
+
+def merge_due(checkout: Checkout, head: str) -> str | None:
+    """The command that the last refused push has named, unless the work has those commits by now."""
+    git, due = checkout.repository_git, read_cache(checkout.state / _DUE, dict[str, str], version=_DUE_FORMAT)
+    return next((due[tip] for tip in due if git.commit_of(tip) and not git.is_ancestor(tip, head)), None)
 
 
 def is_shared(checkout: Checkout) -> bool:

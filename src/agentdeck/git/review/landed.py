@@ -65,6 +65,20 @@ def _reverts(store: SnapshotStore, target: str, head: str, merged: str) -> list[
     return list(reversed(reverts))
 
 
+def rewritten(git: Git, landed: list[str], target: str, head: str) -> list[str]:
+    """Those of the `landed` commits that the agent has amended or rebased since, which keeps their dates."""
+    if not landed:
+        return []
+
+    def dates(*revisions: str) -> dict[str, str]:
+        listing = git("rev-list", "--no-commit-header", "--format=%H %at", *revisions, "--")
+        return dict(row.split() for row in listing.splitlines())
+
+    gone = dates(*landed, f"^{head}")
+    new = set(dates(head, "--not", target, *landed).values()) if gone else set()
+    return [commit for commit in landed if gone.get(commit) in new]
+
+
 def last_landed(checkout: Checkout, target: str) -> str | None:
     """What agentdeck landed last, if `target` still has that landing, or copies of its commits."""
     git = checkout.repository_git

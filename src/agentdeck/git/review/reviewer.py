@@ -20,7 +20,7 @@ from agentdeck.git.command import GitError, explained, fields
 from agentdeck.git.hooks.executed import executed_paths
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review import changes, history
-from agentdeck.git.review.landed import already_landed
+from agentdeck.git.review.landed import already_landed, rewritten
 from agentdeck.git.review.target import Target, carried_commits, default_target, landing_branch
 from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.git.sync.advance import is_mid_operation
@@ -156,7 +156,11 @@ class Reviewer:
         conflicts: list[str] = []
         unmergeable = None
         if behind:
-            tip = store.temporary_commit(top.tree, top.head) if uncommitted else top.head
+            # What it has amended away since a landing is a removal too.
+            replaced = rewritten(git, landed, onto, top.head)
+            tip = (
+                store.temporary_commit(top.tree, top.head, *replaced) if uncommitted or replaced else top.head
+            )
             try:
                 result, conflicts = changes.merge_trees(store, against, tip)
             except GitError as error:  # no common history, or blobs that a partial clone lacks

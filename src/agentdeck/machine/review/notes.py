@@ -54,16 +54,22 @@ def _rebase_step(review: Review, branch: str) -> str:
 
 
 def ask_to_rebase(agent: Agent, review: Review) -> None:
-    from agentdeck.git.merge.push import is_shared  # these are slow to load, and `send` needs neither
+    from agentdeck.git.merge.push import is_shared, merge_due  # slow to load, and `send` needs none of it
     from agentdeck.machine.review.work import open_reviewer
 
     parts = open_reviewer(agent, sync=False).parts
     shared = {each.workspace.prefix for each in parts if is_shared(each.checkout)}
     steps = [
+        f"run `{command}`{f' in {printable(part.prefix)}' if part.prefix else ''}: others have pushed."
+        for each, part in zip(parts, review.each, strict=False)
+        if (command := merge_due(each.checkout, part.top.head))
+    ]
+    behind = [part for part in review.each if part.behind or part.carried]
+    steps += [
         (_merge_step if part.prefix in shared else _rebase_step)(
             part, f"the branch in {printable(part.prefix)}" if part.prefix else "this branch"
         )
-        for part in [part for part in review.each if part.behind or part.carried] or review.each[:1]
+        for part in (behind if behind or steps else review.each[:1])
     ]
     message = f"Commit your work, then {' Then '.join(steps)} Run the tests again afterwards."
     directory = AgentDir.for_key(agent.key)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
+from typing import NamedTuple
 
 from agentdeck.api.agent import Agent
-from agentdeck.api.errors import HookRefused, UserError
+from agentdeck.api.errors import HookRefused, RemoteMoved, UserError
 from agentdeck.api.pull_requests import Ways
 from agentdeck.api.review import Review, Terms
 from agentdeck.api.work import name_list, storable
@@ -202,43 +203,57 @@ class _Landing(WritingDialog, ReadingDialog):
             accepted=[storable(change.path) for change in self._risky],
         )
 
-        def attempt() -> list[str] | HookRefused:
+        def attempt() -> list[str] | UserError:
             try:
                 return ctx.machine.land(
                     session.agent, terms, push=plan.way is _Way.PUSH, pull_request=opens, seen=plan.review
                 )
-            except HookRefused as refusal:
+            except (HookRefused, RemoteMoved) as refusal:
                 return refusal
 
-        def ended(outcome: list[str] | HookRefused) -> None:
+        def ended(outcome: list[str] | UserError) -> None:
             if isinstance(outcome, HookRefused):
                 unverified = _Landing(ctx, session, replace(plan, verify=False))
-                refused(str(outcome), partial(ctx.open_dialog, unverified))
+                refused(
+                    str(outcome), _WayOn("land without your hooks…", partial(ctx.open_dialog, unverified))
+                )
+            elif isinstance(outcome, UserError):
+                refused(str(outcome), _WayOn("ask the agent to merge", ask_to_merge))
             else:
                 ctx.inform("\n".join(outcome))
                 session.reload()
 
-        def refused(problem: str, override: Callable[[], None] | None = None) -> None:
+        def ask_to_merge() -> None:
+            told = f"{session.agent.record.name} is asked to merge once it is at rest."
+            ask = partial(ctx.machine.ask_to_rebase, session.agent, plan.review)
+            session.edit_notes(ask, lambda _: ctx.inform(told))
+
+        def refused(problem: str, way_on: _WayOn | None = None) -> None:
             if Group.REVIEW not in ctx.keyboard_owner.key_groups:  # the user has gone on to something else
                 ctx.complain(problem)
             else:
-                ctx.open_dialog(_NotLanded(ctx, problem, override))
+                ctx.open_dialog(_NotLanded(ctx, problem, way_on))
             session.reload()
 
         ctx.close_dialog()
         ctx.jobs.run(attempt, ended, refused, f"Landing {session.agent.record.name}")
 
 
+class _WayOn(NamedTuple):
+    label: str
+    take: Callable[[], None]
+
+
 class _NotLanded(FactsDialog):
-    def __init__(self, ctx: Context, problem: str, override: Callable[[], None] | None) -> None:
+    def __init__(self, ctx: Context, problem: str, way_on: _WayOn | None) -> None:
         super().__init__(ctx, "Not landed", [("Why", problem)])
-        self._override = override
+        self._way_on = way_on
 
     def key_hints(self) -> Sequence[Line]:
-        skip = [self.hint("accept", "land without your hooks…")] if self._override else []
-        return [*skip, *super().key_hints()]
+        offer = [self.hint("accept", self._way_on.label)] if self._way_on else []
+        return [*offer, *super().key_hints()]
 
     def do_accept(self) -> None:
         self.do_cancel()
-        if self._override:
-            self._override()
+        if self._way_on:
+            self._way_on.take()
