@@ -32,6 +32,8 @@ def already_landed(store: SnapshotStore, target: str, head: str) -> Landed:
     if git.is_ancestor(target, head):
         return Landed(known, [])
     line = _line_to(git, head, target)
+    if set(known).isdisjoint(line) and rewritten(git, known, target, head):
+        return Landed(known, [])  # the new commits may match the target only by lacking what it has
     if reached := [index for _, index in moves_along(store, line, target, head, is_merged=False)]:
         undone = line[reached[-1] + 1 : max(reached) + 1]
         known = [commit for commit in known if commit not in undone]
