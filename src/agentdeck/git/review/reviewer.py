@@ -22,6 +22,7 @@ from agentdeck.git.layout import Checkout
 from agentdeck.git.review import changes, history
 from agentdeck.git.review.landed import already_landed, rewritten
 from agentdeck.git.review.target import Target, carried_commits, default_target, landing_branch
+from agentdeck.git.shared_sandbox import sharing_sandboxes
 from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.git.sync.advance import is_mid_operation
 from agentdeck.git.sync.arrivals import last_arrival
@@ -88,6 +89,7 @@ class Reviewer:
                     committed[number] = Snapshot(head, store.tree_of(head))
         return tuple(committed)
 
+    @sharing_sandboxes()
     def review(
         self, snapshots: Snapshots | None = None, target: Target | None = None, *, thorough: bool = False
     ) -> Review:
@@ -100,6 +102,7 @@ class Reviewer:
             target = target or default_target(self.checkout)
             return self._complete(self._with_submodules(self._compare(snapshots, target)), target, thorough)
 
+    @sharing_sandboxes()
     def deepen(self, brief: Review) -> Review:
         """Makes a thorough review of one that is not, without reading the worktree again."""
         with explained("compare the work with its base"):

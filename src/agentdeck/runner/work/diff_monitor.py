@@ -30,7 +30,7 @@ from agentdeck.system.causes import cause_of
 from agentdeck.system.throttle import RateLimit
 
 _SETTLE = 0.15
-_SYNC_PATIENCE = 2.0
+_SYNC_PATIENCE = 5.0  # when many agents commit at once, each sync takes seconds
 # Each look earns a rest, so that looking takes a tenth of the time at most. A short burst may owe it.
 _REST_FACTOR, _REST_OWED, _LONGEST_REST = 9, 20.0, 60.0
 _SHOWN_REST_FACTOR, _SHOWN_SECONDS = 2, 60.0  # while a review pane shows the work
