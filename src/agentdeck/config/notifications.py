@@ -1,6 +1,5 @@
 """Carries out the `[notify]` settings: the desktop's notification, and the user's own command."""
 
-import html
 import logging
 import os
 import subprocess
@@ -31,6 +30,8 @@ def notify(agent: Agent, settings: Notify, *, attached: bool) -> None:
     """`attached` says whether a dashboard has been told."""
     title, body = describe(agent)
     if settings.desktop == "always" or (settings.desktop == "detached" and not attached):
+        import html  # slow to load
+
         with suppress(UserError):
             # Notification servers read the body as markup.
             _run([find_program("notify-send"), "--app-name=agentdeck", "--", title, html.escape(body)])

@@ -22,7 +22,6 @@ from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.machine import branches
 from agentdeck.machine.card.choices import default_mode
 from agentdeck.machine.card.project import Project
-from agentdeck.machine.containers import choose_container, with_image
 from agentdeck.machine.incomplete import creating, is_half_made, mark_of
 from agentdeck.machine.names import agent_dir_for, check_name
 from agentdeck.machine.preflight import check_backend, check_texts, project_warnings
@@ -122,6 +121,8 @@ def project_for(request: NewAgent) -> Project:
 
 def _container_for(request: NewAgent, backend: Backend, config: Config) -> Container | None:
     if backend is Backend.PODMAN:
+        from agentdeck.machine.containers import choose_container
+
         return choose_container(config.sandbox.podman, request.image, request.runtime)
     if request.image or request.runtime:
         raise UserError(f"--{'image' if request.image else 'runtime'} goes with --sandbox podman.")
@@ -138,6 +139,8 @@ def create_agent(plan: Plan, progress: Callable[[str], None]) -> Agent:
     if start.branch.commit:
         project = dataclasses.replace(project, base=start.branch.commit)
     if record.container:
+        from agentdeck.machine.containers import with_image
+
         record = replace(record, container=with_image(record.container, progress))
     lock = _take_name(directory, record)
     workspace = runner = None

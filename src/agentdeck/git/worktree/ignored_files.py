@@ -3,7 +3,6 @@
 import glob
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -87,6 +86,8 @@ def _included(users: UsersCheckout) -> list[str]:
     """What matches the include file's patterns, and is ignored as well."""
     if not (path := users.files / INCLUDE_FILE).is_file():
         return []
+    import tempfile  # slow to load
+
     git = users.git
     with tempfile.NamedTemporaryFile(buffering=0) as patterns:  # git cannot read all that editors save
         patterns.write(decode(path, read_bytes(path) or b"").encode())

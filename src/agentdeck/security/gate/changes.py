@@ -194,6 +194,7 @@ class Changes:
                 disk.unlink(temporary)
                 raise
             if node:
+                self._cache.unwatch(node)  # any watch is of the private file
                 node.identity = identity_of(os.fstat(copy))
                 self._files.became_real(node, copy, new)
         disk.unlink(old)
