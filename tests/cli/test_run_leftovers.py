@@ -47,8 +47,8 @@ def test_caches_and_installed_packages_are_left_alone(world):
         *(
             ".venv/lib/python3/site-packages/x/setup.py",
             "vendor/x/build.rs",
-            "lib/x/setup.py",
             "lib/x.dist-info/M",
+            "lib/x/setup.py",
         ),
         ".direnv/python-3.11/bin/tool",
     ]
@@ -93,6 +93,7 @@ def test_npm_and_pip_install_a_working_package_and_ask_nothing(world):
     install += " && python3 -m venv .venv && .venv/bin/pip install --no-index *.whl"
     done = world.run("run", "-c", install)
     said = [line for line in done.stderr.splitlines() if line.startswith("agentdeck:")]
+    said = [line for line in said if not line.endswith("until the command ends: .envrc")]  # if it took long
     assert done.returncode == 0 and len(said) == 2 and said[0].endswith(": .envrc"), done.stderr
     used = world.outside("node -e 'require(\"tool\")'; .venv/bin/python -c 'import tool.setup'")
     assert used.output == "from npm\nfrom pip\n"

@@ -84,6 +84,17 @@ def test_with_a_stash_a_commit_during_the_run_arrives_and_a_grant_opens_the_stas
     assert "CANARY" in world.ok("run", "git", "show", "stash:README.md")
 
 
+@pytest.mark.full
+def test_a_new_risky_file_is_named_while_the_command_runs(world):
+    world.write(world.repo / ".mcp.json", "{}")
+    log = world.home / "said"
+    with log.open("w") as errors:
+        command = [*AGENTDECK, "run", "-c", "touch plain .envrc; cat"]
+        with subprocess.Popen(command, cwd=world.repo, stdin=subprocess.PIPE, stderr=errors):
+            eventually(lambda: "until the command ends: .envrc\n" in log.read_text(), log.read_text)
+    assert not (world.repo / ".envrc").exists() and log.read_text().count("until the command ends") == 1
+
+
 def test_a_file_given_as_input_cannot_be_opened_for_writing(world):
     note = world.write("docs/note", "canary\n")
     act = "sh -c 'echo planted >> /proc/self/fd/0'"

@@ -1,4 +1,4 @@
-"""A process beside a run, which searches the directory before the command and after it.
+"""A process beside a run, which searches the directory before the command, during it and after it.
 
 It is a process for two reasons. It searches while the run is still loading, on another core. And it has a
 session of its own, so it outlives a run that is killed, and clears up at once.
@@ -25,6 +25,7 @@ from typing import Any
 from agentdeck.api.errors import UserError
 from agentdeck.git.repository import Repository, discover
 from agentdeck.machine.run.ending import clear_up_killed, end_guards
+from agentdeck.machine.run.lookout import Lookout
 from agentdeck.security.workdir.checks import is_own_repository, is_too_wide
 from agentdeck.security.workdir.guard import Baseline, Outcome
 from agentdeck.store.agent_dir import AgentDir
@@ -109,11 +110,13 @@ def _answer_requests(
     from agentdeck.machine.run import guards
 
     guard_for, repository = cache(guards.guard_for), _repository_of(workdir)
+    lookout = Lookout(workdir, say)
 
     def survey(root: str) -> None:
         baseline, sockets = guards.begin(guard_for(root), repository)
         answer((tuple(baseline), sockets))
         guard_for(root).search.keep_index()
+        lookout.add(guard_for(root), baseline)
 
     places = repository and (repository.root, repository.common_dir, repository.checkout, repository.git_dir)
     answer(places and [place and str(place) for place in places])
@@ -131,8 +134,11 @@ def _answer_requests(
                     directory = AgentDir(Path(path))
                     with suppress(ProcessLookupError):
                         sandbox = pidfd_open(first_process)
+                    lookout.start()
                 case "end", path:
+                    lookout.stop()
                     answer(tuple(end_guards(AgentDir(Path(path)), guard_for)))
+    lookout.stop()
     if directory:
         if sandbox is not None:
             select.select([sandbox], [], [])  # it dies with the run, but a moment later

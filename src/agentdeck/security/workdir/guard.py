@@ -95,6 +95,11 @@ class Guard:
                     baseline.installed[path] = os.lstat(path).st_ctime_ns
         return baseline, sorted(filter(_is_served, sockets))
 
+    def new_so_far(self, baseline: Baseline) -> set[str]:
+        """While the command runs. It changes nothing, and does not look into installed packages."""
+        found = self.search.run()
+        return {path for path in self._risky(found, baseline.held) if found[path] is not Kind.CLOSED}
+
     def end(self, baseline: Baseline, destination: Path) -> Outcome:
         """Call it once nothing runs in the sandbox any more."""
         for path in baseline.placeholders:
