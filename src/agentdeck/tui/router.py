@@ -46,7 +46,7 @@ class Router:
         self._grabbed: Widget | None = None
         self._dragged: tuple[Divider, int] | None = None  # and the cell of it that is held
         self._held: list[InputEvent] | None = None
-        self._hold_timer: asyncio.TimerHandle | None = None
+        self._hold: asyncio.TimerHandle | None = None
 
     def feed(self, found: Sequence[InputEvent]) -> None:
         """Plain typing goes to its program in one piece, and costs no redraw."""
@@ -73,19 +73,23 @@ class Router:
         if pane and typed:
             pane.type_bytes(bytes(typed))
 
-    def hold(self, *, for_new_pane: bool) -> None:
+    def hold(self, *, for_new_pane: bool) -> asyncio.TimerHandle:
         """Keeps input back for a moment. What was typed for a pane that never comes goes to no other."""
         self._held = self._held or []
-        self._hold_timer = asyncio.get_running_loop().call_later(
-            _WAIT_FOR_PANE if for_new_pane else _WAIT_FOR_PASTE, self.resume, for_new_pane
+        hold: asyncio.TimerHandle = asyncio.get_running_loop().call_later(
+            _WAIT_FOR_PANE if for_new_pane else _WAIT_FOR_PASTE,
+            lambda: self.resume(hold, discard=for_new_pane),
         )
+        self._hold = hold
+        return hold
 
-    def resume(self, discard: bool = False) -> None:
-        held, self._held = self._held, None
-        if self._hold_timer:
-            self._hold_timer.cancel()
-        if held and not discard:
-            self.feed(held)
+    def resume(self, hold: asyncio.TimerHandle, *, discard: bool = False) -> None:
+        """A job that ends after its hold has run out must not release the keys of a later one."""
+        hold.cancel()
+        if hold is self._hold:
+            held, self._held = self._held, None
+            if held and not discard:
+                self.feed(held)
 
     def _claims(self, key: Key) -> bool:
         keymap = self._ctx.settings.keymap

@@ -39,7 +39,7 @@ class ClipboardCommands:
             else:
                 text = "The clipboard holds no image. Type or drop the path of a file for the agent."
                 ctx.open_dialog(TextQuestion(ctx, "Paste a file", text, copy_file))
-            self._router.resume()
+            self._router.resume(hold)
 
         def copy_file(typed: str) -> None:
             path = self._directory / os.path.expanduser(_unquoted(typed))
@@ -49,9 +49,9 @@ class ClipboardCommands:
 
         def failed(problem: str) -> None:
             ctx.complain(problem)
-            self._router.resume()
+            self._router.resume(hold)
 
-        self._router.hold(for_new_pane=False)
+        hold = self._router.hold(for_new_pane=False)
         ctx.jobs.run(
             partial(clipboard.upload_clipboard, ctx.machine, agent), paste, failed, "Reading the clipboard"
         )

@@ -179,13 +179,13 @@ class Commands:
 
         def opened(terminal: int) -> None:
             self._moving(partial(show, Content(PaneKind.SHELL, agent.key, terminal)))
-            self._router.resume()
+            self._router.resume(hold)
 
         def failed(problem: str) -> None:
             self._ctx.complain(problem)
-            self._router.resume(discard=True)
+            self._router.resume(hold, discard=True)
 
-        self._router.hold(for_new_pane=True)
+        hold = self._router.hold(for_new_pane=True)
         self._ctx.jobs.run(partial(self._ctx.machine.open_shell, agent), opened, failed, may_abandon=True)
 
     def do_choose_view(self) -> None:
