@@ -60,9 +60,11 @@ def test_a_later_search_masks_no_plain_word_and_sees_a_change(tmp_path):
     secrets = FileSecrets(redactor, lambda _: False)
     for value in ("CANARY-one1", "CANARY-two2"):
         path.write_text(f"db_password: postgres\napi_token: {value}\n")
+        path.write_text(f"{path.read_text()}it is ghp_{'aB3' * 12}\n")
         assert redactor.redact(value) == value
         secrets.learn_later(str(path))
         eventually(lambda value=value: redactor.redact(f"postgres {value}") == "postgres [secret api_token]")
+    eventually(lambda: redactor.redact(f"ghp_{'aB3' * 12}") == "[secret GitHub Token]")
 
 
 def test_the_agent_cannot_have_words_of_its_choice_masked(tmp_path):

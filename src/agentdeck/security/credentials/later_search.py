@@ -1,22 +1,24 @@
 """Searches files for secrets in the background, for a program that opens too many to wait for each.
 
-The work is done by a fork with the lowest priority, so it slows neither the program nor the runner.
+The work is done by a fork with the lowest priority, so it slows neither the program nor the runner. That
+fork loads the scanner's rules itself, which keeps them out of the runner's memory.
 """
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from agentdeck.security.credentials import shapes
 from agentdeck.system.linux.forking import Forked, Report
 
 _GATHER_SECONDS = 0.2
 _MOST_REMEMBERED = 100_000
 _LONGEST_VALUE = 4000  # a report has a limit
 _FILES_BETWEEN_REPORTS = 20
+_STUCK_SECONDS = 300
 _CLOCK_LAG = 10**7  # files get their times from a coarser clock, in nanoseconds
 
 Search = Callable[[str], list[tuple[str, str]]]  # from a path to names and values
@@ -58,7 +60,6 @@ class LaterSearch:
                 self._searched_at.update(dict.fromkeys(batch, began))
 
     def _search_in_child(self, batch: Mapping[str, int]) -> None:
-        shapes.load()  # a fork must not import
         child = Forked(partial(_report_secrets, self._search, batch))
         try:
             with suppress(EOFError):
@@ -75,6 +76,7 @@ def _report_secrets(search: Search, batch: Mapping[str, int], report: Report) ->
     os.nice(19)
     os.closerange(0, 3)  # whoever reads the output of `run` must not wait for this
     for number, (path, searched_at) in enumerate(batch.items()):
+        signal.alarm(_STUCK_SECONDS)  # an import hangs if the runner was in the same one when it forked
         secrets = []
         with suppress(OSError):
             if os.lstat(path).st_ctime_ns >= searched_at:

@@ -39,7 +39,7 @@ def tokens_in(text: str) -> Iterator[tuple[str, int, int]]:
     while word := candidate.search(text, position):
         start = max(text.rfind("\n", position, word.start()) + 1, position)
         position = text.find("\n", word.end()) + 1 or len(text)
-        for kind, pattern in load():
+        for kind, pattern in _shapes():
             for match in pattern.finditer(text, start, position):
                 # One rule takes in the name before the token, and several stop short of the token's end.
                 first, last = match.span(1) if match[0].endswith(("'", '"')) else match.span()
@@ -72,7 +72,7 @@ def looks_random(value: str) -> bool:
 
 
 @cache
-def load() -> list[tuple[str, re.Pattern[str]]]:
+def _shapes() -> list[tuple[str, re.Pattern[str]]]:
     """Only the patterns are taken, so nothing is ever sent anywhere to be verified."""
     shapes = [(kind, re.compile(pattern)) for kind, pattern in _MORE_SHAPES.items()]
     for module, _, name in (each.partition(".") for each in _DETECTORS):
