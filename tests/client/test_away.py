@@ -12,7 +12,7 @@ from agentdeck.link import calls
 from agentdeck.machine.local import LocalMachine
 from tests.support.tmux import Tmux
 from tests.support.waiting import eventually
-from tests.support.world import git
+from tests.support.world import git, make_repo
 
 COMMIT = "echo one >a.txt; git add a.txt; git commit -qm 'Add a'"
 
@@ -161,6 +161,38 @@ def test_the_form_starts_an_agent_there_and_its_card_is_answered_there(world, ot
     assert any(
         "pypi.org" in path.read_text() for path in other.home.glob(".config/agentdeck/projects/*.toml")
     )
+
+
+def add_submodule(repo, library, path):
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", "--name", f"the/{path}", library, path)
+    git(repo, "commit", "-qm", f"Add {path}")
+
+
+@pytest.mark.full
+def test_submodules_go_along_and_the_work_in_them_comes_back(world, other):
+    library, inner = (make_repo(world.home / name) for name in ("library", "inner"))
+    commit(inner, "deep.txt", "deep\n")
+    add_submodule(library, inner, "inner")
+    add_submodule(world.repo, library, "vendor")
+    git(world.repo, "-c", "protocol.file.allow=always", "submodule", "update", "--init", "--recursive")
+    vendor = world.repo / "vendor"
+    world.configure('[worktree]\ncheck = "cat vendor/a.txt vendor/inner/loose.txt"\n')
+    script = f"cd vendor; cp inner/deep.txt inner/loose.txt; {COMMIT}; cd ..; git commit -qm Move vendor"
+    start(world, "a", script)
+    shown = world.ok("diff", "a")
+    assert "vendor/a.txt" in shown and "vendor/inner/loose.txt" in shown and "+deep" in shown
+    assert git(vendor, "log", "-1", "--format=%s", "agentdeck/a") == "Add a"
+    assert "vendor/inner" in world.run("merge", "a").stderr
+    checked = world.run("evidence", "a", "--check")
+    assert "one\ndeep" in checked.stdout + checked.stderr
+    world.ok("merge", "a", "--committed-only")
+    assert git(world.repo, "rev-parse", "HEAD:vendor") == git(vendor, "rev-parse", "agentdeck/a")
+
+    world.ok("rm", "a")
+    saved = git(vendor / "inner", "for-each-ref", "--format=%(objectname)", "refs/agentdeck/a/*/saved/work")
+    assert git(vendor / "inner", "show", f"{saved}:loose.txt") == "deep"
+    world.ok("restore", "a")
+    assert "+deep" in world.ok("diff", "a")
 
 
 def test_what_cannot_go_along_is_refused(world, mock_machine):

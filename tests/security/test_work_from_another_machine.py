@@ -87,9 +87,8 @@ class Host:
         return plumb(self.repo, "hash-object", *options, input=content).decode().strip()
 
     def describe_work(self, agent):
-        return WorkThere(
-            refs={"HEAD": self.head, f"refs/heads/{self.carried.branch}": self.head}, tree=self.tree
-        )
+        refs = {"HEAD": self.head, f"refs/heads/{self.carried.branch}": self.head}
+        return [WorkThere(refs=refs, tree=self.tree)]
 
     def pack_work(self, **_):
         yield plumb(

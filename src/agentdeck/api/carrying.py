@@ -15,6 +15,7 @@ class Place(Struct, frozen=True):
     project: str  # tells it from other repositories of that name
     repo_name: str
     ticket: str  # of the agent that it is wanted for
+    submodule: tuple[str, ...] = ()  # for the copy of one: its name, after those of the ones that it lies in
 
 
 class CarriedFile(Struct, frozen=True):
@@ -65,6 +66,7 @@ class Carried(Struct, frozen=True, kw_only=True):
 class WorkThere(Struct, frozen=True, kw_only=True):
     """What a machine says of an agent's work. It counts once the objects have been imported."""
 
+    path: str = "."  # of the submodule that this is about
     refs: dict[str, str]  # the agent's branch, those that it has made, and `HEAD`
     tree: str  # its files, committed or not
     left_out: tuple[str, ...] = ()

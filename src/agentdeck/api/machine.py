@@ -305,9 +305,12 @@ class Machine(Protocol):
     def check_out(self, place: Place, commit: str, trusted: str | None) -> None:
         """`trusted` is as in `Kit`."""
 
-    def describe_work(self, agent: Agent) -> WorkThere: ...
+    def describe_work(self, agent: Agent) -> list[WorkThere]:
+        """That of its repository, and then that of each submodule."""
 
-    def pack_work(self, agent: Agent, wanted: list[str], known: list[str]) -> Iterator[bytes]:
+    def pack_work(
+        self, agent: Agent, wanted: list[str], known: list[str], path: str = "."
+    ) -> Iterator[bytes]:
         """A git pack of what the `wanted` objects reach beyond the `known` ones."""
 
     def take_commit(self, agent: Agent, old: str, new: str) -> None:

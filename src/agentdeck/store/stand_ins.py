@@ -23,6 +23,7 @@ class Ties(Struct, kw_only=True):
     project: str = ""  # as in `Place`
     shared: list[str] = []  # commits that both machines have, oldest first
     sent: dict[str, str] = {}  # the commit that each of the user's refs was last sent as
+    paths: tuple[str, ...] = (".",)  # of its checkouts on that machine, in their order there
     imported: float | None = None  # when the agent's work last came
     removed: float | None = None  # when it went to the trash
 

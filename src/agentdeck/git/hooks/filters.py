@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from agentdeck.git.command import Git, fields, lines
-from agentdeck.git.settings import Settings
+from agentdeck.git.settings import Settings, read_settings
 
 _COMMAND_KEY = re.compile(r"filter\.(.+)\.(?:clean|smudge|process)", re.DOTALL)
 _PROGRAM = r"""(["']?)(/[\w./+@-]+/)?{}\1( [\w%=-]+)*"""
@@ -90,6 +90,14 @@ def filters_in(settings: Settings) -> list[Filter]:
         if known.get(f"filter.{name}.process") != ""  # which switches the other two off
     )
     return [each for each in found if each.clean or each.smudge or each.process]
+
+
+def named_in(git: Git, commit: str) -> list[str]:
+    """The names of the user's filters that this commit's attributes use."""
+    if not (names := {each.name for each in filters_in(read_settings(git))}):
+        return []
+    query = ("grep", "-h", "-o", "-E", r"\sfilter=\S+", commit, "--", ":(glob,top)**/.gitattributes")
+    return sorted(names & {word.removeprefix("filter=") for word in git(*query, ok=(0, 1)).split()})
 
 
 def in_use(git: Git, filters: Sequence[Filter]) -> list[Filter]:

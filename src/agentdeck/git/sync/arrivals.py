@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from agentdeck.api.carrying import WorkThere
 from agentdeck.api.text import printable, shorten
 from agentdeck.git.command import FILE_LIMIT, Git, GitError, lines, revision_range
-from agentdeck.git.layout import Checkout
+from agentdeck.git.layout import AGENTS_BRANCHES, Checkout
 from agentdeck.git.locks import exclusive
 from agentdeck.git.objects.packs import objects_beyond, present
 from agentdeck.git.sync.importer import BRANCH_LIMIT, check_pack, imported_ref, require_whole, store_pack
@@ -70,11 +70,17 @@ def import_objects(
 
 def checked(work: WorkThere, checkout: Checkout) -> WorkThere:
     """With only the refs that an agent can have, and with texts that can be stored and shown."""
+    if checkout.number:  # a namesake here changes the branch's name in a submodule only on this side
+        theirs = AGENTS_BRANCHES + checkout.name
+        work = replace(
+            work, refs={checkout.ref if ref == theirs else ref: tip for ref, tip in work.refs.items()}
+        )
     if "HEAD" not in work.refs or checkout.ref not in work.refs:
         raise GitError("it names no commit")
     others = [ref for ref in work.refs if _REF.fullmatch(ref) and ref == printable(ref)][: BRANCH_LIMIT + 2]
     return replace(
         work,
+        path=checkout.record.path,
         refs={ref: work.refs[ref] for ref in ("HEAD", checkout.ref, *others)},
         left_out=tuple(shorten(printable(path), 1000) for path in work.left_out[:_MAX_LEFT_OUT]),
         problem=work.problem and shorten(printable(work.problem), 300),

@@ -94,15 +94,15 @@ def check_out(checkout: Checkout, settings: Settings, directory: Path) -> None:
 
 def submodules(checkout: Checkout, source: CheckoutSource) -> Iterator[tuple[str, CheckoutSource | None]]:
     """Each one's path, and where it comes from if the user has cloned it and has the commit."""
-    if not os.path.lexists(checkout.files / ".gitmodules"):
-        return
     git = checkout.worktree_git
-    entries = (entry.partition("\t") for entry in fields(git("ls-files", "--stage", "-z")))
-    commits = {path: about.split()[1] for about, _, path in entries if about.startswith(GITLINK)}
-    for declared_name, path in git.declared_submodules(source.commit):
+    if not _is_there(checkout, ".gitmodules") or not (declared := git.declared_submodules(source.commit)):
+        return
+    entries = (entry.partition("\t") for entry in fields(git("ls-tree", "-r", "-d", "-z", source.commit)))
+    commits = {path: about.split()[2] for about, _, path in entries if about.startswith(GITLINK)}
+    for declared_name, path in declared:
         name = PurePath(declared_name)
         commit = commits.pop(path, None)
-        if not commit or name.is_absolute() or ".." in name.parts or not (checkout.files / path).is_dir():
+        if not commit or name.is_absolute() or ".." in name.parts or not _is_there(checkout, path):
             continue
         files = source.files / path
         clones = [source.git_dir / "modules" / name, source.common_dir / "modules" / name]
@@ -114,6 +114,13 @@ def submodules(checkout: Checkout, source: CheckoutSource) -> Iterator[tuple[str
                 break
         else:
             yield path, None
+
+
+def _is_there(checkout: Checkout, path: str) -> bool:
+    """A stand-in has no files, so no checkout has refused the paths that would lead out of it."""
+    if checkout.stand_in:
+        return not {"", ".", "..", ".git"}.intersection(path.lower().split("/"))
+    return os.path.exists(checkout.files / path)
 
 
 def is_checked_out_by_user(checkout: Checkout) -> bool:

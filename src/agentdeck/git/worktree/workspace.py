@@ -9,11 +9,12 @@ from pathlib import Path, PurePath
 from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.api.text import printable
+from agentdeck.api.work import name_list
 from agentdeck.git.branch import BranchStart, forget_tracking, tracking_settings
 from agentdeck.git.command import Git, GitError, explained
 from agentdeck.git.hooks.discovery import UsersHooks
-from agentdeck.git.hooks.filters import filters_in, in_use
-from agentdeck.git.layout import Checkout, CheckoutRecord, WorkspaceRecord
+from agentdeck.git.hooks.filters import filters_in, in_use, named_in
+from agentdeck.git.layout import BRANCH_PREFIX, Checkout, CheckoutRecord, WorkspaceRecord
 from agentdeck.git.locks import clear_stale_locks, exclusive, remove_all_locks
 from agentdeck.git.repository import Repository, resolve_base
 from agentdeck.git.settings import is_true, read_settings
@@ -293,6 +294,7 @@ class Workspace:
         linked.add_worktree(checkout, source)
         if checkout.stand_in:
             checkout.repository_git.update_refs([f"update {checkout.start_ref} {source.commit}"])
+            self._add_stand_in_submodules(checkout, source, progress)
             return
         linked.check_out(checkout, settings, checkout.files)
         encrypting = [each for each in filters_in(settings) if each.is_git_crypt]
@@ -314,6 +316,20 @@ class Workspace:
             else:
                 progress(
                     f"{about}: left empty, as you lack its commit. `git submodule update --init` gets it."
+                )
+
+    def _add_stand_in_submodules(
+        self, checkout: Checkout, source: CheckoutSource, progress: Callable[[str], None]
+    ) -> None:
+        """The other machine names those that it has to leave empty."""
+        has_namesake = self.branch.startswith(f"{BRANCH_PREFIX}{checkout.name}@")
+        for submodule in filter(None, dict(linked.submodules(checkout, source)).values()):
+            if used := named_in(Git(submodule.git_dir, checkout.empty), submodule.commit):
+                path = printable(str(submodule.path))
+                progress(f"Submodule {path} stays here, since it uses the git filter {name_list(used)}.")
+            else:
+                self._add(
+                    submodule._replace(branch=BranchStart(self.branch) if has_namesake else None), progress
                 )
 
 

@@ -2,21 +2,22 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 from msgspec.structs import replace
 
 from agentdeck.api.agent import Agent
-from agentdeck.api.carrying import Place
+from agentdeck.api.carrying import Place, WorkThere
 from agentdeck.api.errors import UserError
 from agentdeck.api.evidence import Check, Evidence
 from agentdeck.api.machine import Machine, Progress
 from agentdeck.api.review import Checkpoint, Review
 from agentdeck.api.text import printable, shorten
-from agentdeck.api.work import ABSENT, GITLINK, FileChange
-from agentdeck.git.command import explained
+from agentdeck.api.work import ABSENT, GITLINK, FileChange, name_list, storable
+from agentdeck.git.command import GitError, explained
+from agentdeck.git.layout import Checkout
 from agentdeck.git.locks import exclusive
 from agentdeck.git.merge.refusals import require_merged
 from agentdeck.git.review.target import target_at
@@ -26,6 +27,7 @@ from agentdeck.git.sync import arrivals
 from agentdeck.git.sync.mirror import SHOWN
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.machine.away.sending import send_commit
+from agentdeck.machine.away.submodules import place_for
 from agentdeck.machine.review.check import KEPT_OUTPUT, changed_since_check, check_command
 from agentdeck.machine.review.work import open_reviewer
 from agentdeck.store.review_notes import editing_notes, read_notes
@@ -33,6 +35,7 @@ from agentdeck.store.stand_ins import StandIn, Ties
 
 _MAX_SHARED = 50
 _MAX_CHECKPOINTS = 10_000
+_MAX_CHECKOUTS = 1000
 _MAX_ANSWER = 20_000
 
 
@@ -50,7 +53,6 @@ class Exchange:
         self._checkout = self._workspace.checkouts[0]
         self._git = self._checkout.repository_git
         self._place = place_of(stand_in)
-        self._fetch = partial(far.pack_work, agent)
 
     def sync(self) -> None:
         """Gives the agent what it is owed, then imports its work."""
@@ -64,17 +66,36 @@ class Exchange:
             if branch and synced and branch != synced:  # a landing has committed its uncommitted work
                 self._send(ties, branch)
                 self._far.take_commit(self._agent, synced, branch)
-            work = arrivals.checked(self._far.describe_work(self._agent), checkout)
-            last, store = arrivals.last_arrival(checkout), SnapshotStore(checkout)
-            known = [checkout.record.start, *ties.shared, *(last.refs.values() if last else ())]
-            arrivals.import_objects(
-                checkout, self._git, "commit", set(work.refs.values()), known, self._fetch
-            )
-            trees = [self._git.tree_of(work.refs["HEAD"]), *([last.tree] if last else ())]
-            arrivals.import_objects(checkout, store, "tree", [work.tree], trees, self._fetch)
-            arrivals.note_arrival(checkout, work, branch)
+            works = {each.path: each for each in self._far.describe_work(self._agent)[:_MAX_CHECKOUTS]}
+            if "." not in works:
+                raise GitError("it names no commit")
+            ties.paths, ours = tuple(storable(path[:4096]) for path in works), self._checkouts()
+            for submodule in ours[1:]:  # first: no commit arrives before its submodules'
+                if work := works.get(submodule.record.path):
+                    self._import(
+                        submodule, work, [], submodule.repository_git.commit_of(submodule.synced_ref)
+                    )
+            top = works["."]
+            if unknown := sorted(works.keys() - {each.record.path for each in ours}):
+                top = replace(top, problem=f"What it does in the submodule {name_list(unknown)} stays there.")
+            self._import(checkout, top, ties.shared, branch)
             ties.imported = time.time()
             self._note_answer()
+
+    def _import(self, checkout: Checkout, work: WorkThere, shared: list[str], branch: str | None) -> None:
+        work, git, fetch = arrivals.checked(work, checkout), checkout.repository_git, self._fetch(checkout)
+        last = arrivals.last_arrival(checkout)
+        known = [checkout.record.start, *shared, *(last.refs.values() if last else ())]
+        arrivals.import_objects(checkout, git, "commit", set(work.refs.values()), known, fetch)
+        trees = [git.tree_of(work.refs["HEAD"]), *([last.tree] if last else ())]
+        arrivals.import_objects(checkout, SnapshotStore(checkout), "tree", [work.tree], trees, fetch)
+        arrivals.note_arrival(checkout, work, branch)
+
+    def _fetch(self, checkout: Checkout) -> arrivals.Fetch:
+        return partial(self._far.pack_work, self._agent, path=checkout.record.path)
+
+    def _checkouts(self) -> list[Checkout]:
+        return [self._checkout, *filter(Checkout.has_repository, self._workspace.checkouts[1:])]
 
     def send_base(self) -> bool:
         """Also for an agent in the trash. Returns whether that had moved."""
@@ -108,34 +129,77 @@ class Exchange:
 
     def import_checkpoints(self) -> None:
         theirs = self._far.checkpoints(self._agent)[:_MAX_CHECKPOINTS]
-        with self._turn():
-            store, known = SnapshotStore(self._checkout), list_checkpoints(self._workspace)
-            found = [known[0], *(_checked(each, number) for number, each in enumerate(theirs) if number)]
-            wanted, present = ({each.trees[0] for each in side} for side in (found, known))
-            arrivals.import_objects(self._checkout, store, "tree", wanted, present, self._fetch)
+        with self._turn() as ties:
+            known, ours = (
+                list_checkpoints(self._workspace),
+                [each.record.path for each in self._workspace.checkouts],
+            )
+            found = [known[0]]
+            found += (
+                _checked(each, number, ties.paths, ours) for number, each in enumerate(theirs) if number
+            )
+            for checkout in self._checkouts():
+                wanted, present = (
+                    {each.trees[checkout.number] for each in side} - {""} for side in (found, known)
+                )
+                store = SnapshotStore(checkout)
+                arrivals.import_objects(checkout, store, "tree", wanted, present, self._fetch(checkout))
             write_checkpoints(self._workspace, found)
 
     def observed(self, review: Review) -> Evidence:
         deleted = tuple(change for change in review.changed if change.mode == ABSENT)
-        return self._far.evidence(self._agent, _for_there(review, review.top.tree, deleted))
+        there = self._for_there(review, [each.tree for each in review.snapshots], deleted)
+        return self._far.evidence(self._agent, there) if there else Evidence()
 
     def run_check(self, review: Review, progress: Progress) -> Check:
         """It runs there, beside the agent's dependencies, on the result that was worked out here."""
         command = check_command(self._directory.read())
         require_merged(review, "There is no result to check")
-        store, top = SnapshotStore(self._checkout), review.top
-        with self._turn():
-            for tree in {top.tree, review.results[0]}:
-                commit = store.temporary_commit(tree, top.head)
-                send_commit(self._far, self._place, self._checkout, commit, git=store)
         nested = tuple(change for change in review.changed if change.mode == GITLINK)
-        result = _for_there(review, review.results[0], nested)
+        if not (result := self._for_there(review, review.results, nested)):
+            raise UserError(f"The check cannot run, since {self._agent.label} has a submodule that you lack.")
+        with self._turn() as ties:
+            for checkout in self._checkouts():
+                if checkout.record.path in ties.paths:
+                    self._send_result(checkout, review)
         told = self._far.run_check(self._agent, result, progress, command)
         output = told.output[-KEPT_OUTPUT:].encode(errors="replace").decode()
         check = replace(told, command=command, time=time.time(), trees=review.results, output=output)
         with editing_notes(self._directory) as notes:
             notes.check = check
         return check
+
+    def _send_result(self, checkout: Checkout, review: Review) -> None:
+        store, snapshot = SnapshotStore(checkout), review.snapshots[checkout.number]
+        trees = {snapshot.tree, review.results[checkout.number]}
+        commits = [store.temporary_commit(tree, snapshot.head) for tree in trees]
+        if checkout.number:  # the target may have moved it
+            entry = f"{review.origins[0]}:{checkout.record.path}"
+            if (moved := self._git("rev-parse", "-q", "--verify", entry, ok=(0, 1))) and store.commit_of(
+                moved
+            ):
+                commits.append(moved)
+        for commit in commits:
+            send_commit(
+                self._far, place_for(self._place, self._workspace, checkout), checkout, commit, git=store
+            )
+
+    def _for_there(
+        self, review: Review, results: Sequence[str], files: tuple[FileChange, ...]
+    ) -> Review | None:
+        """With no more of the user's repository than that machine needs. None if it has other submodules."""
+        numbers = {each.record.path: each.number for each in self._checkouts()}
+        paths = self._stand_in.ties().paths
+        if not numbers.keys() >= set(paths):
+            return None
+        snapshots = tuple(review.snapshots[numbers[path]] for path in paths)
+        return Review(
+            snapshots=snapshots,
+            origins=tuple(each.head for each in snapshots),
+            results=tuple(results[numbers[path]] for path in paths),
+            base="",
+            files=files,
+        )
 
     @contextmanager
     def _turn(self) -> Iterator[Ties]:
@@ -169,13 +233,6 @@ class Exchange:
             self._directory.write_status(replace(status, last_answer=answer))
 
 
-def _for_there(review: Review, result: str, files: tuple[FileChange, ...]) -> Review:
-    """With no more of the user's repository than that machine needs."""
-    return Review(
-        snapshots=review.snapshots, origins=(review.top.head,), results=(result,), base="", files=files
-    )
-
-
 def with_check(observed: Evidence, stand_in: StandIn, review: Review) -> Evidence:
     """What has run there is that machine's word. Whether the check was about this result is not."""
     check, changed = read_notes(stand_in.directory).check, 0
@@ -184,8 +241,15 @@ def with_check(observed: Evidence, stand_in: StandIn, review: Review) -> Evidenc
     return replace(observed, check=check, changed_since_check=changed)
 
 
-def _checked(checkpoint: Checkpoint, number: int) -> Checkpoint:
-    if not checkpoint.heads or not checkpoint.trees:
+def _checked(checkpoint: Checkpoint, number: int, theirs: Sequence[str], ours: Sequence[str]) -> Checkpoint:
+    """The two lists have the paths of each side's checkouts."""
+    heads, trees = (dict(zip(theirs, each, strict=False)) for each in (checkpoint.heads, checkpoint.trees))
+    if not heads.get(".") or not trees.get("."):
         raise UserError(f"Checkpoint {number} has no files.")
-    label, head = (shorten(printable(text), 200) for text in (checkpoint.label, checkpoint.heads[0]))
-    return Checkpoint(number, checkpoint.time, label, (head,), checkpoint.trees[:1])
+    return Checkpoint(
+        number,
+        checkpoint.time,
+        shorten(printable(checkpoint.label), 200),
+        tuple(shorten(printable(heads.get(path, "")), 200) for path in ours),
+        tuple(trees.get(path, "") for path in ours),
+    )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from msgspec.structs import replace
 
 from agentdeck.api.carrying import Kit
 from agentdeck.api.errors import UserError
@@ -44,24 +45,30 @@ _ON_A_NETWORK = re.compile(r"(https?|ssh|git)://|[\w.@-]+:(?!/)")
 
 def kit_for(repository: Repository) -> tuple[Kit, list[str]]:
     """Also returns the names of the settings that stay."""
-    git, stays = Git(repository.git_dir), list[str]()
-    settings = read_settings(git)
-    rules = {name: path for name, _, path in users_rule_files(settings)}
-    trusted = trusted_content(repository.root)
-
-    def joined(name: str) -> bytes:
-        files = filter(None, (rules.get(name), repository.common_dir / "info" / name))
-        return b"\n".join(path.read_bytes() for path in files if path.is_file())
-
-    kit = Kit(
-        object_format=git("rev-parse", "--show-object-format"),
-        git_settings=tuple(_git_settings(git, settings)),
-        excludes=joined("exclude"),
-        attributes=joined("attributes"),
+    stays, trusted = list[str](), trusted_content(repository.root)
+    kit = replace(
+        git_kit(Git(repository.git_dir), repository.common_dir),
         settings=tomlkit.dumps(_going(merged_settings(repository.root), "", stays)),
         trusted=digest(trusted) if trusted else None,
     )
     return kit, stays
+
+
+def git_kit(git: Git, common_dir: Path) -> Kit:
+    """The part that a submodule has of its own."""
+    settings = read_settings(git)
+    rules = {name: path for name, _, path in users_rule_files(settings)}
+
+    def joined(name: str) -> bytes:
+        files = filter(None, (rules.get(name), common_dir / "info" / name))
+        return b"\n".join(path.read_bytes() for path in files if path.is_file())
+
+    return Kit(
+        object_format=git("rev-parse", "--show-object-format"),
+        git_settings=tuple(_git_settings(git, settings)),
+        excludes=joined("exclude"),
+        attributes=joined("attributes"),
+    )
 
 
 def _git_settings(git: Git, settings: Settings) -> Iterator[tuple[str, str]]:
@@ -97,9 +104,7 @@ def _has_secret(name: str, value: Any) -> bool:
     return isinstance(value, str) and (is_secret(name, value) or bool(find_secrets(value, "command.sh")))
 
 
-def what_stays(
-    repository: Repository, commit: str, settings: list[str], sent: list[str], *, from_head: bool
-) -> list[str]:
+def what_stays(repository: Repository, settings: list[str], sent: list[str], *, from_head: bool) -> list[str]:
     """A phrase for each thing that an agent here would get or could ask for."""
     git, stays = Git(repository.git_dir), []
     if checkout := users_checkout(repository):
@@ -112,8 +117,6 @@ def what_stays(
                 stays.append(f"uncommitted changes ({name_list(uncommitted, 5)})")
             if ignored:
                 stays.append(f"ignored files ({name_list(ignored, 5)})")
-    if submodules := [path for _, path in git.declared_submodules(commit)]:
-        stays.append(f"submodules ({name_list(submodules, 5)})")
     if _has_hooks(repository, read_settings(git)):
         stays.append("your git hooks, which run on the commits that a landing makes")
     if settings:

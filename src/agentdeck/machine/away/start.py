@@ -20,9 +20,8 @@ from agentdeck.api.work import name_list
 from agentdeck.config.load import load_config
 from agentdeck.config.profile import Profile
 from agentdeck.git.command import Git, explained
-from agentdeck.git.hooks.filters import filters_in
+from agentdeck.git.hooks.filters import named_in
 from agentdeck.git.repository import Repository, discover, resolve_base
-from agentdeck.git.settings import read_settings
 from agentdeck.git.sync.mirror import SHOWN
 from agentdeck.git.worktree.ignored_files import users_checkout
 from agentdeck.git.worktree.local_files import local_files
@@ -32,6 +31,7 @@ from agentdeck.machine.away import trash
 from agentdeck.machine.away.exchange import place_of
 from agentdeck.machine.away.kit import kit_for, what_stays
 from agentdeck.machine.away.sending import send_commit
+from agentdeck.machine.away.submodules import send_submodules
 from agentdeck.machine.names import check_name
 from agentdeck.machine.preflight import check_texts, project_warnings
 from agentdeck.profiles.catalog import find_profile
@@ -95,7 +95,7 @@ def plan_start(request: NewAgent) -> Plan:
             agents, own = Packer(record.agent, survey, with_keys=bool(request.send_keys)).pack(in_project)
             kit = replace(kit, agent=agents)
         from_head = request.base is None and not branches.continues(request)
-        stays = [*what_stays(repository, commit, settings, in_project, from_head=from_head), *own]
+        stays = [*what_stays(repository, settings, in_project, from_head=from_head), *own]
     return Plan(request, repository, record, kit, stays, project_warnings(repository.root))
 
 
@@ -116,16 +116,13 @@ def _follow_on(request: NewAgent, reference: str, repo: str) -> NewAgent:
 
 def _require_no_filter(repository: Repository, commit: str, machine: str) -> None:
     """Without Git LFS or git-crypt, the agent would commit large or secret files as they are."""
-    git = Git(repository.git_dir)
-    if names := {each.name for each in filters_in(read_settings(git))}:
-        query = ("grep", "-h", "-o", "-E", r"\sfilter=\S+", commit, "--", ":(glob,top)**/.gitattributes")
-        with explained("read the repository"):
-            used = {word.removeprefix("filter=") for word in git(*query, ok=(0, 1)).split()}
-        if used & names:
-            raise UserError(
-                f"This repository's files go through the git filter {name_list(sorted(used & names))}, which"
-                f" cannot go along to {machine}. Start the agent here, or in a clone on that machine."
-            )
+    with explained("read the repository"):
+        used = named_in(Git(repository.git_dir), commit)
+    if used:
+        raise UserError(
+            f"This repository's files go through the git filter {name_list(used)}, which"
+            f" cannot go along to {machine}. Start the agent here, or in a clone on that machine."
+        )
 
 
 def preview(request: NewAgent) -> Preview:
@@ -178,7 +175,8 @@ def start(far: Machine, plan: Plan, progress: Progress) -> Agent:
 
 def _send_project(far: Machine, stand_in: StandIn, plan: Plan, progress: Progress) -> NewAgent:
     """Sends the commits and the settings. Returns the request as that machine has to get it."""
-    checkout = Workspace.open(stand_in.directory.git).checkouts[0]
+    workspace = Workspace.open(stand_in.directory.git)
+    checkout = workspace.checkouts[0]
     kit, request, commit = plan.kit, plan.request, checkout.record.start
     place, ties = place_of(stand_in), stand_in.ties()
     directory = far.open_project(place, kit)
@@ -190,6 +188,7 @@ def _send_project(far: Machine, stand_in: StandIn, plan: Plan, progress: Progres
     if ref and base:
         far.set_ref(place, ref, base)
         ties.sent[ref] = base
+    send_submodules(far, place, workspace, progress)
     far.check_out(place, base or commit, kit.trusted)
     stand_in.write_ties(ties)
     record = stand_in.record
@@ -241,6 +240,7 @@ def _make_stand_in(plan: Plan, progress: Progress) -> StandIn:
             branch=found.branch,
             private=False,
             stand_in=True,
+            progress=progress,
         )
         if found.pull_request:
             from agentdeck.machine.review.pull_requests import follow

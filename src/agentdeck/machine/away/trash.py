@@ -5,11 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.api.errors import UserError
+from agentdeck.api.review import Snapshot
 from agentdeck.api.work import name_list
 from agentdeck.git.command import OWN_IDENTITY, explained
 from agentdeck.git.layout import Checkout
 from agentdeck.git.locks import exclusive
 from agentdeck.git.review.reviewer import Reviewer
+from agentdeck.git.snapshots.store import SnapshotStore
 from agentdeck.git.sync.arrivals import last_arrival
 from agentdeck.git.sync.importer import transfer
 from agentdeck.git.worktree.workspace import Workspace
@@ -36,7 +38,10 @@ def remove(stand_in: StandIn) -> None:
         if ties.imported and not ties.removed:
             workspace = Workspace.open(stand_in.directory.git)
             if workspace.checkouts[0].has_repository() and not workspace.trashed:
-                _pin(workspace)
+                reviewer = Reviewer(workspace)
+                snapshots = reviewer.snapshots()
+                for number, store in reviewer.stores.items():
+                    _pin(store, snapshots[number])
             workspace.move_to_trash(_files_of(stand_in) / ".trashed")
             ties.removed = time.time()
             stand_in.write_ties(ties)
@@ -45,16 +50,15 @@ def remove(stand_in: StandIn) -> None:
     announce_change()
 
 
-def _pin(workspace: Workspace) -> None:
-    reviewer = Reviewer(workspace)
-    checkout, git, top = reviewer.checkout, reviewer.checkout.repository_git, reviewer.snapshots()[0]
+def _pin(store: SnapshotStore, snapshot: Snapshot) -> None:
+    checkout, git = store.checkout, store.checkout.repository_git
     with explained("save the work"):
-        commit, work = top.head, last_arrival(checkout)
-        if top.tree != git.tree_of(top.head):
-            transfer(checkout, reviewer.store, top.tree, [f"{top.head}^{{tree}}"])
+        commit, work = snapshot.head, last_arrival(checkout)
+        if snapshot.tree != git.tree_of(snapshot.head):
+            transfer(checkout, store, snapshot.tree, [f"{snapshot.head}^{{tree}}"])
             message = f"Uncommitted work of {checkout.name}"
-            options = ("--no-gpg-sign", "-p", top.head, "-m", message)
-            commit = git("commit-tree", *options, top.tree, environment=OWN_IDENTITY)
+            options = ("--no-gpg-sign", "-p", snapshot.head, "-m", message)
+            commit = git("commit-tree", *options, snapshot.tree, environment=OWN_IDENTITY)
         others = (
             {ref: tip for ref, tip in work.refs.items() if ref not in ("HEAD", checkout.ref)} if work else {}
         )
@@ -78,22 +82,32 @@ def assess(stand_in: StandIn) -> tuple[bool, list[str]]:
     """Whether the work that was saved here has landed, and what would be lost with it."""
     try:
         reviewer = Reviewer(Workspace.open(stand_in.directory.git))
-        review, checkout = reviewer.review(), reviewer.checkout
-        git, landed = checkout.repository_git, review.landed and bool(review.base_tip)
-        tips = {
-            f"its branch {ref.partition('/saved/heads/')[2]}": tip
-            for ref, tip in git.refs(checkout.namespace + "saved/heads/").items()
-        }
-        if not landed:
-            tips["commits that no branch has"] = review.top.head
-        kept = ("--not", "--branches", "--remotes", "--tags", *([review.top.head] if landed else []), "--")
-        losses = [what for what, tip in tips.items() if git("rev-list", "-1", tip, *kept)]
+        review = reviewer.review()
+        landed = review.landed and bool(review.base_tip)
+        losses = [
+            f"{what} (in {store.checkout.record.path})" if number else what
+            for number, store in reviewer.stores.items()
+            for what in _lone_commits(store.checkout, review.snapshots[number].head, landed and not number)
+        ]
     except (UserError, OSError) as error:
         return False, [f"its work (not inspected: {str(error).rstrip('.')})"]
     if not landed and (paths := [change.path for change in review.changed] or list(review.uncommitted)):
         own = (each for each in losses if each.startswith("its branch"))
         losses = [f"unlanded changes to {name_list(paths, _NAMED)}", *own]
     return landed, losses
+
+
+def _lone_commits(checkout: Checkout, head: str, has_landed: bool) -> list[str]:
+    """A phrase for each line of the agent's commits that no ref of the user's keeps."""
+    git = checkout.repository_git
+    tips = {
+        f"its branch {ref.partition('/saved/heads/')[2]}": tip
+        for ref, tip in git.refs(checkout.namespace + "saved/heads/").items()
+    }
+    own = [head] if has_landed else [checkout.record.start] if checkout.number else []
+    tips["commits that no branch has"] = head
+    kept = ("--not", "--branches", "--remotes", "--tags", *own, "--")
+    return [what for what, tip in tips.items() if git("rev-list", "-1", tip, *kept)]
 
 
 def delete(stand_in: StandIn) -> None:

@@ -56,15 +56,17 @@ class Hosting:
 
         check_out(place, commit, trusted)
 
-    def describe_work(self, agent: Agent) -> WorkThere:
+    def describe_work(self, agent: Agent) -> list[WorkThere]:
         from agentdeck.machine.hosting.work import describe_work
 
         return describe_work(agent)
 
-    def pack_work(self, agent: Agent, wanted: list[str], known: list[str]) -> Iterator[bytes]:
+    def pack_work(
+        self, agent: Agent, wanted: list[str], known: list[str], path: str = "."
+    ) -> Iterator[bytes]:
         from agentdeck.machine.hosting.work import pack_work
 
-        return pack_work(agent, wanted, known)
+        return pack_work(agent, wanted, known, path)
 
     def take_commit(self, agent: Agent, old: str, new: str) -> None:
         from agentdeck.machine.hosting.work import take_commit

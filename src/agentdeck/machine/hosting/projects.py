@@ -33,7 +33,12 @@ def directory_of(place: Place) -> Path:
 
 def _git_of(place: Place) -> Git:
     top = directory_of(place)
-    return Git(top / ".git", top)
+    if not place.submodule:
+        return Git(top / ".git", top)
+    below = Path(*(f"modules/{name}" for name in place.submodule))
+    if ".." in below.parts:
+        raise UserError("That cannot name a submodule.")
+    return Git(top / ".git" / below, top)
 
 
 def open_project(place: Place, kit: Kit) -> Path:
@@ -41,6 +46,7 @@ def open_project(place: Place, kit: Kit) -> Path:
     with explained("make room for the repository"):
         make_private_dir(top)
         with exclusive(top):
+            git.git_dir.mkdir(parents=True, exist_ok=True)
             git("init", "--quiet", "--template=", f"--object-format={kit.object_format}")
             # No ref keeps a commit that was sent for a check, or a base that has been rewritten.
             settings = [("gc.auto", "0"), ("maintenance.auto", "false"), *kit.git_settings]
@@ -52,6 +58,9 @@ def open_project(place: Place, kit: Kit) -> Path:
             ):
                 write_atomically(git.git_dir / name, content)
             git("config", "--replace-all", "--fixed-value", "include.path", _SETTINGS, _SETTINGS)
+            if place.submodule:  # which has no files here, and the project's settings
+                git("config", "--unset", "core.worktree", ok=(0, 5))
+                return top
             make_private_dir(carried_path(top).parent)
             write_atomically(carried_path(top), kit.settings.encode())
             if kit.agent:
