@@ -10,7 +10,6 @@ from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.review import Review, Snapshots, Terms, about
 from agentdeck.api.work import GITLINK, ShownChange, name_list
-from agentdeck.git.layout import BRANCH_PREFIX
 from agentdeck.git.merge.landing import Landing, merge
 from agentdeck.git.merge.moves import SPLIT, Outcome
 from agentdeck.git.review.joint import for_each, is_untouched, joined
@@ -117,7 +116,7 @@ def _remarks(landing: Landing, review: Review) -> Iterator[str]:
     if landing.left_behind:
         yield f"Uncommitted, and still in the worktree: {name_list(landing.left_behind)}."
     if moved := [change.path for change in review.changed if change.mode == GITLINK and not change.risk]:
-        branch = BRANCH_PREFIX + landing.checkout.name
+        branch = landing.reviewer.workspace.checkouts[-1].branch  # all submodules have the same
         yield (
             f"The commits for {name_list(moved)} are on the submodule's branch {branch}: "
             "push them too. `git submodule update` checks them out."
