@@ -5,12 +5,17 @@ from unittest.mock import MagicMock, Mock
 import pytest
 
 from agentdeck.api.agent import Agent, AgentRecord, Backend, State, Status
+from agentdeck.api.card import host_entry
 from agentdeck.api.errors import UserError
 from agentdeck.api.fleet import Cluster
+from agentdeck.api.requests import AccessKind, Grant, Scope
 from agentdeck.client.cluster import manifests, trial
+from agentdeck.client.cluster.answers import ClusterAnswers
 from agentdeck.client.cluster.kubectl import Kubectl
-from agentdeck.client.cluster.pods import Pod
+from agentdeck.client.cluster.pods import Pod, Pods
+from agentdeck.config.load import load_config
 from agentdeck.link.values import pack
+from agentdeck.machine.local import LocalMachine
 
 TICKET, OTHER = "a" * 16, "b" * 16
 KUBECTL = Kubectl("kube", Cluster(context="c", namespace="agents", image="image", volume_bytes=1 << 30))
@@ -63,6 +68,28 @@ def test_an_agent_with_no_running_pod_shows_why(pod, state, said):
 
 def test_a_pod_speaks_only_for_its_own_agent():
     assert noted(None) and not noted(None, ticket=OTHER)
+
+
+def test_a_lasting_answer_goes_to_other_pods_and_counts_nowhere_else(world):
+    def allowed():
+        return set(load_config(world.repo).sandbox.network.allow)
+
+    def refuse():
+        raise UserError("It is not waiting.")
+
+    answers, asked, later = ClusterAnswers(Pods(KUBECTL)), Pod(KUBECTL, TICKET), Pod(KUBECTL, OTHER)
+    later.machine = asked.machine = LocalMachine()
+    answers.answer(asked, Grant(AccessKind.NETWORK, "localhost:1", True, Scope.ALWAYS), lambda: None)
+    answers.answer(asked, Grant(AccessKind.NETWORK, "localhost:2", True, Scope.PROJECT), lambda: None)
+    answers.remember_card(asked, [host_entry("localhost:3", "a reason").answered(True)])
+    with pytest.raises(UserError):
+        answers.answer(asked, Grant(AccessKind.NETWORK, "localhost:4", True, Scope.ALWAYS), refuse)
+    assert not allowed()
+    answers.give(later, world.repo)  # which is of another project
+    assert allowed() == {"localhost:1"}
+    next(world.config.parent.glob("clusters/*/always.toml")).unlink()
+    answers.give(asked, world.repo)
+    assert allowed() == {"localhost:2", "localhost:3"}
 
 
 def test_a_pod_has_no_token_and_no_privilege():

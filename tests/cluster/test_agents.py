@@ -96,7 +96,7 @@ def test_lasting_answers_reach_running_stopped_and_new_agents(world, cluster):
         world.ok("approve", eventually(world.cards)[0]["id"], "--off", "pypi.org:443")
         asked("running")
         world.ok("approve", asked("asked")["id"], "--scope", "always")
-        eventually(lambda: asked("asked")["target"] == hosts[1])
+        eventually(lambda: asked("asked")["target"] == hosts[1], lambda: world.run("inbox"))
         world.ok("approve", asked("asked")["id"], "--scope", "project")
         world.ok("resume", "stopped")
         world.new("later", script, *ON)
