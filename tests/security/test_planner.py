@@ -1,6 +1,7 @@
 """The mount planner over a real home, under any rules. Nothing is mounted."""
 
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -169,6 +170,14 @@ def test_without_the_gate_a_repository_does_not_show_through_a_cover(home, rule)
 def test_without_the_gate_a_grant_of_the_home_leaves_start_up_files_read_only(home):
     found = writable(plan(home, write=[""], home_mode="bare", gate=False), home)
     assert "docs/a" in found and ".bashrc" not in found
+
+
+@pytest.mark.parametrize("named_by", ["PATH", "needs"])
+def test_a_path_may_begin_with_two_slashes(home, named_by):
+    written = f"/{home}/docs/notes"
+    fields = {"environment": {"PATH": written}} if named_by == "PATH" else {"needs": (Path(written),)}
+    layout = Planner(make_spec(home, **fields), gate=True).plan()
+    assert layout.kind_at(f"{home}/docs/notes/b") is MountKind.READ
 
 
 def test_a_link_that_leads_to_itself_costs_only_its_own_entry(home):

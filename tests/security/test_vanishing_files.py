@@ -6,9 +6,12 @@ from contextlib import nullcontext
 import pytest
 
 from agentdeck.machine.run.guards import guard_for
+from agentdeck.security.sandbox.layout import MountKind
 from agentdeck.security.sandbox.linux.bubblewrap import _system_secrets
+from agentdeck.security.sandbox.planner import Planner
 from agentdeck.security.workdir.search import Kind
 from agentdeck.system.symlinks import resolve_noting_links
+from tests.support.security import make_spec
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +42,14 @@ def test_what_only_root_may_read_is_still_found(home, monkeypatch):
     (home / "etc/shadow").touch(0o600)
     monkeypatch.setattr(os, "getuid", lambda: 0)
     assert list(_system_secrets(f"{home}/etc")) == [f"{home}/etc/shadow"]
+
+
+def test_a_casual_home_is_still_planned(home):
+    (home / ".config").mkdir(exist_ok=True)
+    (home / ".config/gone").touch()
+    (home / ".config/notes").touch()
+    layout = Planner(make_spec(home, home_mode="casual"), gate=True).plan()
+    assert layout.kind_at(f"{home}/.config/notes") is MountKind.COPY
 
 
 def test_a_path_is_still_followed(home, monkeypatch):

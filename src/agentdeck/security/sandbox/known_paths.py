@@ -23,6 +23,8 @@ from agentdeck.system.wsl import Windows, find_windows
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 KERNEL = ("/proc", "/sys", "/dev")
 
+TEMPORARY = ("/tmp", "/var/tmp")
+
 # Shown read-only, where they exist.
 SYSTEM_DATA = (
     "/sys/devices/system",

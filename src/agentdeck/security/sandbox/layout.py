@@ -1,6 +1,7 @@
 """A sandbox's file system, as a value: what appears at each path."""
 
 import os
+import stat
 import zlib
 from enum import Enum, auto
 from pathlib import Path, PurePath
@@ -8,6 +9,10 @@ from pathlib import Path, PurePath
 from msgspec import Struct
 
 PLACEHOLDER_MODE = 0o000  # tells a file that was made as a mount point from one that the agent made
+
+
+def is_placeholder(status: os.stat_result) -> bool:
+    return status.st_mode == stat.S_IFREG | PLACEHOLDER_MODE and not status.st_size
 
 
 def overlay_dir(directory: Path, target: str) -> Path:

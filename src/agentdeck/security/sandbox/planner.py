@@ -9,7 +9,7 @@ a toolchain can be mounted right beside a gated `.ssh`. Most of them are served 
 `split_directories.py` describes. The others are private directories, with a mount for each entry.
 
 The plan is built in layers, each over the one before: the system, the home by the rules in `home.toml`,
-the user's checkout, the programs on PATH, the granted paths, and the worktree. Last, `_protect` goes over
+the user's checkout, the programs on PATH, the granted paths, and the worktree. Last, `protector.py` goes over
 every real mount and covers what it would show beyond its due. Where there is no gate, what would have been
 gated is absent or covered.
 
@@ -27,20 +27,22 @@ What it must keep true:
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from agentdeck.api.requests import AccessKind
-from agentdeck.security.policy.boundaries import in_git_directory, within, within_any
+from agentdeck.security.policy.boundaries import Boundaries, in_git_directory, within, within_any
 from agentdeck.security.sandbox import known_paths, lent, toolchains
 from agentdeck.security.sandbox.git_directories import enclosing_git_directory
+from agentdeck.security.sandbox.known_paths import TEMPORARY
 from agentdeck.security.sandbox.layout import HOST_CONTENT, Layout, Mount, MountKind
-from agentdeck.security.sandbox.restrictions import COPY_ON_WRITE, Occupant, Restrictions, read_only_mount
-from agentdeck.security.sandbox.scanning import credential_files, entries_of, git_directories
+from agentdeck.security.sandbox.protector import Protector
+from agentdeck.security.sandbox.restrictions import Restrictions
+from agentdeck.security.sandbox.scanning import entries_of, git_directories
 from agentdeck.security.spec import SandboxSpec, Worktree, moved
 from agentdeck.system import paths
 
 _MAX_COPIED_BYTES = 1 << 20
-_TEMPORARY = ("/tmp", "/var/tmp")
 
 
 class Planner:
@@ -53,11 +55,10 @@ class Planner:
         self._beneath_grants: dict[str, Mount | None] = {}  # what each real mount of a grant lies on
         self._binds: list[Mount] = []
         self._is_running = False
-        self._occupants: dict[str, Occupant] = {}  # of the closed paths that real mounts would show
         self._own_sources = known_paths.spellings((spec.directory, paths.state_dir(), paths.data_dir()))
         rules = spec.rules
         self._writable = (*spec.workdirs, *rules.write) if spec.workdir_is_writable else rules.write
-        self._adopt(Restrictions.at_start(spec))
+        self._protector = Protector(self.layout, Restrictions.at_start(spec), gate=gate)
         self._linked = lent.linked_folders(spec)
 
     def plan(self) -> Layout:
@@ -84,10 +85,10 @@ class Planner:
                 MountKind.TOOLCHAIN, str(place), str(source), source.is_relative_to(paths.carried_dir())
             )
             if place != source and os.path.islink(place):
-                self._close_credential_files(str(place))
+                self._protector.close_credential_files(str(place))
         for folder in self._linked:
             self._add(MountKind.ASK if self._gate else MountKind.READ, folder, folder)
-            self._close_credential_files(folder)
+            self._protector.close_credential_files(folder)
         for grant in sorted(spec.granted, key=lambda grant: grant.target):
             self._grant(grant.target, writable=grant.kind is AccessKind.WRITE)
         if spec.workdir_is_writable:
@@ -95,11 +96,11 @@ class Planner:
                 self._show_worktree(workdir, top)
         for folder in lent.around_configuration(spec) if self._gate else ():
             if (around := self.layout.at(folder)) and around.kind is MountKind.WRITE:
-                self._pin_parents(folder, around)
+                self._protector.pin_parents(folder, around)
                 self._add(MountKind.ASK, folder, folder)
         self._drop_mounts_on_host_links()
         for mount in self.layout.ordered():
-            self._protect(mount)
+            self._protector.protect(mount)
         self._is_running = True
         return self.layout
 
@@ -111,7 +112,7 @@ class Planner:
             if mount.kind is MountKind.ABSENT and mount.target != mount.source and within(path, mount.source):
                 self._add(MountKind.LINK, mount.target, mount.source)
         for mount in self._changed_since(before):
-            self._protect(mount)
+            self._protector.protect(mount)
         return self._to_mount_since(before)
 
     def add_worktree(self, worktree: Worktree, binds: Sequence[Mount]) -> list[Mount]:
@@ -124,7 +125,7 @@ class Planner:
         self.layout.mounts.update({bind.target: bind for bind in binds})
         self._binds += binds
         for mount in self._changed_since(before):
-            self._protect(mount)
+            self._protector.protect(mount)
         return self._to_mount_since(before)
 
     def restrict(
@@ -132,7 +133,7 @@ class Planner:
     ) -> list[Mount]:
         """Returns what to lay over all else for them to hold. `copies` are the files of the private home."""
         is_news = not restrictions.is_same(self._restrictions)
-        self._adopt(restrictions)
+        self._protector.restrictions = restrictions
         self.layout.mounts.update({bind.target: bind for bind in binds})
         self._binds += binds
         before = dict(self.layout.mounts)
@@ -141,33 +142,29 @@ class Planner:
             kind = MountKind.COVER if mount.kind is MountKind.ASK and not self._gate else mount.kind
             self.layout.mounts[mount.target] = Mount(kind, mount.target, mount.source)
         for mount in self.layout.ordered() if is_news else (*binds, *self._changed_since(before)):
-            self._protect(mount)
+            self._protector.protect(mount)
         return self._to_mount_since(before)
 
     @property
     def closed_paths(self) -> tuple[str, ...]:
-        return tuple(self._occupants)
+        return self._protector.closed_paths
 
     def fallen_covers(self) -> list[Mount]:
         """For closed paths that the host has made since, or has replaced, which detaches their covers."""
-        changed = [path for path, occupant in self._occupants.items() if occupant.has_changed()]
-        if not changed:
+        if not self._protector.forget_fallen_covers():
             return []
-        for path in changed:
-            del self._occupants[path]
-        for mount in self.layout.ordered():
-            is_cover = mount.source in changed and mount.kind in (MountKind.ASK, MountKind.COVER)
-            if is_cover and self.layout.kind_at(os.path.dirname(mount.target)) in HOST_CONTENT:
-                del self.layout.mounts[mount.target]
         before = dict(self.layout.mounts)
         for mount in self.layout.ordered():
-            self._protect(mount)
+            self._protector.protect(mount)
         return self._to_mount_since(before)
 
-    def _adopt(self, restrictions: Restrictions) -> None:
-        self._boundaries, self._denied = restrictions.boundaries, restrictions.denied
-        self._restrictions = restrictions
-        self._unwritable = (*self._boundaries.read_only, *restrictions.read_only)
+    @property
+    def _restrictions(self) -> Restrictions:
+        return self._protector.restrictions
+
+    @property
+    def _boundaries(self) -> Boundaries:
+        return self._restrictions.boundaries
 
     def _is_own(self, mount: Mount) -> bool:
         """The sandbox cannot work without it, whatever the rules say of a directory around it."""
@@ -202,7 +199,7 @@ class Planner:
         before = dict(self.layout.mounts)
         self._show_entries("/")
         for mount in self._changed_since(before):
-            self._protect(mount)
+            self._protector.protect(mount)
         return self._changed_since(before)
 
     def revoke(self, path: str) -> tuple[list[str], list[Mount]]:
@@ -220,8 +217,8 @@ class Planner:
         for target in removed:  # its covers go with it, and a wider mount may show what they covered
             if uncovered := self.layout.at(target):
                 if uncovered.target in self._beneath_grants:
-                    self._close_credential_files(uncovered.target)
-                self._protect(uncovered)
+                    self._protector.close_credential_files(uncovered.target)
+                self._protector.protect(uncovered)
         return removed, self._changed_since(before)
 
     def _describe_way_to_checkout(self) -> None:
@@ -229,9 +226,9 @@ class Planner:
         shown_whole = [path for path, kind in self._rules.items() if kind in HOST_CONTENT]
         if self._spec.home_mode != "guarded":
             shown_whole.append(str(self._home))
-        closed = (*self._boundaries.hidden, *self._boundaries.credentials, *self._denied)
+        closed = self._restrictions.guarded
         for parent in (str(each) for worktree in self._spec.worktrees for each in worktree.checkout.parents):
-            is_planned = parent in _TEMPORARY or within(str(self._home), parent)
+            is_planned = parent in TEMPORARY or within(str(self._home), parent)
             if not is_planned and not within_any(parent, (*known_paths.SYSTEM, *shown_whole, *closed)):
                 self.layout.split.setdefault(parent, MountKind.ASK)
 
@@ -316,34 +313,23 @@ class Planner:
     def _mount_directly(self, path: str, target: str, writable: bool) -> None:
         is_git = in_git_directory(path) or enclosing_git_directory(path)
         to_configuration = known_paths.hard_links_to_configuration(path) if writable else []
-        writable = writable and not (is_git or within_any(path, (*self._unwritable, *to_configuration)))
+        writable = writable and not (
+            is_git or within_any(path, (*self._restrictions.unwritable, *to_configuration))
+        )
         self._beneath_grants.setdefault(target, self.layout.mounts.get(target))
         if writable:
             self._clear_below(target)
         self._add(MountKind.WRITE if writable else MountKind.READ, target, path)
         if self.layout.kind_at(target) is MountKind.WRITE:
             mount = self.layout.mounts[target]
-            for each in self._uncovered([*git_directories(path), *to_configuration], mount):
-                self._hold_read_only(each, mount)
-        self._close_credential_files(target)
-
-    def _close_credential_files(self, target: str) -> None:
-        """Those that a real mount has now. Only the gate would catch one that appears later."""
-        mount = self.layout.mounts.get(target)
-        if mount and mount.kind in HOST_CONTENT:
-            for file in self._uncovered(credential_files(mount.source), mount):
-                self._close(MountKind.ASK, file, mount)
-
-    def _uncovered(self, found: Iterable[str], mount: Mount) -> list[str]:
-        """But for those that `_protect` is going to cover: a mount of one would show through the cover."""
-        closed = (*self._boundaries.hidden, *self._boundaries.credentials, *self._denied)
-        covered = [path for path in closed if path != mount.source and within(path, mount.source)]
-        return [path for path in found if not within_any(path, covered)]
+            for each in self._protector.uncovered([*git_directories(path), *to_configuration], mount):
+                self._protector.hold_read_only(each, mount)
+        self._protector.close_credential_files(target)
 
     def _own_places(self) -> tuple[str, ...]:
         spec = self._spec
         worktree = (*spec.workdirs, *spec.tops) if spec.workdir_is_writable else ()
-        return (*worktree, str(self._home), "/run/agentdeck", *_TEMPORARY)
+        return (*worktree, str(self._home), "/run/agentdeck", *TEMPORARY)
 
     def _describe_system(self) -> None:
         self.layout.split.update({"/": MountKind.ASK, "/var": MountKind.ABSENT, "/run": MountKind.ABSENT})
@@ -358,11 +344,11 @@ class Planner:
         for path, name in private.items():
             self.layout.mounts[path] = Mount(MountKind.PRIVATE, path, str(self._spec.directory / name))
         if self._gate and not self._spec.has_private_tmp:
-            for path in filter(os.path.isdir, _TEMPORARY):
+            for path in filter(os.path.isdir, TEMPORARY):
                 self.layout.mounts[path] = Mount(MountKind.ASK, path, os.path.realpath(path))
         # Programs look through the directories above the worktree and the home in passing.
         for parent in (*self._home.parents, *paths.data_dir().parents):
-            if not within_any(str(parent), (*_TEMPORARY, *known_paths.SYSTEM, "/opt", str(self._home))):
+            if not within_any(str(parent), (*TEMPORARY, *known_paths.SYSTEM, "/opt", str(self._home))):
                 self.layout.split.setdefault(str(parent), MountKind.ASK)
 
     def _describe_home(self) -> None:
@@ -406,7 +392,7 @@ class Planner:
             elif entry.is_dir():
                 self._add(MountKind.ASK if self._is_credential(source) else default, path, source)
             elif entry.is_file() and directory != "/":
-                small = default is MountKind.TOOLCHAIN and entry.stat().st_size <= _MAX_COPIED_BYTES
+                small = default is MountKind.TOOLCHAIN and _is_small(entry)
                 self._add(
                     MountKind.COPY if small and not self._is_credential(source) else MountKind.ASK,
                     path,
@@ -416,7 +402,7 @@ class Planner:
     def _show_link(self, path: str, destination: str) -> None:
         self._add(MountKind.LINK, path, destination)
         # Dotfiles kept outside the home are still the user's files.
-        outside = within_any(destination, ("/opt", "/usr/local", *_TEMPORARY))
+        outside = within_any(destination, ("/opt", "/usr/local", *TEMPORARY))
         if outside and within(path, str(self._home)) and not within(destination, str(self._home)):
             self._gate_unless_gated(destination)
 
@@ -444,7 +430,7 @@ class Planner:
     def _show_programs(self) -> None:
         needed = self._programs_need()
         needed += [path for path in self._spec.needs if not self._is_bare_home(str(path))]
-        for path in sorted(set(map(str, needed))):
+        for path in sorted({"/" + str(each).lstrip("/") for each in needed}):  # `//usr` is `/usr`
             if not self._under_agent_control(path) and path not in self._linked:
                 self._show_program_part(path)
 
@@ -477,7 +463,7 @@ class Planner:
             hidden and not (target in known_paths.SYSTEM_DATA and within(target, "/sys"))
         ):
             return
-        if kind in (*HOST_CONTENT, MountKind.COPY) and within_any(source, self._denied):
+        if kind in (*HOST_CONTENT, MountKind.COPY) and within_any(source, self._restrictions.denied):
             kind = MountKind.ASK
         if kind in (MountKind.TOOLCHAIN, MountKind.CACHE) and not os.path.isdir(source):
             kind = MountKind.COPY
@@ -485,48 +471,8 @@ class Planner:
             kind = MountKind.COVER if self.layout.kind_at(target) in HOST_CONTENT else MountKind.ABSENT
         self.layout.mounts[target] = Mount(kind, target, source)
 
-    def _protect(self, mount: Mount) -> None:
-        """Covers what a real mount would show or open beyond its due."""
-        if mount.kind not in HOST_CONTENT:
-            return
-        guarded = [(MountKind.COVER, path) for path in self._boundaries.hidden]
-        guarded += [(MountKind.ASK, path) for path in (*self._boundaries.credentials, *self._denied)]
-        for kind, path in guarded:
-            if path != mount.source and within(path, mount.source):
-                self._occupants.setdefault(path, Occupant(path))
-                self._close(kind, path, mount)
-        if mount.kind is MountKind.WRITE:
-            for path in (*self._unwritable, *self._boundaries.fixed_links, *self._boundaries.start_up):
-                self._hold_read_only(path, mount)
-        elif mount.kind in COPY_ON_WRITE:
-            for path in self._restrictions.read_only:
-                self._hold_read_only(path, mount)
 
-    def _close(self, kind: MountKind, path: str, mount: Mount) -> None:
-        if inside := self._seen_through(mount, path):
-            self._pin_parents(inside, mount)
-            self.layout.mounts[inside] = Mount(kind if self._gate else MountKind.COVER, inside, path)
-
-    def _seen_through(self, mount: Mount, path: str, *, or_link: bool = False) -> str | None:
-        """Where `mount` shows the host's `path`, if it does."""
-        if path == mount.source or not within(path, mount.source) or not os.path.lexists(path):
-            return None
-        plain = os.path.dirname(path) if or_link else path
-        if os.path.realpath(plain) != plain:
-            return None
-        inside = mount.target + path[len(mount.source) :]
-        seen = self.layout.at(inside)
-        return inside if seen and seen.kind is mount.kind and within(seen.target, mount.target) else None
-
-    def _hold_read_only(self, path: str, mount: Mount) -> None:
-        if inside := self._seen_through(mount, path, or_link=True):
-            self._pin_parents(inside, mount)
-            self.layout.mounts[inside] = read_only_mount(inside, path, mount.kind)
-            self._protect(self.layout.mounts[inside])
-
-    def _pin_parents(self, path: str, mount: Mount) -> None:
-        """A mount point cannot be renamed, so nothing of the agent's can take a protected path's place."""
-        while mount.kind is MountKind.WRITE and within(path := os.path.dirname(path), mount.target):
-            self.layout.mounts.setdefault(
-                path, Mount(MountKind.WRITE, path, mount.source + path[len(mount.target) :])
-            )
+def _is_small(entry: os.DirEntry[str]) -> bool:
+    with suppress(OSError):  # it has gone since it was listed
+        return entry.stat().st_size <= _MAX_COPIED_BYTES
+    return False

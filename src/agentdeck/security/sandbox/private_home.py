@@ -12,7 +12,7 @@ from agentdeck.api.home import HomeChange, Withheld
 from agentdeck.security.credentials.tokens import PLACEHOLDER
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox.known_paths import originals_of
-from agentdeck.security.sandbox.layout import PLACEHOLDER_MODE, Layout, MountKind, overlay_dir
+from agentdeck.security.sandbox.layout import Layout, MountKind, is_placeholder, overlay_dir
 from agentdeck.security.sandbox.mounted_files import MountedFiles, is_text
 from agentdeck.security.sandbox.restrictions import Restrictions
 from agentdeck.security.sandbox.scanning import entries_of
@@ -115,9 +115,8 @@ def changes(directory: Path, manifest: Manifest) -> list[HomeChange]:
     seen = set()
     for path, status in _files(directory / "home", manifest.home):
         seen.add(path)
-        is_placeholder = status.st_mode == stat.S_IFREG | PLACEHOLDER_MODE and not status.st_size
         is_our_link = path in manifest.links and stat.S_ISLNK(status.st_mode)
-        if not is_placeholder and not is_our_link and manifest.seeded.get(path) != status.st_mtime_ns:
+        if not is_placeholder(status) and not is_our_link and manifest.seeded.get(path) != status.st_mtime_ns:
             found.append(HomeChange(path, "changed" if path in manifest.seeded else "added"))
     found += [HomeChange(path, "deleted") for path in manifest.seeded.keys() - seen]
     for target in manifest.overlays:

@@ -41,6 +41,15 @@ class Restrictions(Struct, frozen=True):
 
         return cls(policy.boundaries, targets(AccessKind.READ), targets(AccessKind.WRITE))
 
+    @property
+    def guarded(self) -> tuple[str, ...]:
+        """What no real mount of a directory around it may show."""
+        return (*self.boundaries.hidden, *self.boundaries.credentials, *self.denied)
+
+    @property
+    def unwritable(self) -> tuple[str, ...]:
+        return (*self.boundaries.read_only, *self.read_only)
+
     def is_same(self, other: "Restrictions") -> bool:
         def as_sets(each: Restrictions) -> list[set[str]]:
             return list(

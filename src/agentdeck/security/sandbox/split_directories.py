@@ -14,7 +14,7 @@ from pathlib import Path, PurePath
 from agentdeck.security.gate.places import SPLIT_TREE, Places, SplitDirectories
 from agentdeck.security.policy.boundaries import within
 from agentdeck.security.sandbox import known_paths
-from agentdeck.security.sandbox.layout import PLACEHOLDER_MODE, Mount, MountKind
+from agentdeck.security.sandbox.layout import Mount, MountKind, is_placeholder
 from agentdeck.security.sandbox.linux.mounter import mount_point
 from agentdeck.security.sandbox.planner import Planner
 from agentdeck.security.sandbox.private_home import read_manifest
@@ -90,7 +90,7 @@ class GatedMounts:
         return _path_in_gate(path, self._made) is not None
 
     def clear_mount_points(self) -> None:
-        """A start without the gate leaves those, as earlier versions did. They would hide real files."""
+        """A start without the gate leaves those in the private home, where they would hide real files."""
         manifest = read_manifest(self._spec.directory)
         links = set(manifest.links if manifest else ())
         for directory in (each for each in self._served if within(each, self._home)):
@@ -188,8 +188,7 @@ def _is_hollow(parent: int, path: str, links: Collection[str]) -> bool:
         if stat.S_ISDIR(status.st_mode):
             with closing_fd(open_nofollow(name, os.O_DIRECTORY, dir_fd=parent)) as directory:
                 return all(_is_hollow(directory, f"{path}/{each}", links) for each in os.listdir(directory))
-        is_placeholder = status.st_mode == stat.S_IFREG | PLACEHOLDER_MODE and not status.st_size
-        return is_placeholder or (stat.S_ISLNK(status.st_mode) and path in links)
+        return is_placeholder(status) or (stat.S_ISLNK(status.st_mode) and path in links)
     return False
 
 

@@ -6,10 +6,8 @@ from pathlib import Path
 from agentdeck.api.errors import UserError
 from agentdeck.security.policy.boundaries import in_git_directory, within_any
 from agentdeck.security.sandbox.git_directories import enclosing_git_directory
-from agentdeck.security.sandbox.known_paths import KERNEL, SYSTEM, boundaries_for
+from agentdeck.security.sandbox.known_paths import KERNEL, SYSTEM, TEMPORARY, boundaries_for
 from agentdeck.system import paths
-
-TEMPORARY = ("/tmp", "/var/tmp")
 
 
 def is_too_wide(directory: Path) -> bool:
