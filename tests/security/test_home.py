@@ -116,10 +116,12 @@ def test_an_everyday_zsh_starts_unasked_and_without_its_history(world):
 
 
 def test_git_settings_are_there_with_their_includes_and_no_prompt(world):
-    world.write(".gitconfig.local", '[alias]\nhello = "!echo \\"said hello\\""\n[commit]\ngpgsign = true\n')
+    world.write(
+        ".gitconfig.caf\udce9", '[alias]\nhello = "!echo \\"said hello\\""\n[commit]\ngpgsign = true\n'
+    )
     world.write(".my-ignores", "*.scratch\n")
-    with (world.home / ".gitconfig").open("a") as file:
-        file.write("[include]\npath = ~/.gitconfig.local\n[core]\nexcludesFile = ~/.my-ignores\n")
+    with (world.home / ".gitconfig").open("a", errors="surrogateescape") as file:
+        file.write("[include]\npath = ~/.gitconfig.caf\udce9\n[core]\nexcludesFile = ~/.my-ignores\n")
     world.idle("a")
     done = world.inside(
         "a", "touch x.scratch; git hello; git status --short; git commit -q --allow-empty -m x"
@@ -135,6 +137,7 @@ def test_a_secret_in_a_git_alias_is_withheld_and_the_alias_still_runs(world):
     inside = world.inside("a", script).output
     assert inside.startswith("\nran\n") and "canary" not in inside
     assert world.outside(script).output.startswith("canary-0123456789\nran\n")
+    assert "API_TOKEN" in world.ok("home", "a")
 
 
 def test_programs_installed_anywhere_under_the_home_run(world, monkeypatch):

@@ -143,6 +143,7 @@ def build_spec(
         binds=(*binds, *network_binds, *secret_binds.values(), Bind(pasted, _INSIDE / "pasted")),
         agent_state=state.private,
         seeds={**({} if settings.home == "bare" else {home / ".gitconfig": git.content}), **state.files},
+        withheld=frozenset() if settings.home == "bare" else git.withheld,
         borrowed=state.directories,
         gated=state.gated,
         listable=tuple(state.listable),

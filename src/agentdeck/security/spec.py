@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 from msgspec import Struct, field
 
 from agentdeck.api.agent import Backend, Container, NoticeCode
+from agentdeck.api.home import Withheld
 from agentdeck.api.mounts import Bind
 from agentdeck.api.requests import Grant
 from agentdeck.api.trace import Event
@@ -83,6 +84,7 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
     binds: tuple[Bind, ...] = ()  # laid over all else, in this order
     agent_state: tuple[Path, ...] = ()  # places in the home that are private and never asked about
     seeds: Mapping[Path, bytes] = {}  # first content of files in the private home
+    withheld: frozenset[Withheld] = frozenset()  # the secrets that those lack
     borrowed: Mapping[Path, Path] = {}  # place -> host directory, copy-on-write
     gated: Mapping[Path, Path] = {}  # place in `agent_state` -> what the user has there, asked about
 

@@ -8,12 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from agentdeck.api.home import Withheld
 from agentdeck.api.text import git_quoted
 from agentdeck.security.credentials.recognition import Syntax
 from agentdeck.security.credentials.scrubbing import is_secret_key, scrub, scrub_urls
 from agentdeck.security.policy.boundaries import within_any
 from agentdeck.security.sandbox.examined_files import ExaminedFiles
 from agentdeck.security.sandbox.known_paths import SYSTEM
+from agentdeck.security.sandbox.mounted_files import is_text
 from agentdeck.security.sandbox.scanning import entries_of
 from agentdeck.security.sandbox.toolchains import needed_by_command
 from agentdeck.system import paths
@@ -42,6 +44,7 @@ class GitSettings(NamedTuple):
     content: bytes
     needs: tuple[Path, ...]  # the files that it names, and the programs that hooks and filters do
     own: tuple[tuple[str, str, str], ...]  # scope, key and value; none from a file that a repository includes
+    withheld: frozenset[Withheld]
 
 
 def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _: False) -> GitSettings:
@@ -66,6 +69,7 @@ def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _:
     files = {each: os.path.realpath(repo / each.removeprefix("file:")) for each in set(fields[1::3])}
     closed = {origin for origin, file in files.items() if is_closed(file)}
     examined = ExaminedFiles()  # spares searching each value at each start
+    withheld: set[Withheld] = set()
     for scope, origin, entry in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
         key, has_value, value = entry.partition("\n")
         settings[key] = value
@@ -76,9 +80,11 @@ def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _:
             continue
         if origin in closed:
             continue
-        findings = examined.findings(files[origin])
+        findings = examined.findings(files[origin]) if is_text(files[origin]) else None
         if not findings or findings.removals:  # as in an alias that sets a token
             value = os.fsdecode(scrub("", os.fsencode(value), Syntax.SHELL).data)
+        if findings:
+            withheld.update(Withheld(files[origin], each.line, each.name) for each in findings.removals)
         section, _, rest = key.partition(".")
         subsection, dot, name = rest.rpartition(".")
         lines.append(f"[{section} {git_quoted(subsection)}]" if dot else f"[{section}]")
@@ -87,7 +93,8 @@ def global_git_settings(repo: Path, is_closed: Callable[[str], bool] = lambda _:
             needs.append(Path(value).expanduser())
     examined.save()
     needs += _programs_run_by_git(repo, settings)
-    return GitSettings(os.fsencode("".join(f"{line}\n" for line in lines)), tuple(needs), tuple(own))
+    content = os.fsencode("".join(f"{line}\n" for line in lines))
+    return GitSettings(content, tuple(needs), tuple(own), frozenset(withheld))
 
 
 def _programs_run_by_git(repo: Path, settings: Mapping[str, str]) -> Iterator[Path]:

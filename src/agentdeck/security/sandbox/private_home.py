@@ -57,6 +57,7 @@ def fill(spec: SandboxSpec, layout: Layout) -> tuple[list[str], MountedFiles]:
     manifest = read_manifest(spec.directory) or Manifest(home)
     users_files = UsersFiles(spec, layout)
     users_files.arrange()
+    users_files.mounted.withheld.update(spec.withheld)
     mounts = [
         mount for mount in layout.mounts.values() if within(mount.target, home) and is_text(mount.target)
     ]
