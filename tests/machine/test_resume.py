@@ -52,6 +52,7 @@ def test_all_resumes_the_stopped_ones_even_if_one_fails(world):
     world.ok("new", "broken", "--", program)
     world.idle("crashed")
     world.new("finished", "true")
+    world.wait("finished", "exited")
     world.idle("running")
     world.ok("stop", "broken")
     crash(world, "crashed")

@@ -1,6 +1,8 @@
 """Seeded histories on both sides. A landing makes exactly the change that was shown last, or none."""
 
+import os
 import random
+import time
 from collections import Counter
 
 import pytest
@@ -29,6 +31,12 @@ class Play:
         self.agent = find_agent("fix", world.repo)
         self.count, self.outcomes = 0, Counter()
         self.shown = self.target = None
+        self.time = int(time.time())
+
+    def tick(self):
+        """By the real clock, two moves would or would not make the same commit, as the second turns."""
+        self.time += 1
+        os.environ["GIT_AUTHOR_DATE"] = os.environ["GIT_COMMITTER_DATE"] = f"{self.time} +0000"
 
     def edit(self):
         """Every line that it writes is unique, so that no two edits can pass for each other."""
@@ -42,6 +50,7 @@ class Play:
         return f"{self.edit()}; git add -A; git commit -qm {self.count}"
 
     def users_move(self):
+        self.tick()
         branch, other = self.random.sample(BRANCHES, 2)
         move = self.random.choice(
             [
@@ -60,6 +69,7 @@ class Play:
         )
 
     def agents_move(self):
+        self.tick()
         branch = self.random.choice(BRANCHES)
         move = self.random.choice(
             [
@@ -87,6 +97,7 @@ class Play:
         return dict(zip(BRANCHES, git(self.world.repo, "rev-parse", *BRANCHES).split(), strict=True))
 
     def merge(self):
+        self.tick()
         into, before = self.random.choice([self.target] * 2 + [*BRANCHES]), self.state()
         try:
             land(self.agent, Terms(into=into, squash=self.random.random() < 0.5, commit=True, accepted=None))
