@@ -210,11 +210,6 @@ class Listing(NamedTuple):
     problems: list[Problem]  # about those that cannot be read
 
 
-class Resumed(NamedTuple):
-    agent: Agent
-    problem: Problem | None  # then it is still stopped
-
-
 class Consumption(NamedTuple):
     """Of all of an agent's processes."""
 

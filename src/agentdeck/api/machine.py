@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
+from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, State
 from agentdeck.api.card import Entry as CardEntry
 from agentdeck.api.carrying import Answers, Kit, Place, WorkThere
 from agentdeck.api.evidence import Check, Evidence
@@ -86,8 +86,6 @@ class Machine(Protocol):
     def stop(self, agent: Agent) -> None: ...
 
     def resume(self, agent: Agent) -> Agent: ...
-
-    def resume_stopped(self) -> list[Resumed]: ...
 
     def remove(self, agent: Agent) -> Removed: ...
 

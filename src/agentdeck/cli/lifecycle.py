@@ -1,11 +1,14 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import click
 
-from agentdeck.api.agent import Agent
-from agentdeck.api.errors import UserError
+from agentdeck.api.agent import Agent, State
 from agentdeck.api.recap import was_interrupted
-from agentdeck.cli.arguments import agent_named, complete_name, for_each_agent, names_argument
+from agentdeck.cli.arguments import agent_named, all_agents, complete_name, for_each_agent, names_argument
 from agentdeck.cli.output import say
 from agentdeck.client import connect
+
+_AT_ONCE = 4
 
 
 @click.command()
@@ -40,19 +43,17 @@ def resume(name: str | None, everything: bool, interrupted: bool) -> None:
 
     if everything + interrupted + bool(name) != 1:
         raise click.UsageError("Give either a NAME or --all, or else --interrupted.")
-    if interrupted:
-        agents = list(filter(was_interrupted, connect().list_agents().agents))
-        for_each_agent(agents, lambda agent: report(connect().resume(agent)))
-        if not agents:
-            say("No agent was interrupted.")
-        return
     if name:
         report(connect().resume(agent_named(name)))
         return
-    outcomes = connect().resume_stopped()
-    for agent in (agent for agent, problem in outcomes if not problem):
-        report(agent)
-    if failures := [f"{agent.label}: {problem.text}" for agent, problem in outcomes if problem]:
-        raise UserError("\n".join(("Some could not be resumed.", *failures)))
-    if not outcomes:
-        say("No agent is stopped.")
+    agents = list(filter(was_interrupted if interrupted else _is_stopped, all_agents()))
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        starts = {agent.key: pool.submit(connect().resume, agent) for agent in agents}
+        for_each_agent(agents, lambda agent: report(starts[agent.key].result()))
+    if not agents:
+        say("No agent was interrupted." if interrupted else "No agent is stopped.")
+
+
+def _is_stopped(agent: Agent) -> bool:
+    """Neither one that exited by itself, nor a `run`."""
+    return agent.status.state is State.STOPPED and agent.record.branch is not None

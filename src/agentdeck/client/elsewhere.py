@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from agentdeck.api.agent import Agent, Resumed
+from agentdeck.api.agent import Agent
 from agentdeck.api.errors import UserError
 from agentdeck.api.machine import Machine
 from agentdeck.api.text import printable
@@ -24,9 +24,6 @@ class WithoutAgents:
     def __getattr__(self, method: str) -> Callable[..., Any]:
         found: Callable[..., Any] = getattr(self._here, method)
         return found if method in _PORTABLE else lambda *_, **__: require_linux()
-
-    def resume_stopped(self) -> list[Resumed]:
-        return []
 
     def list_trashed(self) -> list[Agent]:
         return []

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
     from pathlib import Path
 
-    from agentdeck.api.agent import Agent, Resumed
+    from agentdeck.api.agent import Agent
     from agentdeck.api.fleet import MachineState
     from agentdeck.api.machine import Machine
     from agentdeck.api.review import Review
@@ -176,11 +176,6 @@ class Fleet:
             problems = problems + theirs.problems
         agents = sorted(agents, key=lambda agent: agent.record.created)
         return Listing(Numbers().give(agents, problems), problems)
-
-    def resume_stopped(self) -> list[Resumed]:
-        answers = self._ask_others(lambda machine: machine.resume_stopped(), patient=True)
-        self.others.changed.update(answers)
-        return [each for found in (self.here.resume_stopped(), *answers.values()) for each in found]
 
     def list_trashed(self) -> list[Agent]:
         answers = self._ask_others(lambda machine: machine.list_trashed())

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import socket
     from collections.abc import Iterator
 
-    from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
+    from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, State
     from agentdeck.api.card import Entry as CardEntry
     from agentdeck.api.home import Home
     from agentdeck.api.machine import Progress
@@ -157,11 +157,6 @@ class LocalMachine(Reviewing, Hosting):
         from agentdeck.machine.resume import resume_agent
 
         return resume_agent(agent)
-
-    def resume_stopped(self) -> list[Resumed]:
-        from agentdeck.machine.resume import resume_stopped
-
-        return resume_stopped(list_agents().agents)
 
     def remove(self, agent: Agent) -> Removed:
         from agentdeck.api.trash import Removed

@@ -1,15 +1,13 @@
 """Starts an agent that has ended again, where it left off."""
 
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.api.agent import Agent, Resumed, State
-from agentdeck.api.errors import Problem, UserError
+from agentdeck.api.agent import Agent, State
+from agentdeck.api.errors import UserError
 from agentdeck.machine.create import check_command
 from agentdeck.machine.incomplete import require_whole
 from agentdeck.machine.preflight import check_backend
@@ -17,13 +15,8 @@ from agentdeck.machine.starting import StartingRunner
 from agentdeck.profiles.catalog import find_profile
 from agentdeck.store.agent_dir import AgentDir, announce_change
 
-_AT_ONCE = 4
 # A runner has the lock for a moment after it reports its end, or after its starter is killed.
 _LETTING_GO_SECONDS = 5
-
-
-def is_resumable(agent: Agent) -> bool:
-    return agent.status.state.ended and agent.record.branch is not None
 
 
 def resume_agent(agent: Agent) -> Agent:
@@ -49,20 +42,6 @@ def resume_agent(agent: Agent) -> Agent:
     finally:
         announce_change()
     return directory.read()
-
-
-def resume_stopped(agents: Sequence[Agent]) -> list[Resumed]:
-    """One that fails does not hold up the others. Those that exited by themselves are left."""
-
-    def attempt(agent: Agent) -> Resumed:
-        try:
-            return Resumed(resume_agent(agent), None)
-        except UserError as error:
-            return Resumed(agent, Problem(error.code, str(error), agent.key))
-
-    stopped = [agent for agent in agents if is_resumable(agent) and agent.status.state is State.STOPPED]
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(pool.map(attempt, stopped))
 
 
 def _take_over(directory: AgentDir) -> tuple[Agent, int]:

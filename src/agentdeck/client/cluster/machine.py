@@ -11,10 +11,10 @@ from typing import Any, get_origin
 
 from msgspec.structs import replace
 
-from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, Resumed, State
+from agentdeck.api.agent import Agent, AgentRecord, Consumption, Listing, State
 from agentdeck.api.card import Entry as CardEntry
 from agentdeck.api.carrying import Place
-from agentdeck.api.errors import NotRunning, Problem, UserError
+from agentdeck.api.errors import NotRunning, UserError
 from agentdeck.api.fleet import Clock
 from agentdeck.api.home import Learned
 from agentdeck.api.machine import Machine, Progress
@@ -252,15 +252,6 @@ class ClusterMachine:
             resumed = machine.resume(agent)
             pod.heard([resumed])
             return resumed
-
-    def resume_stopped(self) -> list[Resumed]:
-        def attempt(agent: Agent) -> Resumed:
-            try:
-                return Resumed(self.resume(agent), None)
-            except UserError as error:
-                return Resumed(agent, Problem(error.code, str(error), agent.key))
-
-        return each([one for one in self.list_agents().agents if one.status.state is State.STOPPED], attempt)
 
     # What needs no pod.
 
