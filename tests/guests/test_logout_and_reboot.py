@@ -10,7 +10,11 @@ pytestmark = [pytest.mark.guests, pytest.mark.timeout(3600)]
 
 # A desktop's terminal runs under the user's service manager, and so does this.
 DESKTOP = "systemd-run --user --scope --quiet"
-CLEANS_UP = """sh -c 'trap "sleep 1 && touch saved; exit 0" TERM; echo ready; sleep 9999 & wait'"""
+# systemd repeats SIGTERM for whatever is forked meanwhile. An early SIGHUP of ours would still end the sleep.
+CLEANS_UP = (
+    """sh -c 'end() { trap "" TERM; sleep 1 && touch saved; exit 0; }; trap end TERM; """
+    "echo ready; sleep 9999 & wait'"
+)
 
 
 def agents(guest):
