@@ -90,3 +90,14 @@ def test_a_short_password_goes_and_a_reference_to_a_variable_stays():
     assert "abc" not in scrub_shell("PGPASSWORD=abc")
     text = "//mirror.example.test/:_authToken=${NPM_TOKEN}\nurl = https://me:${TOKEN}@mirror.example.test\n"
     assert scrub_settings(text) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_a_file_loses_its_secrets_however_it_was_saved(encoding):
+    text = f"<settings>\r\n<!-- café -->\r\n<server><password>{SECRET}</password></server>\r\n</settings>\r\n"
+    clean = scrub("settings.xml", text.encode(encoding)).data.decode(encoding)
+    assert SECRET not in clean and clean.startswith("<settings>\r\n<!-- café -->\r\n")
+
+
+def test_a_file_that_only_begins_like_text_is_left_as_it_is():
+    assert scrub("picture", b"\xff\xfe\x00\xd8x").data == b"\xff\xfe\x00\xd8x"

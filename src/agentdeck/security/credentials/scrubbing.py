@@ -1,5 +1,6 @@
 """Takes the secrets out of a file that a sandbox is shown, and tells which they were."""
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -35,16 +36,18 @@ def scrub(path: str, data: bytes, syntax: Syntax | None = None) -> Scrubbed:
 
 
 def removals_for(path: str, data: bytes, syntax: Syntax | None = None) -> list[Removal]:
-    secrets = find_secrets(data.decode(errors="surrogateescape"), path, syntax)
+    secrets = find_secrets(data.decode(*_codec_of(data)), path, syntax)
     real = (each for each in secrets if not re.fullmatch(ANY_PLACEHOLDER, each.value))
     return [Removal(each.name, each.line, each.start, each.end, each.stand_in) for each in real]
 
 
 def without(removals: list[Removal], path: str, data: bytes) -> Scrubbed:
-    text = data.decode(errors="surrogateescape")
-    clean = _replaced(text, ((each.start, each.end, each.stand_in) for each in removals))
+    if not removals:
+        return Scrubbed(data, [])
+    codec = _codec_of(data)
+    clean = _replaced(data.decode(*codec), ((each.start, each.end, each.stand_in) for each in removals))
     withheld = [Withheld(path, each.line, each.name) for each in removals]
-    return Scrubbed(clean.encode(errors="surrogateescape"), withheld)
+    return Scrubbed(clean.encode(*codec), withheld)
 
 
 def scrub_urls(text: str) -> str:
@@ -53,6 +56,12 @@ def scrub_urls(text: str) -> str:
 
 def is_secret_key(key: str) -> bool:
     return bool(_SECRET_KEY.search(key))
+
+
+def _codec_of(data: bytes) -> tuple[str, str]:
+    """Windows saves settings as UTF-16, and Maven reads them so. Only UTF-8 can carry stray bytes along."""
+    encoding = json.detect_encoding(data)
+    return encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace"
 
 
 def _replaced(text: str, spans: Iterable[tuple[int, int, str]]) -> str:
