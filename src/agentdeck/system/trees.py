@@ -19,7 +19,18 @@ def remove_tree(path: Path) -> None:
     with suppress(PermissionError):
         shutil.rmtree(path)
         return
-    subprocess.run([find_program("chmod"), "-R", "u+rwX", "--", path], capture_output=True, cwd="/")
+    closed = ("-type", "d", "!", "-perm", "-u=rwx")  # no file: it may be a hard link to one of the user's
+    opening = (
+        find_program("find"),
+        path.absolute(),
+        *closed,
+        "-exec",
+        find_program("chmod"),
+        "u+rwx",
+        "{}",
+        ";",
+    )
+    subprocess.run(opening, capture_output=True, cwd="/")
     try:
         shutil.rmtree(path)
     except PermissionError:  # a container's changes, under an id that only its namespace has
