@@ -86,7 +86,9 @@ class ClusterAnswers:
         }
         pool.shutdown(wait=False)
         wait(jobs.values(), _SHARE_SECONDS)
-        if missed := [pod.label for pod, job in jobs.items() if not job.done() or job.exception()]:
+        if missed := [
+            pod.label for pod, job in jobs.items() if not job.done() or (job.exception() and pod.look())
+        ]:
             raise UserError(
                 f"The answer is stored, but did not reach {name_list(missed)}. `stop` and `resume` bring it."
             )

@@ -139,7 +139,9 @@ class ClusterMachine:
         found = [
             pod
             for pod in self.pods.running()
-            if (agent := pod.last_heard()) and agent.record.repo == str(directory)
+            if (agent := pod.last_heard())
+            and not agent.status.state.ended
+            and agent.record.repo == str(directory)
         ]
         if not found:
             raise NotRunning(f"No agent of that project is running on {self.pods.kubectl.machine}.")
@@ -173,10 +175,16 @@ class ClusterMachine:
         return self._answers.answer(pod, Grant(kind, target, True, scope), tell)
 
     def answer_card(self, directory: Path, entries: list[CardEntry]) -> list[str]:
-        remarks = []
-        for pod in self._working_in(directory):
-            remarks += pod.machine.answer_card(directory, entries)
+        remarks, is_stored = [], False
+        for pod in (pods := self._working_in(directory)):
+            try:
+                remarks += pod.machine.answer_card(directory, entries)
+            except UserError:
+                if pod.look() or (pod is pods[-1] and not is_stored):
+                    raise
+                continue  # it has just ended, and gets the answer when it is resumed
             self._answers.remember_card(pod, entries)
+            is_stored = True
         return remarks
 
     def memory_additions(self, agent: Agent) -> tuple[str, ...]:
