@@ -93,7 +93,7 @@ def test_lasting_answers_reach_running_stopped_and_new_agents(world, cluster):
         for name in ("asked", "running", "stopped"):
             world.new(name, script, *ON)
         world.ok("stop", "stopped")
-        world.ok("approve", eventually(world.cards)[0]["id"], "--off", "pypi.org:443")
+        world.ok("deny", eventually(world.cards)[0]["id"])
         asked("running")
         world.ok("approve", asked("asked")["id"], "--scope", "always")
         eventually(lambda: asked("asked")["target"] == hosts[1], lambda: world.run("inbox"))
