@@ -90,7 +90,7 @@ def test_run_diverts_too(world, beyond):
     script = f"{DIRECT} ok.example.test; {DIRECT} no.example.test"
     done = world.run("run", "--no-ask", "--", "sh", "-c", script)
     assert done.stdout == "hello from afar" and beyond.targets == ["ok.example.test:80"]
-    assert "reset" in done.stderr
+    assert done.returncode in (7, 55, 56)  # the reset meets curl as it connects, sends or receives
 
 
 def without_nftables(*args, cwd):

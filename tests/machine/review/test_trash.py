@@ -42,7 +42,8 @@ def test_rm_ends_a_child_that_still_writes_and_restore_brings_all_back(world):
     prune(world.repo)
     world.ok("restore", "fix")
     assert subjects(world.repo) == [".gitignore", "Start"]
-    world.configure('[worktree]\ncheck = "cat build/out nested/file ~/.note; git stash show -p; head -1 log"')
+    check = "cat build/out nested/file ~/.note; git stash show -p; head -1 log"
+    world.configure(f'[worktree]\nreuse = ["build"]\ncheck = "{check}"')
     seen = world.run("evidence", "fix", "--check").stderr.split()
     assert seen[:3] + seen[-2:] == ["x", "n", "kept", "+stashed", "line"]
 
