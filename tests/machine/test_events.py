@@ -37,7 +37,7 @@ def test_it_tells_of_agents_their_status_their_trace_and_their_damage(world, sub
     assert next_event(subscription, events.AgentsListed).agents == []
     world.new("a", "read; /bin/true; read")
     (key,) = next_event(subscription, events.AgentsListed, lambda event: event.connected).connected
-    next_event(subscription, events.AgentChanged)
+    next_event(subscription, events.TraceGrew)  # at once, for what came before the runner was reached
     world.ok("send", "a", "", "--enter")
     assert next_event(subscription, events.TraceGrew).key == key
     world.ok("send", "a", "", "--enter")

@@ -252,6 +252,7 @@ class Session:
                 self.publish()
                 self._server.watchers.add(peer)
                 peer.send(control.StatusChanged(self.status))
+                peer.send(control.TraceChanged())  # it may have read the trace before this request arrived
             case control.Answer(request_id, allow, scope, target):
                 if any(
                     each.id == request_id and each.kind is AccessKind.AGENT for each in self.status.requests

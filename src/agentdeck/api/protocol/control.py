@@ -19,7 +19,7 @@ class Failure(Message):
 
 
 class Watch(Message):
-    """Asks for `StatusChanged`, now and on every change, and for `TraceChanged`."""
+    """Asks for `StatusChanged` and `TraceChanged`, now and on every change."""
 
 
 class StatusChanged(Message):
