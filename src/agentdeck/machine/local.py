@@ -338,7 +338,7 @@ class LocalMachine(Reviewing, Hosting):
 
         searches = self._searches.pop(query.text, {})  # so that no other thread uses them meanwhile
         entries = read_trace_window(agents, query, searches)
-        self._searches = {**dict(list(self._searches.items())[-3:]), query.text: searches}
+        self._searches = {**dict(list(self._searches.copy().items())[-3:]), query.text: searches}
         return entries
 
     def namespaces(self, agent: Agent) -> list[Namespace]:

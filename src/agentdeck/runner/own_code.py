@@ -35,7 +35,7 @@ def copy_own_code(copy: Path) -> None:
         discard_own_code(partial)
         return
     sys.path.insert(0, str(copy))
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         if name.partition(".")[0] in ("agentdeck", *LATE_PACKAGES) and hasattr(module, "__path__"):
             module.__path__ = [str(copy.joinpath(*name.split("."))), *module.__path__]
 

@@ -36,7 +36,7 @@ def open_dashboard(directory: Path, focus_key: str | None) -> None:
 
 def _upgraded_since(moment: float) -> bool:
     """Much is imported only on use, and a new module need not fit the old ones."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith("agentdeck.")]
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("agentdeck.")]
     try:
         return any(Path(module.__file__).stat().st_ctime > moment for module in modules if module.__file__)
     except OSError:

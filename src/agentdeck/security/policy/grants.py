@@ -172,7 +172,7 @@ class GrantStore:
         self._rebuild()
 
     def _held_only_by(self, ended: Collection[Asker]) -> list[Once]:
-        return [once for once, holders in list(self._once.items()) if holders and holders.issubset(ended)]
+        return [once for once, holders in self._once.copy().items() if holders and holders.issubset(ended)]
 
     def _rebuild(self) -> None:
         # An answer stands in for the same rule of the configuration's, unless that would weaken a denial.
