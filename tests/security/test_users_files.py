@@ -120,3 +120,14 @@ def test_a_file_is_searched_again_only_once_it_has_changed(world, monkeypatch):
         assert ExaminedFiles().scrubbed(str(path)).data == b"echo one\n"
     path.write_text("echo one\nAPI_TOKEN=CANARY\n")
     assert [each.line for each in ExaminedFiles().findings(str(path)).removals] == [2]
+
+
+def test_a_start_up_files_listing_needs_no_prompt_just_after_an_edit_of_the_configuration(world):
+    world.write(".bashrc", 'for file in ~/.rc.d/*.sh; do source "$file"; done\n')
+    world.write(".rc.d/10.sh", "D=globbed\n")
+    world.new("a", "echo ready; until [ -e go ]; do :; done; echo found ~/.rc.d/*; read")
+    world.see("a", "ready")
+    go = world.worktree("a") / "go"
+    world.configure('sandbox.network.allow = ["example.test"]')
+    go.touch()
+    world.see("a", "10.sh")

@@ -70,8 +70,7 @@ class FilePolicy:
         ruling = _refusal_for_git(access) or _refusal_for_configuration(access)
         if not ruling and not self.is_behind():  # else `hold` takes up the edit, and decides
             ruling = self.current.ruling(access.kind, access.path, directory=_is_of_directory(access))
-            if not ruling and access.verb == "list" and self._sandbox.is_listable(access.path):
-                ruling = Ruling(Verdict.ALLOWED, f"a start-up file looks through {access.path}")
+            ruling = ruling or self._for_start_up(access)
         if ruling and ruling.allowed and access.verb in ("read", "change"):
             self._learn_secrets(access)
         if ruling:  # one line for each program and grant, or a search would log every file
@@ -84,6 +83,11 @@ class FilePolicy:
                 path = _nameable(access.path)
                 self._loop.call_soon_threadsafe(self._approvals.log, access.kind, path, ruling, asker)
         return ruling
+
+    def _for_start_up(self, access: Access) -> Ruling | None:
+        if access.verb == "list" and self._sandbox.is_listable(access.path):
+            return Ruling(Verdict.ALLOWED, f"a start-up file looks through {access.path}")
+        return None
 
     def _is_looking_around(self, thread: int) -> bool:
         """As opposed to a tool that lists each directory above it, to find its project."""
@@ -127,6 +131,7 @@ class FilePolicy:
         question = self._question(access, asker, secrets)
         reason = self._reason_not_to_ask(question, asker)
         ruling = Ruling(Verdict.DENIED, reason) if reason else self._left_behind(access)
+        ruling = self._for_start_up(access) or ruling
         if ruling and not self._approvals.ruling_for(question, asker):
             self._approvals.log(question.kind, question.needed, ruling, asker)
             return ruling
