@@ -33,6 +33,19 @@ settings.load_profile("seeded")
 mock.patch.object(providers, "_get_local_constants", providers.Constants).start()
 
 
+@pytest.fixture(autouse=True)
+def _no_wait_after_a_failure(monkeypatch):
+    """`with Popen` waits for its process, which would turn a failed test into a suite that never ends."""
+    leave = subprocess.Popen.__exit__
+
+    def kill_and_leave(process, kind, error, traceback):
+        if isinstance(error, AssertionError | pytest.fail.Exception):
+            process.kill()
+        return leave(process, kind, error, traceback)
+
+    monkeypatch.setattr(subprocess.Popen, "__exit__", kill_and_leave)
+
+
 @pytest.fixture
 def _own_variables():
     """What a test sets directly must not reach the fixtures of a later module."""
