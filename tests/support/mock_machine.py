@@ -52,7 +52,7 @@ class MockMachine:
         registry.add_machine(name, Address(ssh=name))
 
     def cut(self):
-        for link in self._links:
+        for link in list(self._links):  # not one that the client opens meanwhile
             with suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
 
