@@ -48,6 +48,6 @@ def _as_reached_by(agent: Agent, by_repo: dict[str, tuple[str, ...]]) -> tuple[s
     record = agent.record
     files = by_repo.get(record.repo, ())
     for each in record.others:
-        way = os.path.relpath(each.checkout, record.inside)
+        way = os.path.relpath(f"/{each.checkout}", f"/{record.inside}")  # another machine may give none
         files += tuple(f"{way}/{name}" for name in by_repo.get(each.repo, ()))
     return files
