@@ -214,7 +214,7 @@ def test_a_real_agent_refreshes_and_goes_on_with_the_new_token(world, model, pro
 
     eventually(is_used, lambda: world.screen("a") + world.ok("inbox") + world.ok("trace", "a")[-3000:])
     assert provider.refresh_token in file.read_text() and len(provider.refreshes) == provider.issued > 0
-    inside = world.inside("a", f"cat ~/{name}", "deny").output
+    inside = eventually(lambda: world.inside("a", f"cat ~/{name}", "deny").output)  # Codex empties it to save
     assert "agentdeck-placeholder" in inside and "CANARY" not in inside
 
 

@@ -120,7 +120,7 @@ def test_after_a_reboot_the_dashboard_says_what_happened_and_resumes_those_that_
         tmux.see("Resume 3 agents?", "busy, cut off mid-turn")
         tmux.press("Enter")
         for name in ("stuck", "busy", "finished"):
-            world.wait(name, "idle")
+            eventually(lambda name=name: world.agent(name)["state"] == "idle")  # `wait` ends on a stopped one
         assert [world.agent(name)["state"] for name in ("mine", "merged")] == ["stopped", "stopped"]
         tmux.command("u")
         tmux.see("blocked on reading ~/notes/plan.md", "allow and retry")
