@@ -24,7 +24,7 @@ from typing import NamedTuple
 import psutil
 
 from agentdeck.api.errors import UserError
-from agentdeck.api.protocol.control import SendText
+from agentdeck.api.protocol.control import Answer, SendText
 from agentdeck.api.protocol.terminal import View
 from agentdeck.api.requests import AccessKind, Scope
 from agentdeck.machine import control
@@ -189,10 +189,11 @@ class User:
                 self.tally["bytes drawn"] += len(os.read(self._terminal, 1 << 16))
 
     def _answer(self) -> None:
-        for request in (request for agent in list_agents()[0] for request in agent.status.requests):
-            with suppress(UserError):
-                control.answer(request.id, allow=request.kind is AccessKind.READ, scope=Scope.ONCE)
-                self.tally["requests answered"] += 1
+        for agent in list_agents()[0]:
+            for request in agent.status.requests:
+                with suppress(UserError):
+                    control.call(agent, Answer(request.id, request.kind is AccessKind.READ, Scope.ONCE))
+                    self.tally["requests answered"] += 1
 
 
 def watch(user: User, pids: dict[str, int], minutes: float) -> dict[float, dict[str, Sample]]:
