@@ -22,7 +22,7 @@ from agentdeck.machine.card.neighbours import find_neighbours
 from agentdeck.machine.card.project import Project
 from agentdeck.machine.card.sources import find_indexes, find_remotes
 
-_FINDERS = (
+FOR_EACH_REPO = (
     find_project_file,
     find_left_behind,
     find_dependencies,
@@ -41,7 +41,7 @@ def find_in_other_repos(first: Project) -> Iterator[Entry]:
         config = replace(first.config, worktree=load_config(Path(part.repo)).worktree)
         project = Project(discover(Path(part.inside)), config, first.profile, replace(part, others=everyone))
         way = os.path.relpath(part.inside, first.record.inside)
-        for finder in _FINDERS:
+        for finder in FOR_EACH_REPO:
             yield from (_placed(entry, part, way) for entry in finder(project))
 
 
