@@ -122,7 +122,9 @@ def test_saved_work_outlasts_the_machine(world, other):
     (saved,) = git(world.repo, "for-each-ref", "--format=%(refname)", "refs/agentdeck/b/*/saved/work").split()
     assert git(world.repo, "show", f"{saved}:c.txt") == "three"
     assert "unlanded changes to c.txt" in world.run("trash", "--delete", "b").stderr
-    world.ok("restore", "b")
+    assert "the saved work of b@big" in world.run("restore", "b").stderr
+    nowhere = world.run("path", "b")
+    assert nowhere.returncode and not nowhere.stdout and "no worktree" in nowhere.stderr
     assert "+three" in world.ok("diff", "b")
 
 
@@ -191,7 +193,8 @@ def test_submodules_go_along_and_the_work_in_them_comes_back(world, other):
     world.ok("rm", "a")
     saved = git(vendor / "inner", "for-each-ref", "--format=%(objectname)", "refs/agentdeck/a/*/saved/work")
     assert git(vendor / "inner", "show", f"{saved}:loose.txt") == "deep"
-    world.ok("restore", "a")
+    restored, path = world.run("restore", "a"), world.run("path", "a")
+    assert f"worktree {path.stdout.strip()} on big." in restored.stderr and "is on big" in path.stderr
     assert "+deep" in world.ok("diff", "a")
 
 

@@ -55,7 +55,12 @@ def path(name: str) -> None:
       cd "$(agentdeck path refunds)"
     """
     agent = agent_named(name)
-    click.echo(os.fsencode(printable(agent.record.worktree) if agent.machine else agent.record.worktree))
+    worktree = agent.record.worktree
+    if not worktree:
+        raise UserError(f"{agent.label} has no worktree within reach. `agentdeck diff` shows its saved work.")
+    if agent.machine:
+        say(f"This path is on {agent.machine}, and not on this machine.")
+    click.echo(os.fsencode(printable(worktree) if agent.machine else worktree))
 
 
 def _with_current_pull_requests(agents: list[Agent]) -> list[Agent]:

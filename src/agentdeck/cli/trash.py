@@ -68,11 +68,15 @@ def restore(name: str, older: int) -> None:
       agentdeck restore refunds
       agentdeck restore refunds --older
     """
-    record = connect().restore(name, here(), older).record
+    agent = connect().restore(name, here(), older)
+    record = agent.record
+    place = f"{record.worktree} on {agent.machine}" if agent.machine else record.worktree
     if record.branch is None:
-        say(f"What {record.name} left is now in {record.worktree}.")
+        say(f"What {record.name} left is now in {place}.")
+    elif record.worktree:
+        say(f"Restored {record.name}: branch {record.branch}, worktree {place}.")
     else:
-        say(f"Restored {record.name}: branch {record.branch}, worktree {record.worktree}.")
+        say(f"Restored the saved work of {agent.label}: branch {record.branch}, with no worktree.")
 
 
 @click.command()

@@ -40,10 +40,10 @@ class Repositories:
         self._adding = asyncio.Lock()
         self._can_be_added = cache(self._find_out)
 
-    def to_set_up(self) -> list[tuple[AgentRecord, Path]]:
+    def to_set_up(self) -> list[tuple[AgentRecord, Workspace]]:
         """The first one comes last, since it is the likeliest to depend on the others."""
         parts = zip(self._record.parts, self._work.workspaces, strict=True)
-        return [(part, each.setup_due) for part, each in parts if each.setup_due.exists()][::-1]
+        return [(part, each) for part, each in parts if each.setup_due.exists()][::-1]
 
     def _start_syncing(self) -> None:
         for workspace in self._work.workspaces[len(self._syncing) :]:

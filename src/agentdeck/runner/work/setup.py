@@ -11,6 +11,7 @@ from agentdeck.api.agent import AgentRecord, State, Status
 from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable
 from agentdeck.config.load import load_config
+from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.runner.terminal.session import TerminalSession
 from agentdeck.security.sandbox.backend import Process, ProgramNotStarted, Sandbox
 
@@ -24,7 +25,7 @@ class Setup:
 
     def __init__(
         self,
-        steps: Sequence[tuple[AgentRecord, Path]],
+        steps: Sequence[tuple[AgentRecord, Workspace]],
         sandbox: Sandbox,
         terminal: TerminalSession,
         slave: int,
@@ -32,7 +33,7 @@ class Setup:
         start_agent: Callable[[int], Process],
         changed: Callable[[], None],
     ) -> None:
-        """Each step is a repository, and the file that exists until it is set up."""
+        """Each step is a repository that has yet to be set up."""
         self._steps = steps
         self._sandbox = sandbox
         self._terminal = terminal
@@ -49,13 +50,13 @@ class Setup:
 
     async def wait(self) -> int:
         try:
-            for part, due in self._steps:
+            for part, workspace in self._steps:
                 code = await self._set_up(part)
                 if self._sandbox.ended:
                     os.close(self._slave)
                     return code
                 with suppress(OSError):  # then it is set up once more at its next start
-                    due.replace(due.with_name("setup-done")).touch()
+                    workspace.setup_due.replace(workspace.setup_done).touch()
             agent = self._start_agent(self._slave)
         except ProgramNotStarted as error:
             self._terminal.show(f"{error}\n")

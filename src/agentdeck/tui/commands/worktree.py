@@ -41,7 +41,7 @@ class WorktreeCommands:
             # Another machine could hide a command behind a line break.
             path = printable(agent.record.worktree) if agent.machine else agent.record.worktree
             self._ctx.copy(path)
-            self._ctx.inform(f"Copied {path}")
+            self._ctx.inform(f"Copied {path}" + (f", which is on {agent.machine}" if agent.machine else ""))
 
     def do_open_port(self) -> None:
         agent = self._workspace.require_agent()
