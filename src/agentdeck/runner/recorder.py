@@ -2,10 +2,11 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from agentdeck.api.trace import Event, EventType
+from agentdeck.security.credentials.secrets import Redactor
 from agentdeck.store.event_log import EventLog
 from agentdeck.system.throttle import RateLimit
 
@@ -21,6 +22,7 @@ class Recorder:
         self._on_loss = on_loss
         self._loop = asyncio.get_running_loop()
         self._due = asyncio.Event()
+        self._found_late = Redactor()
         self._writer = asyncio.create_task(self._write_batches())
 
     def record(self, event: Event) -> None:
@@ -30,6 +32,13 @@ class Recorder:
         if self._log.backlog > _MAX_BACKLOG_BYTES and event.type is EventType.EXEC and event.duration:
             with suppress(sqlite3.Error, OSError):  # on the tracer's thread, so further programs wait
                 self._log.flush()
+
+    def mask(self, secrets: Sequence[tuple[str, str]], since: float) -> None:
+        """Takes them out of what has been recorded since that time. From any thread."""
+        self._found_late.add(secrets)
+        self._log.mask(self._found_late.redact_again, since)
+        with suppress(RuntimeError):  # the search has outlasted the loop
+            self._loop.call_soon_threadsafe(self._due.set)
 
     def close(self) -> None:
         self._writer.cancel()

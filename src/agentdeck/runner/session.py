@@ -44,6 +44,8 @@ from agentdeck.system.linux import procfs
 from agentdeck.system.throttle import RateLimit, Throttle
 
 _MAX_NOTICES = 10
+_SEARCH_SECONDS = 8  # well within the time that `stop` gives a runner
+_UNSEARCHED = "It ended before all the files that it read were searched for secrets. Its trace may show one."
 _SIGNAL_LAG_SECONDS = 1
 _SIGNALLED = "stopped by a signal"
 _SHUT_DOWN = "stopped by a logout or a shutdown"
@@ -96,6 +98,8 @@ class Session:
         self._status_writer = StatusWriter(directory, partial(self.notice, NoticeCode.STORAGE), self.retract)
         log = EventLog(directory.events, throwaway=throwaway)
         self._recorder = Recorder(log, self._trace_changed, partial(self.notice, NoticeCode.TRACE))
+        self._keeps_trace = not throwaway
+        spec.redactor.on_late = self._recorder.mask
         self.enforcer = Enforcer(
             spec,
             ConfiguredRules(spec.repo, reload_config),
@@ -123,11 +127,22 @@ class Session:
 
     async def __aexit__(self, *_: object) -> None:
         await self.enforcer.stop()
+        if self._keeps_trace:
+            await self._let_the_search_end()
         self._recorder.close()
         if self.last_status:
             self._set_status(replace(self._with_notices(self.last_status), grants=self.enforcer.grants))
         self._status_writer.close()
         await self._server.close()
+
+    async def _let_the_search_end(self) -> None:
+        """What it finds has to be taken out of the trace."""
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        while self.enforcer.has_files_to_search:
+            if time.monotonic() > deadline:
+                self.notice(NoticeCode.TRACE, _UNSEARCHED)
+                return
+            await asyncio.sleep(0.02)
 
     async def serve(self) -> None:
         """Opens the socket, once the program runs."""

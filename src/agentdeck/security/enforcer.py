@@ -100,6 +100,12 @@ class Enforcer:
         )
         self.network = Network(self.sandbox, self.approvals, observer)
         self._secret_watch = SecretWatch(self.sandbox, observer, self._withhold_secrets)
+        self._files: FilePolicy | None = None
+
+    @property
+    def has_files_to_search(self) -> bool:
+        """For secrets, among those that the agent has opened."""
+        return bool(self._files and self._files.has_files_to_search)
 
     @property
     def grants(self) -> tuple[Grant, ...]:
@@ -111,7 +117,8 @@ class Enforcer:
 
     async def start(self) -> None:
         """Builds the sandbox, empty of programs. Whether or not this succeeds, `stop` has to follow."""
-        await self.sandbox.start(FilePolicy(self.sandbox, self.approvals), self.network.start)
+        self._files = FilePolicy(self.sandbox, self.approvals)
+        await self.sandbox.start(self._files, self.network.start)
         if self._spec.tokens:
             self._spec.tokens.certificate()  # the sandbox's programs need its files
         await self._bring_mounts_into_line(at_start=True)  # it was laid out by the configuration alone

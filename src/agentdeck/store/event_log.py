@@ -1,9 +1,10 @@
 """An agent's trace, in SQLite. Its runner writes; anyone may read at the same time."""
 
+import math
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,18 @@ def _row_from_event(event: Event) -> tuple[Any, ...]:
     return tuple(fields.values())
 
 
+def _mask(event: Event, redact: Callable[[str], str]) -> bool:
+    """True if that has changed it."""
+    whole = "\0".join(filter(None, (*event.argv, event.cwd, event.target, event.hint)))
+    if redact(whole) == whole:
+        return False
+    event.argv = tuple(map(redact, event.argv))
+    event.cwd, event.target, event.hint = (
+        text and redact(text) for text in (event.cwd, event.target, event.hint)
+    )
+    return True
+
+
 def _bytes_in_memory(event: Event) -> int:
     return _EVENT_BYTES + _WORD_BYTES * len(event.argv) + sum(map(len, event.argv))
 
@@ -112,6 +125,9 @@ class EventLog:
         self._stamp: Stamp | None = None  # of the files as we left them; None if they are damaged or not made
         self._unsaved: dict[int, Event] = {}
         self._unfinished: dict[int, Event] = {}  # what later events descend from
+        self._redact: Callable[[str], str] | None = None
+        self._unmasked_since = math.inf  # rows from this time on have yet to go through `_redact`
+        self._has_remnants = False  # of masked text, in the files' unused space
         self._unsaved_lock = threading.Lock()
         self._database_lock = threading.Lock()
         if throwaway:
@@ -138,6 +154,11 @@ class EventLog:
                 self.backlog += _bytes_in_memory(event)
         return first
 
+    def mask(self, redact: Callable[[str], str], since: float) -> None:
+        """From the next `flush` on, it applies to all events since that time, written or not."""
+        with self._unsaved_lock:
+            self._redact, self._unmasked_since = redact, min(since, self._unmasked_since)
+
     def flush(self) -> None:
         """Raises sqlite3.Error or OSError, and then keeps what it can for the next try."""
         with self._database_lock:
@@ -145,17 +166,24 @@ class EventLog:
                 return
             with self._unsaved_lock:
                 events, self._unsaved, self.backlog = self._unsaved, {}, 0
+                redact, since, self._unmasked_since = self._redact, self._unmasked_since, math.inf
             try:
                 if not self._stamp or damaged_since(self._stamp, self._path):
                     self._begin_anew()
                     with self._unsaved_lock:
                         events.update(self._unfinished)
+                if redact:
+                    events = self._masked(events, redact, since)
                 self._write(events.values())
             except (sqlite3.Error, OSError) as error:
+                if redact:
+                    self.mask(redact, since)
                 if isinstance(error, sqlite3.Error) and is_damage(error):
                     self._stamp = None
                 self._keep(events, error)
                 raise
+            if self._has_remnants:
+                self._wipe_remnants()
 
     def close(self) -> None:
         try:
@@ -209,6 +237,27 @@ class EventLog:
                     self._trim()
         finally:
             self._stamp = stamp_of(self._path)
+
+    def _masked(
+        self, events: dict[int, Event], redact: Callable[[str], str], since: float
+    ) -> dict[int, Event]:
+        """Returns them along with the written ones that have to change."""
+        changed = {}
+        if since < math.inf:
+            rows = self._database.execute(f"SELECT {COLUMNS} FROM events WHERE time >= ?", (since,))
+            changed = {event.id: event for event in map(event_from_row, rows) if _mask(event, redact)}
+            with self._unsaved_lock:
+                events = self._unfinished | events  # the status shows these
+        changed |= {number: event for number, event in events.items() if _mask(event, redact)}
+        self._has_remnants |= bool(changed)
+        return changed | events
+
+    def _wipe_remnants(self) -> None:
+        """Old text stays in free pages and in the journal. After a failure, the next `flush` tries again."""
+        with suppress(sqlite3.OperationalError):
+            self._database.execute("VACUUM")
+            self._has_remnants = bool(self._one("PRAGMA wal_checkpoint(TRUNCATE)"))  # a reader was in the way
+        self._stamp = stamp_of(self._path)
 
     def _keep(self, events: dict[int, Event], error: Exception) -> None:
         """The oldest first: these end what the log shows as running."""

@@ -35,7 +35,13 @@ class FileSecrets:
         self._opened: Counter[int] = Counter()
         self._masked = 0
         self._in_passing: set[str] = set()
-        self.learn_later = LaterSearch(_secrets_in, self._found_later).add
+        self._later = LaterSearch(_secrets_in, self._found_later)
+        self.learn_later = self._later.add
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether files that the agent has opened are still to be searched."""
+        return self._later.is_behind
 
     def is_worth_searching(self, thread: int) -> bool:
         """At once, that is. For a file that a grant opens with no prompt."""
@@ -54,31 +60,33 @@ class FileSecrets:
                     self._names.clear()
                 secrets = _secrets_in(path)
                 if self._is_users(path, status.st_ctime_ns):
-                    self._mask(masked := secrets[: _MOST_MASKED - self._masked])
+                    masked = secrets[: _MOST_MASKED - self._masked]
+                    self._redactor.add(_with_lines(masked))
                     self._masked += len(masked)
                 self._names[version] = list(dict.fromkeys(name for name, _ in secrets))
             return self._names.get(version, [])
         return []
 
-    def _found_later(self, path: str, changed: int, name: str, value: str) -> None:
+    def _found_later(self, since: float, path: str, changed: int, name: str, value: str) -> None:
         """Not a plain word, such as the password `postgres` of some example."""
         is_word = value.isalpha() and value.islower()
         with self._lock:
             is_due = value not in self._in_passing and len(self._in_passing) < _MOST_MASKED_IN_PASSING
             if is_due and not is_word and self._is_users(path, changed):
                 self._in_passing.add(value)
-                self._mask([(name, value)])
+                self._redactor.add_late(_with_lines([(name, value)]), since)
 
     def _is_users(self, path: str, changed: int) -> bool:
         return changed < self._started or not self._is_writable(path)
 
-    def _mask(self, secrets: list[tuple[str, str]]) -> None:
-        """A key of many lines is also masked line by line."""
-        self._redactor.add(
-            (name, part)
-            for name, value in secrets
-            for part in (value, *(line.strip() for line in value.splitlines()[:100]))
-        )
+
+def _with_lines(secrets: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """A key of many lines is also masked line by line."""
+    return [
+        (name, part)
+        for name, value in secrets
+        for part in (value, *(line.strip() for line in value.splitlines()[:100]))
+    ]
 
 
 def _secrets_in(path: str) -> list[tuple[str, str]]:

@@ -22,7 +22,8 @@ _STUCK_SECONDS = 300
 _CLOCK_LAG = 10**7  # files get their times from a coarser clock, in nanoseconds
 
 Search = Callable[[str], list[tuple[str, str]]]  # from a path to names and values
-Found = Callable[[str, int, str, str], None]  # the path, its time of change, a name and a value
+# Since when the secret may have been in use, the path, its time of change, a name and a value.
+Found = Callable[[float, str, int, str, str], None]
 
 
 class LaterSearch:
@@ -33,12 +34,19 @@ class LaterSearch:
         self._waiting: set[str] = set()
         self._searched_at: dict[str, int] = {}
         self._has_work = threading.Event()
+        self._waiting_since = 0.0
+        self._is_searching = False
         self._thread: threading.Thread | None = None
+
+    @property
+    def is_behind(self) -> bool:
+        return self._has_work.is_set() or self._is_searching
 
     def add(self, path: str) -> None:
         """A search calls this for each of its files, so it does next to nothing."""
         self._waiting.add(path)
         if not self._has_work.is_set():
+            self._waiting_since = time.time()
             self._has_work.set()
             if not self._thread:
                 self._thread = threading.Thread(target=self._run, name="later-search", daemon=True)
@@ -50,22 +58,24 @@ class LaterSearch:
             while count < len(self._waiting) < _MOST_REMEMBERED:  # until the program is through
                 count = len(self._waiting)
                 time.sleep(_GATHER_SECONDS)
+            since, self._is_searching = self._waiting_since, True
             self._has_work.clear()
             if len(self._searched_at) > _MOST_REMEMBERED:
                 self._searched_at.clear()
             batch = [self._waiting.pop() for _ in range(len(self._waiting))]
             began = time.time_ns() - _CLOCK_LAG
             with suppress(OSError):
-                self._search_in_child({path: self._searched_at.get(path, 0) for path in batch})
+                self._search_in_child({path: self._searched_at.get(path, 0) for path in batch}, since)
                 self._searched_at.update(dict.fromkeys(batch, began))
+            self._is_searching = False
 
-    def _search_in_child(self, batch: Mapping[str, int]) -> None:
+    def _search_in_child(self, batch: Mapping[str, int], since: float) -> None:
         child = Forked(partial(_report_secrets, self._search, batch))
         try:
             with suppress(EOFError):
                 while True:
                     if secret := child.receive()[0]:
-                        self._found(*secret)
+                        self._found(since, *secret)
         finally:
             child.close()
             os.waitpid(child.pid, 0)

@@ -1,7 +1,7 @@
 """Keeps the values of known secrets out of what agentdeck records. `recognition.py` finds them in files."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 MIN_SECRET_LENGTH = 8  # shorter values, such as `true`, turn up in innocent text
 
@@ -13,6 +13,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
+_MASK = re.compile(r"(\[secret [^]\0]*\])")
 
 
 def is_secret_name(variable: str) -> bool:
@@ -33,11 +34,23 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
         self._names: dict[str, str] = {}  # by value
+        self.on_late: Callable[[Sequence[tuple[str, str]], float], None] = lambda _secrets, _since: None
         self.add(secrets)
 
     def add(self, secrets: Iterable[tuple[str, str]]) -> None:
         self._names.update({value: name for name, value in secrets if len(value) >= MIN_SECRET_LENGTH})
         self._longest_first = sorted(self._names.items(), key=lambda pair: -len(pair[0]))
+
+    def add_late(self, secrets: Sequence[tuple[str, str]], since: float) -> None:
+        """For secrets that may be in what has been recorded since that time. `on_late` sees to that."""
+        self.add(secrets)
+        self.on_late(secrets, since)
+
+    def redact_again(self, text: str) -> str:
+        """Leaves the masks that it has as they are."""
+        parts = _MASK.split(text)
+        parts[::2] = map(self.redact, parts[::2])
+        return "".join(parts)
 
     def redact(self, text: str) -> str:
         for value, name in self._longest_first:

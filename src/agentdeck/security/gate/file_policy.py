@@ -62,6 +62,10 @@ class FilePolicy:
     def is_behind(self) -> bool:
         return self._approvals.is_behind()
 
+    @property
+    def has_files_to_search(self) -> bool:
+        return self._secrets.is_behind
+
     def check(self, access: Access) -> Ruling | None:
         if access.verb == "enter" and any(within(top, access.path) for top in self._sandbox.spec.tops):
             return _ON_THE_WAY
