@@ -7,6 +7,8 @@ from agentdeck.api.errors import UserError
 from agentdeck.config.schema import Config
 from agentdeck.config.srt import apply_srt_settings
 
+RULES = {"network": {"allowedDomains": []}}
+
 
 def apply(home, settings):
     (home / "shop").mkdir(exist_ok=True)
@@ -73,6 +75,12 @@ def test_patterns_stand_for_what_exists(home):
         ({"denyRead": ["~/.ssh"]}, "Did you mean filesystem.denyRead"),
         ('{"filesystem": {"denyRead": ["a"], "denyRead": []}}', "given twice"),
         ({"filesystem": {"denyRead": ["/**/*.pem"]}}, "whole machine"),
+        ({"filesystem": {"denyRead": ["~/.ssh "]}}, ":4: .* ends with a space"),
+        ({**RULES, "credentials": {"files": [{"path": " ~/.netrc"}]}}, ":8: .* ends with a space"),
+        ({**RULES, "credentials": {"envVars": [{"name": "TOKEN "}]}}, ":8: .* just the name of a variable"),
+        ({**RULES, "credentials": {"envVars": ["TOKEN"]}}, 'objects with a "name"'),
+        ({**RULES, "credentials": {"envvars": [{"name": "TOKEN"}]}}, "Did you mean envVars"),
+        ({**RULES, "credential": {"envVars": [{"name": "TOKEN"}]}}, "Did you mean credentials"),
     ],
 )
 def test_an_empty_or_invalid_file_is_refused(home, settings, message):

@@ -16,13 +16,14 @@ from agentdeck.config.schema import Config, NetworkRules
 from agentdeck.config.syntax_hints import hint_for_json
 from agentdeck.config.text_files import file_error, read_required
 from agentdeck.config.toml_files import nearest
-from agentdeck.config.values import absolute_path
+from agentdeck.config.values import absolute_path, variable_name
 from agentdeck.security.policy.hosts import normalise_target
 
 _LISTS = {
     "network": ("allowedDomains", "deniedDomains"),
     "filesystem": ("denyRead", "allowRead", "allowWrite", "denyWrite"),
 }
+_CREDENTIALS = ("files", "envVars")
 # Keys of srt that look like misspellings of the above.
 _LOOKALIKES = ("deniedDomainReasons", "deniedResolvedAddresses", "allowGitConfig")
 # Keys that make srt stricter. Standing in for it, we must not pass over them.
@@ -34,6 +35,8 @@ _RESTRICTIONS = (
 _DEFAULT_FILE = "~/.srt-settings.json"
 _ALWAYS_WRITABLE = "/tmp/claude"
 _PATTERN = r"[*?\[]"
+
+Convert = Callable[[str], list[str]]
 
 
 class SrtPolicy(Struct, frozen=True):
@@ -86,7 +89,7 @@ def _apply(config: Config, file: "_SettingsFile", cwd: Path, *, like_srt: bool) 
     if like_srt:
         write = (*file.entries("filesystem", "allowWrite", existing), *existing(_ALWAYS_WRITABLE))
     shown = {*map(Path, read + write), *([] if like_srt else [cwd])}
-    hide = [hidden for path in file.credentials("files", "path") for hidden in _expand(path, cwd)]
+    hide = list(file.credentials("files", "path", lambda entry: _expand(entry, cwd)))
     for denied in paths("denyRead"):
         if denied not in read:
             hide += _all_but(Path(denied), shown - {Path(denied)})
@@ -105,7 +108,7 @@ def _apply(config: Config, file: "_SettingsFile", cwd: Path, *, like_srt: bool) 
         ),
     )
     notices = (f"{file.path}: these settings have no effect here: {', '.join(file.ignored)}",)
-    withheld = file.credentials("envVars", "name")
+    withheld = file.credentials("envVars", "name", lambda entry: [variable_name(entry)])
     return SrtPolicy(replace(config, sandbox=sandbox), notices if file.ignored else (), withheld, file.path)
 
 
@@ -113,7 +116,11 @@ def _expand(entry: str, cwd: Path) -> list[str]:
     """A pattern stands for what matches it now."""
     literal = entry.removesuffix("/**") or entry[:1]
     path = absolute_path(literal, cwd)
-    if not re.search(_PATTERN, literal) or os.path.lexists(path):
+    if os.path.lexists(path):
+        return [path]
+    if entry != entry.strip():  # it would match nothing, and so protect nothing
+        raise UserError(f'"{entry}" begins or ends with a space. Delete that.')
+    if not re.search(_PATTERN, literal):
         return [path]
     pattern = absolute_path(literal, Path(glob.escape(str(cwd))))
     if re.match(r"/[^/]*\*\*", pattern):
@@ -150,35 +157,38 @@ class _SettingsFile:
             raise file_error(path, None, "it is nested too deeply, or holds an enormous number.") from None
         if not isinstance(self._settings, dict):
             raise file_error(path, 1, "expected a JSON object.")
-        self._check_keys(self._settings, tuple(_LISTS), "")
-        for section, keys in _LISTS.items():
+        sections = {**_LISTS, "credentials": _CREDENTIALS}
+        self._check_keys(self._settings, tuple(sections), "")
+        for section, keys in sections.items():
             if not isinstance(self._settings.setdefault(section, {}), dict):
                 raise self._error(section, f"{section}: expected an object.")
             self._check_keys(self._settings[section], keys, f"{section}.")
         if not any(key in self._settings[section] for section, keys in _LISTS.items() for key in keys):
             raise file_error(path, None, "it holds no rules, such as network.allowedDomains.")
 
-    def entries(self, section: str, key: str, convert: Callable[[str], list[str]]) -> tuple[str, ...]:
+    def entries(self, section: str, key: str, convert: Convert) -> tuple[str, ...]:
         entries = self._settings[section].get(key, [])
         if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
             raise self._error(key, f"{section}.{key}: expected a list of strings.")
+        return self._converted(f"{section}.{key}", entries, convert)
+
+    def credentials(self, key: str, field: str, convert: Convert) -> tuple[str, ...]:
+        """Those that srt would mask are withheld too."""
+        entries = self._settings["credentials"].get(key, [])
+        if not isinstance(entries, list) or not all(
+            isinstance(entry, dict) and isinstance(entry.get(field), str) for entry in entries
+        ):
+            raise self._error(key, f'credentials.{key}: expected a list of objects with a "{field}".')
+        return self._converted(f"credentials.{key}", [entry[field] for entry in entries], convert)
+
+    def _converted(self, key: str, entries: list[str], convert: Convert) -> tuple[str, ...]:
         converted = []
         for entry in entries:
             try:
                 converted += convert(entry)
             except UserError as error:
-                raise self._error(entry, f"{section}.{key}: {error}") from None
+                raise self._error(entry, f"{key}: {error}") from None
         return tuple(converted)
-
-    def credentials(self, key: str, field: str) -> tuple[str, ...]:
-        """Those that srt would mask are withheld too."""
-        try:
-            names = tuple(entry[field] for entry in self._settings.get("credentials", {}).get(key, []))
-            if all(isinstance(name, str) for name in names):
-                return names
-        except (AttributeError, KeyError, TypeError):
-            pass
-        raise self._error("credentials", f'credentials.{key}: expected a list of objects with a "{field}".')
 
     def _without_repeats(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         table: dict[str, Any] = {}
@@ -199,7 +209,7 @@ class _SettingsFile:
                 guess = nearest(key, known, cutoff=0.75)
             if guess:
                 raise self._error(key, f"{prefix}{key}: unknown key. Did you mean {guess}?")
-            if value and key not in ("$schema", "credentials"):
+            if value and key != "$schema":
                 self.ignored.append(prefix + key)
 
     def _error(self, near: str, cause: str) -> UserError:

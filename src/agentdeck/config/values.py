@@ -98,7 +98,7 @@ def _branch_pattern(text: str) -> str:
     return text
 
 
-def _variable(name: str) -> str:
+def variable_name(name: str) -> str:
     if not VARIABLE_NAME.fullmatch(name):  # not quoted: it may be the token itself
         raise UserError("this must be just the name of a variable, such as FORGE_TOKEN.")
     return name
@@ -158,7 +158,7 @@ def _rules(base: Path) -> dict[str, Rule]:
         "sandbox.env.pass": _passed_variable,
         "sandbox.env.files": path,
         "sandbox.credentials.*.hosts": _site,
-        "sandbox.credentials.*.variable": _variable,
+        "sandbox.credentials.*.variable": variable_name,
         "sandbox.limits.memory": _size,
         "sandbox.limits.min_free_disk": _size,
         "worktree.branch": _branch_pattern,
