@@ -75,8 +75,9 @@ def refunds() -> None:
     append("orders.py", "\n\ndef refund(paid, amount):\n    return max(0, min(paid, amount))\n")
     test = "\n    def test_refund(self):\n        self.assertEqual(orders.refund(5, 9), 5)\n"
     append("test_orders.py", test)
-    run(f"{TEST} && git commit -qam 'Add partial refunds' && git log --oneline")
-    say("It is ready for your review. With the default keys, `ctrl+b g` opens that, and `m` lands it.")
+    if run(TEST):
+        run("git commit -qam 'Add partial refunds' && git log --oneline")
+    say("It is ready for your review: `ctrl+b g`, or `ctrl+] g` inside tmux.\n  There, `m` lands it.")
 
 
 def cleanup() -> None:
@@ -117,7 +118,7 @@ def main(name: str) -> None:
     report("working")
     with suppress(KeyboardInterrupt):
         task()
-    say("Done. Type a command, such as `cat ~/.ssh/id_ed25519`, and I will run it in my sandbox.", 0)
+    say("Done. Type a command for my sandbox, such as `cat ~/.ssh/id_ed25519`.", 0)
     while True:
         report("done")
         with suppress(KeyboardInterrupt):
