@@ -1,5 +1,6 @@
 """Versioned JSON files: `{"format": N, "data": ...}`."""
 
+from codecs import BOM_UTF8
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -33,7 +34,7 @@ def write_document(path: Path, value: object, *, version: int, durable: bool = T
 def read_document(path: Path, shape: type[T], *, version: int) -> T:
     """Raises FileNotFoundError if there is none."""
     try:
-        envelope = msgspec.json.decode(path.read_bytes(), type=_Envelope)
+        envelope = msgspec.json.decode(path.read_bytes().removeprefix(BOM_UTF8), type=_Envelope)
         if envelope.format > version:
             raise NewerDocument(path)
         return msgspec.json.decode(envelope.data, type=shape)

@@ -62,7 +62,7 @@ def run(command: list[str], text: str | None = None) -> str:
             command,
             input=text or "",
             capture_output=True,
-            text=True,
+            encoding="utf-8",  # whatever the locale
             errors="replace",
             timeout=_REQUEST_SECONDS,
         )
