@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -84,15 +85,103 @@ def test_with_a_stash_a_commit_during_the_run_arrives_and_a_grant_opens_the_stas
     assert "CANARY" in world.ok("run", "git", "show", "stash:README.md")
 
 
+FIND_CANARIES = "git cat-file --batch-all-objects --batch | grep -ac CANARY || :"
+COMMIT_CANARY = "echo CANARY >secret; git add secret; git commit -qm Oops"
+DISCARDS = {
+    "dropped": "echo CANARY >README.md; git stash -q; git stash drop -q",
+    "amended": f"{COMMIT_CANARY}; git rm -q secret; git commit -q --amend --allow-empty -m Clean",
+    "reset": f"{COMMIT_CANARY}; git reset -q --hard HEAD~; git gc -q",
+    "rebased": f"{COMMIT_CANARY}; git rebase -q --onto HEAD~ HEAD",
+    "unborn": f"{COMMIT_CANARY}; git reset -q --hard HEAD~; git checkout -q --orphan new",
+}
+
+
+@pytest.mark.parametrize(
+    "how", [how if how == "reset" else pytest.param(how, marks=pytest.mark.full) for how in DISCARDS]
+)
+def test_what_was_discarded_cannot_be_read(world, how):
+    world.outside(DISCARDS[how])
+    ordinary = "git status -s && git log --all --format=%H"
+    inside = world.ok("run", "-c", f"{ordinary} && {{ {FIND_CANARIES}; }}")
+    assert inside == world.outside(ordinary).output + "0\n"
+    assert world.outside(FIND_CANARIES).output == "1\n"
+
+
+@pytest.mark.full
+def test_a_clone_that_lacks_its_older_trees_is_copied_too(world):
+    world.outside("echo more >>README.md; git commit -qam More; git config uploadpack.allowFilter true")
+    clone = world.home / "treeless"
+    git(world.home, "clone", "--filter=tree:0", f"file://{world.repo}", clone)
+    world.outside(DISCARDS["amended"], clone)
+    script = f"git show HEAD:README.md && {{ {FIND_CANARIES}; }}"
+    assert world.ok("run", "-c", script, cwd=clone) == "hello\nmore\n0\n"
+    assert world.outside(script, clone).output.endswith("\n1\n")
+
+
+def test_the_stash_of_a_submodule_cannot_be_read(world):
+    add = "git -c protocol.file.allow=always submodule -q add"
+    world.outside(
+        f"""{add} {make_repo(world.home / "lib")} deps/lib; git commit -qm lib; cd deps/lib
+        {add} {make_repo(world.home / "inner")}; git commit -qm inner; cd inner
+        echo CANARY >README.md; git stash -q"""
+    )
+    script = (
+        f"git status -s && git submodule status --recursive && cd deps/lib/inner && {{ {FIND_CANARIES}; }}"
+    )
+    outside = world.outside(script).output
+    assert outside.endswith("\n1\n")
+    assert world.ok("run", "-c", script) == outside.removesuffix("1\n") + "0\n"
+
+
+@pytest.mark.full
+def test_a_history_that_cannot_be_copied_is_not_shown_instead(world):
+    world.outside(DISCARDS["dropped"])
+    world.ok("run", "true")
+    world.write(world.repo / ".git/index", "damaged")
+    done = world.run("run", "touch", "ran")
+    assert done.returncode == 125 and "Could not copy the history" in done.stderr
+    assert not (world.repo / "ran").exists()
+    world.configure(f'[sandbox.files]\nread = ["{world.repo}/.git"]\n')
+    assert world.ok("run", "-c", FIND_CANARIES) == "1\n"
+
+
+@contextmanager
+def running(world, script, *options):
+    """Gives what the run has said so far. It ends with the block."""
+    log = world.home / "said"
+    command = [*AGENTDECK, "run", *options, "-c", f"{script}; touch started; cat"]
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, cwd=world.repo, stdin=subprocess.PIPE, stderr=errors),
+    ):
+        eventually((world.repo / "started").exists, log.read_text)
+        yield log.read_text
+
+
+@pytest.mark.full
+def test_a_first_stash_during_the_run_is_told(world):
+    with running(world, "true") as said:
+        world.outside("echo CANARY >README.md; git stash -q")
+        eventually(lambda: "the command can read what you have just stashed" in said(), said)
+    assert world.ok("run", "-c", FIND_CANARIES) == "0\n"
+
+
 @pytest.mark.full
 def test_a_new_risky_file_is_named_while_the_command_runs(world):
     world.write(world.repo / ".mcp.json", "{}")
-    log = world.home / "said"
-    with log.open("w") as errors:
-        command = [*AGENTDECK, "run", "-c", "touch plain .envrc; cat"]
-        with subprocess.Popen(command, cwd=world.repo, stdin=subprocess.PIPE, stderr=errors):
-            eventually(lambda: "until the command ends: .envrc\n" in log.read_text(), log.read_text)
-    assert not (world.repo / ".envrc").exists() and log.read_text().count("until the command ends") == 1
+    with running(world, "touch plain .envrc") as said:
+        eventually(lambda: "until the command ends: .envrc\n" in said(), said)
+    assert not (world.repo / ".envrc").exists() and said().count("until the command ends") == 1
+
+
+@pytest.mark.full
+def test_a_missing_script_of_gits_is_named_once_it_is_made_and_a_placeholder_is_not(world):
+    git(world.repo, "config", "core.hooksPath", "checks")
+    world.configure(f'[sandbox.files]\nread_only = ["{world.repo}/.vscode"]\n')
+    with running(world, "mkdir checks") as said:
+        eventually(lambda: "until the command ends: checks\n" in said(), said)
+        assert (world.repo / ".vscode").is_dir()
+    assert ".vscode" not in said()
 
 
 def test_a_file_given_as_input_cannot_be_opened_for_writing(world):

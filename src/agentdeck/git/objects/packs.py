@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from agentdeck.api.text import git_quoted
-from agentdeck.git.command import LONG_TIMEOUT, Git, lines, revision_range
+from agentdeck.git.command import LONG_TIMEOUT, Git, GitError, lines, revision_range
 from agentdeck.git.layout import Checkout
 
 HEADS = ("HEAD", "ORIG_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "FETCH_HEAD")
@@ -39,7 +39,13 @@ class Packs:
 
     def add_history(self, tips: Collection[str], known: Collection[str]) -> list[str]:
         """Copies what `tips` reach beyond `known`. Returns the names of the new packs."""
-        return self._pack(revision_range(tips, known), "--revs") if tips else []
+        try:
+            return self._pack(revision_range(tips, known), "--revs") if tips else []
+        except GitError as error:
+            if error.killed or not self.checkout.record.partial:
+                raise
+        # A treeless clone: git can list a history that lacks trees, but not pack it in one step.
+        return self._pack(lines(objects_beyond(self.checkout.repository_git, tips, known)))
 
     def add_objects(self, ids: Iterable[str]) -> list[str]:
         """Copies those that the repository has."""

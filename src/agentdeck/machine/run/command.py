@@ -5,11 +5,9 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from agentdeck.api.agent import AgentRecord, Backend
-from agentdeck.api.mounts import Bind
 from agentdeck.machine.run.ending import clear_up, clear_up_killed, save_baselines
 from agentdeck.machine.run.warden import Warden
 from agentdeck.security.workdir.guard import make_placeholders
@@ -38,6 +36,7 @@ def run_in_sandbox(
             from agentdeck.machine.names import agent_dir_for
             from agentdeck.machine.preflight import check_backend, check_texts
             from agentdeck.machine.run.plan import Plan
+            from agentdeck.machine.run.stashes import StashGuard
             from agentdeck.runner.foreground import run_in_foreground
             from agentdeck.security.credentials.secrets import CANARY_VARIABLES
         plan = Plan(workdir, warden.repository(), srt_settings, like_srt=like_srt, say=say)
@@ -57,14 +56,16 @@ def run_in_sandbox(
         directory = agent_dir_for(plan.repo, record.name)
 
         async def run() -> int:
-            if not (repository := plan.repository_with_stashes()):
-                return await run_with([])
-            from agentdeck.machine.run.stashes import without_stashes
+            with closing(StashGuard(directory.path / "unstashed", say)) as stashes:
+                return await run_with(stashes)
 
-            with without_stashes(repository, directory.path / "unstashed") as binds:
-                return await run_with(binds)
+        async def run_with(stashes: StashGuard) -> int:
+            def before_start(first_process: int) -> None:
+                stashes.wait()
+                stashes.follow()
+                warden.started(directory, first_process)
 
-        async def run_with(over_git: Sequence[Bind]) -> int:
+            over_git = stashes.start(plan.repositories_shown())
             surveys = [warden.survey(root) for root in plan.guarded]
             spec = plan.spec(directory, record, surveys, over_git, ask=ask)
             save_baselines(directory, [baseline for baseline, _ in surveys])
@@ -76,7 +77,7 @@ def run_in_sandbox(
                 command,
                 reload_config=plan.read_config,
                 say=say,
-                before_start=partial(warden.started, directory),
+                before_start=before_start,
             )
 
         with creating():

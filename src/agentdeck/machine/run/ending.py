@@ -29,14 +29,19 @@ def save_baselines(directory: AgentDir, baselines: Sequence[Baseline]) -> None:
     write_atomically(directory.path / _BASELINES, json.dumps(document).encode(), durable=False)
 
 
+def read_baselines(directory: AgentDir) -> list[Baseline]:
+    try:
+        return [
+            Baseline(**fields) for fields in json.loads((directory.path / _BASELINES).read_bytes())["data"]
+        ]
+    except (FileNotFoundError, ValueError):  # it did not get as far as the command, or the power failed
+        return []
+
+
 def end_guards(directory: AgentDir, guard_for: Callable[[str], Guard] | None = None) -> Outcome:
     from agentdeck.machine.run import guards
 
-    outcome, file = Outcome([], [], []), directory.path / _BASELINES
-    try:
-        baselines = [Baseline(**fields) for fields in json.loads(file.read_bytes())["data"]]
-    except (FileNotFoundError, ValueError):  # it did not get as far as the command, or the power failed
-        return outcome
+    outcome, baselines = Outcome([], [], []), read_baselines(directory)
     for baseline in baselines:
         if os.path.isdir(baseline.root):
             destination = directory.set_aside
@@ -45,7 +50,7 @@ def end_guards(directory: AgentDir, guard_for: Callable[[str], Guard] | None = N
             guard = (guard_for or guards.guard_for)(baseline.root)
             for everything, more in zip(outcome, guard.end(baseline, destination), strict=True):
                 everything.extend(more)
-    file.unlink()
+    (directory.path / _BASELINES).unlink(missing_ok=True)
     return outcome
 
 

@@ -12,7 +12,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.mounts import Bind
 from agentdeck.config.load import load_config
 from agentdeck.config.schema import Config
-from agentdeck.git.command import Git
+from agentdeck.git.objects.discarded import submodule_directories
 from agentdeck.git.repository import Repository
 from agentdeck.machine.preflight import project_warnings
 from agentdeck.runner.spec import build_spec
@@ -95,22 +95,25 @@ class Plan:
         }
         return [path for path in projects if not is_too_wide(path) and projects.isdisjoint(path.parents)]
 
-    def repository_with_stashes(self) -> Repository | None:
-        """If the command could otherwise read them unasked. An srt policy means it to read all files."""
-        repository, files = self._repository, self._config.sandbox.files
-        if not repository or repository.checkout != self._top or self._has_policy:
-            return None
-        git_dir = repository.common_dir
-        granted = set(files.read + files.write).difference(self._read_only_workdir(self._config))
-        if within_any(str(git_dir), granted) or within_any(
-            f"{git_dir}/objects", spellings(files.hide + files.deny)
+    def repositories_shown(self) -> list[Repository]:
+        """Those whose objects the command reads with no grant. An srt policy means it to read all files."""
+        own, files = self._repository, self._config.sandbox.files
+        if not own or own.checkout != self._top or self._has_policy:
+            return []
+        if (
+            not own.common_dir.is_relative_to(self._top)
+            and own.common_dir not in self._git_directories_outside()
         ):
-            return None
-        # Without a trace of one, git need not be asked.
-        may_have = any(
-            os.path.exists(git_dir / name) for name in ("refs/stash", "logs/refs/stash", "reftable")
-        )
-        return repository if may_have and Git(git_dir).commit_of("refs/stash") else None
+            return []
+        granted = set(files.read + files.write).difference(self._read_only_workdir(self._config))
+        closed = spellings(files.hide + files.deny)
+        submodules = (Repository(path, path, None, path) for path in submodule_directories(own.common_dir))
+        return [
+            each
+            for each in (own, *submodules)
+            if not within_any(str(each.common_dir), granted)
+            and not within_any(f"{each.common_dir}/objects", closed)
+        ]
 
     def spec(
         self,

@@ -110,13 +110,12 @@ def _answer_requests(
     from agentdeck.machine.run import guards
 
     guard_for, repository = cache(guards.guard_for), _repository_of(workdir)
-    lookout = Lookout(workdir, say)
+    lookout = Lookout(workdir, guard_for, say)
 
     def survey(root: str) -> None:
         baseline, sockets = guards.begin(guard_for(root), repository)
         answer((tuple(baseline), sockets))
         guard_for(root).search.keep_index()
-        lookout.add(guard_for(root), baseline)
 
     places = repository and (repository.root, repository.common_dir, repository.checkout, repository.git_dir)
     answer(places and [place and str(place) for place in places])
@@ -134,7 +133,7 @@ def _answer_requests(
                     directory = AgentDir(Path(path))
                     with suppress(ProcessLookupError):
                         sandbox = pidfd_open(first_process)
-                    lookout.start()
+                    lookout.start(directory)
                 case "end", path:
                     lookout.stop()
                     answer(tuple(end_guards(AgentDir(Path(path)), guard_for)))

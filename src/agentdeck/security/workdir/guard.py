@@ -98,7 +98,8 @@ class Guard:
     def new_so_far(self, baseline: Baseline) -> set[str]:
         """While the command runs. It changes nothing, and does not look into installed packages."""
         found = self.search.run()
-        return {path for path in self._risky(found, baseline.held) if found[path] is not Kind.CLOSED}
+        new = {path for path in self._risky(found, baseline.held) if found[path] is not Kind.CLOSED}
+        return new.union(_planted(baseline)).difference(baseline.placeholders)
 
     def end(self, baseline: Baseline, destination: Path) -> Outcome:
         """Call it once nothing runs in the sandbox any more."""
@@ -108,9 +109,7 @@ class Guard:
         found, outcome = self.search.run(reopen=True), Outcome([], [], [])
         new = set(self._risky(found, baseline.held))
         new.update(self._installed_repositories(found, baseline))
-        for path, text in baseline.unheld.items():
-            if os.path.lexists(path) and (text is None or link_text(path) != text):
-                new.add(_steps_to(path)[0])
+        new.update(_planted(baseline))
         for path in filter(os.path.lexists, sorted(new)):
             place = path.removeprefix(self.root) if within(path, self.root) else path
             if stuck := _move_away(path, destination / place.lstrip("/")):
@@ -184,6 +183,13 @@ def make_placeholders(baseline: Baseline) -> None:
         with suppress(NotADirectoryError, PermissionError):  # then the command cannot create it either
             os.close(make_dirs(PurePath(path)))
             os.utime(path, (0, 0), follow_symlinks=False)
+
+
+def _planted(baseline: Baseline) -> Iterator[str]:
+    """What has come where no mount could hold the place."""
+    for path, text in baseline.unheld.items():
+        if os.path.lexists(path) and (text is None or link_text(path) != text):
+            yield _steps_to(path)[0]
 
 
 def _is_free(path: str) -> bool:
