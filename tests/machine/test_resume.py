@@ -2,11 +2,12 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
-from agentdeck.machine.starting import StartingRunner
-from agentdeck.store.agent_dir import AgentDir
+from agentdeck.machine.resume import resume_agent
+from agentdeck.store.agent_dir import AgentDir, list_agents
 from tests.support.servers import Site
 from tests.support.waiting import eventually
 
@@ -77,9 +78,12 @@ def test_a_failed_resume_leaves_the_agent_as_it_was(world):
     assert world.agent("a") == before
 
 
-def test_a_runner_that_cannot_be_launched_leaves_the_lock_free(home):
+def test_a_runner_that_cannot_be_launched_leaves_the_lock_free(world, monkeypatch):
     """A dashboard lives on after the failure, and would block `resume`, `stop` and `rm`."""
-    directory = AgentDir(home)  # it has no record to read
-    with pytest.raises(FileNotFoundError):
-        StartingRunner(directory, directory.take_lock())
-    assert not directory.is_locked()
+    world.idle("a")
+    world.ok("stop", "a")
+    (agent,) = list_agents()[0]
+    with monkeypatch.context() as patch, pytest.raises(FileNotFoundError):
+        patch.setattr(sys, "executable", str(world.home / "uninstalled"))
+        resume_agent(agent)
+    assert not AgentDir.for_key(agent.key).is_locked()

@@ -33,7 +33,7 @@ from agentdeck.store.agent_dir import AgentDir
 from agentdeck.store.predecessor import write_predecessor
 from agentdeck.system.nofollow import closing_fd
 
-_LETTING_GO_SECONDS = 5  # the runner of a killed `new` has the lock until it has loaded
+_LETTING_GO_SECONDS = 5  # a killed `new` has the lock until it has gone
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _container_for(request: NewAgent, backend: Backend, config: Config) -> Conta
     return None
 
 
-def create_agent(plan: Plan, progress: Callable[[str], None]) -> Agent:
+def create_agent(plan: Plan, runner: StartingRunner, progress: Callable[[str], None]) -> Agent:
     """`progress` hears of the steps that take a while."""
     directory, project = plan.directory, plan.project
     start = branches.find_start(plan.request, plan.repository, str(plan.record.branch), progress)
@@ -143,12 +143,12 @@ def create_agent(plan: Plan, progress: Callable[[str], None]) -> Agent:
 
         record = replace(record, container=with_image(record.container, progress))
     lock = _take_name(directory, record)
-    workspace = runner = None
+    workspace = None
     try:
-        with StartingRunner(directory, lock) as runner:
+        with closing_fd(lock):
             from agentdeck.git.worktree.workspace import Workspace
             from agentdeck.machine.card.build import leave_card
-            from agentdeck.machine.ready import make_ready  # after the runner, which takes longer to load
+            from agentdeck.machine.ready import make_ready  # slow to load, and a preview needs none of these
 
             mark_of(directory).touch()
             workspace = Workspace.create(
@@ -175,9 +175,9 @@ def create_agent(plan: Plan, progress: Callable[[str], None]) -> Agent:
             if plan.after:
                 write_predecessor(directory, plan.after)
             mark_of(directory).unlink()
-            runner.go()
+            runner.go(directory, lock)
     except BaseException:
-        if not (runner and runner.may_be_running):
+        if not runner.may_be_running:
             with suppress(OSError):
                 mark_of(directory).touch()
             if workspace:

@@ -116,16 +116,19 @@ class LocalMachine(Reviewing, Hosting):
         return preview(_at_home(request))
 
     def create(self, requests: list[NewAgent], progress: Progress) -> Iterator[Agent]:
-        from agentdeck.machine.branches import check_branches
-        from agentdeck.machine.create import create_agent, plan_agent
-        from agentdeck.machine.groups import grouped
+        from agentdeck.machine.starting import starting_runners
 
-        check_branches(requests)
-        plans = grouped([plan_agent(_at_home(request)) for request in requests])
-        for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
-            progress(warning)
-        for plan in plans:
-            yield create_agent(plan, progress)
+        with starting_runners([request.name for request in requests]) as runners:
+            from agentdeck.machine.branches import check_branches
+            from agentdeck.machine.create import create_agent, plan_agent
+            from agentdeck.machine.groups import grouped
+
+            check_branches(requests)
+            plans = grouped([plan_agent(_at_home(request)) for request in requests])
+            for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
+                progress(warning)
+            for plan, runner in zip(plans, runners, strict=True):
+                yield create_agent(plan, runner, progress)
 
     def card(self, requests: list[NewAgent]) -> list[CardEntry]:
         from agentdeck.machine.card.build import joint_card

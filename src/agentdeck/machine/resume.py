@@ -14,8 +14,9 @@ from agentdeck.machine.preflight import check_backend
 from agentdeck.machine.starting import StartingRunner
 from agentdeck.profiles.catalog import find_profile
 from agentdeck.store.agent_dir import AgentDir, announce_change
+from agentdeck.system.nofollow import closing_fd
 
-# A runner has the lock for a moment after it reports its end, or after its starter is killed.
+# A runner has the lock for a moment after it reports its end.
 _LETTING_GO_SECONDS = 5
 
 
@@ -28,14 +29,14 @@ def resume_agent(agent: Agent) -> Agent:
     check_backend(record.sandbox)
     last, lock = _take_over(directory)
     try:
-        with StartingRunner(directory, lock) as runner:
+        with closing_fd(lock), StartingRunner(record.name) as runner:
             directory.write_status(last.status)  # after a crash, the file still says that it runs
             _mend_after_kill(last)
             fresh = replace(last.status, state=State.STARTING, since=time.time(), exit_code=None)
             directory.write_status(replace(fresh, message=None, notices=(), notice_codes=()))
             announce_change()
             try:
-                runner.go()
+                runner.go(directory, lock)
             except UserError:
                 directory.write_status(last.status)
                 raise

@@ -1,7 +1,8 @@
-"""The detached process of one agent: `python -I -m agentdeck.runner DIRECTORY LOCK CHANNEL`.
+"""The detached process of one agent: `python -I -m agentdeck.runner NAME CHANNEL`.
 
-It inherits the agent's lock, and holds it for life. It loads while its starter prepares the worktree,
-then waits on the channel for a byte that says go. It answers with an error, or a NUL once the agent runs.
+It loads while its starter checks the request and prepares the worktree. Then the channel brings the agent's
+directory and its lock, which the runner holds for life. It answers with an error, or a NUL once the agent
+runs. NAME is only there for `ps` to show.
 """
 
 import os
@@ -24,11 +25,24 @@ with loading():
     from pathlib import Path
 
     from agentdeck.api.errors import UserError
+    from agentdeck.profiles.carried import carried_variables
     from agentdeck.runner.agent import AgentRunner
     from agentdeck.store.agent_dir import AgentDir, announce_change
     from agentdeck.system.causes import cause_of
     from agentdeck.system.loading import share_one_heap
     from agentdeck.system.log_file import save_crash
+
+
+_PATH_MAX = 4096
+
+
+def _adopt(directory: AgentDir) -> None:
+    with directory.log.open("ab") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    record = directory.read_record()
+    if record.ticket:
+        os.environ.update(carried_variables(Path(record.repo), record.agent))
 
 
 def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
@@ -45,8 +59,8 @@ def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
     os.set_inheritable(lock, False)
     channel.set_inheritable(False)
     try:
-        if channel.recv(1):
-            asyncio.run(run())
+        _adopt(directory)
+        asyncio.run(run())
     except UserError as error:
         tell_starter(str(error))
     except OSError as error:
@@ -60,4 +74,7 @@ def main(directory: AgentDir, lock: int, channel: socket.socket) -> None:
         announce_change()
 
 
-main(AgentDir(Path(sys.argv[1])), int(sys.argv[2]), socket.socket(fileno=int(sys.argv[3])))
+starter = socket.socket(fileno=int(sys.argv[2]))
+path, locks, _, _ = socket.recv_fds(starter, _PATH_MAX, 1)
+if path:  # or the starter was killed
+    main(AgentDir(Path(os.fsdecode(path))), locks[0], starter)

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from agentdeck.api.agent import Backend
@@ -18,6 +19,7 @@ from agentdeck.config.edit import set_value
 from agentdeck.config.load import load_config
 from agentdeck.diagnostics.demo.server import TOKEN
 from agentdeck.machine.create import create_agent, plan_agent
+from agentdeck.machine.starting import starting_runners
 from agentdeck.system import paths
 from agentdeck.system.programs import SYSTEM_PATH, find_program
 
@@ -81,8 +83,8 @@ def running_demo() -> Iterator[Path]:
             for name in AGENTS
         ]
         plans = list(map(plan_agent, requests))  # one by one, which settles their order in the sidebar
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda plan: create_agent(plan, lambda _: None), plans))
+        with starting_runners(AGENTS) as runners, ThreadPoolExecutor() as pool:
+            list(pool.map(partial(create_agent, progress=lambda _: None), plans, runners))
         yield repo
 
 
