@@ -13,6 +13,7 @@ from agentdeck.api.errors import UserError
 from agentdeck.api.text import printable, shorten
 from agentdeck.git.command import Git, GitError
 from agentdeck.git.layout import AGENTS_BRANCHES, Checkout
+from agentdeck.git.repository import worktree_names
 from agentdeck.git.settings import Settings
 
 if TYPE_CHECKING:
@@ -115,9 +116,9 @@ def forget_tracking(checkout: Checkout) -> None:
 def _named_branches(common_dir: Path, *, borrowed: bool) -> set[str]:
     """The refs that agents work on, apart from those under `AGENTS_BRANCHES`."""
     refs = set()
-    for note in common_dir.glob(f"worktrees/*/{_NOTE}"):
-        with suppress(OSError):
-            ref, _, origin = os.fsdecode(note.read_bytes()).strip().partition(" ")
+    for name in worktree_names(common_dir):
+        with suppress(OSError), open(f"{common_dir}/worktrees/{name}/{_NOTE}", "rb") as note:
+            ref, _, origin = os.fsdecode(note.read()).strip().partition(" ")
             if borrowed or origin == "made":
                 refs.add(ref)
     return refs

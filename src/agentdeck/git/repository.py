@@ -92,6 +92,14 @@ def _trusted_start(directory: Path) -> Path:
     return directory
 
 
+def worktree_names(common_dir: Path) -> list[str]:
+    """Those under its `worktrees`. Each sync goes through them all, for which `Path.glob` is slow."""
+    try:
+        return os.listdir(common_dir / "worktrees")
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
 def main_checkout(common_dir: Path) -> Path:
     listing = Git(common_dir)("config", "--get-regexp", r"^core\.(bare|worktree)$", ok=(0, 1))
     return main_checkout_by(common_dir, dict(line.partition(" ")[::2] for line in listing.split("\n")))

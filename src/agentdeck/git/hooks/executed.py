@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentdeck.git.command import Git, GitError, fields
+from agentdeck.git.repository import worktree_names
 from agentdeck.git.review.risk import SCRIPT_ENDINGS
 
 if TYPE_CHECKING:
@@ -132,8 +133,9 @@ class _Search:
     def _users_checkouts(self) -> list[Path]:
         elsewhere = [value for _, key, value in self._settings if key == "core.worktree"]
         tops = [self._common / elsewhere[-1] if elsewhere else self._common.parent]
-        for pointer in self._common.glob("worktrees/*/gitdir"):
-            if not pointer.parent.name.startswith(("agentdeck+", "agentdeck-")):
+        for name in worktree_names(self._common):
+            if not name.startswith(("agentdeck+", "agentdeck-")):
+                pointer = self._common / "worktrees" / name / "gitdir"
                 with suppress(OSError):
                     tops.append((pointer.parent / os.fsdecode(pointer.read_bytes()).strip()).parent)
         return [Path(os.path.realpath(top)) for top in tops]

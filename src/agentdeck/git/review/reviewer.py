@@ -147,8 +147,11 @@ class Reviewer:
         # After a squash, a temporary commit on the target tells git which commits it has in effect.
         landed, reverts = already_landed(store, onto, top.head)
         against = store.temporary_commit(f"{onto}^{{tree}}", onto, *landed) if landed else onto
-        ahead = int(git("rev-list", "--count", top.head, "--not", onto, *landed, "--"))
-        behind = int(git("rev-list", "--count", f"{top.head}..{onto}", "--"))
+        ahead, behind = map(
+            int, git("rev-list", "--count", "--left-right", f"{top.head}...{onto}", "--").split()
+        )
+        if landed:
+            ahead = int(git("rev-list", "--count", top.head, "--not", onto, *landed, "--"))
         fork = (store("merge-base", against, top.head, ok=(0, 1)) or start) if behind or landed else onto
         head_tree, target_tree, start_tree, fork_tree = git(
             "rev-parse", *(f"{commit}^{{tree}}" for commit in (top.head, onto, start, fork))

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -54,6 +55,7 @@ class DiffMonitor:
         self._directories: list[list[Path]] = []
         self._review: Review | None = None
         self._shown_until = 0.0
+        self._gave_way = False  # the last look, to a sync
         for workspace in workspaces:
             self.add(workspace)
 
@@ -106,7 +108,11 @@ class DiffMonitor:
                 self._turn_ended.clear()
                 began, before = time.monotonic(), self.work
                 heard, self._heard = self._heard, False
-                self.work, directories = await asyncio.to_thread(self._look, label, heard=heard)
+                # Never twice in a row, or an agent that commits all the time would have no summary.
+                may_give_way = not (label or self._gave_way or self._is_syncing())
+                self._gave_way = False
+                look = partial(self._look, label, heard=heard, may_give_way=may_give_way)
+                self.work, directories = await asyncio.to_thread(look)
                 label = label if self.work.problem else None  # a checkpoint that failed is still owed
                 self._changed()
                 for watch, own in zip(self._watches, directories, strict=False):
@@ -117,11 +123,16 @@ class DiffMonitor:
                 retry = min(retry * 2, _SLOWEST_RETRY) if self.work == before else _FIRST_RETRY
                 self._unsaved |= not is_watched
                 self._heard |= not is_watched or bool(self.work.problem)
+                if self._gave_way:
+                    self.look_again()
                 await _wait(self._stale, retry if self.work.problem or not is_watched else None)
-                rest = max(limit.delay(), _SETTLE)
+                rest = _SETTLE if self._gave_way else max(limit.delay(), _SETTLE)
         finally:
             for watch in self._watches:
                 watch.close()
+
+    def _is_syncing(self) -> bool:
+        return not all(at_rest.is_set() for at_rest in self._syncs_at_rest)
 
     async def finish(self) -> None:
         """Once the agent has ended, and its commits are imported."""
@@ -130,11 +141,12 @@ class DiffMonitor:
 
     @sharing_sandboxes()
     def _look(
-        self, label: str | None, *, heard: bool = True, watching: bool = True
+        self, label: str | None, *, heard: bool = True, watching: bool = True, may_give_way: bool = False
     ) -> tuple[Work, list[list[Path]]]:
         """Also returns the directories to watch, for each repository.
 
         Unless it has `heard` of a change, it keeps the last review if that is of the same files and base.
+        It also does if it `may_give_way` and a sync has begun meanwhile, which is about to outdate a new one.
         """
         try:
             reviewer = Reviewer(*self.workspaces)
@@ -144,8 +156,10 @@ class DiffMonitor:
             if label:
                 first, *others = states.values()
                 save_checkpoint(reviewer, first, label, *others)
-            if not heard and self.work and self._review and _still_holds(self._review, states):
-                return self.work, self._directories
+            if self.work and self._review:
+                self._gave_way = may_give_way and self._is_syncing()
+                if self._gave_way or (not heard and _still_holds(self._review, states)):
+                    return self.work, self._directories
             review = self._review = joined(
                 reviewer, for_each(reviewer, lambda each: each.review(states[each]))
             )
