@@ -14,7 +14,7 @@ from tests.support import getting_started
 from tests.support.outer_terminal import DARK, PlainTerminal
 from tests.support.world import AGENTDECK, World
 
-SIZE, LARGE, RECORDED = (144, 30), (200, 44), (120, 26)
+SIZE, LARGE, RECORDED = (144, 30), (200, 44), (124, 26)
 ESCAPE = "\x1b[27u"
 
 
@@ -74,22 +74,27 @@ def tour(terminal: PlainTerminal, directory: Path) -> None:
 
 def record(terminal: PlainTerminal, path: Path) -> None:
     """The README's recording: one task, from a held connection to its landing."""
+
+    def allow_and_stay(host: str) -> None:
+        terminal.send("y")
+        terminal.see(f"allowed {host}")
+        terminal.command("x\x021")  # an open inbox would go on to the next agent that asks
+
     recording = Recording(terminal, RECORDED[0], DARK)
     terminal.see("1 waiting", "✓ readme")
     recording.film("Four agents, each in its own worktree and sandbox", 3)
     terminal.command("a")
     terminal.see("wants to reach")
     recording.film("ctrl+b a   goes to the agent that waits: its connection is paused", 4)
-    terminal.send("y")
-    terminal.see("the very same connection")
+    allow_and_stay("docs.example.test")
     recording.film("y   allows it, and the same connection goes on. Your token stays outside.", 3)
     terminal.see("reach localhost")
     terminal.command("1\x02i")
     terminal.see("a service on your own machine")
     recording.film("A service on your own machine is held too", 3)
-    terminal.send("y")
+    allow_and_stay("localhost")
     recording.film("y   allows it", 3)
-    terminal.see("✓ refunds")
+    terminal.see("ready for your review", "+7 ↑1")
     terminal.command("1\x02g")
     terminal.see("Review", "@@")
     recording.film("ctrl+b g   reviews the work, with the tests that it ran", 4)

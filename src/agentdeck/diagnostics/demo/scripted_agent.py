@@ -65,7 +65,7 @@ def refunds() -> None:
         say("That was the very same connection, going on.")
     else:
         say("Refused, so I will do without them.")
-    say("Your token stays outside. I have a placeholder, which is swapped on its way to the provider.")
+    say("Your token stays outside. I have a placeholder, which is swapped on its way out.")
     run("echo $PAYMENTS_TOKEN")
     fetch(ACCOUNT, "Bearer $PAYMENTS_TOKEN")
     if database_port := int(sys.argv[2]):
