@@ -1,6 +1,7 @@
 """A look at the worktree gives way to a sync that begins meanwhile."""
 
 import asyncio
+from types import SimpleNamespace
 
 from agentdeck.git.review.reviewer import Reviewer
 from agentdeck.git.worktree.workspace import Workspace
@@ -30,7 +31,7 @@ def test_the_summary_comes_though_a_sync_overtakes_every_look(world, monkeypatch
             return taken
 
         monkeypatch.setattr(Reviewer, "snapshots", overtaken)
-        monitor = DiffMonitor(directory, [workspace], changed)
+        monitor = DiffMonitor(directory, [workspace], SimpleNamespace(changed=changed))
         at_rest = monitor.wait_for_a_sync()
         at_rest.set()
         monitor.start()

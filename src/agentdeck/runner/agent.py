@@ -103,7 +103,7 @@ class AgentRunner:
         private_home = spec.private_home if self._sandbox.confined else None
         self._meter = UsageMeter(self._profile, record, private_home, self._last_run, session.changed)
         self._typing: asyncio.Task[None] | None = None
-        self._work = DiffMonitor(directory, workspaces, session.changed)
+        self._work = DiffMonitor(directory, workspaces, session)
         self._repositories = Repositories(directory, record, self._profile, session, self._work)
         self._outbox = Outbox(directory, session.changed)
         self._predecessor = read_predecessor(directory)

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from agentdeck.api.agent import State, Status
+from agentdeck.api.agent import NoticeCode, State, Status
 from agentdeck.api.clashes import rivals_of
 from agentdeck.api.errors import UserError
 from agentdeck.api.protocol.control import LastReview
@@ -22,8 +21,10 @@ from agentdeck.git.review.reviewer import Reviewer, unignored_directories
 from agentdeck.git.review.target import default_target
 from agentdeck.git.shared_sandbox import sharing_sandboxes
 from agentdeck.git.snapshots.checkpoints import save_checkpoint
+from agentdeck.git.worktree.nested import warning_of_nested
 from agentdeck.git.worktree.workspace import Workspace
 from agentdeck.link.values import pack
+from agentdeck.runner.session import Session
 from agentdeck.runner.work.environments import relocate_environments
 from agentdeck.runner.work.watch import WorktreeWatch
 from agentdeck.store.agent_dir import AgentDir, list_agents
@@ -42,17 +43,19 @@ log = logging.getLogger(__name__)
 
 
 class DiffMonitor:
-    def __init__(self, directory: AgentDir, workspaces: list[Workspace], changed: Callable[[], None]) -> None:
+    def __init__(self, directory: AgentDir, workspaces: list[Workspace], session: Session) -> None:
         self.work: Work | None = None
         self._directory = directory
         self.workspaces: list[Workspace] = []
-        self._changed = changed
+        self._session = session
         self._stale, self._turn_ended = asyncio.Event(), asyncio.Event()
         self._watches: list[WorktreeWatch] = []
         self._syncs_at_rest: list[asyncio.Event] = []
         self._clashes: dict[tuple[str, str, str], Clash | None] = {}  # by our head, and their name and head
         self._unsaved = self._heard = True
         self._directories: list[list[Path]] = []
+        self._warnings: set[str] = set()  # of repositories that the agent has made
+        self._told: set[str] = set()
         self._review: Review | None = None
         self._shown_until = 0.0
         self._gave_way = False  # the last look, to a sync
@@ -114,7 +117,8 @@ class DiffMonitor:
                 look = partial(self._look, label, heard=heard, may_give_way=may_give_way)
                 self.work, directories = await asyncio.to_thread(look)
                 label = label if self.work.problem else None  # a checkpoint that failed is still owed
-                self._changed()
+                self._session.changed()
+                self._tell_of_nested()
                 for watch, own in zip(self._watches, directories, strict=False):
                     watch.cover(own)
                 is_watched = all(watch.complete for watch in self._watches)
@@ -137,11 +141,19 @@ class DiffMonitor:
     async def finish(self) -> None:
         """Once the agent has ended, and its commits are imported."""
         self._task.cancel()
-        self.work, _ = await asyncio.to_thread(self._look, "end of the run", watching=False)
+        self.work, _ = await asyncio.to_thread(self._look, "end of the run")
+        self._tell_of_nested()
+
+    def _tell_of_nested(self) -> None:
+        told, self._told = self._told, self._warnings
+        for sentence in told - self._told:
+            self._session.retract(sentence)
+        for sentence in self._told - told:
+            self._session.notice(NoticeCode.SYNC, sentence)
 
     @sharing_sandboxes()
     def _look(
-        self, label: str | None, *, heard: bool = True, watching: bool = True, may_give_way: bool = False
+        self, label: str | None, *, heard: bool = True, may_give_way: bool = False
     ) -> tuple[Work, list[list[Path]]]:
         """Also returns the directories to watch, for each repository.
 
@@ -163,7 +175,9 @@ class DiffMonitor:
             review = self._review = joined(
                 reviewer, for_each(reviewer, lambda each: each.review(states[each]))
             )
-            self._directories = [unignored_directories(*each) for each in states.items()] if watching else []
+            self._directories = [unignored_directories(*each) for each in states.items()]
+            warnings = map(warning_of_nested, (each.workspace for each in states), self._directories)
+            self._warnings = set(filter(None, warnings))
             return review.in_brief(self._find_clashes(reviewer, review)), self._directories
         except Exception as error:  # nothing here is worth the agent's life
             self._review = None
