@@ -54,6 +54,66 @@ def test_a_removal_is_seen_though_the_base_has_changed_the_squashed_files(repo, 
     assert changes(workspace) == {"list": (0, 1), "scratch": (0, 1)}
 
 
+AMEND = "git commit -qa --amend --no-edit"
+WITHOUT_DRAFT = f"git rm -q draft; {AMEND}"
+
+
+def with_draft(workspace):
+    """An amend is known by its date, which no other commit may share."""
+    outside(workspace.worktree, "echo 1 | tee draft >final; git add .; git commit -qm Both --date=2001-01-01")
+
+
+@pytest.mark.parametrize(
+    "landing",
+    [
+        SQUASH,
+        pytest.param(f"{edit(1)}; {SQUASH}; {edit(20)}; save final changed", marks=pytest.mark.full),
+        pytest.param(f"{edit(1)}; {PICK}", marks=pytest.mark.full),
+    ],
+    ids=["squashed", "edits around", "rebased"],
+)
+def test_what_is_amended_away_after_a_squash_by_hand_is_a_removal(repo, workspace, landing):
+    with_draft(workspace)
+    outside(repo, landing)
+    outside(workspace.worktree, WITHOUT_DRAFT)
+    assert changes(workspace) == {"draft": (0, 1)}
+    outside(workspace.worktree, f"echo 2 >more; git add more; {AMEND}")
+    assert changes(workspace) == {"draft": (0, 1), "more": (1, 0)}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("before", "landing", "after", "expected"),
+    [
+        (":", SQUASH, "git commit -q --amend -m Reworded", "landed"),
+        (":", SQUASH, "git reset -q --hard HEAD~; save anew", {"anew": (1, 0)}),
+        (":", f"{SQUASH}; git revert --no-edit HEAD", WITHOUT_DRAFT, {"list", "scratch", "kept", "final"}),
+        (WITHOUT_DRAFT, SQUASH, ":", "landed"),
+        (f"echo 1 >more; git add more; {AMEND}", f"{SQUASH}; save more changed", ":", "landed"),
+        (f"echo 1 >more; git add more; {AMEND}", SQUASH, f"git rm -q more; {AMEND}", {"more": (0, 1)}),
+    ],
+    ids=["reworded", "a fresh start", "reverted", "amended before", "edited since", "before and after"],
+)
+def test_only_the_draft_that_has_landed_counts(repo, workspace, before, landing, after, expected):
+    with_draft(workspace)
+    outside(workspace.worktree, before)
+    outside(repo, landing)
+    outside(workspace.worktree, after)
+    found = changes(workspace)
+    assert (set(found) if isinstance(expected, set) else found) == expected
+
+
+@pytest.mark.full
+def test_an_amended_commit_can_be_squashed_in_its_turn(repo, workspace):
+    with_draft(workspace)
+    outside(repo, SQUASH)
+    outside(workspace.worktree, WITHOUT_DRAFT)
+    outside(repo, "git rm -q draft; git commit -qm Again")
+    assert changes(workspace) == "landed"
+    outside(workspace.worktree, "echo 1 >draft; git add draft; git commit -qm Back")
+    assert changes(workspace) == {"draft": (1, 0)}
+
+
 @pytest.mark.full
 def test_a_squash_is_found_after_the_agent_has_merged_its_base(repo, workspace):
     outside(repo, edit(1))

@@ -5,6 +5,9 @@ then merge from where the agent began. If the agent has since taken back somethi
 side would look unchanged there, and the removal would be dropped without a word. So the last of the
 agent's commits that the branch has in effect is found here, and merging starts from that.
 
+The agent may have amended that commit since, so that only the reflog of its branch still has it. Such a
+draft counts as landed until the branch has also got the change from the draft to what replaced it.
+
 A squash that was reverted no longer counts, so its work lands again. Merged commits stay in the branch's
 history when they are reverted, and no merge brings them back. The user is told of that.
 """
@@ -12,18 +15,24 @@ history when they are reverted, and no merge brings them back. The user is told 
 from typing import NamedTuple
 
 from agentdeck.api.work import FileChange
-from agentdeck.git.command import Git
+from agentdeck.git.command import Git, lines
 from agentdeck.git.layout import Checkout
 from agentdeck.git.review.changes import changed_paths, changes_by_commit, list_changes
-from agentdeck.git.review.progress import moves_along
+from agentdeck.git.review.progress import has_step, moves_along
 from agentdeck.git.snapshots.store import SnapshotStore
 
 _MERGED_LIMIT = 200  # after a rebase, the agent's history holds everyone's commits
+_DRAFT_LIMIT = 50  # each takes a few calls of git
 
 
 class Landed(NamedTuple):
     commits: list[str]  # of the agent's: the target has their work, though it may not have them
     reverts: list[str]  # of the target's, newest first: they undo commits that it shares with the agent
+
+
+class _Arrival(NamedTuple):
+    commit: str  # of the agent's
+    by: str  # a commit of the target's that has its work
 
 
 def already_landed(store: SnapshotStore, target: str, head: str) -> Landed:
@@ -32,16 +41,61 @@ def already_landed(store: SnapshotStore, target: str, head: str) -> Landed:
     if git.is_ancestor(target, head):
         return Landed(known, [])
     line = _line_to(git, head, target)
+    draft = None
     if set(known).isdisjoint(line) and rewritten(git, known, target, head):
-        return Landed(known, [])  # the new commits may match the target only by lacking what it has
-    if reached := [index for _, index in moves_along(store, line, target, head, is_merged=False)]:
-        undone = line[reached[-1] + 1 : max(reached) + 1]
-        known = [commit for commit in known if commit not in undone]
-        if reached[-1] and line[reached[-1]] not in known:
-            known.append(line[reached[-1]])
-    if len(line) > 1 and (found := _last_with_the_same_files(git, target, head, known)):
-        known.append(found)
-    return Landed(known, _reverts(store, target, head, line[0]))
+        draft = _Arrival(known.pop(), checkout.landed_as)
+    draft = _landed_draft(store, target, head, known, draft)
+    commits, arrivals = known, []
+    if moves := list(moves_along(store, line, target, head, is_merged=False)):
+        by, reached = moves[-1]
+        undone = line[reached + 1 : max(index for _, index in moves) + 1]
+        commits = [commit for commit in known if commit not in undone]
+        # An agent that returns to the files of a draft has not landed again for that.
+        is_draft = draft and draft.by == by and not changed_paths(git, draft.commit, line[reached])
+        if reached and line[reached] not in commits and not is_draft:
+            commits.append(line[reached])
+            arrivals.append(_Arrival(line[reached], by))
+    if len(line) > 1 and (found := _last_with_the_same_files(git, target, head, commits)):
+        commits = [*commits, found]
+        arrivals.append(_Arrival(found, target))
+    if draft and not any(_replaces(store, each, draft, target) for each in arrivals):
+        return Landed([*known, draft.commit], [])
+    return Landed(commits, _reverts(store, target, head, line[0]))
+
+
+def _landed_draft(
+    store: SnapshotStore, target: str, head: str, known: list[str], draft: _Arrival | None
+) -> _Arrival | None:
+    """The latest commit that `target` got and the agent has rewritten since. `draft` is one such."""
+    git = store.checkout.repository_git
+    for tip in _rewritten_tips(store.checkout, target, head):
+        line = _line_to(git, tip, target)
+        by, reached = [("", 0), *moves_along(store, line, target, head, is_merged=False)][-1]
+        if reached and line[reached] in rewritten(git, [line[reached], *known], target, head):
+            arrival = _Arrival(line[reached], by)
+            if not draft or _replaces(store, arrival, draft, target):
+                draft = arrival
+    return draft
+
+
+def _rewritten_tips(checkout: Checkout, target: str, head: str) -> list[str]:
+    """Where the agent's branch stood before each amend or rebase, oldest first."""
+    git = checkout.repository_git
+    tips = git("rev-list", "--walk-reflogs", "--ignore-missing", checkout.ref, "--", ok=(0, 128)).split()
+    if not set(tips) - {head}:
+        return []
+    listing = git("rev-list", "--parents", "--stdin", input=lines([*tips, f"^{head}", f"^{target}"]))
+    rows = [row.split() for row in listing.splitlines()]
+    ends = {row[0] for row in rows} - {parent for row in rows for parent in row[1:]}
+    return [tip for tip in reversed(dict.fromkeys(tips)) if tip in ends][-_DRAFT_LIMIT:]
+
+
+def _replaces(store: SnapshotStore, new: _Arrival, draft: _Arrival, target: str) -> bool:
+    """A commit may match the target only by lacking what that has from the draft."""
+    if has_step(store, target, draft.commit, new.commit):
+        return True
+    is_later = store.checkout.repository_git.is_ancestor(draft.by, new.by)
+    return is_later and has_step(store, new.by, draft.commit, new.commit)
 
 
 def _line_to(git: Git, tip: str, known: str, *options: str) -> list[str]:

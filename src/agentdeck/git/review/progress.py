@@ -75,7 +75,7 @@ def moves_along(
         ends = [*range(now + 1, len(line)), *reversed(stood_at)]  # of equals, the shortest step counts
         likeness = {end: sum(is_like(change, now, end) for change in changes) for end in ends}
         end = max(ends, key=likeness.__getitem__)
-        if likeness[end] and _has_step(store, commit, line[now], line[end], not is_merged and end > now):
+        if likeness[end] and has_step(store, commit, line[now], line[end], not is_merged and end > now):
             stood_at = [*(index for index in stood_at if index < end), end]
             yield commit, end
 
@@ -91,7 +91,7 @@ def _versions_along(line: Sequence[str], changes: Sequence[FileChange]) -> dict[
     return versions
 
 
-def _has_step(store: SnapshotStore, commit: str, start: str, end: str, is_new_work: bool) -> bool:
+def has_step(store: SnapshotStore, commit: str, start: str, end: str, is_new_work: bool = False) -> bool:
     """Whether making the change from `start` to `end` would leave `commit` as it is."""
     tree = store.tree_of(commit)
     if is_new_work:  # it may have merged the branch on the way, so both keep their history
