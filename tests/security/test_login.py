@@ -9,9 +9,11 @@ from urllib.parse import parse_qsl
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from agentdeck.machine import stop
+from agentdeck.machine.lookup import find_agent
 from tests.support.providers import jwt, use_built_in_providers
 from tests.support.refreshed_login import FILE, HELD, REFRESH, URL, Logins
-from tests.support.waiting import eventually
+from tests.support.waiting import DEADLINE, eventually
 
 pytestmark = pytest.mark.guard
 
@@ -92,6 +94,31 @@ def test_a_refresh_is_saved_though_the_agent_is_stopped_meanwhile(world, logins,
     asking.communicate()
     provider.may_answer.set()
     eventually(lambda: logins.users()["oauth"]["refresh"] == "CANARY-refresh-1")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("is_spared", [True, False])
+def test_stop_does_not_kill_a_runner_that_waits_for_new_tokens(
+    world, logins, provider, monkeypatch, is_spared
+):
+    logins.start("a")
+    provider.may_answer.clear()
+    asking = world.start_in("a", REFRESH + HELD)
+    eventually(lambda: provider.refreshes)
+    is_refreshing = stop._is_refreshing
+
+    def out_of_patience(pid):
+        """The provider answers only once `stop` has seen reason to wait."""
+        monkeypatch.setattr(stop, "_STOP_SECONDS", DEADLINE)  # only the first wait is cut short
+        if found := is_spared and is_refreshing(pid):
+            provider.may_answer.set()
+        return found
+
+    monkeypatch.setattr(stop, "_STOP_SECONDS", 0)
+    monkeypatch.setattr(stop, "_is_refreshing", out_of_patience)
+    stop.stop_agent(find_agent("a", world.repo))
+    asking.communicate()
+    assert logins.users()["oauth"]["refresh"] == ("CANARY-refresh-1" if is_spared else "CANARY-refresh-0")
 
 
 @pytest.mark.full

@@ -63,7 +63,7 @@ class LoginFiles:
         self.login = login
         self.outside = own_path(profile, login.file).resolve()  # it may be a link into the user's dotfiles
         self.inside = private_home / login.file
-        self.meeting_place = paths.state_dir() / "logins"
+        self.meeting_place = paths.logins_dir()
         self.is_closed: Callable[[], bool] = lambda: False  # by the user's rules, which counts as a logout
         self._profile = profile
         self._private_home = private_home

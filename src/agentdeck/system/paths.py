@@ -53,6 +53,11 @@ def state_dir() -> Path:
     return _xdg("XDG_STATE_HOME", ".local/state")
 
 
+def logins_dir() -> Path:
+    """Backups of the user's logins, and the locks under which they are refreshed."""
+    return state_dir() / "logins"
+
+
 def data_dir() -> Path:
     return _xdg("XDG_DATA_HOME", ".local/share")
 
