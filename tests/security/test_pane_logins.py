@@ -53,3 +53,17 @@ def test_the_real_copilot_logs_in_with_a_placeholder(world, model, provider, mon
     assert provider.to("api.github.com")[0].headers["authorization"] == f"Bearer {GITHUB_TOKEN}"
     (stored,) = world.home.glob(".local/state/agentdeck/agents/*/*/home/.copilot/config.json")
     assert "gho_agentdeck-placeholder" in stored.read_text() and "CANARY" not in stored.read_text()
+
+
+@pytest.mark.full
+def test_a_login_of_the_real_copilot_to_github_enterprise_is_said(world, model, provider, monkeypatch):
+    use_built_in_providers(world)
+    monkeypatch.delenv("COPILOT_PROVIDER_BASE_URL")
+    world.configure('sandbox.network.allow = ["*.example.test"]')
+    log_in = ("copilot", "login", "--device-code", "--host", "https://ghe.example.test")
+    world.ok("new", "a", "--agent", "copilot", "--", *log_in)
+    world.see("a", "plaintext config file")
+    world.ok("send", "a", "y", "--enter")
+    world.finish("a")
+    said = " ".join(world.agent("a")["notices"])
+    assert "inside the sandbox" in said and "ghe.example.test" in said and GITHUB_TOKEN not in said

@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 
 REAL, OWN = "CANARY-lasting", f"{PLACEHOLDER}-own-0123"
 AUTH, MCP = ".local/share/opencode/auth.json", ".local/share/opencode/mcp-auth.json"
+COPILOT_MCP = ".copilot/mcp-oauth-config/0f3a.tokens.json"
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,8 @@ AUTH, MCP = ".local/share/opencode/auth.json", ".local/share/opencode/mcp-auth.j
             {"copilotTokens": {"https://ghe.example.test:me": REAL}},
             "test:me",
         ),
+        ("copilot", COPILOT_MCP, {"accessToken": "short-lived", "refreshToken": REAL}, "refreshToken"),
+        ("copilot", COPILOT_MCP, {"accessToken": "short-lived", "refreshToken": OWN}, None),
         ("opencode", AUTH, {"openai": {"refresh": OWN, "access": "short-lived"}}, None),
         ("opencode", AUTH, {"groq": {"type": "api", "key": "allowed-by-the-user"}}, None),
         ("codex", ".codex/auth.json", {"tokens": {"refresh_token": OWN, "id_token": "who-it-is"}}, None),
@@ -55,6 +58,15 @@ def test_the_notice_comes_when_the_login_is_saved(world, provider):
     world.inside("a", f"jq '.other.refresh = \"{REAL}\"' ~/{FILE} >/tmp/new; cp /tmp/new ~/{FILE}")
     (notice,) = eventually(lambda: world.agent("a")["notices"], "the notice")
     assert f"where the agent can read it: other.refresh in ~/{FILE}" in notice
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("then", ["sleep infinity", "true"])
+def test_the_notice_comes_for_a_file_of_any_name_and_if_the_agent_ends_at_once(world, then):
+    save = f"echo '{json.dumps({'refreshToken': REAL})}' >~/{COPILOT_MCP}"
+    script = f"mkdir -p ~/.copilot/mcp-oauth-config; {save}; {then}"
+    world.ok("new", "a", "--agent", "copilot", "--", "sh", "-c", script)
+    eventually(lambda: f"refreshToken in ~/{COPILOT_MCP}" in " ".join(world.agent("a")["notices"]), "it")
 
 
 @pytest.mark.full

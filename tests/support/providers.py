@@ -24,7 +24,7 @@ from tests.support import model_server
 HOSTS = (
     *("localhost", "*.example.test", "*.anthropic.com", "*.claude.com", "*.openai.com", "chatgpt.com"),
     *("*.googleapis.com", "*.x.ai", "openrouter.ai", "api.github.com", "*.githubcopilot.com"),
-    *("github.com", "*.kimi.com", "*.pi.dev", "opencode.ai"),
+    *("github.com", "*.kimi.com", "*.pi.dev", "opencode.ai", "api.ghe.example.test"),
 )
 GITHUB_TOKEN = "gho_CANARY0123456789"
 _WEBSOCKET_SALT = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"

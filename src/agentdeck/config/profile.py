@@ -239,6 +239,7 @@ class Profile(_Table, frozen=True, kw_only=True):
     login_ports: tuple[Annotated[int, Meta(ge=1024, le=65535)], ...] = ()
     logins: tuple[Login, ...] = ()
     pane_logins: tuple[PaneLogin, ...] = ()
+    pane_login_files: tuple[str, ...] = ()  # where it saves logins that `logins` does not describe
     api_keys: tuple[ApiKey, ...] = ()
     token_files: tuple[str, ...] = ()  # patterns for further settings in the directories of `copy`
 

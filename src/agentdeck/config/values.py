@@ -137,6 +137,7 @@ _PROFILE_RULES: dict[str, Rule] = {
     },
     **dict.fromkeys(("hosts", "background_hosts", "logins.hosts"), _host),
     "pane_logins": _site,
+    "pane_login_files": _inside_home,
     "pass": _passed_variable,
 }
 _NAMED_TABLES = ("sandbox.credentials", "agents", "agents.*.providers")

@@ -8,6 +8,7 @@ import asyncio
 import os
 import time
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -155,6 +156,7 @@ class LoginWatcher:
         for login in self._logins:
             with suppress(OSError):
                 login.files.save_again()
+        self._tell_of_tokens_inside()  # a command that only logs in ends as soon as it has saved the token
 
     def _watch(self) -> None:
         try:
@@ -171,7 +173,7 @@ class LoginWatcher:
             self._next_sync.request(_POLL_SECONDS)
 
     def _on_change(self, change: Change) -> None:
-        if change.name in self._names or not change.name:
+        if not change.name or any(fnmatch(change.name, name) for name in self._names):
             self._next_sync.request(_SETTLE_SECONDS)
 
     def _sync(self) -> None:

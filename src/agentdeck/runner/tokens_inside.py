@@ -4,6 +4,8 @@ The runner keeps a token outside only if it comes from a host whose TLS it opens
 the agent saves a token where its profile says that it keeps logins and keys. So those files are read.
 """
 
+import fnmatch
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,9 +18,10 @@ from agentdeck.profiles.settings_files import KeyPath, at, parse, paths_in
 from agentdeck.profiles.token_search import Carrier, is_literal, tokens_in
 from agentdeck.security.credentials.tokens import PLACEHOLDER
 from agentdeck.system import paths
-from agentdeck.system.nofollow import read_regular
+from agentdeck.system.nofollow import closing_fd, open_nofollow, read_regular
 
 _MAX_FILE_BYTES = 8 << 20
+_MAX_FILES = 100  # for one pattern
 _NAMED = 3
 _OPENS_NOTHING = r"(?i)id_?token|client_?secret"
 
@@ -27,13 +30,18 @@ class TokensInside:
     def __init__(self, profile: Profile, private_home: Path, seeds: Mapping[Path, bytes]) -> None:
         """A token among the `seeds` is there because the user has allowed it."""
         self._private_home, self._seeds = private_home, seeds
-        self._logins = {login.file for login in profile.logins}
+        self._logins = {*(login.file for login in profile.logins), *profile.pane_login_files}
         self._places = [place for key in profile.api_keys for place in key.places]
         self._names = sorted(self._logins.union(place.file for place in self._places))
-        self.files = [private_home / name for name in self._names]
+        self.files = [private_home / name for name in self._names]  # the last part may be a pattern
 
     def notice(self) -> str | None:
-        found = [label for name in self._names for label in self._labels(name)]
+        found = [
+            label
+            for pattern in self._names
+            for name in self._matching(pattern)
+            for label in self._labels(pattern, name)
+        ]
         return (
             "A lasting token from its pane is inside the sandbox, where the agent can read it:"
             f" {name_list(found, _NAMED)}. To keep it out, revoke it, and log in outside agentdeck."
@@ -41,11 +49,23 @@ class TokensInside:
             else None
         )
 
-    def _labels(self, name: str) -> Iterator[str]:
+    def _matching(self, pattern: str) -> list[str]:
+        path = Path(pattern)
+        if "*" not in path.name:
+            return [pattern]
+        with (
+            suppress(OSError),
+            closing_fd(open_nofollow(self._private_home / path.parent, os.O_DIRECTORY)) as directory,
+        ):
+            names = sorted(fnmatch.filter(os.listdir(directory), path.name))
+            return [str(path.parent / name) for name in names[:_MAX_FILES]]
+        return []
+
+    def _labels(self, pattern: str, name: str) -> Iterator[str]:
         with suppress(OSError, RecursionError):
             document = parse(name, read_regular(self._private_home / name, _MAX_FILE_BYTES))
             given = self._seeds.get(paths.home() / name, b"").decode(errors="replace")
-            for path in dict.fromkeys(self._lasting(name, document)):
+            for path in dict.fromkeys(self._lasting(pattern, document)):
                 if (
                     is_literal(token := at(document, path))
                     and PLACEHOLDER not in token
