@@ -71,6 +71,6 @@ def runner(world: World) -> Iterator[Figure]:
     for number in range(RUNNERS):
         world.new(f"a{number}", ECHO)
     time.sleep(SETTLING_SECONDS)
-    own, *tracer = with_tracer(runners()[0])
-    yield Figure(f"PSS of an idle runner, one of {RUNNERS}", pss([own]), target=30e6, unit="MB")
-    yield Figure("PSS of its tracer", pss(tracer), unit="MB")
+    both = with_tracer(runners()[0])
+    yield Figure(f"PSS of an idle runner and its tracer, one of {RUNNERS}", pss(both), target=30e6, unit="MB")
+    yield Figure("PSS of the tracer alone", pss(both[1:]), unit="MB")

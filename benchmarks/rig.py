@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from agentdeck.api.trace import TRACER_NAME
+from agentdeck.security.tracing.news import TRACER_NAME
 from agentdeck.store.agent_dir import list_agents
 from agentdeck.system.linux.libc import syscall
 from agentdeck.system.trees import remove_tree

@@ -66,6 +66,7 @@ def test_the_kernel_holds_the_limits(guest, limit, runaway, reason):
     guest.ok(f"mkdir -p .config/agentdeck; echo '[sandbox.limits]\n{limit}' > .config/agentdeck/config.toml")
     guest.ok(f"cd shop; agentdeck new a -- sh -c 'cat /proc/self/cgroup; read line; {runaway} && echo GREW'")
     guest.until("agentdeck screen a | grep '/agentdeck-.*\\.scope/agent'")
+    assert guest.ok("cat /proc/$(pgrep -nx agentdeck-trace)/cgroup").endswith(".scope/runner\n")
     guest.ok("agentdeck send a '' --enter; agentdeck wait a --for stopped,exited")
     assert reason in guest.ok("agentdeck ls") and "GREW" not in guest.ok("agentdeck screen a")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agentdeck.api.trace import TRACER_NAME
+from agentdeck.security.tracing.news import TRACER_NAME
 from tests.support.waiting import eventually
 from tests.support.world import AGENTDECK, is_running, pids_running
 

@@ -7,11 +7,14 @@ import pytest
 from agentdeck.system.linux.cgroups import Placement
 from agentdeck.system.programs import find_program
 
+TRACER = 4321
 BUSCTL = """#!/bin/sh
 echo "$@" > {root}/called
 unit=$8; scope={root}/sys/fs/cgroup/app.slice/$unit
 /bin/mkdir -p $scope; echo {controllers} > $scope/cgroup.controllers
-echo 0::/app.slice/$unit > {root}/proc/self/cgroup
+for pid in ${{14}} ${{15}}; do
+  /bin/mkdir {root}/proc/$pid; echo 0::/app.slice/$unit > {root}/proc/$pid/cgroup
+done
 exit {status}
 """
 
@@ -37,15 +40,16 @@ def place_under_systemd(root, monkeypatch, controllers="cpu memory pids", status
     write(root, {"run/systemd/system/x": "", f"run/user/{os.getuid()}/bus": "", "bin/busctl": script})
     (root / "bin/busctl").chmod(0o755)
     monkeypatch.setenv("PATH", f"{root}/bin:/usr/bin:/bin")
-    placement = Placement(root)
+    placement = Placement(TRACER, root)
     placement.close()
     return placement.cgroup
 
 
 def test_a_scope_keeps_the_runner_apart_from_the_agent(root, monkeypatch):
     scope = place_under_systemd(root, monkeypatch).path.parent
-    assert f"{scope.name} fail 3 PIDs au 1 {os.getpid()} Delegate b true" in (root / "called").read_text()
-    assert (scope / "runner/cgroup.procs").read_text() == str(os.getpid())
+    called = (root / "called").read_text()
+    assert f"{scope.name} fail 3 PIDs au 2 {os.getpid()} {TRACER} Delegate b true" in called
+    assert (scope / "runner/cgroup.procs").read_text() == f"{os.getpid()}\n{TRACER}\n"
     assert (scope / "cgroup.subtree_control").read_text() == "+memory +pids"
 
 
@@ -57,12 +61,12 @@ def test_a_useless_scope_leaves_it_to_the_watchdog(root, monkeypatch, fault):
 def test_a_delegated_tree(root):
     parent = root / "sys/fs/cgroup/mine"
     write(parent, {"cgroup.subtree_control": "pids", "cgroup.procs": ""})
-    assert Placement(root).cgroup is None
+    assert Placement(TRACER, root).cgroup is None
 
     write(parent, {"cgroup.subtree_control": "memory pids"})
     for pid in (1, 2**22 + 1):  # one that runs, and one that cannot
         (parent / f"agentdeck-{pid}").mkdir()
-    cgroup = Placement(root).cgroup
+    cgroup = Placement(TRACER, root).cgroup
     assert {path.name for path in parent.glob("agentdeck-*")} == {"agentdeck-1", cgroup.path.name}
 
     cgroup.limit(memory=1 << 20, tasks=0)

@@ -8,8 +8,6 @@ from msgspec import Struct
 from agentdeck.api.relative import Key, Moment
 from agentdeck.api.requests import Verdict
 
-TRACER_NAME = b"agentdeck-trace"  # of the runner's child that follows its programs
-
 
 class EventType(StrEnum):
     EXEC = "exec"

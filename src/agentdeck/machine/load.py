@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from agentdeck.api.agent import Agent, Consumption
-from agentdeck.api.trace import TRACER_NAME
+from agentdeck.security.tracing.news import TRACER_NAME
 from agentdeck.system.linux import procfs
 
 # Fields of /proc/PID/stat, counted from the one after the name. The times include reaped children.
@@ -20,7 +20,7 @@ def measure(agent: Agent) -> Consumption:
         pending += procfs.children(pid)
         with suppress(OSError, IndexError):
             start, _, rest = procfs.read(pid, "stat").rpartition(b") ")
-            if start.endswith(TRACER_NAME):  # ours, and most of its memory is the runner's
+            if start.endswith(TRACER_NAME):  # ours, not the agent's
                 continue
             fields = rest.split()
             ticks += sum(map(int, fields[_CPU_TICKS]))

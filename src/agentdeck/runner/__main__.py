@@ -15,6 +15,9 @@ from agentdeck.system.loading import load_asyncio, load_libraries, loading
 
 with loading():
     load_libraries()
+    from agentdeck.security.tracing.follower_process import fork_follower_early
+
+    fork_follower_early()
     load_asyncio()
     import asyncio
     import faulthandler

@@ -24,11 +24,18 @@ import socket
 import time
 from contextlib import suppress
 
-from agentdeck.api.trace import TRACER_NAME
 from agentdeck.security.tracing.debuggers import Debuggers
 from agentdeck.security.tracing.doorbell import Doorbell
 from agentdeck.security.tracing.interruptions import Interruptions
-from agentdeck.security.tracing.news import Debugged, Ended, News, TriedNamespace, Unfollowed, pack
+from agentdeck.security.tracing.news import (
+    TRACER_NAME,
+    Debugged,
+    Ended,
+    News,
+    TriedNamespace,
+    Unfollowed,
+    pack,
+)
 from agentdeck.security.tracing.programs import Programs
 from agentdeck.system.files import write_all
 from agentdeck.system.linux import namespaces, procfs, ptrace

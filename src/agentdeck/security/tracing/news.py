@@ -6,6 +6,8 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
+TRACER_NAME = b"agentdeck-trace"  # of that process
+
 
 class _News(Struct, array_like=True, tag=True):
     pid: int

@@ -3,20 +3,18 @@
 import logging
 import os
 import select
-import socket
 import threading
 import time
-import traceback
 from collections.abc import Callable
-from contextlib import suppress
 
 from agentdeck.api.trace import Event, EventType
 from agentdeck.security.credentials.secrets import Redactor
 from agentdeck.security.tracing import news
-from agentdeck.security.tracing.follower import LISTEN, Follower
-from agentdeck.security.tracing.programs import MAX_ARGUMENT_BYTES, Programs
+from agentdeck.security.tracing.follower import LISTEN
+from agentdeck.security.tracing.follower_process import take_follower
+from agentdeck.security.tracing.programs import MAX_ARGUMENT_BYTES
 from agentdeck.system.linux import namespaces
-from agentdeck.system.linux.forking import Forked, Report, reap_later
+from agentdeck.system.linux.forking import reap_later
 from agentdeck.system.linux.seccomp import Listener
 
 MAX_ARGUMENTS = 4096
@@ -73,22 +71,10 @@ class Tracer:
         self._closing = threading.Event()
 
     def start(self) -> None:
-        self.orders, their_orders = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._news, their_news = os.pipe()
-        os.set_blocking(self._news, False)
-        programs = Programs(os.getpid(), self._pid_depth)
-
-        def follow(_: Report) -> None:
-            try:
-                Follower(their_orders, their_news, programs).run()
-            except Exception:
-                os.write(2, traceback.format_exc().encode())
-
-        with their_orders:
-            process = Forked(follow, (their_orders.fileno(), their_news))
-        os.close(their_news)
-        process.close()
-        self.pid = process.pid  # of the following process
+        self._follower = take_follower()
+        self._follower.begin(self._pid_depth)
+        self.orders, self._news = self._follower.orders, self._follower.news
+        self.pid = self._follower.pid
         self._reader = threading.Thread(target=self._read_on, args=[self._news], name="tracer", daemon=True)
         self._reader.start()
 
@@ -96,13 +82,13 @@ class Tracer:
         """For a fork of the runner that has kept `orders`. Returns once it is followed, or cannot be."""
         namespaces.allow_tracer(self.pid)
         done, theirs = os.pipe()
-        self._order(b"%d" % os.getpid(), theirs)
+        self._follower.order(b"%d" % os.getpid(), theirs)
         os.read(done, 1)
         os.close(done)
 
     def adopt(self, listener: Listener) -> None:
         """Takes over the listener of a program's seccomp filter."""
-        self._order(LISTEN, listener.descriptor)
+        self._follower.order(LISTEN, listener.descriptor)
 
     def running(self) -> list[Event]:
         """The current program of each live process, oldest first."""
@@ -121,11 +107,6 @@ class Tracer:
             self._closing.set()
             self.orders.close()
             self._reader.join()
-
-    def _order(self, order: bytes, descriptor: int) -> None:
-        with suppress(ConnectionError):  # it has died, which `_read_on` reports
-            socket.send_fds(self.orders, [order], [descriptor], socket.MSG_NOSIGNAL)
-        os.close(descriptor)
 
     def _read_on(self, pipe: int) -> None:
         poll = select.poll()

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,12 +42,12 @@ class Cgroup:
         return dict(zip(counts[::2], counts[1::2], strict=False)).get(event, "0") != "0"
 
 
-def own_cgroup(root: Path) -> Path | None:
+def own_cgroup(root: Path, process: int | str = "self") -> Path | None:
     """None with version 1 or a mix of both, where controllers cannot be delegated."""
     tree = root / "sys/fs/cgroup"
     if (tree / "cgroup.controllers").exists():
         with suppress(OSError):
-            for line in (root / "proc/self/cgroup").read_text().splitlines():
+            for line in (root / f"proc/{process}/cgroup").read_text().splitlines():
                 if line.startswith("0::/"):
                     return tree / line.removeprefix("0::/")
     return None
@@ -78,12 +79,16 @@ def delegated_parent(root: Path) -> Path | None:
 
 
 class Placement:
-    """Finds this process a cgroup for its agent. `cgroup` is None where there is none to be had."""
+    """Finds this process a cgroup for its agent. `cgroup` is None where there is none to be had.
 
-    def __init__(self, root: Path = Path("/")) -> None:
+    If this process moves into a scope, so does its child `companion`.
+    """
+
+    def __init__(self, companion: int, root: Path = Path("/")) -> None:
         self.cgroup: Cgroup | None = None
         self.in_scope = False
         self._root = root
+        self._pids = (os.getpid(), companion)
         self._anchor: subprocess.Popen[bytes] | None = None
         with suppress(OSError, UserError, subprocess.SubprocessError):
             if has_user_manager(root, os.getuid()):
@@ -109,27 +114,30 @@ class Placement:
             start_new_session=True,
         )
         unit = f"{_PREFIX}{os.getpid()}-{os.urandom(3).hex()}.scope"
-        _start_scope(unit, self._root / f"run/user/{os.getuid()}/bus")
+        _start_scope(unit, self._root / f"run/user/{os.getuid()}/bus", self._pids)
         deadline = time.monotonic() + _SCOPE_SECONDS
-        while (scope := own_cgroup(self._root)) and scope.name != unit:  # the call only queues a job
-            if time.monotonic() > deadline:
-                return None
-            time.sleep(0.002)
+        for pid in self._pids:
+            while (scope := own_cgroup(self._root, pid)) and scope.name != unit:  # the call only queues a job
+                if time.monotonic() > deadline:
+                    return None
+                time.sleep(0.002)
         self.in_scope = True
         if not scope or not CONTROLLERS.issubset(_words(scope / "cgroup.controllers")):
             return None
         # A cgroup that hands controllers down may hold no process itself.
         for name in ("runner", "agent"):
             (scope / name).mkdir()
-        (scope / "runner/cgroup.procs").write_text(str(os.getpid()))
+        with (scope / "runner/cgroup.procs").open("wb", buffering=0) as members:
+            for pid in self._pids:  # the kernel takes one at a time
+                members.write(b"%d\n" % pid)
         (scope / "cgroup.subtree_control").write_text("+memory +pids")
         return Cgroup(scope / "agent")
 
 
-def _start_scope(unit: str, bus: Path) -> None:
-    """Unlike systemd-run, this moves a process that runs already, so a failure costs nothing."""
+def _start_scope(unit: str, bus: Path, pids: Sequence[int]) -> None:
+    """Unlike systemd-run, this moves processes that run already, so a failure costs nothing."""
     properties = [
-        ("PIDs", "au", "1", str(os.getpid())),
+        ("PIDs", "au", str(len(pids)), *map(str, pids)),
         ("Delegate", "b", "true"),
         ("CollectMode", "s", "inactive-or-failed"),
     ]

@@ -62,8 +62,8 @@ class LinuxSandbox(Sandbox):
 
     async def start(self, gate_policy: GatePolicy, connect: Callable[[], None]) -> None:
         """A back end that confines goes on from here."""
-        self._watchdog.start()
         self._tracer.start()
+        self._watchdog.start(self._tracer.pid)
 
     def spawn(
         self,

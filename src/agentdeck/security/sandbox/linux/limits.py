@@ -58,9 +58,9 @@ class Watchdog:
         self._disk_low = False
         self._written_before_low = 0
 
-    def start(self) -> None:
+    def start(self, tracer_pid: int) -> None:
         """Before the sandbox is built, so that all of it is born in the runner's scope."""
-        self._placement = Placement()
+        self._placement = Placement(tracer_pid)
         if cgroup := self._placement.cgroup:
             with suppress(OSError):
                 cgroup.limit(memory=self._memory, tasks=self._tasks)
