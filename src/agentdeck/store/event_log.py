@@ -278,15 +278,15 @@ class EventLog:
             " (SELECT id FROM events WHERE type != 'exec' ORDER BY id DESC LIMIT 1 OFFSET ?)",
             (MAX_DECISIONS,),
         )
-        self._drop_finished_execs(f"AND id <= {self._last_id - MAX_EXECS}")
+        self._drop_finished_execs("AND id <= ?", self._last_id - MAX_EXECS)
         while self._bytes_used() > MAX_EXEC_BYTES and self._drop_finished_execs("ORDER BY id LIMIT 1000"):
             pass
 
-    def _drop_finished_execs(self, which: str) -> int:
+    def _drop_finished_execs(self, which: str, *values: int) -> int:
         """What they started moves to the top level, or no tree would show it."""
         chosen = f"SELECT id FROM events WHERE type = 'exec' AND duration IS NOT NULL {which}"
-        self._database.execute(f"UPDATE events SET parent = NULL WHERE parent IN ({chosen})")
-        return self._database.execute(f"DELETE FROM events WHERE id IN ({chosen})").rowcount
+        self._database.execute(f"UPDATE events SET parent = NULL WHERE parent IN ({chosen})", values)
+        return self._database.execute(f"DELETE FROM events WHERE id IN ({chosen})", values).rowcount
 
     def _bytes_used(self) -> int:
         pages: int = self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count")

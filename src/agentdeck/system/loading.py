@@ -2,8 +2,9 @@
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 
 _M_ARENA_MAX = -8
@@ -11,10 +12,21 @@ _M_ARENA_MAX = -8
 
 def share_one_heap() -> None:
     """Call it before starting threads. glibc would give each a heap that stays as large as it ever was."""
+    if mallopt := _of_glibc("mallopt"):
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def trim_heap() -> None:
+    """By itself glibc gives back only the heap's top, so the gaps below it would add up over hours."""
+    if malloc_trim := _of_glibc("malloc_trim"):
+        malloc_trim(0)
+
+
+@cache
+def _of_glibc(function: str) -> Callable[..., int] | None:
     import ctypes
 
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
+    return getattr(ctypes.CDLL(None), function, None)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 
+from agentdeck.system.loading import trim_heap
 from agentdeck.system.throttle import Throttle
 from agentdeck.terminal.emulator import Emulator
 
@@ -91,3 +92,5 @@ class OutputReader:
             self._compressing.request(_QUIET_SECONDS)
         elif self._emulator.compress():
             self._compressing.request(_COMPRESS_STEP_SECONDS)
+        else:
+            trim_heap()
