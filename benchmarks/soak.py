@@ -5,6 +5,7 @@ scripts/as-user .venv/bin/python -m benchmarks.soak [--minutes 20]
 
 import argparse
 import itertools
+import operator
 import os
 import select
 import statistics
@@ -38,14 +39,17 @@ AGENTS = 15
 COLUMNS, LINES = 200, 50
 SAMPLES, PRINTED_SAMPLES = 120, 10
 KEY_SECONDS = 2
+WARM_TURNS, LONGEST_WARM_UP = 40, 20 * 60
 MB = 1e6
 
 # Each key follows the prefix. A view's key opens it, and then closes it.
 TOUR = "nntnntninignngnln" + "l%no=n=zzxn"
 
-# At Enter it first fills its scrollback and SQLite's page cache, so that what grows afterwards is a leak.
+# At Enter it fills its scrollback and SQLite's page cache. Its first turns have no pauses, and fill what is
+# slower to fill: Python's free lists, and the heap's gaps. What grows afterwards is a leak.
 AGENT = r"""
-name=$1 site=$2
+name=$1 site=$2 warm_turns=$3
+pause() { ((turn <= warm_turns)) || sleep "$1"; }
 report() { printf '\e]7501;state=%s\e\\' "$1"; }
 lines() { for ((n = 0; n < $1; n++)); do printf '\e[3%dm%s\e[0m %s\n' $((n % 7)) $RANDOM "$text"; done; }
 fetch() { curl -s --noproxy '' --max-time 30 "$1"; }
@@ -61,12 +65,12 @@ for ((turn = 1; ; turn++)); do
     ls | wc -l
     fetch "http://localhost:$site/$turn/$step"
     echo "turn $turn, step $step" >"$name-$((step % 3)).txt"
-    sleep 3.$((RANDOM % 10))
+    pause 3.$((RANDOM % 10))
   done
   ((turn % 2)) || { git add . && git commit -qm "Turn $turn"; }
   if ((turn % 2)); then cat ~/notes.txt; else fetch "http://$name-$turn.example.test/"; fi
   report done
-  sleep 2
+  pause 2
 done
 """
 
@@ -78,7 +82,7 @@ class Sample(NamedTuple):
     threads: float
 
 
-# The most that a process may gain over the second half. A thread pool fills up as it is needed.
+# The most that a process may gain in half of the run. A thread pool fills up as it is needed.
 FLAT = {"anonymous": 1.0, "descriptors": 2, "threads": 2}
 
 
@@ -89,10 +93,9 @@ def sample(pid: int) -> Sample:
     return Sample(sizes["Anonymous:"] + sizes["Swap:"], sizes["Pss:"], *counts)
 
 
-def slope(times: list[float], values: list[float]) -> float:
-    """The median of all pairs' slopes, which a passing peak does not move."""
-    pairs = itertools.combinations(zip(times, values, strict=True), 2)
-    return statistics.median((later - earlier) / (end - start) for (start, earlier), (end, later) in pairs)
+def floor(samples: list[Sample]) -> Sample:
+    """A leak raises it. A passing peak does not, such as the scrollback that a pane's new size unpacks."""
+    return Sample(*map(min, zip(*samples, strict=True)))
 
 
 class Site(BaseHTTPRequestHandler):
@@ -143,7 +146,7 @@ def busy_agents(site: int) -> Iterator[dict[str, int]]:
 
     try:
         for name in (f"busy-{number}" for number in range(1, AGENTS + 1)):
-            run(*DECK, "new", name, "--", "bash", "-c", AGENT, "bash", name, str(site))
+            run(*DECK, "new", name, "--", "bash", "-c", AGENT, "bash", name, str(site), str(WARM_TURNS))
         for agent in list_agents()[0]:
             control.call(agent, View(COLUMNS, LINES))  # the room for scrollback grows with the widest pane
             control.call(agent, SendText("\r"))
@@ -196,36 +199,46 @@ class User:
                     self.tally["requests answered"] += 1
 
 
-def watch(user: User, pids: dict[str, int], minutes: float) -> dict[float, dict[str, Sample]]:
-    """Samples of each process, by the minute at which they were taken."""
+def watch(user: User, pids: dict[str, int], minutes: float) -> list[dict[str, Sample]]:
+    """Samples of each process, at even intervals."""
     print(f"{'':8}{'dashboard':>32}{'mean runner':>32}{'largest':>10}")
     print(f"{'minute':8}{'    anon MB  PSS MB  fds threads' * 2}{'anon MB':>10}")
-    started, history = time.monotonic(), {}
+    started, history = time.monotonic(), []
     for number in range(1, SAMPLES + 1):
         user.work_until(started + minutes * 60 * number / SAMPLES)
         minute = (time.monotonic() - started) / 60
-        history[minute] = {name: sample(pid) for name, pid in pids.items()}
+        history.append({name: sample(pid) for name, pid in pids.items()})
         if number % (SAMPLES // PRINTED_SAMPLES) == 0:
-            first, *runners = history[minute].values()
+            first, *runners = history[-1].values()
             mean = map(statistics.mean, zip(*runners, strict=True))
             columns = "".join("{:11.1f}{:8.1f}{:5.0f}{:8.0f}".format(*each) for each in (first, mean))
             print(f"{minute:<8.1f}{columns}{max(runners).anonymous:10.1f}", flush=True)
     return history
 
 
-def growing(history: dict[float, dict[str, Sample]]) -> list[str]:
-    """Prints the slopes over the second half, and returns what is not flat."""
-    times, found = list(history)[len(history) // 2 :], []
-    print(f"\n{'slope, per minute':20}{''.join(f'{field:>13}' for field in Sample._fields)}")
-    for name in history[times[0]]:
-        columns = zip(*(history[minute][name] for minute in times), strict=True)
-        slopes = Sample(*(slope(times, list(values)) for values in columns))
-        print(
-            f"{name:20}{slopes.anonymous:+10.3f} MB{slopes.pss:+10.3f} MB{slopes[2]:+13.2f}{slopes[3]:+13.2f}"
-        )
-        gains = {field: getattr(slopes, field) * (times[-1] - times[0]) for field in FLAT}
-        found += [f"{name} ({field} {gain:+.1f})" for field, gain in gains.items() if gain > FLAT[field]]
+def growing(history: list[dict[str, Sample]]) -> list[str]:
+    """Prints what each process gained from the second quarter to the last, and returns what is not flat."""
+    quarter, found = len(history) // 4, []
+    print(f"\n{'gain':12}{''.join(f'{field:>13}' for field in Sample._fields)}")
+    for name in history[0]:
+        samples = [each[name] for each in history]
+        before, after = floor(samples[quarter : 2 * quarter]), floor(samples[-quarter:])
+        gains = Sample(*map(operator.sub, after, before))
+        print("{:12}{:+10.2f} MB{:+10.2f} MB{:+13.0f}{:+13.0f}".format(name, *gains))
+        found += [f"{name} ({field})" for field, most in FLAT.items() if getattr(gains, field) > most]
     return found
+
+
+def commits() -> int:
+    return int(subprocess.check_output(["git", "rev-list", "--count", "--branches"])) - 1
+
+
+def warm_up(user: User) -> None:
+    deadline = time.monotonic() + LONGEST_WARM_UP
+    while commits() < AGENTS * WARM_TURNS // 2:  # every other turn commits
+        if time.monotonic() > deadline:
+            sys.exit("The agents did not get through their first turns.")
+        user.work_until(time.monotonic() + 5)
 
 
 def work_done() -> Counter[str]:
@@ -233,7 +246,7 @@ def work_done() -> Counter[str]:
     for log in state_dir().glob("agents/*/events.db"):
         with reading(log) as database:
             done["trace events"] += database.execute("SELECT count(*) FROM events").fetchone()[0]
-    done["commits"] = int(subprocess.check_output(["git", "rev-list", "--count", "--branches"])) - 1
+    done["commits"] = commits()
     return done
 
 
@@ -255,6 +268,7 @@ def main() -> int:
     threading.Thread(target=site.serve_forever, daemon=True).start()
     with own_home(site.server_port), busy_agents(site.server_port) as runners, dashboard() as (pid, terminal):
         user, pids = User(terminal), {"dashboard": pid, **runners}
+        warm_up(user)
         cpu_before = cpu_seconds(pids)
         history = watch(user, pids, minutes)
         load = (cpu_seconds(pids) - cpu_before) / (minutes * 60)
