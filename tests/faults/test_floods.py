@@ -24,6 +24,7 @@ from tests.support.world import is_running, requests_of
 
 MB = 1 << 20
 CONNECTIONS, REQUESTS, PROMPTS, PORTS, OPEN_FILES = 512, 100, 16, 32, 4096
+PASSING = 40  # descriptors that a runner has for a moment, which it may also have had when counted at rest
 full = pytest.mark.full
 
 
@@ -121,7 +122,7 @@ def flooding(world, kind, *arguments, memory=30 * MB, descriptors=0, disk=20 * M
     assert world.agent("flood")["runner_pid"] == flood.pid
 
     assert flood.memory_gained() < memory
-    assert flood.descriptors_gained() < descriptors + 40
+    assert flood.descriptors_gained() < descriptors + PASSING
     assert flood.disk_used() < disk
     assert flood.within_pace(flood.status_changes(), burst=35, gap=0.2)
     assert flood.within_pace(len(flood.received(terminal.Alert)), burst=10, gap=30)
@@ -199,7 +200,7 @@ def test_long_arguments_are_cut_short(world):
 @full
 def test_idle_connections(world):
     with flooding(world, "idle_connections", descriptors=CONNECTIONS) as flood:
-        eventually(lambda: flood.descriptors_gained() >= CONNECTIONS)
+        eventually(lambda: flood.descriptors_gained() >= CONNECTIONS - PASSING)
 
 
 @full
@@ -282,7 +283,7 @@ def test_files(world, documents):
 def test_open_files(world, documents):
     with flooding(world, "open_files", documents, descriptors=OPEN_FILES) as flood:
         world.ok("approve", world.request()["id"])
-        eventually(lambda: flood.descriptors_gained() >= OPEN_FILES)
+        eventually(lambda: flood.descriptors_gained() >= OPEN_FILES - PASSING)
 
 
 @full
