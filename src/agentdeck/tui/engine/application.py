@@ -15,6 +15,8 @@ from textual.worker import WorkerFailed
 from agentdeck.tui.engine.compositing import WholeLineScreen
 from agentdeck.tui.engine.driver import OuterTerminal
 
+_RESIZE_SECONDS = 0.02
+
 log = logging.getLogger(__name__)
 
 
@@ -79,6 +81,8 @@ class Application(App[None]):
     def on_resize(self, event: events.Resize) -> None:
         if event.size == self.screen.outer_size:
             self.screen.refresh()  # it may have been smaller meanwhile, and lost what it showed
+        # Textual leaves this to a timer that it skips when the machine is busy, and then never resizes again.
+        asyncio.get_running_loop().call_later(_RESIZE_SECONDS, self._check_resize)
         self.resized()
 
     def on_unmount(self) -> None:
